@@ -1,0 +1,2 @@
+add_executable(kernel_bench kernel_bench.cu)
+target_link_libraries(kernel_bench PRIVATE sherwood_kernels)

@@ -1,0 +1,55 @@
+#include "client/cuda/expander.h"
+
+namespace sherwood::cuda {
+
+MaybeError Expander::ReserveHostRows() {
+  const size_t count = index_.layout().value_count;
+  if (host_rows_.Reserve(backend_, count)) return {};
+  return backend_.TakeError();
+}
+
+MaybeError Expander::UploadRows(Stream stream) {
+  const size_t count = index_.layout().value_count;
+  backend_.Begin(stream);
+  backend_.Copy(rows_.Reserve(backend_, count), host_rows_.data(), count * sizeof(float));
+  return backend_.End();
+}
+
+MaybeError Expander::Expand(Dtype dtype, std::span<const Matrix> outputs, Stream stream) {
+  if (auto error = index_.layout().Check(dtype, outputs)) return error;
+  if (auto error = backend_.Await(Backend::kPullPlanned)) return error;
+  Plan(dtype, outputs);
+  backend_.Begin(stream);
+  if (upload_.Send(backend_)) {
+    backend_.Mark(Backend::kPullPlanned);
+    WithType(dtype, [&]<typename T>(T) { backend_.Launch(PullSparseKernel<T>{jobs_.OnDevice(upload_)}, jobs_.blocks()); });
+  }
+  return backend_.End();
+}
+
+void Expander::Plan(Dtype dtype, std::span<const Matrix> outputs) {
+  const Layout& layout = index_.layout();
+  jobs_.Clear();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Layout::Feature& feature = layout.features[i];
+    const Layout::Table& table = layout.tables[feature.table];
+    const RowShape shape = ShapeFor(table.dim, WidthFor(table.dim, dtype, outputs[i]));
+    const bool long_bags = feature.key_count / 2 > feature.bag_count;
+    jobs_.Add({.rows = rows_.data() + table.first_value,
+               .ids = index_.ids() + feature.first_position,
+               .offsets = index_.offsets(feature),
+               .weights = index_.weights(feature),
+               .output = outputs[i].data,
+               .output_stride = outputs[i].row_stride,
+               .first_id = table.first_id,
+               .bag_count = feature.bag_count,
+               .shape = shape,
+               .mean = feature.pooling == Pooling::kMean,
+               .long_bags = long_bags},
+              feature.bag_count, shape.rows_per_block() * (long_bags ? 1 : kShortBagsAtOnce));
+  }
+  upload_.Clear();
+  jobs_.AddTo(upload_);
+}
+
+}  // namespace sherwood::cuda
