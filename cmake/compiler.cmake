@@ -10,9 +10,23 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 include_directories(${PROJECT_SOURCE_DIR})
 
+# Most of the time to compile a file, or to lint it, goes on its headers. So a
+# target's files are compiled as one, but for those that are set apart.
+option(CMAKE_UNITY_BUILD "Compile each target's files as one" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+function(sherwood_compile_apart)
+  set_source_files_properties(${ARGN} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endfunction()
+
+# For files that use CLI11, which takes most of a minute to optimize.
+function(sherwood_compile_unoptimized)
+  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -O0)
+endfunction()
+
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
 endif()
 
 # A fused multiply-add rounds once where other CPUs round twice, and stored

@@ -38,6 +38,5 @@ set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 
 # Without fused multiply-add, the kernels compute the same bits as the CPU does.
-set(SHERWOOD_NVCC_FLAGS --expt-relaxed-constexpr --fmad=false)
-add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CUDA>:${SHERWOOD_NVCC_FLAGS};-lineinfo;--threads=0>")
+set(flags --expt-relaxed-constexpr --fmad=false --threads=0)
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${flags}>")

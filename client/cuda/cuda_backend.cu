@@ -9,18 +9,9 @@
 
 #include "client/cuda/backend.h"
 #include "client/cuda/buffer.h"
-
-#ifndef TUNE_MINBLOCKS
-#define TUNE_MINBLOCKS 1
-#endif
+#include "client/cuda/launch.h"
 
 namespace sherwood::cuda {
-
-template <typename K>
-__global__ void __launch_bounds__(kBlockThreads, TUNE_MINBLOCKS) Run(const K kernel) {
-  kernel(blockIdx.x, threadIdx.x);
-}
-
 namespace {
 
 Error ErrorFor(cudaError_t code, const char* action) {
@@ -110,11 +101,7 @@ class CudaBackend final : public Backend {
 
   void Launch(const Kernel& kernel, uint32_t blocks) override {
     if (blocks == 0) return;
-    const auto launch = [&]<typename K>(K copy) {
-      void* arguments[] = {&copy};
-      return cudaLaunchKernel(Run<K>, blocks, kBlockThreads, arguments, 0, stream_);
-    };
-    Try("launch a kernel", [&] { return std::visit(launch, kernel); });
+    Try("launch a kernel", [&] { return LaunchOnDevice(kernel, blocks, stream_); });
   }
 
   void ExclusiveSum(uint32_t* values, uint32_t count) override {

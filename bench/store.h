@@ -1,0 +1,81 @@
+// What the benchmark measures, and the workload that every store gets.
+
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <iostream>
+#include <memory>
+#include <random>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/clock.h"
+#include "core/mix.h"
+#include "sherwood/key.h"
+
+namespace sherwood::bench {
+
+// A table of fp32 rows trained by SGD, or one connection to it.
+class Store {
+ public:
+  virtual ~Store() = default;
+  virtual void Push(std::span<const Key> keys, std::span<const float> gradients) = 0;
+  virtual void Pull(std::span<const Key> keys, std::span<float> rows) = 0;
+};
+
+inline constexpr float kLearningRate = 0.01F;
+// One push moves a weight by 1, far from any initial value.
+inline constexpr float kGradient = 100;
+
+struct Options {
+  size_t rows = 10'000'000;
+  int rounds = 5;
+  std::vector<uint32_t> dims = {8, 16, 32, 64};
+};
+
+[[noreturn]] inline void Fail(const std::string& message) {
+  std::cerr << "sherwood-bench: " << message << "\n";
+  std::quick_exit(1);
+}
+
+inline void Must(const absl::Status& status) {
+  if (!status.ok()) Fail(std::string(status.message()));
+}
+
+template <typename T>
+T Must(absl::StatusOr<T> result) {
+  Must(result.status());
+  return *std::move(result);
+}
+
+// The table's keys look random, and need no storing.
+inline Key KeyAt(uint64_t index) { return Mix64(index + 0x5eed); }
+
+inline void FillInOrder(uint64_t first, std::span<Key> keys) {
+  for (Key& key : keys) key = KeyAt(first++);
+}
+
+inline void FillAtRandom(std::mt19937_64& random, size_t rows, std::span<Key> keys) {
+  for (Key& key : keys) key = KeyAt(random() % rows);
+}
+
+// A store that skipped its work would be fast.
+inline void CheckTrained(std::span<const float> rows) {
+  if (!std::ranges::all_of(rows, [](float weight) { return std::abs(weight) > 0.5F; })) Fail("a pull returned rows that were never pushed");
+}
+
+inline double SecondsSince(SteadyClock::time_point start) { return std::chrono::duration<double>(SteadyClock::now() - start).count(); }
+
+inline double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+void RunStorageBenchmark(const Options& options);
+void RunNetworkBenchmark(const Options& options);
+
+}  // namespace sherwood::bench

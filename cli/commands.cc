@@ -1,0 +1,217 @@
+#include "cli/commands.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "cli/server_process.h"
+#include "cli/text_table.h"
+#include "core/settings.h"
+#include "core/status.h"
+#include "core/stop_signals.h"
+#include "sherwood/client.h"
+
+namespace sherwood::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+ClientOptions OptionsOf(const Arguments& arguments) {
+  return {.timeout = std::chrono::milliseconds(std::llround(arguments.timeout_s * 1000)), .accept_data_loss = arguments.accept_data_loss};
+}
+
+absl::StatusOr<Client> Connect(const Arguments& arguments) { return Client::Connect(arguments.servers, OptionsOf(arguments)); }
+
+void Print(const Arguments& arguments, const Json& json, const std::string& text) {
+  std::cout << (arguments.json ? json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n" : text) << std::flush;
+}
+
+// Through its shortest text, or 0.1 would print as 0.10000000149.
+Json ToJson(float value) { return std::stod(ToString(value)); }
+
+template <typename Choice>
+Json ChoiceToJson(Choice choice) {
+  Json json = {{"kind", KindName(choice)}};
+  for (const Setting& setting : SettingsOf(choice)) json[setting.name] = ToJson(*setting.value);
+  return json;
+}
+
+// 64-bit keys and seeds are strings, since many readers round large numbers.
+Json ToJson(const TableInfo& table) {
+  const TableConfig& config = table.config;
+  return {{"name", config.name},
+          {"dim", config.dim},
+          {"optimizer", ChoiceToJson(config.optimizer)},
+          {"initializer", ChoiceToJson(config.initializer)},
+          {"seed", std::to_string(config.seed.value_or(0))},
+          {"layout", ToString(config.layout)},
+          {"rows", table.rows},
+          {"bytes", table.bytes},
+          {"missing_shards", table.missing_shards}};
+}
+
+std::string BytesPerRow(const TableInfo& table) { return table.rows == 0 ? "-" : WithCommas(table.bytes / table.rows); }
+
+absl::Status Show(const Arguments& arguments, const Client& client) {
+  ASSIGN_OR_RETURN(const TableInfo table, client.admin().DescribeTable(arguments.table));
+  TextTable text({"name", table.config.name});
+  text.Add({"dim", std::to_string(table.config.dim)});
+  text.Add({"optimizer", ToString(table.config.optimizer)});
+  text.Add({"initializer", ToString(table.config.initializer)});
+  text.Add({"seed", std::to_string(table.config.seed.value_or(0))});
+  text.Add({"layout", ToString(table.config.layout)});
+  text.Add({"rows", WithCommas(table.rows)});
+  text.Add({"memory", HumanBytes(table.bytes)});
+  text.Add({"bytes/row", BytesPerRow(table)});
+  Print(arguments, ToJson(table), text.ToString());
+  return absl::OkStatus();
+}
+
+// Sets what the flags give, and refuses a flag that fits none of `settings`.
+absl::Status Apply(const Arguments& arguments, const std::vector<Setting>& settings, const std::string& owner) {
+  for (const auto& [name, value] : arguments.settings) {
+    const auto found = std::ranges::find(settings, name, &Setting::name);
+    if (found == settings.end()) {
+      const auto flag = [](std::string* out, const Setting& setting) { *out += FlagFor(setting.name); };
+      return Invalid(FlagFor(name), " does not apply to ", owner, "; these do: ", absl::StrJoin(settings, " ", flag));
+    }
+    *found->value = value;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Key> ParseKey(const std::string& text, bool as_string) {
+  if (as_string) return KeyOf(text);
+  if (Key key = 0; text.starts_with("0x") ? absl::SimpleHexAtoi(text, &key) : absl::SimpleAtoi(text, &key)) return key;
+  if (int64_t key = 0; absl::SimpleAtoi(text, &key)) return static_cast<Key>(key);
+  return Invalid("'", absl::CHexEscape(text), "' is not a 64-bit integer; pass --strings to hash keys as strings");
+}
+
+}  // namespace
+
+std::string FlagFor(std::string setting) {
+  std::ranges::replace(setting, '_', '-');
+  return "--" + setting;
+}
+
+absl::Status Up(const Arguments& arguments) {
+  const StopSignals stop({SIGINT, SIGTERM, SIGHUP, SIGCHLD});
+  unsetenv("SHERWOOD_CONFIG");  // It is ours, not the servers'.
+  ASSIGN_OR_RETURN(const LocalCluster cluster, LocalCluster::Start(arguments.shards, arguments.port, {absl::StrCat("--slots=", arguments.slots)}));
+  Print(arguments, {{"servers", cluster.addresses()}}, "export SHERWOOD_SERVERS=" + cluster.addresses() + "\n");
+  std::cerr << "The cluster is up, with its tables in memory only. Ctrl-C stops it.\n";
+  while (stop.Wait() == SIGCHLD) {
+    for (const auto& server : cluster.servers) {
+      if (server->Running()) continue;
+      return absl::InternalError(absl::StrCat("the server on ", server->address(), " ended with exit code ", server->Stop(SIGTERM)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Status(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const std::vector<ServerInfo> servers, DescribeServers(arguments.servers, OptionsOf(arguments)));
+  TextTable text({"SERVER", "SHARD", "SLOTS", "TABLES", "ROWS", "ROW MEMORY", "RESIDENT", "UPTIME", "VERSION", "STATE"});
+  Json json = Json::array();
+  absl::Status failure;
+  for (const ServerInfo& server : servers) {
+    failure.Update(server.status);
+    if (!server.status.ok()) {
+      text.Add({server.address, "-", "-", "-", "-", "-", "-", "-", "-", "down"});
+      json.push_back({{"address", server.address}, {"up", false}, {"error", std::string(server.status.message())}});
+      continue;
+    }
+    text.Add({server.address, absl::StrCat(server.shard, " of ", server.shards), WithCommas(server.slots), WithCommas(server.tables),
+              WithCommas(server.rows), HumanBytes(server.row_memory_bytes), HumanBytes(server.resident_bytes),
+              HumanSeconds(server.uptime_s), server.version, "up"});
+    json.push_back({{"address", server.address}, {"up", true}, {"shard", server.shard}, {"shards", server.shards},
+                    {"slots", server.slots}, {"tables", server.tables}, {"rows", server.rows},
+                    {"row_memory_bytes", server.row_memory_bytes}, {"resident_bytes", server.resident_bytes},
+                    {"uptime_s", server.uptime_s}, {"version", server.version}});
+  }
+  Print(arguments, json, text.ToString());
+  RETURN_IF_ERROR(failure);
+  return Connect(arguments).status();  // Are they one whole cluster?
+}
+
+absl::Status Tables(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  if (!arguments.table.empty()) return Show(arguments, client);
+  ASSIGN_OR_RETURN(const std::vector<TableInfo> tables, client.admin().ListTables());
+  TextTable text({"NAME", "DIM", "ROWS", "MEMORY", "BYTES/ROW", "OPTIMIZER"});
+  Json json = Json::array();
+  for (const TableInfo& table : tables) {
+    text.Add({table.config.name, std::to_string(table.config.dim), WithCommas(table.rows), HumanBytes(table.bytes), BytesPerRow(table),
+              ToString(table.config.optimizer)});
+    json.push_back(ToJson(table));
+    if (table.missing_shards > 0) {
+      std::cerr << "warning: table '" << table.config.name << "' is missing from " << table.missing_shards << " of the shards\n";
+    }
+  }
+  Print(arguments, json, tables.empty() ? "There are no tables.\n" : text.ToString());
+  return absl::OkStatus();
+}
+
+absl::Status Create(const Arguments& arguments) {
+  TableConfig config = {.name = arguments.table,
+                        .dim = arguments.dim,
+                        .optimizer = KindNamed<Optimizer>(arguments.optimizer).value_or(Sgd()),
+                        .initializer = KindNamed<Initializer>(arguments.initializer).value_or(Uniform()),
+                        .seed = arguments.seed,
+                        .layout = arguments.layout == ToString(Layout::kPacked) ? Layout::kPacked : Layout::kAuto};
+  std::vector<Setting> settings = SettingsOf(config.optimizer);
+  std::ranges::copy(SettingsOf(config.initializer), std::back_inserter(settings));
+  RETURN_IF_ERROR(Apply(arguments, settings, absl::StrCat(arguments.optimizer, " or ", arguments.initializer)));
+  RETURN_IF_ERROR(Complete(config).status());
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  RETURN_IF_ERROR(client.CreateTable(config).status());
+  return Show(arguments, client);
+}
+
+absl::Status Alter(const Arguments& arguments) {
+  if (arguments.settings.empty()) return Invalid("name a setting to change, such as --lr 0.01");
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  ASSIGN_OR_RETURN(const Table table, client.OpenTable(arguments.table));
+  Optimizer optimizer = table.config().optimizer;
+  RETURN_IF_ERROR(Apply(arguments, SettingsOf(optimizer), KindName(optimizer)));
+  RETURN_IF_ERROR(client.admin().AlterTable(arguments.table, optimizer));
+  return Show(arguments, client);
+}
+
+absl::Status Drop(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  RETURN_IF_ERROR(client.admin().DropTable(arguments.table));
+  Print(arguments, {{"dropped", arguments.table}}, "Dropped table '" + arguments.table + "'.\n");
+  return absl::OkStatus();
+}
+
+absl::Status Get(const Arguments& arguments) {
+  std::vector<Key> keys;
+  for (const std::string& text : arguments.keys) {
+    ASSIGN_OR_RETURN(keys.emplace_back(), ParseKey(text, arguments.strings));
+  }
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  ASSIGN_OR_RETURN(const Table table, client.OpenTable(arguments.table));
+  std::vector<float> rows(keys.size() * table.dim());
+  const auto found = std::make_unique<bool[]>(keys.size());
+  RETURN_IF_ERROR(table.Pull(keys, rows, PullMode::kTraining, {.found = {found.get(), keys.size()}}));
+
+  TextTable text({"KEY", "ROW", "WEIGHTS"});
+  Json json = Json::array();
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const std::span<const float> row = std::span(rows).subspan(i * table.dim(), table.dim());
+    text.Add({arguments.keys[i], found[i] ? "stored" : "initial",
+              absl::StrJoin(row, " ", [](std::string* out, float value) { *out += ToString(value); })});
+    Json weights = Json::array();
+    for (const float value : row) weights.push_back(ToJson(value));
+    json.push_back({{"key", std::to_string(keys[i])}, {"found", found[i]}, {"weights", weights}});
+  }
+  Print(arguments, json, text.ToString());
+  return absl::OkStatus();
+}
+
+}  // namespace sherwood::cli

@@ -1,0 +1,121 @@
+#include "cli/server_process.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+
+#include "absl/strings/str_join.h"
+#include "core/status.h"
+
+namespace sherwood {
+namespace {
+
+constexpr int kStartTimeoutMs = 60'000;
+constexpr int kCannotRunExitCode = 127;
+
+// Between fork and exec only async-signal-safe calls are allowed.
+[[noreturn]] void BecomeChild(char* const* arguments, int output, pid_t parent) {
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  setpgid(0, 0);  // Ctrl-C goes to the parent, which stops its children.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() == parent && dup2(output, STDOUT_FILENO) >= 0) execvp(arguments[0], arguments);
+  _exit(kCannotRunExitCode);
+}
+
+// False at the end of the output, or if none comes in time.
+bool ReadLine(int input, std::string& line) {
+  line.clear();
+  pollfd waiting = {input, POLLIN, 0};
+  char c = 0;
+  while (poll(&waiting, 1, kStartTimeoutMs) > 0 && read(input, &c, 1) == 1) {
+    if (c == '\n') return true;
+    line += c;
+  }
+  return false;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ServerProcess>> ServerProcess::Start(const std::vector<std::string>& command, const std::string& ready_text) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return absl::ResourceExhaustedError(absl::StrCat("cannot make a pipe: ", std::strerror(errno)));
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid == 0) BecomeChild(arguments.data(), ends[1], parent);
+  close(ends[1]);
+  if (pid < 0) {
+    close(ends[0]);
+    return absl::ResourceExhaustedError("cannot start another process");
+  }
+
+  auto process = std::make_unique<ServerProcess>(pid, ends[0]);
+  for (std::string line; ReadLine(ends[0], line);) {
+    if (const size_t at = line.find(ready_text); at != std::string::npos) {
+      process->address_ = line.substr(at + ready_text.size());
+      return process;
+    }
+  }
+  const int code = process->Stop(SIGKILL);
+  if (code == kCannotRunExitCode) return absl::FailedPreconditionError(absl::StrCat("cannot run ", command[0]));
+  return absl::FailedPreconditionError(absl::StrCat(command[0], " did not start (exit code ", code, ")"));
+}
+
+ServerProcess::~ServerProcess() {
+  Stop(SIGTERM);
+  close(output_);
+}
+
+bool ServerProcess::Running() { return exit_code_ < 0 && !Reap(WNOHANG); }
+
+int ServerProcess::Stop(int signal) {
+  if (Running()) {
+    kill(pid_, signal);
+    kill(pid_, SIGCONT);
+    while (!Reap(0) && errno == EINTR) {
+    }
+  }
+  return exit_code_;
+}
+
+bool ServerProcess::Reap(int options) {
+  int status = 0;
+  if (waitpid(pid_, &status, options) != pid_) return false;
+  exit_code_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  return true;
+}
+
+std::string SiblingProgram(const std::string& name) {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename(name);
+}
+
+absl::StatusOr<LocalCluster> LocalCluster::Start(uint32_t shards, uint16_t first_port, const std::vector<std::string>& flags) {
+  LocalCluster cluster;
+  for (uint32_t shard = 0; shard < shards; ++shard) {
+    std::vector<std::string> command = {SiblingProgram("sherwood-server"),
+                                        absl::StrCat("--listen=127.0.0.1:", first_port == 0 ? 0 : first_port + shard),
+                                        absl::StrCat("--shard=", shard), absl::StrCat("--shards=", shards)};
+    command.insert(command.end(), flags.begin(), flags.end());
+    ASSIGN_OR_RETURN(cluster.servers.emplace_back(), ServerProcess::Start(command));
+  }
+  return cluster;
+}
+
+std::string LocalCluster::addresses() const {
+  return absl::StrJoin(servers, ",", [](std::string* out, const auto& server) { *out += server->address(); });
+}
+
+}  // namespace sherwood

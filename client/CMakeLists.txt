@@ -1,0 +1,11 @@
+add_library(sherwood_client STATIC
+  admin.cc client.cc cluster.cc table_registry.cc
+  calls/bags.cc calls/call.cc calls/pieces.cc calls/pull_call.cc
+  calls/scan_call.cc calls/worker_pool.cc calls/write_call.cc
+  transport/channel.cc transport/exchange.cc transport/fork_guard.cc)
+target_include_directories(sherwood_client
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_link_libraries(sherwood_client
+  PUBLIC sherwood_core
+  PRIVATE sherwood_proto gRPC::grpc++ absl::flat_hash_map)
+sherwood_install(sherwood_client client)

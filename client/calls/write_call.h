@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "client/calls/call.h"
+#include "core/merged_write.h"
+#include "sherwood/client.h"
+
+namespace sherwood::internal {
+
+// One push, assign or erase, with its own copy of the data until it succeeds.
+class WriteCall {
+ public:
+  // Checks, merges and routes the batches. For an assign their gradients are
+  // the rows, and for an erase they have none.
+  static absl::StatusOr<std::shared_ptr<WriteCall>> Prepare(std::shared_ptr<Cluster> cluster, WriteKind kind, std::span<const PushBatch> batches);
+
+  // Sends the pieces that have not been acknowledged.
+  absl::Status Run(SteadyClock::time_point deadline);
+  absl::Status Resume() { return Run(cluster_->Deadline()); }
+
+  Outcome outcome() const;
+  uint64_t overflowed_rows() const;
+
+ private:
+  struct TableWrite {
+    std::shared_ptr<const MergedWrite> merged;  // gRPC may outlast the call.
+    std::optional<float> learning_rate;
+  };
+  struct Progress {
+    WriterPool::Lease id;  // The same for every try.
+    bool some_applied = false;
+    uint64_t overflowed = 0;
+    uint64_t turned_away = 0;
+  };
+
+  void Cut();
+  Rope Request(size_t piece);
+  absl::Status Receive(size_t piece, const Rope& message);
+
+  std::shared_ptr<Cluster> cluster_;
+  WriteKind kind_ = WriteKind::kPush;
+  std::vector<Record> records_;
+  std::vector<TableWrite> tables_;
+  // These three have an entry for each piece.
+  std::vector<Piece> pieces_;
+  std::vector<Progress> progress_;
+  std::vector<Exchange> exchanges_;
+};
+
+}  // namespace sherwood::internal

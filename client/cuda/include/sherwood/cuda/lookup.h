@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "sherwood/client.h"
+#include "sherwood/cuda/types.h"
+
+namespace sherwood::cuda {
+
+class Backend;
+
+// Features may share a table, and then share its unique keys.
+struct Feature {
+  Table table;
+  Bags bags;
+};
+
+// What Reduce has made, on the device. The caller may change the values, in
+// stream order, before the push.
+struct Gradients {
+  struct OfTable {
+    Table table;
+    size_t size;             // Unique keys, in order of first appearance.
+    const Key* keys;         // [size]
+    const uint32_t* counts;  // [size]: how often each key is in the batch.
+    float* values;           // [size, dim]
+  };
+
+  // Every table's values, with no gaps, so that one launch can scale them all.
+  float* values = nullptr;
+  size_t value_count = 0;
+  std::vector<OfTable> tables;  // In order of first appearance.
+};
+
+// Takes batches through pull and push on a GPU, one at a time:
+//
+//   StartPull, FinishPull, then for training Reduce, StartPush, FinishPush.
+//
+// It keeps its device and pinned buffers from batch to batch, so reuse it. Use
+// two, to have the next batch's pull in flight while this batch computes.
+//
+// Each call queues its work on the stream that it is given, after this lookup's
+// earlier work on any stream. Nothing synchronizes the device, but for the
+// destructor. It is for one thread at a time.
+class Lookup {
+ public:
+  // On the calling thread's current device. FAILED_PRECONDITION if there is no
+  // driver or no GPU.
+  static absl::StatusOr<Lookup> Create(const Client& client);
+
+  Lookup(Lookup&&) noexcept = default;
+  Lookup& operator=(Lookup&&) noexcept = default;
+
+  // Removes duplicate keys on the device, and has a thread fetch their rows. The
+  // features' arrays are free once the stream has passed this call.
+  //
+  // First waits for a push in flight. If that failed and FinishPush has not said
+  // so, returns its failure and does nothing else.
+  absl::Status StartPull(std::span<const Feature> features, Stream stream, PullMode mode = PullMode::kTraining);
+
+  // Waits for the rows, and queues the kernel that fills an output for each
+  // feature. Bad offsets are reported here, and then nothing is written.
+  absl::Status FinishPull(Dtype dtype, std::span<const Matrix> outputs, Stream stream);
+
+  // Queues the reduction of each output's gradient to one for each unique key,
+  // in fp32 and with the same bits on every run. A second call adds to the first.
+  absl::Status Reduce(Dtype dtype, std::span<const ConstMatrix> gradients, Stream stream);
+
+  // Empty before Reduce, and once the push has started.
+  Gradients gradients() const;
+
+  // Queues the copy to the host, and has a thread push it. To accumulate over
+  // several batches, give their lookups as `others`: a key then takes one step
+  // for them all. Client::Flush does not wait for this push.
+  absl::Status StartPush(Stream stream, std::optional<float> learning_rate = std::nullopt, std::span<Lookup* const> others = {});
+
+  // Waits for the push that this lookup started.
+  absl::Status FinishPush(Receipt* receipt = nullptr);
+
+ private:
+  friend Lookup LookupOn(const Client& client, std::unique_ptr<Backend> backend);
+  struct State;
+  explicit Lookup(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  absl::Status CheckUsable() const;
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace sherwood::cuda

@@ -1,0 +1,189 @@
+#include "sherwood/cuda/lookup.h"
+
+#include <algorithm>
+#include <future>
+
+#include "absl/container/flat_hash_map.h"
+#include "client/cuda/expander.h"
+#include "client/cuda/lookup_on.h"
+#include "client/cuda/reducer.h"
+#include "client/session.h"
+#include "client/transport/fork_guard.h"
+#include "core/settings.h"
+#include "core/status.h"
+
+namespace sherwood::cuda {
+namespace {
+
+absl::Status ToStatus(const MaybeError& error) {
+  if (!error) return absl::OkStatus();
+  constexpr absl::StatusCode kCodes[] = {absl::StatusCode::kInvalidArgument, absl::StatusCode::kFailedPrecondition,
+                                         absl::StatusCode::kResourceExhausted, absl::StatusCode::kInternal};
+  return {kCodes[error->kind], error->message};
+}
+
+absl::Status OutOfOrder(const char* call, const char* needs) {
+  return absl::FailedPreconditionError(absl::StrCat(call, " needs ", needs));
+}
+
+}  // namespace
+
+// While `task` runs, the worker has the backend and the buffers to itself.
+struct Lookup::State {
+  enum class Stage : uint8_t { kIdle, kPulling, kPulled, kPushing };
+
+  State(const Client& client, std::unique_ptr<Backend> device) : client(client), backend(std::move(device)) {}
+  ~State() { AwaitTask().IgnoreError(); }
+
+  absl::Status AwaitTask() { return task.valid() ? std::exchange(task, {}).get() : absl::OkStatus(); }
+
+  template <typename Work>
+  void StartTask(Work work) {
+    const auto job = std::make_shared<std::packaged_task<absl::Status()>>(std::move(work));
+    task = job->get_future();
+    worker.Submit([job] { (*job)(); });
+  }
+
+  absl::Status Fetch(PullMode mode) {
+    RETURN_IF_ERROR(ToStatus(index.Await()));
+    RETURN_IF_ERROR(ToStatus(expander.ReserveHostRows()));
+    std::vector<PullBatch> batches;
+    batches.reserve(tables.size());
+    for (uint32_t t = 0; t < tables.size(); ++t) batches.push_back({tables[t], index.host_keys(t), expander.host_rows(t)});
+    return client.Pull(batches, mode);
+  }
+
+  absl::Status Send(std::span<State* const> members, std::optional<float> learning_rate) {
+    std::vector<PushBatch> batches;
+    for (State* member : members) {
+      RETURN_IF_ERROR(ToStatus(member->backend->Await(Backend::kGradientsDownloaded)));
+      for (uint32_t t = 0; t < member->tables.size(); ++t) {
+        batches.push_back({member->tables[t], member->index.host_keys(t), member->reducer.host_gradients(t),
+                           {.counts = member->reducer.host_counts(t), .learning_rate = learning_rate}});
+      }
+    }
+    return client.Push(batches, &receipt);
+  }
+
+  bool has_gradients() const { return stage == Stage::kPulled && reducer.reduced(); }
+
+  const Client client;
+  const std::unique_ptr<Backend> backend;
+  KeyIndex index{*backend};
+  Expander expander{*backend, index};
+  Reducer reducer{*backend, index};
+  std::vector<Table> tables;
+  Stage stage = Stage::kIdle;
+  Receipt receipt;
+  std::shared_future<absl::Status> task;  // May be another lookup's push.
+  internal::WorkerPool worker{1, [this] { backend->AdoptThread(); }};
+};
+
+Lookup LookupOn(const Client& client, std::unique_ptr<Backend> backend) {
+  return Lookup(internal::MakeForkSafe<Lookup::State>(client, std::move(backend)));
+}
+
+absl::StatusOr<Lookup> Lookup::Create(const Client& client) {
+  RETURN_IF_ERROR(internal::CheckNotForked());
+  auto opened = OpenCudaBackend();
+  if (const Error* error = std::get_if<Error>(&opened)) return ToStatus(*error);
+  return LookupOn(client, std::get<0>(std::move(opened)));
+}
+
+absl::Status Lookup::CheckUsable() const {
+  return state_ ? internal::CheckNotForked() : absl::FailedPreconditionError("the lookup has been moved from");
+}
+
+absl::Status Lookup::StartPull(std::span<const Feature> features, Stream stream, PullMode mode) {
+  RETURN_IF_ERROR(CheckUsable());
+  State& state = *state_;
+  if (state.stage == State::Stage::kPushing) RETURN_IF_ERROR(Within("the last batch's push failed", FinishPush()));
+  state.AwaitTask().IgnoreError();  // A pull that was given up, or another's push.
+  state.stage = State::Stage::kIdle;
+  state.reducer.Reset();
+
+  state.tables.clear();
+  absl::flat_hash_map<uint64_t, uint32_t> index_of;
+  std::vector<uint32_t> dims;
+  std::vector<FeatureInput> inputs;
+  inputs.reserve(features.size());
+  for (const auto& [table, bags] : features) {
+    const auto [entry, is_new] = index_of.try_emplace(internal::Access::Of(table).record->id, dims.size());
+    if (is_new) {
+      state.tables.push_back(table);
+      dims.push_back(table.dim());
+    }
+    inputs.push_back({entry->second, bags});
+  }
+  RETURN_IF_ERROR(ToStatus(state.index.Build(dims, inputs, stream)));
+  state.stage = State::Stage::kPulling;
+  state.StartTask([&state, mode] { return state.Fetch(mode); });
+  return absl::OkStatus();
+}
+
+absl::Status Lookup::FinishPull(Dtype dtype, std::span<const Matrix> outputs, Stream stream) {
+  RETURN_IF_ERROR(CheckUsable());
+  State& state = *state_;
+  if (state.stage == State::Stage::kPulling) {
+    state.stage = State::Stage::kIdle;
+    RETURN_IF_ERROR(state.AwaitTask());
+    RETURN_IF_ERROR(ToStatus(state.expander.UploadRows(stream)));
+    state.stage = State::Stage::kPulled;
+  }
+  if (state.stage != State::Stage::kPulled) return OutOfOrder("FinishPull", "a pull that has been started");
+  return ToStatus(state.expander.Expand(dtype, outputs, stream));
+}
+
+absl::Status Lookup::Reduce(Dtype dtype, std::span<const ConstMatrix> gradients, Stream stream) {
+  RETURN_IF_ERROR(CheckUsable());
+  if (state_->stage != State::Stage::kPulled) return OutOfOrder("Reduce", "a finished pull whose push has not started");
+  return ToStatus(state_->reducer.Reduce(dtype, gradients, stream));
+}
+
+Gradients Lookup::gradients() const {
+  if (state_ == nullptr || !state_->has_gradients()) return {};
+  const Layout& layout = state_->index.layout();
+  Gradients all = {state_->reducer.gradients(), layout.value_count};
+  for (size_t t = 0; t < layout.tables.size(); ++t) {
+    const Layout::Table& place = layout.tables[t];
+    all.tables.push_back({state_->tables[t], place.unique_count, state_->index.unique_keys() + place.first_id,
+                          state_->reducer.counts() + place.first_id, all.values + place.first_value});
+  }
+  return all;
+}
+
+absl::Status Lookup::StartPush(Stream stream, std::optional<float> learning_rate, std::span<Lookup* const> others) {
+  RETURN_IF_ERROR(CheckUsable());
+  RETURN_IF_ERROR(CheckLearningRate(learning_rate));
+  std::vector<State*> members = {state_.get()};
+  for (const Lookup* other : others) {
+    if (other == nullptr || other->state_ == nullptr || std::ranges::count(members, other->state_.get()) > 0) {
+      return Invalid("one of the other lookups is null, moved from or given twice");
+    }
+    members.push_back(other->state_.get());
+  }
+  if (!std::ranges::all_of(members, &State::has_gradients)) return OutOfOrder("StartPush", "gradients from Reduce that have not been pushed");
+  for (State* member : members) RETURN_IF_ERROR(ToStatus(member->reducer.Download(stream)));
+
+  State& state = *state_;
+  state.receipt = {};
+  state.StartTask([&state, members, learning_rate] { return state.Send(members, learning_rate); });
+  for (State* member : members) {
+    member->task = state.task;
+    member->stage = member == &state ? State::Stage::kPushing : State::Stage::kIdle;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Lookup::FinishPush(Receipt* receipt) {
+  RETURN_IF_ERROR(CheckUsable());
+  State& state = *state_;
+  if (state.stage != State::Stage::kPushing) return OutOfOrder("FinishPush", "a push that this lookup has started");
+  state.stage = State::Stage::kIdle;
+  absl::Status status = state.AwaitTask();
+  Receipt own = std::exchange(state.receipt, {});
+  if (receipt != nullptr) *receipt = std::move(own);
+  return status;
+}
+
+}  // namespace sherwood::cuda

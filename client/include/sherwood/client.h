@@ -1,0 +1,108 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "sherwood/admin.h"
+#include "sherwood/client_options.h"
+#include "sherwood/table.h"
+
+namespace sherwood {
+
+namespace internal {
+struct AsyncResult;
+struct Session;
+}  // namespace internal
+
+// The arguments of Table::Pull and Table::Push, for calls over many tables.
+struct PullBatch {
+  Table table;
+  std::span<const Key> keys;
+  std::span<float> rows;
+  PullOptions options;
+};
+struct PushBatch {
+  Table table;
+  std::span<const Key> keys;
+  std::span<const float> gradients;
+  PushOptions options;
+};
+
+// A pull in flight. It writes to the caller's buffers, so destroying it waits.
+class [[nodiscard]] PendingPull {
+ public:
+  PendingPull(PendingPull&&) noexcept = default;
+  PendingPull& operator=(PendingPull other) noexcept {
+    result_.swap(other.result_);
+    return *this;
+  }
+  ~PendingPull();
+
+  absl::Status Wait() const;
+
+ private:
+  friend class Client;
+  explicit PendingPull(std::shared_ptr<internal::AsyncResult> result) : result_(std::move(result)) {}
+
+  std::shared_ptr<internal::AsyncResult> result_;
+};
+
+// A push in flight. It may be dropped: Client::Flush reports its failure.
+class PendingPush {
+ public:
+  absl::Status Wait(Receipt* receipt = nullptr) const;
+
+ private:
+  friend class Client;
+  explicit PendingPush(std::shared_ptr<internal::AsyncResult> result) : result_(std::move(result)) {}
+
+  std::shared_ptr<internal::AsyncResult> result_;
+};
+
+// A connection to every server of a cluster. It is cheap to copy, and
+// thread-safe. When the last copy and the last Table have gone, asynchronous
+// calls are finished and the connections close.
+//
+// Once a process has connected, its forked children cannot use Sherwood: their
+// calls fail at once.
+class Client {
+ public:
+  // `servers` lists every shard, in any order, as in "a:7440,b:7440".
+  static absl::StatusOr<Client> Connect(const std::string& servers, const ClientOptions& options = {});
+
+  Client(const Client&) = default;
+  Client& operator=(const Client&) = default;
+
+  // Opens the table if it exists with the same settings. If they differ, fails
+  // with ALREADY_EXISTS and names them.
+  absl::StatusOr<Table> CreateTable(const TableConfig& config) const;
+  absl::StatusOr<Table> OpenTable(const std::string& name) const;
+
+  // These cost one round trip, however many tables they cover. Batches may share
+  // a table; a push then takes one step for each key, over all of them, and
+  // they must agree on the learning rate.
+  absl::Status Pull(std::span<const PullBatch> batches, PullMode mode = PullMode::kTraining) const;
+  absl::Status Push(std::span<const PushBatch> batches, Receipt* receipt = nullptr) const;
+
+  // The keys are copied. Rows, found flags, offsets and weights must stay valid
+  // until the pull ends.
+  PendingPull PullAsync(std::span<const PullBatch> batches, PullMode mode = PullMode::kTraining) const;
+
+  // Everything is copied. Calls in flight together run in no fixed order.
+  PendingPush PushAsync(std::span<const PushBatch> batches) const;
+
+  // Waits for the asynchronous calls that have started. Returns the first
+  // failure among the pushes since the last Flush that nobody has waited for.
+  absl::Status Flush() const;
+
+  Admin admin() const;
+
+ private:
+  explicit Client(std::shared_ptr<internal::Session> session) : session_(std::move(session)) {}
+
+  std::shared_ptr<internal::Session> session_;
+};
+
+}  // namespace sherwood

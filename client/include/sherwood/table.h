@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "sherwood/key.h"
+#include "sherwood/pooling.h"
+#include "sherwood/receipt.h"
+#include "sherwood/table_config.h"
+
+namespace sherwood {
+
+namespace internal {
+struct Access;
+struct OpenTable;
+}  // namespace internal
+
+// Groups a call's keys into bags, each with one row of output or of gradient.
+// Bag i is keys[offsets[i]] up to keys[offsets[i + 1]].
+struct Bags {
+  Pooling pooling = Pooling::kNone;
+  // One more than there are bags. They start at 0, never decrease and end at
+  // the number of keys. Empty for kNone.
+  std::span<const int64_t> offsets;
+  std::span<const float> weights;  // One for each key, or empty.
+};
+
+// What a pull gives for a key that has no row.
+enum class PullMode : uint8_t {
+  kTraining,    // Its initial value, which its first push will start from.
+  kEvaluation,  // Zeros.
+};
+
+struct PullOptions {
+  Bags bags;
+  std::span<bool> found;  // Whether each key has a row. Empty if not wanted.
+};
+
+struct PushOptions {
+  // As in the pull. The gradients are then those of the pooled rows.
+  Bags bags;
+  // How often each key occurred, if the caller has removed duplicates.
+  std::span<const uint32_t> counts;
+  // Replaces the table's rate for this step. Zero is a valid rate.
+  std::optional<float> learning_rate;
+};
+
+// Valid until the function that was given it returns.
+struct ScanPage {
+  std::span<const Key> keys;
+  std::span<const float> rows;
+  std::span<const uint32_t> counts;  // Occurrences in pushes, up to 65,535.
+};
+
+// A handle on a table, from Client::CreateTable or OpenTable. It is cheap to
+// copy, thread-safe, and may outlive its Client.
+//
+// Keys may repeat and come in any order. Rows and gradients are row-major, with
+// dim() floats for each key, or for each bag. After a failed pull the buffers'
+// contents are unspecified; after a failed write, the receipt says what holds.
+class Table {
+ public:
+  Table(const Table&) = default;
+  Table& operator=(const Table&) = default;
+
+  // As it was when this handle was made.
+  const TableConfig& config() const;
+  uint32_t dim() const { return config().dim; }
+
+  // Never writes. Sees every write that has been acknowledged.
+  absl::Status Pull(std::span<const Key> keys, std::span<float> rows, PullMode mode = PullMode::kTraining,
+                    const PullOptions& options = {}) const;
+
+  // Sums the gradients of equal keys and takes one optimizer step for each,
+  // exactly once. If a sum is not finite, nothing is sent.
+  absl::Status Push(std::span<const Key> keys, std::span<const float> gradients, const PushOptions& options = {},
+                    Receipt* receipt = nullptr) const;
+
+  // Sets weights and resets optimizer state. Of equal keys, the last wins.
+  absl::Status Assign(std::span<const Key> keys, std::span<const float> rows, Receipt* receipt = nullptr) const;
+
+  absl::Status Erase(std::span<const Key> keys, Receipt* receipt = nullptr) const;
+
+  absl::StatusOr<uint64_t> Size() const;
+
+  // Gives `visit` every row, in no useful order, until it returns false. Writes
+  // may go on: a key that is present throughout appears exactly once. The
+  // timeout applies to each page.
+  absl::Status Scan(const std::function<bool(const ScanPage&)>& visit) const;
+
+ private:
+  friend internal::Access;
+  explicit Table(std::shared_ptr<const internal::OpenTable> table) : table_(std::move(table)) {}
+
+  std::shared_ptr<const internal::OpenTable> table_;
+};
+
+}  // namespace sherwood

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cluster.h"
+#include "core/table_record.h"
+#include "sherwood/admin.h"
+
+namespace sherwood::internal {
+
+// One call's dealings with the cluster's list of tables. It carries shard 0's
+// decisions to the other shards, in the steps that admin.proto gives, and
+// finishes what another client left half done.
+class TableRegistry {
+ public:
+  explicit TableRegistry(const Cluster& cluster) : TableRegistry(cluster, cluster.Deadline()) {}
+  TableRegistry(const Cluster& cluster, SteadyClock::time_point deadline) : cluster_(cluster), deadline_(deadline) {}
+
+  absl::StatusOr<TableRecord> Create(const TableConfig& config) const;
+  absl::StatusOr<TableRecord> Open(const std::string& name) const;
+  absl::Status Alter(const std::string& name, const Optimizer& optimizer) const;
+  absl::Status Drop(const std::string& name) const;
+  absl::StatusOr<TableInfo> Describe(const TableRecord& record) const;
+  absl::StatusOr<std::vector<TableInfo>> List() const;
+
+  // Brings every shard's record up to this one, or to a newer one that a shard
+  // has. Returns that.
+  absl::StatusOr<TableRecord> Spread(TableRecord record) const;
+
+ private:
+  absl::StatusOr<TableRecord> Find(const std::string& name) const;
+  absl::Status DropEverywhere(uint64_t id) const;
+
+  const Cluster& cluster_;
+  const SteadyClock::time_point deadline_;
+};
+
+}  // namespace sherwood::internal

@@ -1,0 +1,82 @@
+#include "client/transport/channel.h"
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/security/credentials.h>
+
+#include "proto/grpc_edge.h"
+
+namespace sherwood::internal {
+namespace {
+
+gpr_timespec ToTimespec(SteadyClock::time_point time) {
+  if (time == SteadyClock::time_point::max()) return gpr_inf_future(GPR_CLOCK_MONOTONIC);
+  const std::chrono::nanoseconds left = time - SteadyClock::now();
+  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_nanos(left.count(), GPR_TIMESPAN));
+}
+
+std::shared_ptr<grpc::Channel> Open(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  for (const auto& [name, value] : kTransportArguments) arguments.SetInt(name, value);
+  // Our own retries know what is safe, and need no copy of each request.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  // A connection that goes silent is replaced well within the default timeout.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 15'000);
+  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(), arguments);
+}
+
+struct Rpc {
+  size_t tag;
+  grpc::ClientContext context;
+  std::unique_ptr<grpc::GenericClientAsyncResponseReader> reader;
+  grpc::ByteBuffer reply;
+  grpc::Status status;
+};
+
+}  // namespace
+
+struct Channel::State {
+  std::shared_ptr<grpc::Channel> channel;
+  grpc::GenericStub stub{channel};
+};
+
+Channel::Channel(std::string address) : address_(std::move(address)), state_(new State{Open(address_)}) {}
+Channel::~Channel() = default;
+
+bool Channel::connected() const { return state_->channel->GetState(false) == GRPC_CHANNEL_READY; }
+
+struct RpcQueue::State {
+  grpc::CompletionQueue queue;
+};
+
+RpcQueue::RpcQueue() : state_(new State) {}
+
+RpcQueue::~RpcQueue() {
+  state_->queue.Shutdown();
+  Next(SteadyClock::time_point::max());
+}
+
+void RpcQueue::Start(const Channel& channel, const char* method, const Rope& request, SteadyClock::time_point deadline, size_t tag) {
+  auto* rpc = new Rpc{tag};
+  rpc->context.set_deadline(ToTimespec(deadline));
+  rpc->reader = channel.state_->stub.PrepareUnaryCall(&rpc->context, method, ToByteBuffer(request), &state_->queue);
+  rpc->reader->StartCall();
+  rpc->reader->Finish(&rpc->reply, &rpc->status, rpc);
+}
+
+std::optional<RpcQueue::Ended> RpcQueue::Next(SteadyClock::time_point until) {
+  void* tag = nullptr;
+  bool ok = false;
+  if (state_->queue.AsyncNext(&tag, &ok, ToTimespec(until)) != grpc::CompletionQueue::GOT_EVENT) return std::nullopt;
+  const std::unique_ptr<Rpc> rpc(static_cast<Rpc*>(tag));
+  if (rpc->status.ok()) return Ended{rpc->tag, ToRope(rpc->reply), false};
+  return Ended{rpc->tag, FromGrpc(rpc->status), rpc->context.GetServerTrailingMetadata().contains(kRefusedTrailer)};
+}
+
+}  // namespace sherwood::internal

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "client/transport/channel.h"
+
+namespace sherwood::internal {
+
+// One request to one server, through all its tries.
+struct Exchange {
+  const Channel* channel;
+  const char* method;
+  // Called for each try. Sending it twice must be safe.
+  std::function<Rope()> request;
+  // Returning UNAVAILABLE asks for another try.
+  std::function<absl::Status(const Rope& reply)> on_reply;
+  bool is_write = false;
+
+  // A failure names the server and the cause.
+  absl::Status status = absl::UnknownError("not sent");
+  // Some try may have reached the server, and no answer came.
+  bool unanswered = false;
+};
+
+// Runs the exchanges that have not yet succeeded, on all servers at once. Each
+// is tried until it succeeds, fails for good or meets the deadline. Returns the
+// most telling failure.
+absl::Status RunExchanges(std::span<Exchange> exchanges, SteadyClock::time_point deadline);
+
+}  // namespace sherwood::internal

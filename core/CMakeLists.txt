@@ -1,0 +1,9 @@
+add_library(sherwood_core STATIC
+  key.cc pooled_array.cc routed_keys.cc settings.cc)
+target_include_directories(sherwood_core
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  PRIVATE ${XXHASH_INCLUDE_DIRS})
+target_link_libraries(sherwood_core
+  PUBLIC absl::status absl::statusor absl::strings Threads::Threads)
+sherwood_optimize_when_sanitized(sherwood_core)
+sherwood_install(sherwood_core core)

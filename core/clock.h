@@ -1,0 +1,19 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+
+namespace sherwood {
+
+// Microseconds since 1970. Passed in, so that tests can move time.
+using WallClock = std::function<uint64_t()>;
+
+inline uint64_t SystemMicros() {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
+}
+
+using SteadyClock = std::chrono::steady_clock;
+
+}  // namespace sherwood

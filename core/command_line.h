@@ -1,0 +1,46 @@
+// What Sherwood's programs share in their use of CLI11. Only a program's one
+// file of flags includes this.
+
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cctype>
+#include <optional>
+#include <string>
+
+namespace sherwood {
+
+inline constexpr int kExitFailure = 1;
+inline constexpr int kExitUsage = 2;
+
+inline void AddVariables(CLI::App& app) {
+  for (CLI::Option* option : app.get_options()) {
+    if (option == app.get_help_ptr() || option->get_lnames().empty()) continue;
+    std::string name = "SHERWOOD_" + option->get_lnames().front();
+    std::ranges::transform(name, name.begin(), [](unsigned char c) { return c == '-' ? '_' : std::toupper(c); });
+    option->envname(name);
+  }
+  for (CLI::App* command : app.get_subcommands({})) AddVariables(*command);
+}
+
+// Gives every flag a SHERWOOD_* variable and a key in a config file. Call it
+// once the flags have been added.
+inline void AddVariablesAndConfigFile(CLI::App& app) {
+  app.set_config("--config", "", "A TOML or INI file of flags, as in 'name = value'");
+  app.allow_config_extras(CLI::config_extras_mode::error);
+  AddVariables(app);
+  app.set_version_flag("--version", SHERWOOD_VERSION);
+}
+
+// Returns an exit code if the program should stop, having said why.
+inline std::optional<int> Parse(CLI::App& app, int argc, char** argv) {
+  try {
+    app.parse(argc, argv);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kExitUsage;
+  }
+}
+
+}  // namespace sherwood

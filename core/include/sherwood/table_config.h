@@ -1,0 +1,99 @@
+// A table's settings. docs/tables.md has the formulas.
+
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+
+namespace sherwood {
+
+// Keeps no state.
+struct Sgd {
+  float lr = 0.01F;
+  bool operator==(const Sgd&) const = default;
+};
+
+// Keeps a float for each weight.
+struct Adagrad {
+  float lr = 0.01F;
+  float eps = 1e-10F;
+  float initial_accumulator = 0;
+  bool operator==(const Adagrad&) const = default;
+};
+
+// Keeps one float for each row.
+struct RowwiseAdagrad {
+  float lr = 0.01F;
+  float eps = 1e-10F;
+  float initial_accumulator = 0;
+  bool operator==(const RowwiseAdagrad&) const = default;
+};
+
+// Keeps two floats for each weight, and counts steps for each row.
+struct Adam {
+  float lr = 0.001F;
+  float beta1 = 0.9F;
+  float beta2 = 0.999F;
+  float eps = 1e-8F;
+  float weight_decay = 0;  // Decoupled, as in AdamW.
+  bool operator==(const Adam&) const = default;
+};
+
+// FTRL-Proximal. Keeps two floats for each weight.
+struct Ftrl {
+  float lr = 0.05F;
+  float beta = 1;
+  float l1 = 0;
+  float l2 = 0;
+  bool operator==(const Ftrl&) const = default;
+};
+
+using Optimizer = std::variant<Sgd, Adagrad, RowwiseAdagrad, Adam, Ftrl>;
+
+struct Uniform {
+  float low = -0.01F;
+  float high = 0.01F;
+  bool operator==(const Uniform&) const = default;
+};
+
+struct Constant {
+  float value = 0;
+  bool operator==(const Constant&) const = default;
+};
+
+struct Normal {
+  float mean = 0;
+  float stddev = 0.01F;
+  bool operator==(const Normal&) const = default;
+};
+
+// A normal distribution cut off at two `stddev` from the mean.
+struct TruncatedNormal {
+  float mean = 0;
+  float stddev = 0.01F;
+  bool operator==(const TruncatedNormal&) const = default;
+};
+
+using Initializer = std::variant<Uniform, Constant, Normal, TruncatedNormal>;
+
+enum class Layout : uint8_t {
+  kAuto,    // Rows of up to 144 bytes are inline in their buckets.
+  kPacked,  // Buckets hold an index into packed rows, whatever the width.
+};
+
+// Only the optimizer's hyperparameters can change once the table exists.
+struct TableConfig {
+  // 1 to 128 of A-Z, a-z, 0-9, '_', '-' and '.', not starting with '-' or '.'.
+  std::string name;
+  uint32_t dim = 0;  // 1 to 4,096.
+  Optimizer optimizer;
+  Initializer initializer;
+  std::optional<uint64_t> seed;  // KeyOf(name) if not given.
+  Layout layout = Layout::kAuto;
+
+  bool operator==(const TableConfig&) const = default;
+};
+
+}  // namespace sherwood

@@ -1,0 +1,30 @@
+// Every size that a peer or a user controls. docs/limits.md explains them.
+
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+
+namespace sherwood {
+
+inline constexpr uint32_t kMaxDim = 4096;
+inline constexpr size_t kMaxNameBytes = 128;
+inline constexpr size_t kMaxTables = 4096;
+inline constexpr uint32_t kDefaultSlots = 256;
+inline constexpr uint32_t kMaxSlots = 16384;
+
+// For one table in one call of the client.
+inline constexpr size_t kMaxCallKeys = size_t{1} << 30;
+
+// For one request or reply: its keys, counts and rows, and all the rest.
+inline constexpr size_t kMaxBulkBytes = 16 << 20;
+inline constexpr size_t kMaxHeadBytes = 1 << 20;
+inline constexpr size_t kMaxMessageBytes = kMaxBulkBytes + kMaxHeadBytes;
+inline constexpr int kMaxCallsPerConnection = 16;
+
+// How long after it was first sent a write can be retried.
+inline constexpr std::chrono::microseconds kRetryWindow = std::chrono::hours(1);
+inline constexpr size_t kMaxWritersPerSlot = 65536;
+
+}  // namespace sherwood

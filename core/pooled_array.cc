@@ -1,0 +1,70 @@
+#include "core/pooled_array.h"
+
+#include <sanitizer/asan_interface.h>
+
+#include <array>
+#include <bit>
+#include <new>
+#include <vector>
+
+#include "core/mutex.h"
+
+namespace sherwood {
+namespace {
+
+constexpr size_t kLeastPooledBytes = 32 << 10;
+constexpr size_t kMostIdleBytes = 128 << 20;
+// So that a row of 16 floats lies in one cache line.
+constexpr std::align_val_t kAlignment{64};
+
+bool IsPooled(size_t bytes) { return bytes >= kLeastPooledBytes && bytes <= kMostIdleBytes; }
+
+// Idle arrays, whose sizes are powers of two.
+class Pool {
+ public:
+  static Pool& Get() {
+    static Pool* const pool = new Pool;  // gRPC's threads may outlive main.
+    return *pool;
+  }
+
+  std::byte* Take(size_t bytes) {
+    const MutexLock lock(mutex_);
+    std::vector<std::byte*>& idle = idle_[std::countr_zero(bytes)];
+    if (idle.empty()) return nullptr;
+    std::byte* data = idle.back();
+    idle.pop_back();
+    idle_bytes_ -= bytes;
+    return data;
+  }
+
+  bool Keep(std::byte* data, size_t bytes) {
+    const MutexLock lock(mutex_);
+    if (idle_bytes_ + bytes > kMostIdleBytes) return false;
+    idle_[std::countr_zero(bytes)].push_back(data);
+    idle_bytes_ += bytes;
+    return true;
+  }
+
+ private:
+  Mutex mutex_;
+  std::array<std::vector<std::byte*>, 64> idle_ ABSL_GUARDED_BY(mutex_);
+  size_t idle_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace
+
+PooledBytes::PooledBytes(size_t bytes) {
+  const size_t capacity = IsPooled(bytes) ? std::bit_ceil(bytes) : bytes;
+  std::byte* data = IsPooled(bytes) ? Pool::Get().Take(capacity) : nullptr;
+  if (data == nullptr) data = static_cast<std::byte*>(operator new(capacity, kAlignment));
+  ASAN_POISON_MEMORY_REGION(data, capacity);
+  ASAN_UNPOISON_MEMORY_REGION(data, bytes);
+  data_ = {data, Recycle{capacity}};
+}
+
+void PooledBytes::Recycle::operator()(std::byte* data) const {
+  ASAN_POISON_MEMORY_REGION(data, capacity);
+  if (!IsPooled(capacity) || !Pool::Get().Keep(data, capacity)) operator delete(data, kAlignment);
+}
+
+}  // namespace sherwood

@@ -1,0 +1,70 @@
+// Checking, comparing and printing a table's settings. The one list of every
+// setting's name and range is here; the protocol and the CLI work from it.
+
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "sherwood/table_config.h"
+
+namespace sherwood {
+
+// One number of an optimizer or initializer.
+struct Setting {
+  enum Range : uint8_t { kFinite, kNotNegative, kPositive, kBelowOne };
+  const char* name;
+  float* value;
+  Range range;
+};
+
+std::vector<Setting> SettingsOf(Optimizer& optimizer);
+std::vector<Setting> SettingsOf(Initializer& initializer);
+
+// In the order of the variants.
+constexpr std::array<const char*, 5> KindNames(const Optimizer&) {
+  return {"sgd", "adagrad", "rowwise_adagrad", "adam", "ftrl"};
+}
+constexpr std::array<const char*, 4> KindNames(const Initializer&) {
+  return {"uniform", "constant", "normal", "truncated_normal"};
+}
+
+template <typename Choice>
+const char* KindName(const Choice& choice) {
+  return KindNames(choice)[choice.index()];
+}
+
+// The optimizer or initializer of that name, with its default settings.
+template <typename Choice, size_t kIndex = 0>
+std::optional<Choice> KindNamed(const std::string& name) {
+  if constexpr (kIndex == std::variant_size_v<Choice>) {
+    return std::nullopt;
+  } else {
+    const Choice choice(std::in_place_index<kIndex>);
+    return name == KindName(choice) ? choice : KindNamed<Choice, kIndex + 1>(name);
+  }
+}
+
+// As in "adagrad(lr=0.05, eps=1e-10, initial_accumulator=0)".
+std::string ToString(Optimizer optimizer);
+std::string ToString(Initializer initializer);
+const char* ToString(Layout layout);
+// The fewest digits that read back as the same float.
+std::string ToString(float value);
+
+absl::Status CheckName(const std::string& name);
+absl::Status CheckOptimizer(Optimizer optimizer);
+absl::Status CheckLearningRate(std::optional<float> learning_rate);
+
+// Checks every setting, and fills in the seed.
+absl::StatusOr<TableConfig> Complete(TableConfig config);
+
+// Names each setting that differs. Empty if none does.
+std::string Differences(const TableConfig& existing, const TableConfig& wanted);
+
+}  // namespace sherwood

@@ -1,0 +1,45 @@
+// Which slot a key is in, and which shard has that slot.
+
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/mix.h"
+#include "sherwood/key.h"
+
+namespace sherwood {
+
+constexpr uint32_t SlotOf(Key key, uint32_t slots) { return ScaleHash(Mix64(key), slots); }
+
+// One version of the assignment. Servers and clients route by this alone, and
+// do not care who made it.
+struct SlotMap {
+  // Each shard has an equal run of slots, for good.
+  static SlotMap Fixed(uint32_t slots, uint32_t shards) {
+    SlotMap map = {.epoch = 1, .shards = shards};
+    for (uint32_t slot = 0; slot < slots; ++slot) map.owners.push_back(slot * shards / slots);
+    return map;
+  }
+
+  uint32_t slots() const { return static_cast<uint32_t>(owners.size()); }
+  bool operator==(const SlotMap&) const = default;
+
+  uint64_t epoch = 0;
+  uint32_t shards = 0;
+  std::vector<uint32_t> owners;  // The shard of each slot.
+};
+
+// A point in a slot's stream of mutations. A client keeps the last that was
+// acknowledged to it, and a slot that does not have it has lost writes.
+struct Mark {
+  uint64_t epoch = 0;  // Random for each life of the slot; 0 for no mark.
+  uint64_t position = 0;
+};
+
+struct SlotMark {
+  uint32_t slot;
+  Mark mark;
+};
+
+}  // namespace sherwood

@@ -1,0 +1,19 @@
+#pragma once
+
+namespace sherwood::method {
+
+inline constexpr char kPull[] = "/sherwood.v1.Rows/Pull";
+inline constexpr char kPush[] = "/sherwood.v1.Rows/Push";
+inline constexpr char kAssign[] = "/sherwood.v1.Rows/Assign";
+inline constexpr char kErase[] = "/sherwood.v1.Rows/Erase";
+inline constexpr char kScan[] = "/sherwood.v1.Rows/Scan";
+
+inline constexpr char kGetServer[] = "/sherwood.v1.Admin/GetServer";
+inline constexpr char kCreateTable[] = "/sherwood.v1.Admin/CreateTable";
+inline constexpr char kAlterTable[] = "/sherwood.v1.Admin/AlterTable";
+inline constexpr char kInstallTable[] = "/sherwood.v1.Admin/InstallTable";
+inline constexpr char kDropTable[] = "/sherwood.v1.Admin/DropTable";
+inline constexpr char kDescribeTable[] = "/sherwood.v1.Admin/DescribeTable";
+inline constexpr char kListTables[] = "/sherwood.v1.Admin/ListTables";
+
+}  // namespace sherwood::method

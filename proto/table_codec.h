@@ -1,0 +1,20 @@
+// Tables' settings and records, to and from their messages.
+
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "core/table_record.h"
+#include "sherwood/v1/admin.pb.h"
+
+namespace sherwood {
+
+v1::Optimizer ToProto(const Optimizer& optimizer);
+v1::TableConfig ToProto(const TableConfig& config);
+v1::TableRecord ToProto(const TableRecord& record);
+
+// These check every setting, and refuse those that they do not know.
+absl::StatusOr<Optimizer> FromProto(const v1::Optimizer& message);
+absl::StatusOr<TableConfig> FromProto(const v1::TableConfig& message);
+absl::StatusOr<TableRecord> FromProto(const v1::TableRecord& message);
+
+}  // namespace sherwood

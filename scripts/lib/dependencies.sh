@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# The Debian and Ubuntu packages that Sherwood needs, and how to get them.
+
+# shellcheck disable=SC2034  # The scripts that source this file use them.
+build_packages=(
+  g++ cmake ninja-build ccache pkg-config
+  libgrpc++-dev protobuf-compiler-grpc protobuf-compiler libprotobuf-dev libabsl-dev
+  robin-map-dev libhwy-dev libcli11-dev libspdlog-dev libxxhash-dev nlohmann-json3-dev
+  zlib1g-dev
+)
+# shellcheck disable=SC2034
+test_packages=(libgtest-dev libgmock-dev libhiredis-dev redis-server)
+
+# Usage: need_packages NAME...
+# Installs those that are missing. Without apt it can only list them all, and
+# then leaves it to CMake to say if one is missing.
+need_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This is not Debian or Ubuntu. Install your system's versions of these first:" >&2
+    printf '  %s\n' "$@" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
+      missing+=("$package")
+    fi
+  done
+  [[ ${#missing[@]} -gt 0 ]] || return 0
+  echo "Installing with apt-get: ${missing[*]}" >&2
+  [[ $EUID -eq 0 ]] || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}

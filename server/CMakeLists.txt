@@ -1,0 +1,13 @@
+# The concurrent logic, free of gRPC so that ThreadSanitizer can judge it.
+add_library(sherwood_shard STATIC
+  catalog/catalog.cc shard/shard.cc shard/slot_runs.cc)
+target_link_libraries(sherwood_shard PUBLIC sherwood_storage absl::flat_hash_set)
+
+add_executable(sherwood-server
+  flags.cc listen_address.cc main.cc
+  service/admin_service.cc service/rows_service.cc service/rpc_server.cc)
+target_link_libraries(sherwood-server PRIVATE
+  sherwood_shard sherwood_proto gRPC::grpc++ gRPC::grpc++_reflection
+  CLI11::CLI11 spdlog::spdlog)
+install(TARGETS sherwood-server)
+sherwood_compile_unoptimized(flags.cc)

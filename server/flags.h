@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <variant>
+
+#include "core/limits.h"
+
+namespace sherwood {
+
+struct ServerFlags {
+  std::string listen = "127.0.0.1:7440";
+  bool insecure = false;
+  uint32_t shard = 0;
+  uint32_t shards = 1;
+  uint32_t slots = kDefaultSlots;
+  unsigned threads = 0;
+  size_t request_memory_bytes = size_t{1} << 30;
+  std::string log_level = "info";
+};
+
+// Returns checked flags or, having printed help or an error, an exit code.
+std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv);
+
+}  // namespace sherwood

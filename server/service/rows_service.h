@@ -1,0 +1,13 @@
+#pragma once
+
+#include "server/service/budget.h"
+#include "server/service/service.h"
+#include "server/shard/shard.h"
+
+namespace sherwood {
+
+// sherwood.v1.Rows: decodes, checks sizes, calls the shard and encodes. Replies
+// hold a share of `replies` until gRPC has sent them.
+Service RowsService(Shard& shard, Budget& replies);
+
+}  // namespace sherwood

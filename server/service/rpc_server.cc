@@ -1,0 +1,165 @@
+#include "server/service/rpc_server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/grpcpp.h>
+#include <grpcpp/impl/service_type.h>
+#include <grpcpp/support/async_unary_call.h>
+#include <spdlog/spdlog.h>
+
+#include <deque>
+#include <thread>
+
+#include "core/mutex.h"
+#include "core/status.h"
+#include "proto/grpc_edge.h"
+
+namespace sherwood {
+namespace {
+
+constexpr auto kShutdownGrace = std::chrono::seconds(3);
+
+// One service, its completion queue, and the threads that run its handlers.
+// They share the queue, so one connection's calls spread over all of them.
+class Host final : public grpc::Service {
+ public:
+  Host(RpcServer::Hosted hosted, grpc::ServerBuilder& builder) : hosted_(std::move(hosted)), queue_(builder.AddCompletionQueue()) {
+    // What generated code does for a raw method, without its templates.
+    for (const auto& [path, handler] : hosted_.service) {
+      AddMethod(new grpc::internal::RpcServiceMethod(path.c_str(), grpc::internal::RpcMethod::NORMAL_RPC, nullptr));
+      MarkMethodRaw(static_cast<int>(handlers_.size()));
+      handlers_.push_back(&handler);
+    }
+    builder.RegisterService(this);
+  }
+
+  // For after the server has shut down.
+  void Stop() {
+    {
+      MutexLock lock(mutex_);
+      while (calls_ > 0) no_calls_.wait(lock);
+    }
+    queue_->Shutdown();
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  // As in "sherwood.v1.Rows".
+  std::string name() const {
+    const std::string& path = hosted_.service.begin()->first;
+    return path.substr(1, path.rfind('/') - 1);
+  }
+
+  void Serve() {
+    for (unsigned i = 0; i < hosted_.threads; ++i) {
+      for (size_t method = 0; method < handlers_.size(); ++method) Expect(static_cast<int>(method));
+      threads_.emplace_back([this] { Poll(); });
+    }
+  }
+
+ private:
+  struct Call {
+    int method;
+    bool started = false;
+    grpc::ServerContext context;
+    grpc::ByteBuffer request;
+    grpc::ServerAsyncResponseWriter<grpc::ByteBuffer> writer{&context};
+  };
+
+  void Expect(int method) {
+    {
+      const MutexLock lock(mutex_);
+      ++calls_;
+    }
+    auto* call = new Call{method};
+    RequestAsyncUnary(method, &call->context, &call->request, &call->writer, queue_.get(), queue_.get(), call);
+  }
+
+  void Poll() {
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue_->Next(&tag, &ok)) {
+      auto* call = static_cast<Call*>(tag);
+      if (ok && !call->started) {
+        Handle(call);
+        continue;
+      }
+      delete call;
+      const MutexLock lock(mutex_);
+      if (--calls_ == 0) no_calls_.notify_all();
+    }
+  }
+
+  void Handle(Call* call) {
+    Expect(call->method);
+    call->started = true;
+    const Rope request = ToRope(call->request);
+    call->request.Clear();
+    (*handlers_[call->method])(request, [call](const absl::StatusOr<Rope>& reply) {
+      if (reply.ok()) return call->writer.Finish(ToByteBuffer(*reply), grpc::Status::OK, call);
+      spdlog::debug("refused a call from {}: {}", call->context.peer(), reply.status().ToString());
+      call->context.AddTrailingMetadata(kRefusedTrailer, "1");
+      call->writer.FinishWithError(ToGrpc(reply.status()), call);
+    });
+  }
+
+  const RpcServer::Hosted hosted_;
+  const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::vector<const Handler*> handlers_;
+  std::vector<std::thread> threads_;
+  Mutex mutex_;
+  std::condition_variable no_calls_;
+  size_t calls_ ABSL_GUARDED_BY(mutex_) = 0;  // Expected or in progress.
+};
+
+class GrpcServer final : public RpcServer {
+ public:
+  GrpcServer(const std::string& address, size_t buffer_bytes, std::vector<Hosted> services) {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port_);
+    for (const auto& [name, value] : kTransportArguments) builder.AddChannelArgument(name, value);
+    builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
+    // Pings find clients that have vanished, and free what their calls hold.
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 30'000);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+    // A compressed message could expand past the size limit.
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+    builder.SetResourceQuota(grpc::ResourceQuota("requests").Resize(buffer_bytes).SetMaxThreads(16));
+    for (Hosted& hosted : services) hosts_.emplace_back(std::move(hosted), builder);
+    server_ = builder.BuildAndStart();
+    if (server_ == nullptr) return;
+    for (Host& host : hosts_) {
+      host.Serve();
+      server_->GetHealthCheckService()->SetServingStatus(host.name(), true);
+    }
+  }
+
+  ~GrpcServer() override {
+    if (server_ == nullptr) return;
+    server_->GetHealthCheckService()->Shutdown();
+    server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+    for (Host& host : hosts_) host.Stop();
+  }
+
+  bool started() const { return server_ != nullptr; }
+  uint16_t port() const override { return static_cast<uint16_t>(port_); }
+
+ private:
+  int port_ = 0;
+  std::deque<Host> hosts_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& address, size_t buffer_bytes, std::vector<Hosted> services) {
+  auto server = std::make_unique<GrpcServer>(address, buffer_bytes, std::move(services));
+  if (!server->started()) return absl::UnavailableError(absl::StrCat("cannot listen on ", address));
+  return server;
+}
+
+}  // namespace sherwood

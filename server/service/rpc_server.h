@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/service/service.h"
+
+namespace sherwood {
+
+// Serves handlers over gRPC, with health checks and reflection. This is the
+// server's only use of gRPC.
+class RpcServer {
+ public:
+  // Each service has threads of its own, so that none can starve another.
+  struct Hosted {
+    Service service;
+    unsigned threads;
+  };
+
+  // gRPC cancels calls when what it has read takes more than `buffer_bytes`.
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const std::string& address, size_t buffer_bytes,
+                                                          std::vector<Hosted> services);
+
+  // Gives calls in flight a few seconds to end, then cancels them.
+  virtual ~RpcServer() = default;
+
+  virtual uint16_t port() const = 0;
+};
+
+}  // namespace sherwood

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "proto/rope.h"
+
+namespace sherwood {
+
+// Ends a call. It is called once, from any thread and at any later time, so a
+// handler that has to wait need not hold a thread. An error tells the caller
+// that nothing has changed.
+using Respond = std::function<void(const absl::StatusOr<Rope>& reply)>;
+
+using Handler = std::function<void(const Rope& request, const Respond& respond)>;
+
+// Handlers by their method's full path, such as "/sherwood.v1.Rows/Pull".
+using Service = std::map<std::string, Handler>;
+
+}  // namespace sherwood

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/clock.h"
+#include "core/slot_map.h"
+#include "server/catalog/catalog.h"
+#include "storage/memory/row_memory.h"
+#include "storage/slot/slot.h"
+
+namespace sherwood {
+
+// One server's share of the cluster: its tables and its slots. It deals each
+// request out to the slots, and knows nothing of gRPC. Thread-safe.
+class Shard {
+ public:
+  // One table's part of a request. The arrays have an entry for each key.
+  struct PullPart {
+    Catalog::Table table;
+    std::span<const Key> keys;
+    float* rows;
+    bool* found;  // May be null.
+  };
+  struct WritePart {
+    Catalog::Table table;
+    std::span<const Key> keys;
+    const float* values;     // Null for an erase.
+    const uint32_t* counts;  // Null if all are 1.
+    std::optional<float> learning_rate;
+  };
+
+  struct SlotFailure {
+    uint32_t slot;
+    absl::Status status;
+  };
+  struct Written {
+    std::vector<SlotMark> applied;
+    std::vector<SlotFailure> failures;
+    Skipped skipped;
+  };
+  struct Cursor {
+    uint32_t slot = 0;
+    std::optional<Key> after;
+  };
+
+  Shard(uint32_t index, SlotMap slot_map, WallClock clock, size_t memory_limit_bytes = SIZE_MAX);
+
+  // The rows of a slot that fails are zeros.
+  std::vector<SlotFailure> Pull(std::span<const PullPart> parts, bool training, std::span<const SlotMark> seen) const;
+
+  // An error means that nothing has changed.
+  absl::StatusOr<Written> Write(WriteKind kind, WriteId id, std::vector<WritePart> parts, std::span<const SlotMark> seen);
+
+  // Fills `page` with up to `limit` rows. Returns where to go on, if anywhere.
+  absl::StatusOr<std::optional<Cursor>> Scan(const Catalog::Entry& table, Cursor cursor, size_t limit,
+                                             std::span<const SlotMark> seen, RowPage& page) const;
+
+  TableUsage Usage(const Catalog::Entry& table) const;
+
+  uint32_t index() const { return index_; }
+  uint64_t process_id() const { return process_id_; }
+  uint64_t now_us() const { return clock_(); }
+  const SlotMap& slot_map() const { return slot_map_; }
+  const RowMemory& memory() const { return memory_; }
+  Catalog& catalog() { return catalog_; }
+
+ private:
+  absl::Status CheckOwns(uint32_t slot) const;
+  std::vector<Mark> BySlot(std::span<const SlotMark> marks) const;
+
+  const uint32_t index_;
+  const uint64_t process_id_;
+  const SlotMap slot_map_;
+  const WallClock clock_;
+  RowMemory memory_;
+  Catalog catalog_;
+  std::deque<Slot> slots_;
+  std::atomic<uint64_t> writes_ = 0;
+};
+
+}  // namespace sherwood

@@ -1,0 +1,179 @@
+#include "storage/optimizer/optimizer.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "core/limits.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "storage/optimizer/optimizer.cc"
+#include <hwy/foreach_target.h>  // Before any other Highway header.
+
+#include "storage/optimizer/columns-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sherwood::HWY_NAMESPACE {
+namespace {
+
+// One row's step: it reads `row` and `gradient`, and writes `next`, which
+// replaces the row only if all of it is finite. Part 0 of a row is its weights,
+// and further parts are state.
+struct Step {
+  template <typename D>
+  HWY_INLINE hn::Vec<D> Gradient(D d, size_t column) const {
+    return hn::LoadU(d, gradient + column);
+  }
+  template <typename D>
+  HWY_INLINE hn::Vec<D> Get(D d, size_t part, size_t column) const {
+    return hn::LoadU(d, row + part * dim + column);
+  }
+  template <typename D>
+  HWY_INLINE void Put(D d, size_t part, size_t column, hn::Vec<D> value) {
+    finite &= hn::AllTrue(d, hn::IsFinite(value));
+    hn::StoreU(value, d, next + part * dim + column);
+  }
+
+  size_t dim;
+  const float* row;
+  const float* gradient;
+  float* next;
+  bool finite = true;
+};
+
+HWY_INLINE void Take(const Sgd& o, Step& s) {
+  ForColumns(s.dim, [&](auto d, size_t i) HWY_ATTR {
+    s.Put(d, 0, i, hn::Sub(s.Get(d, 0, i), hn::Mul(hn::Set(d, o.lr), s.Gradient(d, i))));
+  });
+}
+
+HWY_INLINE void Take(const Adagrad& o, Step& s) {
+  ForColumns(s.dim, [&](auto d, size_t i) HWY_ATTR {
+    const auto g = s.Gradient(d, i);
+    const auto sum = hn::Add(s.Get(d, 1, i), hn::Mul(g, g));
+    const auto direction = hn::Div(g, hn::Add(hn::Sqrt(sum), hn::Set(d, o.eps)));
+    s.Put(d, 0, i, hn::Sub(s.Get(d, 0, i), hn::Mul(hn::Set(d, o.lr), direction)));
+    s.Put(d, 1, i, sum);
+  });
+}
+
+HWY_INLINE void Take(const RowwiseAdagrad& o, Step& s) {
+  // Always eight sums, whatever the vector width.
+  std::array<float, 8> sums = {};
+  size_t i = 0;
+  for (; i + sums.size() <= s.dim; i += sums.size()) {
+    for (size_t j = 0; j < sums.size(); ++j) sums[j] += s.gradient[i + j] * s.gradient[i + j];
+  }
+  float squares = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+  for (; i < s.dim; ++i) squares += s.gradient[i] * s.gradient[i];
+  const float sum = s.row[s.dim] + squares / static_cast<float>(s.dim);
+  s.next[s.dim] = sum;
+  s.finite &= std::isfinite(sum);
+  Take(Sgd{o.lr / (std::sqrt(sum) + o.eps)}, s);
+}
+
+// By squaring, since libm's pow differs between machines.
+HWY_INLINE double Power(double base, uint32_t exponent) {
+  double result = 1;
+  // Once base is this small it no longer shows in 1 - result.
+  for (; exponent > 0 && base > 0x1p-64; exponent >>= 1, base *= base) {
+    if (exponent & 1) result *= base;
+  }
+  return exponent > 0 ? 0 : result;
+}
+
+HWY_INLINE void Take(const Adam& o, Step& s) {
+  uint32_t steps;
+  std::memcpy(&steps, s.row + 3 * s.dim, sizeof(steps));
+  if (steps < UINT32_MAX) ++steps;
+  std::memcpy(s.next + 3 * s.dim, &steps, sizeof(steps));
+  const auto rate = static_cast<float>(o.lr / (1 - Power(o.beta1, steps)));
+  const auto correction = static_cast<float>(1 / std::sqrt(1 - Power(o.beta2, steps)));
+  ForColumns(s.dim, [&](auto d, size_t i) HWY_ATTR {
+    const auto g = s.Gradient(d, i);
+    const auto m = hn::Add(hn::Mul(hn::Set(d, o.beta1), s.Get(d, 1, i)), hn::Mul(hn::Set(d, 1 - o.beta1), g));
+    const auto v = hn::Add(hn::Mul(hn::Set(d, o.beta2), s.Get(d, 2, i)), hn::Mul(hn::Mul(hn::Set(d, 1 - o.beta2), g), g));
+    const auto direction = hn::Div(m, hn::Add(hn::Mul(hn::Sqrt(v), hn::Set(d, correction)), hn::Set(d, o.eps)));
+    const auto decayed = hn::Mul(s.Get(d, 0, i), hn::Set(d, 1 - o.lr * o.weight_decay));
+    s.Put(d, 0, i, hn::Sub(decayed, hn::Mul(hn::Set(d, rate), direction)));
+    s.Put(d, 1, i, m);
+    s.Put(d, 2, i, v);
+  });
+}
+
+HWY_INLINE void Take(const Ftrl& o, Step& s) {
+  ForColumns(s.dim, [&](auto d, size_t i) HWY_ATTR {
+    const auto g = s.Gradient(d, i);
+    auto w = s.Get(d, 0, i);
+    auto z = s.Get(d, 1, i);
+    const auto old_n = s.Get(d, 2, i);
+    const auto n = hn::Add(old_n, hn::Mul(g, g));
+    // The formula divides by the rate. At zero, only n moves.
+    if (o.lr > 0) {
+      const auto lr = hn::Set(d, o.lr);
+      const auto l1 = hn::Set(d, o.l1);
+      const auto root = hn::Sqrt(n);
+      const auto sigma = hn::Div(hn::Sub(root, hn::Sqrt(old_n)), lr);
+      z = hn::Add(z, hn::Sub(g, hn::Mul(sigma, w)));
+      const auto scale = hn::Add(hn::Div(hn::Add(hn::Set(d, o.beta), root), lr), hn::Set(d, o.l2));
+      w = hn::IfThenElseZero(hn::Gt(hn::Abs(z), l1), hn::Div(hn::Sub(hn::CopySignToAbs(l1, z), z), scale));
+    }
+    s.Put(d, 0, i, w);
+    s.Put(d, 1, i, z);
+    s.Put(d, 2, i, n);
+  });
+}
+
+}  // namespace
+
+size_t StepAll(const Optimizer& optimizer, uint32_t dim, std::span<float* const> rows, const float* gradients) {
+  const size_t row_words = dim + StateWords(optimizer, dim);
+  const auto step_all = [&](const auto settings) HWY_ATTR {
+    HWY_ALIGN float next[3 * kMaxDim + 1];
+    size_t overflowed = 0;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      if (rows[i] == nullptr) continue;
+      Step step = {dim, rows[i], gradients + i * dim, next};
+      Take(settings, step);
+      if (step.finite) {
+        float* row = rows[i];
+        ForColumns(row_words, [&](auto d, size_t word) HWY_ATTR { hn::StoreU(hn::LoadU(d, next + word), d, row + word); });
+      } else {
+        ++overflowed;
+      }
+    }
+    return overflowed;
+  };
+  return std::visit(step_all, optimizer);
+}
+
+}  // namespace sherwood::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sherwood {
+
+HWY_EXPORT(StepAll);
+
+size_t StateWords(const Optimizer& optimizer, uint32_t dim) {
+  if (std::holds_alternative<Sgd>(optimizer)) return 0;
+  if (std::holds_alternative<RowwiseAdagrad>(optimizer)) return 1;
+  if (std::holds_alternative<Adagrad>(optimizer)) return dim;
+  return size_t{2} * dim + (std::holds_alternative<Adam>(optimizer) ? 1 : 0);
+}
+
+void ResetState(const Optimizer& optimizer, uint32_t dim, float* state) {
+  float value = 0;
+  if (const auto* o = std::get_if<Adagrad>(&optimizer)) value = o->initial_accumulator;
+  if (const auto* o = std::get_if<RowwiseAdagrad>(&optimizer)) value = o->initial_accumulator;
+  std::fill_n(state, StateWords(optimizer, dim), value);
+}
+
+size_t StepRows(const Optimizer& optimizer, uint32_t dim, std::span<float* const> rows, const float* gradients) {
+  return HWY_DYNAMIC_DISPATCH(StepAll)(optimizer, dim, rows, gradients);
+}
+
+}  // namespace sherwood
+#endif

@@ -1,0 +1,80 @@
+#include "storage/slot/slot.h"
+
+#include "core/status.h"
+
+namespace sherwood {
+namespace {
+
+// Calls visit(part) for each part, with the next few tables' keys on their way
+// to the cache: a call over many tables has only a few keys for each map.
+template <typename Part, typename Visit>
+void ForParts(uint32_t slot, std::span<const Part> parts, Visit visit) {
+  constexpr size_t kKeysAhead = 8;
+  size_t next = 1;
+  size_t keys_ahead = 0;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (i > 0) keys_ahead -= parts[i].keys.size();
+    for (; next < parts.size() && (keys_ahead < kKeysAhead || next == i + 1); ++next) {
+      parts[next].table->Prefetch(slot, parts[next].keys);
+      keys_ahead += parts[next].keys.size();
+    }
+    visit(parts[i]);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Slot::Applied> Slot::Apply(const Mutation& mutation, Mark seen) {
+  const WriterLock lock(mutex_);
+  RETURN_IF_ERROR(CheckHas(seen));
+  const bool remembered = mutation.id.writer != 0;
+  if (remembered) {
+    ASSIGN_OR_RETURN(const std::optional<Skipped> before, seen_writes_.Check(mutation.id, mutation.time_us));
+    if (before) return Applied{end_, *before};
+  }
+
+  const auto time_s = static_cast<uint32_t>(mutation.time_us / 1'000'000);
+  Skipped skipped;
+  ForParts(index_, mutation.parts, [&](const Mutation::Part& part) {
+    switch (mutation.kind) {
+      case WriteKind::kPush:
+        skipped += part.table->Push(index_, part.keys, part.values, part.counts, *part.optimizer, time_s);
+        break;
+      case WriteKind::kAssign:
+        skipped += part.table->Assign(index_, part.keys, part.values, *part.optimizer, time_s);
+        break;
+      case WriteKind::kErase:
+        part.table->Erase(index_, part.keys);
+        break;
+    }
+  });
+  if (remembered) seen_writes_.Record(mutation.id, skipped);
+  ++end_.position;
+  return Applied{end_, skipped};
+}
+
+absl::Status Slot::Pull(std::span<const Read> reads, bool training, Mark seen) const {
+  const ReaderLock lock(mutex_);
+  RETURN_IF_ERROR(CheckHas(seen));
+  ForParts(index_, reads, [&](const Read& read) { read.table->Pull(index_, read.keys, training, read.rows, read.found); });
+  return absl::OkStatus();
+}
+
+absl::Status Slot::Scan(const StoredTable& table, std::optional<Key> after, size_t limit, Mark seen, RowPage& page) const {
+  const ReaderLock lock(mutex_);
+  RETURN_IF_ERROR(CheckHas(seen));
+  table.Scan(index_, after, limit, page);
+  return absl::OkStatus();
+}
+
+TableUsage Slot::Usage(const StoredTable& table) const {
+  const ReaderLock lock(mutex_);
+  return table.Usage(index_);
+}
+
+absl::Status Slot::CheckHas(Mark seen) const {
+  if (seen.epoch == 0 || (seen.epoch == end_.epoch && seen.position <= end_.position)) return absl::OkStatus();
+  return absl::DataLossError("the server has restarted, and lost writes that it had acknowledged");
+}
+
+}  // namespace sherwood

@@ -1,0 +1,176 @@
+#include "storage/table/key_map.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "storage/table/row.h"
+
+namespace sherwood {
+namespace {
+
+// A group grows at a load between these, so that groups that fill at the same
+// rate do not all grow in the same batch.
+constexpr double kLeastLoad = 0.82;
+constexpr double kMostLoad = 0.88;
+// Smaller maps fill too unevenly to be used in groups.
+constexpr size_t kLeastSharedBuckets = 64;
+// A key is seldom farther than this many buckets from its home.
+constexpr size_t kPrefetchedBuckets = 3;
+constexpr size_t kPrefetchDistance = 8;
+
+}  // namespace
+
+KeyMap::KeyMap(RowMemory& memory, size_t value_bytes, uint64_t seed, uint32_t stagger)
+    : seed_(seed),
+      value_bytes_(static_cast<uint8_t>(value_bytes)),
+      probe_bytes_(static_cast<uint16_t>(std::max(kPrefetchedBuckets * BlockMap::BucketBytes(value_bytes), kCacheLineBytes))),
+      stagger_(stagger),
+      memory_(&memory) {}
+
+inline size_t KeyMap::GroupOf(uint64_t hash) const {
+  const size_t index = hash >> 1 >> (63 - depth_);
+  return index & SIZE_MAX << (depth_ - directory_[index].spread.depth);
+}
+
+inline KeyMap::Probe KeyMap::ProbeFor(Key key) const {
+  const uint64_t hash = BucketHash(key, seed_);
+  const Group& group = directory_[GroupOf(hash)];
+  return {group.maps[group.spread.MapOf(hash)].get(), group.spread.Within(hash)};
+}
+
+void KeyMap::Find(std::span<const Key> keys, std::byte** values) const {
+  if (size_ == 0) return std::fill(values, values + keys.size(), nullptr);
+  std::array<Probe, kBatch> probes;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    probes[i] = ProbeFor(keys[i]);
+    sherwood::Prefetch(probes[i].map, kCacheLineBytes + 8);
+  }
+  for (size_t i = 0; i < keys.size() + kPrefetchDistance; ++i) {
+    if (i < keys.size()) sherwood::Prefetch(probes[i].map->Home(probes[i].within), probe_bytes_);
+    if (i < kPrefetchDistance) continue;
+    const size_t ready = i - kPrefetchDistance;
+    values[ready] = probes[ready].map->Find(keys[ready], probes[ready].within);
+  }
+}
+
+void KeyMap::Prefetch(std::span<const Key> keys) const {
+  if (size_ == 0) return;
+  for (const Key key : keys.first(std::min(keys.size(), kPrefetchDistance))) {
+    const Probe probe = ProbeFor(key);
+    sherwood::Prefetch(probe.map->Home(probe.within), probe_bytes_);
+  }
+}
+
+std::byte* KeyMap::Insert(Key key) {
+  if (directory_.empty()) directory_.resize(1);
+  const uint64_t hash = BucketHash(key, seed_);
+  while (true) {
+    const size_t index = GroupOf(hash);
+    Group& group = directory_[index];
+    if (group.room > 0) {
+      if (std::byte* value = group.maps[group.spread.MapOf(hash)]->Insert(key)) {
+        --group.room;
+        ++size_;
+        return value;
+      }
+    }
+    if (!Grow(index)) return nullptr;
+  }
+}
+
+void KeyMap::Erase(Key key) {
+  ProbeFor(key).map->Erase(key);
+  ++directory_[GroupOf(BucketHash(key, seed_))].room;
+  --size_;
+}
+
+std::vector<Key> KeyMap::KeysAfter(std::optional<Key> after, size_t limit) const {
+  std::vector<Key> keys;
+  if (size_ == 0) return keys;
+  const auto hash_of = [&](Key key) { return BucketHash(key, seed_); };
+  const uint64_t start = after ? hash_of(*after) : 0;
+  size_t index = GroupOf(start);
+  for (size_t map = directory_[index].spread.MapOf(start); index < directory_.size(); ++index, map = 0) {
+    for (; map < directory_[index].spread.count && keys.size() < limit; ++map) {
+      directory_[index].maps[map]->ForEachKey([&](Key key) {
+        if (!after || hash_of(key) > start) keys.push_back(key);
+      });
+    }
+    if (keys.size() >= limit) break;
+  }
+  std::ranges::sort(keys, {}, hash_of);
+  keys.resize(std::min(keys.size(), limit));
+  return keys;
+}
+
+KeyMap::Shape KeyMap::After(Shape shape) const {
+  const size_t bucket_bytes = BlockMap::BucketBytes(value_bytes_);
+  if (shape.count == 0) {
+    return {1, static_cast<uint8_t>(std::max<int>(RowMemory::kMinBlockBits, static_cast<int>(std::bit_width(2 * bucket_bytes))))};
+  }
+  const auto doubled = static_cast<uint8_t>(shape.block_bits + 1);
+  if ((size_t{1} << shape.block_bits) < kLeastSharedBuckets * bucket_bytes) return {1, doubled};
+  if (shape.count == kMostMaps && doubled <= RowMemory::kMaxBlockBits) return {4, doubled};
+  return {static_cast<uint8_t>(shape.count + 1), shape.block_bits};
+}
+
+int32_t KeyMap::Capacity(Shape shape, size_t index) const {
+  const double fraction = static_cast<double>(Mix64(uint64_t{stagger_} << 32 | index) >> 32) * 0x1p-32;
+  const size_t buckets = (size_t{1} << shape.block_bits) / BlockMap::BucketBytes(value_bytes_) * shape.count;
+  return static_cast<int32_t>(static_cast<double>(buckets) * (kLeastLoad + fraction * (kMostLoad - kLeastLoad)));
+}
+
+bool KeyMap::Grow(size_t index) {
+  const Spread old_spread = directory_[index].spread;
+  Shape shape = {old_spread.count, directory_[index].block_bits};
+  const size_t old_bytes = size_t{shape.count} << shape.block_bits;
+  std::vector<std::unique_ptr<BlockMap>> maps;
+  // By chance, a small map may get more than it can hold. Then grow again.
+  for (bool fits = false; !fits;) {
+    if (shape.count > kMostMaps) return false;
+    shape = After(shape);
+    const Spread spread = {old_spread.depth, shape.count};
+    // The halves of a split spread their hashes one bit deeper.
+    const Spread own = shape.count > kMostMaps ? Spread{static_cast<uint8_t>(spread.depth + 1), 4} : spread;
+    maps.clear();
+    while (maps.size() < shape.count) {
+      Block block = memory_->Allocate(shape.block_bits);
+      if (block == nullptr) return false;
+      maps.push_back(BlockMap::Make(value_bytes_, std::move(block), seed_, own));
+    }
+    fits = std::ranges::all_of(std::span(directory_[index].maps).first(old_spread.count),
+                               [&](const auto& map) { return map->CopyTo(maps, spread); });
+  }
+  bytes_ += (size_t{shape.count} << shape.block_bits) - old_bytes;
+
+  if (shape.count <= kMostMaps) {
+    Install(index, maps, old_spread.depth, shape.block_bits);
+    return true;
+  }
+  if (old_spread.depth == depth_) {
+    std::vector<Group> doubled(directory_.size() * 2);
+    for (size_t i = 0; i < directory_.size(); ++i) {
+      doubled[2 * i + 1].spread.depth = directory_[i].spread.depth;
+      doubled[2 * i] = std::move(directory_[i]);
+    }
+    directory_ = std::move(doubled);
+    ++depth_;
+    index *= 2;
+  }
+  const auto depth = static_cast<uint8_t>(old_spread.depth + 1);
+  Install(index, std::span(maps).first(4), depth, shape.block_bits);
+  Install(index + (size_t{1} << (depth_ - depth)), std::span(maps).last(4), depth, shape.block_bits);
+  return true;
+}
+
+void KeyMap::Install(size_t index, std::span<std::unique_ptr<BlockMap>> maps, uint8_t depth, uint8_t block_bits) {
+  const auto count = static_cast<uint8_t>(maps.size());
+  Group group = {.spread = {depth, count}, .block_bits = block_bits, .room = Capacity({count, block_bits}, index)};
+  for (const auto& map : maps) group.room -= static_cast<int32_t>(map->size());
+  std::ranges::move(maps, group.maps.begin());
+  directory_[index] = std::move(group);
+  for (size_t i = 1; i < size_t{1} << (depth_ - depth); ++i) directory_[index + i].spread.depth = depth;
+}
+
+}  // namespace sherwood

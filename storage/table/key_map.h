@@ -1,0 +1,94 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "storage/table/block_map.h"
+
+namespace sherwood {
+
+// A map from keys to values of one size, which grows in small, bounded steps.
+//
+// The leading bits of a key's hash pick a *group* of 4 to 7 BlockMaps. A group
+// that fills is rebuilt with one map more, so it grows by 14 to 25%. An eighth
+// map doubles the block size instead or, at the largest size, splits the group
+// in two. No step moves more than 1.75 MiB, however large the table is.
+//
+// The const methods may run concurrently.
+class KeyMap {
+ public:
+  // The most keys that one Find takes.
+  static constexpr size_t kBatch = 128;
+
+  // `seed` must be secret. `stagger` differs between maps that fill together.
+  KeyMap(RowMemory& memory, size_t value_bytes, uint64_t seed, uint32_t stagger);
+
+  // Sets values[i] to the value of keys[i], or null. Values stay in place until
+  // the next Insert or Erase.
+  void Find(std::span<const Key> keys, std::byte** values) const;
+
+  // Starts loading what finding these keys will read.
+  void Prefetch(std::span<const Key> keys) const;
+
+  // For a key that is absent. The value is uninitialized. Null if there is no
+  // memory, and then nothing has changed.
+  std::byte* Insert(Key key);
+
+  // For a key that is present.
+  void Erase(Key key);
+
+  // Up to `limit` keys that follow `after` in the order of their hashes, which
+  // nothing that happens to the map changes.
+  std::vector<Key> KeysAfter(std::optional<Key> after, size_t limit) const;
+
+  size_t size() const { return size_; }
+  size_t bytes() const { return bytes_; }
+
+ private:
+  static constexpr uint8_t kMostMaps = 7;
+
+  struct Shape {
+    uint8_t count = 0;
+    uint8_t block_bits = 0;
+  };
+
+  // The directory has an entry for each prefix of `depth_` bits. A group with a
+  // shorter prefix lives in the first of its entries, and the rest hold only
+  // its depth.
+  struct Group {
+    std::array<std::unique_ptr<BlockMap>, kMostMaps> maps;
+    Spread spread;
+    uint8_t block_bits = 0;
+    int32_t room = 0;  // Keys that it takes before it grows.
+  };
+
+  // Where to look for a key.
+  struct Probe {
+    BlockMap* map;
+    uint64_t within;
+  };
+
+  size_t GroupOf(uint64_t hash) const;
+  Probe ProbeFor(Key key) const;
+  Shape After(Shape shape) const;
+  int32_t Capacity(Shape shape, size_t index) const;
+  bool Grow(size_t index);
+  void Install(size_t index, std::span<std::unique_ptr<BlockMap>> maps, uint8_t depth, uint8_t block_bits);
+
+  std::vector<Group> directory_;
+  uint64_t seed_;
+  uint8_t depth_ = 0;
+  uint8_t value_bytes_;
+  uint16_t probe_bytes_;
+  uint32_t stagger_;
+  size_t size_ = 0;
+  size_t bytes_ = 0;
+  RowMemory* memory_;
+};
+
+}  // namespace sherwood

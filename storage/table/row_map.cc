@@ -1,0 +1,52 @@
+#include "storage/table/row_map.h"
+
+#include <algorithm>
+
+#include "storage/table/row.h"
+
+namespace sherwood {
+namespace {
+
+// Past this much of a row, the processor's own prefetcher has caught on.
+constexpr size_t kMostPrefetchedBytes = 5 * kCacheLineBytes;
+
+uint32_t& IndexIn(std::byte* value) { return *reinterpret_cast<uint32_t*>(value); }
+
+}  // namespace
+
+RowMap::RowMap(RowMemory& memory, size_t row_bytes, bool packed, uint64_t seed, uint32_t stagger)
+    : keys_(memory, packed ? sizeof(uint32_t) : *std::ranges::lower_bound(kValueSizes, row_bytes), seed, stagger) {
+  if (packed) packed_.emplace(memory, row_bytes);
+}
+
+void RowMap::Find(std::span<const Key> keys, size_t wanted_bytes, std::byte** rows) const {
+  keys_.Find(keys, rows);
+  for (std::byte*& row : std::span(rows, keys.size())) {
+    if (row == nullptr) continue;
+    if (packed_) row = packed_->At(IndexIn(row));
+    Prefetch(row, std::min(wanted_bytes, kMostPrefetchedBytes));
+  }
+}
+
+std::byte* RowMap::Insert(Key key) {
+  if (!packed_) return keys_.Insert(key);
+  const std::optional<uint32_t> index = packed_->Add();
+  if (!index) return nullptr;
+  std::byte* value = keys_.Insert(key);
+  if (value == nullptr) {
+    packed_->Remove(*index);
+    return nullptr;
+  }
+  IndexIn(value) = *index;
+  return packed_->At(*index);
+}
+
+void RowMap::Erase(Key key) {
+  std::byte* value = nullptr;
+  keys_.Find({&key, 1}, &value);
+  if (value == nullptr) return;
+  if (packed_) packed_->Remove(IndexIn(value));
+  keys_.Erase(key);
+}
+
+}  // namespace sherwood

@@ -1,0 +1,44 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+# Builds the tests, and no more than they need.
+add_custom_target(sherwood_tests)
+
+function(sherwood_test name)
+  cmake_parse_arguments(test "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name} ${test_SOURCES})
+  target_link_libraries(${name} PRIVATE ${test_LIBRARIES} GTest::gmock_main)
+  add_dependencies(sherwood_tests ${name})
+  # Tests take longer to optimize than to run.
+  target_compile_options(${name} PRIVATE -O0 -Wno-sign-compare)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                       PROPERTIES TIMEOUT 600)
+endfunction()
+
+# These need no gRPC, so ThreadSanitizer can run them.
+sherwood_test(unit_test
+  SOURCES core/routing_test.cc core/settings_test.cc storage/optimizer_test.cc
+          storage/row_map_test.cc storage/slot_test.cc server/shard_test.cc
+          client/calls_test.cc
+          ../client/calls/pieces.cc ../client/calls/worker_pool.cc
+  LIBRARIES sherwood_shard)
+
+sherwood_test(cluster_test
+  SOURCES cluster/command_line_test.cc cluster/failure_test.cc
+          cluster/protocol_test.cc cluster/rows_test.cc cluster/tables_test.cc
+          examples/click_log_test.cc support/proxy.cc
+  LIBRARIES sherwood_cli sherwood_client sherwood_proto click_log ZLIB::ZLIB
+            nlohmann_json::nlohmann_json)
+add_dependencies(cluster_test sherwood)
+
+if(NOT SHERWOOD_SANITIZE)
+  set(bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  add_test(NAME Demo.LearnsTheSyntheticLog
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/demo_test ${bin} 0.7)
+  add_test(NAME Package.WorksFromOutside
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/run ${PROJECT_BINARY_DIR})
+  if(SHERWOOD_BENCHMARKS)
+    # It checks the rows that it pulls. Its figures mean nothing at this size.
+    add_test(NAME Benchmark.Runs COMMAND sherwood-bench --rows 20000 --rounds 1)
+  endif()
+endif()

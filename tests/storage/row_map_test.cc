@@ -1,0 +1,140 @@
+#include "storage/table/row_map.h"
+
+#include <cstring>
+#include <set>
+#include <unordered_map>
+
+#include "tests/support/status_matchers.h"
+#include "tests/support/vectors.h"
+
+namespace sherwood {
+namespace {
+
+// A RowMap beside a plain map. A row is one 32-bit stamp, repeated.
+class ModelledMap {
+ public:
+  ModelledMap(RowMemory& memory, size_t row_bytes, bool packed) : map(memory, row_bytes, packed, row_bytes, 0), words_(row_bytes / 4) {}
+
+  bool Put(Key key, uint32_t stamp) {
+    std::byte* row = Find(key);
+    if (row == nullptr) row = map.Insert(key);
+    if (row == nullptr) return false;
+    std::fill_n(reinterpret_cast<uint32_t*>(row), words_, stamp);
+    model[key] = stamp;
+    return true;
+  }
+
+  void Erase(Key key) {
+    map.Erase(key);
+    model.erase(key);
+  }
+
+  bool Agrees(Key key) const {
+    const auto* row = reinterpret_cast<const uint32_t*>(Find(key));
+    const auto expected = model.find(key);
+    if (row == nullptr || expected == model.end()) return row == nullptr && expected == model.end();
+    return std::all_of(row, row + words_, [&](uint32_t word) { return word == expected->second; });
+  }
+
+  void CheckAll() const {
+    ASSERT_EQ(map.keys().size(), model.size());
+    ASSERT_EQ(map.keys().KeysAfter(std::nullopt, SIZE_MAX).size(), model.size());
+    for (const auto& [key, stamp] : model) ASSERT_TRUE(Agrees(key)) << key;
+  }
+
+  RowMap map;
+  std::unordered_map<Key, uint32_t> model;
+
+ private:
+  std::byte* Find(Key key) const {
+    std::byte* row = nullptr;
+    map.Find({&key, 1}, words_ * 4, &row);
+    return row;
+  }
+
+  size_t words_;
+};
+
+void RunRandomOperations(size_t row_bytes, bool packed, uint32_t operations) {
+  SCOPED_TRACE(row_bytes);
+  RowMemory memory;
+  ModelledMap map(memory, row_bytes, packed);
+  std::mt19937_64 random(row_bytes);
+  for (uint32_t i = 1; i <= operations; ++i) {
+    const Key key = random() % (i + 10) - 3;  // With 0, -1, -2 and -3.
+    if (random() % 5 == 0) {
+      map.Erase(key);
+    } else {
+      ASSERT_TRUE(map.Agrees(key));
+      ASSERT_TRUE(map.Put(key, i));
+    }
+  }
+  map.CheckAll();
+}
+
+TEST(RowMap, MatchesAPlainMapAtEveryInlineSize) {
+  for (size_t bytes = 12; bytes <= kMaxInlineRowBytes; bytes += 4) RunRandomOperations(bytes, false, 4000);
+}
+
+TEST(RowMap, MatchesAPlainMapWhenPacked) {
+  for (const size_t bytes : {12, 72, 148, 1000}) RunRandomOperations(bytes, true, 6000);
+  RunRandomOperations(8 + 12 * 4096 + 4, true, 100);
+}
+
+// Far enough for the directory to double several times, and to have groups of
+// two depths at once.
+TEST(RowMap, MatchesAPlainMapThroughSplits) { RunRandomOperations(kMaxInlineRowBytes, false, 200'000); }
+
+TEST(RowMap, AScanSeesEachLastingKeyOnceWhileTheMapChanges) {
+  RowMemory memory;
+  ModelledMap map(memory, kMaxInlineRowBytes, false);
+  for (Key key = 0; key < 6000; ++key) map.Put(key, 1);
+  std::multiset<Key> seen;
+  std::optional<Key> after;
+  Key next = 1'000'000;
+  for (Keys page; !(page = map.map.keys().KeysAfter(after, 500)).empty(); after = page.back()) {
+    seen.insert(page.begin(), page.end());
+    for (int i = 0; i < 900; ++i) map.Put(next++, 1);
+    for (const Key key : page) {
+      if (key % 2 == 1) map.Erase(key);  // The cursor's own key may go too.
+    }
+  }
+  ASSERT_GT(map.map.bytes(), 7 << RowMemory::kMaxBlockBits) << "the map did not split";
+  for (Key key = 0; key < 6000; ++key) ASSERT_EQ(seen.count(key), 1) << key;
+}
+
+TEST(RowMap, WithoutMemoryItTurnsNewKeysAwayAndKeepsTheRest) {
+  for (const bool packed : {false, true}) {
+    RowMemory memory(2 << 20);
+    ModelledMap map(memory, 136, packed);
+    Key key = 0;
+    while (map.Put(key, 1)) ++key;
+    EXPECT_GT(key, 2000);
+    EXPECT_EQ(memory.resident_bytes(), 2 << 20);
+    map.CheckAll();
+    for (Key old = 0; old < 500; ++old) map.Erase(old);
+    EXPECT_TRUE(map.Put(0, 2)) << "erased rows were not reused";
+  }
+}
+
+TEST(RowMemory, BlocksNeverOverlapAndFreedPagesGoBack) {
+  RowMemory memory;
+  std::mt19937_64 random(1);
+  std::vector<Block> blocks(2000);
+  for (int i = 0; i < 6000; ++i) {
+    const size_t at = random() % blocks.size();
+    Block& block = blocks[at];
+    if (block) {
+      ASSERT_EQ(block.get()[0], static_cast<std::byte>(at));
+      ASSERT_EQ(block.get()[SizeOf(block) - 1], static_cast<std::byte>(at));
+    }
+    block = memory.Allocate(RowMemory::kMinBlockBits + static_cast<int>(random() % 9));
+    std::memset(block.get(), static_cast<int>(at), SizeOf(block));
+  }
+  EXPECT_GT(memory.resident_bytes(), 16 << 20);
+  blocks.clear();
+  EXPECT_EQ(memory.resident_bytes(), 4 << 20);
+}
+
+}  // namespace
+}  // namespace sherwood

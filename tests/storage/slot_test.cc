@@ -1,0 +1,88 @@
+#include "storage/slot/slot.h"
+
+#include "core/limits.h"
+#include "core/settings.h"
+#include "tests/support/status_matchers.h"
+
+namespace sherwood {
+namespace {
+
+constexpr uint64_t kEpoch = 77;
+constexpr uint64_t kNow = 1'800'000'000'000'000;
+constexpr uint64_t kHour = kRetryWindow.count();
+
+class SlotTest : public testing::Test {
+ protected:
+  // Adds 1 to the one row.
+  absl::StatusOr<Slot::Applied> Push(WriteId id, uint64_t now = kNow, Mark seen = {}, float gradient = -0.5F) {
+    const Mutation::Part part = {&table_, &config_.optimizer, keys_, &gradient, nullptr};
+    return slot_.Apply({WriteKind::kPush, id, now, {&part, 1}}, seen);
+  }
+
+  float Row() {
+    float row = 0;
+    Must(slot_.Pull({{{&table_, keys_, &row}}}, true, {}));
+    return row;
+  }
+
+  const Key keys_[1] = {5};
+  const TableConfig config_ = Must(Complete({"t", 1, Sgd{2}, Constant{0}}));
+  RowMemory memory_;
+  StoredTable table_{config_, 1, memory_};
+  Slot slot_{0, kEpoch};
+};
+
+TEST_F(SlotTest, ARetryAppliesOnceAndGetsTheFirstAnswer) {
+  EXPECT_EQ(Must(Push({1, kNow})).mark.position, 1);
+  EXPECT_EQ(Must(Push({1, kNow})).mark.position, 1);
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(Must(Push({1, kNow + 1}, kNow, {}, 3e38F)).skipped.overflowed, 1);
+  EXPECT_EQ(Row(), 1);
+}
+
+TEST_F(SlotTest, ALaterPushMayOvertakeAnEarlierOne) {
+  Must(Push({2, kNow + 8}));
+  Must(Push({1, kNow + 7}));
+  EXPECT_EQ(Row(), 2);
+}
+
+TEST_F(SlotTest, ACopyThatArrivesAfterTheWritersNextPushIsRefused) {
+  Must(Push({1, kNow}));
+  Must(Push({1, kNow + 1}));
+  EXPECT_FAILS(Push({1, kNow}), kAborted, "later write");
+  EXPECT_EQ(Row(), 2);
+}
+
+TEST_F(SlotTest, AForgottenWriteIsRefusedEvenIfTheClockGoesBack) {
+  Must(Push({1, kNow}));
+  Must(Push({1, kNow}, kNow + kHour));
+  EXPECT_FAILS(Push({1, kNow}, kNow + 2 * kHour), kAborted, "over an hour ago");
+  EXPECT_FAILS(Push({1, kNow}, kNow), kAborted, "over an hour ago");
+  EXPECT_EQ(Row(), 1);
+  Must(Push({1, kNow + 2 * kHour}, kNow + 2 * kHour));
+  EXPECT_FAILS(Push({1, UINT64_MAX}, kNow + 2 * kHour), kAborted, "ahead");
+}
+
+TEST_F(SlotTest, WritesWithNoWriterAreNotRemembered) {
+  Must(Push({}));
+  Must(Push({}));
+  EXPECT_EQ(Row(), 2);
+}
+
+TEST_F(SlotTest, AMarkThatTheSlotDoesNotHaveIsDataLoss) {
+  const Mark mark = Must(Push({})).mark;
+  EXPECT_FAILS(Push({}, kNow, {kEpoch + 1, 1}), kDataLoss, "lost writes");
+  EXPECT_FAILS(slot_.Pull({}, true, {kEpoch, 2}), kDataLoss, "lost writes");
+  Must(Push({}, kNow, mark));
+  EXPECT_EQ(Row(), 2);
+}
+
+TEST(SeenWrites, AreBoundedAndExpire) {
+  SeenWrites seen;
+  for (uint64_t writer = 1; writer <= kMaxWritersPerSlot; ++writer) seen.Record({writer, kNow}, {});
+  EXPECT_FAILS(seen.Check({UINT64_MAX, kNow}, kNow), kUnavailable, "too many writers");
+  Must(seen.Check({UINT64_MAX, kNow + 2 * kHour}, kNow + 2 * kHour));
+  EXPECT_EQ(seen.writers(), 0);
+}
+
+}  // namespace
+}  // namespace sherwood

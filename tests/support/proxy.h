@@ -1,0 +1,38 @@
+#pragma once
+
+#include <atomic>
+#include <random>
+#include <string>
+#include <thread>
+
+namespace sherwood {
+
+// Relays TCP to a server on loopback. Requests always get through; replies can
+// be made to vanish.
+class Proxy {
+ public:
+  explicit Proxy(const std::string& server_address);
+  ~Proxy();
+
+  const std::string& address() const { return address_; }
+
+  // Throws away whatever the server sends.
+  std::atomic<bool> swallow_replies = false;
+  // Breaks the connection in place of one in this many reads from the server.
+  std::atomic<int> break_one_in = 0;
+  // Breaks every open connection, and becomes false again.
+  std::atomic<bool> break_now = false;
+  std::atomic<int> breaks = 0;
+
+ private:
+  void Relay(const std::stop_token& stop);
+  bool Forward(int from, int to, bool is_reply);
+
+  const uint16_t server_port_;
+  const int listener_;
+  std::string address_;
+  std::mt19937_64 random_{1};
+  std::jthread thread_;
+};
+
+}  // namespace sherwood
