@@ -5,17 +5,29 @@
 int main(int argc, char** argv) {
   namespace bench = sherwood::bench;
   bench::Options options;
-  CLI::App app("Measures Sherwood beside its peers. With no command, runs both benchmarks.", "sherwood-bench");
+  CLI::App app(
+      "Measures Sherwood beside its peers. With no command, runs both "
+      "benchmarks.",
+      "sherwood-bench");
   app.require_subcommand(0, 1)->fallthrough();
   app.option_defaults()->always_capture_default();
-  app.add_option("--rows", options.rows, "Rows in each table")->check(CLI::Range(size_t{20'000}, size_t{10'000'000'000}));
-  app.add_option("--rounds", options.rounds, "A rate is the median of this many")->check(CLI::Range(1, 1000));
-  const CLI::App* storage = app.add_subcommand("storage", "Memory, rates and stalls against the pointer baseline");
-  app.get_subcommand("storage")->add_option("--dims", options.dims, "Row widths")->delimiter(',')->check(CLI::Range(1U, sherwood::kMaxDim));
-  const CLI::App* network = app.add_subcommand("network", "End to end, against plain gRPC and Redis");
+  app.add_option("--rows", options.rows, "Rows in each table")
+      ->check(CLI::Range(size_t{20'000}, size_t{10'000'000'000}));
+  app.add_option("--rounds", options.rounds,
+                 "A rate is the median of this many")
+      ->check(CLI::Range(1, 1000));
+  const CLI::App* storage = app.add_subcommand(
+      "storage", "Memory, rates and stalls against the pointer baseline");
+  app.get_subcommand("storage")
+      ->add_option("--dims", options.dims, "Row widths")
+      ->delimiter(',')
+      ->check(CLI::Range(1U, sherwood::kMaxDim));
+  const CLI::App* network =
+      app.add_subcommand("network", "End to end, against plain gRPC and Redis");
   const CLI::App* plain_server = app.add_subcommand("plain-server")->group("");
   sherwood::AddVariablesAndConfigFile(app);
-  if (const std::optional<int> exit_code = sherwood::Parse(app, argc, argv)) return *exit_code;
+  if (const std::optional<int> exit_code = sherwood::Parse(app, argc, argv))
+    return *exit_code;
   unsetenv("SHERWOOD_CONFIG");  // It is ours, not the servers'.
 
   if (plain_server->parsed()) bench::ServePlainGrpc();

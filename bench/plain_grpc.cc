@@ -15,14 +15,19 @@ std::span<const T> SpanOf(const google::protobuf::RepeatedField<T>& field) {
 }
 
 class PlainService final : public plain::Table::Service {
-  grpc::Status Pull(grpc::ServerContext*, const plain::Batch* request, plain::Batch* reply) override {
-    reply->mutable_values()->Resize(static_cast<int>(request->keys_size() * kNetworkDim), 0);
+  grpc::Status Pull(grpc::ServerContext*, const plain::Batch* request,
+                    plain::Batch* reply) override {
+    reply->mutable_values()->Resize(
+        static_cast<int>(request->keys_size() * kNetworkDim), 0);
     const std::lock_guard lock(mutex_);
-    table_.Pull(SpanOf(request->keys()), {reply->mutable_values()->mutable_data(), SpanOf(reply->values()).size()});
+    table_.Pull(SpanOf(request->keys()),
+                {reply->mutable_values()->mutable_data(),
+                 SpanOf(reply->values()).size()});
     return grpc::Status::OK;
   }
 
-  grpc::Status Push(grpc::ServerContext*, const plain::Batch* request, plain::Batch*) override {
+  grpc::Status Push(grpc::ServerContext*, const plain::Batch* request,
+                    plain::Batch*) override {
     const std::lock_guard lock(mutex_);
     table_.Push(SpanOf(request->keys()), SpanOf(request->values()));
     return grpc::Status::OK;
@@ -34,9 +39,12 @@ class PlainService final : public plain::Table::Service {
 
 class PlainClient final : public Store {
  public:
-  explicit PlainClient(const std::string& address) : stub_(grpc::CreateChannel(address, grpc::InsecureChannelCredentials())) {}
+  explicit PlainClient(const std::string& address)
+      : stub_(
+            grpc::CreateChannel(address, grpc::InsecureChannelCredentials())) {}
 
-  void Push(std::span<const Key> keys, std::span<const float> gradients) override {
+  void Push(std::span<const Key> keys,
+            std::span<const float> gradients) override {
     Call(&plain::Table::Stub::Push, keys, gradients);
   }
 
@@ -47,12 +55,15 @@ class PlainClient final : public Store {
 
  private:
   template <typename Method>
-  plain::Batch Call(Method method, std::span<const Key> keys, std::span<const float> values) {
+  plain::Batch Call(Method method, std::span<const Key> keys,
+                    std::span<const float> values) {
     plain::Batch request, reply;
     request.mutable_keys()->Add(keys.data(), keys.data() + keys.size());
     request.mutable_values()->Add(values.data(), values.data() + values.size());
     grpc::ClientContext context;
-    if (const grpc::Status status = (stub_.*method)(&context, request, &reply); !status.ok()) Fail(status.error_message());
+    if (const grpc::Status status = (stub_.*method)(&context, request, &reply);
+        !status.ok())
+      Fail(status.error_message());
     return reply;
   }
 
@@ -65,12 +76,16 @@ void ServePlainGrpc() {
   PlainService service;
   int port = 0;
   grpc::ServerBuilder builder;
-  builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port).RegisterService(&service);
+  builder
+      .AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port)
+      .RegisterService(&service);
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   std::cout << "listening on 127.0.0.1:" << port << "\n" << std::flush;
   server->Wait();
 }
 
-std::unique_ptr<Store> ConnectToPlainGrpc(const std::string& address) { return std::make_unique<PlainClient>(address); }
+std::unique_ptr<Store> ConnectToPlainGrpc(const std::string& address) {
+  return std::make_unique<PlainClient>(address);
+}
 
 }  // namespace sherwood::bench

@@ -13,16 +13,21 @@ class PointerTable final : public Store {
  public:
   explicit PointerTable(uint32_t dim) : dim_(dim) {}
 
-  void Push(std::span<const Key> keys, std::span<const float> gradients) override {
+  void Push(std::span<const Key> keys,
+            std::span<const float> gradients) override {
     for (size_t i = 0; i < keys.size(); ++i) {
       std::shared_ptr<Record>& record = records_[keys[i]];
       if (record == nullptr) {
         record = std::make_shared<Record>();
         record->values.resize(dim_ + 1);
-        for (uint32_t j = 0; j < dim_; ++j) record->values[j] = static_cast<float>(Mix64(keys[i] + j) >> 40) * 0x1p-24F * 0.02F - 0.01F;
+        for (uint32_t j = 0; j < dim_; ++j)
+          record->values[j] =
+              static_cast<float>(Mix64(keys[i] + j) >> 40) * 0x1p-24F * 0.02F -
+              0.01F;
       }
       ++record->counters[0];
-      for (uint32_t j = 0; j < dim_; ++j) record->values[j] -= kLearningRate * gradients[i * dim_ + j];
+      for (uint32_t j = 0; j < dim_; ++j)
+        record->values[j] -= kLearningRate * gradients[i * dim_ + j];
     }
   }
 

@@ -13,14 +13,18 @@ constexpr size_t kRowBytes = kNetworkDim * sizeof(float);
 
 class RedisClient final : public Store {
  public:
-  explicit RedisClient(uint16_t port) : context_(redisConnect("127.0.0.1", port), redisFree) {
-    if (context_ == nullptr || context_->err != 0) Fail("cannot connect to Redis");
+  explicit RedisClient(uint16_t port)
+      : context_(redisConnect("127.0.0.1", port), redisFree) {
+    if (context_ == nullptr || context_->err != 0)
+      Fail("cannot connect to Redis");
     context_->reader->maxbuf = 0;  // Keep the read buffer between replies.
   }
 
-  void Push(std::span<const Key> keys, std::span<const float> gradients) override {
+  void Push(std::span<const Key> keys,
+            std::span<const float> gradients) override {
     Send("MSET", keys, gradients.data());
-    for (size_t first = 0; first < keys.size(); first += kKeysPerCommand) Receive();
+    for (size_t first = 0; first < keys.size(); first += kKeysPerCommand)
+      Receive();
   }
 
   void Pull(std::span<const Key> keys, std::span<float> rows) override {
@@ -29,7 +33,8 @@ class RedisClient final : public Store {
       const Reply reply = Receive();
       for (size_t i = 0; i < reply->elements; ++i) {
         if (reply->element[i]->len != kRowBytes) Fail("Redis has lost a row");
-        std::memcpy(&rows[(first + i) * kNetworkDim], reply->element[i]->str, kRowBytes);
+        std::memcpy(&rows[(first + i) * kNetworkDim], reply->element[i]->str,
+                    kRowBytes);
       }
     }
   }
@@ -42,12 +47,23 @@ class RedisClient final : public Store {
     buffer_.clear();
     for (size_t i = 0; i < keys.size(); ++i) {
       if (i % kKeysPerCommand == 0) {
-        const size_t count = std::min(kKeysPerCommand, keys.size() - i) * (values ? 2 : 1);
-        buffer_.append("*").append(std::to_string(count + 1)).append("\r\n$4\r\n").append(verb).append("\r\n");
+        const size_t count =
+            std::min(kKeysPerCommand, keys.size() - i) * (values ? 2 : 1);
+        buffer_.append("*")
+            .append(std::to_string(count + 1))
+            .append("\r\n$4\r\n")
+            .append(verb)
+            .append("\r\n");
       }
-      buffer_.append("$8\r\n").append(reinterpret_cast<const char*>(&keys[i]), sizeof(Key)).append("\r\n");
+      buffer_.append("$8\r\n")
+          .append(reinterpret_cast<const char*>(&keys[i]), sizeof(Key))
+          .append("\r\n");
       static_assert(kRowBytes == 64);
-      if (values) buffer_.append("$64\r\n").append(reinterpret_cast<const char*>(values + i * kNetworkDim), kRowBytes).append("\r\n");
+      if (values)
+        buffer_.append("$64\r\n")
+            .append(reinterpret_cast<const char*>(values + i * kNetworkDim),
+                    kRowBytes)
+            .append("\r\n");
     }
     redisAppendFormattedCommand(context_.get(), buffer_.data(), buffer_.size());
   }
@@ -66,6 +82,8 @@ class RedisClient final : public Store {
 
 }  // namespace
 
-std::unique_ptr<Store> ConnectToRedis(uint16_t port) { return std::make_unique<RedisClient>(port); }
+std::unique_ptr<Store> ConnectToRedis(uint16_t port) {
+  return std::make_unique<RedisClient>(port);
+}
 
 }  // namespace sherwood::bench

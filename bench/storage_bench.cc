@@ -24,12 +24,18 @@ constexpr size_t kBatchesPerRound = 500;
 class ShardStore final : public Store {
  public:
   ShardStore(uint32_t dim, Layout layout) {
-    const TableConfig config = Must(Complete({.name = "bench", .dim = dim, .optimizer = Sgd{kLearningRate}, .layout = layout}));
-    table_ = Must(shard_.catalog().Find(Must(shard_.catalog().Create(config, true)).id));
+    const TableConfig config = Must(Complete({.name = "bench",
+                                              .dim = dim,
+                                              .optimizer = Sgd{kLearningRate},
+                                              .layout = layout}));
+    table_ = Must(
+        shard_.catalog().Find(Must(shard_.catalog().Create(config, true)).id));
   }
 
-  void Push(std::span<const Key> keys, std::span<const float> gradients) override {
-    Must(shard_.Write(WriteKind::kPush, {}, {{table_, keys, gradients.data()}}, {}));
+  void Push(std::span<const Key> keys,
+            std::span<const float> gradients) override {
+    Must(shard_.Write(WriteKind::kPush, {}, {{table_, keys, gradients.data()}},
+                      {}));
   }
 
   // Rows come out in order of slot, as they do in a server's reply.
@@ -67,10 +73,13 @@ Result Measure(Store& store, uint32_t dim, const Options& options) {
     const double stall = SecondsSince(start);
     seconds += stall;
     result.longest_stall_s = std::max(result.longest_stall_s, stall);
-    if (batch >= batches / 2) sizes.push_back(static_cast<double>(ResidentBytes() - empty_bytes) / static_cast<double>((batch + 1) * kBatch));
+    if (batch >= batches / 2)
+      sizes.push_back(static_cast<double>(ResidentBytes() - empty_bytes) /
+                      static_cast<double>((batch + 1) * kBatch));
   }
   result.insert_rate = static_cast<double>(batches * kBatch) / seconds;
-  result.bytes_per_row = std::reduce(sizes.begin(), sizes.end()) / static_cast<double>(sizes.size());
+  result.bytes_per_row = std::reduce(sizes.begin(), sizes.end()) /
+                         static_cast<double>(sizes.size());
 
   std::mt19937_64 random(1);
   const auto rate = [&](auto call) {
@@ -98,8 +107,10 @@ Result Measure(Store& store, uint32_t dim, const Options& options) {
 
 // In a process of its own, so that resident memory is the store's alone.
 template <typename Kind, typename... Arguments>
-Result MeasureApart(const Options& options, uint32_t dim, Arguments... arguments) {
-  void* shared = mmap(nullptr, sizeof(Result), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+Result MeasureApart(const Options& options, uint32_t dim,
+                    Arguments... arguments) {
+  void* shared = mmap(nullptr, sizeof(Result), PROT_READ | PROT_WRITE,
+                      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   const pid_t child = shared == MAP_FAILED ? -1 : fork();
   if (child == 0) {
     Kind store(dim, arguments...);
@@ -107,7 +118,8 @@ Result MeasureApart(const Options& options, uint32_t dim, Arguments... arguments
     _exit(0);
   }
   int status = 0;
-  if (child < 0 || waitpid(child, &status, 0) < 0 || status != 0) Fail("a measurement failed; is there memory for so many rows?");
+  if (child < 0 || waitpid(child, &status, 0) < 0 || status != 0)
+    Fail("a measurement failed; is there memory for so many rows?");
   const Result result = *static_cast<Result*>(shared);
   munmap(shared, sizeof(Result));
   return result;
@@ -116,14 +128,21 @@ Result MeasureApart(const Options& options, uint32_t dim, Arguments... arguments
 }  // namespace
 
 void RunStorageBenchmark(const Options& options) {
-  std::cout << "Storage: one thread, " << WithCommas(options.rows) << " rows, batches of 4,096; millions of keys a second\n" << std::flush;
-  TextTable table({"LAYOUT", "DIM", "BYTES/ROW", "SAVED", "INSERT", "", "PULL", "", "PUSH", "", "LONGEST STALL"});
+  std::cout << "Storage: one thread, " << WithCommas(options.rows)
+            << " rows, batches of 4,096; millions of keys a second\n"
+            << std::flush;
+  TextTable table({"LAYOUT", "DIM", "BYTES/ROW", "SAVED", "INSERT", "", "PULL",
+                   "", "PUSH", "", "LONGEST STALL"});
   for (const uint32_t dim : options.dims) {
     const Result baseline = MeasureApart<PointerTable>(options, dim);
     const auto add = [&](const char* name, const Result& result) {
-      std::vector<std::string> row = {name, std::to_string(dim), absl::StrFormat("%.0f", result.bytes_per_row),
-                                      absl::StrFormat("%.0f%%", 100 * (1 - result.bytes_per_row / baseline.bytes_per_row))};
-      for (const auto rate : {&Result::insert_rate, &Result::pull_rate, &Result::push_rate}) {
+      std::vector<std::string> row = {
+          name, std::to_string(dim),
+          absl::StrFormat("%.0f", result.bytes_per_row),
+          absl::StrFormat("%.0f%%", 100 * (1 - result.bytes_per_row /
+                                                   baseline.bytes_per_row))};
+      for (const auto rate :
+           {&Result::insert_rate, &Result::pull_rate, &Result::push_rate}) {
         row.push_back(absl::StrFormat("%.2f", result.*rate / 1e6));
         row.push_back(absl::StrFormat("%.1fx", result.*rate / baseline.*rate));
       }
@@ -132,7 +151,8 @@ void RunStorageBenchmark(const Options& options) {
     };
     add("pointer baseline", baseline);
     add("Sherwood", MeasureApart<ShardStore>(options, dim, Layout::kAuto));
-    add("Sherwood, packed", MeasureApart<ShardStore>(options, dim, Layout::kPacked));
+    add("Sherwood, packed",
+        MeasureApart<ShardStore>(options, dim, Layout::kPacked));
   }
   std::cout << table.ToString() << "\n" << std::flush;
 }

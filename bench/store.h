@@ -23,7 +23,8 @@ namespace sherwood::bench {
 class Store {
  public:
   virtual ~Store() = default;
-  virtual void Push(std::span<const Key> keys, std::span<const float> gradients) = 0;
+  virtual void Push(std::span<const Key> keys,
+                    std::span<const float> gradients) = 0;
   virtual void Pull(std::span<const Key> keys, std::span<float> rows) = 0;
 };
 
@@ -59,16 +60,21 @@ inline void FillInOrder(uint64_t first, std::span<Key> keys) {
   for (Key& key : keys) key = KeyAt(first++);
 }
 
-inline void FillAtRandom(std::mt19937_64& random, size_t rows, std::span<Key> keys) {
+inline void FillAtRandom(std::mt19937_64& random, size_t rows,
+                         std::span<Key> keys) {
   for (Key& key : keys) key = KeyAt(random() % rows);
 }
 
 // A store that skipped its work would be fast.
 inline void CheckTrained(std::span<const float> rows) {
-  if (!std::ranges::all_of(rows, [](float weight) { return std::abs(weight) > 0.5F; })) Fail("a pull returned rows that were never pushed");
+  if (!std::ranges::all_of(
+          rows, [](float weight) { return std::abs(weight) > 0.5F; }))
+    Fail("a pull returned rows that were never pushed");
 }
 
-inline double SecondsSince(SteadyClock::time_point start) { return std::chrono::duration<double>(SteadyClock::now() - start).count(); }
+inline double SecondsSince(SteadyClock::time_point start) {
+  return std::chrono::duration<double>(SteadyClock::now() - start).count();
+}
 
 inline double Median(std::vector<double> values) {
   std::ranges::sort(values);

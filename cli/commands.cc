@@ -21,13 +21,22 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 ClientOptions OptionsOf(const Arguments& arguments) {
-  return {.timeout = std::chrono::milliseconds(std::llround(arguments.timeout_s * 1000)), .accept_data_loss = arguments.accept_data_loss};
+  return {.timeout = std::chrono::milliseconds(
+              std::llround(arguments.timeout_s * 1000)),
+          .accept_data_loss = arguments.accept_data_loss};
 }
 
-absl::StatusOr<Client> Connect(const Arguments& arguments) { return Client::Connect(arguments.servers, OptionsOf(arguments)); }
+absl::StatusOr<Client> Connect(const Arguments& arguments) {
+  return Client::Connect(arguments.servers, OptionsOf(arguments));
+}
 
-void Print(const Arguments& arguments, const Json& json, const std::string& text) {
-  std::cout << (arguments.json ? json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n" : text) << std::flush;
+void Print(const Arguments& arguments, const Json& json,
+           const std::string& text) {
+  std::cout << (arguments.json
+                    ? json.dump(2, ' ', false, Json::error_handler_t::replace) +
+                          "\n"
+                    : text)
+            << std::flush;
 }
 
 // Through its shortest text, or 0.1 would print as 0.10000000149.
@@ -36,7 +45,8 @@ Json ToJson(float value) { return std::stod(ToString(value)); }
 template <typename Choice>
 Json ChoiceToJson(Choice choice) {
   Json json = {{"kind", KindName(choice)}};
-  for (const Setting& setting : SettingsOf(choice)) json[setting.name] = ToJson(*setting.value);
+  for (const Setting& setting : SettingsOf(choice))
+    json[setting.name] = ToJson(*setting.value);
   return json;
 }
 
@@ -54,10 +64,13 @@ Json ToJson(const TableInfo& table) {
           {"missing_shards", table.missing_shards}};
 }
 
-std::string BytesPerRow(const TableInfo& table) { return table.rows == 0 ? "-" : WithCommas(table.bytes / table.rows); }
+std::string BytesPerRow(const TableInfo& table) {
+  return table.rows == 0 ? "-" : WithCommas(table.bytes / table.rows);
+}
 
 absl::Status Show(const Arguments& arguments, const Client& client) {
-  ASSIGN_OR_RETURN(const TableInfo table, client.admin().DescribeTable(arguments.table));
+  ASSIGN_OR_RETURN(const TableInfo table,
+                   client.admin().DescribeTable(arguments.table));
   TextTable text({"name", table.config.name});
   text.Add({"dim", std::to_string(table.config.dim)});
   text.Add({"optimizer", ToString(table.config.optimizer)});
@@ -72,12 +85,17 @@ absl::Status Show(const Arguments& arguments, const Client& client) {
 }
 
 // Sets what the flags give, and refuses a flag that fits none of `settings`.
-absl::Status Apply(const Arguments& arguments, const std::vector<Setting>& settings, const std::string& owner) {
+absl::Status Apply(const Arguments& arguments,
+                   const std::vector<Setting>& settings,
+                   const std::string& owner) {
   for (const auto& [name, value] : arguments.settings) {
     const auto found = std::ranges::find(settings, name, &Setting::name);
     if (found == settings.end()) {
-      const auto flag = [](std::string* out, const Setting& setting) { *out += FlagFor(setting.name); };
-      return Invalid(FlagFor(name), " does not apply to ", owner, "; these do: ", absl::StrJoin(settings, " ", flag));
+      const auto flag = [](std::string* out, const Setting& setting) {
+        *out += FlagFor(setting.name);
+      };
+      return Invalid(FlagFor(name), " does not apply to ", owner,
+                     "; these do: ", absl::StrJoin(settings, " ", flag));
     }
     *found->value = value;
   }
@@ -86,9 +104,14 @@ absl::Status Apply(const Arguments& arguments, const std::vector<Setting>& setti
 
 absl::StatusOr<Key> ParseKey(const std::string& text, bool as_string) {
   if (as_string) return KeyOf(text);
-  if (Key key = 0; text.starts_with("0x") ? absl::SimpleHexAtoi(text, &key) : absl::SimpleAtoi(text, &key)) return key;
-  if (int64_t key = 0; absl::SimpleAtoi(text, &key)) return static_cast<Key>(key);
-  return Invalid("'", absl::CHexEscape(text), "' is not a 64-bit integer; pass --strings to hash keys as strings");
+  if (Key key = 0; text.starts_with("0x") ? absl::SimpleHexAtoi(text, &key)
+                                          : absl::SimpleAtoi(text, &key))
+    return key;
+  if (int64_t key = 0; absl::SimpleAtoi(text, &key))
+    return static_cast<Key>(key);
+  return Invalid(
+      "'", absl::CHexEscape(text),
+      "' is not a 64-bit integer; pass --strings to hash keys as strings");
 }
 
 }  // namespace
@@ -101,37 +124,58 @@ std::string FlagFor(std::string setting) {
 absl::Status Up(const Arguments& arguments) {
   const StopSignals stop({SIGINT, SIGTERM, SIGHUP, SIGCHLD});
   unsetenv("SHERWOOD_CONFIG");  // It is ours, not the servers'.
-  ASSIGN_OR_RETURN(const LocalCluster cluster, LocalCluster::Start(arguments.shards, arguments.port, {absl::StrCat("--slots=", arguments.slots)}));
-  Print(arguments, {{"servers", cluster.addresses()}}, "export SHERWOOD_SERVERS=" + cluster.addresses() + "\n");
-  std::cerr << "The cluster is up, with its tables in memory only. Ctrl-C stops it.\n";
+  ASSIGN_OR_RETURN(
+      const LocalCluster cluster,
+      LocalCluster::Start(arguments.shards, arguments.port,
+                          {absl::StrCat("--slots=", arguments.slots)}));
+  Print(arguments, {{"servers", cluster.addresses()}},
+        "export SHERWOOD_SERVERS=" + cluster.addresses() + "\n");
+  std::cerr << "The cluster is up, with its tables in memory only. Ctrl-C "
+               "stops it.\n";
   while (stop.Wait() == SIGCHLD) {
     for (const auto& server : cluster.servers) {
       if (server->Running()) continue;
-      return absl::InternalError(absl::StrCat("the server on ", server->address(), " ended with exit code ", server->Stop(SIGTERM)));
+      return absl::InternalError(
+          absl::StrCat("the server on ", server->address(),
+                       " ended with exit code ", server->Stop(SIGTERM)));
     }
   }
   return absl::OkStatus();
 }
 
 absl::Status Status(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const std::vector<ServerInfo> servers, DescribeServers(arguments.servers, OptionsOf(arguments)));
-  TextTable text({"SERVER", "SHARD", "SLOTS", "TABLES", "ROWS", "ROW MEMORY", "RESIDENT", "UPTIME", "VERSION", "STATE"});
+  ASSIGN_OR_RETURN(const std::vector<ServerInfo> servers,
+                   DescribeServers(arguments.servers, OptionsOf(arguments)));
+  TextTable text({"SERVER", "SHARD", "SLOTS", "TABLES", "ROWS", "ROW MEMORY",
+                  "RESIDENT", "UPTIME", "VERSION", "STATE"});
   Json json = Json::array();
   absl::Status failure;
   for (const ServerInfo& server : servers) {
     failure.Update(server.status);
     if (!server.status.ok()) {
-      text.Add({server.address, "-", "-", "-", "-", "-", "-", "-", "-", "down"});
-      json.push_back({{"address", server.address}, {"up", false}, {"error", std::string(server.status.message())}});
+      text.Add(
+          {server.address, "-", "-", "-", "-", "-", "-", "-", "-", "down"});
+      json.push_back({{"address", server.address},
+                      {"up", false},
+                      {"error", std::string(server.status.message())}});
       continue;
     }
-    text.Add({server.address, absl::StrCat(server.shard, " of ", server.shards), WithCommas(server.slots), WithCommas(server.tables),
-              WithCommas(server.rows), HumanBytes(server.row_memory_bytes), HumanBytes(server.resident_bytes),
-              HumanSeconds(server.uptime_s), server.version, "up"});
-    json.push_back({{"address", server.address}, {"up", true}, {"shard", server.shard}, {"shards", server.shards},
-                    {"slots", server.slots}, {"tables", server.tables}, {"rows", server.rows},
-                    {"row_memory_bytes", server.row_memory_bytes}, {"resident_bytes", server.resident_bytes},
-                    {"uptime_s", server.uptime_s}, {"version", server.version}});
+    text.Add({server.address, absl::StrCat(server.shard, " of ", server.shards),
+              WithCommas(server.slots), WithCommas(server.tables),
+              WithCommas(server.rows), HumanBytes(server.row_memory_bytes),
+              HumanBytes(server.resident_bytes), HumanSeconds(server.uptime_s),
+              server.version, "up"});
+    json.push_back({{"address", server.address},
+                    {"up", true},
+                    {"shard", server.shard},
+                    {"shards", server.shards},
+                    {"slots", server.slots},
+                    {"tables", server.tables},
+                    {"rows", server.rows},
+                    {"row_memory_bytes", server.row_memory_bytes},
+                    {"resident_bytes", server.resident_bytes},
+                    {"uptime_s", server.uptime_s},
+                    {"version", server.version}});
   }
   Print(arguments, json, text.ToString());
   RETURN_IF_ERROR(failure);
@@ -141,31 +185,42 @@ absl::Status Status(const Arguments& arguments) {
 absl::Status Tables(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   if (!arguments.table.empty()) return Show(arguments, client);
-  ASSIGN_OR_RETURN(const std::vector<TableInfo> tables, client.admin().ListTables());
+  ASSIGN_OR_RETURN(const std::vector<TableInfo> tables,
+                   client.admin().ListTables());
   TextTable text({"NAME", "DIM", "ROWS", "MEMORY", "BYTES/ROW", "OPTIMIZER"});
   Json json = Json::array();
   for (const TableInfo& table : tables) {
-    text.Add({table.config.name, std::to_string(table.config.dim), WithCommas(table.rows), HumanBytes(table.bytes), BytesPerRow(table),
-              ToString(table.config.optimizer)});
+    text.Add({table.config.name, std::to_string(table.config.dim),
+              WithCommas(table.rows), HumanBytes(table.bytes),
+              BytesPerRow(table), ToString(table.config.optimizer)});
     json.push_back(ToJson(table));
     if (table.missing_shards > 0) {
-      std::cerr << "warning: table '" << table.config.name << "' is missing from " << table.missing_shards << " of the shards\n";
+      std::cerr << "warning: table '" << table.config.name
+                << "' is missing from " << table.missing_shards
+                << " of the shards\n";
     }
   }
-  Print(arguments, json, tables.empty() ? "There are no tables.\n" : text.ToString());
+  Print(arguments, json,
+        tables.empty() ? "There are no tables.\n" : text.ToString());
   return absl::OkStatus();
 }
 
 absl::Status Create(const Arguments& arguments) {
-  TableConfig config = {.name = arguments.table,
-                        .dim = arguments.dim,
-                        .optimizer = KindNamed<Optimizer>(arguments.optimizer).value_or(Sgd()),
-                        .initializer = KindNamed<Initializer>(arguments.initializer).value_or(Uniform()),
-                        .seed = arguments.seed,
-                        .layout = arguments.layout == ToString(Layout::kPacked) ? Layout::kPacked : Layout::kAuto};
+  TableConfig config = {
+      .name = arguments.table,
+      .dim = arguments.dim,
+      .optimizer = KindNamed<Optimizer>(arguments.optimizer).value_or(Sgd()),
+      .initializer =
+          KindNamed<Initializer>(arguments.initializer).value_or(Uniform()),
+      .seed = arguments.seed,
+      .layout = arguments.layout == ToString(Layout::kPacked) ? Layout::kPacked
+                                                              : Layout::kAuto};
   std::vector<Setting> settings = SettingsOf(config.optimizer);
-  std::ranges::copy(SettingsOf(config.initializer), std::back_inserter(settings));
-  RETURN_IF_ERROR(Apply(arguments, settings, absl::StrCat(arguments.optimizer, " or ", arguments.initializer)));
+  std::ranges::copy(SettingsOf(config.initializer),
+                    std::back_inserter(settings));
+  RETURN_IF_ERROR(
+      Apply(arguments, settings,
+            absl::StrCat(arguments.optimizer, " or ", arguments.initializer)));
   RETURN_IF_ERROR(Complete(config).status());
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   RETURN_IF_ERROR(client.CreateTable(config).status());
@@ -173,7 +228,8 @@ absl::Status Create(const Arguments& arguments) {
 }
 
 absl::Status Alter(const Arguments& arguments) {
-  if (arguments.settings.empty()) return Invalid("name a setting to change, such as --lr 0.01");
+  if (arguments.settings.empty())
+    return Invalid("name a setting to change, such as --lr 0.01");
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   ASSIGN_OR_RETURN(const Table table, client.OpenTable(arguments.table));
   Optimizer optimizer = table.config().optimizer;
@@ -185,7 +241,8 @@ absl::Status Alter(const Arguments& arguments) {
 absl::Status Drop(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   RETURN_IF_ERROR(client.admin().DropTable(arguments.table));
-  Print(arguments, {{"dropped", arguments.table}}, "Dropped table '" + arguments.table + "'.\n");
+  Print(arguments, {{"dropped", arguments.table}},
+        "Dropped table '" + arguments.table + "'.\n");
   return absl::OkStatus();
 }
 
@@ -198,17 +255,23 @@ absl::Status Get(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Table table, client.OpenTable(arguments.table));
   std::vector<float> rows(keys.size() * table.dim());
   const auto found = std::make_unique<bool[]>(keys.size());
-  RETURN_IF_ERROR(table.Pull(keys, rows, PullMode::kTraining, {.found = {found.get(), keys.size()}}));
+  RETURN_IF_ERROR(table.Pull(keys, rows, PullMode::kTraining,
+                             {.found = {found.get(), keys.size()}}));
 
   TextTable text({"KEY", "ROW", "WEIGHTS"});
   Json json = Json::array();
   for (size_t i = 0; i < keys.size(); ++i) {
-    const std::span<const float> row = std::span(rows).subspan(i * table.dim(), table.dim());
+    const std::span<const float> row =
+        std::span(rows).subspan(i * table.dim(), table.dim());
     text.Add({arguments.keys[i], found[i] ? "stored" : "initial",
-              absl::StrJoin(row, " ", [](std::string* out, float value) { *out += ToString(value); })});
+              absl::StrJoin(row, " ", [](std::string* out, float value) {
+                *out += ToString(value);
+              })});
     Json weights = Json::array();
     for (const float value : row) weights.push_back(ToJson(value));
-    json.push_back({{"key", std::to_string(keys[i])}, {"found", found[i]}, {"weights", weights}});
+    json.push_back({{"key", std::to_string(keys[i])},
+                    {"found", found[i]},
+                    {"weights", weights}});
   }
   Print(arguments, json, text.ToString());
   return absl::OkStatus();

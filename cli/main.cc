@@ -23,18 +23,24 @@ int ExitCodeFor(const absl::Status& status) {
 
 // A flag for each setting that some kind of optimizer or initializer has.
 template <typename Choice>
-void AddSettings(CLI::App& command, Arguments& arguments, const char* heading, bool with_defaults) {
+void AddSettings(CLI::App& command, Arguments& arguments, const char* heading,
+                 bool with_defaults) {
   std::map<std::string, std::string> help;
   for (const char* kind : KindNames(Choice())) {
     Choice choice = KindNamed<Choice>(kind).value_or(Choice());
     for (const Setting& setting : SettingsOf(choice)) {
       std::string& text = help[setting.name];
-      absl::StrAppend(&text, text.empty() ? "For " : ", ", kind, with_defaults ? " (" + ToString(*setting.value) + ")" : "");
+      absl::StrAppend(
+          &text, text.empty() ? "For " : ", ", kind,
+          with_defaults ? " (" + ToString(*setting.value) + ")" : "");
     }
   }
   for (const auto& [name, text] : help) {
-    const auto set = [&arguments, name = name](const float& value) { arguments.settings[name] = value; };
-    command.add_option_function<float>(FlagFor(name), set, text)->group(heading);
+    const auto set = [&arguments, name = name](const float& value) {
+      arguments.settings[name] = value;
+    };
+    command.add_option_function<float>(FlagFor(name), set, text)
+        ->group(heading);
   }
 }
 
@@ -47,51 +53,86 @@ CLI::Validator IsKindOf() {
 int Main(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Runs and administers Sherwood clusters.", "sherwood");
-  app.footer("Exit codes: 0 done, 1 failed, 2 bad arguments, 3 a server is unreachable, 4 no such table.");
+  app.footer(
+      "Exit codes: 0 done, 1 failed, 2 bad arguments, 3 a server is "
+      "unreachable, 4 no such table.");
   app.require_subcommand(0, 1)->fallthrough();
-  app.add_option("--servers", arguments.servers, "Every shard's HOST:PORT, separated by commas")->capture_default_str();
-  app.add_option("--timeout", arguments.timeout_s, "Seconds to wait for a server")->capture_default_str()->check(CLI::Range(0.001, 86400.0).description(""));
+  app.add_option("--servers", arguments.servers,
+                 "Every shard's HOST:PORT, separated by commas")
+      ->capture_default_str();
+  app.add_option("--timeout", arguments.timeout_s,
+                 "Seconds to wait for a server")
+      ->capture_default_str()
+      ->check(CLI::Range(0.001, 86400.0).description(""));
   app.add_flag("--json", arguments.json, "Print JSON");
-  app.add_flag("--accept-data-loss", arguments.accept_data_loss, "Make the table again, empty, on servers that have lost it");
+  app.add_flag("--accept-data-loss", arguments.accept_data_loss,
+               "Make the table again, empty, on servers that have lost it");
 
   absl::Status (*chosen)(const Arguments&) = nullptr;
-  const auto add = [&](const char* name, auto* run, const char* description) -> CLI::App& {
-    return *app.add_subcommand(name, description)->callback([&chosen, run] { chosen = run; })
-                ->footer("'sherwood --help' has the flags that all commands take.");
+  const auto add = [&](const char* name, auto* run,
+                       const char* description) -> CLI::App& {
+    return *app.add_subcommand(name, description)
+                ->callback([&chosen, run] { chosen = run; })
+                ->footer(
+                    "'sherwood --help' has the flags that all commands take.");
   };
-  const auto add_table = [&](CLI::App& command) { command.add_option("table", arguments.table, "The table's name")->required(); };
+  const auto add_table = [&](CLI::App& command) {
+    command.add_option("table", arguments.table, "The table's name")
+        ->required();
+  };
 
   CLI::App& up = add("up", Up, "Run a local cluster until Ctrl-C");
-  up.add_option("--shards", arguments.shards, "How many servers")->capture_default_str()->check(CLI::Range(1U, 256U));
-  up.add_option("--port", arguments.port, "The first server's port; 0 picks free ones")->capture_default_str();
-  up.add_option("--slots", arguments.slots, "A power of two")->capture_default_str();
+  up.add_option("--shards", arguments.shards, "How many servers")
+      ->capture_default_str()
+      ->check(CLI::Range(1U, 256U));
+  up.add_option("--port", arguments.port,
+                "The first server's port; 0 picks free ones")
+      ->capture_default_str();
+  up.add_option("--slots", arguments.slots, "A power of two")
+      ->capture_default_str();
 
   add("status", Status, "Show each server's state, rows and memory");
-  add("tables", Tables, "List the tables, or show one in full").add_option("table", arguments.table, "The table to show");
+  add("tables", Tables, "List the tables, or show one in full")
+      .add_option("table", arguments.table, "The table to show");
 
-  CLI::App& create = add("create", Create, "Create a table, unless it exists with the same settings");
+  CLI::App& create =
+      add("create", Create,
+          "Create a table, unless it exists with the same settings");
   add_table(create);
-  create.add_option("--dim", arguments.dim, "Floats in a row, 1 to 4096")->required();
-  create.add_option("--optimizer", arguments.optimizer)->capture_default_str()->check(IsKindOf<Optimizer>());
-  create.add_option("--initializer", arguments.initializer)->capture_default_str()->check(IsKindOf<Initializer>());
-  create.add_option("--seed", arguments.seed, "For initial values; a hash of the name by default");
-  create.add_option("--layout", arguments.layout)->capture_default_str()->check(CLI::IsMember({"auto", "packed"}));
+  create.add_option("--dim", arguments.dim, "Floats in a row, 1 to 4096")
+      ->required();
+  create.add_option("--optimizer", arguments.optimizer)
+      ->capture_default_str()
+      ->check(IsKindOf<Optimizer>());
+  create.add_option("--initializer", arguments.initializer)
+      ->capture_default_str()
+      ->check(IsKindOf<Initializer>());
+  create.add_option("--seed", arguments.seed,
+                    "For initial values; a hash of the name by default");
+  create.add_option("--layout", arguments.layout)
+      ->capture_default_str()
+      ->check(CLI::IsMember({"auto", "packed"}));
   AddSettings<Optimizer>(create, arguments, "Optimizer settings", true);
   AddSettings<Initializer>(create, arguments, "Initializer settings", true);
 
-  CLI::App& alter = add("alter", Alter, "Change settings of a table's optimizer");
+  CLI::App& alter =
+      add("alter", Alter, "Change settings of a table's optimizer");
   add_table(alter);
   AddSettings<Optimizer>(alter, arguments, "Optimizer settings", false);
 
   add_table(add("drop", Drop, "Delete a table and all its rows"));
 
-  CLI::App& get = add("get", Get, "Print rows, or the initial values of keys that have none");
+  CLI::App& get = add(
+      "get", Get, "Print rows, or the initial values of keys that have none");
   add_table(get);
-  get.add_option("keys", arguments.keys, "Integers: unsigned, negative or 0x hexadecimal")->required();
+  get.add_option("keys", arguments.keys,
+                 "Integers: unsigned, negative or 0x hexadecimal")
+      ->required();
   get.add_flag("--strings", arguments.strings, "Hash the keys as strings");
 
   AddVariablesAndConfigFile(app);
-  if (const std::optional<int> exit_code = Parse(app, argc, argv)) return *exit_code;
+  if (const std::optional<int> exit_code = Parse(app, argc, argv))
+    return *exit_code;
   if (chosen == nullptr) {
     std::cerr << app.help();
     return kExitUsage;

@@ -20,13 +20,15 @@ constexpr int kStartTimeoutMs = 60'000;
 constexpr int kCannotRunExitCode = 127;
 
 // Between fork and exec only async-signal-safe calls are allowed.
-[[noreturn]] void BecomeChild(char* const* arguments, int output, pid_t parent) {
+[[noreturn]] void BecomeChild(char* const* arguments, int output,
+                              pid_t parent) {
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
   setpgid(0, 0);  // Ctrl-C goes to the parent, which stops its children.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() == parent && dup2(output, STDOUT_FILENO) >= 0) execvp(arguments[0], arguments);
+  if (getppid() == parent && dup2(output, STDOUT_FILENO) >= 0)
+    execvp(arguments[0], arguments);
   _exit(kCannotRunExitCode);
 }
 
@@ -44,14 +46,18 @@ bool ReadLine(int input, std::string& line) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ServerProcess>> ServerProcess::Start(const std::vector<std::string>& command, const std::string& ready_text) {
+absl::StatusOr<std::unique_ptr<ServerProcess>> ServerProcess::Start(
+    const std::vector<std::string>& command, const std::string& ready_text) {
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  for (const std::string& word : command)
+    arguments.push_back(const_cast<char*>(word.c_str()));
   arguments.push_back(nullptr);
 
   int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return absl::ResourceExhaustedError(absl::StrCat("cannot make a pipe: ", std::strerror(errno)));
+  if (pipe2(ends, O_CLOEXEC) != 0)
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot make a pipe: ", std::strerror(errno)));
   const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid == 0) BecomeChild(arguments.data(), ends[1], parent);
@@ -69,8 +75,11 @@ absl::StatusOr<std::unique_ptr<ServerProcess>> ServerProcess::Start(const std::v
     }
   }
   const int code = process->Stop(SIGKILL);
-  if (code == kCannotRunExitCode) return absl::FailedPreconditionError(absl::StrCat("cannot run ", command[0]));
-  return absl::FailedPreconditionError(absl::StrCat(command[0], " did not start (exit code ", code, ")"));
+  if (code == kCannotRunExitCode)
+    return absl::FailedPreconditionError(
+        absl::StrCat("cannot run ", command[0]));
+  return absl::FailedPreconditionError(
+      absl::StrCat(command[0], " did not start (exit code ", code, ")"));
 }
 
 ServerProcess::~ServerProcess() {
@@ -99,23 +108,31 @@ bool ServerProcess::Reap(int options) {
 
 std::string SiblingProgram(const std::string& name) {
   std::error_code ignored;
-  return std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename(name);
+  return std::filesystem::read_symlink("/proc/self/exe", ignored)
+      .replace_filename(name);
 }
 
-absl::StatusOr<LocalCluster> LocalCluster::Start(uint32_t shards, uint16_t first_port, const std::vector<std::string>& flags) {
+absl::StatusOr<LocalCluster> LocalCluster::Start(
+    uint32_t shards, uint16_t first_port,
+    const std::vector<std::string>& flags) {
   LocalCluster cluster;
   for (uint32_t shard = 0; shard < shards; ++shard) {
-    std::vector<std::string> command = {SiblingProgram("sherwood-server"),
-                                        absl::StrCat("--listen=127.0.0.1:", first_port == 0 ? 0 : first_port + shard),
-                                        absl::StrCat("--shard=", shard), absl::StrCat("--shards=", shards)};
+    std::vector<std::string> command = {
+        SiblingProgram("sherwood-server"),
+        absl::StrCat("--listen=127.0.0.1:",
+                     first_port == 0 ? 0 : first_port + shard),
+        absl::StrCat("--shard=", shard), absl::StrCat("--shards=", shards)};
     command.insert(command.end(), flags.begin(), flags.end());
-    ASSIGN_OR_RETURN(cluster.servers.emplace_back(), ServerProcess::Start(command));
+    ASSIGN_OR_RETURN(cluster.servers.emplace_back(),
+                     ServerProcess::Start(command));
   }
   return cluster;
 }
 
 std::string LocalCluster::addresses() const {
-  return absl::StrJoin(servers, ",", [](std::string* out, const auto& server) { *out += server->address(); });
+  return absl::StrJoin(servers, ",", [](std::string* out, const auto& server) {
+    *out += server->address();
+  });
 }
 
 }  // namespace sherwood

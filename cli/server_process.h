@@ -15,8 +15,9 @@ namespace sherwood {
 class ServerProcess {
  public:
   // Runs a command, and waits for a line of its output that has `ready_text`.
-  static absl::StatusOr<std::unique_ptr<ServerProcess>> Start(const std::vector<std::string>& command,
-                                                              const std::string& ready_text = "listening on ");
+  static absl::StatusOr<std::unique_ptr<ServerProcess>> Start(
+      const std::vector<std::string>& command,
+      const std::string& ready_text = "listening on ");
 
   ServerProcess(pid_t pid, int output) : pid_(pid), output_(output) {}
   ServerProcess(const ServerProcess&) = delete;
@@ -46,7 +47,9 @@ std::string SiblingProgram(const std::string& name);
 // One sherwood-server for each shard, on loopback.
 struct LocalCluster {
   // Shard i gets first_port + i or, if that is 0, a free port.
-  static absl::StatusOr<LocalCluster> Start(uint32_t shards, uint16_t first_port, const std::vector<std::string>& flags);
+  static absl::StatusOr<LocalCluster> Start(
+      uint32_t shards, uint16_t first_port,
+      const std::vector<std::string>& flags);
 
   // As Client::Connect takes them.
   std::string addresses() const;

@@ -14,7 +14,9 @@ std::string TextTable::ToString() const {
   for (const auto& row : rows_) {
     for (size_t i = 0; i < row.size(); ++i) {
       widths[i] = std::max(widths[i], static_cast<int>(row[i].size()));
-      if (&row != rows_.data() && !row[i].empty() && !absl::ascii_isdigit(row[i][0]) && row[i] != "-") numeric[i] = false;
+      if (&row != rows_.data() && !row[i].empty() &&
+          !absl::ascii_isdigit(row[i][0]) && row[i] != "-")
+        numeric[i] = false;
     }
   }
   std::string text;
@@ -22,7 +24,8 @@ std::string TextTable::ToString() const {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
       const bool right = numeric[i] && i > 0 && i + 1 < columns;
-      absl::StrAppendFormat(&line, "%*s  ", right ? widths[i] : -widths[i], row[i]);
+      absl::StrAppendFormat(&line, "%*s  ", right ? widths[i] : -widths[i],
+                            row[i]);
     }
     absl::StripTrailingAsciiWhitespace(&line);
     text += line + "\n";
@@ -32,7 +35,8 @@ std::string TextTable::ToString() const {
 
 std::string WithCommas(uint64_t number) {
   std::string text = std::to_string(number);
-  for (size_t end = text.size(); end > 3; end -= 3) text.insert(end - 3, 1, ',');
+  for (size_t end = text.size(); end > 3; end -= 3)
+    text.insert(end - 3, 1, ',');
   return text;
 }
 
@@ -47,7 +51,8 @@ std::string HumanBytes(uint64_t bytes) {
 std::string HumanSeconds(uint64_t total) {
   if (total < 60) return absl::StrFormat("%ds", total);
   if (total < 3600) return absl::StrFormat("%dm %02ds", total / 60, total % 60);
-  if (total < 86400) return absl::StrFormat("%dh %02dm", total / 3600, total / 60 % 60);
+  if (total < 86400)
+    return absl::StrFormat("%dh %02dm", total / 3600, total / 60 % 60);
   return absl::StrFormat("%dd %02dh", total / 86400, total / 3600 % 24);
 }
 

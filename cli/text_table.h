@@ -9,7 +9,8 @@ namespace sherwood {
 // Columns of text, padded to line up. Those of numbers are aligned right.
 class TextTable {
  public:
-  explicit TextTable(std::vector<std::string> header) : rows_{std::move(header)} {}
+  explicit TextTable(std::vector<std::string> header)
+      : rows_{std::move(header)} {}
 
   void Add(std::vector<std::string> row) { rows_.push_back(std::move(row)); }
   std::string ToString() const;

@@ -11,7 +11,9 @@ namespace sherwood {
 
 using internal::TableRegistry;
 
-absl::StatusOr<std::vector<TableInfo>> Admin::ListTables() const { return TableRegistry(*cluster_).List(); }
+absl::StatusOr<std::vector<TableInfo>> Admin::ListTables() const {
+  return TableRegistry(*cluster_).List();
+}
 
 absl::StatusOr<TableInfo> Admin::DescribeTable(const std::string& name) const {
   const TableRegistry registry(*cluster_);
@@ -19,14 +21,19 @@ absl::StatusOr<TableInfo> Admin::DescribeTable(const std::string& name) const {
   return registry.Describe(record);
 }
 
-absl::Status Admin::AlterTable(const std::string& name, const Optimizer& optimizer) const {
+absl::Status Admin::AlterTable(const std::string& name,
+                               const Optimizer& optimizer) const {
   return TableRegistry(*cluster_).Alter(name, optimizer);
 }
 
-absl::Status Admin::DropTable(const std::string& name) const { return TableRegistry(*cluster_).Drop(name); }
+absl::Status Admin::DropTable(const std::string& name) const {
+  return TableRegistry(*cluster_).Drop(name);
+}
 
-absl::StatusOr<std::vector<ServerInfo>> DescribeServers(const std::string& servers, const ClientOptions& options) {
-  ASSIGN_OR_RETURN(const auto channels, internal::OpenChannels(servers, options));
+absl::StatusOr<std::vector<ServerInfo>> DescribeServers(
+    const std::string& servers, const ClientOptions& options) {
+  ASSIGN_OR_RETURN(const auto channels,
+                   internal::OpenChannels(servers, options));
   std::vector<ServerInfo> infos(channels.size());
   std::vector<internal::Exchange> exchanges;
   for (size_t i = 0; i < channels.size(); ++i) {
@@ -38,7 +45,8 @@ absl::StatusOr<std::vector<ServerInfo>> DescribeServers(const std::string& serve
       info.version = server.version();
       info.shard = server.shard();
       info.shards = server.slot_map().shards();
-      info.slots = static_cast<uint32_t>(std::ranges::count(server.slot_map().owners(), server.shard()));
+      info.slots = static_cast<uint32_t>(
+          std::ranges::count(server.slot_map().owners(), server.shard()));
       info.uptime_s = server.uptime_s();
       info.row_memory_bytes = server.row_memory_bytes();
       info.resident_bytes = server.resident_bytes();
@@ -52,11 +60,14 @@ absl::StatusOr<std::vector<ServerInfo>> DescribeServers(const std::string& serve
       return absl::OkStatus();
     };
     const auto empty = [] { return Rope(); };
-    exchanges.push_back({channels[i].get(), method::kGetServer, empty, on_server});
-    exchanges.push_back({channels[i].get(), method::kListTables, empty, on_tables});
+    exchanges.push_back(
+        {channels[i].get(), method::kGetServer, empty, on_server});
+    exchanges.push_back(
+        {channels[i].get(), method::kListTables, empty, on_tables});
   }
   RunExchanges(exchanges, SteadyClock::now() + options.timeout).IgnoreError();
-  for (size_t i = 0; i < exchanges.size(); ++i) infos[i / 2].status.Update(exchanges[i].status);
+  for (size_t i = 0; i < exchanges.size(); ++i)
+    infos[i / 2].status.Update(exchanges[i].status);
   return infos;
 }
 

@@ -18,35 +18,45 @@ using internal::Session;
 using internal::TableRegistry;
 using internal::WriteCall;
 
-absl::Status PullNow(const Session& session, std::span<const PullBatch> batches, PullMode mode) {
-  ASSIGN_OR_RETURN(const auto call, PullCall::Prepare(session.cluster, batches, mode));
+absl::Status PullNow(const Session& session, std::span<const PullBatch> batches,
+                     PullMode mode) {
+  ASSIGN_OR_RETURN(const auto call,
+                   PullCall::Prepare(session.cluster, batches, mode));
   return call->Run(session.cluster->Deadline());
 }
 
-absl::Status WriteNow(const Session& session, WriteKind kind, std::span<const PushBatch> batches, Receipt* receipt) {
+absl::Status WriteNow(const Session& session, WriteKind kind,
+                      std::span<const PushBatch> batches, Receipt* receipt) {
   Access::Fill(receipt, nullptr);
-  ASSIGN_OR_RETURN(const auto call, WriteCall::Prepare(session.cluster, kind, batches));
+  ASSIGN_OR_RETURN(const auto call,
+                   WriteCall::Prepare(session.cluster, kind, batches));
   Access::Fill(receipt, call);
   return call->Run(session.cluster->Deadline());
 }
 
-absl::Status WriteNow(WriteKind kind, const PushBatch& batch, Receipt* receipt) {
+absl::Status WriteNow(WriteKind kind, const PushBatch& batch,
+                      Receipt* receipt) {
   return WriteNow(*Access::Of(batch.table).session, kind, {&batch, 1}, receipt);
 }
 
-absl::StatusOr<Table> HandleOn(const std::shared_ptr<Session>& session, absl::StatusOr<TableRecord> record) {
+absl::StatusOr<Table> HandleOn(const std::shared_ptr<Session>& session,
+                               absl::StatusOr<TableRecord> record) {
   RETURN_IF_ERROR(record.status());
-  return Access::Make({session, std::make_shared<const TableRecord>(*std::move(record))});
+  return Access::Make(
+      {session, std::make_shared<const TableRecord>(*std::move(record))});
 }
 
 absl::Status Await(const std::shared_ptr<AsyncResult>& result) {
   RETURN_IF_ERROR(CheckNotForked());
-  return result ? result->status.get() : absl::FailedPreconditionError("the pending call has been moved from");
+  return result ? result->status.get()
+                : absl::FailedPreconditionError(
+                      "the pending call has been moved from");
 }
 
 }  // namespace
 
-absl::StatusOr<Client> Client::Connect(const std::string& servers, const ClientOptions& options) {
+absl::StatusOr<Client> Client::Connect(const std::string& servers,
+                                       const ClientOptions& options) {
   ASSIGN_OR_RETURN(auto cluster, internal::Cluster::Connect(servers, options));
   return Client(internal::MakeForkSafe<Session>(std::move(cluster)));
 }
@@ -59,17 +69,23 @@ absl::StatusOr<Table> Client::OpenTable(const std::string& name) const {
   return HandleOn(session_, TableRegistry(*session_->cluster).Open(name));
 }
 
-absl::Status Client::Pull(std::span<const PullBatch> batches, PullMode mode) const { return PullNow(*session_, batches, mode); }
+absl::Status Client::Pull(std::span<const PullBatch> batches,
+                          PullMode mode) const {
+  return PullNow(*session_, batches, mode);
+}
 
-absl::Status Client::Push(std::span<const PushBatch> batches, Receipt* receipt) const {
+absl::Status Client::Push(std::span<const PushBatch> batches,
+                          Receipt* receipt) const {
   return WriteNow(*session_, WriteKind::kPush, batches, receipt);
 }
 
-PendingPull Client::PullAsync(std::span<const PullBatch> batches, PullMode mode) const {
+PendingPull Client::PullAsync(std::span<const PullBatch> batches,
+                              PullMode mode) const {
   const auto result = std::make_shared<AsyncResult>();
   auto call = PullCall::Prepare(session_->cluster, batches, mode);
   if (call.ok()) {
-    session_->workers.Submit([result, call = std::shared_ptr(*std::move(call)), deadline = session_->cluster->Deadline()] {
+    session_->workers.Submit([result, call = std::shared_ptr(*std::move(call)),
+                              deadline = session_->cluster->Deadline()] {
       result->promise.set_value(call->Run(deadline));
     });
   } else {
@@ -82,13 +98,18 @@ PendingPush Client::PushAsync(std::span<const PushBatch> batches) const {
   const auto result = std::make_shared<AsyncResult>();
   result->unreported = session_->unreported;
   const auto finish = [result](const absl::Status& status) {
-    if (!status.ok() && CheckNotForked().ok()) result->failure_number = result->unreported->Add(status);
+    if (!status.ok() && CheckNotForked().ok())
+      result->failure_number = result->unreported->Add(status);
     result->promise.set_value(status);
   };
-  const auto call = WriteCall::Prepare(session_->cluster, WriteKind::kPush, batches);
+  const auto call =
+      WriteCall::Prepare(session_->cluster, WriteKind::kPush, batches);
   if (call.ok()) {
     result->write = *call;
-    session_->workers.Submit([finish, call = *call, deadline = session_->cluster->Deadline()] { finish(call->Run(deadline)); });
+    session_->workers.Submit(
+        [finish, call = *call, deadline = session_->cluster->Deadline()] {
+          finish(call->Run(deadline));
+        });
   } else {
     finish(call.status());
   }
@@ -119,35 +140,53 @@ absl::Status PendingPush::Wait(Receipt* receipt) const {
 
 const TableConfig& Table::config() const { return table_->record->config; }
 
-absl::Status Table::Pull(std::span<const Key> keys, std::span<float> rows, PullMode mode, const PullOptions& options) const {
+absl::Status Table::Pull(std::span<const Key> keys, std::span<float> rows,
+                         PullMode mode, const PullOptions& options) const {
   const PullBatch batch = {*this, keys, rows, options};
   return PullNow(*table_->session, {&batch, 1}, mode);
 }
 
-absl::Status Table::Push(std::span<const Key> keys, std::span<const float> gradients, const PushOptions& options, Receipt* receipt) const {
+absl::Status Table::Push(std::span<const Key> keys,
+                         std::span<const float> gradients,
+                         const PushOptions& options, Receipt* receipt) const {
   return WriteNow(WriteKind::kPush, {*this, keys, gradients, options}, receipt);
 }
 
-absl::Status Table::Assign(std::span<const Key> keys, std::span<const float> rows, Receipt* receipt) const {
+absl::Status Table::Assign(std::span<const Key> keys,
+                           std::span<const float> rows,
+                           Receipt* receipt) const {
   return WriteNow(WriteKind::kAssign, {*this, keys, rows}, receipt);
 }
 
-absl::Status Table::Erase(std::span<const Key> keys, Receipt* receipt) const { return WriteNow(WriteKind::kErase, {*this, keys}, receipt); }
+absl::Status Table::Erase(std::span<const Key> keys, Receipt* receipt) const {
+  return WriteNow(WriteKind::kErase, {*this, keys}, receipt);
+}
 
 absl::StatusOr<uint64_t> Table::Size() const {
-  const absl::StatusOr<TableInfo> info = TableRegistry(*table_->session->cluster).Describe(*table_->record);
+  const absl::StatusOr<TableInfo> info =
+      TableRegistry(*table_->session->cluster).Describe(*table_->record);
   RETURN_IF_ERROR(internal::InTable(*table_->record, info.status()));
   return info->rows;
 }
 
-absl::Status Table::Scan(const std::function<bool(const ScanPage&)>& visit) const { return internal::ScanTable(*table_, visit); }
+absl::Status Table::Scan(
+    const std::function<bool(const ScanPage&)>& visit) const {
+  return internal::ScanTable(*table_, visit);
+}
 
-Outcome Receipt::outcome() const { return call_ ? call_->outcome() : Outcome::kNotApplied; }
+Outcome Receipt::outcome() const {
+  return call_ ? call_->outcome() : Outcome::kNotApplied;
+}
 
-uint64_t Receipt::overflowed_rows() const { return call_ ? call_->overflowed_rows() : 0; }
+uint64_t Receipt::overflowed_rows() const {
+  return call_ ? call_->overflowed_rows() : 0;
+}
 
 absl::Status Receipt::Resume() {
-  return call_ ? call_->Resume() : absl::FailedPreconditionError("there is no write to resume: none was made, or its input was refused");
+  return call_ ? call_->Resume()
+               : absl::FailedPreconditionError(
+                     "there is no write to resume: none was made, or its input "
+                     "was refused");
 }
 
 }  // namespace sherwood

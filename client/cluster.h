@@ -14,17 +14,23 @@
 namespace sherwood::internal {
 
 // Checks the options, and opens a channel to each of a comma-separated list.
-absl::StatusOr<std::vector<std::unique_ptr<Channel>>> OpenChannels(const std::string& servers, const ClientOptions& options);
+absl::StatusOr<std::vector<std::unique_ptr<Channel>>> OpenChannels(
+    const std::string& servers, const ClientOptions& options);
 
 // What a client knows of its servers. Thread-safe.
 class Cluster {
  public:
   // Checks that the servers are one whole cluster.
-  static absl::StatusOr<std::shared_ptr<Cluster>> Connect(const std::string& servers, const ClientOptions& options);
+  static absl::StatusOr<std::shared_ptr<Cluster>> Connect(
+      const std::string& servers, const ClientOptions& options);
 
-  Cluster(const ClientOptions& options, std::vector<std::unique_ptr<Channel>> shards, SlotMap slot_map, uint64_t server_time_us);
+  Cluster(const ClientOptions& options,
+          std::vector<std::unique_ptr<Channel>> shards, SlotMap slot_map,
+          uint64_t server_time_us);
 
-  SteadyClock::time_point Deadline() const { return SteadyClock::now() + options.timeout; }
+  SteadyClock::time_point Deadline() const {
+    return SteadyClock::now() + options.timeout;
+  }
   std::vector<uint32_t> SlotsOf(uint32_t shard) const;
 
   const ClientOptions options;

@@ -26,7 +26,8 @@ struct AsyncResult {
 // one to destroy the workers.
 struct Session {
   explicit Session(std::shared_ptr<Cluster> connected)
-      : cluster(std::move(connected)), workers(cluster->options.max_async_calls) {}
+      : cluster(std::move(connected)),
+        workers(cluster->options.max_async_calls) {}
 
   const std::shared_ptr<Cluster> cluster;
   const std::shared_ptr<Unreported> unreported = std::make_shared<Unreported>();
@@ -39,7 +40,9 @@ struct OpenTable {
 };
 
 struct Access {
-  static Table Make(OpenTable table) { return Table(std::make_shared<const OpenTable>(std::move(table))); }
+  static Table Make(OpenTable table) {
+    return Table(std::make_shared<const OpenTable>(std::move(table)));
+  }
   static const OpenTable& Of(const Table& table) { return *table.table_; }
   static void Fill(Receipt* receipt, std::shared_ptr<WriteCall> call) {
     if (receipt != nullptr) receipt->call_ = std::move(call);

@@ -10,8 +10,12 @@
 namespace sherwood::internal {
 namespace {
 
-Channels First(const Cluster& cluster) { return Channels(cluster.shards).first(1); }
-Channels Others(const Cluster& cluster) { return Channels(cluster.shards).subspan(1); }
+Channels First(const Cluster& cluster) {
+  return Channels(cluster.shards).first(1);
+}
+Channels Others(const Cluster& cluster) {
+  return Channels(cluster.shards).subspan(1);
+}
 
 // Adds one shard's share to a table's totals.
 absl::Status AddShare(const v1::Table& share, TableInfo& info) {
@@ -26,11 +30,17 @@ absl::Status AddShare(const v1::Table& share, TableInfo& info) {
 
 }  // namespace
 
-absl::StatusOr<TableRecord> TableRegistry::Create(const TableConfig& config) const {
+absl::StatusOr<TableRecord> TableRegistry::Create(
+    const TableConfig& config) const {
   ASSIGN_OR_RETURN(const TableConfig complete, Complete(config));
   // If shard 0 has lost the table, it must not make another of the same name.
-  if (const auto existing = Open(config.name); !absl::IsNotFound(existing.status())) RETURN_IF_ERROR(existing.status());
-  ASSIGN_OR_RETURN(const auto created, AskAll<v1::TableRecord>(First(cluster_), method::kCreateTable, ToProto(complete), deadline_));
+  if (const auto existing = Open(config.name);
+      !absl::IsNotFound(existing.status()))
+    RETURN_IF_ERROR(existing.status());
+  ASSIGN_OR_RETURN(
+      const auto created,
+      AskAll<v1::TableRecord>(First(cluster_), method::kCreateTable,
+                              ToProto(complete), deadline_));
   ASSIGN_OR_RETURN(const TableRecord record, FromProto(created[0]));
   return record.ready ? record : Spread(record);
 }
@@ -40,13 +50,16 @@ absl::StatusOr<TableRecord> TableRegistry::Open(const std::string& name) const {
   return Spread(record);
 }
 
-absl::Status TableRegistry::Alter(const std::string& name, const Optimizer& optimizer) const {
+absl::Status TableRegistry::Alter(const std::string& name,
+                                  const Optimizer& optimizer) const {
   RETURN_IF_ERROR(CheckOptimizer(optimizer));
   ASSIGN_OR_RETURN(const TableRecord before, Open(name));
   v1::AlterTableRequest request;
   request.set_id(before.id);
   *request.mutable_optimizer() = ToProto(optimizer);
-  ASSIGN_OR_RETURN(const auto altered, AskAll<v1::TableRecord>(First(cluster_), method::kAlterTable, request, deadline_));
+  ASSIGN_OR_RETURN(const auto altered,
+                   AskAll<v1::TableRecord>(First(cluster_), method::kAlterTable,
+                                           request, deadline_));
   ASSIGN_OR_RETURN(const TableRecord after, FromProto(altered[0]));
   return Spread(after).status();
 }
@@ -56,13 +69,16 @@ absl::Status TableRegistry::Drop(const std::string& name) const {
   return DropEverywhere(record.id);
 }
 
-absl::StatusOr<TableInfo> TableRegistry::Describe(const TableRecord& record) const {
+absl::StatusOr<TableInfo> TableRegistry::Describe(
+    const TableRecord& record) const {
   v1::DescribeTableRequest request;
   request.set_id(record.id);
-  auto shares = AskAll<v1::Table>(cluster_.shards, method::kDescribeTable, request, deadline_);
+  auto shares = AskAll<v1::Table>(cluster_.shards, method::kDescribeTable,
+                                  request, deadline_);
   if (absl::IsDataLoss(shares.status()) && cluster_.options.accept_data_loss) {
     RETURN_IF_ERROR(Spread(record).status());
-    shares = AskAll<v1::Table>(cluster_.shards, method::kDescribeTable, request, deadline_);
+    shares = AskAll<v1::Table>(cluster_.shards, method::kDescribeTable, request,
+                               deadline_);
   }
   RETURN_IF_ERROR(shares.status());
   TableInfo info = {.missing_shards = cluster_.slot_map.shards};
@@ -71,12 +87,15 @@ absl::StatusOr<TableInfo> TableRegistry::Describe(const TableRecord& record) con
 }
 
 absl::StatusOr<std::vector<TableInfo>> TableRegistry::List() const {
-  ASSIGN_OR_RETURN(const auto lists, AskAll<v1::ListTablesReply>(cluster_.shards, method::kListTables, v1::ListTablesRequest(), deadline_));
+  ASSIGN_OR_RETURN(const auto lists, AskAll<v1::ListTablesReply>(
+                                         cluster_.shards, method::kListTables,
+                                         v1::ListTablesRequest(), deadline_));
   std::map<std::pair<std::string, uint64_t>, TableInfo> by_name;
   for (const v1::ListTablesReply& list : lists) {
     for (const v1::Table& share : list.tables()) {
-      const auto entry = by_name.try_emplace({share.record().config().name(), share.record().id()},
-                                             TableInfo{.missing_shards = cluster_.slot_map.shards});
+      const auto entry = by_name.try_emplace(
+          {share.record().config().name(), share.record().id()},
+          TableInfo{.missing_shards = cluster_.slot_map.shards});
       RETURN_IF_ERROR(AddShare(share, entry.first->second));
     }
   }
@@ -92,8 +111,10 @@ absl::StatusOr<TableRecord> TableRegistry::Spread(TableRecord record) const {
     v1::InstallTableRequest request;
     *request.mutable_record() = ToProto(record);
     request.set_accept_data_loss(cluster_.options.accept_data_loss);
-    const auto replies = AskAll<v1::TableRecord>(shards, method::kInstallTable, request, deadline_);
-    if (absl::IsNotFound(replies.status())) RETURN_IF_ERROR(DropEverywhere(record.id));
+    const auto replies = AskAll<v1::TableRecord>(shards, method::kInstallTable,
+                                                 request, deadline_);
+    if (absl::IsNotFound(replies.status()))
+      RETURN_IF_ERROR(DropEverywhere(record.id));
     RETURN_IF_ERROR(replies.status());
     for (const v1::TableRecord& reply : *replies) {
       if (reply.version() > record.version) {
@@ -114,7 +135,8 @@ absl::StatusOr<TableRecord> TableRegistry::Find(const std::string& name) const {
   RETURN_IF_ERROR(CheckName(name));
   v1::DescribeTableRequest request;
   request.set_name(name);
-  for (const auto& reply : AskEach<v1::Table>(cluster_.shards, method::kDescribeTable, request, deadline_)) {
+  for (const auto& reply : AskEach<v1::Table>(
+           cluster_.shards, method::kDescribeTable, request, deadline_)) {
     if (reply.ok()) return FromProto(reply->record());
     if (!absl::IsNotFound(reply.status())) return reply.status();
   }
@@ -124,8 +146,12 @@ absl::StatusOr<TableRecord> TableRegistry::Find(const std::string& name) const {
 absl::Status TableRegistry::DropEverywhere(uint64_t id) const {
   v1::DropTableRequest request;
   request.set_id(id);
-  RETURN_IF_ERROR(AskAll<v1::DropTableReply>(Others(cluster_), method::kDropTable, request, deadline_).status());
-  return AskAll<v1::DropTableReply>(First(cluster_), method::kDropTable, request, deadline_).status();
+  RETURN_IF_ERROR(AskAll<v1::DropTableReply>(
+                      Others(cluster_), method::kDropTable, request, deadline_)
+                      .status());
+  return AskAll<v1::DropTableReply>(First(cluster_), method::kDropTable,
+                                    request, deadline_)
+      .status();
 }
 
 }  // namespace sherwood::internal

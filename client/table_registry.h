@@ -15,8 +15,10 @@ namespace sherwood::internal {
 // finishes what another client left half done.
 class TableRegistry {
  public:
-  explicit TableRegistry(const Cluster& cluster) : TableRegistry(cluster, cluster.Deadline()) {}
-  TableRegistry(const Cluster& cluster, SteadyClock::time_point deadline) : cluster_(cluster), deadline_(deadline) {}
+  explicit TableRegistry(const Cluster& cluster)
+      : TableRegistry(cluster, cluster.Deadline()) {}
+  TableRegistry(const Cluster& cluster, SteadyClock::time_point deadline)
+      : cluster_(cluster), deadline_(deadline) {}
 
   absl::StatusOr<TableRecord> Create(const TableConfig& config) const;
   absl::StatusOr<TableRecord> Open(const std::string& name) const;

@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cctype>
+#include <cstdlib>
 #include <optional>
 #include <string>
 
@@ -18,7 +19,9 @@ inline void AddVariables(CLI::App& app) {
   for (CLI::Option* option : app.get_options()) {
     if (option == app.get_help_ptr() || option->get_lnames().empty()) continue;
     std::string name = "SHERWOOD_" + option->get_lnames().front();
-    std::ranges::transform(name, name.begin(), [](unsigned char c) { return c == '-' ? '_' : std::toupper(c); });
+    std::ranges::transform(name, name.begin(), [](unsigned char c) {
+      return c == '-' ? '_' : std::toupper(c);
+    });
     option->envname(name);
   }
   for (CLI::App* command : app.get_subcommands({})) AddVariables(*command);
@@ -27,7 +30,11 @@ inline void AddVariables(CLI::App& app) {
 // Gives every flag a SHERWOOD_* variable and a key in a config file. Call it
 // once the flags have been added.
 inline void AddVariablesAndConfigFile(CLI::App& app) {
-  app.set_config("--config", "", "A TOML or INI file of flags, as in 'name = value'");
+  // CLI11 reads the file before the variables, too early for this one.
+  const char* path = std::getenv("SHERWOOD_CONFIG");
+  const bool named = path != nullptr && *path != '\0';
+  app.set_config("--config", named ? path : "",
+                 "A TOML or INI file of flags, as in 'name = value'", named);
   app.allow_config_extras(CLI::config_extras_mode::error);
   AddVariables(app);
   app.set_version_flag("--version", SHERWOOD_VERSION);

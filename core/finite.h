@@ -13,14 +13,19 @@
 namespace sherwood {
 
 // Refuses NaN and infinity in `rows`, which has `dim` values for each key.
-inline absl::Status CheckFinite(const std::string& table, std::span<const Key> keys, std::span<const float> rows, uint32_t dim) {
+inline absl::Status CheckFinite(const std::string& table,
+                                std::span<const Key> keys,
+                                std::span<const float> rows, uint32_t dim) {
   // Only an exponent of all ones carries into the sign. This loop vectorizes.
   uint32_t carries = 0;
-  for (const float value : rows) carries |= (std::bit_cast<uint32_t>(value) & 0x7f800000) + 0x00800000;
+  for (const float value : rows)
+    carries |= (std::bit_cast<uint32_t>(value) & 0x7f800000) + 0x00800000;
   if (carries >> 31 == 0) return absl::OkStatus();
-  const auto bad = std::ranges::find_if(rows, [](float value) { return !std::isfinite(value); });
+  const auto bad = std::ranges::find_if(
+      rows, [](float value) { return !std::isfinite(value); });
   const size_t index = bad - rows.begin();
-  return Invalid("table '", table, "', key ", keys[index / dim], ": column ", index % dim, " is ", std::isnan(*bad) ? "NaN" : "infinite");
+  return Invalid("table '", table, "', key ", keys[index / dim], ": column ",
+                 index % dim, " is ", std::isnan(*bad) ? "NaN" : "infinite");
 }
 
 }  // namespace sherwood

@@ -4,10 +4,11 @@
 #include <cstdlib>
 
 // Stops the process if our own code is wrong. Never for checking input.
-#define SHERWOOD_INVARIANT(condition)                                                       \
-  do {                                                                                      \
-    if (!(condition)) [[unlikely]] {                                                        \
-      std::fprintf(stderr, "%s:%d: broken invariant: %s\n", __FILE__, __LINE__, #condition); \
-      std::abort();                                                                         \
-    }                                                                                       \
+#define SHERWOOD_INVARIANT(condition)                                 \
+  do {                                                                \
+    if (!(condition)) [[unlikely]] {                                  \
+      std::fprintf(stderr, "%s:%d: broken invariant: %s\n", __FILE__, \
+                   __LINE__, #condition);                             \
+      std::abort();                                                   \
+    }                                                                 \
   } while (false)

@@ -5,6 +5,8 @@
 
 namespace sherwood {
 
-Key KeyOf(std::string_view text) { return XXH3_64bits(text.data(), text.size()); }
+Key KeyOf(std::string_view text) {
+  return XXH3_64bits(text.data(), text.size());
+}
 
 }  // namespace sherwood

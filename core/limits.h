@@ -22,6 +22,8 @@ inline constexpr size_t kMaxBulkBytes = 16 << 20;
 inline constexpr size_t kMaxHeadBytes = 1 << 20;
 inline constexpr size_t kMaxMessageBytes = kMaxBulkBytes + kMaxHeadBytes;
 inline constexpr int kMaxCallsPerConnection = 16;
+// What a client may send of a request before the server has made room for it.
+inline constexpr size_t kUnreadBytesPerCall = 256 << 10;
 
 // How long after it was first sent a write can be retried.
 inline constexpr std::chrono::microseconds kRetryWindow = std::chrono::hours(1);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "core/copy_row.h"
 #include "core/pooled_array.h"
 #include "core/routed_keys.h"
 
@@ -14,29 +15,34 @@ enum class WriteKind : uint8_t { kPush, kAssign, kErase };
 // One table's part of a write, with each key once and in order of slot.
 class MergedWrite {
  public:
-  MergedWrite(WriteKind kind, std::span<const Key> batch, uint32_t dim, uint32_t slots, bool counted)
+  MergedWrite(WriteKind kind, std::span<const Key> batch, uint32_t dim,
+              uint32_t slots, bool counted)
       : routed_(batch, slots),
         sums_(kind == WriteKind::kPush),
         dim_(kind == WriteKind::kErase ? 0 : dim),
         values_(routed_.keys.size() * dim_),
-        counts_(sums_ && (counted || routed_.has_duplicates()) ? routed_.keys.size() : 0) {}
+        counts_(sums_ && (counted || routed_.has_duplicates())
+                    ? routed_.keys.size()
+                    : 0) {}
 
   // Takes what goes with the batch's next key. A push sums the gradients of
   // equal keys, in this order, and an assign keeps the last row.
   void Add(const float* row, uint32_t count = 1, float scale = 1) {
     const uint32_t index = routed_.index_of[position_];
-    const bool first = !sums_ || !routed_.has_duplicates() || routed_.IsFirst(position_);
+    const bool first =
+        !sums_ || !routed_.has_duplicates() || routed_.IsFirst(position_);
     ++position_;
     float* value = values_.data() + size_t{index} * dim_;
     if (first && scale == 1) {
-      std::copy_n(row, dim_, value);
+      CopyRow(row, dim_, value);
     } else {
       if (first) std::fill_n(value, dim_, 0);
       for (uint32_t i = 0; i < dim_; ++i) value[i] += row[i] * scale;
     }
     if (counts_.size() > 0) {
       const uint64_t before = first ? 0 : counts_[index];
-      counts_[index] = static_cast<uint32_t>(std::min<uint64_t>(before + count, UINT32_MAX));
+      counts_[index] =
+          static_cast<uint32_t>(std::min<uint64_t>(before + count, UINT32_MAX));
     }
   }
 

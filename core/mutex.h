@@ -17,19 +17,22 @@ class ABSL_LOCKABLE SharedMutex : public std::shared_mutex {};
 // Also what a std::condition_variable waits on.
 class ABSL_SCOPED_LOCKABLE MutexLock : public std::unique_lock<std::mutex> {
  public:
-  explicit MutexLock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : unique_lock(mutex) {}
+  explicit MutexLock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex)
+      : unique_lock(mutex) {}
   ~MutexLock() ABSL_UNLOCK_FUNCTION() {}
 };
 
 class ABSL_SCOPED_LOCKABLE WriterLock : std::lock_guard<std::shared_mutex> {
  public:
-  explicit WriterLock(SharedMutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : lock_guard(mutex) {}
+  explicit WriterLock(SharedMutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex)
+      : lock_guard(mutex) {}
   ~WriterLock() ABSL_UNLOCK_FUNCTION() {}
 };
 
 class ABSL_SCOPED_LOCKABLE ReaderLock : std::shared_lock<std::shared_mutex> {
  public:
-  explicit ReaderLock(SharedMutex& mutex) ABSL_SHARED_LOCK_FUNCTION(mutex) : shared_lock(mutex) {}
+  explicit ReaderLock(SharedMutex& mutex) ABSL_SHARED_LOCK_FUNCTION(mutex)
+      : shared_lock(mutex) {}
   ~ReaderLock() ABSL_UNLOCK_FUNCTION() {}
 };
 

@@ -17,7 +17,9 @@ constexpr size_t kMostIdleBytes = 128 << 20;
 // So that a row of 16 floats lies in one cache line.
 constexpr std::align_val_t kAlignment{64};
 
-bool IsPooled(size_t bytes) { return bytes >= kLeastPooledBytes && bytes <= kMostIdleBytes; }
+bool IsPooled(size_t bytes) {
+  return bytes >= kLeastPooledBytes && bytes <= kMostIdleBytes;
+}
 
 // Idle arrays, whose sizes are powers of two.
 class Pool {
@@ -56,7 +58,8 @@ class Pool {
 PooledBytes::PooledBytes(size_t bytes) {
   const size_t capacity = IsPooled(bytes) ? std::bit_ceil(bytes) : bytes;
   std::byte* data = IsPooled(bytes) ? Pool::Get().Take(capacity) : nullptr;
-  if (data == nullptr) data = static_cast<std::byte*>(operator new(capacity, kAlignment));
+  if (data == nullptr)
+    data = static_cast<std::byte*>(operator new(capacity, kAlignment));
   ASAN_POISON_MEMORY_REGION(data, capacity);
   ASAN_UNPOISON_MEMORY_REGION(data, bytes);
   data_ = {data, Recycle{capacity}};
@@ -64,7 +67,8 @@ PooledBytes::PooledBytes(size_t bytes) {
 
 void PooledBytes::Recycle::operator()(std::byte* data) const {
   ASAN_POISON_MEMORY_REGION(data, capacity);
-  if (!IsPooled(capacity) || !Pool::Get().Keep(data, capacity)) operator delete(data, kAlignment);
+  if (!IsPooled(capacity) || !Pool::Get().Keep(data, capacity))
+    operator delete(data, kAlignment);
 }
 
 }  // namespace sherwood

@@ -12,7 +12,8 @@ namespace sherwood {
 inline size_t ResidentBytes(pid_t process = getpid()) {
   size_t mapped_pages = 0;
   size_t resident_pages = 0;
-  std::ifstream("/proc/" + std::to_string(process) + "/statm") >> mapped_pages >> resident_pages;
+  std::ifstream("/proc/" + std::to_string(process) + "/statm") >>
+      mapped_pages >> resident_pages;
   return resident_pages * static_cast<size_t>(sysconf(_SC_PAGESIZE));
 }
 

@@ -14,18 +14,24 @@ namespace {
 class IndexSet {
  public:
   // Sparse while that is cheap, since a collision is a mispredicted branch.
-  static size_t BucketsFor(size_t keys) { return std::bit_ceil(std::max(std::min<size_t>(keys * 16, 4096), keys * 2 + 2)); }
+  static size_t BucketsFor(size_t keys) {
+    return std::bit_ceil(
+        std::max(std::min<size_t>(keys * 16, 4096), keys * 2 + 2));
+  }
 
   // `buckets` must be zeros.
   IndexSet(const Key* keys, std::span<uint32_t> buckets)
-      : keys_(keys), buckets_(buckets), shift_(std::countl_zero(buckets.size()) + 1) {}
+      : keys_(keys),
+        buckets_(buckets),
+        shift_(std::countl_zero(buckets.size()) + 1) {}
 
   // Forgets all indices below `index`, at no cost.
   void ForgetBelow(uint32_t index) { forgotten_ = index; }
 
   // Returns the index that `key` has, which is `next` if it is new.
   uint32_t Add(Key key, uint32_t next) {
-    for (size_t at = Mix64(key ^ seed_) >> shift_;; at = (at + 1) & (buckets_.size() - 1)) {
+    for (size_t at = Mix64(key ^ seed_) >> shift_;;
+         at = (at + 1) & (buckets_.size() - 1)) {
       const uint32_t index_plus_one = buckets_[at];
       if (index_plus_one <= forgotten_) {
         buckets_[at] = next + 1;
@@ -53,14 +59,18 @@ class IndexSet {
 // Sorts by slot first, so that the set need only hold one slot's keys, and
 // stays in the cache however large the batch is.
 RoutedKeys::RoutedKeys(std::span<const Key> batch, uint32_t slots)
-    : keys(batch.size()), slot_starts(slots + 1), index_of(batch.size()), first_position(batch.size()) {
+    : keys(batch.size()),
+      slot_starts(slots + 1),
+      index_of(batch.size()),
+      first_position(batch.size()) {
   std::vector<uint32_t> ends(slots + 1);
   for (size_t position = 0; position < batch.size(); ++position) {
     const uint32_t slot = SlotOf(batch[position], slots);
     index_of[position] = slot;
     ++ends[slot + 1];
   }
-  const PooledArray<uint32_t> buckets(IndexSet::BucketsFor(std::ranges::max(ends)));
+  const PooledArray<uint32_t> buckets(
+      IndexSet::BucketsFor(std::ranges::max(ends)));
   std::ranges::fill(buckets, 0);
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
   for (uint32_t position = 0; position < batch.size(); ++position) {

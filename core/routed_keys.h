@@ -17,7 +17,9 @@ struct RoutedKeys {
   RoutedKeys(std::span<const Key> batch, uint32_t slots);
 
   bool has_duplicates() const { return keys.size() < index_of.size(); }
-  bool IsFirst(size_t position) const { return first_position[index_of[position]] == position; }
+  bool IsFirst(size_t position) const {
+    return first_position[index_of[position]] == position;
+  }
 
   PooledArray<Key> keys;
   std::vector<uint32_t> slot_starts;  // [slots + 1] indices.

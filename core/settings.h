@@ -46,7 +46,8 @@ std::optional<Choice> KindNamed(const std::string& name) {
     return std::nullopt;
   } else {
     const Choice choice(std::in_place_index<kIndex>);
-    return name == KindName(choice) ? choice : KindNamed<Choice, kIndex + 1>(name);
+    return name == KindName(choice) ? choice
+                                    : KindNamed<Choice, kIndex + 1>(name);
   }
 }
 

@@ -10,7 +10,9 @@
 
 namespace sherwood {
 
-constexpr uint32_t SlotOf(Key key, uint32_t slots) { return ScaleHash(Mix64(key), slots); }
+constexpr uint32_t SlotOf(Key key, uint32_t slots) {
+  return ScaleHash(Mix64(key), slots);
+}
 
 // One version of the assignment. Servers and clients route by this alone, and
 // do not care who made it.
@@ -18,7 +20,8 @@ struct SlotMap {
   // Each shard has an equal run of slots, for good.
   static SlotMap Fixed(uint32_t slots, uint32_t shards) {
     SlotMap map = {.epoch = 1, .shards = shards};
-    for (uint32_t slot = 0; slot < slots; ++slot) map.owners.push_back(slot * shards / slots);
+    for (uint32_t slot = 0; slot < slots; ++slot)
+      map.owners.push_back(slot * shards / slots);
     return map;
   }
 

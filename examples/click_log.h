@@ -20,10 +20,10 @@ struct Impression {
   std::array<sherwood::Key, kFeatures> keys;
 };
 
-// Reads a log in Criteo's format: a label, 13 integers and 26 categories a line.
-// It may be gzipped, have tabs, commas or semicolons, a header, a leading Id
-// column, quotes, any line ending and a byte order mark. A line that is wrong
-// is an error that gives its number.
+// Reads a log in Criteo's format: a label, 13 integers and 26 categories a
+// line. It may be gzipped, have tabs, commas or semicolons, a header, a leading
+// Id column, quotes, any line ending and a byte order mark. A line that is
+// wrong is an error that gives its number.
 absl::StatusOr<std::vector<Impression>> ReadClickLog(const std::string& path);
 
 }  // namespace example

@@ -27,22 +27,28 @@ template <typename T>
 T* ToDevice(const std::vector<T>& values) {
   T* array = nullptr;
   if (cudaMalloc(&array, values.size() * sizeof(T)) != cudaSuccess ||
-      cudaMemcpy(array, values.data(), values.size() * sizeof(T), cudaMemcpyDefault) != cudaSuccess) {
+      cudaMemcpy(array, values.data(), values.size() * sizeof(T),
+                 cudaMemcpyDefault) != cudaSuccess) {
     Check(absl::ResourceExhaustedError("the log does not fit on the GPU"));
   }
   return array;
 }
 
 // Stands in for the dense part of a model: its forward and backward passes.
-__global__ void LossGradient(const float* log_odds, const float* labels, float* gradients) {
-  gradients[threadIdx.x] = 1 / (1 + expf(-log_odds[threadIdx.x])) - labels[threadIdx.x];
+__global__ void LossGradient(const float* log_odds, const float* labels,
+                             float* gradients) {
+  gradients[threadIdx.x] =
+      1 / (1 + expf(-log_odds[threadIdx.x])) - labels[threadIdx.x];
 }
 
 void Run(const std::string& servers, const std::string& path) {
   const sherwood::Client client = Check(sherwood::Client::Connect(servers));
-  cuda::Lookup lookups[] = {Check(cuda::Lookup::Create(client)), Check(cuda::Lookup::Create(client))};
+  cuda::Lookup lookups[] = {Check(cuda::Lookup::Create(client)),
+                            Check(cuda::Lookup::Create(client))};
   const sherwood::Table table = Check(client.CreateTable(
-      {"lr_weights", 1, sherwood::Adagrad{.lr = 0.05F, .initial_accumulator = 1}, sherwood::Constant{0}}));
+      {"lr_weights", 1,
+       sherwood::Adagrad{.lr = 0.05F, .initial_accumulator = 1},
+       sherwood::Constant{0}}));
 
   // The last fifth of the log is held out.
   const std::vector<Impression> log = Check(ReadClickLog(path));
@@ -53,7 +59,8 @@ void Run(const std::string& servers, const std::string& path) {
   std::vector<float> host_labels;
   std::vector<int64_t> host_offsets = {0};
   for (const Impression& impression : log) {
-    host_keys.insert(host_keys.end(), impression.keys.begin(), impression.keys.end());
+    host_keys.insert(host_keys.end(), impression.keys.begin(),
+                     impression.keys.end());
     host_labels.push_back(impression.clicked);
     host_offsets.push_back(std::ssize(host_keys));
   }
@@ -66,9 +73,14 @@ void Run(const std::string& servers, const std::string& path) {
   const cuda::ConstMatrix gradient = {gradients, 1};
   const cudaStream_t stream = nullptr;
 
-  const auto start_pull = [&](cuda::Lookup& lookup, int64_t first, int64_t count, sherwood::PullMode mode) {
-    const cuda::Feature feature = {table, {.keys = keys + first * kBagSize, .key_count = count * kBagSize,
-                                           .pooling = sherwood::Pooling::kSum, .offsets = offsets, .bag_count = count}};
+  const auto start_pull = [&](cuda::Lookup& lookup, int64_t first,
+                              int64_t count, sherwood::PullMode mode) {
+    const cuda::Feature feature = {table,
+                                   {.keys = keys + first * kBagSize,
+                                    .key_count = count * kBagSize,
+                                    .pooling = sherwood::Pooling::kSum,
+                                    .offsets = offsets,
+                                    .bag_count = count}};
     Check(lookup.StartPull({&feature, 1}, stream, mode));
   };
 
@@ -77,9 +89,11 @@ void Run(const std::string& servers, const std::string& path) {
   for (int64_t step = 0; step < steps; ++step) {
     cuda::Lookup& lookup = lookups[step % 2];
     // This first waits for the push of the step before, and checks it.
-    start_pull(lookups[(step + 1) % 2], (step + 1) % batches * kBatch, kBatch, sherwood::PullMode::kTraining);
+    start_pull(lookups[(step + 1) % 2], (step + 1) % batches * kBatch, kBatch,
+               sherwood::PullMode::kTraining);
     Check(lookup.FinishPull(cuda::Dtype::kFloat32, {&output, 1}, stream));
-    LossGradient<<<1, kBatch, 0, stream>>>(log_odds, labels + step % batches * kBatch, gradients);
+    LossGradient<<<1, kBatch, 0, stream>>>(
+        log_odds, labels + step % batches * kBatch, gradients);
     Check(lookup.Reduce(cuda::Dtype::kFloat32, {&gradient, 1}, stream));
     Check(lookup.StartPush(stream));
     ShowProgress(step + 1, steps);
@@ -91,12 +105,15 @@ void Run(const std::string& servers, const std::string& path) {
   start_pull(last, first, size - first, sherwood::PullMode::kEvaluation);
   Check(last.FinishPull(cuda::Dtype::kFloat32, {&output, 1}, stream));
   std::vector<float> scores(size - first);
-  if (cudaMemcpy(scores.data(), log_odds, scores.size() * sizeof(float), cudaMemcpyDefault) != cudaSuccess) {
+  if (cudaMemcpy(scores.data(), log_odds, scores.size() * sizeof(float),
+                 cudaMemcpyDefault) != cudaSuccess) {
     Check(absl::InternalError("the GPU failed"));
   }
   std::vector<Prediction> predictions;
-  for (size_t i = 0; i < scores.size(); ++i) predictions.push_back({scores[i], log[first + i].clicked});
-  std::printf("held-out log loss %.4f\nauc %.4f\n", LogLoss(predictions), Auc(predictions));
+  for (size_t i = 0; i < scores.size(); ++i)
+    predictions.push_back({scores[i], log[first + i].clicked});
+  std::printf("held-out log loss %.4f\nauc %.4f\n", LogLoss(predictions),
+              Auc(predictions));
 }
 
 }  // namespace

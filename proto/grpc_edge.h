@@ -17,23 +17,25 @@ namespace sherwood {
 // The trailer on an error that the server gave before it changed anything.
 inline constexpr char kRefusedTrailer[] = "sherwood-refused";
 
-// Large frames and windows triple the rate of large messages. Probing for the
-// bandwidth would shrink them again.
+// The header with a request's size. A server sets that much memory aside for it
+// or, without the header, enough for the largest.
+inline constexpr char kSizeHeader[] = "sherwood-bytes";
+
 inline constexpr std::pair<const char*, int> kTransportArguments[] = {
     {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, static_cast<int>(kMaxMessageBytes)},
     {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, (1 << 24) - 1},
-    {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 8 << 20},
-    {GRPC_ARG_HTTP2_BDP_PROBE, 0},
     {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
     {GRPC_ARG_ENABLE_CHANNELZ, 0},
 };
 
 inline grpc::Status ToGrpc(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+  return {static_cast<grpc::StatusCode>(status.code()),
+          std::string(status.message())};
 }
 
 inline absl::Status FromGrpc(const grpc::Status& status) {
-  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+  return {static_cast<absl::StatusCode>(status.error_code()),
+          status.error_message()};
 }
 
 // Shares the large strands, and joins the small ones: each slice costs gRPC
@@ -48,19 +50,32 @@ inline grpc::ByteBuffer ToByteBuffer(const Rope& rope) {
       continue;
     }
     if (!small.empty()) slices.emplace_back(std::exchange(small, {}));
-    const auto release = [](void* held) { delete static_cast<Rope::Owner*>(held); };
-    slices.emplace_back(const_cast<std::byte*>(bytes.data()), bytes.size(), release, new Rope::Owner(owner));
+    const auto release = [](void* held) {
+      delete static_cast<Rope::Owner*>(held);
+    };
+    slices.emplace_back(const_cast<std::byte*>(bytes.data()), bytes.size(),
+                        release, new Rope::Owner(owner));
   }
   slices.emplace_back(small);
   return {slices.data(), slices.size()};
 }
 
-inline Rope ToRope(const grpc::ByteBuffer& buffer) {
+// Empties the buffer.
+inline Rope TakeRope(grpc::ByteBuffer& buffer) {
+  // The last reference must be the buffer's: unlike a slice, it enters gRPC's
+  // execution context before it frees memory, which gRPC may need.
+  struct Held {
+    grpc::ByteBuffer buffer;
+    std::vector<grpc::Slice> slices;
+  };
+  const auto held = std::make_shared<Held>();
+  held->buffer.Swap(&buffer);
   Rope rope;
-  const auto slices = std::make_shared<std::vector<grpc::Slice>>();
-  if (!buffer.Dump(slices.get()).ok()) return rope;  // There was no message.
-  const Rope::Owner owner = slices;
-  for (const grpc::Slice& slice : *slices) rope.Append(std::span(slice.begin(), slice.size()), owner);
+  if (!held->buffer.Dump(&held->slices).ok())
+    return rope;  // There was no message.
+  const Rope::Owner owner = held;
+  for (const grpc::Slice& slice : held->slices)
+    rope.Append(std::span(slice.begin(), slice.size()), owner);
   return rope;
 }
 

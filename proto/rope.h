@@ -12,7 +12,8 @@
 
 namespace sherwood {
 
-static_assert(std::endian::native == std::endian::little, "arrays go on the wire as they are in memory");
+static_assert(std::endian::native == std::endian::little,
+              "arrays go on the wire as they are in memory");
 
 // A message as it lies in several buffers, which it keeps alive. Keys and rows
 // pass to and from gRPC in ropes, and so are never copied through protobuf.
@@ -32,7 +33,8 @@ class Rope {
   }
 
   void Append(const Rope& other) {
-    for (const Strand& strand : other.strands_) Append(strand.bytes, strand.owner);
+    for (const Strand& strand : other.strands_)
+      Append(strand.bytes, strand.owner);
   }
 
   size_t size() const { return size_; }
@@ -44,7 +46,9 @@ class Rope {
     for (const auto& [bytes, owner] : strands_) {
       const size_t skipped = std::min(offset, bytes.size());
       offset -= skipped;
-      slice.Append(bytes.subspan(skipped, std::min(size - slice.size_, bytes.size() - skipped)), owner);
+      slice.Append(bytes.subspan(skipped, std::min(size - slice.size_,
+                                                   bytes.size() - skipped)),
+                   owner);
     }
     return slice;
   }

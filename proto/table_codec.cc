@@ -10,17 +10,22 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
 absl::Status RefuseUnknown(const Message& message) {
-  if (message.GetReflection()->GetUnknownFields(message).empty()) return absl::OkStatus();
-  return Invalid(message.GetTypeName(), " has a setting that this version of Sherwood does not know");
+  if (message.GetReflection()->GetUnknownFields(message).empty())
+    return absl::OkStatus();
+  return Invalid(message.GetTypeName(),
+                 " has a setting that this version of Sherwood does not know");
 }
 
 // The messages' fields have the names that core/settings.h gives.
 template <typename Proto, typename Choice>
 Proto ChoiceToProto(Choice choice) {
   Proto message;
-  Message& kind = *Proto::GetReflection()->MutableMessage(&message, Proto::descriptor()->FindFieldByName(KindName(choice)));
+  Message& kind = *Proto::GetReflection()->MutableMessage(
+      &message, Proto::descriptor()->FindFieldByName(KindName(choice)));
   for (const Setting& setting : SettingsOf(choice)) {
-    kind.GetReflection()->SetFloat(&kind, kind.GetDescriptor()->FindFieldByName(setting.name), *setting.value);
+    kind.GetReflection()->SetFloat(
+        &kind, kind.GetDescriptor()->FindFieldByName(setting.name),
+        *setting.value);
   }
   return message;
 }
@@ -28,28 +33,35 @@ Proto ChoiceToProto(Choice choice) {
 template <typename Choice, typename Proto>
 absl::StatusOr<Choice> ChoiceFromProto(const Proto& message) {
   RETURN_IF_ERROR(RefuseUnknown(message));
-  const FieldDescriptor* chosen = Proto::descriptor()->FindFieldByNumber(message.kind_case());
+  const FieldDescriptor* chosen =
+      Proto::descriptor()->FindFieldByNumber(message.kind_case());
   if (chosen == nullptr) return Choice();
   const Message& kind = Proto::GetReflection()->GetMessage(message, chosen);
   RETURN_IF_ERROR(RefuseUnknown(kind));
-  Choice choice = KindNamed<Choice>(std::string(chosen->name())).value_or(Choice());
+  Choice choice =
+      KindNamed<Choice>(std::string(chosen->name())).value_or(Choice());
   for (const Setting& setting : SettingsOf(choice)) {
-    const FieldDescriptor* field = kind.GetDescriptor()->FindFieldByName(setting.name);
-    if (kind.GetReflection()->HasField(kind, field)) *setting.value = kind.GetReflection()->GetFloat(kind, field);
+    const FieldDescriptor* field =
+        kind.GetDescriptor()->FindFieldByName(setting.name);
+    if (kind.GetReflection()->HasField(kind, field))
+      *setting.value = kind.GetReflection()->GetFloat(kind, field);
   }
   return choice;
 }
 
 }  // namespace
 
-v1::Optimizer ToProto(const Optimizer& optimizer) { return ChoiceToProto<v1::Optimizer>(optimizer); }
+v1::Optimizer ToProto(const Optimizer& optimizer) {
+  return ChoiceToProto<v1::Optimizer>(optimizer);
+}
 
 v1::TableConfig ToProto(const TableConfig& config) {
   v1::TableConfig message;
   message.set_name(config.name);
   message.set_dim(config.dim);
   *message.mutable_optimizer() = ToProto(config.optimizer);
-  *message.mutable_initializer() = ChoiceToProto<v1::Initializer>(config.initializer);
+  *message.mutable_initializer() =
+      ChoiceToProto<v1::Initializer>(config.initializer);
   if (config.seed) message.set_seed(*config.seed);
   message.set_layout(static_cast<v1::Layout>(config.layout));
   return message;
@@ -65,7 +77,8 @@ v1::TableRecord ToProto(const TableRecord& record) {
 }
 
 absl::StatusOr<Optimizer> FromProto(const v1::Optimizer& message) {
-  ASSIGN_OR_RETURN(const Optimizer optimizer, ChoiceFromProto<Optimizer>(message));
+  ASSIGN_OR_RETURN(const Optimizer optimizer,
+                   ChoiceFromProto<Optimizer>(message));
   RETURN_IF_ERROR(CheckOptimizer(optimizer));
   return optimizer;
 }
@@ -73,9 +86,12 @@ absl::StatusOr<Optimizer> FromProto(const v1::Optimizer& message) {
 absl::StatusOr<TableConfig> FromProto(const v1::TableConfig& message) {
   RETURN_IF_ERROR(RefuseUnknown(message));
   if (!v1::Layout_IsValid(message.layout())) return Invalid("unknown layout");
-  TableConfig config = {.name = message.name(), .dim = message.dim(), .layout = static_cast<Layout>(message.layout())};
+  TableConfig config = {.name = message.name(),
+                        .dim = message.dim(),
+                        .layout = static_cast<Layout>(message.layout())};
   ASSIGN_OR_RETURN(config.optimizer, FromProto(message.optimizer()));
-  ASSIGN_OR_RETURN(config.initializer, ChoiceFromProto<Initializer>(message.initializer()));
+  ASSIGN_OR_RETURN(config.initializer,
+                   ChoiceFromProto<Initializer>(message.initializer()));
   if (message.has_seed()) config.seed = message.seed();
   return Complete(std::move(config));
 }
@@ -83,7 +99,8 @@ absl::StatusOr<TableConfig> FromProto(const v1::TableConfig& message) {
 absl::StatusOr<TableRecord> FromProto(const v1::TableRecord& message) {
   if (message.id() == 0) return Invalid("the table's record has no id");
   ASSIGN_OR_RETURN(TableConfig config, FromProto(message.config()));
-  return TableRecord{message.id(), message.version(), message.ready(), std::move(config)};
+  return TableRecord{message.id(), message.version(), message.ready(),
+                     std::move(config)};
 }
 
 }  // namespace sherwood

@@ -16,7 +16,8 @@ namespace io = google::protobuf::io;
 using google::protobuf::internal::WireFormatLite;
 
 uint32_t TagOf(const BulkField& field) {
-  return WireFormatLite::MakeTag(field.number, WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
+  return WireFormatLite::MakeTag(field.number,
+                                 WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
 }
 
 void AppendString(Rope& rope, std::string bytes) {
@@ -26,7 +27,8 @@ void AppendString(Rope& rope, std::string bytes) {
 
 }  // namespace
 
-Rope Encode(const google::protobuf::MessageLite& head, std::initializer_list<BulkField> bulk) {
+Rope Encode(const google::protobuf::MessageLite& head,
+            std::initializer_list<BulkField> bulk) {
   Rope message;
   AppendString(message, head.SerializeAsString());
   for (const BulkField& field : bulk) {
@@ -40,17 +42,24 @@ Rope Encode(const google::protobuf::MessageLite& head, std::initializer_list<Bul
   return message;
 }
 
-absl::Status Decode(const Rope& message, size_t max_head_bytes, google::protobuf::MessageLite& head,
+absl::Status Decode(const Rope& message, size_t max_head_bytes,
+                    google::protobuf::MessageLite& head,
                     std::initializer_list<BulkField> bulk) {
   std::deque<io::ArrayInputStream> arrays;
   std::vector<io::ZeroCopyInputStream*> streams;
   for (const Rope::Strand& strand : message.strands()) {
-    streams.push_back(&arrays.emplace_back(strand.bytes.data(), static_cast<int>(strand.bytes.size())));
+    streams.push_back(&arrays.emplace_back(
+        strand.bytes.data(), static_cast<int>(strand.bytes.size())));
   }
-  io::ConcatenatingInputStream joined(streams.data(), static_cast<int>(streams.size()));
+  io::ConcatenatingInputStream joined(streams.data(),
+                                      static_cast<int>(streams.size()));
   io::CodedInputStream input(&joined);
-  const auto position = [&] { return static_cast<size_t>(input.CurrentPosition()); };
-  const auto malformed = [&] { return Invalid("the message is not a valid ", head.GetTypeName()); };
+  const auto position = [&] {
+    return static_cast<size_t>(input.CurrentPosition());
+  };
+  const auto malformed = [&] {
+    return Invalid("the message is not a valid ", head.GetTypeName());
+  };
 
   Rope rest;
   size_t rest_start = 0;
@@ -61,12 +70,15 @@ absl::Status Decode(const Rope& message, size_t max_head_bytes, google::protobuf
     if (field == bulk.end()) {
       if (!WireFormatLite::SkipField(&input, tag)) return malformed();
       if (rest.size() + position() - rest_start > max_head_bytes) {
-        return Invalid("the message has over ", max_head_bytes, " bytes besides its keys and rows");
+        return Invalid("the message has over ", max_head_bytes,
+                       " bytes besides its keys and rows");
       }
       continue;
     }
     uint32_t size = 0;
-    if (!input.ReadVarint32(&size) || size > message.size() - position() || ++taken > bulk.size()) return malformed();
+    if (!input.ReadVarint32(&size) || size > message.size() - position() ||
+        ++taken > bulk.size())
+      return malformed();
     rest.Append(message.Slice(rest_start, start - rest_start));
     field->bytes = message.Slice(position(), size);
     input.Skip(static_cast<int>(size));
@@ -74,7 +86,9 @@ absl::Status Decode(const Rope& message, size_t max_head_bytes, google::protobuf
   }
   rest.Append(message.Slice(rest_start, message.size() - rest_start));
   const PooledArray<char> bytes = rest.ToArray<char>();
-  return head.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ? absl::OkStatus() : malformed();
+  return head.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))
+             ? absl::OkStatus()
+             : malformed();
 }
 
 }  // namespace sherwood

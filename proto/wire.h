@@ -17,10 +17,12 @@ struct BulkField {
   Rope& bytes;
 };
 
-Rope Encode(const google::protobuf::MessageLite& head, std::initializer_list<BulkField> bulk = {});
+Rope Encode(const google::protobuf::MessageLite& head,
+            std::initializer_list<BulkField> bulk = {});
 
 // For any input, allocates no more than `max_head_bytes` can describe.
-absl::Status Decode(const Rope& message, size_t max_head_bytes, google::protobuf::MessageLite& head,
+absl::Status Decode(const Rope& message, size_t max_head_bytes,
+                    google::protobuf::MessageLite& head,
                     std::initializer_list<BulkField> bulk = {});
 
 }  // namespace sherwood

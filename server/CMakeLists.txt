@@ -1,6 +1,6 @@
 # The concurrent logic, free of gRPC so that ThreadSanitizer can judge it.
 add_library(sherwood_shard STATIC
-  catalog/catalog.cc shard/shard.cc shard/slot_runs.cc)
+  catalog/catalog.cc service/budget.cc shard/shard.cc shard/slot_runs.cc)
 target_link_libraries(sherwood_shard PUBLIC sherwood_storage absl::flat_hash_set)
 
 add_executable(sherwood-server

@@ -11,36 +11,56 @@ namespace {
 
 unsigned UsableCores() {
   cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores)
+                                                          : 1;
 }
 
 void Check(const ServerFlags& flags) {
-  if (!std::has_single_bit(flags.slots)) throw CLI::ValidationError("--slots must be a power of two");
-  if (flags.shard >= flags.shards) throw CLI::ValidationError("--shard counts from 0, so it must be less than --shards");
-  if (flags.shards > flags.slots) throw CLI::ValidationError("--slots must be at least --shards, and 20 times that for an even load");
-  if (flags.request_memory_bytes < 128 << 20) throw CLI::ValidationError("--request-memory must be at least 128MiB");
+  if (!std::has_single_bit(flags.slots))
+    throw CLI::ValidationError("--slots must be a power of two");
+  if (flags.shard >= flags.shards)
+    throw CLI::ValidationError(
+        "--shard counts from 0, so it must be less than --shards");
+  if (flags.shards > flags.slots)
+    throw CLI::ValidationError(
+        "--slots must be at least --shards, and 20 times that for an even "
+        "load");
+  if (flags.request_memory_bytes < 128 << 20)
+    throw CLI::ValidationError("--request-memory must be at least 128MiB");
 }
 
 }  // namespace
 
 std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
   ServerFlags flags = {.threads = UsableCores()};
-  CLI::App app("One shard of a Sherwood cluster. It keeps its tables in memory.", "sherwood-server");
+  CLI::App app(
+      "One shard of a Sherwood cluster. It keeps its tables in memory.",
+      "sherwood-server");
   app.option_defaults()->always_capture_default();
-  app.add_option("--listen", flags.listen, "HOST:PORT to serve on; port 0 picks a free one");
-  app.add_flag("--insecure", flags.insecure, "Allow an address other than loopback, with no authentication");
+  app.add_option("--listen", flags.listen,
+                 "HOST:PORT to serve on; port 0 picks a free one");
+  app.add_flag("--insecure", flags.insecure,
+               "Allow an address other than loopback, with no authentication");
   app.add_option("--shard", flags.shard, "Which shard this is, from 0");
-  app.add_option("--shards", flags.shards, "How many the cluster has")->check(CLI::Range(1U, kMaxSlots));
-  app.add_option("--slots", flags.slots, "A power of two, the same on every shard")->check(CLI::Range(1U, kMaxSlots));
-  app.add_option("--threads", flags.threads, "For pulls and pushes; one for each core by default")->check(CLI::Range(1U, 1024U));
-  app.add_option("--request-memory", flags.request_memory_bytes, "For requests and replies in flight; past it, callers wait")
+  app.add_option("--shards", flags.shards, "How many the cluster has")
+      ->check(CLI::Range(1U, kMaxSlots));
+  app.add_option("--slots", flags.slots,
+                 "A power of two, the same on every shard")
+      ->check(CLI::Range(1U, kMaxSlots));
+  app.add_option("--threads", flags.threads,
+                 "For pulls and pushes; one for each core by default")
+      ->check(CLI::Range(1U, 1024U));
+  app.add_option("--request-memory", flags.request_memory_bytes,
+                 "For requests and replies in flight; past it, callers wait")
       ->transform(CLI::AsSizeValue(true).description(""))
       ->type_name("SIZE")
       ->default_str("1GiB");
-  app.add_option("--log-level", flags.log_level, "Logs go to standard error")->check(CLI::IsMember({"debug", "info", "warning", "error"}));
+  app.add_option("--log-level", flags.log_level, "Logs go to standard error")
+      ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
   AddVariablesAndConfigFile(app);
   app.callback([&] { Check(flags); });
-  if (const std::optional<int> exit_code = Parse(app, argc, argv)) return *exit_code;
+  if (const std::optional<int> exit_code = Parse(app, argc, argv))
+    return *exit_code;
   return flags;
 }
 

@@ -16,8 +16,13 @@ namespace sherwood {
 namespace {
 
 bool IsLoopback(const addrinfo& info) {
-  if (info.ai_family == AF_INET6) return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(info.ai_addr)->sin6_addr);
-  return ntohl(reinterpret_cast<const sockaddr_in*>(info.ai_addr)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+  if (info.ai_family == AF_INET6)
+    return IN6_IS_ADDR_LOOPBACK(
+        &reinterpret_cast<const sockaddr_in6*>(info.ai_addr)->sin6_addr);
+  return ntohl(reinterpret_cast<const sockaddr_in*>(info.ai_addr)
+                   ->sin_addr.s_addr) >>
+             24 ==
+         IN_LOOPBACKNET;
 }
 
 // gRPC does not say why it cannot bind. Returns errno, or 0.
@@ -26,35 +31,48 @@ int TryBind(const addrinfo& info) {
   if (socket_fd < 0) return errno;
   const int on = 1;
   setsockopt(socket_fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
-  const int error = bind(socket_fd, info.ai_addr, info.ai_addrlen) == 0 ? 0 : errno;
+  const int error =
+      bind(socket_fd, info.ai_addr, info.ai_addrlen) == 0 ? 0 : errno;
   close(socket_fd);
   return error;
 }
 
 }  // namespace
 
-absl::StatusOr<std::string> ResolveListenAddress(const std::string& address, bool insecure) {
+absl::StatusOr<std::string> ResolveListenAddress(const std::string& address,
+                                                 bool insecure) {
   ASSIGN_OR_RETURN(const Address parsed, ParseAddress(address));
-  const addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  const addrinfo hints = {.ai_flags = AI_NUMERICSERV,
+                          .ai_socktype = SOCK_STREAM};
   addrinfo* list = nullptr;
-  if (const int error = getaddrinfo(parsed.host.c_str(), std::to_string(parsed.port).c_str(), &hints, &list)) {
+  if (const int error =
+          getaddrinfo(parsed.host.c_str(), std::to_string(parsed.port).c_str(),
+                      &hints, &list)) {
     return Invalid("cannot resolve '", parsed.host, "': ", gai_strerror(error));
   }
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(list, freeaddrinfo);
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(list,
+                                                                 freeaddrinfo);
   const addrinfo* chosen = list;
-  while (chosen != nullptr && chosen->ai_family != AF_INET) chosen = chosen->ai_next;
+  while (chosen != nullptr && chosen->ai_family != AF_INET)
+    chosen = chosen->ai_next;
   if (chosen == nullptr) chosen = list;
 
   if (!insecure && !IsLoopback(*chosen)) {
-    return Invalid(address, " is not a loopback address. Anyone who can reach it could read and change every table; "
+    return Invalid(address,
+                   " is not a loopback address. Anyone who can reach it could "
+                   "read and change every table; "
                    "pass --insecure if the network is private");
   }
   if (const int error = TryBind(*chosen)) {
-    return absl::UnavailableError(absl::StrCat("cannot listen on ", address, ": ", std::strerror(error)));
+    return absl::UnavailableError(
+        absl::StrCat("cannot listen on ", address, ": ", std::strerror(error)));
   }
   char host[NI_MAXHOST] = {};
-  getnameinfo(chosen->ai_addr, chosen->ai_addrlen, host, sizeof(host), nullptr, 0, NI_NUMERICHOST);
-  return chosen->ai_family == AF_INET6 ? absl::StrCat("[", host, "]:", parsed.port) : absl::StrCat(host, ":", parsed.port);
+  getnameinfo(chosen->ai_addr, chosen->ai_addrlen, host, sizeof(host), nullptr,
+              0, NI_NUMERICHOST);
+  return chosen->ai_family == AF_INET6
+             ? absl::StrCat("[", host, "]:", parsed.port)
+             : absl::StrCat(host, ":", parsed.port);
 }
 
 }  // namespace sherwood

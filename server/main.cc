@@ -24,13 +24,20 @@ absl::Status Serve(const ServerFlags& flags) {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
 
-  ASSIGN_OR_RETURN(std::string address, ResolveListenAddress(flags.listen, flags.insecure));
-  Shard shard(flags.shard, SlotMap::Fixed(flags.slots, flags.shards), SystemMicros);
+  ASSIGN_OR_RETURN(std::string address,
+                   ResolveListenAddress(flags.listen, flags.insecure));
+  Shard shard(flags.shard, SlotMap::Fixed(flags.slots, flags.shards),
+              SystemMicros);
   Budget replies(flags.request_memory_bytes / 2);
-  ASSIGN_OR_RETURN(const auto server, RpcServer::Start(address, flags.request_memory_bytes / 2,
-                                                       {{RowsService(shard, replies), flags.threads}, {AdminService(shard), 1}}));
-  address = absl::StrCat(address.substr(0, address.rfind(':') + 1), server->port());
-  spdlog::info("version {}, shard {} of {}, {} slots, {} threads, on {}", SHERWOOD_VERSION, flags.shard, flags.shards, flags.slots,
+  ASSIGN_OR_RETURN(
+      const auto server,
+      RpcServer::Start(address, flags.request_memory_bytes / 2,
+                       {{RowsService(shard, replies), flags.threads},
+                        {AdminService(shard), 1}}));
+  address =
+      absl::StrCat(address.substr(0, address.rfind(':') + 1), server->port());
+  spdlog::info("version {}, shard {} of {}, {} slots, {} threads, on {}",
+               SHERWOOD_VERSION, flags.shard, flags.shards, flags.slots,
                flags.threads, address);
   // Launchers wait for this line, the only one on standard output.
   std::printf("listening on %s\n", address.c_str());
@@ -47,7 +54,8 @@ int main(int argc, char** argv) {
   const auto parsed = sherwood::ParseServerFlags(argc, argv);
   const auto* flags = std::get_if<sherwood::ServerFlags>(&parsed);
   if (flags == nullptr) return *std::get_if<int>(&parsed);
-  spdlog::set_default_logger(spdlog::stderr_color_mt("shard " + std::to_string(flags->shard)));
+  spdlog::set_default_logger(
+      spdlog::stderr_color_mt("shard " + std::to_string(flags->shard)));
   spdlog::set_level(spdlog::level::from_str(flags->log_level));
   const absl::Status status = sherwood::Serve(*flags);
   if (!status.ok()) spdlog::error(std::string(status.message()));

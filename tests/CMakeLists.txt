@@ -12,7 +12,7 @@ function(sherwood_test name)
   # Tests take longer to optimize than to run.
   target_compile_options(${name} PRIVATE -O0 -Wno-sign-compare)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-                       PROPERTIES TIMEOUT 600)
+                       PROPERTIES TIMEOUT 300)
 endfunction()
 
 # These need no gRPC, so ThreadSanitizer can run them.

@@ -18,7 +18,8 @@ class Recorder final : public Backend {
     std::function<void()> run;
   };
 
-  explicit Recorder(std::unique_ptr<Backend> backend) : backend_(std::move(backend)) {
+  explicit Recorder(std::unique_ptr<Backend> backend)
+      : backend_(std::move(backend)) {
     headroom = false;
   }
 
@@ -36,22 +37,35 @@ class Recorder final : public Backend {
   MaybeError End() override { return backend_->End(); }
   MaybeError TakeError() override { return backend_->TakeError(); }
   MaybeError Await(Marker marker) override { return backend_->Await(marker); }
-  void* AllocatePinned(size_t bytes) override { return backend_->AllocatePinned(bytes); }
-  void* Reallocate(void* old, size_t bytes) override { return backend_->Reallocate(old, bytes); }
+  void* AllocatePinned(size_t bytes) override {
+    return backend_->AllocatePinned(bytes);
+  }
+  void* Reallocate(void* old, size_t bytes) override {
+    return backend_->Reallocate(old, bytes);
+  }
   void Mark(Marker marker) override { backend_->Mark(marker); }
-  void Copy(void* to, const void* from, size_t bytes) override { backend_->Copy(to, from, bytes); }
+  void Copy(void* to, const void* from, size_t bytes) override {
+    backend_->Copy(to, from, bytes);
+  }
   void Launch(const Kernel& kernel, uint32_t blocks) override {
-    static constexpr const char* kNames[] = {"gather", "insert", "resolve", "number", "export", "pull", "pull", "pull",
-                                             "sequence", "runs", "trace", "fold", "fold", "fold", "push", "push", "push"};
+    static constexpr const char* kNames[] = {
+        "gather", "insert", "resolve",  "number", "export", "pull",
+        "pull",   "pull",   "sequence", "runs",   "trace",  "fold",
+        "fold",   "fold",   "push",     "push",   "push"};
     static_assert(std::size(kNames) == std::variant_size_v<Kernel>);
-    Run(kNames[kernel.index()], [=, this] { backend_->Launch(kernel, blocks); });
+    Run(kNames[kernel.index()],
+        [=, this] { backend_->Launch(kernel, blocks); });
   }
   void ExclusiveSum(uint32_t* values, uint32_t count) override {
     Run("scan", [=, this] { backend_->ExclusiveSum(values, count); });
   }
-  void SortPairs(const uint32_t* keys, const uint32_t* values, uint32_t count, int key_bits, uint32_t* sorted_keys,
+  void SortPairs(const uint32_t* keys, const uint32_t* values, uint32_t count,
+                 int key_bits, uint32_t* sorted_keys,
                  uint32_t* sorted_values) override {
-    Run("sort", [=, this] { backend_->SortPairs(keys, values, count, key_bits, sorted_keys, sorted_values); });
+    Run("sort", [=, this] {
+      backend_->SortPairs(keys, values, count, key_bits, sorted_keys,
+                          sorted_values);
+    });
   }
 
  private:

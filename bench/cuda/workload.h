@@ -24,13 +24,15 @@ inline std::vector<uint64_t> ZipfKeys(size_t keys_per_feature, uint64_t seed) {
   static const Zipf zipf(1'000'000, 1.05);
   std::mt19937_64 random(seed);
   std::vector<uint64_t> keys(kFeatures * keys_per_feature);
-  for (size_t i = 0; i < keys.size(); ++i) keys[i] = Mix64((i / keys_per_feature) << 32 | zipf(random));
+  for (size_t i = 0; i < keys.size(); ++i)
+    keys[i] = Mix64((i / keys_per_feature) << 32 | zipf(random));
   return keys;
 }
 
 inline std::vector<int64_t> EvenOffsets(size_t bags, size_t bag_size) {
   std::vector<int64_t> offsets(bags + 1);
-  for (size_t i = 0; i <= bags; ++i) offsets[i] = static_cast<int64_t>(i * bag_size);
+  for (size_t i = 0; i <= bags; ++i)
+    offsets[i] = static_cast<int64_t>(i * bag_size);
   return offsets;
 }
 
@@ -53,7 +55,8 @@ DeviceArray<T> Allocate(size_t count) {
 template <typename T>
 DeviceArray<T> ToDevice(const std::vector<T>& values) {
   DeviceArray<T> array = Allocate<T>(values.size());
-  Check(cudaMemcpy(array.get(), values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice));
+  Check(cudaMemcpy(array.get(), values.data(), values.size() * sizeof(T),
+                   cudaMemcpyHostToDevice));
   return array;
 }
 
@@ -67,7 +70,8 @@ double Microseconds(int steps, Step step) {
     const auto start = std::chrono::steady_clock::now();
     for (int i = 0; i < steps; ++i) step(i);
     Check(cudaDeviceSynchronize());
-    const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
+    const std::chrono::duration<double, std::micro> time =
+        std::chrono::steady_clock::now() - start;
     if (round > 0) rounds.push_back(time.count() / steps);
   }
   std::ranges::sort(rounds);

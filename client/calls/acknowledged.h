@@ -22,7 +22,8 @@ class Acknowledged {
       // Two epochs mean that one was lost, whichever reply came first. No slot
       // reaches this position, so the next call finds out.
       const bool conflict = own.epoch != 0 && own.epoch != mark.epoch;
-      own = {mark.epoch, conflict ? UINT64_MAX : std::max(own.position, mark.position)};
+      own = {mark.epoch,
+             conflict ? UINT64_MAX : std::max(own.position, mark.position)};
     }
   }
 

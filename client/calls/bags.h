@@ -12,7 +12,8 @@
 namespace sherwood::internal {
 
 // Checks the bags, and that `value_count` floats are a row for each.
-absl::Status CheckBags(const Bags& bags, size_t key_count, size_t value_count, uint32_t dim);
+absl::Status CheckBags(const Bags& bags, size_t key_count, size_t value_count,
+                       uint32_t dim);
 
 inline size_t BagCount(const Bags& bags, size_t key_count) {
   if (bags.pooling == Pooling::kNone) return key_count;
@@ -30,12 +31,16 @@ void ForEachKey(const Bags& bags, size_t key_count, Visit visit) {
   for (size_t bag = 0; bag + 1 < bags.offsets.size(); ++bag) {
     const auto begin = static_cast<size_t>(bags.offsets[bag]);
     const auto end = static_cast<size_t>(bags.offsets[bag + 1]);
-    const float share = bags.pooling == Pooling::kMean && end > begin ? 1 / static_cast<float>(end - begin) : 1;
-    for (size_t key = begin; key < end; ++key) visit(bag, key, bags.weights.empty() ? share : bags.weights[key]);
+    const float share = bags.pooling == Pooling::kMean && end > begin
+                            ? 1 / static_cast<float>(end - begin)
+                            : 1;
+    for (size_t key = begin; key < end; ++key)
+      visit(bag, key, bags.weights.empty() ? share : bags.weights[key]);
   }
 }
 
 // Fills `output` from unique rows, where the i-th key has row indices[i].
-void Pool(const Bags& bags, std::span<const uint32_t> indices, const float* rows, uint32_t dim, std::span<float> output);
+void Pool(const Bags& bags, std::span<const uint32_t> indices,
+          const float* rows, uint32_t dim, std::span<float> output);
 
 }  // namespace sherwood::internal

@@ -31,31 +31,40 @@ struct TableBatches {
   PooledArray<Key> joined;  // Holds `keys` if there are several batches.
 };
 
-inline absl::Status InTable(const TableRecord& record, const absl::Status& status) {
-  return status.ok() ? status : Within(absl::StrCat("table '", record.config.name, "'"), status);
+inline absl::Status InTable(const TableRecord& record,
+                            const absl::Status& status) {
+  return status.ok()
+             ? status
+             : Within(absl::StrCat("table '", record.config.name, "'"), status);
 }
 
 template <typename Batch>
-absl::StatusOr<std::vector<TableBatches>> GroupByTable(const Cluster& cluster, std::span<const Batch> batches) {
+absl::StatusOr<std::vector<TableBatches>> GroupByTable(
+    const Cluster& cluster, std::span<const Batch> batches) {
   RETURN_IF_ERROR(CheckNotForked());
   std::vector<TableBatches> groups;
   absl::flat_hash_map<uint64_t, size_t> group_of;
   for (size_t i = 0; i < batches.size(); ++i) {
     const auto& [session, record] = Access::Of(batches[i].table);
-    if (session->cluster.get() != &cluster) return InTable(*record, Invalid("it was opened by another client"));
-    const auto [entry, is_new] = group_of.try_emplace(record->id, groups.size());
+    if (session->cluster.get() != &cluster)
+      return InTable(*record, Invalid("it was opened by another client"));
+    const auto [entry, is_new] =
+        group_of.try_emplace(record->id, groups.size());
     if (is_new) groups.push_back({record});
     groups[entry->second].batches.push_back(i);
   }
   for (TableBatches& group : groups) {
     size_t count = 0;
     for (const size_t i : group.batches) count += batches[i].keys.size();
-    if (count > kMaxCallKeys) return InTable(*group.record, Invalid("a call has at most ", kMaxCallKeys, " keys for a table"));
+    if (count > kMaxCallKeys)
+      return InTable(*group.record, Invalid("a call has at most ", kMaxCallKeys,
+                                            " keys for a table"));
     group.keys = batches[group.batches[0]].keys;
     if (group.batches.size() == 1) continue;
     group.joined = PooledArray<Key>(count);
     Key* end = group.joined.data();
-    for (const size_t i : group.batches) end = std::ranges::copy(batches[i].keys, end).out;
+    for (const size_t i : group.batches)
+      end = std::ranges::copy(batches[i].keys, end).out;
     group.keys = group.joined.span();
   }
   return groups;
@@ -63,25 +72,33 @@ absl::StatusOr<std::vector<TableBatches>> GroupByTable(const Cluster& cluster, s
 
 // Fills in what every request of Rows starts with.
 template <typename Request>
-void AddRouting(const Cluster& cluster, std::span<const uint32_t> slots, Request& request) {
+void AddRouting(const Cluster& cluster, std::span<const uint32_t> slots,
+                Request& request) {
   request.set_slot_map_epoch(cluster.slot_map.epoch);
-  for (const SlotMark& mark : cluster.acknowledged.In(slots)) AddMark(*request.mutable_seen(), mark);
+  for (const SlotMark& mark : cluster.acknowledged.In(slots))
+    AddMark(*request.mutable_seen(), mark);
 }
 
 // Counts a segment's keys into its table's part of a request.
 template <typename Request>
-v1::TablePart& AddSegment(const TableRecord& record, const Piece::Segment& segment, Request& request) {
-  if (request.tables().empty() || request.tables().rbegin()->table_id() != record.id) request.add_tables()->set_table_id(record.id);
+v1::TablePart& AddSegment(const TableRecord& record,
+                          const Piece::Segment& segment, Request& request) {
+  if (request.tables().empty() ||
+      request.tables().rbegin()->table_id() != record.id)
+    request.add_tables()->set_table_id(record.id);
   v1::TablePart& part = *request.mutable_tables()->rbegin();
   part.set_key_count(part.key_count() + static_cast<uint32_t>(segment.size()));
   return part;
 }
 
 // The most telling of a reply's failures, or OK.
-absl::Status StatusOf(const google::protobuf::RepeatedPtrField<v1::SlotFailure>& failures);
+absl::Status StatusOf(
+    const google::protobuf::RepeatedPtrField<v1::SlotFailure>& failures);
 
 // RunExchanges and, if the client accepts data loss, what it takes to carry on
 // after one: forgetting the lost writes and making the tables again.
-absl::Status RunCall(Cluster& cluster, std::span<const Record> records, std::span<Exchange> exchanges, SteadyClock::time_point deadline);
+absl::Status RunCall(Cluster& cluster, std::span<const Record> records,
+                     std::span<Exchange> exchanges,
+                     SteadyClock::time_point deadline);
 
 }  // namespace sherwood::internal

@@ -7,32 +7,45 @@ namespace sherwood::internal {
 namespace {
 
 // Gives a piece all the keys in its slots.
-void AddSegments(std::span<const TableLoad> tables, std::span<const std::pair<uint32_t, uint32_t>> slot_ranges, Piece& piece) {
+void AddSegments(std::span<const TableLoad> tables,
+                 std::span<const std::pair<uint32_t, uint32_t>> slot_ranges,
+                 Piece& piece) {
   for (uint32_t table = 0; table < tables.size(); ++table) {
     const std::vector<uint32_t>& starts = tables[table].routed->slot_starts;
     for (const auto& [first, end] : slot_ranges) {
-      if (starts[first] < starts[end]) piece.segments.push_back({table, starts[first], starts[end]});
+      if (starts[first] < starts[end])
+        piece.segments.push_back({table, starts[first], starts[end]});
     }
   }
 }
 
-void CutSlot(std::span<const TableLoad> tables, uint32_t shard, uint32_t slot, size_t piece_bytes, std::vector<Piece>& pieces) {
+void CutSlot(std::span<const TableLoad> tables, uint32_t shard, uint32_t slot,
+             size_t piece_bytes, std::vector<Piece>& pieces) {
   for (uint32_t table = 0; table < tables.size(); ++table) {
-    const auto step = static_cast<uint32_t>(std::max<size_t>(piece_bytes / tables[table].bytes_per_key, 1));
+    const auto step = static_cast<uint32_t>(
+        std::max<size_t>(piece_bytes / tables[table].bytes_per_key, 1));
     const std::vector<uint32_t>& starts = tables[table].routed->slot_starts;
-    for (uint32_t begin = starts[slot]; begin < starts[slot + 1]; begin += step) {
-      pieces.push_back({shard, {slot}, {{table, begin, std::min(begin + step, starts[slot + 1])}}});
+    for (uint32_t begin = starts[slot]; begin < starts[slot + 1];
+         begin += step) {
+      pieces.push_back(
+          {shard,
+           {slot},
+           {{table, begin, std::min(begin + step, starts[slot + 1])}}});
     }
   }
 }
 
 }  // namespace
 
-std::vector<Piece> CutIntoPieces(std::span<const TableLoad> tables, const SlotMap& slot_map, size_t piece_bytes, size_t slot_bytes) {
+std::vector<Piece> CutIntoPieces(std::span<const TableLoad> tables,
+                                 const SlotMap& slot_map, size_t piece_bytes,
+                                 size_t slot_bytes) {
   std::vector<size_t> bytes(slot_map.slots());
   for (const auto& [routed, bytes_per_key] : tables) {
     for (size_t slot = 0; slot < bytes.size(); ++slot) {
-      bytes[slot] += (routed->slot_starts[slot + 1] - routed->slot_starts[slot]) * bytes_per_key;
+      bytes[slot] +=
+          (routed->slot_starts[slot + 1] - routed->slot_starts[slot]) *
+          bytes_per_key;
     }
   }
 
@@ -45,7 +58,9 @@ std::vector<Piece> CutIntoPieces(std::span<const TableLoad> tables, const SlotMa
   std::vector<Piece> pieces;
   const auto finish = [&](uint32_t shard) {
     Draft draft = std::exchange(drafts[shard], {});
-    if (draft.bytes > 0) AddSegments(tables, draft.ranges, pieces.emplace_back(Piece{shard, std::move(draft.slots)}));
+    if (draft.bytes > 0)
+      AddSegments(tables, draft.ranges,
+                  pieces.emplace_back(Piece{shard, std::move(draft.slots)}));
   };
   for (uint32_t slot = 0; slot < bytes.size(); ++slot) {
     const uint32_t shard = slot_map.owners[slot];
@@ -55,7 +70,8 @@ std::vector<Piece> CutIntoPieces(std::span<const TableLoad> tables, const SlotMa
     }
     Draft& draft = drafts[shard];
     if (draft.bytes + bytes[slot] > piece_bytes) finish(shard);
-    if (draft.ranges.empty() || draft.ranges.back().second != slot) draft.ranges.emplace_back(slot, slot);
+    if (draft.ranges.empty() || draft.ranges.back().second != slot)
+      draft.ranges.emplace_back(slot, slot);
     ++draft.ranges.back().second;
     if (bytes[slot] > 0) draft.slots.push_back(slot);
     draft.bytes += bytes[slot];

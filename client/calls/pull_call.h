@@ -13,7 +13,9 @@ namespace sherwood::internal {
 class PullCall {
  public:
   // Checks and routes the batches. It keeps no pointer to their keys.
-  static absl::StatusOr<std::unique_ptr<PullCall>> Prepare(std::shared_ptr<Cluster> cluster, std::span<const PullBatch> batches, PullMode mode);
+  static absl::StatusOr<std::unique_ptr<PullCall>> Prepare(
+      std::shared_ptr<Cluster> cluster, std::span<const PullBatch> batches,
+      PullMode mode);
 
   absl::Status Run(SteadyClock::time_point deadline);
 
@@ -32,7 +34,10 @@ class PullCall {
     PooledArray<float> staged;
     PooledArray<uint8_t> found;
 
-    bool direct() const { return outputs.size() == 1 && outputs[0].options.bags.pooling == Pooling::kNone; }
+    bool direct() const {
+      return outputs.size() == 1 &&
+             outputs[0].options.bags.pooling == Pooling::kNone;
+    }
   };
 
   Rope Request(const Piece& piece) const;

@@ -11,9 +11,13 @@ struct Page {
   absl::Status Read(const Rope& message, uint32_t dim) {
     using Reply = v1::ScanReply;
     RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, reply,
-                           {{Reply::kKeysFieldNumber, keys}, {Reply::kCountsFieldNumber, counts}, {Reply::kRowsFieldNumber, rows}}));
+                           {{Reply::kKeysFieldNumber, keys},
+                            {Reply::kCountsFieldNumber, counts},
+                            {Reply::kRowsFieldNumber, rows}}));
     const size_t count = keys.size() / sizeof(Key);
-    if (counts.size() == count * sizeof(uint32_t) && rows.size() == count * dim * sizeof(float)) return absl::OkStatus();
+    if (counts.size() == count * sizeof(uint32_t) &&
+        rows.size() == count * dim * sizeof(float))
+      return absl::OkStatus();
     return absl::InternalError("the reply's arrays differ in length");
   }
 
@@ -23,7 +27,8 @@ struct Page {
 
 }  // namespace
 
-absl::Status ScanTable(const OpenTable& table, const std::function<bool(const ScanPage&)>& visit) {
+absl::Status ScanTable(const OpenTable& table,
+                       const std::function<bool(const ScanPage&)>& visit) {
   RETURN_IF_ERROR(CheckNotForked());
   if (!visit) return Invalid("the scan has no function to call");
   Cluster& cluster = *table.session->cluster;
@@ -39,10 +44,15 @@ absl::Status ScanTable(const OpenTable& table, const std::function<bool(const Sc
         return Encode(message);
       };
       Exchange exchange = {cluster.shards[shard].get(), method::kScan, request,
-                           [&](const Rope& reply) { return page.Read(reply, table.record->config.dim); }};
-      RETURN_IF_ERROR(RunCall(cluster, {&table.record, 1}, {&exchange, 1}, cluster.Deadline()));
+                           [&](const Rope& reply) {
+                             return page.Read(reply, table.record->config.dim);
+                           }};
+      RETURN_IF_ERROR(RunCall(cluster, {&table.record, 1}, {&exchange, 1},
+                              cluster.Deadline()));
       if (page.keys.size() == 0) continue;
-      if (!visit({page.keys.ToArray<Key>().span(), page.rows.ToArray<float>().span(), page.counts.ToArray<uint32_t>().span()})) {
+      if (!visit({page.keys.ToArray<Key>().span(),
+                  page.rows.ToArray<float>().span(),
+                  page.counts.ToArray<uint32_t>().span()})) {
         return absl::OkStatus();
       }
     } while (page.reply.has_next());

@@ -7,6 +7,7 @@
 namespace sherwood::internal {
 
 // Pages through each shard in turn.
-absl::Status ScanTable(const OpenTable& table, const std::function<bool(const ScanPage&)>& visit);
+absl::Status ScanTable(const OpenTable& table,
+                       const std::function<bool(const ScanPage&)>& visit);
 
 }  // namespace sherwood::internal

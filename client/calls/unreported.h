@@ -32,7 +32,8 @@ class Unreported {
   // Returns the first, and forgets them all.
   absl::Status Take() {
     const MutexLock lock(mutex_);
-    absl::Status first = failures_.empty() ? absl::OkStatus() : failures_.begin()->second;
+    absl::Status first =
+        failures_.empty() ? absl::OkStatus() : failures_.begin()->second;
     failures_.clear();
     return first;
   }

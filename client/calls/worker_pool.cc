@@ -18,14 +18,16 @@ void WorkerPool::Submit(std::function<void()> task) {
   while (unfinished_.size() >= most_tasks_) task_ended_.wait(lock);
   unfinished_.insert(++submitted_);
   queue_.emplace_back(submitted_, std::move(task));
-  if (threads_.size() < unfinished_.size()) threads_.emplace_back([this] { Work(); });
+  if (threads_.size() < unfinished_.size())
+    threads_.emplace_back([this] { Work(); });
   has_work_.notify_one();
 }
 
 void WorkerPool::Drain() {
   MutexLock lock(mutex_);
   const uint64_t last = submitted_;
-  while (!unfinished_.empty() && *unfinished_.begin() <= last) task_ended_.wait(lock);
+  while (!unfinished_.empty() && *unfinished_.begin() <= last)
+    task_ended_.wait(lock);
 }
 
 void WorkerPool::Work() {

@@ -17,7 +17,8 @@ namespace sherwood::internal {
 class WorkerPool {
  public:
   // `on_start` runs first on each new thread.
-  explicit WorkerPool(size_t most_tasks, std::function<void()> on_start = [] {})
+  explicit WorkerPool(
+      size_t most_tasks, std::function<void()> on_start = [] {})
       : most_tasks_(most_tasks), on_start_(std::move(on_start)) {}
   // Finishes all tasks.
   ~WorkerPool();
@@ -36,7 +37,8 @@ class WorkerPool {
   Mutex mutex_;
   std::condition_variable has_work_;
   std::condition_variable task_ended_;
-  std::deque<std::pair<uint64_t, std::function<void()>>> queue_ ABSL_GUARDED_BY(mutex_);
+  std::deque<std::pair<uint64_t, std::function<void()>>> queue_
+      ABSL_GUARDED_BY(mutex_);
   std::set<uint64_t> unfinished_ ABSL_GUARDED_BY(mutex_);
   uint64_t submitted_ ABSL_GUARDED_BY(mutex_) = 0;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;

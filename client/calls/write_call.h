@@ -16,7 +16,9 @@ class WriteCall {
  public:
   // Checks, merges and routes the batches. For an assign their gradients are
   // the rows, and for an erase they have none.
-  static absl::StatusOr<std::shared_ptr<WriteCall>> Prepare(std::shared_ptr<Cluster> cluster, WriteKind kind, std::span<const PushBatch> batches);
+  static absl::StatusOr<std::shared_ptr<WriteCall>> Prepare(
+      std::shared_ptr<Cluster> cluster, WriteKind kind,
+      std::span<const PushBatch> batches);
 
   // Sends the pieces that have not been acknowledged.
   absl::Status Run(SteadyClock::time_point deadline);

@@ -30,7 +30,8 @@ class WriterPool {
   // Hold it for as long as the piece may be sent again.
   using Lease = std::unique_ptr<Id, Return>;
 
-  explicit WriterPool(WallClock server_clock) : server_clock_(std::move(server_clock)) {}
+  explicit WriterPool(WallClock server_clock)
+      : server_clock_(std::move(server_clock)) {}
 
   Lease Take() {
     const MutexLock lock(mutex_);

@@ -24,12 +24,14 @@ struct Error {
 };
 using MaybeError = std::optional<Error>;
 
-using Kernel = std::variant<
-    GatherKernel, InsertKernel, ResolveKernel, NumberKernel, ExportKernel,
-    PullSparseKernel<float>, PullSparseKernel<__half>, PullSparseKernel<__nv_bfloat16>,
-    SequenceKernel, FindRunsKernel, TraceKernel,
-    FoldKernel<float>, FoldKernel<__half>, FoldKernel<__nv_bfloat16>,
-    PushSparseKernel<float>, PushSparseKernel<__half>, PushSparseKernel<__nv_bfloat16>>;
+using Kernel =
+    std::variant<GatherKernel, InsertKernel, ResolveKernel, NumberKernel,
+                 ExportKernel, PullSparseKernel<float>,
+                 PullSparseKernel<__half>, PullSparseKernel<__nv_bfloat16>,
+                 SequenceKernel, FindRunsKernel, TraceKernel, FoldKernel<float>,
+                 FoldKernel<__half>, FoldKernel<__nv_bfloat16>,
+                 PushSparseKernel<float>, PushSparseKernel<__half>,
+                 PushSparseKernel<__nv_bfloat16>>;
 
 enum class Memory : uint8_t { kDevice, kPinned };
 
@@ -41,7 +43,13 @@ enum class Memory : uint8_t { kDevice, kPinned };
 class Backend {
  public:
   // Points in the line that the host can wait for.
-  enum Marker : uint8_t { kKeysExported, kPullPlanned, kReducePlanned, kGradientsDownloaded, kMarkerCount };
+  enum Marker : uint8_t {
+    kKeysExported,
+    kPullPlanned,
+    kReducePlanned,
+    kGradientsDownloaded,
+    kMarkerCount
+  };
 
   // Waits for queued work, and frees all pinned memory.
   virtual ~Backend() = default;
@@ -73,8 +81,9 @@ class Backend {
   virtual void Launch(const Kernel& kernel, uint32_t blocks) = 0;
   virtual void ExclusiveSum(uint32_t* values, uint32_t count) = 0;
   // A stable sort by the low `key_bits` bits of the keys.
-  virtual void SortPairs(const uint32_t* keys, const uint32_t* values, uint32_t count, int key_bits,
-                         uint32_t* sorted_keys, uint32_t* sorted_values) = 0;
+  virtual void SortPairs(const uint32_t* keys, const uint32_t* values,
+                         uint32_t count, int key_bits, uint32_t* sorted_keys,
+                         uint32_t* sorted_values) = 0;
 
   // Batches vary, so buffers grow by half as much again as they must. Tests
   // turn that off, so that a sanitizer sees any access past the end.

@@ -15,9 +15,12 @@ class Buffer {
   // if that failed, in which case the backend holds the error.
   T* Reserve(Backend& backend, size_t count) {
     if (data_ != nullptr && count <= capacity_) return data_;
-    capacity_ = std::max<size_t>(backend.headroom ? count + count / 2 : count, 1);
+    capacity_ =
+        std::max<size_t>(backend.headroom ? count + count / 2 : count, 1);
     const size_t bytes = capacity_ * sizeof(T);
-    data_ = static_cast<T*>(kMemory == Memory::kDevice ? backend.Reallocate(data_, bytes) : backend.AllocatePinned(bytes));
+    data_ = static_cast<T*>(kMemory == Memory::kDevice
+                                ? backend.Reallocate(data_, bytes)
+                                : backend.AllocatePinned(bytes));
     return data_;
   }
 

@@ -17,15 +17,18 @@ namespace {
 Error ErrorFor(cudaError_t code, const char* action) {
   // Or the caller's next cudaGetLastError would be blamed for our failure.
   cudaGetLastError();
-  const std::string cause = std::string(cudaGetErrorName(code)) + ": " + cudaGetErrorString(code);
+  const std::string cause =
+      std::string(cudaGetErrorName(code)) + ": " + cudaGetErrorString(code);
   switch (code) {
     case cudaErrorInsufficientDriver:
     case cudaErrorStubLibrary:
-      return {Error::kNoDevice, "the NVIDIA driver is missing or too old (" + cause + ")"};
+      return {Error::kNoDevice,
+              "the NVIDIA driver is missing or too old (" + cause + ")"};
     case cudaErrorNoDevice:
       return {Error::kNoDevice, "there is no GPU (" + cause + ")"};
     default:
-      return {code == cudaErrorMemoryAllocation ? Error::kOutOfMemory : Error::kDeviceFault,
+      return {code == cudaErrorMemoryAllocation ? Error::kOutOfMemory
+                                                : Error::kDeviceFault,
               std::string("CUDA failed to ") + action + " (" + cause + ")"};
   }
 }
@@ -34,7 +37,9 @@ class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int device) : device_(device) {
     for (cudaEvent_t& event : events_) {
-      Try("create an event", [&] { return cudaEventCreateWithFlags(&event, cudaEventDisableTiming); });
+      Try("create an event", [&] {
+        return cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+      });
     }
   }
 
@@ -54,7 +59,8 @@ class CudaBackend final : public Backend {
   void Begin(Stream stream) override {
     stream_ = stream;
     EnterDevice();
-    Try("use the stream", [&] { return cudaStreamWaitEvent(stream_, end_event()); });
+    Try("use the stream",
+        [&] { return cudaStreamWaitEvent(stream_, end_event()); });
   }
 
   MaybeError End() override {
@@ -68,52 +74,65 @@ class CudaBackend final : public Backend {
   MaybeError TakeError() override { return std::exchange(error_, {}); }
 
   MaybeError Await(Marker marker) override {
-    Try("run the stream's work", [&] { return cudaEventSynchronize(events_[marker]); });
+    Try("run the stream's work",
+        [&] { return cudaEventSynchronize(events_[marker]); });
     return TakeError();
   }
 
   void* AllocatePinned(size_t bytes) override {
     void* memory = nullptr;
     EnterDevice();
-    if (Try("pin host memory", [&] { return cudaMallocHost(&memory, bytes); })) pinned_memory_.push_back(memory);
+    if (Try("pin host memory", [&] { return cudaMallocHost(&memory, bytes); }))
+      pinned_memory_.push_back(memory);
     LeaveDevice();
     return error_ ? nullptr : memory;
   }
 
   void* Reallocate(void* old, size_t bytes) override {
-    if (old != nullptr && Try("free device memory", [&] { return cudaFreeAsync(old, stream_); })) {
+    if (old != nullptr && Try("free device memory",
+                              [&] { return cudaFreeAsync(old, stream_); })) {
       std::erase(device_memory_, old);
     }
     void* memory = nullptr;
-    if (!Try("allocate device memory", [&] { return cudaMallocAsync(&memory, bytes, stream_); })) return nullptr;
+    if (!Try("allocate device memory",
+             [&] { return cudaMallocAsync(&memory, bytes, stream_); }))
+      return nullptr;
     device_memory_.push_back(memory);
     return memory;
   }
 
   void Mark(Marker marker) override {
-    Try("record an event", [&] { return cudaEventRecord(events_[marker], stream_); });
+    Try("record an event",
+        [&] { return cudaEventRecord(events_[marker], stream_); });
   }
 
   void Copy(void* to, const void* from, size_t bytes) override {
     if (bytes == 0) return;
-    Try("copy", [&] { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_); });
+    Try("copy", [&] {
+      return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_);
+    });
   }
 
   void Launch(const Kernel& kernel, uint32_t blocks) override {
     if (blocks == 0) return;
-    Try("launch a kernel", [&] { return LaunchOnDevice(kernel, blocks, stream_); });
+    Try("launch a kernel",
+        [&] { return LaunchOnDevice(kernel, blocks, stream_); });
   }
 
   void ExclusiveSum(uint32_t* values, uint32_t count) override {
     RunCub("scan", [&](void* scratch, size_t& bytes) {
-      return cub::DeviceScan::ExclusiveSum(scratch, bytes, values, count, stream_);
+      return cub::DeviceScan::ExclusiveSum(scratch, bytes, values, count,
+                                           stream_);
     });
   }
 
-  void SortPairs(const uint32_t* keys, const uint32_t* values, uint32_t count, int key_bits, uint32_t* sorted_keys,
+  void SortPairs(const uint32_t* keys, const uint32_t* values, uint32_t count,
+                 int key_bits, uint32_t* sorted_keys,
                  uint32_t* sorted_values) override {
     RunCub("sort", [&](void* scratch, size_t& bytes) {
-      return cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, sorted_keys, values, sorted_values, count, 0, key_bits, stream_);
+      return cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, sorted_keys,
+                                             values, sorted_values, count, 0,
+                                             key_bits, stream_);
     });
   }
 
@@ -124,7 +143,8 @@ class CudaBackend final : public Backend {
   template <typename Call>
   bool Try(const char* action, Call call) {
     if (error_) return false;
-    if (const cudaError_t code = call(); code != cudaSuccess) error_ = ErrorFor(code, action);
+    if (const cudaError_t code = call(); code != cudaSuccess)
+      error_ = ErrorFor(code, action);
     return !error_;
   }
 
@@ -142,10 +162,12 @@ class CudaBackend final : public Backend {
     if (depth_++ > 0) return;
     callers_device_ = device_;
     Try("select the device", [&] { return cudaGetDevice(&callers_device_); });
-    if (callers_device_ != device_) Try("select the device", [&] { return cudaSetDevice(device_); });
+    if (callers_device_ != device_)
+      Try("select the device", [&] { return cudaSetDevice(device_); });
   }
   void LeaveDevice() {
-    if (--depth_ == 0 && callers_device_ != device_) cudaSetDevice(callers_device_);
+    if (--depth_ == 0 && callers_device_ != device_)
+      cudaSetDevice(callers_device_);
   }
 
   const int device_;
@@ -163,7 +185,8 @@ class CudaBackend final : public Backend {
 
 std::variant<std::unique_ptr<Backend>, Error> OpenCudaBackend() {
   int device = 0;
-  if (const cudaError_t code = cudaGetDevice(&device); code != cudaSuccess) return ErrorFor(code, "find a GPU");
+  if (const cudaError_t code = cudaGetDevice(&device); code != cudaSuccess)
+    return ErrorFor(code, "find a GPU");
   std::unique_ptr<Backend> backend = std::make_unique<CudaBackend>(device);
   if (MaybeError error = backend->TakeError()) return *std::move(error);
   return backend;

@@ -11,18 +11,23 @@ MaybeError Expander::ReserveHostRows() {
 MaybeError Expander::UploadRows(Stream stream) {
   const size_t count = index_.layout().value_count;
   backend_.Begin(stream);
-  backend_.Copy(rows_.Reserve(backend_, count), host_rows_.data(), count * sizeof(float));
+  backend_.Copy(rows_.Reserve(backend_, count), host_rows_.data(),
+                count * sizeof(float));
   return backend_.End();
 }
 
-MaybeError Expander::Expand(Dtype dtype, std::span<const Matrix> outputs, Stream stream) {
+MaybeError Expander::Expand(Dtype dtype, std::span<const Matrix> outputs,
+                            Stream stream) {
   if (auto error = index_.layout().Check(dtype, outputs)) return error;
   if (auto error = backend_.Await(Backend::kPullPlanned)) return error;
   Plan(dtype, outputs);
   backend_.Begin(stream);
   if (upload_.Send(backend_)) {
     backend_.Mark(Backend::kPullPlanned);
-    WithType(dtype, [&]<typename T>(T) { backend_.Launch(PullSparseKernel<T>{jobs_.OnDevice(upload_)}, jobs_.blocks()); });
+    WithType(dtype, [&]<typename T>(T) {
+      backend_.Launch(PullSparseKernel<T>{jobs_.OnDevice(upload_)},
+                      jobs_.blocks());
+    });
   }
   return backend_.End();
 }
@@ -33,7 +38,8 @@ void Expander::Plan(Dtype dtype, std::span<const Matrix> outputs) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Layout::Feature& feature = layout.features[i];
     const Layout::Table& table = layout.tables[feature.table];
-    const RowShape shape = ShapeFor(table.dim, WidthFor(table.dim, dtype, outputs[i]));
+    const RowShape shape =
+        ShapeFor(table.dim, WidthFor(table.dim, dtype, outputs[i]));
     const bool long_bags = feature.key_count / 2 > feature.bag_count;
     jobs_.Add({.rows = rows_.data() + table.first_value,
                .ids = index_.ids() + feature.first_position,
@@ -46,7 +52,8 @@ void Expander::Plan(Dtype dtype, std::span<const Matrix> outputs) {
                .shape = shape,
                .mean = feature.pooling == Pooling::kMean,
                .long_bags = long_bags},
-              feature.bag_count, shape.rows_per_block() * (long_bags ? 1 : kShortBagsAtOnce));
+              feature.bag_count,
+              shape.rows_per_block() * (long_bags ? 1 : kShortBagsAtOnce));
   }
   upload_.Clear();
   jobs_.AddTo(upload_);

@@ -14,7 +14,8 @@ namespace sherwood::cuda {
 // output. Call the methods in order, once the index is complete.
 class Expander {
  public:
-  Expander(Backend& backend, const KeyIndex& index) : backend_(backend), index_(index) {}
+  Expander(Backend& backend, const KeyIndex& index)
+      : backend_(backend), index_(index) {}
 
   // Makes room for the rows, without touching a stream.
   [[nodiscard]] MaybeError ReserveHostRows();
@@ -22,13 +23,15 @@ class Expander {
   // Where to put the rows of index.host_keys(table).
   std::span<float> host_rows(uint32_t table) const {
     const Layout::Table& place = index_.layout().tables[table];
-    return {host_rows_.data() + place.first_value, size_t{place.unique_count} * place.dim};
+    return {host_rows_.data() + place.first_value,
+            size_t{place.unique_count} * place.dim};
   }
 
   [[nodiscard]] MaybeError UploadRows(Stream stream);
 
   // Queues one launch for all features.
-  [[nodiscard]] MaybeError Expand(Dtype dtype, std::span<const Matrix> outputs, Stream stream);
+  [[nodiscard]] MaybeError Expand(Dtype dtype, std::span<const Matrix> outputs,
+                                  Stream stream);
 
  private:
   void Plan(Dtype dtype, std::span<const Matrix> outputs);

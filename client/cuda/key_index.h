@@ -19,7 +19,9 @@ class KeyIndex {
   explicit KeyIndex(Backend& backend) : backend_(backend) {}
 
   // Queues the work. Nothing queued later reads the inputs.
-  [[nodiscard]] MaybeError Build(std::span<const uint32_t> dims, std::span<const FeatureInput> inputs, Stream stream);
+  [[nodiscard]] MaybeError Build(std::span<const uint32_t> dims,
+                                 std::span<const FeatureInput> inputs,
+                                 Stream stream);
 
   // Waits for Build, and completes the layout. The rest needs this to succeed.
   [[nodiscard]] MaybeError Await();
@@ -35,10 +37,13 @@ class KeyIndex {
   const uint64_t* unique_keys() const { return unique_keys_.data(); }
   const uint32_t* ids() const { return ids_.data(); }
   const uint32_t* offsets(const Layout::Feature& feature) const {
-    return feature.pooling == Pooling::kNone ? nullptr : offsets_.data() + feature.first_offset;
+    return feature.pooling == Pooling::kNone
+               ? nullptr
+               : offsets_.data() + feature.first_offset;
   }
   const float* weights(const Layout::Feature& feature) const {
-    return feature.weighted ? weights_.data() + feature.first_position : nullptr;
+    return feature.weighted ? weights_.data() + feature.first_position
+                            : nullptr;
   }
 
  private:

@@ -8,6 +8,7 @@
 
 namespace sherwood::cuda {
 
-cudaError_t LaunchOnDevice(const Kernel& kernel, uint32_t blocks, cudaStream_t stream);
+cudaError_t LaunchOnDevice(const Kernel& kernel, uint32_t blocks,
+                           cudaStream_t stream);
 
 }  // namespace sherwood::cuda

@@ -19,13 +19,17 @@ bool Aligned(const void* pointer, size_t bytes) {
 const char* ProblemWith(const Bags& bags) {
   if (bags.key_count < 0 || bags.bag_count < 0) return "a count is negative";
   if (bags.key_count > 0 && bags.keys == nullptr) return "keys is null";
-  if (!Aligned(bags.keys, 8) || !Aligned(bags.offsets, 8) || !Aligned(bags.weights, 4)) {
+  if (!Aligned(bags.keys, 8) || !Aligned(bags.offsets, 8) ||
+      !Aligned(bags.weights, 4)) {
     return "keys, offsets or weights is not aligned to its element type";
   }
   if (bags.pooling > Pooling::kMean) return "unknown pooling";
-  if (bags.weights != nullptr && bags.pooling != Pooling::kSum) return "weights need sum pooling";
+  if (bags.weights != nullptr && bags.pooling != Pooling::kSum)
+    return "weights need sum pooling";
   if (bags.pooling == Pooling::kNone) {
-    return bags.offsets != nullptr || bags.bag_count > 0 ? "offsets need sum or mean pooling" : nullptr;
+    return bags.offsets != nullptr || bags.bag_count > 0
+               ? "offsets need sum or mean pooling"
+               : nullptr;
   }
   const bool empty = bags.key_count == 0 && bags.bag_count == 0;
   return bags.offsets == nullptr && !empty ? "pooling needs offsets" : nullptr;
@@ -34,12 +38,16 @@ const char* ProblemWith(const Bags& bags) {
 }  // namespace
 
 Error BadFeature(size_t feature, const std::string& problem) {
-  return {Error::kBadInput, "feature " + std::to_string(feature) + ": " + problem};
+  return {Error::kBadInput,
+          "feature " + std::to_string(feature) + ": " + problem};
 }
 
-MaybeError Layout::PlaceKeys(std::span<const uint32_t> dims, std::span<const FeatureInput> inputs) {
+MaybeError Layout::PlaceKeys(std::span<const uint32_t> dims,
+                             std::span<const FeatureInput> inputs) {
   if (inputs.size() > kMaxFeatures) {
-    return Error{Error::kBadInput, "a batch has at most " + std::to_string(kMaxFeatures) + " features"};
+    return Error{
+        Error::kBadInput,
+        "a batch has at most " + std::to_string(kMaxFeatures) + " features"};
   }
   features.clear();
   tables.clear();
@@ -48,9 +56,12 @@ MaybeError Layout::PlaceKeys(std::span<const uint32_t> dims, std::span<const Fea
   value_count = 0;
 
   for (const auto& [table, bags] : inputs) {
-    if (const char* problem = ProblemWith(bags)) return BadFeature(features.size(), problem);
-    if (bags.key_count > kMaxBatchKeys - key_count || bags.bag_count > kMaxBatchBags - offset_count) {
-      return BadFeature(features.size(), "a batch has at most 2^30 keys and 2^30 offsets");
+    if (const char* problem = ProblemWith(bags))
+      return BadFeature(features.size(), problem);
+    if (bags.key_count > kMaxBatchKeys - key_count ||
+        bags.bag_count > kMaxBatchBags - offset_count) {
+      return BadFeature(features.size(),
+                        "a batch has at most 2^30 keys and 2^30 offsets");
     }
     const bool pooled = bags.pooling != Pooling::kNone;
     const Feature feature = {
@@ -58,7 +69,8 @@ MaybeError Layout::PlaceKeys(std::span<const uint32_t> dims, std::span<const Fea
         .pooling = bags.pooling,
         .weighted = bags.weights != nullptr,
         .key_count = static_cast<uint32_t>(bags.key_count),
-        .bag_count = static_cast<uint32_t>(pooled ? bags.bag_count : bags.key_count),
+        .bag_count =
+            static_cast<uint32_t>(pooled ? bags.bag_count : bags.key_count),
         .first_position = tables[table].key_count,  // Within the table, so far.
         .first_offset = offset_count};
     features.push_back(feature);
@@ -69,13 +81,16 @@ MaybeError Layout::PlaceKeys(std::span<const uint32_t> dims, std::span<const Fea
 
   order.resize(tables.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](uint32_t table) { return std::pair(-std::countr_zero(dims[table]), table); });
+  std::ranges::sort(order, {}, [&](uint32_t table) {
+    return std::pair(-std::countr_zero(dims[table]), table);
+  });
   uint32_t position = 0;
   for (const uint32_t table : order) {
     tables[table].first_position = position;
     position += tables[table].key_count;
   }
-  for (Feature& feature : features) feature.first_position += tables[feature.table].first_position;
+  for (Feature& feature : features)
+    feature.first_position += tables[feature.table].first_position;
   return {};
 }
 
@@ -92,10 +107,13 @@ void Layout::PlaceRows(const uint32_t* first_ids) {
 }
 
 template <typename Void>
-MaybeError Layout::Check(Dtype dtype, std::span<const BasicMatrix<Void>> matrices) const {
+MaybeError Layout::Check(Dtype dtype,
+                         std::span<const BasicMatrix<Void>> matrices) const {
   if (dtype > Dtype::kBfloat16) return Error{Error::kBadInput, "unknown dtype"};
   if (matrices.size() != features.size()) {
-    return Error{Error::kBadInput, std::to_string(matrices.size()) + " matrices for " + std::to_string(features.size()) + " features"};
+    return Error{Error::kBadInput,
+                 std::to_string(matrices.size()) + " matrices for " +
+                     std::to_string(features.size()) + " features"};
   }
   for (size_t i = 0; i < features.size(); ++i) {
     if (features[i].bag_count == 0) continue;
@@ -107,7 +125,9 @@ MaybeError Layout::Check(Dtype dtype, std::span<const BasicMatrix<Void>> matrice
     const bool broadcast = std::is_const_v<Void> && row_stride == 0;
     const uint32_t dim = tables[features[i].table].dim;
     if (row_stride < dim && !broadcast) {
-      return BadFeature(i, "row_stride " + std::to_string(row_stride) + " is less than the table's dim, " + std::to_string(dim));
+      return BadFeature(i, "row_stride " + std::to_string(row_stride) +
+                               " is less than the table's dim, " +
+                               std::to_string(dim));
     }
   }
   return {};

@@ -42,14 +42,16 @@ struct Layout {
   };
 
   // Checks what the host can see of the inputs, and places the keys.
-  [[nodiscard]] MaybeError PlaceKeys(std::span<const uint32_t> dims, std::span<const FeatureInput> inputs);
+  [[nodiscard]] MaybeError PlaceKeys(std::span<const uint32_t> dims,
+                                     std::span<const FeatureInput> inputs);
 
   // Places the rows, given the first id of each table in `order`, and the end.
   void PlaceRows(const uint32_t* first_ids);
 
   // Checks that `matrices` can hold a row for each bag of each feature.
   template <typename Void>
-  [[nodiscard]] MaybeError Check(Dtype dtype, std::span<const BasicMatrix<Void>> matrices) const;
+  [[nodiscard]] MaybeError Check(
+      Dtype dtype, std::span<const BasicMatrix<Void>> matrices) const;
 
   std::vector<Feature> features;
   std::vector<Table> tables;

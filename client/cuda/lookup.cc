@@ -17,8 +17,9 @@ namespace {
 
 absl::Status ToStatus(const MaybeError& error) {
   if (!error) return absl::OkStatus();
-  constexpr absl::StatusCode kCodes[] = {absl::StatusCode::kInvalidArgument, absl::StatusCode::kFailedPrecondition,
-                                         absl::StatusCode::kResourceExhausted, absl::StatusCode::kInternal};
+  constexpr absl::StatusCode kCodes[] = {
+      absl::StatusCode::kInvalidArgument, absl::StatusCode::kFailedPrecondition,
+      absl::StatusCode::kResourceExhausted, absl::StatusCode::kInternal};
   return {kCodes[error->kind], error->message};
 }
 
@@ -32,14 +33,18 @@ absl::Status OutOfOrder(const char* call, const char* needs) {
 struct Lookup::State {
   enum class Stage : uint8_t { kIdle, kPulling, kPulled, kPushing };
 
-  State(const Client& client, std::unique_ptr<Backend> device) : client(client), backend(std::move(device)) {}
+  State(const Client& client, std::unique_ptr<Backend> device)
+      : client(client), backend(std::move(device)) {}
   ~State() { AwaitTask().IgnoreError(); }
 
-  absl::Status AwaitTask() { return task.valid() ? std::exchange(task, {}).get() : absl::OkStatus(); }
+  absl::Status AwaitTask() {
+    return task.valid() ? std::exchange(task, {}).get() : absl::OkStatus();
+  }
 
   template <typename Work>
   void StartTask(Work work) {
-    const auto job = std::make_shared<std::packaged_task<absl::Status()>>(std::move(work));
+    const auto job =
+        std::make_shared<std::packaged_task<absl::Status()>>(std::move(work));
     task = job->get_future();
     worker.Submit([job] { (*job)(); });
   }
@@ -49,23 +54,31 @@ struct Lookup::State {
     RETURN_IF_ERROR(ToStatus(expander.ReserveHostRows()));
     std::vector<PullBatch> batches;
     batches.reserve(tables.size());
-    for (uint32_t t = 0; t < tables.size(); ++t) batches.push_back({tables[t], index.host_keys(t), expander.host_rows(t)});
+    for (uint32_t t = 0; t < tables.size(); ++t)
+      batches.push_back({tables[t], index.host_keys(t), expander.host_rows(t)});
     return client.Pull(batches, mode);
   }
 
-  absl::Status Send(std::span<State* const> members, std::optional<float> learning_rate) {
+  absl::Status Send(std::span<State* const> members,
+                    std::optional<float> learning_rate) {
     std::vector<PushBatch> batches;
     for (State* member : members) {
-      RETURN_IF_ERROR(ToStatus(member->backend->Await(Backend::kGradientsDownloaded)));
+      RETURN_IF_ERROR(
+          ToStatus(member->backend->Await(Backend::kGradientsDownloaded)));
       for (uint32_t t = 0; t < member->tables.size(); ++t) {
-        batches.push_back({member->tables[t], member->index.host_keys(t), member->reducer.host_gradients(t),
-                           {.counts = member->reducer.host_counts(t), .learning_rate = learning_rate}});
+        batches.push_back({member->tables[t],
+                           member->index.host_keys(t),
+                           member->reducer.host_gradients(t),
+                           {.counts = member->reducer.host_counts(t),
+                            .learning_rate = learning_rate}});
       }
     }
     return client.Push(batches, &receipt);
   }
 
-  bool has_gradients() const { return stage == Stage::kPulled && reducer.reduced(); }
+  bool has_gradients() const {
+    return stage == Stage::kPulled && reducer.reduced();
+  }
 
   const Client client;
   const std::unique_ptr<Backend> backend;
@@ -80,7 +93,8 @@ struct Lookup::State {
 };
 
 Lookup LookupOn(const Client& client, std::unique_ptr<Backend> backend) {
-  return Lookup(internal::MakeForkSafe<Lookup::State>(client, std::move(backend)));
+  return Lookup(
+      internal::MakeForkSafe<Lookup::State>(client, std::move(backend)));
 }
 
 absl::StatusOr<Lookup> Lookup::Create(const Client& client) {
@@ -91,14 +105,19 @@ absl::StatusOr<Lookup> Lookup::Create(const Client& client) {
 }
 
 absl::Status Lookup::CheckUsable() const {
-  return state_ ? internal::CheckNotForked() : absl::FailedPreconditionError("the lookup has been moved from");
+  return state_
+             ? internal::CheckNotForked()
+             : absl::FailedPreconditionError("the lookup has been moved from");
 }
 
-absl::Status Lookup::StartPull(std::span<const Feature> features, Stream stream, PullMode mode) {
+absl::Status Lookup::StartPull(std::span<const Feature> features, Stream stream,
+                               PullMode mode) {
   RETURN_IF_ERROR(CheckUsable());
   State& state = *state_;
-  if (state.stage == State::Stage::kPushing) RETURN_IF_ERROR(Within("the last batch's push failed", FinishPush()));
-  state.AwaitTask().IgnoreError();  // A pull that was given up, or another's push.
+  if (state.stage == State::Stage::kPushing)
+    RETURN_IF_ERROR(Within("the last batch's push failed", FinishPush()));
+  state.AwaitTask()
+      .IgnoreError();  // A pull that was given up, or another's push.
   state.stage = State::Stage::kIdle;
   state.reducer.Reset();
 
@@ -108,7 +127,8 @@ absl::Status Lookup::StartPull(std::span<const Feature> features, Stream stream,
   std::vector<FeatureInput> inputs;
   inputs.reserve(features.size());
   for (const auto& [table, bags] : features) {
-    const auto [entry, is_new] = index_of.try_emplace(internal::Access::Of(table).record->id, dims.size());
+    const auto [entry, is_new] = index_of.try_emplace(
+        internal::Access::Of(table).record->id, dims.size());
     if (is_new) {
       state.tables.push_back(table);
       dims.push_back(table.dim());
@@ -121,7 +141,8 @@ absl::Status Lookup::StartPull(std::span<const Feature> features, Stream stream,
   return absl::OkStatus();
 }
 
-absl::Status Lookup::FinishPull(Dtype dtype, std::span<const Matrix> outputs, Stream stream) {
+absl::Status Lookup::FinishPull(Dtype dtype, std::span<const Matrix> outputs,
+                                Stream stream) {
   RETURN_IF_ERROR(CheckUsable());
   State& state = *state_;
   if (state.stage == State::Stage::kPulling) {
@@ -130,13 +151,16 @@ absl::Status Lookup::FinishPull(Dtype dtype, std::span<const Matrix> outputs, St
     RETURN_IF_ERROR(ToStatus(state.expander.UploadRows(stream)));
     state.stage = State::Stage::kPulled;
   }
-  if (state.stage != State::Stage::kPulled) return OutOfOrder("FinishPull", "a pull that has been started");
+  if (state.stage != State::Stage::kPulled)
+    return OutOfOrder("FinishPull", "a pull that has been started");
   return ToStatus(state.expander.Expand(dtype, outputs, stream));
 }
 
-absl::Status Lookup::Reduce(Dtype dtype, std::span<const ConstMatrix> gradients, Stream stream) {
+absl::Status Lookup::Reduce(Dtype dtype, std::span<const ConstMatrix> gradients,
+                            Stream stream) {
   RETURN_IF_ERROR(CheckUsable());
-  if (state_->stage != State::Stage::kPulled) return OutOfOrder("Reduce", "a finished pull whose push has not started");
+  if (state_->stage != State::Stage::kPulled)
+    return OutOfOrder("Reduce", "a finished pull whose push has not started");
   return ToStatus(state_->reducer.Reduce(dtype, gradients, stream));
 }
 
@@ -146,31 +170,43 @@ Gradients Lookup::gradients() const {
   Gradients all = {state_->reducer.gradients(), layout.value_count};
   for (size_t t = 0; t < layout.tables.size(); ++t) {
     const Layout::Table& place = layout.tables[t];
-    all.tables.push_back({state_->tables[t], place.unique_count, state_->index.unique_keys() + place.first_id,
-                          state_->reducer.counts() + place.first_id, all.values + place.first_value});
+    all.tables.push_back({state_->tables[t], place.unique_count,
+                          state_->index.unique_keys() + place.first_id,
+                          state_->reducer.counts() + place.first_id,
+                          all.values + place.first_value});
   }
   return all;
 }
 
-absl::Status Lookup::StartPush(Stream stream, std::optional<float> learning_rate, std::span<Lookup* const> others) {
+absl::Status Lookup::StartPush(Stream stream,
+                               std::optional<float> learning_rate,
+                               std::span<Lookup* const> others) {
   RETURN_IF_ERROR(CheckUsable());
   RETURN_IF_ERROR(CheckLearningRate(learning_rate));
   std::vector<State*> members = {state_.get()};
   for (const Lookup* other : others) {
-    if (other == nullptr || other->state_ == nullptr || std::ranges::count(members, other->state_.get()) > 0) {
-      return Invalid("one of the other lookups is null, moved from or given twice");
+    if (other == nullptr || other->state_ == nullptr ||
+        std::ranges::count(members, other->state_.get()) > 0) {
+      return Invalid(
+          "one of the other lookups is null, moved from or given twice");
     }
     members.push_back(other->state_.get());
   }
-  if (!std::ranges::all_of(members, &State::has_gradients)) return OutOfOrder("StartPush", "gradients from Reduce that have not been pushed");
-  for (State* member : members) RETURN_IF_ERROR(ToStatus(member->reducer.Download(stream)));
+  if (!std::ranges::all_of(members, &State::has_gradients))
+    return OutOfOrder("StartPush",
+                      "gradients from Reduce that have not been pushed");
+  for (State* member : members)
+    RETURN_IF_ERROR(ToStatus(member->reducer.Download(stream)));
 
   State& state = *state_;
   state.receipt = {};
-  state.StartTask([&state, members, learning_rate] { return state.Send(members, learning_rate); });
+  state.StartTask([&state, members, learning_rate] {
+    return state.Send(members, learning_rate);
+  });
   for (State* member : members) {
     member->task = state.task;
-    member->stage = member == &state ? State::Stage::kPushing : State::Stage::kIdle;
+    member->stage =
+        member == &state ? State::Stage::kPushing : State::Stage::kIdle;
   }
   return absl::OkStatus();
 }
@@ -178,7 +214,8 @@ absl::Status Lookup::StartPush(Stream stream, std::optional<float> learning_rate
 absl::Status Lookup::FinishPush(Receipt* receipt) {
   RETURN_IF_ERROR(CheckUsable());
   State& state = *state_;
-  if (state.stage != State::Stage::kPushing) return OutOfOrder("FinishPush", "a push that this lookup has started");
+  if (state.stage != State::Stage::kPushing)
+    return OutOfOrder("FinishPush", "a push that this lookup has started");
   state.stage = State::Stage::kIdle;
   absl::Status status = state.AwaitTask();
   Receipt own = std::exchange(state.receipt, {});

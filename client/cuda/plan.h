@@ -21,14 +21,18 @@ constexpr uint32_t BlocksFor(size_t items, uint32_t items_per_block) {
 
 // The fewest lanes, up to a whole block, that give each of `items` its own.
 constexpr uint8_t LaneBitsFor(uint32_t items) {
-  return static_cast<uint8_t>(std::min<uint32_t>(std::bit_width(std::max(items, 1U) - 1), kBlockBits));
+  return static_cast<uint8_t>(
+      std::min<uint32_t>(std::bit_width(std::max(items, 1U) - 1), kBlockBits));
 }
 
 constexpr RowShape ShapeFor(uint32_t dim, uint32_t width) {
-  return {static_cast<uint16_t>(dim), static_cast<uint8_t>(width), LaneBitsFor(dim / width)};
+  return {static_cast<uint16_t>(dim), static_cast<uint8_t>(width),
+          LaneBitsFor(dim / width)};
 }
 
-constexpr size_t SizeOf(Dtype dtype) { return dtype == Dtype::kFloat32 ? 4 : 2; }
+constexpr size_t SizeOf(Dtype dtype) {
+  return dtype == Dtype::kFloat32 ? 4 : 2;
+}
 
 // The most elements that one aligned access can move, in every row.
 template <typename Void>
@@ -43,9 +47,12 @@ uint32_t WidthFor(uint32_t dim, Dtype dtype, BasicMatrix<Void> matrix) {
 template <typename Body>
 void WithType(Dtype dtype, Body body) {
   switch (dtype) {
-    case Dtype::kFloat32: return body(float{});
-    case Dtype::kFloat16: return body(__half{});
-    case Dtype::kBfloat16: return body(__nv_bfloat16{});
+    case Dtype::kFloat32:
+      return body(float{});
+    case Dtype::kFloat16:
+      return body(__half{});
+    case Dtype::kBfloat16:
+      return body(__nv_bfloat16{});
   }
 }
 
@@ -63,14 +70,18 @@ class Upload {
   template <typename T>
   Place<T> Add(std::span<const T> values) {
     const size_t offset = bytes_.size();
-    bytes_.resize(offset + size_t{BlocksFor(values.size_bytes(), kAccessBytes)} * kAccessBytes);
+    bytes_.resize(offset +
+                  size_t{BlocksFor(values.size_bytes(), kAccessBytes)} *
+                      kAccessBytes);
     std::ranges::copy(std::as_bytes(values), bytes_.data() + offset);
     return {offset};
   }
 
   // The previous Send's copy must have finished. Returns false on failure.
   [[nodiscard]] bool Send(Backend& backend) {
-    if (!pinned_.Reserve(backend, bytes_.size()) || !device_.Reserve(backend, bytes_.size())) return false;
+    if (!pinned_.Reserve(backend, bytes_.size()) ||
+        !device_.Reserve(backend, bytes_.size()))
+      return false;
     std::ranges::copy(bytes_, pinned_.data());
     backend.Copy(device_.data(), pinned_.data(), bytes_.size());
     return true;
@@ -98,7 +109,8 @@ class JobList {
 
   void Add(Job job, size_t items, uint32_t items_per_block) {
     job.first_block = blocks();
-    job_of_block_.insert(job_of_block_.end(), BlocksFor(items, items_per_block), static_cast<uint16_t>(jobs_.size()));
+    job_of_block_.insert(job_of_block_.end(), BlocksFor(items, items_per_block),
+                         static_cast<uint16_t>(jobs_.size()));
     jobs_.push_back(job);
   }
 
@@ -111,7 +123,9 @@ class JobList {
     return {upload.At(jobs_place_), upload.At(blocks_place_)};
   }
 
-  uint32_t blocks() const { return static_cast<uint32_t>(job_of_block_.size()); }
+  uint32_t blocks() const {
+    return static_cast<uint32_t>(job_of_block_.size());
+  }
 
  private:
   std::vector<Job> jobs_;

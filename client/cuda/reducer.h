@@ -16,14 +16,17 @@ namespace sherwood::cuda {
 // for each unique key. The index must be complete.
 class Reducer {
  public:
-  Reducer(Backend& backend, const KeyIndex& index) : backend_(backend), index_(index) {}
+  Reducer(Backend& backend, const KeyIndex& index)
+      : backend_(backend), index_(index) {}
 
   // Forgets the gradients. Call it whenever the index is built again.
   void Reset() { reduced_ = false; }
   bool reduced() const { return reduced_; }
 
   // Adds to what has been reduced since Reset.
-  [[nodiscard]] MaybeError Reduce(Dtype dtype, std::span<const ConstMatrix> gradients, Stream stream);
+  [[nodiscard]] MaybeError Reduce(Dtype dtype,
+                                  std::span<const ConstMatrix> gradients,
+                                  Stream stream);
 
   // On the device, laid out as the layout says.
   float* gradients() const { return gradients_.data(); }
@@ -34,7 +37,8 @@ class Reducer {
 
   std::span<const float> host_gradients(uint32_t table) const {
     const Layout::Table& place = index_.layout().tables[table];
-    return {host_gradients_.data() + place.first_value, size_t{place.unique_count} * place.dim};
+    return {host_gradients_.data() + place.first_value,
+            size_t{place.unique_count} * place.dim};
   }
   std::span<const uint32_t> host_counts(uint32_t table) const {
     const Layout::Table& place = index_.layout().tables[table];

@@ -14,14 +14,19 @@ using Channels = std::span<const std::unique_ptr<Channel>>;
 
 // Sends one small request to several servers at once.
 template <typename Reply>
-std::vector<absl::StatusOr<Reply>> AskEach(Channels servers, const char* method, const google::protobuf::MessageLite& request,
-                                           SteadyClock::time_point deadline) {
+std::vector<absl::StatusOr<Reply>> AskEach(
+    Channels servers, const char* method,
+    const google::protobuf::MessageLite& request,
+    SteadyClock::time_point deadline) {
   const Rope encoded = Encode(request);
   std::vector<absl::StatusOr<Reply>> replies(servers.size(), Reply());
   std::vector<Exchange> exchanges;
   for (size_t i = 0; i < servers.size(); ++i) {
-    exchanges.push_back({servers[i].get(), method, [&] { return Rope(encoded); },
-                         [&, i](const Rope& reply) { return Decode(reply, kMaxMessageBytes, *replies[i]); }});
+    exchanges.push_back({servers[i].get(), method,
+                         [&] { return Rope(encoded); },
+                         [&, i](const Rope& reply) {
+                           return Decode(reply, kMaxMessageBytes, *replies[i]);
+                         }});
   }
   RunExchanges(exchanges, deadline).IgnoreError();
   for (size_t i = 0; i < servers.size(); ++i) {
@@ -32,10 +37,13 @@ std::vector<absl::StatusOr<Reply>> AskEach(Channels servers, const char* method,
 
 // The same, where any failure fails the whole.
 template <typename Reply>
-absl::StatusOr<std::vector<Reply>> AskAll(Channels servers, const char* method, const google::protobuf::MessageLite& request,
-                                          SteadyClock::time_point deadline) {
+absl::StatusOr<std::vector<Reply>> AskAll(
+    Channels servers, const char* method,
+    const google::protobuf::MessageLite& request,
+    SteadyClock::time_point deadline) {
   std::vector<Reply> replies;
-  for (absl::StatusOr<Reply>& reply : AskEach<Reply>(servers, method, request, deadline)) {
+  for (absl::StatusOr<Reply>& reply :
+       AskEach<Reply>(servers, method, request, deadline)) {
     RETURN_IF_ERROR(reply.status());
     replies.push_back(*std::move(reply));
   }

@@ -10,14 +10,20 @@ namespace sherwood::internal {
 namespace {
 
 gpr_timespec ToTimespec(SteadyClock::time_point time) {
-  if (time == SteadyClock::time_point::max()) return gpr_inf_future(GPR_CLOCK_MONOTONIC);
+  if (time == SteadyClock::time_point::max())
+    return gpr_inf_future(GPR_CLOCK_MONOTONIC);
   const std::chrono::nanoseconds left = time - SteadyClock::now();
-  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_nanos(left.count(), GPR_TIMESPAN));
+  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                      gpr_time_from_nanos(left.count(), GPR_TIMESPAN));
 }
 
 std::shared_ptr<grpc::Channel> Open(const std::string& address) {
   grpc::ChannelArguments arguments;
-  for (const auto& [name, value] : kTransportArguments) arguments.SetInt(name, value);
+  for (const auto& [name, value] : kTransportArguments)
+    arguments.SetInt(name, value);
+  // A whole reply may come without waiting for its window to open.
+  arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 8 << 20);
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   // Our own retries know what is safe, and need no copy of each request.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -28,7 +34,8 @@ std::shared_ptr<grpc::Channel> Open(const std::string& address) {
   // A connection that goes silent is replaced well within the default timeout.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 15'000);
-  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(), arguments);
+  return grpc::CreateCustomChannel(
+      "dns:///" + address, grpc::InsecureChannelCredentials(), arguments);
 }
 
 struct Rpc {
@@ -46,10 +53,13 @@ struct Channel::State {
   grpc::GenericStub stub{channel};
 };
 
-Channel::Channel(std::string address) : address_(std::move(address)), state_(new State{Open(address_)}) {}
+Channel::Channel(std::string address)
+    : address_(std::move(address)), state_(new State{Open(address_)}) {}
 Channel::~Channel() = default;
 
-bool Channel::connected() const { return state_->channel->GetState(false) == GRPC_CHANNEL_READY; }
+bool Channel::connected() const {
+  return state_->channel->GetState(false) == GRPC_CHANNEL_READY;
+}
 
 struct RpcQueue::State {
   grpc::CompletionQueue queue;
@@ -62,10 +72,14 @@ RpcQueue::~RpcQueue() {
   Next(SteadyClock::time_point::max());
 }
 
-void RpcQueue::Start(const Channel& channel, const char* method, const Rope& request, SteadyClock::time_point deadline, size_t tag) {
+void RpcQueue::Start(const Channel& channel, const char* method,
+                     const Rope& request, SteadyClock::time_point deadline,
+                     size_t tag) {
   auto* rpc = new Rpc{tag};
   rpc->context.set_deadline(ToTimespec(deadline));
-  rpc->reader = channel.state_->stub.PrepareUnaryCall(&rpc->context, method, ToByteBuffer(request), &state_->queue);
+  rpc->context.AddMetadata(kSizeHeader, std::to_string(request.size()));
+  rpc->reader = channel.state_->stub.PrepareUnaryCall(
+      &rpc->context, method, ToByteBuffer(request), &state_->queue);
   rpc->reader->StartCall();
   rpc->reader->Finish(&rpc->reply, &rpc->status, rpc);
 }
@@ -73,10 +87,14 @@ void RpcQueue::Start(const Channel& channel, const char* method, const Rope& req
 std::optional<RpcQueue::Ended> RpcQueue::Next(SteadyClock::time_point until) {
   void* tag = nullptr;
   bool ok = false;
-  if (state_->queue.AsyncNext(&tag, &ok, ToTimespec(until)) != grpc::CompletionQueue::GOT_EVENT) return std::nullopt;
+  if (state_->queue.AsyncNext(&tag, &ok, ToTimespec(until)) !=
+      grpc::CompletionQueue::GOT_EVENT)
+    return std::nullopt;
   const std::unique_ptr<Rpc> rpc(static_cast<Rpc*>(tag));
-  if (rpc->status.ok()) return Ended{rpc->tag, ToRope(rpc->reply), false};
-  return Ended{rpc->tag, FromGrpc(rpc->status), rpc->context.GetServerTrailingMetadata().contains(kRefusedTrailer)};
+  if (rpc->status.ok()) return Ended{rpc->tag, TakeRope(rpc->reply), false};
+  return Ended{
+      rpc->tag, FromGrpc(rpc->status),
+      rpc->context.GetServerTrailingMetadata().contains(kRefusedTrailer)};
 }
 
 }  // namespace sherwood::internal

@@ -44,7 +44,8 @@ class RpcQueue {
   // Every RPC must have ended.
   ~RpcQueue();
 
-  void Start(const Channel& channel, const char* method, const Rope& request, SteadyClock::time_point deadline, size_t tag);
+  void Start(const Channel& channel, const char* method, const Rope& request,
+             SteadyClock::time_point deadline, size_t tag);
 
   // Nothing if no RPC has ended by `until`.
   std::optional<Ended> Next(SteadyClock::time_point until);

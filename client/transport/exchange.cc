@@ -21,15 +21,18 @@ constexpr microseconds kLongestBackoff{500'000};
 
 // How gRPC reports a connection that broke, or a server that shed load.
 bool IsTransient(const absl::Status& status) {
-  return absl::IsUnavailable(status) || absl::IsResourceExhausted(status) || absl::IsCancelled(status) ||
-         absl::IsInternal(status) || absl::IsUnknown(status) || absl::IsDeadlineExceeded(status);
+  return absl::IsUnavailable(status) || absl::IsResourceExhausted(status) ||
+         absl::IsCancelled(status) || absl::IsInternal(status) ||
+         absl::IsUnknown(status) || absl::IsDeadlineExceeded(status);
 }
 
 class Dispatcher {
  public:
-  Dispatcher(std::span<Exchange> exchanges, SteadyClock::time_point deadline) : exchanges_(exchanges), deadline_(deadline) {
+  Dispatcher(std::span<Exchange> exchanges, SteadyClock::time_point deadline)
+      : exchanges_(exchanges), deadline_(deadline) {
     for (size_t i = 0; i < exchanges.size(); ++i) {
-      if (!exchanges[i].status.ok()) lines_[exchanges[i].channel].waiting.push_back(i);
+      if (!exchanges[i].status.ok())
+        lines_[exchanges[i].channel].waiting.push_back(i);
     }
   }
 
@@ -40,8 +43,10 @@ class Dispatcher {
       bool busy = false;
       for (auto& [channel, line] : lines_) {
         if (now >= deadline_ && line.in_flight == 0) GiveUp(line);
-        if (now >= line.not_before && now < deadline_) StartSome(*channel, line);
-        if (!line.waiting.empty() && line.in_flight == 0) wake = std::min({wake, line.not_before, deadline_});
+        if (now >= line.not_before && now < deadline_)
+          StartSome(*channel, line);
+        if (!line.waiting.empty() && line.in_flight == 0)
+          wake = std::min({wake, line.not_before, deadline_});
         busy |= line.in_flight > 0 || !line.waiting.empty();
       }
       if (!busy) return;
@@ -66,8 +71,8 @@ class Dispatcher {
     while (!line.waiting.empty() && line.in_flight < most && !line.probing) {
       const size_t index = line.waiting.front();
       const Exchange& exchange = exchanges_[index];
-      // gRPC does not say whether a failed call was ever sent. Connecting with a
-      // harmless one lets us promise that a write to a dead server was not.
+      // gRPC does not say whether a failed call was ever sent. Connecting with
+      // a harmless one lets us promise that a write to a dead server was not.
       line.probing = exchange.is_write && !channel.connected();
       if (line.probing && line.in_flight > 0) {
         line.probing = false;
@@ -75,8 +80,9 @@ class Dispatcher {
       }
       line.waiting.pop_front();
       ++line.in_flight;
-      queue_.Start(channel, line.probing ? method::kGetServer : exchange.method, line.probing ? Rope() : exchange.request(),
-                   deadline_, index);
+      queue_.Start(channel, line.probing ? method::kGetServer : exchange.method,
+                   line.probing ? Rope() : exchange.request(), deadline_,
+                   index);
     }
   }
 
@@ -85,26 +91,32 @@ class Dispatcher {
     Line& line = lines_[exchange.channel];
     --line.in_flight;
     const bool was_probe = std::exchange(line.probing, false);
-    if (was_probe && ended.reply.ok()) return line.waiting.push_front(ended.tag);
+    if (was_probe && ended.reply.ok())
+      return line.waiting.push_front(ended.tag);
 
     const bool answered = ended.reply.ok() || ended.refused;
-    const absl::Status status = ended.reply.ok() ? exchange.on_reply(*ended.reply) : ended.reply.status();
+    const absl::Status status = ended.reply.ok()
+                                    ? exchange.on_reply(*ended.reply)
+                                    : ended.reply.status();
     if (!was_probe && !answered) exchange.unanswered = true;
     if (answered ? !absl::IsUnavailable(status) : !IsTransient(status)) {
       exchange.status = Within(exchange.channel->address(), status);
       line.backoff = {};
       return;
     }
-    if (!absl::IsDeadlineExceeded(status)) line.last_error = std::string(status.message());
+    if (!absl::IsDeadlineExceeded(status))
+      line.last_error = std::string(status.message());
     line.waiting.push_front(ended.tag);
     line.backoff = std::clamp(2 * line.backoff, kFirstBackoff, kLongestBackoff);
-    line.not_before = SteadyClock::now() + line.backoff / 2 + microseconds(RandomId() % (line.backoff.count() / 2));
+    line.not_before = SteadyClock::now() + line.backoff / 2 +
+                      microseconds(RandomId() % (line.backoff.count() / 2));
   }
 
   void GiveUp(Line& line) {
     for (const size_t index : line.waiting) {
       Exchange& exchange = exchanges_[index];
-      exchange.status = absl::DeadlineExceededError(absl::StrCat(exchange.channel->address(), ": timed out: ", line.last_error));
+      exchange.status = absl::DeadlineExceededError(absl::StrCat(
+          exchange.channel->address(), ": timed out: ", line.last_error));
     }
     line.waiting.clear();
   }
@@ -117,7 +129,8 @@ class Dispatcher {
 
 }  // namespace
 
-absl::Status RunExchanges(std::span<Exchange> exchanges, SteadyClock::time_point deadline) {
+absl::Status RunExchanges(std::span<Exchange> exchanges,
+                          SteadyClock::time_point deadline) {
   if (const absl::Status forked = CheckNotForked(); !forked.ok()) {
     for (Exchange& exchange : exchanges) {
       if (!exchange.status.ok()) exchange.status = forked;

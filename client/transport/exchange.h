@@ -26,6 +26,7 @@ struct Exchange {
 // Runs the exchanges that have not yet succeeded, on all servers at once. Each
 // is tried until it succeeds, fails for good or meets the deadline. Returns the
 // most telling failure.
-absl::Status RunExchanges(std::span<Exchange> exchanges, SteadyClock::time_point deadline);
+absl::Status RunExchanges(std::span<Exchange> exchanges,
+                          SteadyClock::time_point deadline);
 
 }  // namespace sherwood::internal

@@ -32,7 +32,8 @@ class Catalog {
   absl::StatusOr<TableRecord> Create(const TableConfig& config, bool ready);
   absl::StatusOr<TableRecord> Alter(uint64_t id, const Optimizer& optimizer);
 
-  absl::StatusOr<TableRecord> Install(TableRecord record, bool accept_data_loss);
+  absl::StatusOr<TableRecord> Install(TableRecord record,
+                                      bool accept_data_loss);
 
   // Returns the table, if this server had it.
   Table Drop(uint64_t id);
@@ -45,9 +46,12 @@ class Catalog {
   std::vector<Table> List() const;
 
  private:
-  absl::StatusOr<Table> FindLocked(uint64_t id) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
-  absl::StatusOr<TableRecord> Add(const TableRecord& record) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  TableRecord Put(const TableRecord& record, std::shared_ptr<StoredTable> rows) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<Table> FindLocked(uint64_t id) const
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<TableRecord> Add(const TableRecord& record)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  TableRecord Put(const TableRecord& record, std::shared_ptr<StoredTable> rows)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const uint32_t slots_;
   RowMemory& memory_;

@@ -17,16 +17,20 @@ const SteadyClock::time_point kStarted = SteadyClock::now();
 
 absl::Status CheckDecides(const Shard& shard) {
   if (shard.index() == 0) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat("only shard 0 creates and alters tables, and this is shard ", shard.index()));
+  return absl::FailedPreconditionError(
+      absl::StrCat("only shard 0 creates and alters tables, and this is shard ",
+                   shard.index()));
 }
 
 // Runs a change to a table's record, and logs it if it made a new version.
 template <typename Change>
-absl::StatusOr<v1::TableRecord> Logged(const absl::StatusOr<Catalog::Table>& before, Change change) {
+absl::StatusOr<v1::TableRecord> Logged(
+    const absl::StatusOr<Catalog::Table>& before, Change change) {
   ASSIGN_OR_RETURN(const TableRecord record, change());
   if (!before.ok() || (*before)->record.version != record.version) {
-    spdlog::info("{} table '{}': dim {}, {}", before.ok() ? "altered" : "created", record.config.name, record.config.dim,
-                 ToString(record.config.optimizer));
+    spdlog::info("{} table '{}': dim {}, {}",
+                 before.ok() ? "altered" : "created", record.config.name,
+                 record.config.dim, ToString(record.config.optimizer));
   }
   return ToProto(record);
 }
@@ -40,58 +44,78 @@ v1::Table Describe(const Shard& shard, const Catalog::Entry& table) {
   return message;
 }
 
-absl::StatusOr<v1::Server> GetServer(Shard& shard, const v1::GetServerRequest&) {
+absl::StatusOr<v1::Server> GetServer(Shard& shard,
+                                     const v1::GetServerRequest&) {
   v1::Server server;
   server.set_version(SHERWOOD_VERSION);
   server.set_shard(shard.index());
   const SlotMap& map = shard.slot_map();
   server.mutable_slot_map()->set_epoch(map.epoch);
   server.mutable_slot_map()->set_shards(map.shards);
-  server.mutable_slot_map()->mutable_owners()->Add(map.owners.begin(), map.owners.end());
+  server.mutable_slot_map()->mutable_owners()->Add(map.owners.begin(),
+                                                   map.owners.end());
   server.set_time_us(shard.now_us());
-  server.set_uptime_s((SteadyClock::now() - kStarted) / std::chrono::seconds(1));
+  server.set_uptime_s((SteadyClock::now() - kStarted) /
+                      std::chrono::seconds(1));
   server.set_row_memory_bytes(shard.memory().resident_bytes());
   server.set_resident_bytes(ResidentBytes());
   return server;
 }
 
-absl::StatusOr<v1::TableRecord> CreateTable(Shard& shard, const v1::TableConfig& request) {
+absl::StatusOr<v1::TableRecord> CreateTable(Shard& shard,
+                                            const v1::TableConfig& request) {
   RETURN_IF_ERROR(CheckDecides(shard));
   ASSIGN_OR_RETURN(const TableConfig config, FromProto(request));
-  return Logged(shard.catalog().Find(config.name), [&] { return shard.catalog().Create(config, shard.slot_map().shards == 1); });
+  return Logged(shard.catalog().Find(config.name), [&] {
+    return shard.catalog().Create(config, shard.slot_map().shards == 1);
+  });
 }
 
-absl::StatusOr<v1::TableRecord> AlterTable(Shard& shard, const v1::AlterTableRequest& request) {
+absl::StatusOr<v1::TableRecord> AlterTable(
+    Shard& shard, const v1::AlterTableRequest& request) {
   RETURN_IF_ERROR(CheckDecides(shard));
-  if (request.optimizer().kind_case() == v1::Optimizer::KIND_NOT_SET) return Invalid("the request names no optimizer");
+  if (request.optimizer().kind_case() == v1::Optimizer::KIND_NOT_SET)
+    return Invalid("the request names no optimizer");
   ASSIGN_OR_RETURN(const Optimizer optimizer, FromProto(request.optimizer()));
-  return Logged(shard.catalog().Find(request.id()), [&] { return shard.catalog().Alter(request.id(), optimizer); });
+  return Logged(shard.catalog().Find(request.id()),
+                [&] { return shard.catalog().Alter(request.id(), optimizer); });
 }
 
-absl::StatusOr<v1::TableRecord> InstallTable(Shard& shard, const v1::InstallTableRequest& request) {
+absl::StatusOr<v1::TableRecord> InstallTable(
+    Shard& shard, const v1::InstallTableRequest& request) {
   ASSIGN_OR_RETURN(const TableRecord record, FromProto(request.record()));
-  return Logged(shard.catalog().Find(record.id), [&] { return shard.catalog().Install(record, request.accept_data_loss()); });
+  return Logged(shard.catalog().Find(record.id), [&] {
+    return shard.catalog().Install(record, request.accept_data_loss());
+  });
 }
 
-absl::StatusOr<v1::DropTableReply> DropTable(Shard& shard, const v1::DropTableRequest& request) {
-  if (const Catalog::Table table = shard.catalog().Drop(request.id())) spdlog::info("dropped table '{}'", table->record.config.name);
+absl::StatusOr<v1::DropTableReply> DropTable(
+    Shard& shard, const v1::DropTableRequest& request) {
+  if (const Catalog::Table table = shard.catalog().Drop(request.id()))
+    spdlog::info("dropped table '{}'", table->record.config.name);
   return v1::DropTableReply();
 }
 
-absl::StatusOr<v1::Table> DescribeTable(Shard& shard, const v1::DescribeTableRequest& request) {
+absl::StatusOr<v1::Table> DescribeTable(
+    Shard& shard, const v1::DescribeTableRequest& request) {
   const bool by_id = request.table_case() == v1::DescribeTableRequest::kId;
-  ASSIGN_OR_RETURN(const Catalog::Table table, by_id ? shard.catalog().Find(request.id()) : shard.catalog().Find(request.name()));
+  ASSIGN_OR_RETURN(const Catalog::Table table,
+                   by_id ? shard.catalog().Find(request.id())
+                         : shard.catalog().Find(request.name()));
   return Describe(shard, *table);
 }
 
-absl::StatusOr<v1::ListTablesReply> ListTables(Shard& shard, const v1::ListTablesRequest&) {
+absl::StatusOr<v1::ListTablesReply> ListTables(Shard& shard,
+                                               const v1::ListTablesRequest&) {
   v1::ListTablesReply reply;
-  for (const Catalog::Table& table : shard.catalog().List()) *reply.add_tables() = Describe(shard, *table);
+  for (const Catalog::Table& table : shard.catalog().List())
+    *reply.add_tables() = Describe(shard, *table);
   return reply;
 }
 
 template <typename Request, typename Reply>
-Handler HandlerFor(Shard& shard, absl::StatusOr<Reply> (*function)(Shard&, const Request&)) {
+Handler HandlerFor(Shard& shard,
+                   absl::StatusOr<Reply> (*function)(Shard&, const Request&)) {
   return [&shard, function](const Rope& message, const Respond& respond) {
     respond([&]() -> absl::StatusOr<Rope> {
       Request request;

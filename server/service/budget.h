@@ -1,7 +1,7 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
+#include <functional>
 #include <memory>
 
 namespace sherwood {
@@ -12,20 +12,18 @@ class Budget {
   // Returns its bytes when the last copy goes, even after the budget has.
   using Grant = std::shared_ptr<const void>;
 
-  explicit Budget(size_t limit_bytes) : limit_bytes_(limit_bytes) {}
+  explicit Budget(size_t limit_bytes);
 
-  // Null if the bytes are not to be had.
-  Grant Take(size_t bytes) {
-    size_t held = held_->load();
-    do {
-      if (held + bytes > limit_bytes_) return nullptr;
-    } while (!held_->compare_exchange_weak(held, held + bytes));
-    return {this, [held = held_, bytes](const void*) { *held -= bytes; }};
-  }
+  // Null if the bytes are not to be had now.
+  Grant Take(size_t bytes);
+
+  // Waits in line without holding a thread: `then` runs here, or on the thread
+  // that frees the bytes. They must be within the limit.
+  void TakeWhenFree(size_t bytes, std::function<void(Grant)> then);
 
  private:
-  const size_t limit_bytes_;
-  const std::shared_ptr<std::atomic<size_t>> held_ = std::make_shared<std::atomic<size_t>>(0);
+  class Ledger;
+  const std::shared_ptr<Ledger> ledger_;
 };
 
 }  // namespace sherwood

@@ -3,15 +3,17 @@
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/service_type.h>
-#include <grpcpp/support/async_unary_call.h>
+#include <grpcpp/support/async_stream.h>
 #include <spdlog/spdlog.h>
 
 #include <deque>
 #include <thread>
 
+#include "absl/strings/numbers.h"
 #include "core/mutex.h"
 #include "core/status.h"
 #include "proto/grpc_edge.h"
+#include "server/service/budget.h"
 
 namespace sherwood {
 namespace {
@@ -20,12 +22,23 @@ constexpr auto kShutdownGrace = std::chrono::seconds(3);
 
 // One service, its completion queue, and the threads that run its handlers.
 // They share the queue, so one connection's calls spread over all of them.
+//
+// gRPC reads a unary request whole before it tells us of the call, so nothing
+// would bound what it holds. On the wire a unary call is a stream of one
+// message, so we serve it as that: until we have the memory and ask for the
+// message, flow control keeps it with its sender. gRPC's ResourceQuota is no
+// substitute: it cancels calls instead of slowing them, and only after it has
+// been passed.
 class Host final : public grpc::Service {
  public:
-  Host(RpcServer::Hosted hosted, grpc::ServerBuilder& builder) : hosted_(std::move(hosted)), queue_(builder.AddCompletionQueue()) {
+  Host(RpcServer::Hosted hosted, Budget& requests, grpc::ServerBuilder& builder)
+      : requests_(requests),
+        hosted_(std::move(hosted)),
+        queue_(builder.AddCompletionQueue()) {
     // What generated code does for a raw method, without its templates.
     for (const auto& [path, handler] : hosted_.service) {
-      AddMethod(new grpc::internal::RpcServiceMethod(path.c_str(), grpc::internal::RpcMethod::NORMAL_RPC, nullptr));
+      AddMethod(new grpc::internal::RpcServiceMethod(
+          path.c_str(), grpc::internal::RpcMethod::CLIENT_STREAMING, nullptr));
       MarkMethodRaw(static_cast<int>(handlers_.size()));
       handlers_.push_back(&handler);
     }
@@ -50,18 +63,24 @@ class Host final : public grpc::Service {
 
   void Serve() {
     for (unsigned i = 0; i < hosted_.threads; ++i) {
-      for (size_t method = 0; method < handlers_.size(); ++method) Expect(static_cast<int>(method));
+      for (size_t method = 0; method < handlers_.size(); ++method)
+        Expect(static_cast<int>(method));
       threads_.emplace_back([this] { Poll(); });
     }
   }
 
  private:
   struct Call {
+    enum Stage : uint8_t { kExpected, kReading, kAnswering };
+
     int method;
-    bool started = false;
+    Stage stage = kExpected;
+    size_t declared_bytes = kMaxMessageBytes;
+    Budget::Grant grant;
     grpc::ServerContext context;
     grpc::ByteBuffer request;
-    grpc::ServerAsyncResponseWriter<grpc::ByteBuffer> writer{&context};
+    grpc::ServerAsyncReader<grpc::ByteBuffer, grpc::ByteBuffer> stream{
+        &context};
   };
 
   void Expect(int method) {
@@ -70,7 +89,8 @@ class Host final : public grpc::Service {
       ++calls_;
     }
     auto* call = new Call{method};
-    RequestAsyncUnary(method, &call->context, &call->request, &call->writer, queue_.get(), queue_.get(), call);
+    RequestAsyncClientStreaming(method, &call->context, &call->stream,
+                                queue_.get(), queue_.get(), call);
   }
 
   void Poll() {
@@ -78,29 +98,61 @@ class Host final : public grpc::Service {
     bool ok = false;
     while (queue_->Next(&tag, &ok)) {
       auto* call = static_cast<Call*>(tag);
-      if (ok && !call->started) {
-        Handle(call);
-        continue;
+      if (call->stage == Call::kExpected && ok) {
+        Expect(call->method);
+        Admit(call);
+      } else if (call->stage == Call::kReading) {
+        Handle(call, ok);
+      } else {
+        delete call;
+        const MutexLock lock(mutex_);
+        if (--calls_ == 0) no_calls_.notify_all();
       }
-      delete call;
-      const MutexLock lock(mutex_);
-      if (--calls_ == 0) no_calls_.notify_all();
     }
   }
 
-  void Handle(Call* call) {
-    Expect(call->method);
-    call->started = true;
-    const Rope request = ToRope(call->request);
-    call->request.Clear();
-    (*handlers_[call->method])(request, [call](const absl::StatusOr<Rope>& reply) {
-      if (reply.ok()) return call->writer.Finish(ToByteBuffer(*reply), grpc::Status::OK, call);
-      spdlog::debug("refused a call from {}: {}", call->context.peer(), reply.status().ToString());
-      call->context.AddTrailingMetadata(kRefusedTrailer, "1");
-      call->writer.FinishWithError(ToGrpc(reply.status()), call);
+  void Admit(Call* call) {
+    const auto& headers = call->context.client_metadata();
+    if (const auto header = headers.find(kSizeHeader);
+        header != headers.end()) {
+      size_t bytes = 0;
+      if (absl::SimpleAtoi({header->second.data(), header->second.size()},
+                           &bytes))
+        call->declared_bytes = std::min(bytes, kMaxMessageBytes);
+    }
+    call->stage = Call::kReading;
+    // A request that fits the window is here already, and need not wait.
+    if (call->declared_bytes <= kUnreadBytesPerCall)
+      return call->stream.Read(&call->request, call);
+    requests_.TakeWhenFree(call->declared_bytes, [call](Budget::Grant grant) {
+      call->grant = std::move(grant);
+      call->stream.Read(&call->request, call);
     });
   }
 
+  void Handle(Call* call, bool was_read) {
+    call->stage = Call::kAnswering;
+    const Budget::Grant grant = std::move(call->grant);
+    const Rope request = TakeRope(call->request);
+    const Respond respond = [call](const absl::StatusOr<Rope>& reply) {
+      if (reply.ok())
+        return call->stream.Finish(ToByteBuffer(*reply), grpc::Status::OK,
+                                   call);
+      spdlog::debug("refused a call from {}: {}", call->context.peer(),
+                    reply.status().ToString());
+      call->context.AddTrailingMetadata(kRefusedTrailer, "1");
+      call->stream.FinishWithError(ToGrpc(reply.status()), call);
+    };
+    if (!was_read)
+      return respond(Invalid("the request is missing, or over ",
+                             kMaxMessageBytes, " bytes"));
+    if (request.size() > call->declared_bytes)
+      return respond(Invalid("the request is larger than its ", kSizeHeader,
+                             " header says"));
+    (*handlers_[call->method])(request, respond);
+  }
+
+  Budget& requests_;
   const RpcServer::Hosted hosted_;
   const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::vector<const Handler*> handlers_;
@@ -112,15 +164,24 @@ class Host final : public grpc::Service {
 
 class GrpcServer final : public RpcServer {
  public:
-  GrpcServer(const std::string& address, size_t buffer_bytes, std::vector<Hosted> services) {
+  GrpcServer(const std::string& address, size_t request_bytes,
+             std::vector<Hosted> services)
+      : requests_(request_bytes) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port_);
-    for (const auto& [name, value] : kTransportArguments) builder.AddChannelArgument(name, value);
+    builder.AddListeningPort(address, grpc::InsecureServerCredentials(),
+                             &port_);
+    for (const auto& [name, value] : kTransportArguments)
+      builder.AddChannelArgument(name, value);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
+    // Probing for the bandwidth would widen the window without bound.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES,
+                               static_cast<int>(kUnreadBytesPerCall));
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS,
+                               kMaxCallsPerConnection);
     // Pings find clients that have vanished, and free what their calls hold.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 30'000);
@@ -128,8 +189,10 @@ class GrpcServer final : public RpcServer {
     // A compressed message could expand past the size limit.
     builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
     builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
-    builder.SetResourceQuota(grpc::ResourceQuota("requests").Resize(buffer_bytes).SetMaxThreads(16));
-    for (Hosted& hosted : services) hosts_.emplace_back(std::move(hosted), builder);
+    builder.SetResourceQuota(
+        grpc::ResourceQuota().SetMaxThreads(16));  // For reflection.
+    for (Hosted& hosted : services)
+      hosts_.emplace_back(std::move(hosted), requests_, builder);
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return;
     for (Host& host : hosts_) {
@@ -150,15 +213,20 @@ class GrpcServer final : public RpcServer {
 
  private:
   int port_ = 0;
+  Budget requests_;
   std::deque<Host> hosts_;
   std::unique_ptr<grpc::Server> server_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& address, size_t buffer_bytes, std::vector<Hosted> services) {
-  auto server = std::make_unique<GrpcServer>(address, buffer_bytes, std::move(services));
-  if (!server->started()) return absl::UnavailableError(absl::StrCat("cannot listen on ", address));
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
+    const std::string& address, size_t request_bytes,
+    std::vector<Hosted> services) {
+  auto server =
+      std::make_unique<GrpcServer>(address, request_bytes, std::move(services));
+  if (!server->started())
+    return absl::UnavailableError(absl::StrCat("cannot listen on ", address));
   return server;
 }
 

@@ -21,9 +21,10 @@ class RpcServer {
     unsigned threads;
   };
 
-  // gRPC cancels calls when what it has read takes more than `buffer_bytes`.
-  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const std::string& address, size_t buffer_bytes,
-                                                          std::vector<Hosted> services);
+  // Large requests wait with their senders while others hold `request_bytes`.
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
+      const std::string& address, size_t request_bytes,
+      std::vector<Hosted> services);
 
   // Gives calls in flight a few seconds to end, then cancels them.
   virtual ~RpcServer() = default;

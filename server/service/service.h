@@ -14,7 +14,8 @@ namespace sherwood {
 // that nothing has changed.
 using Respond = std::function<void(const absl::StatusOr<Rope>& reply)>;
 
-using Handler = std::function<void(const Rope& request, const Respond& respond)>;
+using Handler =
+    std::function<void(const Rope& request, const Respond& respond)>;
 
 // Handlers by their method's full path, such as "/sherwood.v1.Rows/Pull".
 using Service = std::map<std::string, Handler>;

@@ -30,7 +30,8 @@ T* Advance(T* array, size_t offset) {
 MergedWrite Merge(WriteKind kind, Shard::WritePart& part, uint32_t slots) {
   const uint32_t dim = part.table->rows->dim();
   MergedWrite merged(kind, part.keys, dim, slots, part.counts != nullptr);
-  for (size_t i = 0; i < part.keys.size(); ++i) merged.Add(Advance(part.values, i * dim), part.counts ? part.counts[i] : 1);
+  for (size_t i = 0; i < part.keys.size(); ++i)
+    merged.Add(Advance(part.values, i * dim), part.counts ? part.counts[i] : 1);
   part.keys = merged.keys();
   part.values = merged.values().empty() ? nullptr : merged.values().data();
   part.counts = merged.counts().empty() ? nullptr : merged.counts().data();
@@ -41,27 +42,35 @@ MergedWrite Merge(WriteKind kind, Shard::WritePart& part, uint32_t slots) {
 absl::StatusOr<Optimizer> Prepare(const Shard::WritePart& part) {
   const TableConfig& config = part.table->record.config;
   if (part.values != nullptr) {
-    RETURN_IF_ERROR(CheckFinite(config.name, part.keys, {part.values, part.keys.size() * config.dim}, config.dim));
+    RETURN_IF_ERROR(CheckFinite(config.name, part.keys,
+                                {part.values, part.keys.size() * config.dim},
+                                config.dim));
   }
   RETURN_IF_ERROR(CheckLearningRate(part.learning_rate));
   Optimizer optimizer = config.optimizer;
-  std::visit([&](auto& kind) { kind.lr = part.learning_rate.value_or(kind.lr); }, optimizer);
+  std::visit(
+      [&](auto& kind) { kind.lr = part.learning_rate.value_or(kind.lr); },
+      optimizer);
   return optimizer;
 }
 
 }  // namespace
 
-Shard::Shard(uint32_t index, SlotMap slot_map, WallClock clock, size_t memory_limit_bytes)
+Shard::Shard(uint32_t index, SlotMap slot_map, WallClock clock,
+             size_t memory_limit_bytes)
     : index_(index),
       process_id_(RandomId()),
       slot_map_(std::move(slot_map)),
       clock_(std::move(clock)),
       memory_(memory_limit_bytes),
       catalog_(slot_map_.slots(), memory_) {
-  for (uint32_t slot = 0; slot < slot_map_.slots(); ++slot) slots_.emplace_back(slot, process_id_);
+  for (uint32_t slot = 0; slot < slot_map_.slots(); ++slot)
+    slots_.emplace_back(slot, process_id_);
 }
 
-std::vector<Shard::SlotFailure> Shard::Pull(std::span<const PullPart> parts, bool training, std::span<const SlotMark> seen) const {
+std::vector<Shard::SlotFailure> Shard::Pull(
+    std::span<const PullPart> parts, bool training,
+    std::span<const SlotMark> seen) const {
   const SlotRuns runs(KeysOf(parts), slot_map_.slots());
   const std::vector<Mark> marks = BySlot(seen);
   std::vector<SlotFailure> failures;
@@ -71,7 +80,8 @@ std::vector<Shard::SlotFailure> Shard::Pull(std::span<const PullPart> parts, boo
     for (const SlotRuns::Run& run : runs.In(slot)) {
       const PullPart& part = parts[run.table];
       const StoredTable* table = part.table->rows.get();
-      reads.push_back({table, part.keys.subspan(run.first, run.count), part.rows + size_t{run.first} * table->dim(),
+      reads.push_back({table, part.keys.subspan(run.first, run.count),
+                       part.rows + size_t{run.first} * table->dim(),
                        Advance(part.found, run.first)});
     }
     if (reads.empty()) continue;
@@ -82,13 +92,16 @@ std::vector<Shard::SlotFailure> Shard::Pull(std::span<const PullPart> parts, boo
     // The buffers are recycled, and would show someone else's rows.
     for (const Slot::Read& read : reads) {
       std::fill_n(read.rows, read.keys.size() * read.table->dim(), 0);
-      if (read.found != nullptr) std::fill_n(read.found, read.keys.size(), false);
+      if (read.found != nullptr)
+        std::fill_n(read.found, read.keys.size(), false);
     }
   }
   return failures;
 }
 
-absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id, std::vector<WritePart> parts, std::span<const SlotMark> seen) {
+absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id,
+                                            std::vector<WritePart> parts,
+                                            std::span<const SlotMark> seen) {
   const uint32_t slots = slot_map_.slots();
   SlotRuns runs(KeysOf(parts), slots);
   std::vector<MergedWrite> merged;
@@ -104,7 +117,8 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id, std::vec
   const std::vector<Mark> marks = BySlot(seen);
   const uint64_t now_us = clock_();
   // Writes start at different slots, so as not to queue behind each other.
-  const uint32_t start = ScaleHash(Mix64(writes_.fetch_add(1, std::memory_order_relaxed)), slots);
+  const uint32_t start =
+      ScaleHash(Mix64(writes_.fetch_add(1, std::memory_order_relaxed)), slots);
   Written written;
   std::vector<Mutation::Part> changes;
   for (uint32_t i = 0; i < slots; ++i) {
@@ -113,12 +127,17 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id, std::vec
     for (const SlotRuns::Run& run : runs.In(slot)) {
       const WritePart& part = parts[run.table];
       StoredTable* table = part.table->rows.get();
-      changes.push_back({table, &optimizers[run.table], part.keys.subspan(run.first, run.count),
-                         Advance(part.values, size_t{run.first} * table->dim()), Advance(part.counts, run.first)});
+      changes.push_back({table, &optimizers[run.table],
+                         part.keys.subspan(run.first, run.count),
+                         Advance(part.values, size_t{run.first} * table->dim()),
+                         Advance(part.counts, run.first)});
     }
     if (changes.empty()) continue;
     const absl::Status owned = CheckOwns(slot);
-    const auto applied = owned.ok() ? slots_[slot].Apply({kind, id, now_us, changes}, marks[slot]) : owned;
+    const auto applied =
+        owned.ok()
+            ? slots_[slot].Apply({kind, id, now_us, changes}, marks[slot])
+            : owned;
     if (applied.ok()) {
       written.applied.push_back({slot, applied->mark});
       written.skipped += applied->skipped;
@@ -129,12 +148,15 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id, std::vec
   return written;
 }
 
-absl::StatusOr<std::optional<Shard::Cursor>> Shard::Scan(const Catalog::Entry& table, Cursor cursor, size_t limit,
-                                                         std::span<const SlotMark> seen, RowPage& page) const {
+absl::StatusOr<std::optional<Shard::Cursor>> Shard::Scan(
+    const Catalog::Entry& table, Cursor cursor, size_t limit,
+    std::span<const SlotMark> seen, RowPage& page) const {
   const std::vector<Mark> marks = BySlot(seen);
   for (; cursor.slot < slot_map_.slots(); cursor = {cursor.slot + 1}) {
     if (slot_map_.owners[cursor.slot] != index_) continue;
-    RETURN_IF_ERROR(slots_[cursor.slot].Scan(*table.rows, cursor.after, limit - page.keys.size(), marks[cursor.slot], page));
+    RETURN_IF_ERROR(slots_[cursor.slot].Scan(*table.rows, cursor.after,
+                                             limit - page.keys.size(),
+                                             marks[cursor.slot], page));
     if (page.keys.size() == limit) return Cursor{cursor.slot, page.keys.back()};
   }
   return std::nullopt;
@@ -152,7 +174,8 @@ TableUsage Shard::Usage(const Catalog::Entry& table) const {
 
 absl::Status Shard::CheckOwns(uint32_t slot) const {
   if (slot_map_.owners[slot] == index_) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat("this is shard ", index_, ", and some of the keys belong to another"));
+  return absl::FailedPreconditionError(absl::StrCat(
+      "this is shard ", index_, ", and some of the keys belong to another"));
 }
 
 std::vector<Mark> Shard::BySlot(std::span<const SlotMark> marks) const {

@@ -49,17 +49,23 @@ class Shard {
     std::optional<Key> after;
   };
 
-  Shard(uint32_t index, SlotMap slot_map, WallClock clock, size_t memory_limit_bytes = SIZE_MAX);
+  Shard(uint32_t index, SlotMap slot_map, WallClock clock,
+        size_t memory_limit_bytes = SIZE_MAX);
 
   // The rows of a slot that fails are zeros.
-  std::vector<SlotFailure> Pull(std::span<const PullPart> parts, bool training, std::span<const SlotMark> seen) const;
+  std::vector<SlotFailure> Pull(std::span<const PullPart> parts, bool training,
+                                std::span<const SlotMark> seen) const;
 
   // An error means that nothing has changed.
-  absl::StatusOr<Written> Write(WriteKind kind, WriteId id, std::vector<WritePart> parts, std::span<const SlotMark> seen);
+  absl::StatusOr<Written> Write(WriteKind kind, WriteId id,
+                                std::vector<WritePart> parts,
+                                std::span<const SlotMark> seen);
 
   // Fills `page` with up to `limit` rows. Returns where to go on, if anywhere.
-  absl::StatusOr<std::optional<Cursor>> Scan(const Catalog::Entry& table, Cursor cursor, size_t limit,
-                                             std::span<const SlotMark> seen, RowPage& page) const;
+  absl::StatusOr<std::optional<Cursor>> Scan(const Catalog::Entry& table,
+                                             Cursor cursor, size_t limit,
+                                             std::span<const SlotMark> seen,
+                                             RowPage& page) const;
 
   TableUsage Usage(const Catalog::Entry& table) const;
 

@@ -7,7 +7,8 @@
 
 namespace sherwood {
 
-SlotRuns::SlotRuns(std::span<const std::span<const Key>> tables, uint32_t slots) : starts_(slots + 2) {
+SlotRuns::SlotRuns(std::span<const std::span<const Key>> tables, uint32_t slots)
+    : starts_(slots + 2) {
   size_t key_count = 0;
   for (const std::span<const Key> keys : tables) key_count += keys.size();
   const PooledArray<Run> found(key_count);
@@ -26,15 +27,20 @@ SlotRuns::SlotRuns(std::span<const std::span<const Key>> tables, uint32_t slots)
   // A counting sort, which leaves each start one entry lower than it began.
   std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
   runs_ = PooledArray<Run>(count);
-  for (const Run& run : found.span().first(count)) runs_[starts_[run.slot + 1]++] = run;
+  for (const Run& run : found.span().first(count))
+    runs_[starts_[run.slot + 1]++] = run;
 }
 
 bool SlotRuns::IsMerged(std::span<const std::span<const Key>> tables) const {
   std::vector<uint32_t> scratch;
   const Run* previous = nullptr;
   for (const Run& run : runs_) {
-    if (previous != nullptr && previous->slot == run.slot && previous->table == run.table) return false;
-    if (run.count > 1 && HasDuplicates(tables[run.table].subspan(run.first, run.count), scratch)) return false;
+    if (previous != nullptr && previous->slot == run.slot &&
+        previous->table == run.table)
+      return false;
+    if (run.count > 1 &&
+        HasDuplicates(tables[run.table].subspan(run.first, run.count), scratch))
+      return false;
     previous = &run;
   }
   return true;

@@ -23,7 +23,10 @@ class SlotRuns {
   SlotRuns(std::span<const std::span<const Key>> tables, uint32_t slots);
 
   // In order of table.
-  std::span<const Run> In(uint32_t slot) const { return runs_.span().subspan(starts_[slot], starts_[slot + 1] - starts_[slot]); }
+  std::span<const Run> In(uint32_t slot) const {
+    return runs_.span().subspan(starts_[slot],
+                                starts_[slot + 1] - starts_[slot]);
+  }
 
   // Whether each table has at most one run in each slot, of distinct keys.
   bool IsMerged(std::span<const std::span<const Key>> tables) const;

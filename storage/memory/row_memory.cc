@@ -55,13 +55,16 @@ void RowMemory::Free(std::byte* data, int bits) {
 bool RowMemory::AddPage() {
   if (resident_bytes_ + kPageBytes > limit_bytes_) return false;
   if (absent_pages_.empty()) {
-    void* region = mmap(nullptr, kRegionBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void* region = mmap(nullptr, kRegionBytes, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (region == MAP_FAILED) return false;
     regions_.push_back(region);
     madvise(region, kRegionBytes, MADV_HUGEPAGE);  // Only a wish.
     size_t space = kRegionBytes;
-    auto* first = static_cast<std::byte*>(std::align(kPageBytes, kPageBytes, region, space));
-    for (size_t page = space / kPageBytes; page-- > 0;) absent_pages_.push_back(first + page * kPageBytes);
+    auto* first = static_cast<std::byte*>(
+        std::align(kPageBytes, kPageBytes, region, space));
+    for (size_t page = space / kPageBytes; page-- > 0;)
+      absent_pages_.push_back(first + page * kPageBytes);
   }
   free_[kPageBits].insert(absent_pages_.back());
   absent_pages_.pop_back();

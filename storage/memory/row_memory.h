@@ -30,7 +30,8 @@ class RowMemory {
   // Must not outlive its RowMemory.
   using Block = std::unique_ptr<std::byte, Release>;
 
-  explicit RowMemory(size_t limit_bytes = SIZE_MAX) : limit_bytes_(limit_bytes) {}
+  explicit RowMemory(size_t limit_bytes = SIZE_MAX)
+      : limit_bytes_(limit_bytes) {}
   ~RowMemory();
 
   // 2^bits uninitialized bytes, or null if the limit or the system refuses.
@@ -54,6 +55,8 @@ class RowMemory {
 
 using Block = RowMemory::Block;
 
-inline size_t SizeOf(const Block& block) { return size_t{1} << block.get_deleter().bits; }
+inline size_t SizeOf(const Block& block) {
+  return size_t{1} << block.get_deleter().bits;
+}
 
 }  // namespace sherwood

@@ -45,7 +45,8 @@ struct Step {
 
 HWY_INLINE void Take(const Sgd& o, Step& s) {
   ForColumns(s.dim, [&](auto d, size_t i) HWY_ATTR {
-    s.Put(d, 0, i, hn::Sub(s.Get(d, 0, i), hn::Mul(hn::Set(d, o.lr), s.Gradient(d, i))));
+    s.Put(d, 0, i,
+          hn::Sub(s.Get(d, 0, i), hn::Mul(hn::Set(d, o.lr), s.Gradient(d, i))));
   });
 }
 
@@ -53,8 +54,10 @@ HWY_INLINE void Take(const Adagrad& o, Step& s) {
   ForColumns(s.dim, [&](auto d, size_t i) HWY_ATTR {
     const auto g = s.Gradient(d, i);
     const auto sum = hn::Add(s.Get(d, 1, i), hn::Mul(g, g));
-    const auto direction = hn::Div(g, hn::Add(hn::Sqrt(sum), hn::Set(d, o.eps)));
-    s.Put(d, 0, i, hn::Sub(s.Get(d, 0, i), hn::Mul(hn::Set(d, o.lr), direction)));
+    const auto direction =
+        hn::Div(g, hn::Add(hn::Sqrt(sum), hn::Set(d, o.eps)));
+    s.Put(d, 0, i,
+          hn::Sub(s.Get(d, 0, i), hn::Mul(hn::Set(d, o.lr), direction)));
     s.Put(d, 1, i, sum);
   });
 }
@@ -64,9 +67,11 @@ HWY_INLINE void Take(const RowwiseAdagrad& o, Step& s) {
   std::array<float, 8> sums = {};
   size_t i = 0;
   for (; i + sums.size() <= s.dim; i += sums.size()) {
-    for (size_t j = 0; j < sums.size(); ++j) sums[j] += s.gradient[i + j] * s.gradient[i + j];
+    for (size_t j = 0; j < sums.size(); ++j)
+      sums[j] += s.gradient[i + j] * s.gradient[i + j];
   }
-  float squares = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+  float squares = ((sums[0] + sums[4]) + (sums[2] + sums[6])) +
+                  ((sums[1] + sums[5]) + (sums[3] + sums[7]));
   for (; i < s.dim; ++i) squares += s.gradient[i] * s.gradient[i];
   const float sum = s.row[s.dim] + squares / static_cast<float>(s.dim);
   s.next[s.dim] = sum;
@@ -90,13 +95,19 @@ HWY_INLINE void Take(const Adam& o, Step& s) {
   if (steps < UINT32_MAX) ++steps;
   std::memcpy(s.next + 3 * s.dim, &steps, sizeof(steps));
   const auto rate = static_cast<float>(o.lr / (1 - Power(o.beta1, steps)));
-  const auto correction = static_cast<float>(1 / std::sqrt(1 - Power(o.beta2, steps)));
+  const auto correction =
+      static_cast<float>(1 / std::sqrt(1 - Power(o.beta2, steps)));
   ForColumns(s.dim, [&](auto d, size_t i) HWY_ATTR {
     const auto g = s.Gradient(d, i);
-    const auto m = hn::Add(hn::Mul(hn::Set(d, o.beta1), s.Get(d, 1, i)), hn::Mul(hn::Set(d, 1 - o.beta1), g));
-    const auto v = hn::Add(hn::Mul(hn::Set(d, o.beta2), s.Get(d, 2, i)), hn::Mul(hn::Mul(hn::Set(d, 1 - o.beta2), g), g));
-    const auto direction = hn::Div(m, hn::Add(hn::Mul(hn::Sqrt(v), hn::Set(d, correction)), hn::Set(d, o.eps)));
-    const auto decayed = hn::Mul(s.Get(d, 0, i), hn::Set(d, 1 - o.lr * o.weight_decay));
+    const auto m = hn::Add(hn::Mul(hn::Set(d, o.beta1), s.Get(d, 1, i)),
+                           hn::Mul(hn::Set(d, 1 - o.beta1), g));
+    const auto v = hn::Add(hn::Mul(hn::Set(d, o.beta2), s.Get(d, 2, i)),
+                           hn::Mul(hn::Mul(hn::Set(d, 1 - o.beta2), g), g));
+    const auto direction =
+        hn::Div(m, hn::Add(hn::Mul(hn::Sqrt(v), hn::Set(d, correction)),
+                           hn::Set(d, o.eps)));
+    const auto decayed =
+        hn::Mul(s.Get(d, 0, i), hn::Set(d, 1 - o.lr * o.weight_decay));
     s.Put(d, 0, i, hn::Sub(decayed, hn::Mul(hn::Set(d, rate), direction)));
     s.Put(d, 1, i, m);
     s.Put(d, 2, i, v);
@@ -117,8 +128,11 @@ HWY_INLINE void Take(const Ftrl& o, Step& s) {
       const auto root = hn::Sqrt(n);
       const auto sigma = hn::Div(hn::Sub(root, hn::Sqrt(old_n)), lr);
       z = hn::Add(z, hn::Sub(g, hn::Mul(sigma, w)));
-      const auto scale = hn::Add(hn::Div(hn::Add(hn::Set(d, o.beta), root), lr), hn::Set(d, o.l2));
-      w = hn::IfThenElseZero(hn::Gt(hn::Abs(z), l1), hn::Div(hn::Sub(hn::CopySignToAbs(l1, z), z), scale));
+      const auto scale = hn::Add(hn::Div(hn::Add(hn::Set(d, o.beta), root), lr),
+                                 hn::Set(d, o.l2));
+      w = hn::IfThenElseZero(
+          hn::Gt(hn::Abs(z), l1),
+          hn::Div(hn::Sub(hn::CopySignToAbs(l1, z), z), scale));
     }
     s.Put(d, 0, i, w);
     s.Put(d, 1, i, z);
@@ -128,7 +142,8 @@ HWY_INLINE void Take(const Ftrl& o, Step& s) {
 
 }  // namespace
 
-size_t StepAll(const Optimizer& optimizer, uint32_t dim, std::span<float* const> rows, const float* gradients) {
+size_t StepAll(const Optimizer& optimizer, uint32_t dim,
+               std::span<float* const> rows, const float* gradients) {
   const size_t row_words = dim + StateWords(optimizer, dim);
   const auto step_all = [&](const auto settings) HWY_ATTR {
     HWY_ALIGN float next[3 * kMaxDim + 1];
@@ -139,7 +154,9 @@ size_t StepAll(const Optimizer& optimizer, uint32_t dim, std::span<float* const>
       Take(settings, step);
       if (step.finite) {
         float* row = rows[i];
-        ForColumns(row_words, [&](auto d, size_t word) HWY_ATTR { hn::StoreU(hn::LoadU(d, next + word), d, row + word); });
+        ForColumns(row_words, [&](auto d, size_t word) HWY_ATTR {
+          hn::StoreU(hn::LoadU(d, next + word), d, row + word);
+        });
       } else {
         ++overflowed;
       }
@@ -166,12 +183,15 @@ size_t StateWords(const Optimizer& optimizer, uint32_t dim) {
 
 void ResetState(const Optimizer& optimizer, uint32_t dim, float* state) {
   float value = 0;
-  if (const auto* o = std::get_if<Adagrad>(&optimizer)) value = o->initial_accumulator;
-  if (const auto* o = std::get_if<RowwiseAdagrad>(&optimizer)) value = o->initial_accumulator;
+  if (const auto* o = std::get_if<Adagrad>(&optimizer))
+    value = o->initial_accumulator;
+  if (const auto* o = std::get_if<RowwiseAdagrad>(&optimizer))
+    value = o->initial_accumulator;
   std::fill_n(state, StateWords(optimizer, dim), value);
 }
 
-size_t StepRows(const Optimizer& optimizer, uint32_t dim, std::span<float* const> rows, const float* gradients) {
+size_t StepRows(const Optimizer& optimizer, uint32_t dim,
+                std::span<float* const> rows, const float* gradients) {
   return HWY_DYNAMIC_DISPATCH(StepAll)(optimizer, dim, rows, gradients);
 }
 

@@ -4,27 +4,37 @@
 
 namespace sherwood {
 
-absl::StatusOr<std::optional<Skipped>> SeenWrites::Check(WriteId id, uint64_t now_us) {
+absl::StatusOr<std::optional<Skipped>> SeenWrites::Check(WriteId id,
+                                                         uint64_t now_us) {
   constexpr uint64_t kWindowUs = kRetryWindow.count();
   constexpr uint64_t kSweepEveryUs = kWindowUs / 60;
   if (now_us > horizon_us_ + kWindowUs + kSweepEveryUs) {
     horizon_us_ = now_us - kWindowUs;
-    absl::erase_if(last_, [&](const auto& entry) { return entry.second.sequence < horizon_us_; });
+    absl::erase_if(last_, [&](const auto& entry) {
+      return entry.second.sequence < horizon_us_;
+    });
   }
   if (id.sequence < horizon_us_) {
-    return absl::AbortedError("the write was first sent over an hour ago by this server's clock, too long to tell if it was applied");
+    return absl::AbortedError(
+        "the write was first sent over an hour ago by this server's clock, too "
+        "long to tell if it was applied");
   }
   if (id.sequence > now_us + kWindowUs) {
-    return absl::AbortedError("the write's sequence number is over an hour ahead of this server's clock");
+    return absl::AbortedError(
+        "the write's sequence number is over an hour ahead of this server's "
+        "clock");
   }
   const auto found = last_.find(id.writer);
   if (found == last_.end()) {
-    if (last_.size() >= kMaxWritersPerSlot) return absl::UnavailableError("too many writers in the last hour");
+    if (last_.size() >= kMaxWritersPerSlot)
+      return absl::UnavailableError("too many writers in the last hour");
     return std::nullopt;
   }
   const Piece& last = found->second;
-  if (id.sequence < last.sequence) return absl::AbortedError("the writer has since sent a later write");
-  return id.sequence == last.sequence ? std::optional(last.skipped) : std::nullopt;
+  if (id.sequence < last.sequence)
+    return absl::AbortedError("the writer has since sent a later write");
+  return id.sequence == last.sequence ? std::optional(last.skipped)
+                                      : std::nullopt;
 }
 
 }  // namespace sherwood

@@ -19,7 +19,9 @@ class SeenWrites {
   // error if it must not be applied.
   absl::StatusOr<std::optional<Skipped>> Check(WriteId id, uint64_t now_us);
 
-  void Record(WriteId id, Skipped skipped) { last_[id.writer] = {id.sequence, skipped}; }
+  void Record(WriteId id, Skipped skipped) {
+    last_[id.writer] = {id.sequence, skipped};
+  }
 
   size_t writers() const { return last_.size(); }
 

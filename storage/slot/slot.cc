@@ -14,7 +14,8 @@ void ForParts(uint32_t slot, std::span<const Part> parts, Visit visit) {
   size_t keys_ahead = 0;
   for (size_t i = 0; i < parts.size(); ++i) {
     if (i > 0) keys_ahead -= parts[i].keys.size();
-    for (; next < parts.size() && (keys_ahead < kKeysAhead || next == i + 1); ++next) {
+    for (; next < parts.size() && (keys_ahead < kKeysAhead || next == i + 1);
+         ++next) {
       parts[next].table->Prefetch(slot, parts[next].keys);
       keys_ahead += parts[next].keys.size();
     }
@@ -29,7 +30,8 @@ absl::StatusOr<Slot::Applied> Slot::Apply(const Mutation& mutation, Mark seen) {
   RETURN_IF_ERROR(CheckHas(seen));
   const bool remembered = mutation.id.writer != 0;
   if (remembered) {
-    ASSIGN_OR_RETURN(const std::optional<Skipped> before, seen_writes_.Check(mutation.id, mutation.time_us));
+    ASSIGN_OR_RETURN(const std::optional<Skipped> before,
+                     seen_writes_.Check(mutation.id, mutation.time_us));
     if (before) return Applied{end_, *before};
   }
 
@@ -38,10 +40,12 @@ absl::StatusOr<Slot::Applied> Slot::Apply(const Mutation& mutation, Mark seen) {
   ForParts(index_, mutation.parts, [&](const Mutation::Part& part) {
     switch (mutation.kind) {
       case WriteKind::kPush:
-        skipped += part.table->Push(index_, part.keys, part.values, part.counts, *part.optimizer, time_s);
+        skipped += part.table->Push(index_, part.keys, part.values, part.counts,
+                                    *part.optimizer, time_s);
         break;
       case WriteKind::kAssign:
-        skipped += part.table->Assign(index_, part.keys, part.values, *part.optimizer, time_s);
+        skipped += part.table->Assign(index_, part.keys, part.values,
+                                      *part.optimizer, time_s);
         break;
       case WriteKind::kErase:
         part.table->Erase(index_, part.keys);
@@ -53,14 +57,18 @@ absl::StatusOr<Slot::Applied> Slot::Apply(const Mutation& mutation, Mark seen) {
   return Applied{end_, skipped};
 }
 
-absl::Status Slot::Pull(std::span<const Read> reads, bool training, Mark seen) const {
+absl::Status Slot::Pull(std::span<const Read> reads, bool training,
+                        Mark seen) const {
   const ReaderLock lock(mutex_);
   RETURN_IF_ERROR(CheckHas(seen));
-  ForParts(index_, reads, [&](const Read& read) { read.table->Pull(index_, read.keys, training, read.rows, read.found); });
+  ForParts(index_, reads, [&](const Read& read) {
+    read.table->Pull(index_, read.keys, training, read.rows, read.found);
+  });
   return absl::OkStatus();
 }
 
-absl::Status Slot::Scan(const StoredTable& table, std::optional<Key> after, size_t limit, Mark seen, RowPage& page) const {
+absl::Status Slot::Scan(const StoredTable& table, std::optional<Key> after,
+                        size_t limit, Mark seen, RowPage& page) const {
   const ReaderLock lock(mutex_);
   RETURN_IF_ERROR(CheckHas(seen));
   table.Scan(index_, after, limit, page);
@@ -73,8 +81,11 @@ TableUsage Slot::Usage(const StoredTable& table) const {
 }
 
 absl::Status Slot::CheckHas(Mark seen) const {
-  if (seen.epoch == 0 || (seen.epoch == end_.epoch && seen.position <= end_.position)) return absl::OkStatus();
-  return absl::DataLossError("the server has restarted, and lost writes that it had acknowledged");
+  if (seen.epoch == 0 ||
+      (seen.epoch == end_.epoch && seen.position <= end_.position))
+    return absl::OkStatus();
+  return absl::DataLossError(
+      "the server has restarted, and lost writes that it had acknowledged");
 }
 
 }  // namespace sherwood

@@ -35,11 +35,14 @@ class Slot {
 
   // The only way that rows change. Readers see all of the mutation or none. A
   // retry changes nothing, and gets the first answer.
-  absl::StatusOr<Applied> Apply(const Mutation& mutation, Mark seen) ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::StatusOr<Applied> Apply(const Mutation& mutation, Mark seen)
+      ABSL_LOCKS_EXCLUDED(mutex_);
 
-  absl::Status Pull(std::span<const Read> reads, bool training, Mark seen) const ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status Pull(std::span<const Read> reads, bool training, Mark seen) const
+      ABSL_LOCKS_EXCLUDED(mutex_);
 
-  absl::Status Scan(const StoredTable& table, std::optional<Key> after, size_t limit, Mark seen, RowPage& page) const
+  absl::Status Scan(const StoredTable& table, std::optional<Key> after,
+                    size_t limit, Mark seen, RowPage& page) const
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   TableUsage Usage(const StoredTable& table) const ABSL_LOCKS_EXCLUDED(mutex_);

@@ -29,8 +29,32 @@ class StoredKey {
   uint32_t halves_[2];
 };
 
+template <size_t kBytes>
+struct StoredValue {
+  alignas(4) std::byte bytes[kBytes];
+};
+
+// An insertion swaps its way along a run of buckets, and finds this by argument
+// lookup. std::swap goes through a copy in pieces of other sizes, which stalls.
+template <size_t kBytes>
+void swap(std::pair<StoredKey, StoredValue<kBytes>>& a,
+          std::pair<StoredKey, StoredValue<kBytes>>& b) noexcept {
+  std::swap(a.first, b.first);
+  constexpr size_t kStep = kBytes % 8 == 0 ? 8 : 4;
+  using Word = std::array<std::byte, kStep>;
+  for (size_t at = 0; at < kBytes; at += kStep) {
+    Word from_a, from_b;
+    std::memcpy(&from_a, a.second.bytes + at, kStep);
+    std::memcpy(&from_b, b.second.bytes + at, kStep);
+    std::memcpy(a.second.bytes + at, &from_b, kStep);
+    std::memcpy(b.second.bytes + at, &from_a, kStep);
+  }
+}
+
 struct Hasher {
-  size_t operator()(const StoredKey& key) const { return spread.Within(BucketHash(key.key(), seed)); }
+  size_t operator()(const StoredKey& key) const {
+    return spread.Within(BucketHash(key.key(), seed));
+  }
   uint64_t seed;
   Spread spread;
 };
@@ -39,7 +63,9 @@ struct Hasher {
 class FixedBuckets {
  public:
   explicit FixedBuckets(size_t& count) : count_(static_cast<uint32_t>(count)) {}
-  size_t bucket_for_hash(size_t hash) const noexcept { return ScaleHash(hash, count_); }
+  size_t bucket_for_hash(size_t hash) const noexcept {
+    return ScaleHash(hash, count_);
+  }
   size_t next_bucket_count() const { return count_ + 1; }  // Fails in allocate.
   size_t max_bucket_count() const { return UINT32_MAX; }
   void clear() noexcept { count_ = 0; }
@@ -73,7 +99,8 @@ class SizedMap final : public BlockMap {
  public:
   SizedMap(Block block, Hasher hasher)
       : BlockMap(std::move(block), BucketBytes(kValueBytes)),
-        capacity_(static_cast<uint32_t>(static_cast<float>(buckets_) * kFullLoad)),
+        capacity_(
+            static_cast<uint32_t>(static_cast<float>(buckets_) * kFullLoad)),
         map_(buckets_, hasher, {}, InBlock<Entry>(&block_)) {
     map_.max_load_factor(kFullLoad);
   }
@@ -84,7 +111,8 @@ class SizedMap final : public BlockMap {
   }
 
   std::byte* Insert(Key key) override {
-    return full() ? nullptr : map_.try_emplace(StoredKey(key)).first.value().bytes;
+    return full() ? nullptr
+                  : map_.try_emplace(StoredKey(key)).first.value().bytes;
   }
 
   void Erase(Key key) override { map_.erase(StoredKey(key)); }
@@ -95,10 +123,12 @@ class SizedMap final : public BlockMap {
     for (const Entry& entry : map_) visit(entry.first.key());
   }
 
-  bool CopyTo(std::span<const std::unique_ptr<BlockMap>> maps, Spread spread) const override {
+  bool CopyTo(std::span<const std::unique_ptr<BlockMap>> maps,
+              Spread spread) const override {
     const uint64_t seed = map_.hash_function().seed;
     for (const Entry& entry : map_) {
-      auto& target = static_cast<SizedMap&>(*maps[spread.MapOf(BucketHash(entry.first.key(), seed))]);
+      auto& target = static_cast<SizedMap&>(
+          *maps[spread.MapOf(BucketHash(entry.first.key(), seed))]);
       if (target.full()) return false;
       target.map_.insert(entry);
     }
@@ -106,28 +136,32 @@ class SizedMap final : public BlockMap {
   }
 
  private:
-  struct Value {
-    alignas(4) std::byte bytes[kValueBytes];
-  };
+  using Value = StoredValue<kValueBytes>;
   using Entry = std::pair<StoredKey, Value>;
 
   bool full() const { return map_.size() >= capacity_; }
 
   const uint32_t capacity_;
-  tsl::robin_map<StoredKey, Value, Hasher, std::equal_to<StoredKey>, InBlock<Entry>, false, FixedBuckets> map_;
+  tsl::robin_map<StoredKey, Value, Hasher, std::equal_to<StoredKey>,
+                 InBlock<Entry>, false, FixedBuckets>
+      map_;
 };
 
 template <size_t kIndex = 0>
-std::unique_ptr<BlockMap> MakeSized(size_t value_bytes, Block& block, Hasher hasher) {
+std::unique_ptr<BlockMap> MakeSized(size_t value_bytes, Block& block,
+                                    Hasher hasher) {
   if constexpr (kIndex + 1 < std::size(kValueSizes)) {
-    if (value_bytes != kValueSizes[kIndex]) return MakeSized<kIndex + 1>(value_bytes, block, hasher);
+    if (value_bytes != kValueSizes[kIndex])
+      return MakeSized<kIndex + 1>(value_bytes, block, hasher);
   }
-  return std::make_unique<SizedMap<kValueSizes[kIndex]>>(std::move(block), hasher);
+  return std::make_unique<SizedMap<kValueSizes[kIndex]>>(std::move(block),
+                                                         hasher);
 }
 
 }  // namespace
 
-std::unique_ptr<BlockMap> BlockMap::Make(size_t value_bytes, Block block, uint64_t seed, Spread spread) {
+std::unique_ptr<BlockMap> BlockMap::Make(size_t value_bytes, Block block,
+                                         uint64_t seed, Spread spread) {
   return MakeSized(value_bytes, block, {seed, spread});
 }
 

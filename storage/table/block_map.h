@@ -14,7 +14,8 @@ namespace sherwood {
 
 // The value sizes that have a map type. A row takes the first that holds it,
 // and 4 is for the index of a packed row.
-inline constexpr size_t kValueSizes[] = {4, 12, 16, 24, 32, 40, 48, 56, 64, 72, 80, 96, 112, 136, 144};
+inline constexpr size_t kValueSizes[] = {4,  12, 16, 24, 32,  40,  48, 56,
+                                         64, 72, 80, 96, 112, 136, 144};
 inline constexpr size_t kMaxInlineRowBytes = 144;
 
 // How `count` maps share, in order, the hashes that have one prefix of `depth`
@@ -24,9 +25,13 @@ struct Spread {
   uint8_t depth = 0;
   uint8_t count = 0;
 
-  uint32_t MapOf(uint64_t hash) const { return ScaleHash(hash << depth, count); }
+  uint32_t MapOf(uint64_t hash) const {
+    return ScaleHash(hash << depth, count);
+  }
   // Where the hash lies within its map's share, as a fraction of 2^64.
-  uint64_t Within(uint64_t hash) const { return ((hash << depth) >> 32) * count << 32; }
+  uint64_t Within(uint64_t hash) const {
+    return ((hash << depth) >> 32) * count << 32;
+  }
 };
 
 // Seeded for each process: with the routing hash, one slot's keys would share
@@ -35,17 +40,21 @@ inline uint64_t BucketHash(Key key, uint64_t seed) { return Mix64(key ^ seed); }
 
 // A tsl::robin_map whose buckets fill one block, and which never grows. This is
 // the only code that is compiled for each value size.
-class BlockMap {
+class alignas(64) BlockMap {
  public:
   // A bucket has 4 bytes of tsl's own, then the key and the value.
-  static constexpr size_t BucketBytes(size_t value_bytes) { return 4 + sizeof(Key) + value_bytes; }
+  static constexpr size_t BucketBytes(size_t value_bytes) {
+    return 4 + sizeof(Key) + value_bytes;
+  }
 
   // `value_bytes` is one of kValueSizes.
-  static std::unique_ptr<BlockMap> Make(size_t value_bytes, Block block, uint64_t seed, Spread spread);
+  static std::unique_ptr<BlockMap> Make(size_t value_bytes, Block block,
+                                        uint64_t seed, Spread spread);
   virtual ~BlockMap() = default;
 
-  // Where probing starts, given Spread::Within for a key.
-  const std::byte* Home(uint64_t within) const { return block_.get() + size_t{ScaleHash(within, buckets_)} * bucket_bytes_; }
+  // Probing starts at bucket ScaleHash(within, buckets()).
+  const std::byte* first_bucket() const { return block_.get(); }
+  uint32_t buckets() const { return buckets_; }
 
   // Values stay in place until the next Insert or Erase.
   virtual std::byte* Find(Key key, uint64_t within) = 0;
@@ -55,17 +64,16 @@ class BlockMap {
   virtual size_t size() const = 0;
   virtual void ForEachKey(absl::FunctionRef<void(Key)> visit) const = 0;
   // Copies every entry to its place among `maps`. False if one became full.
-  virtual bool CopyTo(std::span<const std::unique_ptr<BlockMap>> maps, Spread spread) const = 0;
+  virtual bool CopyTo(std::span<const std::unique_ptr<BlockMap>> maps,
+                      Spread spread) const = 0;
 
  protected:
   BlockMap(Block block, size_t bucket_bytes)
       : block_(std::move(block)),
-        buckets_(static_cast<uint32_t>(SizeOf(block_) / bucket_bytes)),
-        bucket_bytes_(static_cast<uint32_t>(bucket_bytes)) {}
+        buckets_(static_cast<uint32_t>(SizeOf(block_) / bucket_bytes)) {}
 
   const Block block_;
   const uint32_t buckets_;
-  const uint32_t bucket_bytes_;
 };
 
 }  // namespace sherwood

@@ -17,14 +17,20 @@ constexpr double kMostLoad = 0.88;
 constexpr size_t kLeastSharedBuckets = 64;
 // A key is seldom farther than this many buckets from its home.
 constexpr size_t kPrefetchedBuckets = 3;
-constexpr size_t kPrefetchDistance = 8;
+// An insertion shifts about this many more along.
+constexpr size_t kMovedBuckets = 8;
+constexpr size_t kPrefetchDistance = 12;
 
 }  // namespace
 
-KeyMap::KeyMap(RowMemory& memory, size_t value_bytes, uint64_t seed, uint32_t stagger)
+KeyMap::KeyMap(RowMemory& memory, size_t value_bytes, uint64_t seed,
+               uint32_t stagger)
     : seed_(seed),
       value_bytes_(static_cast<uint8_t>(value_bytes)),
-      probe_bytes_(static_cast<uint16_t>(std::max(kPrefetchedBuckets * BlockMap::BucketBytes(value_bytes), kCacheLineBytes))),
+      probe_lines_(static_cast<uint8_t>(kPrefetchedBuckets *
+                                            BlockMap::BucketBytes(value_bytes) /
+                                            kCacheLineBytes +
+                                        2)),
       stagger_(stagger),
       memory_(&memory) {}
 
@@ -36,18 +42,31 @@ inline size_t KeyMap::GroupOf(uint64_t hash) const {
 inline KeyMap::Probe KeyMap::ProbeFor(Key key) const {
   const uint64_t hash = BucketHash(key, seed_);
   const Group& group = directory_[GroupOf(hash)];
-  return {group.maps[group.spread.MapOf(hash)].get(), group.spread.Within(hash)};
+  const uint32_t map = group.spread.MapOf(hash);
+  const uint64_t within = group.spread.Within(hash);
+  return {group.maps[map].get(), within,
+          group.first_buckets[map] + ScaleHash(within, group.buckets) *
+                                         BlockMap::BucketBytes(value_bytes_)};
+}
+
+inline void KeyMap::Prefetch(const Probe& probe) const {
+  PrefetchLines(probe.home, probe_lines_);
+  PrefetchLines(probe.map, 2);
+}
+
+void KeyMap::PrefetchInsert(Key key) const {
+  if (size_ > 0)
+    PrefetchLines(
+        ProbeFor(key).home + probe_lines_ * kCacheLineBytes,
+        kMovedBuckets * BlockMap::BucketBytes(value_bytes_) / kCacheLineBytes);
 }
 
 void KeyMap::Find(std::span<const Key> keys, std::byte** values) const {
   if (size_ == 0) return std::fill(values, values + keys.size(), nullptr);
   std::array<Probe, kBatch> probes;
-  for (size_t i = 0; i < keys.size(); ++i) {
-    probes[i] = ProbeFor(keys[i]);
-    sherwood::Prefetch(probes[i].map, kCacheLineBytes + 8);
-  }
+  for (size_t i = 0; i < keys.size(); ++i) probes[i] = ProbeFor(keys[i]);
   for (size_t i = 0; i < keys.size() + kPrefetchDistance; ++i) {
-    if (i < keys.size()) sherwood::Prefetch(probes[i].map->Home(probes[i].within), probe_bytes_);
+    if (i < keys.size()) Prefetch(probes[i]);
     if (i < kPrefetchDistance) continue;
     const size_t ready = i - kPrefetchDistance;
     values[ready] = probes[ready].map->Find(keys[ready], probes[ready].within);
@@ -56,10 +75,8 @@ void KeyMap::Find(std::span<const Key> keys, std::byte** values) const {
 
 void KeyMap::Prefetch(std::span<const Key> keys) const {
   if (size_ == 0) return;
-  for (const Key key : keys.first(std::min(keys.size(), kPrefetchDistance))) {
-    const Probe probe = ProbeFor(key);
-    sherwood::Prefetch(probe.map->Home(probe.within), probe_bytes_);
-  }
+  for (const Key key : keys.first(std::min(keys.size(), kPrefetchDistance)))
+    Prefetch(ProbeFor(key));
 }
 
 std::byte* KeyMap::Insert(Key key) {
@@ -69,7 +86,8 @@ std::byte* KeyMap::Insert(Key key) {
     const size_t index = GroupOf(hash);
     Group& group = directory_[index];
     if (group.room > 0) {
-      if (std::byte* value = group.maps[group.spread.MapOf(hash)]->Insert(key)) {
+      if (std::byte* value =
+              group.maps[group.spread.MapOf(hash)]->Insert(key)) {
         --group.room;
         ++size_;
         return value;
@@ -85,13 +103,15 @@ void KeyMap::Erase(Key key) {
   --size_;
 }
 
-std::vector<Key> KeyMap::KeysAfter(std::optional<Key> after, size_t limit) const {
+std::vector<Key> KeyMap::KeysAfter(std::optional<Key> after,
+                                   size_t limit) const {
   std::vector<Key> keys;
   if (size_ == 0) return keys;
   const auto hash_of = [&](Key key) { return BucketHash(key, seed_); };
   const uint64_t start = after ? hash_of(*after) : 0;
   size_t index = GroupOf(start);
-  for (size_t map = directory_[index].spread.MapOf(start); index < directory_.size(); ++index, map = 0) {
+  for (size_t map = directory_[index].spread.MapOf(start);
+       index < directory_.size(); ++index, map = 0) {
     for (; map < directory_[index].spread.count && keys.size() < limit; ++map) {
       directory_[index].maps[map]->ForEachKey([&](Key key) {
         if (!after || hash_of(key) > start) keys.push_back(key);
@@ -107,18 +127,28 @@ std::vector<Key> KeyMap::KeysAfter(std::optional<Key> after, size_t limit) const
 KeyMap::Shape KeyMap::After(Shape shape) const {
   const size_t bucket_bytes = BlockMap::BucketBytes(value_bytes_);
   if (shape.count == 0) {
-    return {1, static_cast<uint8_t>(std::max<int>(RowMemory::kMinBlockBits, static_cast<int>(std::bit_width(2 * bucket_bytes))))};
+    return {1, static_cast<uint8_t>(std::max<int>(
+                   RowMemory::kMinBlockBits,
+                   static_cast<int>(std::bit_width(2 * bucket_bytes))))};
   }
   const auto doubled = static_cast<uint8_t>(shape.block_bits + 1);
-  if ((size_t{1} << shape.block_bits) < kLeastSharedBuckets * bucket_bytes) return {1, doubled};
-  if (shape.count == kMostMaps && doubled <= RowMemory::kMaxBlockBits) return {4, doubled};
-  return {static_cast<uint8_t>(shape.count + 1), shape.block_bits};
+  if ((size_t{1} << shape.block_bits) < kLeastSharedBuckets * bucket_bytes)
+    return {1, doubled};
+  if (shape.count < kMostMaps)
+    return {static_cast<uint8_t>(shape.count + 1), shape.block_bits};
+  return doubled <= RowMemory::kMaxBlockBits ? Shape{4, doubled}
+                                             : Shape{8, shape.block_bits};
 }
 
 int32_t KeyMap::Capacity(Shape shape, size_t index) const {
-  const double fraction = static_cast<double>(Mix64(uint64_t{stagger_} << 32 | index) >> 32) * 0x1p-32;
-  const size_t buckets = (size_t{1} << shape.block_bits) / BlockMap::BucketBytes(value_bytes_) * shape.count;
-  return static_cast<int32_t>(static_cast<double>(buckets) * (kLeastLoad + fraction * (kMostLoad - kLeastLoad)));
+  const double fraction =
+      static_cast<double>(Mix64(uint64_t{stagger_} << 32 | index) >> 32) *
+      0x1p-32;
+  const size_t buckets = (size_t{1} << shape.block_bits) /
+                         BlockMap::BucketBytes(value_bytes_) * shape.count;
+  return static_cast<int32_t>(
+      static_cast<double>(buckets) *
+      (kLeastLoad + fraction * (kMostLoad - kLeastLoad)));
 }
 
 bool KeyMap::Grow(size_t index) {
@@ -132,15 +162,19 @@ bool KeyMap::Grow(size_t index) {
     shape = After(shape);
     const Spread spread = {old_spread.depth, shape.count};
     // The halves of a split spread their hashes one bit deeper.
-    const Spread own = shape.count > kMostMaps ? Spread{static_cast<uint8_t>(spread.depth + 1), 4} : spread;
+    const Spread own = shape.count > kMostMaps
+                           ? Spread{static_cast<uint8_t>(spread.depth + 1), 4}
+                           : spread;
     maps.clear();
     while (maps.size() < shape.count) {
       Block block = memory_->Allocate(shape.block_bits);
       if (block == nullptr) return false;
-      maps.push_back(BlockMap::Make(value_bytes_, std::move(block), seed_, own));
+      maps.push_back(
+          BlockMap::Make(value_bytes_, std::move(block), seed_, own));
     }
-    fits = std::ranges::all_of(std::span(directory_[index].maps).first(old_spread.count),
-                               [&](const auto& map) { return map->CopyTo(maps, spread); });
+    fits = std::ranges::all_of(
+        std::span(directory_[index].maps).first(old_spread.count),
+        [&](const auto& map) { return map->CopyTo(maps, spread); });
   }
   bytes_ += (size_t{shape.count} << shape.block_bits) - old_bytes;
 
@@ -160,17 +194,26 @@ bool KeyMap::Grow(size_t index) {
   }
   const auto depth = static_cast<uint8_t>(old_spread.depth + 1);
   Install(index, std::span(maps).first(4), depth, shape.block_bits);
-  Install(index + (size_t{1} << (depth_ - depth)), std::span(maps).last(4), depth, shape.block_bits);
+  Install(index + (size_t{1} << (depth_ - depth)), std::span(maps).last(4),
+          depth, shape.block_bits);
   return true;
 }
 
-void KeyMap::Install(size_t index, std::span<std::unique_ptr<BlockMap>> maps, uint8_t depth, uint8_t block_bits) {
+void KeyMap::Install(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
+                     uint8_t depth, uint8_t block_bits) {
   const auto count = static_cast<uint8_t>(maps.size());
-  Group group = {.spread = {depth, count}, .block_bits = block_bits, .room = Capacity({count, block_bits}, index)};
-  for (const auto& map : maps) group.room -= static_cast<int32_t>(map->size());
-  std::ranges::move(maps, group.maps.begin());
+  Group group = {.spread = {depth, count},
+                 .block_bits = block_bits,
+                 .buckets = static_cast<uint16_t>(maps[0]->buckets()),
+                 .room = Capacity({count, block_bits}, index)};
+  for (size_t i = 0; i < count; ++i) {
+    group.room -= static_cast<int32_t>(maps[i]->size());
+    group.first_buckets[i] = maps[i]->first_bucket();
+    group.maps[i] = std::move(maps[i]);
+  }
   directory_[index] = std::move(group);
-  for (size_t i = 1; i < size_t{1} << (depth_ - depth); ++i) directory_[index + i].spread.depth = depth;
+  for (size_t i = 1; i < size_t{1} << (depth_ - depth); ++i)
+    directory_[index + i].spread.depth = depth;
 }
 
 }  // namespace sherwood

@@ -26,7 +26,8 @@ class KeyMap {
   static constexpr size_t kBatch = 128;
 
   // `seed` must be secret. `stagger` differs between maps that fill together.
-  KeyMap(RowMemory& memory, size_t value_bytes, uint64_t seed, uint32_t stagger);
+  KeyMap(RowMemory& memory, size_t value_bytes, uint64_t seed,
+         uint32_t stagger);
 
   // Sets values[i] to the value of keys[i], or null. Values stay in place until
   // the next Insert or Erase.
@@ -34,6 +35,9 @@ class KeyMap {
 
   // Starts loading what finding these keys will read.
   void Prefetch(std::span<const Key> keys) const;
+
+  // Starts loading the buckets that inserting a key, just found absent, moves.
+  void PrefetchInsert(Key key) const;
 
   // For a key that is absent. The value is uninitialized. Null if there is no
   // memory, and then nothing has changed.
@@ -60,10 +64,13 @@ class KeyMap {
   // The directory has an entry for each prefix of `depth_` bits. A group with a
   // shorter prefix lives in the first of its entries, and the rest hold only
   // its depth.
-  struct Group {
-    std::array<std::unique_ptr<BlockMap>, kMostMaps> maps;
+  struct alignas(64) Group {
     Spread spread;
     uint8_t block_bits = 0;
+    uint16_t buckets = 0;  // In each map.
+    // The maps' buckets, so that loading one need not wait for the map itself.
+    std::array<const std::byte*, kMostMaps> first_buckets = {};
+    std::array<std::unique_ptr<BlockMap>, kMostMaps> maps;
     int32_t room = 0;  // Keys that it takes before it grows.
   };
 
@@ -71,20 +78,23 @@ class KeyMap {
   struct Probe {
     BlockMap* map;
     uint64_t within;
+    const std::byte* home;  // The first bucket to look in.
   };
 
   size_t GroupOf(uint64_t hash) const;
   Probe ProbeFor(Key key) const;
+  void Prefetch(const Probe& probe) const;
   Shape After(Shape shape) const;
   int32_t Capacity(Shape shape, size_t index) const;
   bool Grow(size_t index);
-  void Install(size_t index, std::span<std::unique_ptr<BlockMap>> maps, uint8_t depth, uint8_t block_bits);
+  void Install(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
+               uint8_t depth, uint8_t block_bits);
 
   std::vector<Group> directory_;
   uint64_t seed_;
   uint8_t depth_ = 0;
   uint8_t value_bytes_;
-  uint16_t probe_bytes_;
+  uint8_t probe_lines_;
   uint32_t stagger_;
   size_t size_ = 0;
   size_t bytes_ = 0;

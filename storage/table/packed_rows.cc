@@ -16,8 +16,10 @@ std::optional<uint32_t> PackedRows::Add() {
   if (next_ == end_) {
     if (blocks_.size() > kNone >> kRowBits) return std::nullopt;
     // Blocks grow with the table, so that the last one's slack stays small.
-    const auto wanted = static_cast<int>(std::bit_width(std::max(bytes_ / 16, row_bytes_ * 2)));
-    Block block = memory_->Allocate(std::clamp(wanted, RowMemory::kMinBlockBits, RowMemory::kMaxBlockBits));
+    const auto wanted =
+        static_cast<int>(std::bit_width(std::max(bytes_ / 16, row_bytes_ * 2)));
+    Block block = memory_->Allocate(
+        std::clamp(wanted, RowMemory::kMinBlockBits, RowMemory::kMaxBlockBits));
     if (block == nullptr) return std::nullopt;
     next_ = static_cast<uint32_t>(blocks_.size() << kRowBits);
     end_ = next_ + static_cast<uint32_t>(SizeOf(block) / row_bytes_);

@@ -12,9 +12,12 @@ namespace sherwood {
 // Rows side by side in blocks. A row never moves, and a 32-bit index finds it.
 class PackedRows {
  public:
-  PackedRows(RowMemory& memory, size_t row_bytes) : memory_(&memory), row_bytes_(row_bytes) {}
+  PackedRows(RowMemory& memory, size_t row_bytes)
+      : memory_(&memory), row_bytes_(row_bytes) {}
 
-  std::byte* At(uint32_t index) const { return blocks_[index >> kRowBits].get() + (index & kRowMask) * row_bytes_; }
+  std::byte* At(uint32_t index) const {
+    return blocks_[index >> kRowBits].get() + (index & kRowMask) * row_bytes_;
+  }
 
   // The index of an uninitialized row, or nothing if there is no memory.
   std::optional<uint32_t> Add();

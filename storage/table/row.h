@@ -17,16 +17,20 @@ static_assert(sizeof(RowMetadata) == 8);
 
 inline constexpr size_t kCacheLineBytes = 64;
 
-inline RowMetadata& MetadataOf(std::byte* row) { return *reinterpret_cast<RowMetadata*>(row); }
-inline float* WeightsOf(std::byte* row) { return reinterpret_cast<float*>(row + sizeof(RowMetadata)); }
+inline RowMetadata& MetadataOf(std::byte* row) {
+  return *reinterpret_cast<RowMetadata*>(row);
+}
+inline float* WeightsOf(std::byte* row) {
+  return reinterpret_cast<float*>(row + sizeof(RowMetadata));
+}
 
-// Starts loading the cache lines that hold [data, data + bytes).
-inline void Prefetch(const void* data, size_t bytes) {
+// Starts loading cache lines, from the one that holds `data`.
+inline void PrefetchLines(const void* data, size_t lines) {
   const auto first = reinterpret_cast<uintptr_t>(data);
-  // A fixed number of steps, so that the loop's end is predicted.
-  for (size_t offset = 0; offset < bytes + kCacheLineBytes - 4; offset += kCacheLineBytes) {
+  for (size_t line = 0; line < lines; ++line) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): it may pass the array's end.
-    __builtin_prefetch(reinterpret_cast<const void*>(first + (offset < bytes ? offset : bytes - 1)), 0, 3);
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(first + line * kCacheLineBytes), 0, 2);
   }
 }
 

@@ -8,23 +8,33 @@ namespace sherwood {
 namespace {
 
 // Past this much of a row, the processor's own prefetcher has caught on.
-constexpr size_t kMostPrefetchedBytes = 5 * kCacheLineBytes;
+constexpr size_t kMostPrefetchedLines = 5;
 
-uint32_t& IndexIn(std::byte* value) { return *reinterpret_cast<uint32_t*>(value); }
+uint32_t& IndexIn(std::byte* value) {
+  return *reinterpret_cast<uint32_t*>(value);
+}
 
 }  // namespace
 
-RowMap::RowMap(RowMemory& memory, size_t row_bytes, bool packed, uint64_t seed, uint32_t stagger)
-    : keys_(memory, packed ? sizeof(uint32_t) : *std::ranges::lower_bound(kValueSizes, row_bytes), seed, stagger) {
+RowMap::RowMap(RowMemory& memory, size_t row_bytes, bool packed, uint64_t seed,
+               uint32_t stagger)
+    : keys_(memory,
+            packed ? sizeof(uint32_t)
+                   : *std::ranges::lower_bound(kValueSizes, row_bytes),
+            seed, stagger) {
   if (packed) packed_.emplace(memory, row_bytes);
 }
 
-void RowMap::Find(std::span<const Key> keys, size_t wanted_bytes, std::byte** rows) const {
+void RowMap::Find(std::span<const Key> keys, size_t wanted_bytes,
+                  std::byte** rows) const {
   keys_.Find(keys, rows);
+  const size_t lines =
+      std::min((wanted_bytes - 4) / kCacheLineBytes + 1, kMostPrefetchedLines);
   for (std::byte*& row : std::span(rows, keys.size())) {
     if (row == nullptr) continue;
     if (packed_) row = packed_->At(IndexIn(row));
-    Prefetch(row, std::min(wanted_bytes, kMostPrefetchedBytes));
+    if (packed_) PrefetchLines(row, lines);
+    PrefetchLines(row + wanted_bytes - 1, 1);
   }
 }
 

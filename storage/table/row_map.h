@@ -13,16 +13,20 @@ namespace sherwood {
 // contracts of their namesakes in KeyMap.
 class RowMap {
  public:
-  RowMap(RowMemory& memory, size_t row_bytes, bool packed, uint64_t seed, uint32_t stagger);
+  RowMap(RowMemory& memory, size_t row_bytes, bool packed, uint64_t seed,
+         uint32_t stagger);
 
   // Also starts loading each row's first `wanted_bytes`.
-  void Find(std::span<const Key> keys, size_t wanted_bytes, std::byte** rows) const;
+  void Find(std::span<const Key> keys, size_t wanted_bytes,
+            std::byte** rows) const;
   std::byte* Insert(Key key);
   // The key may be absent.
   void Erase(Key key);
 
   const KeyMap& keys() const { return keys_; }
-  size_t bytes() const { return keys_.bytes() + (packed_ ? packed_->bytes() : 0); }
+  size_t bytes() const {
+    return keys_.bytes() + (packed_ ? packed_->bytes() : 0);
+  }
 
  private:
   KeyMap keys_;

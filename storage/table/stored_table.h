@@ -45,21 +45,29 @@ class StoredTable {
   uint32_t dim() const { return dim_; }
 
   // Starts loading what the first of these keys will need.
-  void Prefetch(uint32_t slot, std::span<const Key> keys) const { maps_[slot].keys().Prefetch(keys); }
+  void Prefetch(uint32_t slot, std::span<const Key> keys) const {
+    maps_[slot].keys().Prefetch(keys);
+  }
 
   // `found` may be null.
-  void Pull(uint32_t slot, std::span<const Key> keys, bool training, float* rows, bool* found) const;
+  void Pull(uint32_t slot, std::span<const Key> keys, bool training,
+            float* rows, bool* found) const;
 
   // `counts` is null if all are 1.
-  Skipped Push(uint32_t slot, std::span<const Key> keys, const float* gradients, const uint32_t* counts,
-               const Optimizer& optimizer, uint32_t time_s);
-  Skipped Assign(uint32_t slot, std::span<const Key> keys, const float* rows, const Optimizer& optimizer, uint32_t time_s);
+  Skipped Push(uint32_t slot, std::span<const Key> keys, const float* gradients,
+               const uint32_t* counts, const Optimizer& optimizer,
+               uint32_t time_s);
+  Skipped Assign(uint32_t slot, std::span<const Key> keys, const float* rows,
+                 const Optimizer& optimizer, uint32_t time_s);
   void Erase(uint32_t slot, std::span<const Key> keys);
 
   // Appends up to `limit` rows that follow `after`.
-  void Scan(uint32_t slot, std::optional<Key> after, size_t limit, RowPage& page) const;
+  void Scan(uint32_t slot, std::optional<Key> after, size_t limit,
+            RowPage& page) const;
 
-  TableUsage Usage(uint32_t slot) const { return {maps_[slot].keys().size(), maps_[slot].bytes()}; }
+  TableUsage Usage(uint32_t slot) const {
+    return {maps_[slot].keys().size(), maps_[slot].bytes()};
+  }
 
  private:
   const uint32_t dim_;

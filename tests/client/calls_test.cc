@@ -17,14 +17,16 @@ TEST(Pieces, CoverEveryKeyOnceWithinTheirBounds) {
   for (int round = 0; round < 100; ++round) {
     SlotMap map = SlotMap::Fixed(16, 3);
     if (round % 2 == 1) std::ranges::shuffle(map.owners, random);
-    const RoutedKeys routed[] = {{Range(random() % 400), 16}, {Range(random() % 50, 1000), 16}};
+    const RoutedKeys routed[] = {{Range(random() % 400), 16},
+                                 {Range(random() % 50, 1000), 16}};
     const TableLoad loads[] = {{&routed[0], 10}, {&routed[1], 100}};
     std::multiset<Key> keys;
     std::vector<size_t> slot_bytes(16), pieces_in_slot(16);
     for (const Piece& piece : CutIntoPieces(loads, map, 300, 500)) {
       size_t bytes = 0;
       for (const auto& [table, begin, end] : piece.segments) {
-        for (const Key key : routed[table].keys.span().subspan(begin, end - begin)) {
+        for (const Key key :
+             routed[table].keys.span().subspan(begin, end - begin)) {
           const uint32_t slot = SlotOf(key, 16);
           ASSERT_EQ(map.owners[slot], piece.shard);
           ASSERT_EQ(std::ranges::count(piece.slots, slot), 1);
@@ -38,14 +40,16 @@ TEST(Pieces, CoverEveryKeyOnceWithinTheirBounds) {
     }
     ASSERT_EQ(keys.size(), routed[0].keys.size() + routed[1].keys.size());
     ASSERT_EQ(std::set(keys.begin(), keys.end()).size(), keys.size());
-    for (int slot = 0; slot < 16; ++slot) ASSERT_TRUE(pieces_in_slot[slot] <= 1 || slot_bytes[slot] > 500);
+    for (int slot = 0; slot < 16; ++slot)
+      ASSERT_TRUE(pieces_in_slot[slot] <= 1 || slot_bytes[slot] > 500);
   }
 }
 
 TEST(Pieces, ASmallCallIsOneForEachServer) {
   const RoutedKeys routed(Range(1000), 256);
   const std::vector<TableLoad> loads(30, {&routed, 8});
-  EXPECT_EQ(CutIntoPieces(loads, SlotMap::Fixed(256, 3), 1 << 20, 1 << 20).size(), 3);
+  EXPECT_EQ(
+      CutIntoPieces(loads, SlotMap::Fixed(256, 3), 1 << 20, 1 << 20).size(), 3);
 }
 
 TEST(Acknowledged, RepliesFromTwoLivesOfASlotLeaveAMarkThatNeitherHas) {

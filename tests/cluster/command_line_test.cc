@@ -15,36 +15,52 @@ struct Ran {
 };
 
 Ran Shell(const std::string& command) {
-  FILE* pipe = popen(("export PATH=\"" + SiblingProgram("") + ":$PATH\"; " + command + " 2>&1").c_str(), "r");
+  FILE* pipe = popen(("export PATH=\"" + SiblingProgram("") +
+                      ":$PATH\"; timeout 60 env " + command + " 2>&1")
+                         .c_str(),
+                     "r");
   std::string output;
   for (int c; (c = std::fgetc(pipe)) != EOF;) output += static_cast<char>(c);
   const int status = pclose(pipe);
   return {WEXITSTATUS(status), output};
 }
 
-testing::AssertionResult Ends(const Ran& ran, int exit_code, const std::string& text) {
-  if (ran.exit_code == exit_code && ran.output.find(text) != std::string::npos) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << "exit code " << ran.exit_code << ":\n" << ran.output;
+testing::AssertionResult Ends(const Ran& ran, int exit_code,
+                              const std::string& text) {
+  if (ran.exit_code == exit_code && ran.output.find(text) != std::string::npos)
+    return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "exit code " << ran.exit_code << ":\n"
+                                     << ran.output;
 }
 
 class CommandTest : public testing::Test {
  protected:
-  Ran Run(const std::string& arguments) { return Shell("SHERWOOD_SERVERS=" + cluster_.addresses() + " sherwood " + arguments); }
-  nlohmann::json Json(const std::string& arguments) { return nlohmann::json::parse(Run(arguments + " --json").output); }
+  Ran Run(const std::string& arguments) {
+    return Shell("SHERWOOD_SERVERS=" + cluster_.addresses() + " sherwood " +
+                 arguments);
+  }
+  nlohmann::json Json(const std::string& arguments) {
+    return nlohmann::json::parse(Run(arguments + " --json").output);
+  }
 
   TestCluster cluster_{2};
 };
 
 TEST_F(CommandTest, ATablesLife) {
   EXPECT_TRUE(Ends(Run("tables"), 0, "no tables"));
-  EXPECT_TRUE(Ends(Run("create t --dim 2 --optimizer adam --weight-decay 0.1 --initializer constant --value -3 --seed 7 --layout packed"), 0,
-                   "constant(value=-3)"));
+  EXPECT_TRUE(
+      Ends(Run("create t --dim 2 --optimizer adam --weight-decay 0.1 "
+               "--initializer constant --value -3 --seed 7 --layout packed"),
+           0, "constant(value=-3)"));
   EXPECT_TRUE(Ends(Run("alter t --lr 0.5"), 0, "lr=0.5"));
   const Table table = Must(cluster_.Connect().OpenTable("t"));
-  EXPECT_TRUE(table.config() == (TableConfig{"t", 2, Adam{.lr = 0.5F, .weight_decay = 0.1F}, Constant{-3}, 7, Layout::kPacked}));
+  EXPECT_TRUE(table.config() ==
+              (TableConfig{"t", 2, Adam{.lr = 0.5F, .weight_decay = 0.1F},
+                           Constant{-3}, 7, Layout::kPacked}));
 
   Must(table.Assign(Keys{UINT64_MAX, KeyOf("12")}, Floats{0.1F, 2, 3, 4}));
-  EXPECT_TRUE(Ends(Run("get t -1 0x10"), 0, "-1    stored   0.1 2\n0x10  initial  -3 -3\n"));
+  EXPECT_TRUE(Ends(Run("get t -1 0x10"), 0,
+                   "-1    stored   0.1 2\n0x10  initial  -3 -3\n"));
   EXPECT_EQ(Json("get t 12 --strings")[0]["weights"], (nlohmann::json{3, 4}));
   EXPECT_EQ(Json("tables")[0]["rows"], 2);
   EXPECT_EQ(Json("tables t")["optimizer"]["weight_decay"], 0.1);
@@ -57,43 +73,65 @@ TEST_F(CommandTest, FailuresHaveTheirExitCodes) {
   EXPECT_TRUE(Ends(Run(""), 2, "Exit codes"));
   EXPECT_TRUE(Ends(Run("create --help"), 0, "--initial-accumulator"));
   EXPECT_TRUE(Ends(Run("create t"), 2, "--dim"));
-  EXPECT_TRUE(Ends(Run("create t --dim 1 --beta1 0.5"), 2, "--beta1 does not apply to sgd"));
+  EXPECT_TRUE(Ends(Run("create t --dim 1 --beta1 0.5"), 2,
+                   "--beta1 does not apply to sgd"));
   EXPECT_TRUE(Ends(Run("create t --dim 1"), 0, "sgd"));
   EXPECT_TRUE(Ends(Run("create t --dim 2"), 1, "dim is 1, not 2"));
   EXPECT_TRUE(Ends(Run("alter t"), 2, "name a setting"));
   EXPECT_TRUE(Ends(Run("get t apple"), 2, "--strings"));
-  EXPECT_TRUE(Ends(Run("status --servers " + cluster_.server(0).address()), 2, "shard 1 is missing"));
+  EXPECT_TRUE(Ends(Run("status --servers " + cluster_.server(0).address()), 2,
+                   "shard 1 is missing"));
   cluster_.server(1).Stop(SIGKILL);
   EXPECT_TRUE(Ends(Run("status --timeout 1"), 3, "0 of 2"));
 }
 
 TEST(Up, RunsAClusterAndLeavesNothingBehind) {
   for (const int signal : {SIGINT, SIGKILL}) {
-    const auto up = Must(ServerProcess::Start({SiblingProgram("sherwood"), "up", "--shards=2", "--port=0", "--slots=8"}, "SHERWOOD_SERVERS="));
-    const auto servers = [&] { return Must(DescribeServers(up->address(), {.timeout = std::chrono::seconds(1)})); };
+    const auto up =
+        Must(ServerProcess::Start({SiblingProgram("sherwood"), "up",
+                                   "--shards=2", "--port=0", "--slots=8"},
+                                  "SHERWOOD_SERVERS="));
+    const auto servers = [&] {
+      return Must(
+          DescribeServers(up->address(), {.timeout = std::chrono::seconds(1)}));
+    };
     EXPECT_EQ(servers()[1].slots, 4);
     EXPECT_EQ(up->Stop(signal), signal == SIGINT ? 0 : 128 + SIGKILL);
-    WaitUntil([&] { return std::ranges::none_of(servers(), [](const ServerInfo& server) { return server.status.ok(); }); });
+    WaitUntil([&] {
+      return std::ranges::none_of(servers(), [](const ServerInfo& server) {
+        return server.status.ok();
+      });
+    });
   }
 }
 
 TEST(ServerFlags, BadOnesAreNamed) {
   const TestCluster cluster(1);
-  EXPECT_TRUE(Ends(Shell("sherwood-server --listen " + cluster.addresses()), 1, "Address already in use"));
-  EXPECT_TRUE(Ends(Shell("sherwood-server --listen 0.0.0.0:0"), 1, "--insecure"));
+  EXPECT_TRUE(Ends(Shell("sherwood-server --listen " + cluster.addresses()), 1,
+                   "Address already in use"));
+  EXPECT_TRUE(
+      Ends(Shell("sherwood-server --listen 0.0.0.0:0"), 1, "--insecure"));
   EXPECT_TRUE(Ends(Shell("sherwood-server --listen [::]:0"), 1, "--insecure"));
   EXPECT_TRUE(Ends(Shell("sherwood-server --listen 7440"), 1, "HOST:PORT"));
   EXPECT_TRUE(Ends(Shell("sherwood-server --slots 100"), 2, "power of two"));
-  EXPECT_TRUE(Ends(Shell("sherwood-server --shard 2 --shards 2"), 2, "less than --shards"));
-  EXPECT_TRUE(Ends(Shell("sherwood-server --request-memory 1MiB"), 2, "at least 128MiB"));
-  EXPECT_TRUE(Ends(Shell("SHERWOOD_THREADS=many sherwood-server"), 2, "--threads"));
-  EXPECT_TRUE(Ends(Shell("SHERWOOD_CONFIG=/no/such/file sherwood-server"), 2, "/no/such/file"));
+  EXPECT_TRUE(Ends(Shell("sherwood-server --shard 2 --shards 2"), 2,
+                   "less than --shards"));
+  EXPECT_TRUE(Ends(Shell("sherwood-server --request-memory 1MiB"), 2,
+                   "at least 128MiB"));
+  EXPECT_TRUE(
+      Ends(Shell("SHERWOOD_THREADS=many sherwood-server"), 2, "--threads"));
+  EXPECT_TRUE(Ends(Shell("SHERWOOD_CONFIG=/no/such/file sherwood-server"), 2,
+                   "/no/such/file"));
 }
 
 TEST(ServerFlags, ComeFromAFileAndFromVariables) {
-  const std::string path = testing::TempDir() + absl::StrCat("sherwood-", getpid(), ".toml");
-  std::ofstream(path) << "listen = \"127.0.0.1:0\"\nslots = 32\nlog-level = \"error\"\n";
-  const auto server = Must(ServerProcess::Start({"env", "SHERWOOD_SHARDS=2", "SHERWOOD_CONFIG=" + path, SiblingProgram("sherwood-server")}));
+  const std::string path =
+      testing::TempDir() + absl::StrCat("sherwood-", getpid(), ".toml");
+  std::ofstream(path)
+      << "listen = \"127.0.0.1:0\"\nslots = 32\nlog-level = \"error\"\n";
+  const auto server = Must(ServerProcess::Start(
+      {"env", "SHERWOOD_SHARDS=2", "SHERWOOD_CONFIG=" + path,
+       SiblingProgram("sherwood-server")}));
   EXPECT_EQ(Must(DescribeServers(server->address()))[0].slots, 16);
   EXPECT_EQ(server->Stop(SIGTERM), 0);
   std::ofstream(path) << "slot = 32\n";

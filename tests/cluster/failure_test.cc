@@ -9,7 +9,8 @@ namespace sherwood {
 namespace {
 
 // Long enough for what should succeed, on a busy machine.
-constexpr ClientOptions kImpatient = {.timeout = std::chrono::milliseconds(1500)};
+constexpr ClientOptions kImpatient = {.timeout =
+                                          std::chrono::milliseconds(1500)};
 
 TEST(LostReply, ThePushIsRetriedAndAppliesOnce) {
   const TestCluster cluster(1);
@@ -32,7 +33,9 @@ TEST(LostReply, ThePushIsRetriedAndAppliesOnce) {
 TEST(LostReply, ManyThreadsCountExactlyThroughBrokenConnections) {
   const TestCluster cluster(2);
   Proxy first(cluster.server(0).address()), second(cluster.server(1).address());
-  const Table table = Must(Must(Client::Connect(first.address() + "," + second.address())).CreateTable(Counter("t")));
+  const Table table =
+      Must(Must(Client::Connect(first.address() + "," + second.address()))
+               .CreateTable(Counter("t")));
   first.break_one_in = second.break_one_in = 12;
   std::vector<std::future<void>> workers(4);
   for (auto& worker : workers) {
@@ -48,12 +51,15 @@ TEST(LostReply, ManyThreadsCountExactlyThroughBrokenConnections) {
 TEST(LostReply, AnUnknownOutcomeCanBeResumedAfterLaterWrites) {
   const TestCluster cluster(1);
   Proxy proxy(cluster.addresses());
-  const Table table = Must(Must(Client::Connect(proxy.address(), kImpatient)).CreateTable(Counter("t")));
+  const Table table = Must(Must(Client::Connect(proxy.address(), kImpatient))
+                               .CreateTable(Counter("t")));
   const Keys keys = Range(100);
   Receipt pushed, assigned;
   proxy.swallow_replies = true;
-  EXPECT_FAILS(table.Assign(keys, Floats(100, 10), &assigned), kDeadlineExceeded, proxy.address());
-  EXPECT_FAILS(AddOne(table, keys, &pushed), kDeadlineExceeded, "unknown how much");
+  EXPECT_FAILS(table.Assign(keys, Floats(100, 10), &assigned),
+               kDeadlineExceeded, proxy.address());
+  EXPECT_FAILS(AddOne(table, keys, &pushed), kDeadlineExceeded,
+               "unknown how much");
   EXPECT_EQ(pushed.outcome(), Outcome::kUnknown);
   proxy.swallow_replies = false;
   proxy.break_now = true;
@@ -69,7 +75,8 @@ TEST(LostReply, AnUnknownOutcomeCanBeResumedAfterLaterWrites) {
 
 TEST(DeadServer, CallsFailByTheDeadlineAndSayWhatWasApplied) {
   const TestCluster cluster(2);
-  const Table table = Must(cluster.Connect(kImpatient).CreateTable(Counter("t")));
+  const Table table =
+      Must(cluster.Connect(kImpatient).CreateTable(Counter("t")));
   const Key alive = cluster.KeyOn(0), dead = cluster.KeyOn(1);
   cluster.server(1).Stop(SIGKILL);
   const auto pull = TryRows(table, {alive, dead});
@@ -77,20 +84,24 @@ TEST(DeadServer, CallsFailByTheDeadlineAndSayWhatWasApplied) {
   EXPECT_FAILS(pull, kDeadlineExceeded, "refused");
 
   Receipt receipt;
-  EXPECT_FAILS(AddOne(table, {dead}, &receipt), kDeadlineExceeded, "was not applied");
+  EXPECT_FAILS(AddOne(table, {dead}, &receipt), kDeadlineExceeded,
+               "was not applied");
   EXPECT_EQ(receipt.outcome(), Outcome::kNotApplied);
-  EXPECT_FAILS(AddOne(table, {alive, dead}, &receipt), kDeadlineExceeded, "partly applied");
+  EXPECT_FAILS(AddOne(table, {alive, dead}, &receipt), kDeadlineExceeded,
+               "partly applied");
   EXPECT_EQ(receipt.outcome(), Outcome::kPartlyApplied);
   EXPECT_EQ(Rows(table, {alive})[0], 1);
 }
 
 TEST(FrozenServer, APartlyAppliedPushResumesWithoutDoubling) {
   const TestCluster cluster(2);
-  const Table table = Must(cluster.Connect(kImpatient).CreateTable(Counter("t")));
+  const Table table =
+      Must(cluster.Connect(kImpatient).CreateTable(Counter("t")));
   Receipt receipt;
   kill(cluster.server(1).pid(), SIGSTOP);
   waitpid(cluster.server(1).pid(), nullptr, WUNTRACED);
-  EXPECT_FAILS(AddOne(table, Range(100), &receipt), kDeadlineExceeded, cluster.server(1).address() + ": timed out");
+  EXPECT_FAILS(AddOne(table, Range(100), &receipt), kDeadlineExceeded,
+               cluster.server(1).address() + ": timed out");
   kill(cluster.server(1).pid(), SIGCONT);
   Must(receipt.Resume());
   EXPECT_EQ(Rows(table, Range(100)), Floats(100, 1));
@@ -103,15 +114,18 @@ TEST_P(RestartedServer, IsDataLossUntilAClientAcceptsIt) {
   TestCluster cluster(2);
   const Keys keys = {cluster.KeyOn(GetParam()), cluster.KeyOn(1 - GetParam())};
   const Table strict = Must(cluster.Connect().CreateTable(Counter("t")));
-  const Table lenient = Must(cluster.Connect({.accept_data_loss = true}).OpenTable("t"));
+  const Table lenient =
+      Must(cluster.Connect({.accept_data_loss = true}).OpenTable("t"));
   Must(AddOne(strict, keys));
   Must(AddOne(lenient, keys));
   cluster.Restart(GetParam());
 
-  EXPECT_FAILS(TryRows(strict, keys), kDataLoss, cluster.server(GetParam()).address());
+  EXPECT_FAILS(TryRows(strict, keys), kDataLoss,
+               cluster.server(GetParam()).address());
   EXPECT_FAILS(strict.Size(), kDataLoss, "restarted");
   EXPECT_FAILS(cluster.Connect().OpenTable("t"), kDataLoss, "restarted");
-  EXPECT_FAILS(cluster.Connect().CreateTable(Counter("t")), kDataLoss, "restarted");
+  EXPECT_FAILS(cluster.Connect().CreateTable(Counter("t")), kDataLoss,
+               "restarted");
   EXPECT_EQ(Must(cluster.Connect().admin().ListTables())[0].missing_shards, 1);
 
   Must(AddOne(lenient, keys));
@@ -120,7 +134,8 @@ TEST_P(RestartedServer, IsDataLossUntilAClientAcceptsIt) {
   // The table is back and has seen more writes than before, but not this one's.
   EXPECT_FAILS(TryRows(strict, keys), kDataLoss, "lost writes");
   EXPECT_FAILS(AddOne(strict, {keys[0]}), kDataLoss, "was not applied");
-  EXPECT_FAILS(strict.Scan([](const ScanPage&) { return true; }), kDataLoss, "lost writes");
+  EXPECT_FAILS(strict.Scan([](const ScanPage&) { return true; }), kDataLoss,
+               "lost writes");
 }
 
 TEST_P(RestartedServer, LeavesATableThatCanBeDroppedAndMadeAnew) {
@@ -129,7 +144,8 @@ TEST_P(RestartedServer, LeavesATableThatCanBeDroppedAndMadeAnew) {
   cluster.Restart(GetParam());
   const Client client = cluster.Connect();
   Must(client.admin().DropTable("t"));
-  EXPECT_EQ(Rows(Must(client.CreateTable(Counter("t", 2))), Range(10)), Floats(20));
+  EXPECT_EQ(Rows(Must(client.CreateTable(Counter("t", 2))), Range(10)),
+            Floats(20));
 }
 
 TEST(Fork, AChildsCallsFailAtOnceAndTheParentGoesOn) {
@@ -144,10 +160,13 @@ TEST(Fork, AChildsCallsFailAtOnceAndTheParentGoesOn) {
   if (child == 0) {
     alarm(30);
     bool all_refused = true;
-    for (const absl::Status& status : {TryRows(*table, {1}).status(), AddOne(*table, {1}), client->Flush(), table->Size().status(),
-                                       client->PushAsync({{{*table, Keys{1}, minus_one}}}).Wait(),
-                                       Client::Connect(cluster.addresses()).status()}) {
-      all_refused &= static_cast<bool>(Fails(status, absl::StatusCode::kFailedPrecondition, "spawn"));
+    for (const absl::Status& status :
+         {TryRows(*table, {1}).status(), AddOne(*table, {1}), client->Flush(),
+          table->Size().status(),
+          client->PushAsync({{{*table, Keys{1}, minus_one}}}).Wait(),
+          Client::Connect(cluster.addresses()).status()}) {
+      all_refused &= static_cast<bool>(
+          Fails(status, absl::StatusCode::kFailedPrecondition, "spawn"));
     }
     table.reset();
     client.reset();
@@ -159,6 +178,34 @@ TEST(Fork, AChildsCallsFailAtOnceAndTheParentGoesOn) {
   EXPECT_EQ(Rows(*table, {1})[0], 1);
 }
 
+TEST(Overload, UnreadRepliesFillTheirBudgetUntilTheyAreRead) {
+  const TestCluster cluster(1, {"--request-memory=128MiB"});
+  Proxy proxy(cluster.addresses());
+  const Table table =
+      Must(cluster.Connect(kImpatient).CreateTable(Counter("t", 4096)));
+  const Keys keys = Range(250);  // Nearly 4 MiB of rows, and the budget is 64.
+  std::vector<Table> hoarders;
+  hoarders.reserve(24);
+  for (int i = 0; i < 24; ++i)
+    hoarders.push_back(
+        Must(Must(Client::Connect(proxy.address())).OpenTable("t")));
+  proxy.stall_replies = true;
+  std::vector<std::future<Floats>> pulls;
+  pulls.reserve(hoarders.size() * 2);
+  for (size_t i = 0; i < hoarders.size() * 2; ++i)
+    pulls.push_back(std::async(std::launch::async,
+                               [&, i] { return Rows(hoarders[i / 2], keys); }));
+
+  WaitUntil([&] {
+    return Fails(TryRows(table, keys), absl::StatusCode::kDeadlineExceeded,
+                 "overloaded");
+  });
+  Must(AddOne(table, {1000}));
+  proxy.stall_replies = false;
+  for (auto& pull : pulls) EXPECT_EQ(pull.get().back(), 0);
+  Rows(table, keys);
+}
+
 // Together they ask for far more than the server's request memory.
 TEST(Overload, SlowsCallersDownAndLosesNothing) {
   const TestCluster cluster(1, {"--request-memory=128MiB", "--threads=1"});
@@ -166,13 +213,16 @@ TEST(Overload, SlowsCallersDownAndLosesNothing) {
   std::vector<std::future<void>> workers(24);
   for (auto& worker : workers) {
     worker = std::async(std::launch::async, [&] {
-      const Table table = Must(cluster.Connect({.timeout = std::chrono::minutes(3)}).CreateTable(Counter("t", 2048)));
+      const Table table =
+          Must(cluster.Connect({.timeout = std::chrono::seconds(90)})
+                   .CreateTable(Counter("t", 2048)));
       Must(AddOne(table, keys));
       EXPECT_GE(Rows(table, keys).back(), 1);
     });
   }
   for (auto& worker : workers) worker.get();
-  EXPECT_TRUE(Rows(Must(cluster.Connect().OpenTable("t")), keys) == Floats(keys.size() * 2048, 24));
+  EXPECT_TRUE(Rows(Must(cluster.Connect().OpenTable("t")), keys) ==
+              Floats(keys.size() * 2048, 24));
 }
 
 }  // namespace

@@ -16,26 +16,33 @@ using testing::HasSubstr;
 
 template <typename T>
 std::string Bytes(const std::vector<T>& values) {
-  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
+  return {reinterpret_cast<const char*>(values.data()),
+          values.size() * sizeof(T)};
 }
 
 class ProtocolTest : public testing::Test {
  protected:
-  absl::StatusOr<std::string> Send(const char* method, const std::string& bytes, uint32_t shard = 0) {
+  absl::StatusOr<std::string> Send(const char* method, const std::string& bytes,
+                                   uint32_t shard = 0) {
     const auto owner = std::make_shared<const std::string>(bytes);
     Rope request;
     request.Append(std::span(*owner), owner);
     internal::RpcQueue queue;
-    queue.Start(channels_[shard], method, request, SteadyClock::now() + std::chrono::minutes(1), 0);
+    queue.Start(channels_[shard], method, request,
+                SteadyClock::now() + std::chrono::minutes(1), 0);
     const auto ended = queue.Next(SteadyClock::time_point::max());
-    if (!ended || !ended->reply.ok()) return ended ? ended->reply.status() : absl::UnknownError("no reply");
+    if (!ended || !ended->reply.ok())
+      return ended ? ended->reply.status() : absl::UnknownError("no reply");
     const PooledArray<char> reply = ended->reply->ToArray<char>();
     return std::string(reply.begin(), reply.end());
   }
 
   template <typename Reply = v1::WriteReply>
-  absl::StatusOr<Reply> Call(const char* method, const google::protobuf::Message& request, uint32_t shard = 0) {
-    const absl::StatusOr<std::string> bytes = Send(method, request.SerializeAsString(), shard);
+  absl::StatusOr<Reply> Call(const char* method,
+                             const google::protobuf::Message& request,
+                             uint32_t shard = 0) {
+    const absl::StatusOr<std::string> bytes =
+        Send(method, request.SerializeAsString(), shard);
     if (!bytes.ok()) return bytes.status();
     Reply reply;
     EXPECT_TRUE(reply.ParseFromString(*bytes));
@@ -52,7 +59,8 @@ class ProtocolTest : public testing::Test {
   Request About(const Keys& keys) {
     Request request;
     request.add_tables()->set_table_id(id_);
-    request.mutable_tables(0)->set_key_count(static_cast<uint32_t>(keys.size()));
+    request.mutable_tables(0)->set_key_count(
+        static_cast<uint32_t>(keys.size()));
     request.set_keys(Bytes(keys));
     return request;
   }
@@ -64,19 +72,24 @@ class ProtocolTest : public testing::Test {
   }
 
   TestCluster cluster_{2};
-  internal::Channel channels_[2] = {internal::Channel(cluster_.server(0).address()), internal::Channel(cluster_.server(1).address())};
+  internal::Channel channels_[2] = {
+      internal::Channel(cluster_.server(0).address()),
+      internal::Channel(cluster_.server(1).address())};
   Client client_ = cluster_.Connect();
   Table table_ = Must(client_.CreateTable(Counter("t")));
   uint64_t id_ = Record("t").id();
   Key own_ = cluster_.KeyOn(0);
 };
 
-TEST_F(ProtocolTest, KeysMayRepeatAndComeInAnyOrderAndEachSlotAnswersForItself) {
+TEST_F(ProtocolTest,
+       KeysMayRepeatAndComeInAnyOrderAndEachSlotAnswersForItself) {
   Keys keys = Range(400);
   keys.insert(keys.end(), {own_, own_});
-  const v1::WriteReply pushed = Must(Call(method::kPush, PushOf(keys, Floats(402, -1))));
+  const v1::WriteReply pushed =
+      Must(Call(method::kPush, PushOf(keys, Floats(402, -1))));
   ASSERT_EQ(pushed.failures_size(), 1);
-  EXPECT_EQ(pushed.failures(0).code(), static_cast<int>(absl::StatusCode::kFailedPrecondition));
+  EXPECT_EQ(pushed.failures(0).code(),
+            static_cast<int>(absl::StatusCode::kFailedPrecondition));
   for (const uint32_t slot : pushed.failures(0).slots()) EXPECT_GE(slot, 128);
   for (const uint32_t slot : pushed.applied().slots()) EXPECT_LT(slot, 128);
   Must(Call(method::kPush, PushOf({own_, own_}, {-1, -1})));
@@ -116,26 +129,47 @@ TEST_F(ProtocolTest, MalformedRequestsAreRefusedAndChangeNothing) {
     spoil(request);
     return Call(method::kPush, request);
   };
-  EXPECT_FAILS(push([](auto& r) { r.set_keys("1234567"); }), kInvalidArgument, "keys has 7 bytes");
-  EXPECT_FAILS(push([](auto& r) { r.clear_values(); }), kInvalidArgument, "values has 0 bytes");
-  EXPECT_FAILS(push([](auto& r) { r.set_counts("12"); }), kInvalidArgument, "counts has 2 bytes");
-  EXPECT_FAILS(push([](auto& r) { r.mutable_tables(0)->set_key_count(UINT32_MAX); }), kInvalidArgument, "keys has 8 bytes");
-  EXPECT_FAILS(push([](auto& r) { r.mutable_tables(0)->set_learning_rate(NAN); }), kInvalidArgument, "learning_rate");
-  EXPECT_FAILS(push([](auto& r) { r.mutable_tables(0)->set_table_id(1); }), kDataLoss, "does not have the table");
-  EXPECT_FAILS(push([&](auto& r) { r.add_tables()->set_table_id(id_); }), kInvalidArgument, "appears twice");
-  EXPECT_FAILS(push([](auto& r) { r.set_values(Bytes(Floats{NAN})); }), kInvalidArgument, "is NaN");
-  EXPECT_FAILS(push([](auto& r) { r.set_slot_map_epoch(2); }), kFailedPrecondition, "epoch");
-  EXPECT_FAILS(push([](auto& r) { r.set_sequence(2); }), kInvalidArgument, "needs a writer");
-  EXPECT_FAILS(push([](auto& r) { r.mutable_seen()->add_slots(1); }), kInvalidArgument, "differ in length");
-  EXPECT_FAILS(push([](auto& r) { r.mutable_seen()->mutable_epochs()->Resize(200'000, 1); }), kInvalidArgument, "besides its keys");
-  EXPECT_FAILS(push([](auto& r) { r.set_values(std::string(kMaxMessageBytes, 0)); }), kResourceExhausted, "larger than max");
-  EXPECT_FAILS(Call(method::kPush, PushOf({own_, own_}, {3e38F, 3e38F})), kInvalidArgument, "infinite");
-  EXPECT_FAILS(Call(method::kErase, PushOf({own_}, {1})), kInvalidArgument, "must have 0");
+  EXPECT_FAILS(push([](auto& r) { r.set_keys("1234567"); }), kInvalidArgument,
+               "keys has 7 bytes");
+  EXPECT_FAILS(push([](auto& r) { r.clear_values(); }), kInvalidArgument,
+               "values has 0 bytes");
+  EXPECT_FAILS(push([](auto& r) { r.set_counts("12"); }), kInvalidArgument,
+               "counts has 2 bytes");
+  EXPECT_FAILS(
+      push([](auto& r) { r.mutable_tables(0)->set_key_count(UINT32_MAX); }),
+      kInvalidArgument, "keys has 8 bytes");
+  EXPECT_FAILS(
+      push([](auto& r) { r.mutable_tables(0)->set_learning_rate(NAN); }),
+      kInvalidArgument, "learning_rate");
+  EXPECT_FAILS(push([](auto& r) { r.mutable_tables(0)->set_table_id(1); }),
+               kDataLoss, "does not have the table");
+  EXPECT_FAILS(push([&](auto& r) { r.add_tables()->set_table_id(id_); }),
+               kInvalidArgument, "appears twice");
+  EXPECT_FAILS(push([](auto& r) { r.set_values(Bytes(Floats{NAN})); }),
+               kInvalidArgument, "is NaN");
+  EXPECT_FAILS(push([](auto& r) { r.set_slot_map_epoch(2); }),
+               kFailedPrecondition, "epoch");
+  EXPECT_FAILS(push([](auto& r) { r.set_sequence(2); }), kInvalidArgument,
+               "needs a writer");
+  EXPECT_FAILS(push([](auto& r) { r.mutable_seen()->add_slots(1); }),
+               kInvalidArgument, "differ in length");
+  EXPECT_FAILS(push([](auto& r) {
+                 r.mutable_seen()->mutable_epochs()->Resize(200'000, 1);
+               }),
+               kInvalidArgument, "besides its keys");
+  EXPECT_FAILS(
+      push([](auto& r) { r.set_values(std::string(kMaxMessageBytes, 0)); }),
+      kResourceExhausted, "larger than max");
+  EXPECT_FAILS(Call(method::kPush, PushOf({own_, own_}, {3e38F, 3e38F})),
+               kInvalidArgument, "infinite");
+  EXPECT_FAILS(Call(method::kErase, PushOf({own_}, {1})), kInvalidArgument,
+               "must have 0");
   EXPECT_EQ(Must(table_.Size()), 0);
 
   Must(client_.CreateTable(Counter("wide", 4096)));
   id_ = Record("wide").id();
-  EXPECT_FAILS(Call(method::kPull, About<v1::PullRequest>(Range(1'000'000))), kInvalidArgument, "the limit is");
+  EXPECT_FAILS(Call(method::kPull, About<v1::PullRequest>(Range(1'000'000))),
+               kInvalidArgument, "the limit is");
 }
 
 TEST_F(ProtocolTest, DamagedBytesNeverStopTheServer) {
@@ -162,10 +196,13 @@ TEST_F(ProtocolTest, DamagedBytesNeverStopTheServer) {
 TEST_F(ProtocolTest, UnknownSettingsAreRefused) {
   v1::TableConfig config = Record("t").config();
   config.set_name("u");
-  EXPECT_FAILS(Call(method::kCreateTable, config, 1), kFailedPrecondition, "only shard 0");
+  EXPECT_FAILS(Call(method::kCreateTable, config, 1), kFailedPrecondition,
+               "only shard 0");
   v1::Optimizer::Sgd& sgd = *config.mutable_optimizer()->mutable_sgd();
-  v1::Optimizer::Sgd::GetReflection()->MutableUnknownFields(&sgd)->AddFixed32(2, 1);
-  EXPECT_FAILS(Call(method::kCreateTable, config), kInvalidArgument, "does not know");
+  v1::Optimizer::Sgd::GetReflection()->MutableUnknownFields(&sgd)->AddFixed32(
+      2, 1);
+  EXPECT_FAILS(Call(method::kCreateTable, config), kInvalidArgument,
+               "does not know");
 }
 
 TEST_F(ProtocolTest, OpeningFinishesWhatAnotherClientLeftHalfDone) {
@@ -189,12 +226,18 @@ TEST_F(ProtocolTest, OpeningFinishesWhatAnotherClientLeftHalfDone) {
 
 // Their messages are small enough to spell out.
 TEST_F(ProtocolTest, HealthAndReflectionAnswer) {
-  constexpr char kReflection[] = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo";
+  constexpr char kReflection[] =
+      "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo";
   const std::string serving = "\x08\x01";
   EXPECT_EQ(Must(Send("/grpc.health.v1.Health/Check", "")), serving);
-  EXPECT_EQ(Must(Send("/grpc.health.v1.Health/Check", "\x0a\x10sherwood.v1.Rows")), serving);
-  EXPECT_THAT(Must(Send(kReflection, "\x3a\x01*")), AllOf(HasSubstr("sherwood.v1.Rows"), HasSubstr("sherwood.v1.Admin")));
-  EXPECT_THAT(Must(Send(kReflection, "\x22\x10sherwood.v1.Rows")), HasSubstr("WriteRequest"));
+  EXPECT_EQ(
+      Must(Send("/grpc.health.v1.Health/Check", "\x0a\x10sherwood.v1.Rows")),
+      serving);
+  EXPECT_THAT(
+      Must(Send(kReflection, "\x3a\x01*")),
+      AllOf(HasSubstr("sherwood.v1.Rows"), HasSubstr("sherwood.v1.Admin")));
+  EXPECT_THAT(Must(Send(kReflection, "\x22\x10sherwood.v1.Rows")),
+              HasSubstr("WriteRequest"));
 }
 
 }  // namespace

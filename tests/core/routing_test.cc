@@ -9,20 +9,26 @@ namespace sherwood {
 namespace {
 
 TEST(Routing, HashesMatchTheirPublishedValues) {
-  EXPECT_EQ(Mix64(0x9e3779b97f4a7c15), 0xe220a8397b1dcdaf);  // SplitMix64's first output from seed 0.
+  EXPECT_EQ(Mix64(0x9e3779b97f4a7c15),
+            0xe220a8397b1dcdaf);  // SplitMix64's first output from seed 0.
   EXPECT_EQ(SlotOf(0x9e3779b97f4a7c15, 256), 0xe2);
   EXPECT_EQ(KeyOf(""), 0x2d06800538d394c2);
   EXPECT_EQ(KeyOf("abc"), 0x78af5f94892f3950);
 }
 
 TEST(Routing, SequentialAndStridedKeysSpreadWithinFivePercent) {
-  for (const uint32_t shards : {2, 3, 7, 12}) {
-    const SlotMap map = SlotMap::Fixed(256, shards);
-    for (const Key stride : {Key{1}, Key{2}, Key{256}, Key{1000}, Key{1} << 32, Key{1} << 44}) {
+  constexpr Key kKeys = 2'000'000;
+  for (const Key stride :
+       {Key{1}, Key{2}, Key{256}, Key{1000}, Key{1} << 32, Key{1} << 43}) {
+    double in_slot[256] = {};
+    for (Key i = 0; i < kKeys; ++i) ++in_slot[SlotOf(i * stride, 256)];
+    for (const uint32_t shards : {2, 3, 7, 12}) {
+      const SlotMap map = SlotMap::Fixed(256, shards);
       std::vector<double> load(shards);
-      for (Key i = 0; i < 240'000; ++i) ++load[map.owners[SlotOf(i * stride, 256)]];
-      // 256 slots over 12 shards are already 3% uneven.
-      for (const double keys : load) EXPECT_NEAR(keys * shards / 240'000, 1, 0.05) << shards << " " << stride;
+      for (uint32_t slot = 0; slot < 256; ++slot)
+        load[map.owners[slot]] += in_slot[slot];
+      for (const double keys : load)
+        EXPECT_NEAR(keys * shards / kKeys, 1, 0.05) << shards << " " << stride;
     }
   }
 }
@@ -39,7 +45,9 @@ TEST(RoutedKeys, AreTheBatchsDistinctKeysInOrderOfSlot) {
     ASSERT_EQ(routed.keys.size(), std::set(batch.begin(), batch.end()).size());
     ASSERT_EQ(routed.slot_starts.back(), routed.keys.size());
     for (uint32_t slot = 0; slot < slots; ++slot) {
-      for (uint32_t i = routed.slot_starts[slot]; i < routed.slot_starts[slot + 1]; ++i) ASSERT_EQ(SlotOf(routed.keys[i], slots), slot);
+      for (uint32_t i = routed.slot_starts[slot];
+           i < routed.slot_starts[slot + 1]; ++i)
+        ASSERT_EQ(SlotOf(routed.keys[i], slots), slot);
     }
     std::set<Key> seen;
     for (size_t position = 0; position < batch.size(); ++position) {

@@ -43,7 +43,8 @@ MaybeError HostBackend::Await(Marker marker) {
 }
 
 void* HostBackend::AllocatePinned(size_t bytes) {
-  if (allocations++ == failing_allocation) error_ = Error{Error::kOutOfMemory, "out of memory, as the test asked"};
+  if (allocations++ == failing_allocation)
+    error_ = Error{Error::kOutOfMemory, "out of memory, as the test asked"};
   if (error_) return nullptr;
   void* memory = operator new(bytes, kAlignment);
   std::memset(memory, 0xcd, std::min(bytes, kMostRubbishBytes));
@@ -67,7 +68,8 @@ void HostBackend::Launch(const Kernel& kernel, uint32_t blocks) {
   ++launches;
   const auto run = [blocks, seed = random_()](const auto& body) {
     Shuffled(uint64_t{blocks} * kBlockThreads, seed, [&](uint64_t i) {
-      body(static_cast<uint32_t>(i / kBlockThreads), static_cast<uint32_t>(i % kBlockThreads));
+      body(static_cast<uint32_t>(i / kBlockThreads),
+           static_cast<uint32_t>(i % kBlockThreads));
     });
   };
   Queue([=] { std::visit(run, kernel); });
@@ -81,7 +83,8 @@ void HostBackend::ExclusiveSum(uint32_t* values, uint32_t count) {
   });
 }
 
-void HostBackend::SortPairs(const uint32_t* keys, const uint32_t* values, uint32_t count, int key_bits, uint32_t* sorted_keys,
+void HostBackend::SortPairs(const uint32_t* keys, const uint32_t* values,
+                            uint32_t count, int key_bits, uint32_t* sorted_keys,
                             uint32_t* sorted_values) {
   ++launches;
   Queue([=] {

@@ -30,7 +30,8 @@ class HostBackend final : public Backend {
   void Copy(void* to, const void* from, size_t bytes) override;
   void Launch(const Kernel& kernel, uint32_t blocks) override;
   void ExclusiveSum(uint32_t* values, uint32_t count) override;
-  void SortPairs(const uint32_t* keys, const uint32_t* values, uint32_t count, int key_bits, uint32_t* sorted_keys,
+  void SortPairs(const uint32_t* keys, const uint32_t* values, uint32_t count,
+                 int key_bits, uint32_t* sorted_keys,
                  uint32_t* sorted_values) override;
 
   // Runs everything that is queued.

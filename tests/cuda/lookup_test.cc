@@ -15,13 +15,19 @@ using sherwood::Must;
 using Offsets = std::vector<int64_t>;
 
 // Never used on the host. On a GPU it is cudaStreamPerThread.
-const auto kOtherStream = reinterpret_cast<Stream>(2);  // NOLINT(performance-no-int-to-ptr)
+const auto kOtherStream =
+    reinterpret_cast<Stream>(2);  // NOLINT(performance-no-int-to-ptr)
 
 // A lookup, and the caller's memory on its device.
 struct Trainer {
-  Trainer(const Client& client, std::unique_ptr<Backend> device) : backend(*device), memory(backend), lookup(LookupOn(client, std::move(device))) {}
+  Trainer(const Client& client, std::unique_ptr<Backend> device)
+      : backend(*device),
+        memory(backend),
+        lookup(LookupOn(client, std::move(device))) {}
 
-  Feature Unpooled(const Table& table, const Keys& keys) { return {table, {memory.Put(keys), std::ssize(keys)}}; }
+  Feature Unpooled(const Table& table, const Keys& keys) {
+    return {table, {memory.Put(keys), std::ssize(keys)}};
+  }
 
   // Pulls one-column rows, and reduces a gradient for them.
   void Backward(const Table& table, const Keys& keys, const Floats& gradient) {
@@ -40,7 +46,9 @@ struct Trainer {
 class LookupTest : public testing::TestWithParam<bool> {
  protected:
   void SetUp() override {
-    if (GetParam() && absl::IsFailedPrecondition(Lookup::Create(client_).status())) GTEST_SKIP() << "needs a GPU";
+    if (GetParam() &&
+        absl::IsFailedPrecondition(Lookup::Create(client_).status()))
+      GTEST_SKIP() << "needs a GPU";
   }
 
   Trainer NewTrainer() const {
@@ -52,12 +60,15 @@ class LookupTest : public testing::TestWithParam<bool> {
   Client client_ = cluster_.Connect();
   Table counter_ = Must(client_.CreateTable(Counter("counter")));
 };
-INSTANTIATE_TEST_SUITE_P(On, LookupTest, testing::Bool(), [](const auto& info) { return info.param ? "Gpu" : "Host"; });
+INSTANTIATE_TEST_SUITE_P(On, LookupTest, testing::Bool(), [](const auto& info) {
+  return info.param ? "Gpu" : "Host";
+});
 
 std::map<Key, uint32_t> Counts(const Table& table) {
   std::map<Key, uint32_t> counts;
   Must(table.Scan([&](const ScanPage& page) {
-    for (size_t i = 0; i < page.keys.size(); ++i) counts[page.keys[i]] = page.counts[i];
+    for (size_t i = 0; i < page.keys.size(); ++i)
+      counts[page.keys[i]] = page.counts[i];
     return true;
   }));
   return counts;
@@ -68,9 +79,12 @@ TEST_P(LookupTest, TrainsAsTheCpuClientDoes) {
   constexpr size_t kStride = 16 + 3 + 16 + 3;
   std::vector<Table> tables;  // Two for the GPU, then their twins.
   for (const uint32_t dim : {16, 3, 16, 3}) {
-    tables.push_back(Must(client_.CreateTable({absl::StrCat("t", tables.size()), dim, Adagrad{0.1F, 1e-6F, 1}, Normal{0, 1}, 7})));
+    tables.push_back(
+        Must(client_.CreateTable({absl::StrCat("t", tables.size()), dim,
+                                  Adagrad{0.1F, 1e-6F, 1}, Normal{0, 1}, 7})));
   }
-  constexpr Pooling kModes[] = {Pooling::kSum, Pooling::kMean, Pooling::kNone, Pooling::kSum};
+  constexpr Pooling kModes[] = {Pooling::kSum, Pooling::kMean, Pooling::kNone,
+                                Pooling::kSum};
   Trainer trainer = NewTrainer();
   std::mt19937_64 random(1);
   for (int step = 0; step < 8; ++step) {
@@ -91,19 +105,28 @@ TEST_P(LookupTest, TrainsAsTheCpuClientDoes) {
       auto& [keys, offsets, weights, rows, own_gradients] = host[f];
       const bool pooled = kModes[f] != Pooling::kNone;
       for (size_t bag = 0; bag < kBags; ++bag) {
-        for (uint64_t n = pooled ? random() % 7 : 1; n > 0; --n) keys.push_back(random() % 100);
+        for (uint64_t n = pooled ? random() % 7 : 1; n > 0; --n)
+          keys.push_back(random() % 100);
         offsets.push_back(std::ssize(keys));
-        std::copy_n(&gradient[bag * kStride + column], tables[f].dim(), std::back_inserter(own_gradients));
+        std::copy_n(&gradient[bag * kStride + column], tables[f].dim(),
+                    std::back_inserter(own_gradients));
       }
       if (!pooled) offsets.clear();
       if (f == 3) weights = RandomFloats(random, keys.size());
       rows.resize(own_gradients.size());
-      features.push_back({tables[f % 2], {trainer.memory.Put(keys), std::ssize(keys), kModes[f], trainer.memory.Put(offsets),
-                                          pooled ? int64_t{kBags} : 0, trainer.memory.Put(weights)}});
+      features.push_back(
+          {tables[f % 2],
+           {trainer.memory.Put(keys), std::ssize(keys), kModes[f],
+            trainer.memory.Put(offsets), pooled ? int64_t{kBags} : 0,
+            trainer.memory.Put(weights)}});
       outputs.push_back({device_output + column, kStride});
       gradients.push_back({device_gradient + column, kStride});
-      pulls.push_back({tables[2 + f % 2], keys, rows, {{kModes[f], offsets, weights}}});
-      pushes.push_back({tables[2 + f % 2], keys, own_gradients, {{kModes[f], offsets, weights}}});
+      pulls.push_back(
+          {tables[2 + f % 2], keys, rows, {{kModes[f], offsets, weights}}});
+      pushes.push_back({tables[2 + f % 2],
+                        keys,
+                        own_gradients,
+                        {{kModes[f], offsets, weights}}});
     }
 
     Must(trainer.lookup.StartPull(features, kOtherStream));
@@ -118,40 +141,52 @@ TEST_P(LookupTest, TrainsAsTheCpuClientDoes) {
     for (size_t f = 0, column = 0; f < 4; column += tables[f++].dim()) {
       for (size_t i = 0; i < host[f].rows.size(); ++i) {
         // Pulls give the same bits. Pushes add in another order.
-        ASSERT_NEAR(output[i / tables[f].dim() * kStride + column + i % tables[f].dim()], host[f].rows[i], step == 0 ? 0 : 1e-5);
+        ASSERT_NEAR(output[i / tables[f].dim() * kStride + column +
+                           i % tables[f].dim()],
+                    host[f].rows[i], step == 0 ? 0 : 1e-5);
       }
     }
   }
-  for (const size_t t : {0, 1}) EXPECT_EQ(Counts(tables[t]), Counts(tables[t + 2]));
+  for (const size_t t : {0, 1})
+    EXPECT_EQ(Counts(tables[t]), Counts(tables[t + 2]));
 }
 
 TEST_P(LookupTest, GradientsCanBeAccumulatedAndChangedBeforeThePush) {
   Trainer trainer = NewTrainer();
   trainer.Backward(counter_, {8, 3, 8}, {-1, -2, -4});
-  Must(trainer.lookup.Reduce(Dtype::kFloat32, {{{trainer.memory.Put(Floats{-10, -20, -40}), 1}}}, nullptr));
+  Must(trainer.lookup.Reduce(Dtype::kFloat32,
+                             {{{trainer.memory.Put(Floats{-10, -20, -40}), 1}}},
+                             nullptr));
   const Gradients gradients = trainer.lookup.gradients();
   ASSERT_EQ(gradients.tables.size(), 1);
-  EXPECT_EQ(trainer.memory.Get(gradients.tables[0].keys, gradients.tables[0].size), (Keys{8, 3}));
-  EXPECT_EQ(trainer.memory.Get(gradients.tables[0].counts, 2), (std::vector<uint32_t>{2, 1}));
-  EXPECT_EQ(trainer.memory.Get(gradients.values, gradients.value_count), (Floats{-55, -22}));
+  EXPECT_EQ(
+      trainer.memory.Get(gradients.tables[0].keys, gradients.tables[0].size),
+      (Keys{8, 3}));
+  EXPECT_EQ(trainer.memory.Get(gradients.tables[0].counts, 2),
+            (std::vector<uint32_t>{2, 1}));
+  EXPECT_EQ(trainer.memory.Get(gradients.values, gradients.value_count),
+            (Floats{-55, -22}));
   EXPECT_EQ(Must(counter_.Size()), 0);
 
   trainer.memory.Copy(gradients.values, Floats{-6}.data(), sizeof(float));
   Must(trainer.lookup.StartPush(nullptr, 0.5F));
   Must(trainer.lookup.FinishPush());
   EXPECT_EQ(Rows(counter_, {8, 3}), (Floats{3, 11}));
-  EXPECT_FAILS(trainer.lookup.StartPush(nullptr), kFailedPrecondition, "not been pushed");
+  EXPECT_FAILS(trainer.lookup.StartPush(nullptr), kFailedPrecondition,
+               "not been pushed");
 }
 
 // Adagrad's first step is the whole rate, so a second step would show.
 TEST_P(LookupTest, SeveralBatchesMakeOneStep) {
-  const Table table = Must(client_.CreateTable({"t", 1, Adagrad{.lr = 1}, Constant{0}}));
+  const Table table =
+      Must(client_.CreateTable({"t", 1, Adagrad{.lr = 1}, Constant{0}}));
   Trainer first = NewTrainer();
   {
     Trainer second = NewTrainer();
     first.Backward(table, {1, 2}, {-1, -1});
     second.Backward(table, {2, 3}, {-1, -1});
-    EXPECT_FAILS(first.lookup.StartPush(nullptr, {}, {{&first.lookup}}), kInvalidArgument, "twice");
+    EXPECT_FAILS(first.lookup.StartPush(nullptr, {}, {{&first.lookup}}),
+                 kInvalidArgument, "twice");
     Must(first.lookup.StartPush(nullptr, {}, {{&second.lookup}}));
   }
   Must(first.lookup.FinishPush());
@@ -170,12 +205,14 @@ TEST_P(LookupTest, TheNextPullIsInFlightWhileThisBatchComputes) {
   Must(now.lookup.FinishPull(Dtype::kFloat32, {{{now_output, 1}}}, nullptr));
 
   // With the servers frozen, nothing here may wait for them.
-  for (const uint32_t shard : {0, 1}) kill(cluster_.server(shard).pid(), SIGSTOP);
+  for (const uint32_t shard : {0, 1})
+    kill(cluster_.server(shard).pid(), SIGSTOP);
   Must(next.lookup.StartPull({&next_feature, 1}, kOtherStream));
   Must(now.lookup.Reduce(Dtype::kFloat32, {{{now_output, 1}}}, nullptr));
   EXPECT_EQ(now.memory.Get(now.lookup.gradients().values, 1)[0], 10);
   Must(now.lookup.StartPush(nullptr));
-  for (const uint32_t shard : {0, 1}) kill(cluster_.server(shard).pid(), SIGCONT);
+  for (const uint32_t shard : {0, 1})
+    kill(cluster_.server(shard).pid(), SIGCONT);
 
   Must(next.lookup.FinishPull(Dtype::kFloat32, {{{next_output, 1}}}, nullptr));
   Must(now.lookup.FinishPush());
@@ -193,28 +230,36 @@ TEST_P(LookupTest, EmptyBatchesAndEvaluation) {
   const Table table = Must(client_.CreateTable({"t", 1, Sgd{}, Constant{5}}));
   float* output = trainer.memory.Put(Floats{NAN});
   for (const PullMode mode : {PullMode::kEvaluation, PullMode::kTraining}) {
-    Must(trainer.lookup.StartPull({{trainer.Unpooled(table, {1})}}, nullptr, mode));
+    Must(trainer.lookup.StartPull({{trainer.Unpooled(table, {1})}}, nullptr,
+                                  mode));
     Must(trainer.lookup.FinishPull(Dtype::kFloat32, {{{output, 1}}}, nullptr));
-    EXPECT_EQ(trainer.memory.Get(output, 1)[0], mode == PullMode::kTraining ? 5 : 0);
+    EXPECT_EQ(trainer.memory.Get(output, 1)[0],
+              mode == PullMode::kTraining ? 5 : 0);
   }
 }
 
 TEST_P(LookupTest, FailuresAreStatusesAndTheLookupGoesOn) {
   Trainer trainer = NewTrainer();
   Lookup& lookup = trainer.lookup;
-  EXPECT_FAILS(lookup.FinishPull(Dtype::kFloat32, {}, nullptr), kFailedPrecondition, "needs a pull");
+  EXPECT_FAILS(lookup.FinishPull(Dtype::kFloat32, {}, nullptr),
+               kFailedPrecondition, "needs a pull");
   EXPECT_FAILS(lookup.FinishPush(), kFailedPrecondition, "needs a push");
 
   float* output = trainer.memory.Put(Floats{7});
-  const Feature bad = {counter_, {trainer.memory.Put(Keys{1}), 1, Pooling::kSum, trainer.memory.Put(Offsets{0, 2}), 1}};
+  const Feature bad = {counter_,
+                       {trainer.memory.Put(Keys{1}), 1, Pooling::kSum,
+                        trainer.memory.Put(Offsets{0, 2}), 1}};
   Must(lookup.StartPull({&bad, 1}, nullptr));
-  EXPECT_FAILS(lookup.FinishPull(Dtype::kFloat32, {{{output, 1}}}, nullptr), kInvalidArgument, "feature 0: offsets must");
-  EXPECT_FAILS(lookup.Reduce(Dtype::kFloat32, {{{output, 1}}}, nullptr), kFailedPrecondition, "finished pull");
+  EXPECT_FAILS(lookup.FinishPull(Dtype::kFloat32, {{{output, 1}}}, nullptr),
+               kInvalidArgument, "feature 0: offsets must");
+  EXPECT_FAILS(lookup.Reduce(Dtype::kFloat32, {{{output, 1}}}, nullptr),
+               kFailedPrecondition, "finished pull");
   EXPECT_EQ(trainer.memory.Get(output, 1)[0], 7);
 
   trainer.Backward(counter_, {4}, {NAN});
   Must(lookup.StartPush(nullptr));
-  EXPECT_FAILS(lookup.StartPull({}, nullptr), kInvalidArgument, "push failed: table 'counter', key 4: column 0 is NaN");
+  EXPECT_FAILS(lookup.StartPull({}, nullptr), kInvalidArgument,
+               "push failed: table 'counter', key 4: column 0 is NaN");
 
   trainer.Backward(counter_, {4}, {-1});
   Must(client_.admin().DropTable("counter"));
@@ -228,9 +273,14 @@ class HostLookupTest : public testing::Test {
  protected:
   absl::Status Step(Lookup& lookup, size_t key_count) {
     keys_ = Range(key_count);  // The host backend's device is the host.
-    absl::Status status = lookup.StartPull({{{table_, {keys_.data(), std::ssize(keys_)}}}}, nullptr);
-    if (status.ok()) status = lookup.FinishPull(Dtype::kFloat32, {{{output_.data(), 1}}}, nullptr);
-    if (status.ok()) status = lookup.Reduce(Dtype::kFloat32, {{{gradient_.data(), 1}}}, nullptr);
+    absl::Status status = lookup.StartPull(
+        {{{table_, {keys_.data(), std::ssize(keys_)}}}}, nullptr);
+    if (status.ok())
+      status =
+          lookup.FinishPull(Dtype::kFloat32, {{{output_.data(), 1}}}, nullptr);
+    if (status.ok())
+      status =
+          lookup.Reduce(Dtype::kFloat32, {{{gradient_.data(), 1}}}, nullptr);
     if (status.ok()) status = lookup.StartPush(nullptr);
     return status.ok() ? lookup.FinishPush() : status;
   }
@@ -265,7 +315,8 @@ TEST_F(HostLookupTest, AnyAllocationMayFail) {
     }
     EXPECT_FAILS(status, kResourceExhausted, "out of memory");
     Must(Step(lookup, 100));
-    ASSERT_EQ(Rows(table_, Range(100)), Floats(100, static_cast<float>(failing + 1)));
+    ASSERT_EQ(Rows(table_, Range(100)),
+              Floats(100, static_cast<float>(failing + 1)));
   }
 }
 
@@ -273,7 +324,8 @@ TEST_F(HostLookupTest, NoGpuIsAStatusThatSaysSo) {
   const absl::StatusOr<Lookup> lookup = Lookup::Create(client_);
   if (lookup.ok()) GTEST_SKIP() << "needs a machine with no GPU";
   EXPECT_TRUE(absl::IsFailedPrecondition(lookup.status()));
-  EXPECT_THAT(lookup.status().ToString(), testing::ContainsRegex("driver is missing|no GPU"));
+  EXPECT_THAT(lookup.status().ToString(),
+              testing::ContainsRegex("driver is missing|no GPU"));
 }
 
 }  // namespace

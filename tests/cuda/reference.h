@@ -16,7 +16,8 @@
 namespace sherwood::cuda {
 
 // Throws unless `holds`.
-void Expect(bool holds, const char* what, std::source_location where = std::source_location::current());
+void Expect(bool holds, const char* what,
+            std::source_location where = std::source_location::current());
 
 struct TestFeature {
   uint32_t table = 0;

@@ -10,9 +10,11 @@
 namespace sherwood {
 namespace {
 
-Catalog::Table CountingTable(Shard& shard, const std::string& name, uint32_t dim) {
+Catalog::Table CountingTable(Shard& shard, const std::string& name,
+                             uint32_t dim) {
   const TableConfig config = Must(Complete({name, dim, Sgd{1}, Constant{0}}));
-  return Must(shard.catalog().Find(Must(shard.catalog().Create(config, true)).id));
+  return Must(
+      shard.catalog().Find(Must(shard.catalog().Create(config, true)).id));
 }
 
 template <typename Body>
@@ -34,18 +36,25 @@ TEST(Concurrent, PushesApplyOnceAndReadersSeeWholeMutations) {
   const Floats ones(kKeys * 40, -1);
   const auto pull = [&] {
     Floats a(kKeys * 4), b(kKeys * 40);
-    EXPECT_TRUE(shard.Pull({{{narrow, keys, a.data()}, {wide, keys, b.data()}}}, true, {}).empty());
+    EXPECT_TRUE(shard
+                    .Pull({{{narrow, keys, a.data()}, {wide, keys, b.data()}}},
+                          true, {})
+                    .empty());
     for (size_t i = 0; i < b.size(); ++i) {
-      if (b[i] != a[i / 40 * 4 + i % 4]) throw std::runtime_error("a reader saw half a push");
+      if (b[i] != a[i / 40 * 4 + i % 4])
+        throw std::runtime_error("a reader saw half a push");
     }
     return a;
   };
   const uint64_t now = SystemMicros();
   OnThreads(6, [&](int thread) {
     for (uint64_t push = 1; push <= kPushes; ++push) {
-      const std::span<const Key> some = std::span(keys).first(kKeys * push / kPushes);
+      const std::span<const Key> some =
+          std::span(keys).first(kKeys * push / kPushes);
       if (thread < 4) {
-        Must(shard.Write(WriteKind::kPush, {push * 2 + thread % 2, now}, {{narrow, some, ones.data()}, {wide, some, ones.data()}}, {}));
+        Must(shard.Write(
+            WriteKind::kPush, {push * 2 + thread % 2, now},
+            {{narrow, some, ones.data()}, {wide, some, ones.data()}}, {}));
       } else if (thread == 4) {
         pull();
       } else {
@@ -56,7 +65,8 @@ TEST(Concurrent, PushesApplyOnceAndReadersSeeWholeMutations) {
     }
   });
   const Floats rows = pull();
-  for (size_t key = 0; key < kKeys; ++key) ASSERT_EQ(rows[key * 4], 2 * (kPushes - key * kPushes / kKeys)) << key;
+  for (size_t key = 0; key < kKeys; ++key)
+    ASSERT_EQ(rows[key * 4], 2 * (kPushes - key * kPushes / kKeys)) << key;
 }
 
 TEST(Concurrent, TablesComeAndGoUnderWrites) {
@@ -73,8 +83,14 @@ TEST(Concurrent, TablesComeAndGoUnderWrites) {
         EXPECT_FAILS(table, kNotFound, "dropped");
         continue;
       }
-      const WriteKind kind = thread == 1 ? WriteKind::kErase : WriteKind::kAssign;
-      EXPECT_EQ(Must(shard.Write(kind, {}, {{*table, keys, thread == 1 ? nullptr : values.data()}}, {})).applied.size(), 4);
+      const WriteKind kind =
+          thread == 1 ? WriteKind::kErase : WriteKind::kAssign;
+      EXPECT_EQ(
+          Must(shard.Write(
+                   kind, {},
+                   {{*table, keys, thread == 1 ? nullptr : values.data()}}, {}))
+              .applied.size(),
+          4);
     }
   });
 }
@@ -95,12 +111,34 @@ TEST(Concurrent, ABudgetIsNeverOverdrawn) {
   EXPECT_EQ(budget.Take(1), nullptr);
 }
 
+TEST(Concurrent, ABudgetServesItsLineInOrder) {
+  Budget budget(100);
+  Budget::Grant first = budget.Take(60);
+  std::vector<int> order;
+  for (const int bytes : {70, 10})
+    budget.TakeWhenFree(
+        bytes, [&, bytes](const Budget::Grant&) { order.push_back(bytes); });
+  EXPECT_TRUE(order.empty());
+  first = nullptr;
+  EXPECT_EQ(order.size(), 2);
+  EXPECT_EQ(order[0], 70);
+
+  std::atomic<int> served = 0;
+  OnThreads(4, [&](int) {
+    for (int i = 0; i < 500; ++i)
+      budget.TakeWhenFree(60, [&](const Budget::Grant&) { ++served; });
+  });
+  EXPECT_EQ(served, 2000);
+}
+
 TEST(Shard, WithoutMemoryItSaysHowManyKeysItTurnedAway) {
   Shard shard(0, SlotMap::Fixed(4, 1), SystemMicros, 2 << 20);
   const Catalog::Table table = CountingTable(shard, "t", 32);
   const Keys keys = Range(30'000);
   const Floats ones(keys.size() * 32, -1);
-  const uint64_t turned_away = Must(shard.Write(WriteKind::kPush, {}, {{table, keys, ones.data()}}, {})).skipped.turned_away;
+  const uint64_t turned_away =
+      Must(shard.Write(WriteKind::kPush, {}, {{table, keys, ones.data()}}, {}))
+          .skipped.turned_away;
   EXPECT_GT(turned_away, 0);
   EXPECT_EQ(shard.Usage(*table).rows + turned_away, keys.size());
 }
@@ -108,7 +146,8 @@ TEST(Shard, WithoutMemoryItSaysHowManyKeysItTurnedAway) {
 TEST(Catalog, InstallingMergesRecordsAndRespectsDrops) {
   RowMemory memory;
   Catalog catalog(4, memory);
-  const TableRecord first = {.id = 9, .version = 1, .config = Must(Complete({"t", 2, Sgd{1}}))};
+  const TableRecord first = {
+      .id = 9, .version = 1, .config = Must(Complete({"t", 2, Sgd{1}}))};
   TableRecord second = first;
   second.version = 2;
   second.ready = true;
@@ -120,7 +159,8 @@ TEST(Catalog, InstallingMergesRecordsAndRespectsDrops) {
   EXPECT_TRUE(merged.ready && merged.config == second.config);
 
   second.config.dim = 3;
-  EXPECT_FAILS(catalog.Install(second, false), kInvalidArgument, "dim is 2, not 3");
+  EXPECT_FAILS(catalog.Install(second, false), kInvalidArgument,
+               "dim is 2, not 3");
   catalog.Drop(9);
   EXPECT_FAILS(catalog.Install(first, true), kNotFound, "dropped");
 }

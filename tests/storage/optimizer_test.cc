@@ -13,13 +13,16 @@
 namespace sherwood {
 namespace {
 
-const Optimizer kOptimizers[] = {Sgd{0.1F}, Adagrad{0.1F, 1e-6F, 0.5F}, RowwiseAdagrad{0.1F, 1e-6F, 0.25F},
-                                 Adam{0.01F, 0.8F, 0.99F, 1e-7F, 0.1F}, Ftrl{0.1F, 0.5F, 0.3F, 0.2F}};
-const Initializer kInitializers[] = {Uniform{-1, 3}, Constant{2}, Normal{1, 2}, TruncatedNormal{1, 2}};
+const Optimizer kOptimizers[] = {
+    Sgd{0.1F}, Adagrad{0.1F, 1e-6F, 0.5F}, RowwiseAdagrad{0.1F, 1e-6F, 0.25F},
+    Adam{0.01F, 0.8F, 0.99F, 1e-7F, 0.1F}, Ftrl{0.1F, 0.5F, 0.3F, 0.2F}};
+const Initializer kInitializers[] = {Uniform{-1, 3}, Constant{2}, Normal{1, 2},
+                                     TruncatedNormal{1, 2}};
 
 // The textbook formulas, in double precision.
 struct Reference {
-  explicit Reference(const Floats& weights) : w(weights.begin(), weights.end()), a(w.size()), b(w.size()) {}
+  explicit Reference(const Floats& weights)
+      : w(weights.begin(), weights.end()), a(w.size()), b(w.size()) {}
 
   void Step(const Sgd& o, size_t i, double g, double) { w[i] -= o.lr * g; }
   void Step(const Adagrad& o, size_t i, double g, double) {
@@ -34,19 +37,26 @@ struct Reference {
     w[i] *= 1 - double{o.lr} * o.weight_decay;
     a[i] = o.beta1 * a[i] + (1 - double{o.beta1}) * g;
     b[i] = o.beta2 * b[i] + (1 - double{o.beta2}) * g * g;
-    w[i] -= o.lr * a[i] / (1 - std::pow(o.beta1, steps)) / (std::sqrt(b[i] / (1 - std::pow(o.beta2, steps))) + o.eps);
+    w[i] -= o.lr * a[i] / (1 - std::pow(o.beta1, steps)) /
+            (std::sqrt(b[i] / (1 - std::pow(o.beta2, steps))) + o.eps);
   }
   void Step(const Ftrl& o, size_t i, double g, double) {
     a[i] += g - (std::sqrt(b[i] + g * g) - std::sqrt(b[i])) / o.lr * w[i];
     b[i] += g * g;
-    w[i] = std::abs(a[i]) <= o.l1 ? 0 : -(a[i] - std::copysign(o.l1, a[i])) / ((o.beta + std::sqrt(b[i])) / o.lr + o.l2);
+    w[i] = std::abs(a[i]) <= o.l1
+               ? 0
+               : -(a[i] - std::copysign(o.l1, a[i])) /
+                     ((o.beta + std::sqrt(b[i])) / o.lr + o.l2);
   }
 
   void Step(const Optimizer& optimizer, const Floats& gradient) {
     ++steps;
     double mean_square = 0;
-    for (const double g : gradient) mean_square += g * g / static_cast<double>(w.size());
-    for (size_t i = 0; i < w.size(); ++i) std::visit([&](const auto& o) { Step(o, i, gradient[i], mean_square); }, optimizer);
+    for (const double g : gradient)
+      mean_square += g * g / static_cast<double>(w.size());
+    for (size_t i = 0; i < w.size(); ++i)
+      std::visit([&](const auto& o) { Step(o, i, gradient[i], mean_square); },
+                 optimizer);
   }
 
   std::vector<double> w, a, b;
@@ -60,12 +70,17 @@ Floats NewRow(const Optimizer& optimizer, Floats weights) {
   return weights;
 }
 
-size_t StepRow(const Optimizer& optimizer, Floats& row, const Floats& gradient) {
+size_t StepRow(const Optimizer& optimizer, Floats& row,
+               const Floats& gradient) {
   float* const rows[] = {row.data()};
-  return StepRows(optimizer, static_cast<uint32_t>(gradient.size()), rows, gradient.data());
+  return StepRows(optimizer, static_cast<uint32_t>(gradient.size()), rows,
+                  gradient.data());
 }
 
-Key Digest(const Floats& values) { return KeyOf({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)}); }
+Key Digest(const Floats& values) {
+  return KeyOf({reinterpret_cast<const char*>(values.data()),
+                values.size() * sizeof(float)});
+}
 
 TEST(Optimizer, FollowsItsFormulaInDoublePrecision) {
   std::mt19937_64 random(1);
@@ -79,7 +94,9 @@ TEST(Optimizer, FollowsItsFormulaInDoublePrecision) {
         reference.Step(optimizer, gradient);
         ASSERT_EQ(StepRow(optimizer, row, gradient), 0);
       }
-      for (uint32_t i = 0; i < dim; ++i) ASSERT_NEAR(row[i], reference.w[i], 1e-5) << ToString(optimizer) << " dim " << dim;
+      for (uint32_t i = 0; i < dim; ++i)
+        ASSERT_NEAR(row[i], reference.w[i], 1e-5)
+            << ToString(optimizer) << " dim " << dim;
     }
   }
 }
@@ -103,23 +120,29 @@ TEST(Optimizer, ARateOfZeroKeepsTheWeights) {
     std::visit([](auto& o) { o.lr = 0; }, optimizer);
     Floats row = NewRow(optimizer, {1, 2, 3});
     EXPECT_EQ(StepRow(optimizer, row, {1, 0, -1}), 0);
-    EXPECT_EQ(Floats(row.begin(), row.begin() + 3), (Floats{1, 2, 3})) << ToString(optimizer);
+    EXPECT_EQ(Floats(row.begin(), row.begin() + 3), (Floats{1, 2, 3}))
+        << ToString(optimizer);
   }
 }
 
 Floats Draws(const Initializer& initializer) {
   Floats values(size_t{2000} * 50);
-  for (Key key = 0; key < 2000; ++key) Initialize(initializer, 5, key, std::span(values).subspan(key * 50, 50));
+  for (Key key = 0; key < 2000; ++key)
+    Initialize(initializer, 5, key, std::span(values).subspan(key * 50, 50));
   return values;
 }
 
 TEST(Initializer, UniformIsUniformAndUncorrelated) {
   Floats values = Draws(Uniform{-1, 1});
   for (const size_t lag : {1, 50}) {  // The next column, and the next key.
-    EXPECT_NEAR(std::inner_product(&values[lag], &values.back(), values.data(), 0.0) / 100'000, 0, 0.005);
+    EXPECT_NEAR(
+        std::inner_product(&values[lag], &values.back(), values.data(), 0.0) /
+            100'000,
+        0, 0.005);
   }
   std::ranges::sort(values);
-  for (size_t i = 0; i < values.size(); ++i) ASSERT_NEAR((values[i] + 1) / 2, static_cast<double>(i) / 100'000, 0.006);
+  for (size_t i = 0; i < values.size(); ++i)
+    ASSERT_NEAR((values[i] + 1) / 2, static_cast<double>(i) / 100'000, 0.006);
 }
 
 // Each normal draw is the quantile of the uniform draw for the same place.
@@ -127,10 +150,14 @@ TEST(Initializer, NormalsInvertTheirDistribution) {
   const Floats uniform = Draws(Uniform{0, 1});
   const Floats normal = Draws(Normal{1, 2});
   const Floats truncated = Draws(TruncatedNormal{1, 2});
-  const auto below = [](double x) { return std::erfc(-(x - 1) / 2 / std::sqrt(2)) / 2; };
+  const auto below = [](double x) {
+    return std::erfc(-(x - 1) / 2 / std::sqrt(2)) / 2;
+  };
   for (size_t i = 0; i < uniform.size(); ++i) {
-    ASSERT_NEAR(below(normal[i]), uniform[i], 1e-5 * std::min(uniform[i], 1 - uniform[i]) + 1e-8);
-    ASSERT_NEAR((below(truncated[i]) - below(-3)) / (below(5) - below(-3)), uniform[i], 1e-6);
+    ASSERT_NEAR(below(normal[i]), uniform[i],
+                1e-5 * std::min(uniform[i], 1 - uniform[i]) + 1e-8);
+    ASSERT_NEAR((below(truncated[i]) - below(-3)) / (below(5) - below(-3)),
+                uniform[i], 1e-6);
     ASSERT_LE(std::abs(truncated[i] - 1), 4);
   }
 }
@@ -144,7 +171,8 @@ Key DigestOfAllArithmetic() {
         Floats weights(dim);
         Initialize(initializer, 9, random(), weights);
         Floats row = NewRow(optimizer, weights);
-        for (int step = 0; step < 20; ++step) StepRow(optimizer, row, RandomFloats(random, dim));
+        for (int step = 0; step < 20; ++step)
+          StepRow(optimizer, row, RandomFloats(random, dim));
         all.insert(all.end(), weights.begin(), weights.end());
         all.insert(all.end(), row.begin(), row.end());
       }
@@ -157,7 +185,8 @@ Key DigestOfAllArithmetic() {
 TEST(Arithmetic, HasTheSameBitsWithEveryInstructionSet) {
   for (const auto target : hwy::SupportedAndGeneratedTargets()) {
     hwy::SetSupportedTargetsForTest(target);
-    EXPECT_EQ(DigestOfAllArithmetic(), 1U) << hwy::TargetName(target);
+    EXPECT_EQ(DigestOfAllArithmetic(), 4616928205643787724U)
+        << hwy::TargetName(target);
   }
   hwy::SetSupportedTargetsForTest(0);
 }

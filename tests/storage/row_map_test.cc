@@ -13,7 +13,8 @@ namespace {
 // A RowMap beside a plain map. A row is one 32-bit stamp, repeated.
 class ModelledMap {
  public:
-  ModelledMap(RowMemory& memory, size_t row_bytes, bool packed) : map(memory, row_bytes, packed, row_bytes, 0), words_(row_bytes / 4) {}
+  ModelledMap(RowMemory& memory, size_t row_bytes, bool packed)
+      : map(memory, row_bytes, packed, row_bytes, 0), words_(row_bytes / 4) {}
 
   bool Put(Key key, uint32_t stamp) {
     std::byte* row = Find(key);
@@ -32,13 +33,16 @@ class ModelledMap {
   bool Agrees(Key key) const {
     const auto* row = reinterpret_cast<const uint32_t*>(Find(key));
     const auto expected = model.find(key);
-    if (row == nullptr || expected == model.end()) return row == nullptr && expected == model.end();
-    return std::all_of(row, row + words_, [&](uint32_t word) { return word == expected->second; });
+    if (row == nullptr || expected == model.end())
+      return row == nullptr && expected == model.end();
+    return std::all_of(row, row + words_,
+                       [&](uint32_t word) { return word == expected->second; });
   }
 
   void CheckAll() const {
     ASSERT_EQ(map.keys().size(), model.size());
-    ASSERT_EQ(map.keys().KeysAfter(std::nullopt, SIZE_MAX).size(), model.size());
+    ASSERT_EQ(map.keys().KeysAfter(std::nullopt, SIZE_MAX).size(),
+              model.size());
     for (const auto& [key, stamp] : model) ASSERT_TRUE(Agrees(key)) << key;
   }
 
@@ -73,17 +77,21 @@ void RunRandomOperations(size_t row_bytes, bool packed, uint32_t operations) {
 }
 
 TEST(RowMap, MatchesAPlainMapAtEveryInlineSize) {
-  for (size_t bytes = 12; bytes <= kMaxInlineRowBytes; bytes += 4) RunRandomOperations(bytes, false, 4000);
+  for (size_t bytes = 12; bytes <= kMaxInlineRowBytes; bytes += 4)
+    RunRandomOperations(bytes, false, 4000);
 }
 
 TEST(RowMap, MatchesAPlainMapWhenPacked) {
-  for (const size_t bytes : {12, 72, 148, 1000}) RunRandomOperations(bytes, true, 6000);
+  for (const size_t bytes : {12, 72, 148, 1000})
+    RunRandomOperations(bytes, true, 6000);
   RunRandomOperations(8 + 12 * 4096 + 4, true, 100);
 }
 
 // Far enough for the directory to double several times, and to have groups of
 // two depths at once.
-TEST(RowMap, MatchesAPlainMapThroughSplits) { RunRandomOperations(kMaxInlineRowBytes, false, 200'000); }
+TEST(RowMap, MatchesAPlainMapThroughSplits) {
+  RunRandomOperations(kMaxInlineRowBytes, false, 200'000);
+}
 
 TEST(RowMap, AScanSeesEachLastingKeyOnceWhileTheMapChanges) {
   RowMemory memory;
@@ -92,14 +100,16 @@ TEST(RowMap, AScanSeesEachLastingKeyOnceWhileTheMapChanges) {
   std::multiset<Key> seen;
   std::optional<Key> after;
   Key next = 1'000'000;
-  for (Keys page; !(page = map.map.keys().KeysAfter(after, 500)).empty(); after = page.back()) {
+  for (Keys page; !(page = map.map.keys().KeysAfter(after, 500)).empty();
+       after = page.back()) {
     seen.insert(page.begin(), page.end());
     for (int i = 0; i < 900; ++i) map.Put(next++, 1);
     for (const Key key : page) {
       if (key % 2 == 1) map.Erase(key);  // The cursor's own key may go too.
     }
   }
-  ASSERT_GT(map.map.bytes(), 7 << RowMemory::kMaxBlockBits) << "the map did not split";
+  ASSERT_GT(map.map.bytes(), 7 << RowMemory::kMaxBlockBits)
+      << "the map did not split";
   for (Key key = 0; key < 6000; ++key) ASSERT_EQ(seen.count(key), 1) << key;
 }
 
@@ -128,7 +138,8 @@ TEST(RowMemory, BlocksNeverOverlapAndFreedPagesGoBack) {
       ASSERT_EQ(block.get()[0], static_cast<std::byte>(at));
       ASSERT_EQ(block.get()[SizeOf(block) - 1], static_cast<std::byte>(at));
     }
-    block = memory.Allocate(RowMemory::kMinBlockBits + static_cast<int>(random() % 9));
+    block = memory.Allocate(RowMemory::kMinBlockBits +
+                            static_cast<int>(random() % 9));
     std::memset(block.get(), static_cast<int>(at), SizeOf(block));
   }
   EXPECT_GT(memory.resident_bytes(), 16 << 20);

@@ -14,8 +14,10 @@ constexpr uint64_t kHour = kRetryWindow.count();
 class SlotTest : public testing::Test {
  protected:
   // Adds 1 to the one row.
-  absl::StatusOr<Slot::Applied> Push(WriteId id, uint64_t now = kNow, Mark seen = {}, float gradient = -0.5F) {
-    const Mutation::Part part = {&table_, &config_.optimizer, keys_, &gradient, nullptr};
+  absl::StatusOr<Slot::Applied> Push(WriteId id, uint64_t now = kNow,
+                                     Mark seen = {}, float gradient = -0.5F) {
+    const Mutation::Part part = {&table_, &config_.optimizer, keys_, &gradient,
+                                 nullptr};
     return slot_.Apply({WriteKind::kPush, id, now, {&part, 1}}, seen);
   }
 
@@ -35,7 +37,8 @@ class SlotTest : public testing::Test {
 TEST_F(SlotTest, ARetryAppliesOnceAndGetsTheFirstAnswer) {
   EXPECT_EQ(Must(Push({1, kNow})).mark.position, 1);
   EXPECT_EQ(Must(Push({1, kNow})).mark.position, 1);
-  for (int i = 0; i < 2; ++i) EXPECT_EQ(Must(Push({1, kNow + 1}, kNow, {}, 3e38F)).skipped.overflowed, 1);
+  for (int i = 0; i < 2; ++i)
+    EXPECT_EQ(Must(Push({1, kNow + 1}, kNow, {}, 3e38F)).skipped.overflowed, 1);
   EXPECT_EQ(Row(), 1);
 }
 
@@ -78,8 +81,10 @@ TEST_F(SlotTest, AMarkThatTheSlotDoesNotHaveIsDataLoss) {
 
 TEST(SeenWrites, AreBoundedAndExpire) {
   SeenWrites seen;
-  for (uint64_t writer = 1; writer <= kMaxWritersPerSlot; ++writer) seen.Record({writer, kNow}, {});
-  EXPECT_FAILS(seen.Check({UINT64_MAX, kNow}, kNow), kUnavailable, "too many writers");
+  for (uint64_t writer = 1; writer <= kMaxWritersPerSlot; ++writer)
+    seen.Record({writer, kNow}, {});
+  EXPECT_FAILS(seen.Check({UINT64_MAX, kNow}, kNow), kUnavailable,
+               "too many writers");
   Must(seen.Check({UINT64_MAX, kNow + 2 * kHour}, kNow + 2 * kHour));
   EXPECT_EQ(seen.writers(), 0);
 }

@@ -12,7 +12,11 @@
 namespace sherwood {
 namespace {
 
-sockaddr_in Loopback(uint16_t port) { return {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}}; }
+sockaddr_in Loopback(uint16_t port) {
+  return {.sin_family = AF_INET,
+          .sin_port = htons(port),
+          .sin_addr = {htonl(INADDR_LOOPBACK)}};
+}
 
 int NewSocket() {
   const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -24,11 +28,14 @@ int NewSocket() {
 }  // namespace
 
 Proxy::Proxy(const std::string& server_address)
-    : server_port_(std::stoi(server_address.substr(server_address.rfind(':') + 1))), listener_(NewSocket()) {
+    : server_port_(
+          std::stoi(server_address.substr(server_address.rfind(':') + 1))),
+      listener_(NewSocket()) {
   sockaddr_in own = Loopback(0);
   auto* raw = reinterpret_cast<sockaddr*>(&own);
   socklen_t size = sizeof(own);
-  if (bind(listener_, raw, size) != 0 || listen(listener_, 16) != 0 || getsockname(listener_, raw, &size) != 0) {
+  if (bind(listener_, raw, size) != 0 || listen(listener_, 16) != 0 ||
+      getsockname(listener_, raw, &size) != 0) {
     throw std::runtime_error("the proxy cannot listen");
   }
   address_ = "127.0.0.1:" + std::to_string(ntohs(own.sin_port));
@@ -46,17 +53,21 @@ void Proxy::Relay(const std::stop_token& stop) {
   for (bool last = false; !last;) {
     last = stop.stop_requested();
     const bool break_all = last || break_now;
+    for (size_t i = 2; i < fds.size(); i += 2)
+      fds[i].events = stall_replies ? 0 : POLLIN;
     poll(fds.data(), fds.size(), 5);
     for (size_t i = fds.size(); i > 1; i -= 2) {
       const pollfd client = fds[i - 2];
       const pollfd server = fds[i - 1];
-      if (!break_all && (client.revents == 0 || Forward(client.fd, server.fd, false)) &&
+      if (!break_all &&
+          (client.revents == 0 || Forward(client.fd, server.fd, false)) &&
           (server.revents == 0 || Forward(server.fd, client.fd, true))) {
         continue;
       }
       close(client.fd);
       close(server.fd);
-      fds.erase(fds.begin() + static_cast<long>(i) - 2, fds.begin() + static_cast<long>(i));
+      fds.erase(fds.begin() + static_cast<long>(i) - 2,
+                fds.begin() + static_cast<long>(i));
       ++breaks;
     }
     if (break_all) break_now = false;
@@ -65,7 +76,9 @@ void Proxy::Relay(const std::stop_token& stop) {
     fds.push_back({accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC), POLLIN});
     fds.push_back({NewSocket(), POLLIN});
     // If this fails, so does the first read.
-    std::ignore = connect(fds.back().fd, reinterpret_cast<const sockaddr*>(&target), sizeof(target));
+    std::ignore =
+        connect(fds.back().fd, reinterpret_cast<const sockaddr*>(&target),
+                sizeof(target));
   }
 }
 
@@ -74,7 +87,9 @@ bool Proxy::Forward(int from, int to, bool is_reply) {
   const ssize_t size = read(from, buffer, sizeof(buffer));
   if (size <= 0) return false;
   if (is_reply && swallow_replies) return true;
-  if (const int odds = break_one_in; is_reply && odds > 0 && random_() % odds == 0) return false;
+  if (const int odds = break_one_in;
+      is_reply && odds > 0 && random_() % odds == 0)
+    return false;
   return send(to, buffer, size, MSG_NOSIGNAL) == size;
 }
 

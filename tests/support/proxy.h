@@ -18,6 +18,8 @@ class Proxy {
 
   // Throws away whatever the server sends.
   std::atomic<bool> swallow_replies = false;
+  // Leaves whatever the server sends unread.
+  std::atomic<bool> stall_replies = false;
   // Breaks the connection in place of one in this many reads from the server.
   std::atomic<int> break_one_in = 0;
   // Breaks every open connection, and becomes false again.

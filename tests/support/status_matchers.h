@@ -10,7 +10,9 @@
 
 namespace sherwood {
 
-inline const absl::Status& StatusIn(const absl::Status& status) { return status; }
+inline const absl::Status& StatusIn(const absl::Status& status) {
+  return status;
+}
 template <typename T>
 const absl::Status& StatusIn(const absl::StatusOr<T>& result) {
   return result.status();
@@ -27,13 +29,18 @@ T Must(absl::StatusOr<T> result) {
 }
 
 template <typename Result>
-testing::AssertionResult Fails(const Result& result, absl::StatusCode code, const std::string& text) {
+testing::AssertionResult Fails(const Result& result, absl::StatusCode code,
+                               const std::string& text) {
   const absl::Status& status = StatusIn(result);
-  if (status.code() == code && status.ToString().find(text) != std::string::npos) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << status << ", and not " << code << " with '" << text << "'";
+  if (status.code() == code &&
+      status.ToString().find(text) != std::string::npos)
+    return testing::AssertionSuccess();
+  return testing::AssertionFailure()
+         << status << ", and not " << code << " with '" << text << "'";
 }
 
 // As in EXPECT_FAILS(client.OpenTable("x"), kNotFound, "no table").
-#define EXPECT_FAILS(result, code, text) EXPECT_TRUE(Fails((result), absl::StatusCode::code, (text)))
+#define EXPECT_FAILS(result, code, text) \
+  EXPECT_TRUE(Fails((result), absl::StatusCode::code, (text)))
 
 }  // namespace sherwood

@@ -12,11 +12,12 @@
 
 namespace sherwood {
 
-// Real server processes. Those still running at the end must exit cleanly, which
-// is also how a sanitizer's report in one fails the test.
+// Real server processes. Those still running at the end must exit cleanly,
+// which is also how a sanitizer's report in one fails the test.
 class TestCluster {
  public:
-  explicit TestCluster(uint32_t shards, std::vector<std::string> flags = {}) : flags_(std::move(flags)) {
+  explicit TestCluster(uint32_t shards, std::vector<std::string> flags = {})
+      : flags_(std::move(flags)) {
     flags_.emplace_back("--log-level=warning");
     cluster_ = Must(LocalCluster::Start(shards, 0, flags_));
   }
@@ -24,27 +25,35 @@ class TestCluster {
   ~TestCluster() {
     for (const auto& server : cluster_.servers) {
       const int code = server->Stop(SIGTERM);
-      EXPECT_TRUE(code == 0 || code == 128 + SIGKILL) << "a server ended with " << code;
+      EXPECT_TRUE(code == 0 || code == 128 + SIGKILL)
+          << "a server ended with " << code;
     }
   }
 
-  Client Connect(const ClientOptions& options = {}) const { return Must(Client::Connect(addresses(), options)); }
+  Client Connect(const ClientOptions& options = {}) const {
+    return Must(Client::Connect(addresses(), options));
+  }
 
   std::string addresses() const { return cluster_.addresses(); }
-  ServerProcess& server(uint32_t shard) const { return *cluster_.servers[shard]; }
+  ServerProcess& server(uint32_t shard) const {
+    return *cluster_.servers[shard];
+  }
 
   // Kills a server, and starts another at its address.
   void Restart(uint32_t shard) {
     server(shard).Stop(SIGKILL);
-    std::vector<std::string> command = {SiblingProgram("sherwood-server"), "--listen=" + server(shard).address(),
-                                        absl::StrCat("--shard=", shard), absl::StrCat("--shards=", cluster_.servers.size())};
+    std::vector<std::string> command = {
+        SiblingProgram("sherwood-server"),
+        "--listen=" + server(shard).address(), absl::StrCat("--shard=", shard),
+        absl::StrCat("--shards=", cluster_.servers.size())};
     command.insert(command.end(), flags_.begin(), flags_.end());
     cluster_.servers[shard] = Must(ServerProcess::Start(command));
   }
 
   // With the default number of slots.
   Key KeyOn(uint32_t shard) const {
-    const SlotMap map = SlotMap::Fixed(256, static_cast<uint32_t>(cluster_.servers.size()));
+    const SlotMap map =
+        SlotMap::Fixed(256, static_cast<uint32_t>(cluster_.servers.size()));
     Key key = 0;
     while (map.owners[SlotOf(key, 256)] != shard) ++key;
     return key;
@@ -56,19 +65,26 @@ class TestCluster {
 };
 
 // Rows start at 0, and a gradient of -1 adds 1.
-inline TableConfig Counter(const std::string& name, uint32_t dim = 1) { return {name, dim, Sgd{1}, Constant{0}}; }
+inline TableConfig Counter(const std::string& name, uint32_t dim = 1) {
+  return {name, dim, Sgd{1}, Constant{0}};
+}
 
-inline absl::Status AddOne(const Table& table, const Keys& keys, Receipt* receipt = nullptr) {
+inline absl::Status AddOne(const Table& table, const Keys& keys,
+                           Receipt* receipt = nullptr) {
   return table.Push(keys, Floats(keys.size() * table.dim(), -1), {}, receipt);
 }
 
-inline absl::StatusOr<Floats> TryRows(const Table& table, const Keys& keys, PullMode mode = PullMode::kTraining) {
+inline absl::StatusOr<Floats> TryRows(const Table& table, const Keys& keys,
+                                      PullMode mode = PullMode::kTraining) {
   Floats rows(keys.size() * table.dim(), -99);
   const absl::Status status = table.Pull(keys, rows, mode);
   return status.ok() ? absl::StatusOr<Floats>(std::move(rows)) : status;
 }
 
-inline Floats Rows(const Table& table, const Keys& keys, PullMode mode = PullMode::kTraining) { return Must(TryRows(table, keys, mode)); }
+inline Floats Rows(const Table& table, const Keys& keys,
+                   PullMode mode = PullMode::kTraining) {
+  return Must(TryRows(table, keys, mode));
+}
 
 // For what another process will bring about.
 template <typename Condition>

@@ -19,7 +19,8 @@ inline Keys Range(size_t count, Key first = 0) {
 
 inline Floats RandomFloats(std::mt19937_64& random, size_t count) {
   Floats values(count);
-  for (float& value : values) value = static_cast<float>(random() >> 40) * 0x1p-23F - 1;
+  for (float& value : values)
+    value = static_cast<float>(random() >> 40) * 0x1p-23F - 1;
   return values;
 }
 

@@ -62,7 +62,8 @@ SHERWOOD_DEVICE void Write(T* to, const T& value) {
 }
 
 // Stores `value` if *word is `vacant`. Returns what *word held before.
-SHERWOOD_DEVICE uint32_t ClaimIfVacant(uint32_t* word, uint32_t vacant, uint32_t value) {
+SHERWOOD_DEVICE uint32_t ClaimIfVacant(uint32_t* word, uint32_t vacant,
+                                       uint32_t value) {
 #ifdef __CUDACC__
   // Looking first keeps a hot key's threads from queueing on one atomic.
   const uint32_t seen = __ldcg(word);
@@ -92,8 +93,9 @@ struct alignas(sizeof(T) * kWidth) [[gnu::may_alias]] Pack {
 template <int kWidth>
 struct Columns {
   template <typename T>
-  static constexpr int kPackWidth =
-      sizeof(T) * kWidth > kAccessBytes ? kAccessBytes / sizeof(T) : kWidth;
+  static constexpr int kPackWidth = sizeof(T) * kWidth > kAccessBytes
+                                        ? kAccessBytes / sizeof(T)
+                                        : kWidth;
 
   template <typename T>
   SHERWOOD_DEVICE static Columns Load(const T* from) {
@@ -103,7 +105,8 @@ struct Columns {
     for (int i = 0; i < kWidth; i += kStep) {
       const auto pack = Read(reinterpret_cast<const Pack<T, kStep>*>(from + i));
       SHERWOOD_UNROLL
-      for (int j = 0; j < kStep; ++j) columns.at[i + j] = static_cast<float>(pack.at[j]);
+      for (int j = 0; j < kStep; ++j)
+        columns.at[i + j] = static_cast<float>(pack.at[j]);
     }
     return columns;
   }
@@ -115,7 +118,8 @@ struct Columns {
     for (int i = 0; i < kWidth; i += kStep) {
       Pack<T, kStep> pack;
       SHERWOOD_UNROLL
-      for (int j = 0; j < kStep; ++j) pack.at[j] = static_cast<T>(at[i + j] * scale);
+      for (int j = 0; j < kStep; ++j)
+        pack.at[j] = static_cast<T>(at[i + j] * scale);
       Write(reinterpret_cast<Pack<T, kStep>*>(to + i), pack);
     }
   }
@@ -136,9 +140,13 @@ struct RowShape {
   uint8_t lane_bits;
 
   constexpr uint32_t lanes() const { return 1U << lane_bits; }
-  constexpr uint32_t rows_per_block() const { return kBlockThreads >> lane_bits; }
+  constexpr uint32_t rows_per_block() const {
+    return kBlockThreads >> lane_bits;
+  }
   constexpr uint32_t Row(uint32_t thread) const { return thread >> lane_bits; }
-  constexpr uint32_t Lane(uint32_t thread) const { return thread & (lanes() - 1); }
+  constexpr uint32_t Lane(uint32_t thread) const {
+    return thread & (lanes() - 1);
+  }
 };
 
 // Calls body(std::integral_constant<int, width>) for a width that suits T.
@@ -163,10 +171,12 @@ struct Jobs {
 
   SHERWOOD_DEVICE Job Of(uint32_t block) const {
     static_assert(alignof(Job) == kAccessBytes);
-    const auto* from = reinterpret_cast<const Words*>(jobs + Read(job_of_block + block));
+    const auto* from =
+        reinterpret_cast<const Words*>(jobs + Read(job_of_block + block));
     Words words;
     SHERWOOD_UNROLL
-    for (size_t i = 0; i < sizeof(Job) / kAccessBytes; ++i) words.at[i] = Read(from->at + i);
+    for (size_t i = 0; i < sizeof(Job) / kAccessBytes; ++i)
+      words.at[i] = Read(from->at + i);
     Job job;
     memcpy(&job, &words, sizeof(Job));
     return job;

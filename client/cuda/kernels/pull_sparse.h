@@ -8,19 +8,12 @@
 
 #include "client/cuda/kernels/device.h"
 
-#ifndef TUNE_BAGS
-#define TUNE_BAGS 4
-#endif
-#ifndef TUNE_KEYS
-#define TUNE_KEYS 4
-#endif
-
 namespace sherwood::cuda {
 
 // A thread hides memory latency by loading several rows at once: from as many
 // bags if they are short, and from one bag if they are long.
-inline constexpr int kShortBagsAtOnce = TUNE_BAGS;
-inline constexpr int kLongBagKeysAtOnce = TUNE_KEYS;
+inline constexpr int kShortBagsAtOnce = 4;
+inline constexpr int kLongBagKeysAtOnce = 4;
 
 struct alignas(kAccessBytes) PullJob {
   const float* rows;        // The table's unique rows.
@@ -68,7 +61,8 @@ struct PullSparseKernel {
   }
 
   template <int kWidth, int kBags, int kKeys>
-  SHERWOOD_DEVICE static void Pool(const PullJob& job, uint32_t block, uint32_t thread) {
+  SHERWOOD_DEVICE static void Pool(const PullJob& job, uint32_t block,
+                                   uint32_t thread) {
     const RowShape shape = job.shape;
     const uint32_t bag_step = shape.rows_per_block();
     const uint32_t first_bag = block * kBags * bag_step + shape.Row(thread);
@@ -80,7 +74,8 @@ struct PullSparseKernel {
       if (bags[b].size > longest) longest = bags[b].size;
     }
     SHERWOOD_NO_UNROLL
-    for (uint32_t column = shape.Lane(thread) * kWidth; column < shape.dim; column += shape.lanes() * kWidth) {
+    for (uint32_t column = shape.Lane(thread) * kWidth; column < shape.dim;
+         column += shape.lanes() * kWidth) {
       Columns<kWidth> sums[kBags] = {};
       SHERWOOD_NO_UNROLL
       for (uint32_t done = 0; done < longest; done += kKeys) {
@@ -91,27 +86,37 @@ struct PullSparseKernel {
         const uint32_t bag = first_bag + b * bag_step;
         if (bag >= job.bag_count) break;
         const bool divide = job.mean && bags[b].size > 1;
-        sums[b].Store(static_cast<T*>(job.output) + bag * job.output_stride + column,
-                      divide ? 1 / static_cast<float>(bags[b].size) : 1);
+        sums[b].Store(
+            static_cast<T*>(job.output) + bag * job.output_stride + column,
+            divide ? 1 / static_cast<float>(bags[b].size) : 1);
       }
     }
   }
 
   // Adds each bag's next kKeys rows, in order. All loads start before any use.
   template <int kKeys, int kBags, int kWidth>
-  SHERWOOD_DEVICE static void AddKeys(const PullJob& job, const Bag (&bags)[kBags], uint32_t done, uint32_t column,
+  SHERWOOD_DEVICE static void AddKeys(const PullJob& job,
+                                      const Bag (&bags)[kBags], uint32_t done,
+                                      uint32_t column,
                                       Columns<kWidth> (&sums)[kBags]) {
     constexpr int kLoads = kBags * kKeys;
-    const auto exists = [&](int i) { return done + i % kKeys < bags[i / kKeys].size; };
-    const auto key = [&](int i) { return bags[i / kKeys].begin + done + i % kKeys; };
+    const auto exists = [&](int i) {
+      return done + i % kKeys < bags[i / kKeys].size;
+    };
+    const auto key = [&](int i) {
+      return bags[i / kKeys].begin + done + i % kKeys;
+    };
     uint32_t ids[kLoads];
     SHERWOOD_UNROLL
-    for (int i = 0; i < kLoads; ++i) ids[i] = exists(i) ? Read(job.ids + key(i)) : 0;
+    for (int i = 0; i < kLoads; ++i)
+      ids[i] = exists(i) ? Read(job.ids + key(i)) : 0;
     Columns<kWidth> rows[kLoads] = {};
     SHERWOOD_UNROLL
     for (int i = 0; i < kLoads; ++i) {
       const size_t row = ids[i] - job.first_id;
-      if (exists(i)) rows[i] = Columns<kWidth>::Load(job.rows + row * job.shape.dim + column);
+      if (exists(i))
+        rows[i] =
+            Columns<kWidth>::Load(job.rows + row * job.shape.dim + column);
     }
     if (job.weights == nullptr) {
       SHERWOOD_UNROLL
@@ -119,7 +124,8 @@ struct PullSparseKernel {
     } else {
       SHERWOOD_UNROLL
       for (int i = 0; i < kLoads; ++i) {
-        sums[i / kKeys].Add(rows[i], exists(i) ? Read(job.weights + key(i)) : 0);
+        sums[i / kKeys].Add(rows[i],
+                            exists(i) ? Read(job.weights + key(i)) : 0);
       }
     }
   }

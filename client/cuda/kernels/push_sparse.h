@@ -14,16 +14,9 @@
 #include "client/cuda/kernels/device.h"
 #include "client/cuda/kernels/unique.h"
 
-#ifndef TUNE_FAN
-#define TUNE_FAN 4
-#endif
-#ifndef TUNE_TERMS
-#define TUNE_TERMS 4
-#endif
-
 namespace sherwood::cuda {
 
-inline constexpr uint32_t kFanInBits = TUNE_FAN;
+inline constexpr uint32_t kFanInBits = 4;
 inline constexpr uint32_t kFanIn = 1 << kFanInBits;
 inline constexpr uint32_t kFoldLevels = 3;
 
@@ -57,14 +50,18 @@ struct TraceKernel {
 
   SHERWOOD_DEVICE void operator()(uint32_t block, uint32_t thread) const {
     const TraceJob job = jobs.Of(block);
-    const uint32_t bag = (block - job.first_block) * job.shape.rows_per_block() + job.shape.Row(thread);
+    const uint32_t bag =
+        (block - job.first_block) * job.shape.rows_per_block() +
+        job.shape.Row(thread);
     if (bag >= job.bag_count) return;
     const uint32_t begin = job.offsets ? Read(job.offsets + bag) : bag;
     const uint32_t end = job.offsets ? Read(job.offsets + bag + 1) : bag + 1;
     if (begin == end) return;
     const float share = job.mean ? 1 / static_cast<float>(end - begin) : 1;
-    for (uint32_t key = begin + job.shape.Lane(thread); key < end; key += job.shape.lanes()) {
-      job.sources[key] = {job.gradients + bag * job.stride_bytes, job.weights ? Read(job.weights + key) : share, 0};
+    for (uint32_t key = begin + job.shape.Lane(thread); key < end;
+         key += job.shape.lanes()) {
+      job.sources[key] = {job.gradients + bag * job.stride_bytes,
+                          job.weights ? Read(job.weights + key) : share, 0};
     }
   }
 };
@@ -115,7 +112,7 @@ struct alignas(kAccessBytes) TableJob {
 // The terms of one table's sums, for one thread's columns.
 template <typename T, int kWidth>
 struct Terms {
-  static constexpr int kAtOnce = TUNE_TERMS;
+  static constexpr int kAtOnce = 4;
 
   const TableJob& job;
   const uint32_t* sorted_positions;
@@ -131,7 +128,8 @@ struct Terms {
   }
 
   // Adds terms [begin, end) of a level, in order.
-  SHERWOOD_DEVICE void AddTo(Columns<kWidth>& sum, uint32_t level, uint32_t begin, uint32_t end) const {
+  SHERWOOD_DEVICE void AddTo(Columns<kWidth>& sum, uint32_t level,
+                             uint32_t begin, uint32_t end) const {
     SHERWOOD_NO_UNROLL
     for (; begin < end; begin += kAtOnce) {
       if (level == 0) {
@@ -143,13 +141,15 @@ struct Terms {
   }
 
  private:
-  SHERWOOD_DEVICE void AddOccurrences(Columns<kWidth>& sum, uint32_t begin, uint32_t end) const {
+  SHERWOOD_DEVICE void AddOccurrences(Columns<kWidth>& sum, uint32_t begin,
+                                      uint32_t end) const {
     uint32_t positions[kAtOnce] = {};
     Source from[kAtOnce] = {};
     Columns<kWidth> rows[kAtOnce] = {};
     SHERWOOD_UNROLL
     for (int i = 0; i < kAtOnce; ++i) {
-      if (begin + i < end) positions[i] = Read(sorted_positions + job.first_position + begin + i);
+      if (begin + i < end)
+        positions[i] = Read(sorted_positions + job.first_position + begin + i);
     }
     SHERWOOD_UNROLL
     for (int i = 0; i < kAtOnce; ++i) {
@@ -157,17 +157,21 @@ struct Terms {
     }
     SHERWOOD_UNROLL
     for (int i = 0; i < kAtOnce; ++i) {
-      if (begin + i < end) rows[i] = Columns<kWidth>::Load(static_cast<const T*>(from[i].row) + column);
+      if (begin + i < end)
+        rows[i] =
+            Columns<kWidth>::Load(static_cast<const T*>(from[i].row) + column);
     }
     SHERWOOD_UNROLL
     for (int i = 0; i < kAtOnce; ++i) sum.Add(rows[i], from[i].scale);
   }
 
-  SHERWOOD_DEVICE void AddPartials(Columns<kWidth>& sum, const float* first, uint32_t count) const {
+  SHERWOOD_DEVICE void AddPartials(Columns<kWidth>& sum, const float* first,
+                                   uint32_t count) const {
     Columns<kWidth> rows[kAtOnce] = {};
     SHERWOOD_UNROLL
     for (uint32_t i = 0; i < kAtOnce; ++i) {
-      if (i < count) rows[i] = Columns<kWidth>::Load(first + size_t{i} * job.shape.dim);
+      if (i < count)
+        rows[i] = Columns<kWidth>::Load(first + size_t{i} * job.shape.dim);
     }
     SHERWOOD_UNROLL
     for (int i = 0; i < kAtOnce; ++i) sum.Add(rows[i]);
@@ -182,12 +186,15 @@ struct Occurrences {
 
   // Calls body(terms, sum) for each of a thread's columns, with a zero sum.
   template <typename Body>
-  SHERWOOD_DEVICE void ForColumns(const TableJob& job, uint32_t thread, Body body) const {
+  SHERWOOD_DEVICE void ForColumns(const TableJob& job, uint32_t thread,
+                                  Body body) const {
     WithWidth<T>(job.shape.width, [&](auto width) {
       constexpr int kWidth = decltype(width)::value;
       SHERWOOD_NO_UNROLL
-      for (uint32_t column = job.shape.Lane(thread) * kWidth; column < job.shape.dim; column += job.shape.lanes() * kWidth) {
-        body(Terms<T, kWidth>{job, sorted_positions, sources, column}, Columns<kWidth>{});
+      for (uint32_t column = job.shape.Lane(thread) * kWidth;
+           column < job.shape.dim; column += job.shape.lanes() * kWidth) {
+        body(Terms<T, kWidth>{job, sorted_positions, sources, column},
+             Columns<kWidth>{});
       }
     });
   }
@@ -203,7 +210,9 @@ struct FoldKernel {
 
   SHERWOOD_DEVICE void operator()(uint32_t block, uint32_t thread) const {
     const TableJob job = jobs.Of(block);
-    const uint32_t index = (block - job.first_block) * job.shape.rows_per_block() + job.shape.Row(thread);
+    const uint32_t index =
+        (block - job.first_block) * job.shape.rows_per_block() +
+        job.shape.Row(thread);
     if (index >= TermsAtLevel(job.key_count, level)) return;
     const size_t span = size_t{1} << (level * kFanInBits);
     const uint32_t* ids = sorted_ids + job.first_position + index * span;
@@ -226,14 +235,17 @@ struct PushSparseKernel {
 
   SHERWOOD_DEVICE void operator()(uint32_t block, uint32_t thread) const {
     const TableJob job = jobs.Of(block);
-    const uint32_t index = (block - job.first_block) * job.shape.rows_per_block() + job.shape.Row(thread);
+    const uint32_t index =
+        (block - job.first_block) * job.shape.rows_per_block() +
+        job.shape.Row(thread);
     if (index >= job.unique_count) return;
     const uint32_t id = job.first_id + index;
     const uint32_t begin = Read(run_starts + id) - job.first_position;
     const uint32_t end = Read(run_starts + id + 1) - job.first_position;
     if (job.shape.Lane(thread) == 0) counts[id] = end - begin;
     occurrences.ForColumns(job, thread, [&](auto terms, auto sum) {
-      float* gradient = job.gradients + size_t{index} * job.shape.dim + terms.column;
+      float* gradient =
+          job.gradients + size_t{index} * job.shape.dim + terms.column;
       AddRun(terms, begin, end, sum);
       if (accumulate) sum.Add(sum.Load(gradient));
       sum.Store(gradient);
@@ -243,7 +255,9 @@ struct PushSparseKernel {
  private:
   // Takes the run's ragged ends from each level, and the rest from above.
   template <int kWidth>
-  SHERWOOD_DEVICE static void AddRun(const Terms<T, kWidth>& terms, uint32_t begin, uint32_t end, Columns<kWidth>& sum) {
+  SHERWOOD_DEVICE static void AddRun(const Terms<T, kWidth>& terms,
+                                     uint32_t begin, uint32_t end,
+                                     Columns<kWidth>& sum) {
     uint32_t level = 0;
     SHERWOOD_NO_UNROLL
     for (; level < kFoldLevels; ++level) {

@@ -54,7 +54,8 @@ struct GatherKernel {
     for (uint32_t i = 0; i < kKeysPerThread; ++i) {
       const uint32_t item = ItemOf(block - job.first_block, thread, i);
       if (item < job.key_count) CopyKey(job, item);
-      if (job.offsets != nullptr && item <= job.bag_count) CopyOffset(job, item);
+      if (job.offsets != nullptr && item <= job.bag_count)
+        CopyOffset(job, item);
     }
   }
 
@@ -63,14 +64,16 @@ struct GatherKernel {
     const uint32_t position = job.first_position + item;
     keys[position] = Read(job.keys + item);
     if (job.weights != nullptr) weights[position] = Read(job.weights + item);
-    reinterpret_cast<Pack<uint32_t, kBucketsPerKey>*>(buckets)[position] = {{kVacant, kVacant}};
+    reinterpret_cast<Pack<uint32_t, kBucketsPerKey>*>(buckets)[position] = {
+        {kVacant, kVacant}};
   }
 
   SHERWOOD_DEVICE void CopyOffset(const FeatureJob& job, uint32_t item) const {
     const int64_t offset = Read(job.offsets + item);
     const bool starts_well = item > 0 || offset == 0;
-    const bool goes_on_well = item == job.bag_count ? offset == job.key_count
-                                                    : offset <= Read(job.offsets + item + 1);
+    const bool goes_on_well = item == job.bag_count
+                                  ? offset == job.key_count
+                                  : offset <= Read(job.offsets + item + 1);
     if (!starts_well || !goes_on_well) LowerTo(bad_feature, job.feature);
     offsets[job.first_offset + item] = static_cast<uint32_t>(offset);
   }
@@ -95,7 +98,8 @@ struct InsertKernel {
   }
 
  private:
-  SHERWOOD_DEVICE uint32_t Insert(const FeatureJob& job, uint32_t position) const {
+  SHERWOOD_DEVICE uint32_t Insert(const FeatureJob& job,
+                                  uint32_t position) const {
     const uint64_t key = Read(keys + position);
     uint32_t index = ScaleHash(Mix64(key ^ seed), job.bucket_count);
     while (true) {
@@ -123,7 +127,9 @@ struct ResolveKernel {
     SHERWOOD_UNROLL
     for (uint32_t i = 0; i < kKeysPerThread; ++i) {
       const uint32_t position = ItemOf(block, thread, i);
-      first[i] = position < key_count ? Read(buckets + bucket_then_first[position]) : kVacant;
+      first[i] = position < key_count
+                     ? Read(buckets + bucket_then_first[position])
+                     : kVacant;
     }
     SHERWOOD_UNROLL
     for (uint32_t i = 0; i < kKeysPerThread; ++i) {
@@ -184,7 +190,8 @@ struct ExportKernel {
     using Pair = Pack<uint64_t, 2>;
     const uint32_t count = firsts_before[table_positions[table_count]];
     for (uint32_t pair = start; pair < count / 2; pair += kStride) {
-      Write(reinterpret_cast<Pair*>(host_keys) + pair, Read(reinterpret_cast<const Pair*>(unique_keys) + pair));
+      Write(reinterpret_cast<Pair*>(host_keys) + pair,
+            Read(reinterpret_cast<const Pair*>(unique_keys) + pair));
     }
     if (start == 0) {
       if (count % 2 == 1) host_keys[count - 1] = unique_keys[count - 1];

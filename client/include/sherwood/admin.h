@@ -35,14 +35,16 @@ class Admin {
   absl::StatusOr<TableInfo> DescribeTable(const std::string& name) const;
 
   // Changes the optimizer's hyperparameters, but not its kind.
-  absl::Status AlterTable(const std::string& name, const Optimizer& optimizer) const;
+  absl::Status AlterTable(const std::string& name,
+                          const Optimizer& optimizer) const;
 
   // Frees the table's rows. Calls through its handles then fail with NOT_FOUND.
   absl::Status DropTable(const std::string& name) const;
 
  private:
   friend class Client;
-  explicit Admin(std::shared_ptr<internal::Cluster> cluster) : cluster_(std::move(cluster)) {}
+  explicit Admin(std::shared_ptr<internal::Cluster> cluster)
+      : cluster_(std::move(cluster)) {}
 
   std::shared_ptr<internal::Cluster> cluster_;
 };
@@ -63,6 +65,7 @@ struct ServerInfo {
 
 // Asks each of the comma-separated servers about itself. Unlike connecting, it
 // works when some are down or missing.
-absl::StatusOr<std::vector<ServerInfo>> DescribeServers(const std::string& servers, const ClientOptions& options = {});
+absl::StatusOr<std::vector<ServerInfo>> DescribeServers(
+    const std::string& servers, const ClientOptions& options = {});
 
 }  // namespace sherwood

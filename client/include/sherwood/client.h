@@ -44,7 +44,8 @@ class [[nodiscard]] PendingPull {
 
  private:
   friend class Client;
-  explicit PendingPull(std::shared_ptr<internal::AsyncResult> result) : result_(std::move(result)) {}
+  explicit PendingPull(std::shared_ptr<internal::AsyncResult> result)
+      : result_(std::move(result)) {}
 
   std::shared_ptr<internal::AsyncResult> result_;
 };
@@ -56,7 +57,8 @@ class PendingPush {
 
  private:
   friend class Client;
-  explicit PendingPush(std::shared_ptr<internal::AsyncResult> result) : result_(std::move(result)) {}
+  explicit PendingPush(std::shared_ptr<internal::AsyncResult> result)
+      : result_(std::move(result)) {}
 
   std::shared_ptr<internal::AsyncResult> result_;
 };
@@ -70,7 +72,8 @@ class PendingPush {
 class Client {
  public:
   // `servers` lists every shard, in any order, as in "a:7440,b:7440".
-  static absl::StatusOr<Client> Connect(const std::string& servers, const ClientOptions& options = {});
+  static absl::StatusOr<Client> Connect(const std::string& servers,
+                                        const ClientOptions& options = {});
 
   Client(const Client&) = default;
   Client& operator=(const Client&) = default;
@@ -80,15 +83,18 @@ class Client {
   absl::StatusOr<Table> CreateTable(const TableConfig& config) const;
   absl::StatusOr<Table> OpenTable(const std::string& name) const;
 
-  // These cost one round trip, however many tables they cover. Batches may share
-  // a table; a push then takes one step for each key, over all of them, and
-  // they must agree on the learning rate.
-  absl::Status Pull(std::span<const PullBatch> batches, PullMode mode = PullMode::kTraining) const;
-  absl::Status Push(std::span<const PushBatch> batches, Receipt* receipt = nullptr) const;
+  // These cost one round trip, however many tables they cover. Batches may
+  // share a table; a push then takes one step for each key, over all of them,
+  // and they must agree on the learning rate.
+  absl::Status Pull(std::span<const PullBatch> batches,
+                    PullMode mode = PullMode::kTraining) const;
+  absl::Status Push(std::span<const PushBatch> batches,
+                    Receipt* receipt = nullptr) const;
 
   // The keys are copied. Rows, found flags, offsets and weights must stay valid
   // until the pull ends.
-  PendingPull PullAsync(std::span<const PullBatch> batches, PullMode mode = PullMode::kTraining) const;
+  PendingPull PullAsync(std::span<const PullBatch> batches,
+                        PullMode mode = PullMode::kTraining) const;
 
   // Everything is copied. Calls in flight together run in no fixed order.
   PendingPush PushAsync(std::span<const PushBatch> batches) const;
@@ -100,7 +106,8 @@ class Client {
   Admin admin() const;
 
  private:
-  explicit Client(std::shared_ptr<internal::Session> session) : session_(std::move(session)) {}
+  explicit Client(std::shared_ptr<internal::Session> session)
+      : session_(std::move(session)) {}
 
   std::shared_ptr<internal::Session> session_;
 };

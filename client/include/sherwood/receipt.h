@@ -28,9 +28,9 @@ class Receipt {
   // Rows that a push left as they were, because they would have overflowed.
   uint64_t overflowed_rows() const;
 
-  // Sends what has not been acknowledged, with a new timeout. Nothing is applied
-  // twice, which repeating the original call cannot promise. It works for an
-  // hour after the first try.
+  // Sends what has not been acknowledged, with a new timeout. Nothing is
+  // applied twice, which repeating the original call cannot promise. It works
+  // for an hour after the first try.
   absl::Status Resume();
 
  private:

@@ -73,18 +73,22 @@ class Table {
   uint32_t dim() const { return config().dim; }
 
   // Never writes. Sees every write that has been acknowledged.
-  absl::Status Pull(std::span<const Key> keys, std::span<float> rows, PullMode mode = PullMode::kTraining,
+  absl::Status Pull(std::span<const Key> keys, std::span<float> rows,
+                    PullMode mode = PullMode::kTraining,
                     const PullOptions& options = {}) const;
 
   // Sums the gradients of equal keys and takes one optimizer step for each,
   // exactly once. If a sum is not finite, nothing is sent.
-  absl::Status Push(std::span<const Key> keys, std::span<const float> gradients, const PushOptions& options = {},
+  absl::Status Push(std::span<const Key> keys, std::span<const float> gradients,
+                    const PushOptions& options = {},
                     Receipt* receipt = nullptr) const;
 
   // Sets weights and resets optimizer state. Of equal keys, the last wins.
-  absl::Status Assign(std::span<const Key> keys, std::span<const float> rows, Receipt* receipt = nullptr) const;
+  absl::Status Assign(std::span<const Key> keys, std::span<const float> rows,
+                      Receipt* receipt = nullptr) const;
 
-  absl::Status Erase(std::span<const Key> keys, Receipt* receipt = nullptr) const;
+  absl::Status Erase(std::span<const Key> keys,
+                     Receipt* receipt = nullptr) const;
 
   absl::StatusOr<uint64_t> Size() const;
 
@@ -95,7 +99,8 @@ class Table {
 
  private:
   friend internal::Access;
-  explicit Table(std::shared_ptr<const internal::OpenTable> table) : table_(std::move(table)) {}
+  explicit Table(std::shared_ptr<const internal::OpenTable> table)
+      : table_(std::move(table)) {}
 
   std::shared_ptr<const internal::OpenTable> table_;
 };

@@ -57,20 +57,24 @@ class Lookup {
   Lookup(Lookup&&) noexcept = default;
   Lookup& operator=(Lookup&&) noexcept = default;
 
-  // Removes duplicate keys on the device, and has a thread fetch their rows. The
-  // features' arrays are free once the stream has passed this call.
+  // Removes duplicate keys on the device, and has a thread fetch their rows.
+  // The features' arrays are free once the stream has passed this call.
   //
-  // First waits for a push in flight. If that failed and FinishPush has not said
-  // so, returns its failure and does nothing else.
-  absl::Status StartPull(std::span<const Feature> features, Stream stream, PullMode mode = PullMode::kTraining);
+  // First waits for a push in flight. If that failed and FinishPush has not
+  // said so, returns its failure and does nothing else.
+  absl::Status StartPull(std::span<const Feature> features, Stream stream,
+                         PullMode mode = PullMode::kTraining);
 
   // Waits for the rows, and queues the kernel that fills an output for each
   // feature. Bad offsets are reported here, and then nothing is written.
-  absl::Status FinishPull(Dtype dtype, std::span<const Matrix> outputs, Stream stream);
+  absl::Status FinishPull(Dtype dtype, std::span<const Matrix> outputs,
+                          Stream stream);
 
   // Queues the reduction of each output's gradient to one for each unique key,
-  // in fp32 and with the same bits on every run. A second call adds to the first.
-  absl::Status Reduce(Dtype dtype, std::span<const ConstMatrix> gradients, Stream stream);
+  // in fp32 and with the same bits on every run. A second call adds to the
+  // first.
+  absl::Status Reduce(Dtype dtype, std::span<const ConstMatrix> gradients,
+                      Stream stream);
 
   // Empty before Reduce, and once the push has started.
   Gradients gradients() const;
@@ -78,13 +82,16 @@ class Lookup {
   // Queues the copy to the host, and has a thread push it. To accumulate over
   // several batches, give their lookups as `others`: a key then takes one step
   // for them all. Client::Flush does not wait for this push.
-  absl::Status StartPush(Stream stream, std::optional<float> learning_rate = std::nullopt, std::span<Lookup* const> others = {});
+  absl::Status StartPush(Stream stream,
+                         std::optional<float> learning_rate = std::nullopt,
+                         std::span<Lookup* const> others = {});
 
   // Waits for the push that this lookup started.
   absl::Status FinishPush(Receipt* receipt = nullptr);
 
  private:
-  friend Lookup LookupOn(const Client& client, std::unique_ptr<Backend> backend);
+  friend Lookup LookupOn(const Client& client,
+                         std::unique_ptr<Backend> backend);
   struct State;
   explicit Lookup(std::shared_ptr<State> state) : state_(std::move(state)) {}
   absl::Status CheckUsable() const;
