@@ -2,7 +2,7 @@
 //
 // Trains logistic regression on a GPU. An impression's keys are one bag, and
 // its pooled row is its log-odds. While one batch computes, the next one's pull
-// is in flight.
+// and the last one's push are in flight.
 
 #include <cuda_runtime.h>
 
@@ -16,7 +16,7 @@
 namespace example {
 namespace {
 
-namespace cuda = sherwood::cuda;
+namespace gpu = sherwood::cuda;
 
 constexpr int64_t kBatch = 256;
 constexpr int64_t kEpochs = 3;
@@ -43,8 +43,10 @@ __global__ void LossGradient(const float* log_odds, const float* labels,
 
 void Run(const std::string& servers, const std::string& path) {
   const sherwood::Client client = Check(sherwood::Client::Connect(servers));
-  cuda::Lookup lookups[] = {Check(cuda::Lookup::Create(client)),
-                            Check(cuda::Lookup::Create(client))};
+  // One pulls, one computes and one pushes.
+  std::vector<gpu::Lookup> lookups;
+  while (lookups.size() < 3)
+    lookups.push_back(Check(gpu::Lookup::Create(client)));
   const sherwood::Table table = Check(client.CreateTable(
       {"lr_weights", 1,
        sherwood::Adagrad{.lr = 0.05F, .initial_accumulator = 1},
@@ -69,41 +71,42 @@ void Run(const std::string& servers, const std::string& path) {
   const int64_t* offsets = ToDevice(host_offsets);
   float* log_odds = ToDevice(std::vector<float>(size));
   float* gradients = ToDevice(std::vector<float>(kBatch));
-  const cuda::Matrix output = {log_odds, 1};
-  const cuda::ConstMatrix gradient = {gradients, 1};
+  const gpu::Matrix output = {log_odds, 1};
+  const gpu::ConstMatrix gradient = {gradients, 1};
   const cudaStream_t stream = nullptr;
 
-  const auto start_pull = [&](cuda::Lookup& lookup, int64_t first,
-                              int64_t count, sherwood::PullMode mode) {
-    const cuda::Feature feature = {table,
-                                   {.keys = keys + first * kBagSize,
-                                    .key_count = count * kBagSize,
-                                    .pooling = sherwood::Pooling::kSum,
-                                    .offsets = offsets,
-                                    .bag_count = count}};
+  const auto start_pull = [&](gpu::Lookup& lookup, int64_t first, int64_t count,
+                              sherwood::PullMode mode) {
+    const gpu::Feature feature = {table,
+                                  {.keys = keys + first * kBagSize,
+                                   .key_count = count * kBagSize,
+                                   .pooling = sherwood::Pooling::kSum,
+                                   .offsets = offsets,
+                                   .bag_count = count}};
     Check(lookup.StartPull({&feature, 1}, stream, mode));
   };
 
   const int64_t steps = kEpochs * batches;
   start_pull(lookups[0], 0, kBatch, sherwood::PullMode::kTraining);
   for (int64_t step = 0; step < steps; ++step) {
-    cuda::Lookup& lookup = lookups[step % 2];
-    // This first waits for the push of the step before, and checks it.
-    start_pull(lookups[(step + 1) % 2], (step + 1) % batches * kBatch, kBatch,
+    gpu::Lookup& lookup = lookups[step % 3];
+    // This first waits for the push of two steps before, and checks it.
+    start_pull(lookups[(step + 1) % 3], (step + 1) % batches * kBatch, kBatch,
                sherwood::PullMode::kTraining);
-    Check(lookup.FinishPull(cuda::Dtype::kFloat32, {&output, 1}, stream));
+    Check(lookup.FinishPull(gpu::Dtype::kFloat32, {&output, 1}, stream));
     LossGradient<<<1, kBatch, 0, stream>>>(
         log_odds, labels + step % batches * kBatch, gradients);
-    Check(lookup.Reduce(cuda::Dtype::kFloat32, {&gradient, 1}, stream));
+    Check(lookup.Reduce(gpu::Dtype::kFloat32, {&gradient, 1}, stream));
     Check(lookup.StartPush(stream));
     ShowProgress(step + 1, steps);
   }
 
-  cuda::Lookup& last = lookups[(steps - 1) % 2];
+  gpu::Lookup& last = lookups[(steps - 1) % 3];
+  Check(lookups[(steps - 2) % 3].FinishPush());
   Check(last.FinishPush());
   const int64_t first = batches * kBatch;
   start_pull(last, first, size - first, sherwood::PullMode::kEvaluation);
-  Check(last.FinishPull(cuda::Dtype::kFloat32, {&output, 1}, stream));
+  Check(last.FinishPull(gpu::Dtype::kFloat32, {&output, 1}, stream));
   std::vector<float> scores(size - first);
   if (cudaMemcpy(scores.data(), log_odds, scores.size() * sizeof(float),
                  cudaMemcpyDefault) != cudaSuccess) {

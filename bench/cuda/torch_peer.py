@@ -43,14 +43,16 @@ def best_time(directory: Path, bag: int, dim: int) -> float:
     return min(microseconds(lookup, batches, 120 if bag == 1 else 10) for lookup in lookups)
 
 
-@torch.inference_mode()
 def main(directory: Path) -> None:
-    print(f"bag  dim  unique+pull  PyTorch {torch.__version__}")
+    print(f"bag  dim  unique+pull  PyTorch  ratio (1.5x), with PyTorch {torch.__version__}")
     for line in (directory / "times.tsv").read_text().splitlines():
         bag, dim, ours = line.split()
         theirs = best_time(directory, int(bag), int(dim))
-        print(f"{bag:>3} {dim:>4} {float(ours):12.0f} {theirs:8.0f} {theirs / float(ours):5.1f}x")
+        ratio = theirs / float(ours)
+        verdict = "met" if ratio >= 1.5 else "MISSED"
+        print(f"{bag:>3} {dim:>4} {float(ours):12.0f} {theirs:8.0f} {ratio:5.1f}x {verdict}")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    with torch.inference_mode():
+        main(Path(sys.argv[1]))

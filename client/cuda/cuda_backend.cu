@@ -45,7 +45,8 @@ class CudaBackend final : public Backend {
 
   ~CudaBackend() override {
     EnterDevice();
-    if (end_event() != nullptr) cudaEventSynchronize(end_event());
+    cudaDeviceSynchronize();  // The caller's kernels may be using the
+                              // gradients.
     for (void* memory : device_memory_) cudaFree(memory);
     for (void* memory : pinned_memory_) cudaFreeHost(memory);
     for (cudaEvent_t event : events_) {
@@ -151,6 +152,8 @@ class CudaBackend final : public Backend {
   // CUB reports the scratch space that it needs when given none.
   template <typename Call>
   void RunCub(const char* action, Call call) {
+    // CUB would return an error that the caller left pending as its own.
+    Try("run a call that came before ours", cudaGetLastError);
     size_t bytes = 0;
     Try(action, [&] { return call(nullptr, bytes); });
     void* scratch = scratch_.Reserve(*this, bytes);

@@ -4,8 +4,16 @@
 
 namespace sherwood::cuda {
 
+// How many blocks a multiprocessor must fit, which caps a kernel's registers.
+// One more would make the pull-sparse kernels spill.
 template <typename K>
-__global__ void __launch_bounds__(kBlockThreads) Run(const K kernel) {
+constexpr int kResidentBlocks = 3;
+template <typename T>
+constexpr int kResidentBlocks<PullSparseKernel<T>> = sizeof(T) == 4 ? 3 : 2;
+
+template <typename K>
+__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks<K>)
+    Run(const K kernel) {
   kernel(blockIdx.x, threadIdx.x);
 }
 

@@ -16,7 +16,6 @@ if(NOT SHERWOOD_SANITIZE)
 endif()
 
 if(NOT SHERWOOD_KERNELS_ONLY)
-  find_package(GTest CONFIG REQUIRED)
   sherwood_test(lookup_test SOURCES lookup_test.cc
                 LIBRARIES host_backend sherwood_cli sherwood_cuda)
   add_dependencies(lookup_test sherwood-server kernel_test)

@@ -97,13 +97,14 @@ struct Columns {
                                         ? kAccessBytes / sizeof(T)
                                         : kWidth;
 
-  template <typename T>
+  template <bool kReadOnly = true, typename T>
   SHERWOOD_DEVICE static Columns Load(const T* from) {
     constexpr int kStep = kPackWidth<T>;
     Columns columns;
     SHERWOOD_UNROLL
     for (int i = 0; i < kWidth; i += kStep) {
-      const auto pack = Read(reinterpret_cast<const Pack<T, kStep>*>(from + i));
+      const auto* address = reinterpret_cast<const Pack<T, kStep>*>(from + i);
+      const auto pack = kReadOnly ? Read(address) : *address;
       SHERWOOD_UNROLL
       for (int j = 0; j < kStep; ++j)
         columns.at[i + j] = static_cast<float>(pack.at[j]);

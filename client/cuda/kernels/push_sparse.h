@@ -247,7 +247,7 @@ struct PushSparseKernel {
       float* gradient =
           job.gradients + size_t{index} * job.shape.dim + terms.column;
       AddRun(terms, begin, end, sum);
-      if (accumulate) sum.Add(sum.Load(gradient));
+      if (accumulate) sum.Add(sum.template Load</*kReadOnly=*/false>(gradient));
       sum.Store(gradient);
     });
   }

@@ -43,11 +43,12 @@ struct Gradients {
 //   StartPull, FinishPull, then for training Reduce, StartPush, FinishPush.
 //
 // It keeps its device and pinned buffers from batch to batch, so reuse it. Use
-// two, to have the next batch's pull in flight while this batch computes.
+// three, to have the next pull and the last push in flight while a batch
+// computes.
 //
 // Each call queues its work on the stream that it is given, after this lookup's
-// earlier work on any stream. Nothing synchronizes the device, but for the
-// destructor. It is for one thread at a time.
+// earlier work on any stream. Once the buffers have grown, only the destructor
+// synchronizes the device. It is for one thread at a time.
 class Lookup {
  public:
   // On the calling thread's current device. FAILED_PRECONDITION if there is no
