@@ -132,15 +132,20 @@ absl::Status Up(const Arguments& arguments) {
         "export SHERWOOD_SERVERS=" + cluster.addresses() + "\n");
   std::cerr << "The cluster is up, with its tables in memory only. Ctrl-C "
                "stops it.\n";
-  while (stop.Wait() == SIGCHLD) {
-    for (const auto& server : cluster.servers) {
-      if (server->Running()) continue;
-      return absl::InternalError(
-          absl::StrCat("the server on ", server->address(),
-                       " ended with exit code ", server->Stop(SIGTERM)));
-    }
+  // The rest go on when one ends, since stopping them would lose their rows.
+  std::vector<ServerProcess*> running;
+  running.reserve(cluster.servers.size());
+  for (const auto& server : cluster.servers) running.push_back(server.get());
+  while (!running.empty() && stop.Wait() == SIGCHLD) {
+    std::erase_if(running, [](ServerProcess* server) {
+      if (server->Running()) return false;
+      std::cerr << "The server on " << server->address()
+                << " ended with exit code " << server->Stop(SIGTERM) << ".\n";
+      return true;
+    });
   }
-  return absl::OkStatus();
+  return running.empty() ? absl::InternalError("every server has ended")
+                         : absl::OkStatus();
 }
 
 absl::Status Status(const Arguments& arguments) {

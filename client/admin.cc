@@ -18,7 +18,7 @@ absl::StatusOr<std::vector<TableInfo>> Admin::ListTables() const {
 absl::StatusOr<TableInfo> Admin::DescribeTable(const std::string& name) const {
   const TableRegistry registry(*cluster_);
   ASSIGN_OR_RETURN(const TableRecord record, registry.Open(name));
-  return registry.Describe(record);
+  return registry.Describe(std::make_shared<const TableRecord>(record));
 }
 
 absl::Status Admin::AlterTable(const std::string& name,

@@ -164,7 +164,7 @@ absl::Status Table::Erase(std::span<const Key> keys, Receipt* receipt) const {
 
 absl::StatusOr<uint64_t> Table::Size() const {
   const absl::StatusOr<TableInfo> info =
-      TableRegistry(*table_->session->cluster).Describe(*table_->record);
+      TableRegistry(*table_->session->cluster).Describe(table_->record);
   RETURN_IF_ERROR(internal::InTable(*table_->record, info.status()));
   return info->rows;
 }

@@ -93,17 +93,16 @@ absl::StatusOr<std::shared_ptr<Cluster>> Cluster::Connect(
                                replies[0].time_us());
 }
 
-// Sequence numbers follow the servers' clock, so ours may be wrong.
 Cluster::Cluster(const ClientOptions& options,
                  std::vector<std::unique_ptr<Channel>> shards, SlotMap slot_map,
                  uint64_t server_time_us)
     : options(options),
       shards(std::move(shards)),
       slot_map(std::move(slot_map)),
-      writers([offset = server_time_us - MicrosSinceBoot()] {
-        return MicrosSinceBoot() + offset;
-      }),
-      acknowledged(this->slot_map.slots()) {}
+      writers(MicrosSinceBoot),
+      acknowledged(this->slot_map.slots()) {
+  writers.SetServerTime(server_time_us);
+}
 
 std::vector<uint32_t> Cluster::SlotsOf(uint32_t shard) const {
   std::vector<uint32_t> slots;

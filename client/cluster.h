@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "client/calls/acknowledged.h"
 #include "client/calls/writer_pool.h"
+#include "client/known_tables.h"
 #include "client/transport/channel.h"
 #include "core/slot_map.h"
 #include "sherwood/client_options.h"
@@ -33,11 +34,17 @@ class Cluster {
   }
   std::vector<uint32_t> SlotsOf(uint32_t shard) const;
 
+  // The table that calls through a handle go to.
+  Record Resolve(const Record& handle) const {
+    return options.accept_data_loss ? known_tables.Latest(handle) : handle;
+  }
+
   const ClientOptions options;
   const std::vector<std::unique_ptr<Channel>> shards;
   const SlotMap slot_map;
   WriterPool writers;
   Acknowledged acknowledged;
+  KnownTables known_tables;
 };
 
 }  // namespace sherwood::internal

@@ -4,6 +4,7 @@
 
 #include "client/transport/ask.h"
 #include "core/settings.h"
+#include "proto/marks_codec.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 
@@ -69,14 +70,19 @@ absl::Status TableRegistry::Drop(const std::string& name) const {
   return DropEverywhere(record.id);
 }
 
-absl::StatusOr<TableInfo> TableRegistry::Describe(
-    const TableRecord& record) const {
+absl::StatusOr<TableInfo> TableRegistry::Describe(Record record) const {
+  record = cluster_.Resolve(record);
   v1::DescribeTableRequest request;
-  request.set_id(record.id);
+  request.set_id(record->id);
+  if (!cluster_.options.accept_data_loss) {
+    for (const SlotMark& mark : cluster_.acknowledged.All())
+      AddMark(*request.mutable_seen(), mark);
+  }
   auto shares = AskAll<v1::Table>(cluster_.shards, method::kDescribeTable,
                                   request, deadline_);
   if (absl::IsDataLoss(shares.status()) && cluster_.options.accept_data_loss) {
-    RETURN_IF_ERROR(Spread(record).status());
+    ASSIGN_OR_RETURN(record, Recover(record));
+    request.set_id(record->id);
     shares = AskAll<v1::Table>(cluster_.shards, method::kDescribeTable, request,
                                deadline_);
   }
@@ -105,6 +111,24 @@ absl::StatusOr<std::vector<TableInfo>> TableRegistry::List() const {
   return tables;
 }
 
+absl::StatusOr<Record> TableRegistry::Recover(const Record& lost) const {
+  const Record latest = cluster_.Resolve(lost);
+  const absl::Status status = Spread(*latest).status();
+  if (!absl::IsFailedPrecondition(status)) {
+    RETURN_IF_ERROR(status);
+    return cluster_.Resolve(lost);
+  }
+  ASSIGN_OR_RETURN(const TableRecord successor, Open(latest->config.name));
+  if (!SameButForAlterations(successor.config, latest->config)) {
+    return absl::DataLossError(
+        absl::StrCat("table '", latest->config.name,
+                     "' was lost, and made again with other settings: ",
+                     Differences(successor.config, latest->config)));
+  }
+  cluster_.known_tables.Note(latest->id, successor);
+  return cluster_.Resolve(lost);
+}
+
 absl::StatusOr<TableRecord> TableRegistry::Spread(TableRecord record) const {
   // Returns whether the shards all came out the same.
   const auto install = [&](Channels shards) -> absl::StatusOr<bool> {
@@ -127,6 +151,8 @@ absl::StatusOr<TableRecord> TableRegistry::Spread(TableRecord record) const {
   record.ready = true;
   ASSIGN_OR_RETURN(const bool level, install(cluster_.shards));
   if (!level) RETURN_IF_ERROR(install(cluster_.shards).status());
+  if (cluster_.options.accept_data_loss)
+    cluster_.known_tables.Note(record.id, record);
   return record;
 }
 

@@ -15,27 +15,30 @@ namespace sherwood::internal {
 // finishes what another client left half done.
 class TableRegistry {
  public:
-  explicit TableRegistry(const Cluster& cluster)
+  explicit TableRegistry(Cluster& cluster)
       : TableRegistry(cluster, cluster.Deadline()) {}
-  TableRegistry(const Cluster& cluster, SteadyClock::time_point deadline)
+  TableRegistry(Cluster& cluster, SteadyClock::time_point deadline)
       : cluster_(cluster), deadline_(deadline) {}
 
   absl::StatusOr<TableRecord> Create(const TableConfig& config) const;
   absl::StatusOr<TableRecord> Open(const std::string& name) const;
   absl::Status Alter(const std::string& name, const Optimizer& optimizer) const;
   absl::Status Drop(const std::string& name) const;
-  absl::StatusOr<TableInfo> Describe(const TableRecord& record) const;
+  absl::StatusOr<TableInfo> Describe(Record record) const;
   absl::StatusOr<std::vector<TableInfo>> List() const;
 
+  // Makes a table again on the shards that have lost it or, if another client
+  // has since made its like, returns that one.
+  absl::StatusOr<Record> Recover(const Record& lost) const;
+
+ private:
   // Brings every shard's record up to this one, or to a newer one that a shard
   // has. Returns that.
   absl::StatusOr<TableRecord> Spread(TableRecord record) const;
-
- private:
   absl::StatusOr<TableRecord> Find(const std::string& name) const;
   absl::Status DropEverywhere(uint64_t id) const;
 
-  const Cluster& cluster_;
+  Cluster& cluster_;
   const SteadyClock::time_point deadline_;
 };
 

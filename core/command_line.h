@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <cstdlib>
 #include <optional>
 #include <string>
@@ -15,7 +16,20 @@ namespace sherwood {
 inline constexpr int kExitFailure = 1;
 inline constexpr int kExitUsage = 2;
 
-inline void AddVariables(CLI::App& app) {
+// CLI11 would read 010 as octal, -1 as a size, and too many digits as the
+// largest number. Returns an error, or nothing.
+inline std::string ReadAsDecimal(std::string& text) {
+  uint64_t number = 0;
+  const auto [rest, error] =
+      std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc())
+    return text + " is not a whole number from 0 to 2^64 - 1";
+  if (*rest == 'x' || *rest == 'X') return text + " is not in decimal";
+  text = std::to_string(number) + rest;
+  return "";
+}
+
+inline void FinishOptions(CLI::App& app) {
   for (CLI::Option* option : app.get_options()) {
     if (option == app.get_help_ptr() || option->get_lnames().empty()) continue;
     std::string name = "SHERWOOD_" + option->get_lnames().front();
@@ -23,8 +37,12 @@ inline void AddVariables(CLI::App& app) {
       return c == '-' ? '_' : std::toupper(c);
     });
     option->envname(name);
+    const std::string type = option->get_type_name();
+    if (type.starts_with("UINT") || type.starts_with("INT") ||
+        type.starts_with("SIZE"))
+      option->transform(CLI::Validator(ReadAsDecimal, ""));
   }
-  for (CLI::App* command : app.get_subcommands({})) AddVariables(*command);
+  for (CLI::App* command : app.get_subcommands({})) FinishOptions(*command);
 }
 
 // Gives every flag a SHERWOOD_* variable and a key in a config file. Call it
@@ -36,7 +54,7 @@ inline void AddVariablesAndConfigFile(CLI::App& app) {
   app.set_config("--config", named ? path : "",
                  "A TOML or INI file of flags, as in 'name = value'", named);
   app.allow_config_extras(CLI::config_extras_mode::error);
-  AddVariables(app);
+  FinishOptions(app);
   app.set_version_flag("--version", SHERWOOD_VERSION);
 }
 

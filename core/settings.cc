@@ -137,6 +137,12 @@ absl::StatusOr<TableConfig> Complete(TableConfig config) {
   return config;
 }
 
+bool SameButForAlterations(TableConfig a, const TableConfig& b) {
+  if (a.optimizer.index() != b.optimizer.index()) return false;
+  a.optimizer = b.optimizer;
+  return a == b;
+}
+
 std::string Differences(const TableConfig& existing,
                         const TableConfig& wanted) {
   std::vector<std::string> found;

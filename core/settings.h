@@ -65,6 +65,9 @@ absl::Status CheckLearningRate(std::optional<float> learning_rate);
 // Checks every setting, and fills in the seed.
 absl::StatusOr<TableConfig> Complete(TableConfig config);
 
+// Whether they agree on all that cannot be altered.
+bool SameButForAlterations(TableConfig a, const TableConfig& b);
+
 // Names each setting that differs. Empty if none does.
 std::string Differences(const TableConfig& existing, const TableConfig& wanted);
 

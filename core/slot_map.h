@@ -19,7 +19,7 @@ constexpr uint32_t SlotOf(Key key, uint32_t slots) {
 struct SlotMap {
   // Each shard has an equal run of slots, for good.
   static SlotMap Fixed(uint32_t slots, uint32_t shards) {
-    SlotMap map = {.epoch = 1, .shards = shards};
+    SlotMap map = {.epoch = uint64_t{shards} << 32 | slots, .shards = shards};
     for (uint32_t slot = 0; slot < slots; ++slot)
       map.owners.push_back(slot * shards / slots);
     return map;

@@ -133,6 +133,7 @@ void Run(const std::string& servers, const std::string& path) {
   const auto start = std::chrono::steady_clock::now();
   {
     std::vector<std::jthread> threads;
+    threads.reserve(workers.size());
     for (const Worker& worker : workers)
       threads.emplace_back(train, std::cref(worker));
   }

@@ -8,7 +8,7 @@ foreach(name admin rows)
             --experimental_allow_proto3_optional
             --cpp_out=${generated}
             sherwood/v1/${name}.proto
-    DEPENDS sherwood/v1/${name}.proto)
+    DEPENDS sherwood/v1/admin.proto sherwood/v1/rows.proto)
   list(APPEND messages ${stem}.pb.cc)
 endforeach()
 

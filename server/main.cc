@@ -59,5 +59,6 @@ int main(int argc, char** argv) {
   spdlog::set_level(spdlog::level::from_str(flags->log_level));
   const absl::Status status = sherwood::Serve(*flags);
   if (!status.ok()) spdlog::error(std::string(status.message()));
+  if (absl::IsInvalidArgument(status)) return 2;  // As for any bad flag.
   return status.ok() ? 0 : 1;
 }

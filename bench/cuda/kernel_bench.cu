@@ -196,7 +196,9 @@ void Run(const std::string& directory) {
       "%s; a device copy moves %.0f GB/s\n%zu features, batch %zu; times in "
       "microseconds\n\n",
       device.name, bandwidth / 1000, kFeatures, kBatch);
-  std::puts("bag  dim   unique  pull kernel  of copy (70%)  baseline   ratio (3x)  unique+pull  reduce");
+  std::puts(
+      "bag  dim   unique  pull kernel  of copy (70%)  baseline   ratio (3x)  "
+      "unique+pull  reduce");
   std::ofstream times;
   if (!directory.empty()) times.open(directory + "/times.tsv");
   std::string profiles;
@@ -230,10 +232,11 @@ void Run(const std::string& directory) {
       const double reduce =
           Microseconds(steps, [&](int i) { batch(i).Reduce(); });
       const double share = batch(0).LeastPullBytes() / kernel / bandwidth;
-      std::printf("%3zu %4u %8u %12.1f %6.0f%% %-6s %9.0f %4.1fx %-6s %12.0f %7.0f\n",
-                  bag, dim, batch(0).index.layout().unique_count, kernel,
-                  100 * share, Verdict(share >= 0.7),
-                  baseline, baseline / kernel, Verdict(baseline >= 3 * kernel), pull, reduce);
+      std::printf(
+          "%3zu %4u %8u %12.1f %6.0f%% %-6s %9.0f %4.1fx %-6s %12.0f %7.0f\n",
+          bag, dim, batch(0).index.layout().unique_count, kernel, 100 * share,
+          Verdict(share >= 0.7), baseline, baseline / kernel,
+          Verdict(baseline >= 3 * kernel), pull, reduce);
       times << bag << '\t' << dim << '\t' << pull << '\n';
       profiles += "bag " + std::to_string(bag) + ", dim " +
                   std::to_string(dim) + ":" + Profile(batch(0)) + "\n";

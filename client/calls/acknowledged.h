@@ -37,6 +37,15 @@ class Acknowledged {
     return marks;
   }
 
+  std::vector<SlotMark> All() const {
+    std::vector<SlotMark> marks;
+    const MutexLock lock(mutex_);
+    for (uint32_t slot = 0; slot < marks_.size(); ++slot) {
+      if (marks_[slot].epoch != 0) marks.push_back({slot, marks_[slot]});
+    }
+    return marks;
+  }
+
   void Forget(std::span<const uint32_t> slots) {
     const MutexLock lock(mutex_);
     for (const uint32_t slot : slots) marks_[slot] = {};

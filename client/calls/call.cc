@@ -17,7 +17,7 @@ absl::Status StatusOf(
   return status;
 }
 
-absl::Status RunCall(Cluster& cluster, std::span<const Record> records,
+absl::Status RunCall(Cluster& cluster, std::span<Record> records,
                      std::span<Exchange> exchanges,
                      SteadyClock::time_point deadline) {
   while (true) {
@@ -33,9 +33,10 @@ absl::Status RunCall(Cluster& cluster, std::span<const Record> records,
       if (std::ranges::any_of(exchanges, lost))
         cluster.acknowledged.Forget(cluster.SlotsOf(shard));
     }
-    for (const Record& record : records)
-      RETURN_IF_ERROR(
-          TableRegistry(cluster, deadline).Spread(*record).status());
+    for (Record& record : records) {
+      ASSIGN_OR_RETURN(record,
+                       TableRegistry(cluster, deadline).Recover(record));
+    }
   }
 }
 

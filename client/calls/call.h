@@ -21,8 +21,6 @@ namespace sherwood::internal {
 // Larger calls go in several requests, which a server works on side by side.
 inline constexpr size_t kPieceBytes = 4 << 20;
 
-using Record = std::shared_ptr<const TableRecord>;
-
 // The batches of a call that name one table, and their keys end to end.
 struct TableBatches {
   Record record;
@@ -45,7 +43,8 @@ absl::StatusOr<std::vector<TableBatches>> GroupByTable(
   std::vector<TableBatches> groups;
   absl::flat_hash_map<uint64_t, size_t> group_of;
   for (size_t i = 0; i < batches.size(); ++i) {
-    const auto& [session, record] = Access::Of(batches[i].table);
+    const auto& [session, handle] = Access::Of(batches[i].table);
+    const Record record = cluster.Resolve(handle);
     if (session->cluster.get() != &cluster)
       return InTable(*record, Invalid("it was opened by another client"));
     const auto [entry, is_new] =
@@ -96,8 +95,9 @@ absl::Status StatusOf(
     const google::protobuf::RepeatedPtrField<v1::SlotFailure>& failures);
 
 // RunExchanges and, if the client accepts data loss, what it takes to carry on
-// after one: forgetting the lost writes and making the tables again.
-absl::Status RunCall(Cluster& cluster, std::span<const Record> records,
+// after one: forgetting the lost writes and making the tables again, which
+// may replace their records.
+absl::Status RunCall(Cluster& cluster, std::span<Record> records,
                      std::span<Exchange> exchanges,
                      SteadyClock::time_point deadline);
 

@@ -32,6 +32,7 @@ absl::Status ScanTable(const OpenTable& table,
   RETURN_IF_ERROR(CheckNotForked());
   if (!visit) return Invalid("the scan has no function to call");
   Cluster& cluster = *table.session->cluster;
+  Record record = cluster.Resolve(table.record);
   for (uint32_t shard = 0; shard < cluster.shards.size(); ++shard) {
     Page page;
     do {
@@ -39,16 +40,16 @@ absl::Status ScanTable(const OpenTable& table,
       const auto request = [&] {
         v1::ScanRequest message;
         AddRouting(cluster, cluster.SlotsOf(shard), message);
-        message.set_table_id(table.record->id);
+        message.set_table_id(record->id);
         if (previous.has_next()) *message.mutable_cursor() = previous.next();
         return Encode(message);
       };
       Exchange exchange = {cluster.shards[shard].get(), method::kScan, request,
                            [&](const Rope& reply) {
-                             return page.Read(reply, table.record->config.dim);
+                             return page.Read(reply, record->config.dim);
                            }};
-      RETURN_IF_ERROR(RunCall(cluster, {&table.record, 1}, {&exchange, 1},
-                              cluster.Deadline()));
+      RETURN_IF_ERROR(
+          RunCall(cluster, {&record, 1}, {&exchange, 1}, cluster.Deadline()));
       if (page.keys.size() == 0) continue;
       if (!visit({page.keys.ToArray<Key>().span(),
                   page.rows.ToArray<float>().span(),

@@ -34,7 +34,7 @@ absl::StatusOr<std::shared_ptr<const MergedWrite>> Merge(
                              batches[group.batches[0]].options.learning_rate)));
     counted |= !batches[i].options.counts.empty();
   }
-  const auto merged =
+  auto merged =
       std::make_shared<MergedWrite>(kind, group.keys, dim, slots, counted);
   for (const size_t i : group.batches) {
     const float* rows = batches[i].gradients.data();
@@ -69,7 +69,7 @@ absl::StatusOr<std::shared_ptr<WriteCall>> WriteCall::Prepare(
     std::span<const PushBatch> batches) {
   ASSIGN_OR_RETURN(const std::vector<TableBatches> groups,
                    GroupByTable(*cluster, batches));
-  const auto call = MakeForkSafe<WriteCall>();
+  auto call = MakeForkSafe<WriteCall>();
   for (const TableBatches& group : groups) {
     ASSIGN_OR_RETURN(auto merged,
                      Merge(kind, group, batches, cluster->slot_map.slots()));
@@ -184,6 +184,7 @@ absl::Status WriteCall::Receive(size_t piece, const Rope& message) {
   exchanges_[piece].unanswered = unanswered;
 
   cluster_->acknowledged.Add(applied);
+  cluster_->writers.SetServerTime(reply.time_us());
   Progress& progress = progress_[piece];
   progress.some_applied |= !applied.empty();
   progress.overflowed = reply.overflowed();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/clock.h"
+#include "core/limits.h"
 #include "core/mutex.h"
 #include "core/random_id.h"
 
@@ -30,21 +31,32 @@ class WriterPool {
   // Hold it for as long as the piece may be sent again.
   using Lease = std::unique_ptr<Id, Return>;
 
-  explicit WriterPool(WallClock server_clock)
-      : server_clock_(std::move(server_clock)) {}
+  // Sequences follow the servers' clock, so `own_clock` may start anywhere.
+  explicit WriterPool(WallClock own_clock) : own_clock_(std::move(own_clock)) {}
+
+  void SetServerTime(uint64_t time_us) {
+    const MutexLock lock(mutex_);
+    offset_us_ = time_us - own_clock_();
+  }
 
   Lease Take() {
     const MutexLock lock(mutex_);
+    const uint64_t now_us = own_clock_() + offset_us_;
+    // If the servers' clock has gone back, they would refuse these writers.
+    while (!idle_.empty() &&
+           idle_.back()->sequence > now_us + kRetryWindow.count() / 2)
+      idle_.pop_back();
     if (idle_.empty()) idle_.push_back(std::make_unique<Id>(Id{RandomId(), 0}));
     Lease lease(idle_.back().release(), Return{this});
     idle_.pop_back();
-    lease->sequence = std::max(lease->sequence + 1, server_clock_());
+    lease->sequence = std::max(lease->sequence + 1, now_us);
     return lease;
   }
 
  private:
-  const WallClock server_clock_;
+  const WallClock own_clock_;
   Mutex mutex_;
+  uint64_t offset_us_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<std::unique_ptr<Id>> idle_ ABSL_GUARDED_BY(mutex_);
 };
 

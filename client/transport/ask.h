@@ -21,6 +21,7 @@ std::vector<absl::StatusOr<Reply>> AskEach(
   const Rope encoded = Encode(request);
   std::vector<absl::StatusOr<Reply>> replies(servers.size(), Reply());
   std::vector<Exchange> exchanges;
+  exchanges.reserve(servers.size());
   for (size_t i = 0; i < servers.size(); ++i) {
     exchanges.push_back({servers[i].get(), method,
                          [&] { return Rope(encoded); },

@@ -10,13 +10,6 @@ namespace {
 
 constexpr size_t kMostDropsRemembered = 65536;
 
-// Whether two records agree on all that cannot be altered.
-bool SameTable(TableConfig a, const TableConfig& b) {
-  if (a.optimizer.index() != b.optimizer.index()) return false;
-  a.optimizer = b.optimizer;
-  return a == b;
-}
-
 }  // namespace
 
 absl::StatusOr<TableRecord> Catalog::Create(const TableConfig& config,
@@ -57,7 +50,7 @@ absl::StatusOr<TableRecord> Catalog::Install(TableRecord record,
   RETURN_IF_ERROR(
       Within(absl::StrCat("table '", record.config.name, "'"), table.status()));
   const TableRecord& own = (*table)->record;
-  if (!SameTable(own.config, record.config)) {
+  if (!SameButForAlterations(own.config, record.config)) {
     return Invalid("the record does not fit table '", own.config.name,
                    "': ", Differences(own.config, record.config));
   }

@@ -6,6 +6,7 @@
 #include "core/resident_bytes.h"
 #include "core/settings.h"
 #include "core/status.h"
+#include "proto/marks_codec.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 #include "proto/wire.h"
@@ -102,6 +103,9 @@ absl::StatusOr<v1::Table> DescribeTable(
   ASSIGN_OR_RETURN(const Catalog::Table table,
                    by_id ? shard.catalog().Find(request.id())
                          : shard.catalog().Find(request.name()));
+  ASSIGN_OR_RETURN(const std::vector<SlotMark> seen,
+                   FromProto(request.seen(), shard.slot_map().slots()));
+  RETURN_IF_ERROR(shard.CheckHas(seen));
   return Describe(shard, *table);
 }
 

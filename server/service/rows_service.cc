@@ -25,12 +25,14 @@ struct Batch {
 template <typename Request>
 absl::StatusOr<std::vector<SlotMark>> CheckRouting(const Shard& shard,
                                                    const Request& request) {
-  const uint64_t epoch = shard.slot_map().epoch;
-  if (request.slot_map_epoch() != 0 && request.slot_map_epoch() != epoch) {
+  const SlotMap& map = shard.slot_map();
+  if (request.slot_map_epoch() != 0 && request.slot_map_epoch() != map.epoch) {
     return absl::FailedPreconditionError(absl::StrCat(
-        "the slot map's epoch is ", epoch, ", not ", request.slot_map_epoch()));
+        "the slot map's epoch is not the caller's: the server now has "
+        "--shards ",
+        map.shards, " --slots ", map.slots(), ", so connect again"));
   }
-  return FromProto(request.seen(), shard.slot_map().slots());
+  return FromProto(request.seen(), map.slots());
 }
 
 absl::Status CheckSize(const char* field, const Rope& bytes, size_t expected) {
@@ -176,6 +178,7 @@ absl::StatusOr<Rope> Write(Shard& shard, WriteKind kind, const Rope& message) {
     AddMark(*reply.mutable_applied(), mark);
   reply.set_overflowed(written.skipped.overflowed);
   reply.set_turned_away(written.skipped.turned_away);
+  reply.set_time_us(shard.now_us());
   return Encode(reply);
 }
 

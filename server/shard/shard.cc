@@ -172,6 +172,14 @@ TableUsage Shard::Usage(const Catalog::Entry& table) const {
   return total;
 }
 
+absl::Status Shard::CheckHas(std::span<const SlotMark> seen) const {
+  for (const auto& [slot, mark] : seen) {
+    if (slot_map_.owners[slot] == index_)
+      RETURN_IF_ERROR(slots_[slot].Pull({}, false, mark));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Shard::CheckOwns(uint32_t slot) const {
   if (slot_map_.owners[slot] == index_) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(

@@ -69,6 +69,9 @@ class Shard {
 
   TableUsage Usage(const Catalog::Entry& table) const;
 
+  // DATA_LOSS if one of this shard's slots has lost a write.
+  absl::Status CheckHas(std::span<const SlotMark> seen) const;
+
   uint32_t index() const { return index_; }
   uint64_t process_id() const { return process_id_; }
   uint64_t now_us() const { return clock_(); }

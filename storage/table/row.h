@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -28,9 +29,9 @@ inline float* WeightsOf(std::byte* row) {
 inline void PrefetchLines(const void* data, size_t lines) {
   const auto first = reinterpret_cast<uintptr_t>(data);
   for (size_t line = 0; line < lines; ++line) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may pass the array's end.
+    // In integers, since it may pass the array's end.
     __builtin_prefetch(
-        reinterpret_cast<const void*>(first + line * kCacheLineBytes), 0, 2);
+        std::bit_cast<const void*>(first + line * kCacheLineBytes), 0, 2);
   }
 }
 

@@ -60,6 +60,22 @@ TEST(Acknowledged, RepliesFromTwoLivesOfASlotLeaveAMarkThatNeitherHas) {
   EXPECT_EQ(marks[1].mark.position, UINT64_MAX);
 }
 
+TEST(WriterPool, FollowsTheServersClockBothWays) {
+  constexpr uint64_t kDayUs = 86'400'000'000;
+  WriterPool writers([] { return 7; });
+  writers.SetServerTime(5 * kDayUs);
+  const WriterPool::Id first = *writers.Take();
+  EXPECT_EQ(first.sequence, 5 * kDayUs);
+
+  writers.SetServerTime(5 * kDayUs - 1000);
+  EXPECT_EQ(writers.Take()->sequence, first.sequence + 1);
+
+  writers.SetServerTime(kDayUs);
+  const WriterPool::Id after = *writers.Take();
+  EXPECT_EQ(after.sequence, kDayUs);
+  EXPECT_NE(after.writer, first.writer);
+}
+
 TEST(Concurrent, WorkersRunEveryTaskAndWritersNeverShareAName) {
   WriterPool writers([] { return 1; });  // A clock that stands still.
   Acknowledged acknowledged(1);

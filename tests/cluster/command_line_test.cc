@@ -85,6 +85,34 @@ TEST_F(CommandTest, FailuresHaveTheirExitCodes) {
   EXPECT_TRUE(Ends(Run("status --timeout 1"), 3, "0 of 2"));
 }
 
+TEST_F(CommandTest, WholeNumbersAreDecimalAndNeverWrap) {
+  EXPECT_EQ(Json("create t --dim 010 --seed 18446744073709551615")["dim"], 10);
+  EXPECT_EQ(Json("tables t")["seed"], "18446744073709551615");
+  for (const std::string seed : {"18446744073709551616", "-1", "0x10", "1.5"})
+    EXPECT_TRUE(Ends(Run("create u --dim 1 --seed=" + seed), 2, "--seed"));
+  EXPECT_TRUE(Ends(Run("create u --dim 4294967297"), 2, "--dim"));
+}
+
+TEST(Up, KeepsTheOtherServersWhenOneDies) {
+  const auto up = Must(ServerProcess::Start(
+      {SiblingProgram("sherwood"), "up", "--shards=2", "--port=0"},
+      "SHERWOOD_SERVERS="));
+  pid_t first = 0, second = 0;
+  std::ifstream(
+      absl::StrCat("/proc/", up->pid(), "/task/", up->pid(), "/children")) >>
+      first >> second;
+  if (second == 0)
+    GTEST_SKIP() << "this kernel does not list a process's children";
+  kill(first, SIGKILL);
+  WaitUntil([&] { return kill(first, 0) != 0; });
+  const auto servers = Must(
+      DescribeServers(up->address(), {.timeout = std::chrono::seconds(2)}));
+  EXPECT_NE(servers[0].status.ok(), servers[1].status.ok());
+  kill(second, SIGKILL);
+  WaitUntil([&] { return !up->Running(); });
+  EXPECT_EQ(up->Stop(SIGTERM), 1);
+}
+
 TEST(Up, RunsAClusterAndLeavesNothingBehind) {
   for (const int signal : {SIGINT, SIGKILL}) {
     const auto up =
@@ -110,9 +138,12 @@ TEST(ServerFlags, BadOnesAreNamed) {
   EXPECT_TRUE(Ends(Shell("sherwood-server --listen " + cluster.addresses()), 1,
                    "Address already in use"));
   EXPECT_TRUE(
-      Ends(Shell("sherwood-server --listen 0.0.0.0:0"), 1, "--insecure"));
-  EXPECT_TRUE(Ends(Shell("sherwood-server --listen [::]:0"), 1, "--insecure"));
-  EXPECT_TRUE(Ends(Shell("sherwood-server --listen 7440"), 1, "HOST:PORT"));
+      Ends(Shell("sherwood-server --listen 0.0.0.0:0"), 2, "--insecure"));
+  EXPECT_TRUE(Ends(Shell("sherwood-server --listen [::]:0"), 2, "--insecure"));
+  EXPECT_TRUE(Ends(Shell("sherwood-server --listen 7440"), 2, "HOST:PORT"));
+  EXPECT_TRUE(
+      Ends(Shell("sherwood-server --request-memory=-1"), 2, "whole number"));
+  EXPECT_TRUE(Ends(Shell("sherwood-server --slots 0100"), 2, "power of two"));
   EXPECT_TRUE(Ends(Shell("sherwood-server --slots 100"), 2, "power of two"));
   EXPECT_TRUE(Ends(Shell("sherwood-server --shard 2 --shards 2"), 2,
                    "less than --shards"));

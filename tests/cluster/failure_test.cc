@@ -133,6 +133,7 @@ TEST_P(RestartedServer, IsDataLossUntilAClientAcceptsIt) {
   EXPECT_EQ(Rows(lenient, keys), (Floats{6, 3}));
   // The table is back and has seen more writes than before, but not this one's.
   EXPECT_FAILS(TryRows(strict, keys), kDataLoss, "lost writes");
+  EXPECT_FAILS(strict.Size(), kDataLoss, "lost writes");
   EXPECT_FAILS(AddOne(strict, {keys[0]}), kDataLoss, "was not applied");
   EXPECT_FAILS(strict.Scan([](const ScanPage&) { return true; }), kDataLoss,
                "lost writes");
@@ -146,6 +147,45 @@ TEST_P(RestartedServer, LeavesATableThatCanBeDroppedAndMadeAnew) {
   Must(client.admin().DropTable("t"));
   EXPECT_EQ(Rows(Must(client.CreateTable(Counter("t", 2))), Range(10)),
             Floats(20));
+}
+
+TEST(LostTable, IsMadeAgainWithItsLatestSettings) {
+  TestCluster cluster(1);
+  const Client client = cluster.Connect({.accept_data_loss = true});
+  const Table table = Must(client.CreateTable(Counter("t")));
+  Must(client.admin().AlterTable("t", Sgd{5}));
+  cluster.Restart(0);
+  Must(AddOne(table, {1}));
+  EXPECT_EQ(Rows(table, {1})[0], 5);
+}
+
+TEST(LostTable, ItsHandlesGoOnWithTheOneThatTookItsPlace) {
+  TestCluster cluster(1);
+  const Table old = Must(
+      cluster.Connect({.accept_data_loss = true}).CreateTable(Counter("t")));
+  for (int restart = 0; restart < 2; ++restart) {
+    cluster.Restart(0);
+    const Table anew = Must(cluster.Connect().CreateTable(Counter("t")));
+    Must(AddOne(anew, {1}));
+    if (restart == 1) {
+      EXPECT_EQ(Must(old.Size()), 1);
+    }
+    Must(AddOne(old, {1}));
+    EXPECT_EQ(Rows(old, {1})[0], 2);
+    EXPECT_EQ(Rows(anew, {1})[0], 2);
+  }
+  cluster.Restart(0);
+  Must(cluster.Connect().CreateTable(Counter("t", 2)));
+  EXPECT_FAILS(AddOne(old, {1}), kDataLoss, "dim is 2, not 1");
+}
+
+TEST(LostTable, AServerWithOtherSlotsTellsTheClientToConnectAgain) {
+  TestCluster cluster(1);
+  const Table table = Must(
+      cluster.Connect({.accept_data_loss = true}).CreateTable(Counter("t")));
+  cluster.Restart(0, {"--slots=512"});
+  EXPECT_FAILS(AddOne(table, Range(10)), kFailedPrecondition,
+               "--slots 512, so connect again");
 }
 
 TEST(Fork, AChildsCallsFailAtOnceAndTheParentGoesOn) {

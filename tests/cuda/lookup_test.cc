@@ -1,6 +1,8 @@
 // The whole path against real servers, on the host backend and on a GPU. The
 // reference is the CPU client, on tables of its own.
 
+#include <cuda_runtime_api.h>
+
 #include <cmath>
 
 #include "client/cuda/lookup_on.h"
@@ -218,6 +220,41 @@ TEST_P(LookupTest, TheNextPullIsInFlightWhileThisBatchComputes) {
   Must(now.lookup.FinishPush());
   EXPECT_EQ(next.memory.Get(next_output, 1)[0], 20);
   EXPECT_EQ(Rows(counter_, {1})[0], 0);
+}
+
+// Each call follows the last on another stream, which is held up.
+TEST_P(LookupTest, CallsOnDifferentStreamsKeepTheirOrder) {
+  if (!GetParam()) GTEST_SKIP() << "the host backend has no streams to hold up";
+  std::array<cudaStream_t, 2> streams = {};
+  for (cudaStream_t& stream : streams)
+    ASSERT_EQ(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking),
+              cudaSuccess);
+  const auto held_up = [](cudaStream_t stream) {
+    const auto sleep = [](void*) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    };
+    EXPECT_EQ(cudaLaunchHostFunc(stream, sleep, nullptr), cudaSuccess);
+    return stream;
+  };
+  Must(counter_.Assign(Keys{1}, Floats{-10}));
+  {
+    Trainer trainer = NewTrainer();
+    const Feature feature = trainer.Unpooled(counter_, {1, 1});
+    float* rows = trainer.memory.Put(Floats(2));
+    Lookup& lookup = trainer.lookup;
+    // The first step allocates, which may synchronize.
+    for (int step = 0; step < 3; ++step) {
+      Must(lookup.StartPull({&feature, 1}, held_up(streams[0])));
+      Must(lookup.FinishPull(Dtype::kFloat32, {{{rows, 1}}},
+                             held_up(streams[1])));
+      Must(lookup.Reduce(Dtype::kFloat32, {{{rows, 1}}}, streams[0]));
+      Must(lookup.StartPush(streams[1], 0.25F));
+      Must(lookup.FinishPush());
+    }
+  }
+  EXPECT_EQ(Rows(counter_, {1})[0], -1.25F);  // Each step halves it.
+  for (cudaStream_t stream : streams)
+    EXPECT_EQ(cudaStreamDestroy(stream), cudaSuccess);
 }
 
 TEST_P(LookupTest, EmptyBatchesAndEvaluation) {

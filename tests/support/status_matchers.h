@@ -10,11 +10,9 @@
 
 namespace sherwood {
 
-inline const absl::Status& StatusIn(const absl::Status& status) {
-  return status;
-}
+inline absl::Status StatusIn(const absl::Status& status) { return status; }
 template <typename T>
-const absl::Status& StatusIn(const absl::StatusOr<T>& result) {
+absl::Status StatusIn(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
@@ -31,7 +29,7 @@ T Must(absl::StatusOr<T> result) {
 template <typename Result>
 testing::AssertionResult Fails(const Result& result, absl::StatusCode code,
                                const std::string& text) {
-  const absl::Status& status = StatusIn(result);
+  const absl::Status status = StatusIn(result);
   if (status.code() == code &&
       status.ToString().find(text) != std::string::npos)
     return testing::AssertionSuccess();

@@ -40,13 +40,15 @@ class TestCluster {
   }
 
   // Kills a server, and starts another at its address.
-  void Restart(uint32_t shard) {
+  void Restart(uint32_t shard,
+               const std::vector<std::string>& more_flags = {}) {
     server(shard).Stop(SIGKILL);
     std::vector<std::string> command = {
         SiblingProgram("sherwood-server"),
         "--listen=" + server(shard).address(), absl::StrCat("--shard=", shard),
         absl::StrCat("--shards=", cluster_.servers.size())};
     command.insert(command.end(), flags_.begin(), flags_.end());
+    command.insert(command.end(), more_flags.begin(), more_flags.end());
     cluster_.servers[shard] = Must(ServerProcess::Start(command));
   }
 

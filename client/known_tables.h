@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/mutex.h"
+#include "core/table_record.h"
+
+namespace sherwood::internal {
+
+using Record = std::shared_ptr<const TableRecord>;
+
+// What has become of tables since their handles were made, for a client that
+// accepts data loss: it must make a lost table again with its latest settings,
+// or use the one that another client has made in its place. Thread-safe.
+class KnownTables {
+ public:
+  Record Latest(const Record& record) const {
+    const MutexLock lock(mutex_);
+    const auto found = by_id_.find(record->id);
+    return found == by_id_.end() ? record : found->second;
+  }
+
+  // `record` is a version of table `id`, or has taken its place.
+  void Note(uint64_t id, const TableRecord& record) {
+    const auto latest = std::make_shared<const TableRecord>(record);
+    const MutexLock lock(mutex_);
+    by_id_.try_emplace(id, latest);
+    for (auto& [handle_id, known] : by_id_) {
+      if (known->id == record.id ? known->version < record.version
+                                 : known->id == id)
+        known = latest;
+    }
+  }
+
+ private:
+  mutable Mutex mutex_;
+  absl::flat_hash_map<uint64_t, Record> by_id_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace sherwood::internal
