@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/checkpoint_calls.h"
 #include "client/table_registry.h"
 #include "client/transport/ask.h"
 #include "proto/methods.h"
@@ -28,6 +29,14 @@ absl::Status Admin::AlterTable(const std::string& name,
 
 absl::Status Admin::DropTable(const std::string& name) const {
   return TableRegistry(*cluster_).Drop(name);
+}
+
+absl::StatusOr<std::vector<CheckpointInfo>> Admin::ListCheckpoints() const {
+  return internal::ListCheckpoints(*cluster_);
+}
+
+absl::Status Admin::DeleteCheckpoint(const std::string& name) const {
+  return internal::DeleteCheckpoint(*cluster_, name);
 }
 
 absl::StatusOr<std::vector<ServerInfo>> DescribeServers(

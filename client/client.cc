@@ -5,6 +5,7 @@
 #include "client/calls/pull_call.h"
 #include "client/calls/scan_call.h"
 #include "client/calls/write_call.h"
+#include "client/checkpoint_calls.h"
 #include "client/table_registry.h"
 
 namespace sherwood {
@@ -120,6 +121,36 @@ absl::Status Client::Flush() const {
   RETURN_IF_ERROR(CheckNotForked());
   session_->workers.Drain();
   return session_->unreported->Take();
+}
+
+absl::StatusOr<PendingSave> Client::BeginSave(
+    const std::string& name, const SaveOptions& options) const {
+  RETURN_IF_ERROR(Within("not saving, since a push failed", Flush()));
+  ASSIGN_OR_RETURN(auto call,
+                   internal::SaveCall::Begin(session_->cluster, name, options));
+  return PendingSave(std::move(call));
+}
+
+absl::StatusOr<CheckpointInfo> Client::Save(
+    const std::string& name, const SaveOptions& options,
+    const OnProgress& on_progress) const {
+  ASSIGN_OR_RETURN(const PendingSave save, BeginSave(name, options));
+  return save.Wait(on_progress);
+}
+
+absl::StatusOr<CheckpointInfo> Client::Restore(
+    const std::string& name, const RestoreOptions& options,
+    const OnProgress& on_progress) const {
+  RETURN_IF_ERROR(CheckNotForked());
+  session_->workers.Drain();
+  return internal::Restore(*session_->cluster, name, options, on_progress);
+}
+
+absl::StatusOr<CheckpointInfo> PendingSave::Wait(
+    const OnProgress& on_progress) const {
+  return call_ ? call_->Wait(on_progress)
+               : absl::FailedPreconditionError(
+                     "the pending save has been moved from");
 }
 
 Admin Client::admin() const { return Admin(session_->cluster); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <numeric>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
@@ -102,6 +103,12 @@ Cluster::Cluster(const ClientOptions& options,
       writers(MicrosSinceBoot),
       acknowledged(this->slot_map.slots()) {
   writers.SetServerTime(server_time_us);
+}
+
+std::vector<SlotMark> Cluster::MarksToCheck() const {
+  std::vector<uint32_t> slots(options.accept_data_loss ? 0 : slot_map.slots());
+  std::iota(slots.begin(), slots.end(), 0);
+  return acknowledged.In(slots);
 }
 
 std::vector<uint32_t> Cluster::SlotsOf(uint32_t shard) const {

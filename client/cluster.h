@@ -34,10 +34,12 @@ class Cluster {
   }
   std::vector<uint32_t> SlotsOf(uint32_t shard) const;
 
-  // The table that calls through a handle go to.
-  Record Resolve(const Record& handle) const {
-    return options.accept_data_loss ? known_tables.Latest(handle) : handle;
-  }
+  // Shard 0, which decides, and the rest.
+  Channels first() const { return Channels(shards).first(1); }
+  Channels others() const { return Channels(shards).subspan(1); }
+
+  // For a call that is not routed by key.
+  std::vector<SlotMark> MarksToCheck() const;
 
   const ClientOptions options;
   const std::vector<std::unique_ptr<Channel>> shards;

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "core/mutex.h"
@@ -11,9 +13,8 @@ namespace sherwood::internal {
 
 using Record = std::shared_ptr<const TableRecord>;
 
-// What has become of tables since their handles were made, for a client that
-// accepts data loss: it must make a lost table again with its latest settings,
-// or use the one that another client has made in its place. Thread-safe.
+// What has become of tables since their handles were made: altered, or replaced
+// by a restore, or lost and made anew. Calls go to the latest. Thread-safe.
 class KnownTables {
  public:
   Record Latest(const Record& record) const {
@@ -27,11 +28,23 @@ class KnownTables {
     const auto latest = std::make_shared<const TableRecord>(record);
     const MutexLock lock(mutex_);
     by_id_.try_emplace(id, latest);
+    by_id_.try_emplace(record.id, latest);
     for (auto& [handle_id, known] : by_id_) {
       if (known->id == record.id ? known->version < record.version
                                  : known->id == id)
         known = latest;
     }
+  }
+
+  // Those that this client's handles with this name now go to.
+  std::vector<Record> Named(const std::string& name) const {
+    std::vector<Record> records;
+    const MutexLock lock(mutex_);
+    for (const auto& [id, known] : by_id_) {
+      if (known->id == id && known->config.name == name)
+        records.push_back(known);
+    }
+    return records;
   }
 
  private:

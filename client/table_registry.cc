@@ -11,11 +11,10 @@
 namespace sherwood::internal {
 namespace {
 
-Channels First(const Cluster& cluster) {
-  return Channels(cluster.shards).first(1);
-}
-Channels Others(const Cluster& cluster) {
-  return Channels(cluster.shards).subspan(1);
+absl::StatusOr<std::vector<v1::ListTablesReply>> ListShares(
+    const Cluster& cluster, SteadyClock::time_point deadline) {
+  return AskAll<v1::ListTablesReply>(cluster.shards, method::kListTables,
+                                     v1::ListTablesRequest(), deadline);
 }
 
 // Adds one shard's share to a table's totals.
@@ -40,10 +39,12 @@ absl::StatusOr<TableRecord> TableRegistry::Create(
     RETURN_IF_ERROR(existing.status());
   ASSIGN_OR_RETURN(
       const auto created,
-      AskAll<v1::TableRecord>(First(cluster_), method::kCreateTable,
+      AskAll<v1::TableRecord>(cluster_.first(), method::kCreateTable,
                               ToProto(complete), deadline_));
   ASSIGN_OR_RETURN(const TableRecord record, FromProto(created[0]));
-  return record.ready ? record : Spread(record);
+  if (!record.ready) return Spread(record);
+  cluster_.known_tables.Note(record.id, record);
+  return record;
 }
 
 absl::StatusOr<TableRecord> TableRegistry::Open(const std::string& name) const {
@@ -58,9 +59,10 @@ absl::Status TableRegistry::Alter(const std::string& name,
   v1::AlterTableRequest request;
   request.set_id(before.id);
   *request.mutable_optimizer() = ToProto(optimizer);
-  ASSIGN_OR_RETURN(const auto altered,
-                   AskAll<v1::TableRecord>(First(cluster_), method::kAlterTable,
-                                           request, deadline_));
+  ASSIGN_OR_RETURN(
+      const auto altered,
+      AskAll<v1::TableRecord>(cluster_.first(), method::kAlterTable, request,
+                              deadline_));
   ASSIGN_OR_RETURN(const TableRecord after, FromProto(altered[0]));
   return Spread(after).status();
 }
@@ -71,15 +73,17 @@ absl::Status TableRegistry::Drop(const std::string& name) const {
 }
 
 absl::StatusOr<TableInfo> TableRegistry::Describe(Record record) const {
-  record = cluster_.Resolve(record);
+  record = cluster_.known_tables.Latest(record);
   v1::DescribeTableRequest request;
   request.set_id(record->id);
-  if (!cluster_.options.accept_data_loss) {
-    for (const SlotMark& mark : cluster_.acknowledged.All())
-      AddMark(*request.mutable_seen(), mark);
-  }
+  for (const SlotMark& mark : cluster_.MarksToCheck())
+    AddMark(*request.mutable_seen(), mark);
   auto shares = AskAll<v1::Table>(cluster_.shards, method::kDescribeTable,
                                   request, deadline_);
+  if (absl::IsAborted(shares.status())) {
+    ASSIGN_OR_RETURN(const Successor successor, Follow(record));
+    if (successor.record->id != record->id) return Describe(successor.record);
+  }
   if (absl::IsDataLoss(shares.status()) && cluster_.options.accept_data_loss) {
     ASSIGN_OR_RETURN(record, Recover(record));
     request.set_id(record->id);
@@ -93,9 +97,7 @@ absl::StatusOr<TableInfo> TableRegistry::Describe(Record record) const {
 }
 
 absl::StatusOr<std::vector<TableInfo>> TableRegistry::List() const {
-  ASSIGN_OR_RETURN(const auto lists, AskAll<v1::ListTablesReply>(
-                                         cluster_.shards, method::kListTables,
-                                         v1::ListTablesRequest(), deadline_));
+  ASSIGN_OR_RETURN(const auto lists, ListShares(cluster_, deadline_));
   std::map<std::pair<std::string, uint64_t>, TableInfo> by_name;
   for (const v1::ListTablesReply& list : lists) {
     for (const v1::Table& share : list.tables()) {
@@ -112,21 +114,87 @@ absl::StatusOr<std::vector<TableInfo>> TableRegistry::List() const {
 }
 
 absl::StatusOr<Record> TableRegistry::Recover(const Record& lost) const {
-  const Record latest = cluster_.Resolve(lost);
+  const Record latest = cluster_.known_tables.Latest(lost);
   const absl::Status status = Spread(*latest).status();
-  if (!absl::IsFailedPrecondition(status)) {
+  if (!absl::IsFailedPrecondition(status) && !absl::IsAborted(status)) {
     RETURN_IF_ERROR(status);
-    return cluster_.Resolve(lost);
+    return cluster_.known_tables.Latest(lost);
   }
   ASSIGN_OR_RETURN(const TableRecord successor, Open(latest->config.name));
-  if (!SameButForAlterations(successor.config, latest->config)) {
+  if (const absl::Status same = Succeed(*latest, successor); !same.ok())
     return absl::DataLossError(
-        absl::StrCat("table '", latest->config.name,
-                     "' was lost, and made again with other settings: ",
-                     Differences(successor.config, latest->config)));
+        absl::StrCat("the table was lost, and ", same.message()));
+  return cluster_.known_tables.Latest(lost);
+}
+
+absl::StatusOr<TableRegistry::Successor> TableRegistry::Follow(
+    const Record& record) const {
+  const auto asked = SteadyClock::now();
+  uint64_t ago_us = 0;
+  ASSIGN_OR_RETURN(TableRecord found, Find(record->config.name, &ago_us));
+  if (found.id == record->id || found.origin.restore_id == 0)
+    return Successor{record};
+  ASSIGN_OR_RETURN(found, Spread(found));
+  RETURN_IF_ERROR(Succeed(*record, found));
+  return Successor{cluster_.known_tables.Latest(record),
+                   asked - std::chrono::microseconds(ago_us)};
+}
+
+absl::Status TableRegistry::Adopt(const TableRecord& restored) const {
+  RETURN_IF_ERROR(Spread(restored).status());
+  // A handle that does not fit says so when it is next used.
+  for (const Record& old : cluster_.known_tables.Named(restored.config.name))
+    Succeed(*old, restored).IgnoreError();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<uint64_t>> TableRegistry::IdsOf(
+    std::set<std::string> names) const {
+  ASSIGN_OR_RETURN(const auto lists, ListShares(cluster_, deadline_));
+  std::map<std::string, std::vector<uint64_t>> found;
+  for (const v1::ListTablesReply& list : lists) {
+    for (const v1::Table& share : list.tables())
+      found[share.record().config().name()].push_back(share.record().id());
   }
-  cluster_.known_tables.Note(latest->id, successor);
-  return cluster_.Resolve(lost);
+  if (names.empty()) {
+    for (const auto& [name, ids] : found) names.insert(name);
+  }
+  std::vector<uint64_t> ids;
+  for (const std::string& name : names) {
+    const std::vector<uint64_t>& own = found[name];
+    if (own.size() == lists.size() &&
+        std::ranges::count(own, own[0]) == std::ssize(own)) {
+      ids.push_back(own[0]);
+    } else {  // It is half made, or lost, or not there.
+      ASSIGN_OR_RETURN(const TableRecord record, Open(name));
+      ids.push_back(record.id);
+    }
+  }
+  return ids;
+}
+
+absl::Status TableRegistry::ForgetWritesIfOnly(
+    const std::set<uint64_t>& ids) const {
+  ASSIGN_OR_RETURN(const auto lists, ListShares(cluster_, deadline_));
+  for (uint32_t shard = 0; shard < lists.size(); ++shard) {
+    if (std::ranges::all_of(lists[shard].tables(), [&](const v1::Table& table) {
+          return ids.contains(table.record().id());
+        }))
+      cluster_.acknowledged.Forget(cluster_.SlotsOf(shard));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TableRegistry::Succeed(const TableRecord& old,
+                                    const TableRecord& successor) const {
+  if (!SameButForAlterations(successor.config, old.config)) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("table '", old.config.name,
+                     "' now has other settings, so open it again: ",
+                     Differences(successor.config, old.config)));
+  }
+  cluster_.known_tables.Note(old.id, successor);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<TableRecord> TableRegistry::Spread(TableRecord record) const {
@@ -147,22 +215,24 @@ absl::StatusOr<TableRecord> TableRegistry::Spread(TableRecord record) const {
     }
     return record.version == request.record().version();
   };
-  if (!record.ready) RETURN_IF_ERROR(install(Others(cluster_)).status());
+  if (!record.ready) RETURN_IF_ERROR(install(cluster_.others()).status());
   record.ready = true;
   ASSIGN_OR_RETURN(const bool level, install(cluster_.shards));
   if (!level) RETURN_IF_ERROR(install(cluster_.shards).status());
-  if (cluster_.options.accept_data_loss)
-    cluster_.known_tables.Note(record.id, record);
+  cluster_.known_tables.Note(record.id, record);
   return record;
 }
 
 // Shard 0's record or, if it has none, one that outlived its restart.
-absl::StatusOr<TableRecord> TableRegistry::Find(const std::string& name) const {
+absl::StatusOr<TableRecord> TableRegistry::Find(
+    const std::string& name, uint64_t* restored_ago_us) const {
   RETURN_IF_ERROR(CheckName(name));
   v1::DescribeTableRequest request;
   request.set_name(name);
   for (const auto& reply : AskEach<v1::Table>(
            cluster_.shards, method::kDescribeTable, request, deadline_)) {
+    if (reply.ok() && restored_ago_us != nullptr)
+      *restored_ago_us = reply->restored_ago_us();
     if (reply.ok()) return FromProto(reply->record());
     if (!absl::IsNotFound(reply.status())) return reply.status();
   }
@@ -173,9 +243,9 @@ absl::Status TableRegistry::DropEverywhere(uint64_t id) const {
   v1::DropTableRequest request;
   request.set_id(id);
   RETURN_IF_ERROR(AskAll<v1::DropTableReply>(
-                      Others(cluster_), method::kDropTable, request, deadline_)
+                      cluster_.others(), method::kDropTable, request, deadline_)
                       .status());
-  return AskAll<v1::DropTableReply>(First(cluster_), method::kDropTable,
+  return AskAll<v1::DropTableReply>(cluster_.first(), method::kDropTable,
                                     request, deadline_)
       .status();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -31,11 +32,33 @@ class TableRegistry {
   // has since made its like, returns that one.
   absl::StatusOr<Record> Recover(const Record& lost) const;
 
+  // What a restore has put in a table's place, or the table itself if none has.
+  struct Successor {
+    Record record;
+    SteadyClock::time_point restored;
+  };
+  absl::StatusOr<Successor> Follow(const Record& record) const;
+
+  // Carries shard 0's decision to restore a table to the others, and points
+  // this client's handles at it.
+  absl::Status Adopt(const TableRecord& restored) const;
+
+  // Of the tables with these names or, given none, of all.
+  absl::StatusOr<std::vector<uint64_t>> IdsOf(
+      std::set<std::string> names) const;
+
+  // If there are no tables but these, just restored, then no earlier write
+  // matters, and its loss is no longer an error.
+  absl::Status ForgetWritesIfOnly(const std::set<uint64_t>& ids) const;
+
  private:
   // Brings every shard's record up to this one, or to a newer one that a shard
   // has. Returns that.
   absl::StatusOr<TableRecord> Spread(TableRecord record) const;
-  absl::StatusOr<TableRecord> Find(const std::string& name) const;
+  absl::StatusOr<TableRecord> Find(const std::string& name,
+                                   uint64_t* restored_ago_us = nullptr) const;
+  absl::Status Succeed(const TableRecord& old,
+                       const TableRecord& successor) const;
   absl::Status DropEverywhere(uint64_t id) const;
 
   Cluster& cluster_;

@@ -25,6 +25,9 @@ inline constexpr int kMaxCallsPerConnection = 16;
 // What a client may send of a request before the server has made room for it.
 inline constexpr size_t kUnreadBytesPerCall = 256 << 10;
 
+// The names and values that a checkpoint carries for its user.
+inline constexpr size_t kMaxMetadataBytes = 64 << 10;
+
 // How long after it was first sent a write can be retried.
 inline constexpr std::chrono::microseconds kRetryWindow = std::chrono::hours(1);
 inline constexpr size_t kMaxWritersPerSlot = 65536;

@@ -10,7 +10,9 @@
 
 namespace sherwood {
 
-enum class WriteKind : uint8_t { kPush, kAssign, kErase };
+// A load sets whole rows, with their metadata and optimizer state. Only a
+// server makes one. The numbers are part of the log's format.
+enum class WriteKind : uint8_t { kPush, kAssign, kErase, kLoad };
 
 // One table's part of a write, with each key once and in order of slot.
 class MergedWrite {

@@ -101,7 +101,7 @@ std::string ToString(float value) {
   return {text, std::to_chars(text, std::end(text), value).ptr};
 }
 
-absl::Status CheckName(const std::string& name) {
+absl::Status CheckName(const std::string& name, const char* of) {
   const auto allowed = [](char c) {
     return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.';
   };
@@ -110,9 +110,21 @@ absl::Status CheckName(const std::string& name) {
     return absl::OkStatus();
   }
   return Invalid(
-      "'", absl::CHexEscape(name.substr(0, kMaxNameBytes)),
-      "' is not a table name: use 1 to ", kMaxNameBytes,
+      "'", absl::CHexEscape(name.substr(0, kMaxNameBytes)), "' is not a ", of,
+      " name: use 1 to ", kMaxNameBytes,
       " letters, digits, '_', '-' and '.', and do not start with '-' or '.'");
+}
+
+absl::Status CheckMetadata(const std::map<std::string, std::string>& metadata) {
+  size_t bytes = 0;
+  for (const auto& [name, value] : metadata) {
+    RETURN_IF_ERROR(CheckName(name, "metadata"));
+    bytes += name.size() + value.size();
+  }
+  return bytes <= kMaxMetadataBytes
+             ? absl::OkStatus()
+             : Invalid("the metadata has ", bytes, " bytes; the limit is ",
+                       kMaxMetadataBytes);
 }
 
 absl::Status CheckOptimizer(Optimizer optimizer) { return CheckAll(optimizer); }

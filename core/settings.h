@@ -4,6 +4,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -58,7 +59,8 @@ const char* ToString(Layout layout);
 // The fewest digits that read back as the same float.
 std::string ToString(float value);
 
-absl::Status CheckName(const std::string& name);
+absl::Status CheckName(const std::string& name, const char* of = "table");
+absl::Status CheckMetadata(const std::map<std::string, std::string>& metadata);
 absl::Status CheckOptimizer(Optimizer optimizer);
 absl::Status CheckLearningRate(std::optional<float> learning_rate);
 

@@ -38,11 +38,13 @@ struct SlotMap {
 struct Mark {
   uint64_t epoch = 0;  // Random for each life of the slot; 0 for no mark.
   uint64_t position = 0;
+  bool operator==(const Mark&) const = default;
 };
 
 struct SlotMark {
   uint32_t slot;
   Mark mark;
+  bool operator==(const SlotMark&) const = default;
 };
 
 }  // namespace sherwood

@@ -1,10 +1,24 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "sherwood/table_config.h"
 
 namespace sherwood {
+
+// A name can be used again once its checkpoint is deleted. An id cannot.
+struct CheckpointRef {
+  std::string name;
+  uint64_t id = 0;  // 0 for none.
+};
+
+// The restore that made a table, or last brought it up to date.
+struct Origin {
+  CheckpointRef checkpoint;
+  uint64_t restore_id = 0;
+  uint64_t time_us = 0;  // On shard 0's clock.
+};
 
 // What the cluster has decided about a table. Shard 0 decides, and clients
 // carry the record to the other shards.
@@ -14,6 +28,7 @@ struct TableRecord {
   // Every shard has had the table, so one without it has lost its rows.
   bool ready = false;
   TableConfig config;
+  Origin origin;
 };
 
 }  // namespace sherwood

@@ -1,6 +1,6 @@
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-foreach(name admin rows)
+foreach(name admin checkpoints rows)
   set(stem ${generated}/sherwood/v1/${name})
   add_custom_command(
     OUTPUT ${stem}.pb.cc ${stem}.pb.h
@@ -8,7 +8,8 @@ foreach(name admin rows)
             --experimental_allow_proto3_optional
             --cpp_out=${generated}
             sherwood/v1/${name}.proto
-    DEPENDS sherwood/v1/admin.proto sherwood/v1/rows.proto)
+    DEPENDS sherwood/v1/admin.proto sherwood/v1/checkpoints.proto
+            sherwood/v1/rows.proto)
   list(APPEND messages ${stem}.pb.cc)
 endforeach()
 

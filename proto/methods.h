@@ -16,4 +16,17 @@ inline constexpr char kDropTable[] = "/sherwood.v1.Admin/DropTable";
 inline constexpr char kDescribeTable[] = "/sherwood.v1.Admin/DescribeTable";
 inline constexpr char kListTables[] = "/sherwood.v1.Admin/ListTables";
 
+inline constexpr char kBeginSave[] = "/sherwood.v1.Checkpoints/BeginSave";
+inline constexpr char kPollSave[] = "/sherwood.v1.Checkpoints/PollSave";
+inline constexpr char kPublishSave[] = "/sherwood.v1.Checkpoints/PublishSave";
+inline constexpr char kCancelSave[] = "/sherwood.v1.Checkpoints/CancelSave";
+inline constexpr char kCheckRestore[] = "/sherwood.v1.Checkpoints/CheckRestore";
+inline constexpr char kCommitRestore[] =
+    "/sherwood.v1.Checkpoints/CommitRestore";
+inline constexpr char kPollLoad[] = "/sherwood.v1.Checkpoints/PollLoad";
+inline constexpr char kListCheckpoints[] =
+    "/sherwood.v1.Checkpoints/ListCheckpoints";
+inline constexpr char kDeleteCheckpoint[] =
+    "/sherwood.v1.Checkpoints/DeleteCheckpoint";
+
 }  // namespace sherwood::method

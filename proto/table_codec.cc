@@ -73,6 +73,19 @@ v1::TableRecord ToProto(const TableRecord& record) {
   message.set_version(record.version);
   message.set_ready(record.ready);
   *message.mutable_config() = ToProto(record.config);
+  if (const Origin& origin = record.origin; origin.checkpoint.id != 0) {
+    *message.mutable_origin()->mutable_checkpoint() =
+        ToProto(origin.checkpoint);
+    message.mutable_origin()->set_restore_id(origin.restore_id);
+    message.mutable_origin()->set_time_us(origin.time_us);
+  }
+  return message;
+}
+
+v1::CheckpointRef ToProto(const CheckpointRef& checkpoint) {
+  v1::CheckpointRef message;
+  message.set_name(checkpoint.name);
+  message.set_id(checkpoint.id);
   return message;
 }
 
@@ -99,8 +112,18 @@ absl::StatusOr<TableConfig> FromProto(const v1::TableConfig& message) {
 absl::StatusOr<TableRecord> FromProto(const v1::TableRecord& message) {
   if (message.id() == 0) return Invalid("the table's record has no id");
   ASSIGN_OR_RETURN(TableConfig config, FromProto(message.config()));
-  return TableRecord{message.id(), message.version(), message.ready(),
-                     std::move(config)};
+  const v1::Origin& origin = message.origin();
+  if (message.has_origin()) {
+    RETURN_IF_ERROR(CheckName(origin.checkpoint().name(), "checkpoint"));
+    if (origin.checkpoint().id() == 0 || origin.restore_id() == 0)
+      return Invalid("the table's origin has no id");
+  }
+  return TableRecord{
+      message.id(),
+      message.version(),
+      message.ready(),
+      std::move(config),
+      {FromProto(origin.checkpoint()), origin.restore_id(), origin.time_us()}};
 }
 
 }  // namespace sherwood

@@ -11,6 +11,11 @@ namespace sherwood {
 v1::Optimizer ToProto(const Optimizer& optimizer);
 v1::TableConfig ToProto(const TableConfig& config);
 v1::TableRecord ToProto(const TableRecord& record);
+v1::CheckpointRef ToProto(const CheckpointRef& checkpoint);
+
+inline CheckpointRef FromProto(const v1::CheckpointRef& message) {
+  return {message.name(), message.id()};
+}
 
 // These check every setting, and refuse those that they do not know.
 absl::StatusOr<Optimizer> FromProto(const v1::Optimizer& message);

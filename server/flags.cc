@@ -15,6 +15,50 @@ unsigned UsableCores() {
                                                           : 1;
 }
 
+void AddDurability(CLI::App& app, DurabilityOptions& options) {
+  static const std::map<std::string, DurabilityMode> modes = {
+      {"checkpoint", DurabilityMode::kCheckpoint},
+      {"log", DurabilityMode::kLog},
+      {"fsync", DurabilityMode::kFsync}};
+  app.add_option("--data-dir", options.data_dir,
+                 "This server's own files, to recover from; without it, tables "
+                 "are in memory only")
+      ->type_name("DIR");
+  app.add_option_function<std::string>(
+         "--durability",
+         [&options](const std::string& name) { options.mode = modes.at(name); },
+         "Acknowledged writes survive a crash (log) or a power loss too "
+         "(fsync), or only snapshots do (checkpoint)")
+      ->check(CLI::IsMember(modes))
+      ->default_str("log");
+  app.add_option("--snapshot-seconds", options.snapshot_seconds,
+                 "With --durability checkpoint: the time between snapshots")
+      ->check(CLI::Range(1U, 86400U * 30));
+  app.add_option("--log-limit", options.log_limit_bytes,
+                 "The log is compacted at this size; by default that of the "
+                 "last snapshot, and at least 256MiB")
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->type_name("SIZE")
+      ->default_str("");
+}
+
+void CheckDurability(const CLI::App& app, const DurabilityOptions& options) {
+  for (const std::string flag :
+       {"--durability", "--snapshot-seconds", "--log-limit"}) {
+    if (options.data_dir.empty() && app.count(flag) > 0)
+      throw CLI::ValidationError(flag + " needs --data-dir");
+  }
+  const bool logs = options.mode != DurabilityMode::kCheckpoint;
+  if (logs && app.count("--snapshot-seconds") > 0)
+    throw CLI::ValidationError(
+        "--snapshot-seconds needs --durability checkpoint");
+  if (app.count("--log-limit") == 0) return;
+  if (!logs)
+    throw CLI::ValidationError("--log-limit needs --durability log or fsync");
+  if (options.log_limit_bytes < 64 << 10)
+    throw CLI::ValidationError("--log-limit must be at least 64KiB");
+}
+
 void Check(const ServerFlags& flags) {
   if (!std::has_single_bit(flags.slots))
     throw CLI::ValidationError("--slots must be a power of two");
@@ -33,9 +77,7 @@ void Check(const ServerFlags& flags) {
 
 std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
   ServerFlags flags = {.threads = UsableCores()};
-  CLI::App app(
-      "One shard of a Sherwood cluster. It keeps its tables in memory.",
-      "sherwood-server");
+  CLI::App app("One shard of a Sherwood cluster.", "sherwood-server");
   app.option_defaults()->always_capture_default();
   app.add_option("--listen", flags.listen,
                  "HOST:PORT to serve on; port 0 picks a free one");
@@ -55,10 +97,17 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
       ->transform(CLI::AsSizeValue(true).description(""))
       ->type_name("SIZE")
       ->default_str("1GiB");
+  app.add_option("--checkpoint-dir", flags.checkpoint_dir,
+                 "Where checkpoints go; all shards must share it")
+      ->type_name("DIR");
+  AddDurability(app, flags.durability);
   app.add_option("--log-level", flags.log_level, "Logs go to standard error")
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
   AddVariablesAndConfigFile(app);
-  app.callback([&] { Check(flags); });
+  app.callback([&] {
+    Check(flags);
+    CheckDurability(app, flags.durability);
+  });
   if (const std::optional<int> exit_code = Parse(app, argc, argv))
     return *exit_code;
   return flags;

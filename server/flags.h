@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "core/limits.h"
+#include "server/durability/options.h"
 
 namespace sherwood {
 
@@ -18,6 +19,8 @@ struct ServerFlags {
   unsigned threads = 0;
   size_t request_memory_bytes = size_t{1} << 30;
   std::string log_level = "info";
+  DurabilityOptions durability;
+  std::string checkpoint_dir;
 };
 
 // Returns checked flags or, having printed help or an error, an exit code.

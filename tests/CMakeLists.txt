@@ -2,9 +2,10 @@
 sherwood_test(unit_test
   SOURCES core/routing_test.cc core/settings_test.cc storage/optimizer_test.cc
           storage/row_map_test.cc storage/slot_test.cc server/shard_test.cc
-          client/calls_test.cc
+          client/calls_test.cc server/checkpoint_test.cc server/durability_test.cc
+          support/memory_file_system.cc
           ../client/calls/pieces.cc ../client/calls/worker_pool.cc
-  LIBRARIES sherwood_shard)
+  LIBRARIES sherwood_shard spdlog::spdlog)
 
 sherwood_test(cluster_test
   SOURCES cluster/command_line_test.cc cluster/failure_test.cc

@@ -11,19 +11,30 @@
 namespace sherwood::internal {
 
 // The latest write that each slot has acknowledged to this client. Thread-safe.
+//
+// Replies from two lives of a slot can come in either order, so it keeps a mark
+// for each epoch, until a later life has vouched for that.
 class Acknowledged {
  public:
   explicit Acknowledged(uint32_t slots) : marks_(slots) {}
 
-  void Add(std::span<const SlotMark> marks) {
+  // The request had carried `seen`, so the slots that applied it have those.
+  void Add(std::span<const SlotMark> applied,
+           std::span<const SlotMark> seen = {}) {
     const MutexLock lock(mutex_);
-    for (const auto& [slot, mark] : marks) {
-      Mark& own = marks_[slot];
-      // Two epochs mean that one was lost, whichever reply came first. No slot
-      // reaches this position, so the next call finds out.
-      const bool conflict = own.epoch != 0 && own.epoch != mark.epoch;
-      own = {mark.epoch,
-             conflict ? UINT64_MAX : std::max(own.position, mark.position)};
+    for (const SlotMark& entry : applied) {
+      std::vector<Mark>& own = marks_[entry.slot];
+      const auto same = std::ranges::find(own, entry.mark.epoch, &Mark::epoch);
+      if (same == own.end()) {
+        own.push_back(entry.mark);
+      } else {
+        same->position = std::max(same->position, entry.mark.position);
+      }
+      if (own.size() == 1) continue;
+      std::erase_if(own, [&](Mark mark) {
+        return mark.epoch != entry.mark.epoch &&
+               std::ranges::count(seen, SlotMark{entry.slot, mark}) > 0;
+      });
     }
   }
 
@@ -32,28 +43,19 @@ class Acknowledged {
     marks.reserve(slots.size());
     const MutexLock lock(mutex_);
     for (const uint32_t slot : slots) {
-      if (marks_[slot].epoch != 0) marks.push_back({slot, marks_[slot]});
-    }
-    return marks;
-  }
-
-  std::vector<SlotMark> All() const {
-    std::vector<SlotMark> marks;
-    const MutexLock lock(mutex_);
-    for (uint32_t slot = 0; slot < marks_.size(); ++slot) {
-      if (marks_[slot].epoch != 0) marks.push_back({slot, marks_[slot]});
+      for (const Mark mark : marks_[slot]) marks.push_back({slot, mark});
     }
     return marks;
   }
 
   void Forget(std::span<const uint32_t> slots) {
     const MutexLock lock(mutex_);
-    for (const uint32_t slot : slots) marks_[slot] = {};
+    for (const uint32_t slot : slots) marks_[slot].clear();
   }
 
  private:
   mutable Mutex mutex_;
-  std::vector<Mark> marks_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::vector<Mark>> marks_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace sherwood::internal

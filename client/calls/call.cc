@@ -3,6 +3,46 @@
 #include "client/table_registry.h"
 
 namespace sherwood::internal {
+namespace {
+
+// Forgets the lost writes, and makes the tables again.
+absl::Status AcceptLoss(Cluster& cluster, std::span<Record> records,
+                        std::span<const Exchange> exchanges,
+                        SteadyClock::time_point deadline) {
+  for (uint32_t shard = 0; shard < cluster.shards.size(); ++shard) {
+    const auto lost = [&](const Exchange& e) {
+      return e.channel == cluster.shards[shard].get() &&
+             absl::IsDataLoss(e.status);
+    };
+    if (std::ranges::any_of(exchanges, lost))
+      cluster.acknowledged.Forget(cluster.SlotsOf(shard));
+  }
+  for (Record& record : records) {
+    ASSIGN_OR_RETURN(record, TableRegistry(cluster, deadline).Recover(record));
+  }
+  return absl::OkStatus();
+}
+
+// Returns whether to try again. Later calls go to the new tables regardless.
+absl::StatusOr<bool> FollowRestores(Cluster& cluster, std::span<Record> records,
+                                    SteadyClock::time_point deadline,
+                                    const MayFollow& may_follow) {
+  std::vector<Record> latest;
+  bool some = false;
+  bool allowed = true;
+  for (const Record& record : records) {
+    ASSIGN_OR_RETURN(const auto successor,
+                     TableRegistry(cluster, deadline).Follow(record));
+    latest.push_back(successor.record);
+    if (successor.record->id == record->id) continue;
+    some = true;
+    allowed &= may_follow(successor.restored);
+  }
+  if (some && allowed) std::ranges::copy(latest, records.begin());
+  return some && allowed;
+}
+
+}  // namespace
 
 absl::Status StatusOf(
     const google::protobuf::RepeatedPtrField<v1::SlotFailure>& failures) {
@@ -19,24 +59,19 @@ absl::Status StatusOf(
 
 absl::Status RunCall(Cluster& cluster, std::span<Record> records,
                      std::span<Exchange> exchanges,
-                     SteadyClock::time_point deadline) {
+                     SteadyClock::time_point deadline,
+                     const MayFollow& may_follow) {
   while (true) {
     const absl::Status status = RunExchanges(exchanges, deadline);
-    if (!absl::IsDataLoss(status) || !cluster.options.accept_data_loss) {
+    bool again = absl::IsDataLoss(status) && cluster.options.accept_data_loss;
+    if (again) {
+      RETURN_IF_ERROR(AcceptLoss(cluster, records, exchanges, deadline));
+    } else if (absl::IsAborted(status)) {
+      ASSIGN_OR_RETURN(again,
+                       FollowRestores(cluster, records, deadline, may_follow));
+    }
+    if (!again)
       return records.size() == 1 ? InTable(*records[0], status) : status;
-    }
-    for (uint32_t shard = 0; shard < cluster.shards.size(); ++shard) {
-      const auto lost = [&](const Exchange& e) {
-        return e.channel == cluster.shards[shard].get() &&
-               absl::IsDataLoss(e.status);
-      };
-      if (std::ranges::any_of(exchanges, lost))
-        cluster.acknowledged.Forget(cluster.SlotsOf(shard));
-    }
-    for (Record& record : records) {
-      ASSIGN_OR_RETURN(record,
-                       TableRegistry(cluster, deadline).Recover(record));
-    }
   }
 }
 

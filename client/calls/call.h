@@ -44,7 +44,7 @@ absl::StatusOr<std::vector<TableBatches>> GroupByTable(
   absl::flat_hash_map<uint64_t, size_t> group_of;
   for (size_t i = 0; i < batches.size(); ++i) {
     const auto& [session, handle] = Access::Of(batches[i].table);
-    const Record record = cluster.Resolve(handle);
+    const Record record = cluster.known_tables.Latest(handle);
     if (session->cluster.get() != &cluster)
       return InTable(*record, Invalid("it was opened by another client"));
     const auto [entry, is_new] =
@@ -69,13 +69,15 @@ absl::StatusOr<std::vector<TableBatches>> GroupByTable(
   return groups;
 }
 
-// Fills in what every request of Rows starts with.
+// Fills in what every request of Rows starts with. Returns its marks.
 template <typename Request>
-void AddRouting(const Cluster& cluster, std::span<const uint32_t> slots,
-                Request& request) {
+std::vector<SlotMark> AddRouting(const Cluster& cluster,
+                                 std::span<const uint32_t> slots,
+                                 Request& request) {
   request.set_slot_map_epoch(cluster.slot_map.epoch);
-  for (const SlotMark& mark : cluster.acknowledged.In(slots))
-    AddMark(*request.mutable_seen(), mark);
+  std::vector<SlotMark> marks = cluster.acknowledged.In(slots);
+  for (const SlotMark& mark : marks) AddMark(*request.mutable_seen(), mark);
+  return marks;
 }
 
 // Counts a segment's keys into its table's part of a request.
@@ -94,11 +96,14 @@ v1::TablePart& AddSegment(const TableRecord& record,
 absl::Status StatusOf(
     const google::protobuf::RepeatedPtrField<v1::SlotFailure>& failures);
 
-// RunExchanges and, if the client accepts data loss, what it takes to carry on
-// after one: forgetting the lost writes and making the tables again, which
-// may replace their records.
+// Whether a call may go on with tables that were restored at that time.
+using MayFollow = std::function<bool(SteadyClock::time_point restored)>;
+
+// RunExchanges, and what it takes to carry on after a restore or, if the client
+// accepts it, a loss of data. Either may replace `records`.
 absl::Status RunCall(Cluster& cluster, std::span<Record> records,
                      std::span<Exchange> exchanges,
-                     SteadyClock::time_point deadline);
+                     SteadyClock::time_point deadline,
+                     const MayFollow& may_follow);
 
 }  // namespace sherwood::internal

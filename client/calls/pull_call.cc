@@ -64,7 +64,15 @@ absl::Status PullCall::Run(SteadyClock::time_point deadline) {
          [&] { return Request(piece); },
          [&](const Rope& reply) { return Receive(piece, reply); }});
   }
-  RETURN_IF_ERROR(RunCall(*cluster_, records_, exchanges, deadline));
+  // No pull mixes rows from before a restore with rows from after it.
+  const auto start_again = [&](SteadyClock::time_point) {
+    for (Exchange& exchange : exchanges)
+      exchange.status =
+          absl::AbortedError("the table has been restored from a checkpoint");
+    return true;
+  };
+  RETURN_IF_ERROR(
+      RunCall(*cluster_, records_, exchanges, deadline, start_again));
   for (const TablePull& table : tables_) Finish(table);
   return absl::OkStatus();
 }

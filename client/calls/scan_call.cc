@@ -32,7 +32,7 @@ absl::Status ScanTable(const OpenTable& table,
   RETURN_IF_ERROR(CheckNotForked());
   if (!visit) return Invalid("the scan has no function to call");
   Cluster& cluster = *table.session->cluster;
-  Record record = cluster.Resolve(table.record);
+  Record record = cluster.known_tables.Latest(table.record);
   for (uint32_t shard = 0; shard < cluster.shards.size(); ++shard) {
     Page page;
     do {
@@ -48,8 +48,10 @@ absl::Status ScanTable(const OpenTable& table,
                            [&](const Rope& reply) {
                              return page.Read(reply, record->config.dim);
                            }};
-      RETURN_IF_ERROR(
-          RunCall(cluster, {&record, 1}, {&exchange, 1}, cluster.Deadline()));
+      RETURN_IF_ERROR(RunCall(cluster, {&record, 1}, {&exchange, 1},
+                              cluster.Deadline(), [&](SteadyClock::time_point) {
+                                return shard == 0 && !previous.has_next();
+                              }));
       if (page.keys.size() == 0) continue;
       if (!visit({page.keys.ToArray<Key>().span(),
                   page.rows.ToArray<float>().span(),

@@ -104,7 +104,11 @@ void WriteCall::Cut() {
 }
 
 absl::Status WriteCall::Run(SteadyClock::time_point deadline) {
-  absl::Status status = RunCall(*cluster_, records_, exchanges_, deadline);
+  const auto came_after = [this](SteadyClock::time_point restored) {
+    return restored < issued_ && outcome() == Outcome::kNotApplied;
+  };
+  absl::Status status =
+      RunCall(*cluster_, records_, exchanges_, deadline, came_after);
   if (status.ok()) {
     tables_.clear();
     uint64_t turned_away = 0;
@@ -141,7 +145,7 @@ Rope WriteCall::Request(size_t piece) {
   if (id == nullptr) id = cluster_->writers.Take();
   using Message = v1::WriteRequest;
   Message request;
-  AddRouting(*cluster_, pieces_[piece].slots, request);
+  progress_[piece].seen = AddRouting(*cluster_, pieces_[piece].slots, request);
   request.set_writer(id->writer);
   request.set_sequence(id->sequence);
 
@@ -183,7 +187,7 @@ absl::Status WriteCall::Receive(size_t piece, const Rope& message) {
                    FromProto(reply.applied(), cluster_->slot_map.slots()));
   exchanges_[piece].unanswered = unanswered;
 
-  cluster_->acknowledged.Add(applied);
+  cluster_->acknowledged.Add(applied, progress_[piece].seen);
   cluster_->writers.SetServerTime(reply.time_us());
   Progress& progress = progress_[piece];
   progress.some_applied |= !applied.empty();

@@ -33,7 +33,8 @@ class WriteCall {
     std::optional<float> learning_rate;
   };
   struct Progress {
-    WriterPool::Lease id;  // The same for every try.
+    WriterPool::Lease id;        // The same for every try.
+    std::vector<SlotMark> seen;  // What the last try carried.
     bool some_applied = false;
     uint64_t overflowed = 0;
     uint64_t turned_away = 0;
@@ -43,6 +44,7 @@ class WriteCall {
   Rope Request(size_t piece);
   absl::Status Receive(size_t piece, const Rope& message);
 
+  const SteadyClock::time_point issued_ = SteadyClock::now();
   std::shared_ptr<Cluster> cluster_;
   WriteKind kind_ = WriteKind::kPush;
   std::vector<Record> records_;

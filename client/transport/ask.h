@@ -10,8 +10,6 @@
 
 namespace sherwood::internal {
 
-using Channels = std::span<const std::unique_ptr<Channel>>;
-
 // Sends one small request to several servers at once.
 template <typename Reply>
 std::vector<absl::StatusOr<Reply>> AskEach(

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -29,6 +30,8 @@ class Channel {
   const std::string address_;
   const std::unique_ptr<State> state_;
 };
+
+using Channels = std::span<const std::unique_ptr<Channel>>;
 
 // RPCs in flight for one thread. That thread does gRPC's work while it waits,
 // so a reply reaches it with no hand-over.

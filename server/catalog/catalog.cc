@@ -1,25 +1,32 @@
 #include "server/catalog/catalog.h"
 
-#include "core/limits.h"
+#include <algorithm>
+
 #include "core/random_id.h"
 #include "core/settings.h"
 #include "core/status.h"
 
 namespace sherwood {
-namespace {
 
-constexpr size_t kMostDropsRemembered = 65536;
-
-}  // namespace
+void Catalog::Recover(const TableList& stored, Persist persist) {
+  TableList list = stored;
+  for (const auto& [name, table] : stored.by_name())
+    list.Put({table->record, NewEntry(table->record).rows, table->loading})
+        .IgnoreError();
+  const MutexLock changing(change_mutex_);
+  persist_ = std::move(persist);
+  const WriterLock lock(mutex_);
+  list_ = std::move(list);
+}
 
 absl::StatusOr<TableRecord> Catalog::Create(const TableConfig& config,
                                             bool ready) {
-  const WriterLock lock(mutex_);
-  const auto found = by_name_.find(config.name);
-  if (found == by_name_.end())
-    return Add(
-        {.id = RandomId(), .version = 1, .ready = ready, .config = config});
-  const TableRecord& existing = found->second->record;
+  const MutexLock changing(change_mutex_);
+  const absl::StatusOr<Table> found = Find(config.name);
+  if (!found.ok())
+    return Put(NewEntry(
+        {.id = RandomId(), .version = 1, .ready = ready, .config = config}));
+  const TableRecord& existing = (*found)->record;
   if (existing.config == config) return existing;
   return absl::AlreadyExistsError(absl::StrCat(
       "table '", config.name,
@@ -28,104 +35,173 @@ absl::StatusOr<TableRecord> Catalog::Create(const TableConfig& config,
 
 absl::StatusOr<TableRecord> Catalog::Alter(uint64_t id,
                                            const Optimizer& optimizer) {
-  const WriterLock lock(mutex_);
-  ASSIGN_OR_RETURN(const Table table, FindLocked(id));
-  TableRecord record = table->record;
-  if (record.config.optimizer.index() != optimizer.index()) {
-    return Invalid("table '", record.config.name, "' uses ",
-                   KindName(record.config.optimizer),
-                   ", which cannot change to ", KindName(optimizer));
+  const MutexLock changing(change_mutex_);
+  ASSIGN_OR_RETURN(const Table table, Find(id));
+  Entry entry = *table;
+  TableConfig& config = entry.record.config;
+  if (config.optimizer.index() != optimizer.index()) {
+    return Invalid("table '", config.name, "' uses ",
+                   KindName(config.optimizer), ", which cannot change to ",
+                   KindName(optimizer));
   }
-  record.config.optimizer = optimizer;
-  ++record.version;
-  return Put(record, table->rows);
+  config.optimizer = optimizer;
+  ++entry.record.version;
+  return Put(entry);
+}
+
+absl::StatusOr<std::vector<TableRecord>> Catalog::Restore(
+    std::span<const TableConfig> configs, const Origin& origin, bool live) {
+  const MutexLock changing(change_mutex_);
+  TableList list = Copy();
+  std::vector<TableRecord> records;
+  for (const TableConfig& config : configs) {
+    const Table old = list.Find(config.name);
+    if (old != nullptr && old->record.origin.restore_id == origin.restore_id) {
+      records.push_back(old->record);  // This is a retry.
+      continue;
+    }
+    const bool update = live && old != nullptr && old->loading.available &&
+                        SameButForAlterations(old->record.config, config);
+    Entry entry =
+        update
+            ? *old
+            : NewEntry({.id = RandomId(), .config = config, .origin = origin});
+    TableRecord& record = entry.record;
+    record = {record.id, record.version + 1, record.ready, config, origin};
+    // Other shards order restores by this, whatever the clock has done.
+    if (old != nullptr)
+      record.origin.time_us =
+          std::max(origin.time_us, old->record.origin.time_us + 1);
+    RETURN_IF_ERROR(list.Put(entry));
+    records.push_back(record);
+  }
+  RETURN_IF_ERROR(Commit(std::move(list)));
+  return records;
 }
 
 absl::StatusOr<TableRecord> Catalog::Install(TableRecord record,
                                              bool accept_data_loss) {
-  const WriterLock lock(mutex_);
-  const absl::StatusOr<Table> table = FindLocked(record.id);
-  if (absl::IsDataLoss(table.status()) && (!record.ready || accept_data_loss))
-    return Add(record);
-  RETURN_IF_ERROR(
-      Within(absl::StrCat("table '", record.config.name, "'"), table.status()));
+  const MutexLock changing(change_mutex_);
+  const std::string& name = record.config.name;
+  const absl::StatusOr<Table> table = Find(record.id);
+  if (absl::IsDataLoss(table.status()) && (!record.ready || accept_data_loss)) {
+    const absl::StatusOr<Table> other = Find(name);
+    if (other.ok() && (record.ready || record.origin.time_us <=
+                                           (*other)->record.origin.time_us)) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("the server has another table named '", name,
+                       "': is it from another cluster?"));
+    }
+    return Put(NewEntry(record));
+  }
+  RETURN_IF_ERROR(Within(absl::StrCat("table '", name, "'"), table.status()));
   const TableRecord& own = (*table)->record;
   if (!SameButForAlterations(own.config, record.config)) {
     return Invalid("the record does not fit table '", own.config.name,
                    "': ", Differences(own.config, record.config));
   }
   const bool ready = own.ready || record.ready;
+  if (own.version >= record.version && own.ready == ready) return own;
   if (own.version >= record.version) record = own;
   record.ready = ready;
-  return Put(record, (*table)->rows);
+  return Put({record, (*table)->rows, (*table)->loading});
 }
 
-Catalog::Table Catalog::Drop(uint64_t id) {
+absl::StatusOr<Catalog::Table> Catalog::Drop(uint64_t id) {
+  const MutexLock changing(change_mutex_);
+  Table table = Find(id).value_or(nullptr);
+  TableList list = Copy();
+  list.Remove(id, TableList::kDropped);
+  RETURN_IF_ERROR(Commit(std::move(list)));
+  return table;
+}
+
+absl::Status Catalog::SetLoading(uint64_t id,
+                                 const TableList::Loading& loading) {
+  const MutexLock changing(change_mutex_);
+  ASSIGN_OR_RETURN(const Table table, Find(id));
+  const Entry entry = {table->record, table->rows, loading};
+  if (loading.failure.ok()) return Put(entry).status();
+  // A failure is not stored, and must show even if the disk is the cause.
   const WriterLock lock(mutex_);
-  if (dropped_.insert(id).second) drop_order_.push_back(id);
-  if (drop_order_.size() > kMostDropsRemembered) {
-    dropped_.erase(drop_order_.front());
-    drop_order_.pop_front();
-  }
-  const auto node = by_id_.extract(id);
-  if (node.empty()) return nullptr;
-  by_name_.erase(node.mapped()->record.config.name);
-  return node.mapped();
+  return list_.Put(entry);
 }
 
 absl::StatusOr<Catalog::Table> Catalog::Find(uint64_t id) const {
   const ReaderLock lock(mutex_);
-  return FindLocked(id);
+  return list_.Find(id);
+}
+
+absl::StatusOr<Catalog::Table> Catalog::FindAvailable(uint64_t id) const {
+  absl::StatusOr<Table> table = Find(id);
+  if (!table.ok() || (*table)->loading.available) return table;
+  const absl::Status failure = (*table)->failure();
+  if (failure.ok())
+    return absl::UnavailableError("the table is being restored");
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the table's restore failed, so restore it again or drop it: ",
+      failure.message()));
 }
 
 absl::StatusOr<Catalog::Table> Catalog::Find(const std::string& name) const {
   RETURN_IF_ERROR(CheckName(name));
   const ReaderLock lock(mutex_);
-  const auto found = by_name_.find(name);
-  if (found == by_name_.end())
-    return absl::NotFoundError(absl::StrCat("there is no table '", name, "'"));
-  return found->second;
+  if (Table table = list_.Find(name)) return table;
+  return absl::NotFoundError(absl::StrCat("there is no table '", name, "'"));
 }
 
 std::vector<Catalog::Table> Catalog::List() const {
   const ReaderLock lock(mutex_);
   std::vector<Table> tables;
-  tables.reserve(by_name_.size());
-  for (const auto& [name, table] : by_name_) tables.push_back(table);
+  tables.reserve(list_.by_name().size());
+  for (const auto& [name, table] : list_.by_name()) tables.push_back(table);
   return tables;
 }
 
-absl::StatusOr<Catalog::Table> Catalog::FindLocked(uint64_t id) const {
-  if (const auto found = by_id_.find(id); found != by_id_.end())
-    return found->second;
-  if (dropped_.contains(id))
-    return absl::NotFoundError("the table has been dropped");
-  return absl::DataLossError(
-      "the server does not have the table, so it has restarted and lost its "
-      "rows");
+void Catalog::Frozen(
+    const std::function<void(const std::vector<Table>&)>& body) {
+  const MutexLock changing(change_mutex_);
+  body(List());
 }
 
-absl::StatusOr<TableRecord> Catalog::Add(const TableRecord& record) {
-  if (by_name_.contains(record.config.name)) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("the server has another table named '", record.config.name,
-                     "': is it from another cluster?"));
-  }
-  if (by_id_.size() == kMaxTables) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("a cluster has at most ", kMaxTables, " tables"));
-  }
-  return Put(record,
-             std::make_shared<StoredTable>(record.config, slots_, memory_));
+bool Catalog::AwaitLoad(const std::stop_token& stop) {
+  MutexLock changing(change_mutex_);
+  changed_.wait(changing, stop, [&] {
+    return std::ranges::any_of(List(), &Entry::needs_load);
+  });
+  return !stop.stop_requested();
 }
 
-TableRecord Catalog::Put(const TableRecord& record,
-                         std::shared_ptr<StoredTable> rows) {
-  const Table table =
-      std::make_shared<const Entry>(Entry{record, std::move(rows)});
-  by_id_[record.id] = table;
-  by_name_[record.config.name] = table;
-  return record;
+TableList Catalog::Copy() const {
+  const ReaderLock lock(mutex_);
+  return list_;
+}
+
+// The old list goes once the lock is free, since it may take rows with it.
+absl::Status Catalog::Commit(TableList list) {
+  if (persist_) RETURN_IF_ERROR(persist_(list));
+  const WriterLock lock(mutex_);
+  std::swap(list, list_);
+  changed_.notify_all();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TableRecord> Catalog::Put(const Entry& entry) {
+  TableList list = Copy();
+  RETURN_IF_ERROR(list.Put(entry));
+  RETURN_IF_ERROR(Commit(std::move(list)));
+  return entry.record;
+}
+
+// A table that is ready, and new to this server, is one that it has lost. That
+// starts empty, since its checkpoint may be long out of date.
+Catalog::Entry Catalog::NewEntry(const TableRecord& record) const {
+  const uint64_t checkpoint = record.origin.checkpoint.id;
+  return {
+      record,
+      std::make_shared<StoredTable>(record.id, record.config, slots_, memory_),
+      {.available = record.ready || checkpoint == 0,
+       .holds = record.ready ? checkpoint : 0}};
 }
 
 }  // namespace sherwood

@@ -1,66 +1,80 @@
 #pragma once
 
+#include <condition_variable>
 #include <cstdint>
-#include <deque>
-#include <map>
+#include <functional>
 #include <memory>
+#include <span>
+#include <stop_token>
 #include <string>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "core/mutex.h"
-#include "core/table_record.h"
-#include "storage/table/stored_table.h"
+#include "server/catalog/table_list.h"
 
 namespace sherwood {
 
-// This server's tables. admin.proto has the rules. Thread-safe.
+// This server's tables. admin.proto has the rules. A change is made durable
+// before anyone sees it, and lookups do not wait for that. Thread-safe.
 class Catalog {
  public:
-  // One version of a table. Holding it keeps the rows alive through a drop.
-  struct Entry {
-    TableRecord record;
-    std::shared_ptr<StoredTable> rows;
-  };
-  using Table = std::shared_ptr<const Entry>;
+  using Entry = TableList::Entry;
+  using Table = TableList::Table;
+  using Persist = std::function<absl::Status(const TableList&)>;
 
   Catalog(uint32_t slots, RowMemory& memory) : slots_(slots), memory_(memory) {}
 
-  // These two decide, so only shard 0 calls them. `config` is complete.
+  // Starts from a stored list, whose entries have no rows. For before serving.
+  void Recover(const TableList& stored, Persist persist);
+
+  // These three decide, so only shard 0 calls them. Settings are complete.
   absl::StatusOr<TableRecord> Create(const TableConfig& config, bool ready);
   absl::StatusOr<TableRecord> Alter(uint64_t id, const Optimizer& optimizer);
+  // Replaces the tables of these names, all or none. With `live`, one that is
+  // available and fits is to be brought up to date instead.
+  absl::StatusOr<std::vector<TableRecord>> Restore(
+      std::span<const TableConfig> configs, const Origin& origin, bool live);
 
   absl::StatusOr<TableRecord> Install(TableRecord record,
                                       bool accept_data_loss);
 
   // Returns the table, if this server had it.
-  Table Drop(uint64_t id);
+  absl::StatusOr<Table> Drop(uint64_t id);
 
-  // NOT_FOUND if it was dropped, DATA_LOSS if this server never knew it.
+  absl::Status SetLoading(uint64_t id, const TableList::Loading& loading);
+
+  // NOT_FOUND if it was dropped, ABORTED if a restore replaced it, and
+  // DATA_LOSS if this server never knew it.
   absl::StatusOr<Table> Find(uint64_t id) const;
+  // The same, but also UNAVAILABLE until a restored table has its rows.
+  absl::StatusOr<Table> FindAvailable(uint64_t id) const;
   absl::StatusOr<Table> Find(const std::string& name) const;
 
   // In order of name.
   std::vector<Table> List() const;
 
+  // Calls body(List()), and holds changes back meanwhile.
+  void Frozen(const std::function<void(const std::vector<Table>&)>& body);
+
+  // Returns once some table needs loading, or false on a stop.
+  bool AwaitLoad(const std::stop_token& stop);
+
  private:
-  absl::StatusOr<Table> FindLocked(uint64_t id) const
-      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
-  absl::StatusOr<TableRecord> Add(const TableRecord& record)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  TableRecord Put(const TableRecord& record, std::shared_ptr<StoredTable> rows)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  TableList Copy() const;
+  absl::Status Commit(TableList list)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
+  absl::StatusOr<TableRecord> Put(const Entry& entry)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
+  Entry NewEntry(const TableRecord& record) const;
 
   const uint32_t slots_;
   RowMemory& memory_;
+  Mutex change_mutex_;  // Taken first: before a slot's, or the next.
+  std::condition_variable_any changed_;
+  Persist persist_ ABSL_GUARDED_BY(change_mutex_);
   mutable SharedMutex mutex_;  // Never held with a slot's.
-  absl::flat_hash_map<uint64_t, Table> by_id_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, Table> by_name_ ABSL_GUARDED_BY(mutex_);
-  // So that a slow caller cannot install a table again after its drop.
-  absl::flat_hash_set<uint64_t> dropped_ ABSL_GUARDED_BY(mutex_);
-  std::deque<uint64_t> drop_order_ ABSL_GUARDED_BY(mutex_);
+  TableList list_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace sherwood

@@ -2,26 +2,18 @@
 
 #include <spdlog/spdlog.h>
 
-#include "core/limits.h"
 #include "core/resident_bytes.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "proto/marks_codec.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"
-#include "proto/wire.h"
+#include "server/service/unary.h"
 
 namespace sherwood {
 namespace {
 
 const SteadyClock::time_point kStarted = SteadyClock::now();
-
-absl::Status CheckDecides(const Shard& shard) {
-  if (shard.index() == 0) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat("only shard 0 creates and alters tables, and this is shard ",
-                   shard.index()));
-}
 
 // Runs a change to a table's record, and logs it if it made a new version.
 template <typename Change>
@@ -42,6 +34,10 @@ v1::Table Describe(const Shard& shard, const Catalog::Entry& table) {
   *message.mutable_record() = ToProto(table.record);
   message.set_rows(usage.rows);
   message.set_bytes(usage.bytes);
+  if (const uint64_t restored_us = table.record.origin.time_us;
+      restored_us != 0)
+    message.set_restored_ago_us(std::max(shard.now_us(), restored_us) -
+                                restored_us);
   return message;
 }
 
@@ -92,7 +88,9 @@ absl::StatusOr<v1::TableRecord> InstallTable(
 
 absl::StatusOr<v1::DropTableReply> DropTable(
     Shard& shard, const v1::DropTableRequest& request) {
-  if (const Catalog::Table table = shard.catalog().Drop(request.id()))
+  ASSIGN_OR_RETURN(const Catalog::Table table,
+                   shard.catalog().Drop(request.id()));
+  if (table != nullptr)
     spdlog::info("dropped table '{}'", table->record.config.name);
   return v1::DropTableReply();
 }
@@ -101,7 +99,7 @@ absl::StatusOr<v1::Table> DescribeTable(
     Shard& shard, const v1::DescribeTableRequest& request) {
   const bool by_id = request.table_case() == v1::DescribeTableRequest::kId;
   ASSIGN_OR_RETURN(const Catalog::Table table,
-                   by_id ? shard.catalog().Find(request.id())
+                   by_id ? shard.catalog().FindAvailable(request.id())
                          : shard.catalog().Find(request.name()));
   ASSIGN_OR_RETURN(const std::vector<SlotMark> seen,
                    FromProto(request.seen(), shard.slot_map().slots()));
@@ -115,19 +113,6 @@ absl::StatusOr<v1::ListTablesReply> ListTables(Shard& shard,
   for (const Catalog::Table& table : shard.catalog().List())
     *reply.add_tables() = Describe(shard, *table);
   return reply;
-}
-
-template <typename Request, typename Reply>
-Handler HandlerFor(Shard& shard,
-                   absl::StatusOr<Reply> (*function)(Shard&, const Request&)) {
-  return [&shard, function](const Rope& message, const Respond& respond) {
-    respond([&]() -> absl::StatusOr<Rope> {
-      Request request;
-      RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, request));
-      ASSIGN_OR_RETURN(const Reply reply, function(shard, request));
-      return Encode(reply);
-    }());
-  };
 }
 
 }  // namespace

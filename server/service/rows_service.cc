@@ -53,7 +53,7 @@ absl::StatusOr<Batch> ReadBatch(Shard& shard, const Request& request,
     if (part.has_learning_rate() && !is_push)
       return Invalid("only a push takes a learning rate");
     ASSIGN_OR_RETURN(batch.tables.emplace_back(),
-                     shard.catalog().Find(part.table_id()));
+                     shard.catalog().FindAvailable(part.table_id()));
     key_count += part.key_count();
     batch.value_count +=
         size_t{part.key_count()} * batch.tables.back()->rows->dim();
@@ -188,7 +188,7 @@ absl::StatusOr<Rope> Scan(Shard& shard, Budget& replies, const Rope& message) {
   ASSIGN_OR_RETURN(const std::vector<SlotMark> seen,
                    CheckRouting(shard, request));
   ASSIGN_OR_RETURN(const Catalog::Table table,
-                   shard.catalog().Find(request.table_id()));
+                   shard.catalog().FindAvailable(request.table_id()));
   if (request.has_cursor() &&
       request.cursor().process() != shard.process_id()) {
     return absl::AbortedError("the server has restarted since the scan began");
@@ -224,10 +224,21 @@ absl::StatusOr<Rope> Scan(Shard& shard, Budget& replies, const Rope& message) {
 
 }  // namespace
 
-Service RowsService(Shard& shard, Budget& replies) {
-  const auto write = [&shard](WriteKind kind) -> Handler {
-    return [&shard, kind](const Rope& request, const Respond& respond) {
-      respond(Write(shard, kind, request));
+Service RowsService(Shard& shard, Durability& durability, Budget& replies) {
+  const auto write = [&shard, &durability](WriteKind kind) -> Handler {
+    return [&shard, &durability, kind](const Rope& request,
+                                       const Respond& respond) {
+      const absl::Status room = durability.CheckRoom();
+      absl::StatusOr<Rope> reply =
+          room.ok() ? Write(shard, kind, request) : room;
+      if (!reply.ok()) return respond(reply);
+      // A retry waits here too, since its original may not be committed yet.
+      durability.Commit(
+          [respond, reply = std::move(reply)](const absl::Status& committed) {
+            if (committed.ok()) return respond(reply);
+            respond(absl::UnknownError(
+                absl::StrCat("the log is failing: ", committed.message())));
+          });
     };
   };
   const auto read = [&shard, &replies](auto* function) -> Handler {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "server/durability/durability.h"
 #include "server/service/budget.h"
 #include "server/service/service.h"
 #include "server/shard/shard.h"
@@ -8,6 +9,6 @@ namespace sherwood {
 
 // sherwood.v1.Rows: decodes, checks sizes, calls the shard and encodes. Replies
 // hold a share of `replies` until gRPC has sent them.
-Service RowsService(Shard& shard, Budget& replies);
+Service RowsService(Shard& shard, Durability& durability, Budget& replies);
 
 }  // namespace sherwood

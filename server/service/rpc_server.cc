@@ -140,7 +140,8 @@ class Host final : public grpc::Service {
                                    call);
       spdlog::debug("refused a call from {}: {}", call->context.peer(),
                     reply.status().ToString());
-      call->context.AddTrailingMetadata(kRefusedTrailer, "1");
+      if (!absl::IsUnknown(reply.status()))
+        call->context.AddTrailingMetadata(kRefusedTrailer, "1");
       call->stream.FinishWithError(ToGrpc(reply.status()), call);
     };
     if (!was_read)

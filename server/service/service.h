@@ -10,8 +10,8 @@
 namespace sherwood {
 
 // Ends a call. It is called once, from any thread and at any later time, so a
-// handler that has to wait need not hold a thread. An error tells the caller
-// that nothing has changed.
+// handler that has to wait need not hold a thread. Any error but UNKNOWN tells
+// the caller that nothing has changed.
 using Respond = std::function<void(const absl::StatusOr<Rope>& reply)>;
 
 using Handler =

@@ -28,7 +28,7 @@ T* Advance(T* array, size_t offset) {
 // Does for a caller what our own client does before it sends, and points the
 // part at the result.
 MergedWrite Merge(WriteKind kind, Shard::WritePart& part, uint32_t slots) {
-  const uint32_t dim = part.table->rows->dim();
+  const uint32_t dim = part.table->rows->WordsFor(kind);
   MergedWrite merged(kind, part.keys, dim, slots, part.counts != nullptr);
   for (size_t i = 0; i < part.keys.size(); ++i)
     merged.Add(Advance(part.values, i * dim), part.counts ? part.counts[i] : 1);
@@ -39,9 +39,10 @@ MergedWrite Merge(WriteKind kind, Shard::WritePart& part, uint32_t slots) {
 }
 
 // Checks a part, and returns the optimizer for this write.
-absl::StatusOr<Optimizer> Prepare(const Shard::WritePart& part) {
+absl::StatusOr<Optimizer> Prepare(WriteKind kind,
+                                  const Shard::WritePart& part) {
   const TableConfig& config = part.table->record.config;
-  if (part.values != nullptr) {
+  if (kind == WriteKind::kPush || kind == WriteKind::kAssign) {
     RETURN_IF_ERROR(CheckFinite(config.name, part.keys,
                                 {part.values, part.keys.size() * config.dim},
                                 config.dim));
@@ -64,8 +65,10 @@ Shard::Shard(uint32_t index, SlotMap slot_map, WallClock clock,
       clock_(std::move(clock)),
       memory_(memory_limit_bytes),
       catalog_(slot_map_.slots(), memory_) {
-  for (uint32_t slot = 0; slot < slot_map_.slots(); ++slot)
+  for (uint32_t slot = 0; slot < slot_map_.slots(); ++slot) {
     slots_.emplace_back(slot, process_id_);
+    if (slot_map_.owners[slot] == index_) own_slots_.push_back(slot);
+  }
 }
 
 std::vector<Shard::SlotFailure> Shard::Pull(
@@ -111,7 +114,7 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id,
   }
   std::vector<Optimizer> optimizers;
   for (const WritePart& part : parts) {
-    ASSIGN_OR_RETURN(optimizers.emplace_back(), Prepare(part));
+    ASSIGN_OR_RETURN(optimizers.emplace_back(), Prepare(kind, part));
   }
 
   const std::vector<Mark> marks = BySlot(seen);
@@ -127,17 +130,18 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id,
     for (const SlotRuns::Run& run : runs.In(slot)) {
       const WritePart& part = parts[run.table];
       StoredTable* table = part.table->rows.get();
-      changes.push_back({table, &optimizers[run.table],
-                         part.keys.subspan(run.first, run.count),
-                         Advance(part.values, size_t{run.first} * table->dim()),
-                         Advance(part.counts, run.first)});
+      changes.push_back(
+          {table, &optimizers[run.table],
+           part.keys.subspan(run.first, run.count),
+           Advance(part.values, size_t{run.first} * table->WordsFor(kind)),
+           Advance(part.counts, run.first)});
     }
     if (changes.empty()) continue;
     const absl::Status owned = CheckOwns(slot);
-    const auto applied =
-        owned.ok()
-            ? slots_[slot].Apply({kind, id, now_us, changes}, marks[slot])
-            : owned;
+    const auto applied = owned.ok()
+                             ? slots_[slot].Apply({kind, id, now_us, changes},
+                                                  marks[slot], journal_)
+                             : owned;
     if (applied.ok()) {
       written.applied.push_back({slot, applied->mark});
       written.skipped += applied->skipped;
@@ -146,6 +150,19 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id,
     }
   }
   return written;
+}
+
+absl::Status Shard::Load(const Catalog::Table& table, std::span<const Key> keys,
+                         Bytes rows) {
+  const WriteKind kind = rows.empty() ? WriteKind::kErase : WriteKind::kLoad;
+  ASSIGN_OR_RETURN(
+      const Written written,
+      Write(kind, {},
+            {{table, keys, reinterpret_cast<const float*>(rows.data())}}, {}));
+  if (!written.failures.empty()) return written.failures[0].status;
+  return written.skipped.turned_away == 0
+             ? absl::OkStatus()
+             : absl::ResourceExhaustedError("there is no memory for the rows");
 }
 
 absl::StatusOr<std::optional<Shard::Cursor>> Shard::Scan(
@@ -186,9 +203,17 @@ absl::Status Shard::CheckOwns(uint32_t slot) const {
       "this is shard ", index_, ", and some of the keys belong to another"));
 }
 
+// Across a restart a caller may have several marks for a slot. The one to check
+// is any that the slot lacks.
 std::vector<Mark> Shard::BySlot(std::span<const SlotMark> marks) const {
   std::vector<Mark> by_slot(slot_map_.slots());
-  for (const auto& [slot, mark] : marks) by_slot[slot] = mark;
+  for (const auto& [slot, mark] : marks) {
+    Mark& chosen = by_slot[slot];
+    const auto has = [&](const SlotHistory& history) {
+      return history.Has(chosen);
+    };
+    if (chosen.epoch == 0 || slots_[slot].Shared(has)) chosen = mark;
+  }
   return by_slot;
 }
 

@@ -61,6 +61,15 @@ class Shard {
                                 std::vector<WritePart> parts,
                                 std::span<const SlotMark> seen);
 
+  // Sets whole rows, or with none erases the keys. They are this shard's own.
+  absl::Status Load(const Catalog::Table& table, std::span<const Key> keys,
+                    Bytes rows);
+
+  void Reserve(const Catalog::Entry& table, uint32_t slot, size_t rows) {
+    slots_[slot].Exclusive(
+        [&](const SlotHistory&) { table.rows->Reserve(slot, rows); });
+  }
+
   // Fills `page` with up to `limit` rows. Returns where to go on, if anywhere.
   absl::StatusOr<std::optional<Cursor>> Scan(const Catalog::Entry& table,
                                              Cursor cursor, size_t limit,
@@ -72,6 +81,11 @@ class Shard {
   // DATA_LOSS if one of this shard's slots has lost a write.
   absl::Status CheckHas(std::span<const SlotMark> seen) const;
 
+  // For before serving.
+  void set_journal(Journal* journal) { journal_ = journal; }
+
+  const std::vector<uint32_t>& own_slots() const { return own_slots_; }
+  Slot& slot(uint32_t index) { return slots_[index]; }
   uint32_t index() const { return index_; }
   uint64_t process_id() const { return process_id_; }
   uint64_t now_us() const { return clock_(); }
@@ -90,6 +104,8 @@ class Shard {
   RowMemory memory_;
   Catalog catalog_;
   std::deque<Slot> slots_;
+  std::vector<uint32_t> own_slots_;
+  Journal* journal_ = nullptr;
   std::atomic<uint64_t> writes_ = 0;
 };
 

@@ -40,6 +40,8 @@ class RowMemory {
   // What the pages in use take, free blocks within them included.
   size_t resident_bytes() const ABSL_LOCKS_EXCLUDED(mutex_);
 
+  size_t limit_bytes() const { return limit_bytes_; }
+
  private:
   void Free(std::byte* data, int bits) ABSL_LOCKS_EXCLUDED(mutex_);
   bool AddPage() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

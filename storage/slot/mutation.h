@@ -4,6 +4,7 @@
 #include <span>
 
 #include "core/merged_write.h"
+#include "core/slot_map.h"
 #include "sherwood/table_config.h"
 #include "storage/table/stored_table.h"
 
@@ -26,7 +27,7 @@ struct Mutation {
     StoredTable* table;
     const Optimizer* optimizer;
     std::span<const Key> keys;  // Distinct, and all in the slot.
-    const float* values;        // Gradients or rows; null for an erase.
+    const float* values;        // table->WordsFor(kind) for each key.
     const uint32_t* counts;     // Null if all are 1.
   };
 
@@ -34,6 +35,15 @@ struct Mutation {
   WriteId id;
   uint64_t time_us;  // Since 1970.
   std::span<const Part> parts;
+};
+
+// Hears of each mutation that a slot applies, in order, under the slot's lock.
+class Journal {
+ public:
+  virtual void Append(uint32_t slot, Mark mark, const Mutation& mutation) = 0;
+
+ protected:
+  ~Journal() = default;
 };
 
 }  // namespace sherwood

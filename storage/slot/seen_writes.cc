@@ -37,4 +37,25 @@ absl::StatusOr<std::optional<Skipped>> SeenWrites::Check(WriteId id,
                                       : std::nullopt;
 }
 
+void SeenWrites::Encode(Encoder& out) const {
+  out.Put(horizon_us_);
+  out.PutCount(last_.size());
+  for (const auto& [writer, piece] : last_) {
+    for (const uint64_t number :
+         {writer, piece.sequence, piece.skipped.overflowed,
+          piece.skipped.turned_away})
+      out.Put(number);
+  }
+}
+
+SeenWrites SeenWrites::Decode(Decoder& in) {
+  SeenWrites seen;
+  seen.horizon_us_ = in.Get<uint64_t>();
+  for (uint32_t left = in.GetCount(32); left > 0; --left) {
+    const WriteId id = {in.Get<uint64_t>(), in.Get<uint64_t>()};
+    seen.Record(id, {in.Get<uint64_t>(), in.Get<uint64_t>()});
+  }
+  return seen;
+}
+
 }  // namespace sherwood

@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "storage/file/encoding.h"
 #include "storage/slot/mutation.h"
 
 namespace sherwood {
@@ -24,6 +25,9 @@ class SeenWrites {
   }
 
   size_t writers() const { return last_.size(); }
+
+  void Encode(Encoder& out) const;
+  static SeenWrites Decode(Decoder& in);
 
  private:
   struct Piece {

@@ -25,16 +25,35 @@ void ForParts(uint32_t slot, std::span<const Part> parts, Visit visit) {
 
 }  // namespace
 
-absl::StatusOr<Slot::Applied> Slot::Apply(const Mutation& mutation, Mark seen) {
+absl::StatusOr<Slot::Applied> Slot::Apply(const Mutation& mutation, Mark seen,
+                                          Journal* journal) {
   const WriterLock lock(mutex_);
   RETURN_IF_ERROR(CheckHas(seen));
-  const bool remembered = mutation.id.writer != 0;
-  if (remembered) {
+  if (mutation.id.writer != 0) {
     ASSIGN_OR_RETURN(const std::optional<Skipped> before,
-                     seen_writes_.Check(mutation.id, mutation.time_us));
-    if (before) return Applied{end_, *before};
+                     history_.seen_writes.Check(mutation.id, mutation.time_us));
+    if (before) return Applied{history_.end(), *before};
   }
+  const Mark mark = {epoch_, history_.end().position + 1};
+  if (journal != nullptr) journal->Append(index_, mark, mutation);
+  return Applied{mark, Change(mutation, mark)};
+}
 
+absl::Status Slot::Replay(const Mutation& mutation, Mark mark) {
+  const WriterLock lock(mutex_);
+  const uint64_t position = history_.end().position;
+  if (mark.position <= position) return absl::OkStatus();
+  if (mark.position > position + 1) {
+    return absl::DataLossError(absl::StrCat("slot ", index_, "'s mutations ",
+                                            position + 1, " to ",
+                                            mark.position - 1, " are missing"));
+  }
+  return Change(mutation, mark).turned_away == 0
+             ? absl::OkStatus()
+             : absl::ResourceExhaustedError("there is no memory for the rows");
+}
+
+Skipped Slot::Change(const Mutation& mutation, Mark mark) {
   const auto time_s = static_cast<uint32_t>(mutation.time_us / 1'000'000);
   Skipped skipped;
   ForParts(index_, mutation.parts, [&](const Mutation::Part& part) {
@@ -50,11 +69,15 @@ absl::StatusOr<Slot::Applied> Slot::Apply(const Mutation& mutation, Mark seen) {
       case WriteKind::kErase:
         part.table->Erase(index_, part.keys);
         break;
+      case WriteKind::kLoad:
+        skipped += part.table->Load(index_, part.keys, part.values);
+        break;
     }
   });
-  if (remembered) seen_writes_.Record(mutation.id, skipped);
-  ++end_.position;
-  return Applied{end_, skipped};
+  if (mutation.id.writer != 0)
+    history_.seen_writes.Record(mutation.id, skipped);
+  history_.Advance(mark);
+  return skipped;
 }
 
 absl::Status Slot::Pull(std::span<const Read> reads, bool training,
@@ -81,9 +104,7 @@ TableUsage Slot::Usage(const StoredTable& table) const {
 }
 
 absl::Status Slot::CheckHas(Mark seen) const {
-  if (seen.epoch == 0 ||
-      (seen.epoch == end_.epoch && seen.position <= end_.position))
-    return absl::OkStatus();
+  if (history_.Has(seen)) return absl::OkStatus();
   return absl::DataLossError(
       "the server has restarted, and lost writes that it had acknowledged");
 }

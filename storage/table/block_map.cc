@@ -119,8 +119,9 @@ class SizedMap final : public BlockMap {
 
   size_t size() const override { return map_.size(); }
 
-  void ForEachKey(absl::FunctionRef<void(Key)> visit) const override {
-    for (const Entry& entry : map_) visit(entry.first.key());
+  void ForEach(absl::FunctionRef<void(Key, std::byte*)> visit) override {
+    for (auto entry = map_.begin(); entry != map_.end(); ++entry)
+      visit(entry.key().key(), entry.value().bytes);
   }
 
   bool CopyTo(std::span<const std::unique_ptr<BlockMap>> maps,

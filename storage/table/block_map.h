@@ -28,6 +28,13 @@ struct Spread {
   uint32_t MapOf(uint64_t hash) const {
     return ScaleHash(hash << depth, count);
   }
+  // The highest hash that goes to the same map.
+  uint64_t LastInMapOf(uint64_t hash) const {
+    const uint64_t prefix = hash & ~(UINT64_MAX >> depth);
+    const uint64_t next =
+        ((uint64_t{MapOf(hash) + 1} << 32) + count - 1) / count;
+    return prefix + (next << (32 - depth)) - 1;
+  }
   // Where the hash lies within its map's share, as a fraction of 2^64.
   uint64_t Within(uint64_t hash) const {
     return ((hash << depth) >> 32) * count << 32;
@@ -62,7 +69,7 @@ class alignas(64) BlockMap {
   virtual std::byte* Insert(Key key) = 0;
   virtual void Erase(Key key) = 0;
   virtual size_t size() const = 0;
-  virtual void ForEachKey(absl::FunctionRef<void(Key)> visit) const = 0;
+  virtual void ForEach(absl::FunctionRef<void(Key, std::byte*)> visit) = 0;
   // Copies every entry to its place among `maps`. False if one became full.
   virtual bool CopyTo(std::span<const std::unique_ptr<BlockMap>> maps,
                       Spread spread) const = 0;

@@ -113,7 +113,7 @@ std::vector<Key> KeyMap::KeysAfter(std::optional<Key> after,
   for (size_t map = directory_[index].spread.MapOf(start);
        index < directory_.size(); ++index, map = 0) {
     for (; map < directory_[index].spread.count && keys.size() < limit; ++map) {
-      directory_[index].maps[map]->ForEachKey([&](Key key) {
+      directory_[index].maps[map]->ForEach([&](Key key, std::byte*) {
         if (!after || hash_of(key) > start) keys.push_back(key);
       });
     }
@@ -122,6 +122,45 @@ std::vector<Key> KeyMap::KeysAfter(std::optional<Key> after,
   std::ranges::sort(keys, {}, hash_of);
   keys.resize(std::min(keys.size(), limit));
   return keys;
+}
+
+std::optional<uint64_t> KeyMap::EntriesFrom(uint64_t first, size_t limit,
+                                            std::vector<Entry>& entries) const {
+  if (size_ == 0) return std::nullopt;
+  const Group& group = directory_[GroupOf(first)];
+  BlockMap& map = *group.maps[group.spread.MapOf(first)];
+  const uint64_t share =
+      (UINT64_MAX >> group.spread.depth) / group.spread.count;
+  uint64_t last = group.spread.LastInMapOf(first);
+  if (map.size() > limit)
+    last = first + std::min(last - first, share / map.size() * limit);
+  map.ForEach([&](Key key, std::byte* value) {
+    if (HashOf(key) - first <= last - first) entries.push_back({key, value});
+  });
+  return last == UINT64_MAX ? std::nullopt : std::optional(last + 1);
+}
+
+void KeyMap::Reserve(size_t keys) {
+  if (!directory_.empty() || keys == 0) return;
+  uint8_t depth = 0;
+  Shape shape = After({});
+  while (static_cast<size_t>(Capacity(shape, 0)) < keys >> depth) {
+    shape = After(shape);
+    if (shape.count <= kMostMaps) continue;
+    shape.count = 4;
+    ++depth;
+  }
+  depth_ = depth;
+  directory_.resize(size_t{1} << depth);
+  for (size_t index = 0; index < directory_.size(); ++index) {
+    auto maps = MakeMaps(shape, {depth, shape.count});
+    if (maps.empty()) {
+      depth_ = 0;
+      return directory_.clear();
+    }
+    Install(index, maps, depth, shape.block_bits);
+  }
+  bytes_ = directory_.size() * shape.count << shape.block_bits;
 }
 
 KeyMap::Shape KeyMap::After(Shape shape) const {
@@ -151,6 +190,19 @@ int32_t KeyMap::Capacity(Shape shape, size_t index) const {
       (kLeastLoad + fraction * (kMostLoad - kLeastLoad)));
 }
 
+// None if there is no memory.
+std::vector<std::unique_ptr<BlockMap>> KeyMap::MakeMaps(Shape shape,
+                                                        Spread spread) {
+  std::vector<std::unique_ptr<BlockMap>> maps;
+  while (maps.size() < shape.count) {
+    Block block = memory_->Allocate(shape.block_bits);
+    if (block == nullptr) return {};
+    maps.push_back(
+        BlockMap::Make(value_bytes_, std::move(block), seed_, spread));
+  }
+  return maps;
+}
+
 bool KeyMap::Grow(size_t index) {
   const Spread old_spread = directory_[index].spread;
   Shape shape = {old_spread.count, directory_[index].block_bits};
@@ -166,12 +218,8 @@ bool KeyMap::Grow(size_t index) {
                            ? Spread{static_cast<uint8_t>(spread.depth + 1), 4}
                            : spread;
     maps.clear();
-    while (maps.size() < shape.count) {
-      Block block = memory_->Allocate(shape.block_bits);
-      if (block == nullptr) return false;
-      maps.push_back(
-          BlockMap::Make(value_bytes_, std::move(block), seed_, own));
-    }
+    maps = MakeMaps(shape, own);
+    if (maps.empty()) return false;
     fits = std::ranges::all_of(
         std::span(directory_[index].maps).first(old_spread.count),
         [&](const auto& map) { return map->CopyTo(maps, spread); });

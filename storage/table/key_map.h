@@ -25,6 +25,11 @@ class KeyMap {
   // The most keys that one Find takes.
   static constexpr size_t kBatch = 128;
 
+  struct Entry {
+    Key key;
+    std::byte* value;
+  };
+
   // `seed` must be secret. `stagger` differs between maps that fill together.
   KeyMap(RowMemory& memory, size_t value_bytes, uint64_t seed,
          uint32_t stagger);
@@ -49,6 +54,17 @@ class KeyMap {
   // Up to `limit` keys that follow `after` in the order of their hashes, which
   // nothing that happens to the map changes.
   std::vector<Key> KeysAfter(std::optional<Key> after, size_t limit) const;
+
+  // Appends entries whose hashes run from `first` on: those of one map, or
+  // about `limit` if that is fewer. Returns the hash to go on from, if any are
+  // left.
+  std::optional<uint64_t> EntriesFrom(uint64_t first, size_t limit,
+                                      std::vector<Entry>& entries) const;
+  uint64_t HashOf(Key key) const { return BucketHash(key, seed_); }
+
+  // Saves an empty map from growing in steps. It may do less if memory is
+  // short.
+  void Reserve(size_t keys);
 
   size_t size() const { return size_; }
   size_t bytes() const { return bytes_; }
@@ -87,6 +103,7 @@ class KeyMap {
   Shape After(Shape shape) const;
   int32_t Capacity(Shape shape, size_t index) const;
   bool Grow(size_t index);
+  std::vector<std::unique_ptr<BlockMap>> MakeMaps(Shape shape, Spread spread);
   void Install(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
                uint8_t depth, uint8_t block_bits);
 

@@ -12,7 +12,7 @@ namespace sherwood {
 struct RowMetadata {
   uint32_t last_write_s;
   uint16_t frequency;   // Occurrences in pushes; it stops at 65,535.
-  uint16_t generation;  // For checkpoints; always 0 until there are any.
+  uint16_t generation;  // When it last changed: see ChangeTracker.
 };
 static_assert(sizeof(RowMetadata) == 8);
 

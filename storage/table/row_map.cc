@@ -51,6 +51,15 @@ std::byte* RowMap::Insert(Key key) {
   return packed_->At(*index);
 }
 
+std::optional<uint64_t> RowMap::EntriesFrom(
+    uint64_t first, size_t limit, std::vector<KeyMap::Entry>& entries) const {
+  const size_t old = entries.size();
+  const std::optional<uint64_t> next = keys_.EntriesFrom(first, limit, entries);
+  for (size_t i = old; packed_ && i < entries.size(); ++i)
+    entries[i].value = packed_->At(IndexIn(entries[i].value));
+  return next;
+}
+
 void RowMap::Erase(Key key) {
   std::byte* value = nullptr;
   keys_.Find({&key, 1}, &value);

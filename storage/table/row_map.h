@@ -23,6 +23,10 @@ class RowMap {
   // The key may be absent.
   void Erase(Key key);
 
+  std::optional<uint64_t> EntriesFrom(
+      uint64_t first, size_t limit, std::vector<KeyMap::Entry>& entries) const;
+  void Reserve(size_t rows) { keys_.Reserve(rows); }
+
   const KeyMap& keys() const { return keys_; }
   size_t bytes() const {
     return keys_.bytes() + (packed_ ? packed_->bytes() : 0);

@@ -25,15 +25,52 @@ void ForBatches(const RowMap& map, std::span<const Key> keys,
   }
 }
 
+bool IsPacked(const TableConfig& config) {
+  return config.layout == Layout::kPacked ||
+         RowBytes(config) > kMaxInlineRowBytes;
+}
+
+}  // namespace
+
+size_t RowBytes(const TableConfig& config) {
+  return sizeof(RowMetadata) +
+         sizeof(float) *
+             (config.dim + StateWords(config.optimizer, config.dim));
+}
+
+size_t StoredRowBytes(const TableConfig& config) {
+  const auto at_usual_load = [](size_t value_bytes) {
+    return BlockMap::BucketBytes(value_bytes) * 128 / 100;
+  };
+  return IsPacked(config) ? RowBytes(config) + at_usual_load(sizeof(uint32_t))
+                          : at_usual_load(RowBytes(config));
+}
+
+StoredTable::StoredTable(uint64_t id, const TableConfig& config, uint32_t slots,
+                         RowMemory& memory)
+    : id_(id),
+      dim_(config.dim),
+      row_bytes_(RowBytes(config)),
+      initializer_(config.initializer),
+      seed_(config.seed.value_or(0)),
+      changes_(slots) {
+  const uint64_t hash_seed = RandomId();
+  maps_.reserve(slots);
+  for (uint32_t slot = 0; slot < slots; ++slot)
+    maps_.emplace_back(memory, row_bytes_, IsPacked(config), hash_seed, slot);
+}
+
 // Calls write_old(first, rows) for each batch, and only then, since adding a
-// row moves others, write_new(index, row) for each key that had none. Returns
-// how many keys found no memory.
+// row moves others, write_new(index, row) for each key that had none.
 template <typename WriteOld, typename WriteNew>
-size_t Upsert(RowMap& map, std::span<const Key> keys, size_t row_bytes,
-              WriteOld write_old, WriteNew write_new) {
-  size_t turned_away = 0;
-  ForBatches(map, keys, row_bytes,
+Skipped StoredTable::Upsert(uint32_t slot, std::span<const Key> keys,
+                            WriteOld write_old, WriteNew write_new) {
+  RowMap& map = maps_[slot];
+  ChangeTracker& changes = changes_[slot];
+  Skipped skipped;
+  ForBatches(map, keys, row_bytes_,
              [&](size_t first, std::span<std::byte* const> rows) {
+               changes.BeforeChange(map, keys.subspan(first), rows, row_bytes_);
                write_old(first, rows);
                for (size_t i = 0; i < rows.size(); ++i) {
                  if (rows[i] != nullptr) continue;
@@ -41,30 +78,26 @@ size_t Upsert(RowMap& map, std::span<const Key> keys, size_t row_bytes,
                    map.keys().PrefetchInsert(keys[first + i + 1]);
                  if (std::byte* row = map.Insert(keys[first + i])) {
                    MetadataOf(row) = {};
+                   changes.Stamp(row);
                    write_new(first + i, row);
                  } else {
-                   ++turned_away;
+                   ++skipped.turned_away;
                  }
                }
              });
-  return turned_away;
+  return skipped;
 }
 
-}  // namespace
-
-StoredTable::StoredTable(const TableConfig& config, uint32_t slots,
-                         RowMemory& memory)
-    : dim_(config.dim),
-      row_bytes_(sizeof(RowMetadata) +
-                 sizeof(float) * (dim_ + StateWords(config.optimizer, dim_))),
-      initializer_(config.initializer),
-      seed_(config.seed.value_or(0)) {
-  const bool packed =
-      config.layout == Layout::kPacked || row_bytes_ > kMaxInlineRowBytes;
-  const uint64_t hash_seed = RandomId();
-  maps_.reserve(slots);
-  for (uint32_t slot = 0; slot < slots; ++slot)
-    maps_.emplace_back(memory, row_bytes_, packed, hash_seed, slot);
+// Calls write(index, row) for old rows and new ones alike.
+template <typename Write>
+Skipped StoredTable::Overwrite(uint32_t slot, std::span<const Key> keys,
+                               Write write) {
+  const auto write_all = [&](size_t first, std::span<std::byte* const> rows) {
+    for (size_t i = 0; i < rows.size(); ++i) {
+      if (rows[i] != nullptr) write(first + i, rows[i]);
+    }
+  };
+  return Upsert(slot, keys, write_all, write);
 }
 
 void StoredTable::Pull(uint32_t slot, std::span<const Key> keys, bool training,
@@ -90,7 +123,7 @@ void StoredTable::Pull(uint32_t slot, std::span<const Key> keys, bool training,
 Skipped StoredTable::Push(uint32_t slot, std::span<const Key> keys,
                           const float* gradients, const uint32_t* counts,
                           const Optimizer& optimizer, uint32_t time_s) {
-  Skipped skipped;
+  uint64_t overflowed = 0;
   const auto step = [&](size_t first, std::span<std::byte* const> rows) {
     std::array<float*, KeyMap::kBatch> weights;
     for (size_t i = 0; i < rows.size(); ++i) {
@@ -102,43 +135,64 @@ Skipped StoredTable::Push(uint32_t slot, std::span<const Key> keys,
           std::min<uint64_t>(metadata.frequency + count, UINT16_MAX));
       metadata.last_write_s = time_s;
     }
-    skipped.overflowed +=
-        StepRows(optimizer, dim_, {weights.data(), rows.size()},
-                 gradients + first * dim_);
+    overflowed += StepRows(optimizer, dim_, {weights.data(), rows.size()},
+                           gradients + first * dim_);
   };
-  skipped.turned_away = Upsert(
-      maps_[slot], keys, row_bytes_, step, [&](size_t index, std::byte* row) {
-        Initialize(initializer_, seed_, keys[index], {WeightsOf(row), dim_});
-        ResetState(optimizer, dim_, WeightsOf(row) + dim_);
-        step(index, {&row, 1});
-      });
+  Skipped skipped = Upsert(slot, keys, step, [&](size_t index, std::byte* row) {
+    Initialize(initializer_, seed_, keys[index], {WeightsOf(row), dim_});
+    ResetState(optimizer, dim_, WeightsOf(row) + dim_);
+    step(index, {&row, 1});
+  });
+  skipped.overflowed = overflowed;
   return skipped;
 }
 
 Skipped StoredTable::Assign(uint32_t slot, std::span<const Key> keys,
                             const float* rows, const Optimizer& optimizer,
                             uint32_t time_s) {
-  const auto set = [&](size_t index, std::byte* row) {
+  return Overwrite(slot, keys, [&](size_t index, std::byte* row) {
     MetadataOf(row).last_write_s = time_s;
     std::copy_n(rows + index * dim_, dim_, WeightsOf(row));
     ResetState(optimizer, dim_, WeightsOf(row) + dim_);
-  };
-  const auto set_all = [&](size_t first, std::span<std::byte* const> stored) {
-    for (size_t i = 0; i < stored.size(); ++i) {
-      if (stored[i] != nullptr) set(first + i, stored[i]);
-    }
-  };
-  return {.turned_away = Upsert(maps_[slot], keys, row_bytes_, set_all, set)};
+  });
+}
+
+Skipped StoredTable::Load(uint32_t slot, std::span<const Key> keys,
+                          const float* rows) {
+  return Overwrite(slot, keys, [&](size_t index, std::byte* row) {
+    std::memcpy(row, rows + index * (row_bytes_ / sizeof(float)), row_bytes_);
+    changes_[slot].Stamp(row);
+  });
 }
 
 void StoredTable::Erase(uint32_t slot, std::span<const Key> keys) {
   RowMap& map = maps_[slot];
+  ChangeTracker& changes = changes_[slot];
   ForBatches(map, keys, sizeof(RowMetadata),
              [&](size_t first, std::span<std::byte* const> rows) {
+               changes.BeforeChange(map, keys.subspan(first), rows, row_bytes_);
                for (size_t i = 0; i < rows.size(); ++i) {
-                 if (rows[i] != nullptr) map.Erase(keys[first + i]);
+                 if (rows[i] == nullptr) continue;
+                 map.Erase(keys[first + i]);
+                 changes.NoteErased(map, keys[first + i]);
                }
              });
+}
+
+void StoredTable::ReadCapture(uint32_t slot, Capture& capture,
+                              RowBatch& batch) const {
+  constexpr size_t kStepBytes = 256 << 10;
+  constexpr size_t kRowsAhead = 8;
+  if (!capture.next_hash) return;
+  std::vector<KeyMap::Entry> entries;
+  capture.next_hash = maps_[slot].EntriesFrom(*capture.next_hash,
+                                              kStepBytes / row_bytes_, entries);
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (i + kRowsAhead < entries.size())
+      PrefetchLines(entries[i + kRowsAhead].value, 2);
+    const auto [key, row] = entries[i];
+    if (capture.Wants(row)) batch.Add(key, row, row_bytes_);
+  }
 }
 
 void StoredTable::Scan(uint32_t slot, std::optional<Key> after, size_t limit,

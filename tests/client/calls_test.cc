@@ -52,12 +52,15 @@ TEST(Pieces, ASmallCallIsOneForEachServer) {
       CutIntoPieces(loads, SlotMap::Fixed(256, 3), 1 << 20, 1 << 20).size(), 3);
 }
 
-TEST(Acknowledged, RepliesFromTwoLivesOfASlotLeaveAMarkThatNeitherHas) {
-  Acknowledged acknowledged(2);
-  acknowledged.Add({{{0, {5, 9}}, {0, {5, 3}}, {1, {6, 1}}, {1, {5, 2}}}});
-  const std::vector<SlotMark> marks = acknowledged.In({{0, 1}});
-  EXPECT_EQ(marks[0].mark.position, 9);
-  EXPECT_EQ(marks[1].mark.position, UINT64_MAX);
+TEST(Acknowledged, KeepsAnEarlierLifesMarkUntilALaterOneHasSeenIt) {
+  using Marks = std::vector<SlotMark>;
+  Acknowledged acknowledged(1);
+  acknowledged.Add(Marks{{0, {5, 9}}, {0, {5, 3}}});
+  acknowledged.Add(Marks{{0, {6, 4}}}, Marks{{0, {5, 3}}});
+  const Marks both = acknowledged.In({{0}});
+  EXPECT_EQ(both, (Marks{{0, {5, 9}}, {0, {6, 4}}}));
+  acknowledged.Add(Marks{{0, {6, 10}}}, both);
+  EXPECT_EQ(acknowledged.In({{0}}), (Marks{{0, {6, 10}}}));
 }
 
 TEST(WriterPool, FollowsTheServersClockBothWays) {

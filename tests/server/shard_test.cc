@@ -77,7 +77,7 @@ TEST(Concurrent, TablesComeAndGoUnderWrites) {
   OnThreads(4, [&](int thread) {
     for (int i = 0; i < 100; ++i) {
       const uint64_t id = Must(shard.catalog().Create(config, true)).id;
-      if (thread == 0) shard.catalog().Drop(id);
+      if (thread == 0) Must(shard.catalog().Drop(id));
       const auto table = shard.catalog().Find(id);
       if (!table.ok()) {
         EXPECT_FAILS(table, kNotFound, "dropped");
@@ -161,7 +161,7 @@ TEST(Catalog, InstallingMergesRecordsAndRespectsDrops) {
   second.config.dim = 3;
   EXPECT_FAILS(catalog.Install(second, false), kInvalidArgument,
                "dim is 2, not 3");
-  catalog.Drop(9);
+  Must(catalog.Drop(9));
   EXPECT_FAILS(catalog.Install(first, true), kNotFound, "dropped");
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "sherwood/checkpoint.h"
 #include "sherwood/client_options.h"
 #include "sherwood/table_config.h"
 
@@ -40,6 +41,12 @@ class Admin {
 
   // Frees the table's rows. Calls through its handles then fail with NOT_FOUND.
   absl::Status DropTable(const std::string& name) const;
+
+  // In order of name, with those that are incomplete.
+  absl::StatusOr<std::vector<CheckpointInfo>> ListCheckpoints() const;
+
+  // FAILED_PRECONDITION if an increment needs it.
+  absl::Status DeleteCheckpoint(const std::string& name) const;
 
  private:
   friend class Client;

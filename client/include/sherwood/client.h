@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "sherwood/admin.h"
+#include "sherwood/checkpoint.h"
 #include "sherwood/client_options.h"
 #include "sherwood/table.h"
 
@@ -102,6 +103,24 @@ class Client {
   // Waits for the asynchronous calls that have started. Returns the first
   // failure among the pushes since the last Flush that nobody has waited for.
   absl::Status Flush() const;
+
+  // Flushes, and fails if that does. The checkpoint holds every write that was
+  // acknowledged to any client before this call, and none issued after it has
+  // returned. Pulls and pushes go on meanwhile. ALREADY_EXISTS if the name is
+  // taken.
+  absl::StatusOr<PendingSave> BeginSave(const std::string& name,
+                                        const SaveOptions& options = {}) const;
+  absl::StatusOr<CheckpointInfo> Save(const std::string& name,
+                                      const SaveOptions& options = {},
+                                      const OnProgress& on_progress = {}) const;
+
+  // Replaces the checkpoint's tables, and leaves others alone. The servers
+  // first check the files, and a failure there changes nothing. Handles go on
+  // working, and wait until the rows are in; writes from before fail with
+  // ABORTED.
+  absl::StatusOr<CheckpointInfo> Restore(
+      const std::string& name, const RestoreOptions& options = {},
+      const OnProgress& on_progress = {}) const;
 
   Admin admin() const;
 

@@ -1,0 +1,43 @@
+// The client's side of checkpoints.proto.
+
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "client/cluster.h"
+#include "sherwood/checkpoint.h"
+
+namespace sherwood::internal {
+
+class SaveCall {
+ public:
+  static absl::StatusOr<std::shared_ptr<const SaveCall>> Begin(
+      std::shared_ptr<Cluster> cluster, const std::string& name,
+      const SaveOptions& options);
+
+  SaveCall(std::shared_ptr<Cluster> cluster, CheckpointRef checkpoint)
+      : cluster_(std::move(cluster)), checkpoint_(std::move(checkpoint)) {}
+
+  absl::StatusOr<CheckpointInfo> Wait(const OnProgress& on_progress) const;
+
+ private:
+  absl::Status Start(const SaveOptions& options) const;
+  absl::StatusOr<CheckpointInfo> Finish(const OnProgress& on_progress) const;
+  void Cancel() const;
+
+  const std::shared_ptr<Cluster> cluster_;
+  const CheckpointRef checkpoint_;
+};
+
+absl::StatusOr<CheckpointInfo> Restore(Cluster& cluster,
+                                       const std::string& name,
+                                       const RestoreOptions& options,
+                                       const OnProgress& on_progress);
+
+absl::StatusOr<std::vector<CheckpointInfo>> ListCheckpoints(
+    const Cluster& cluster);
+absl::Status DeleteCheckpoint(const Cluster& cluster, const std::string& name);
+
+}  // namespace sherwood::internal

@@ -1,0 +1,78 @@
+// Saving and restoring. docs/checkpoints.md is the guide.
+
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "sherwood/table_config.h"
+
+namespace sherwood {
+
+namespace internal {
+class SaveCall;
+}
+
+// Called now and then by the thread that waits. The total is an estimate.
+using OnProgress =
+    std::function<void(uint64_t done_bytes, uint64_t total_bytes)>;
+
+struct SaveOptions {
+  std::vector<std::string> tables;  // All, if empty.
+  // Saves only what has changed since each table's last save or restore, and so
+  // needs that checkpoint. A table that has none is saved whole.
+  bool incremental = false;
+  // The caller's own, such as the step. Names are as for tables, and all of it
+  // is at most 64 KiB.
+  std::map<std::string, std::string> metadata;
+};
+
+struct RestoreOptions {
+  std::vector<std::string> tables;  // All that the checkpoint has, if empty.
+  // Leaves optimizer state out. The tables get Sgd, which has none.
+  bool weights_only = false;
+  // Brings tables that exist up to date row by row, while pulls go on. It reads
+  // only the increments since the checkpoint that a table last got.
+  bool live = false;
+};
+
+struct CheckpointInfo {
+  struct Table {
+    TableConfig config;
+    uint64_t rows = 0;
+    std::string base;  // Empty if this checkpoint has the whole table.
+  };
+
+  std::string name;
+  // Not OK if it is incomplete or its manifest cannot be read. Then the rest is
+  // not set.
+  absl::Status status;
+  std::chrono::system_clock::time_point time;  // When the save began.
+  uint64_t bytes = 0;                          // Without its bases.
+  std::map<std::string, std::string> metadata;
+  std::vector<Table> tables;
+};
+
+// A save that has begun. The servers finish it even if this is dropped.
+class PendingSave {
+ public:
+  // Returns once the checkpoint is durable. The client's timeout applies only
+  // to a server that makes no progress. After a failure the save has been
+  // cancelled, on the servers that could be reached.
+  absl::StatusOr<CheckpointInfo> Wait(const OnProgress& on_progress = {}) const;
+
+ private:
+  friend class Client;
+  explicit PendingSave(std::shared_ptr<const internal::SaveCall> call)
+      : call_(std::move(call)) {}
+
+  std::shared_ptr<const internal::SaveCall> call_;
+};
+
+}  // namespace sherwood

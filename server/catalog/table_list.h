@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "core/table_record.h"
+#include "storage/file/encoding.h"
+#include "storage/table/stored_table.h"
+
+namespace sherwood {
+
+// One version of a server's catalog.
+class TableList {
+ public:
+  // How far this server has got with a table's origin.
+  struct Loading {
+    bool available = true;
+    uint64_t holds = 0;  // The checkpoint that was last loaded whole, if any.
+    // These two are not stored, so a restart tries again.
+    uint64_t failed_restore = 0;
+    absl::Status failure;
+  };
+
+  // One version of a table. Holding it keeps the rows alive through a drop.
+  struct Entry {
+    bool loaded() const { return loading.holds == record.origin.checkpoint.id; }
+    // OK if the latest restore has not failed here.
+    absl::Status failure() const {
+      return loading.failed_restore == record.origin.restore_id
+                 ? loading.failure
+                 : absl::OkStatus();
+    }
+
+    bool needs_load() const { return !loaded() && failure().ok(); }
+
+    TableRecord record;
+    std::shared_ptr<StoredTable> rows;
+    Loading loading;
+  };
+  using Table = std::shared_ptr<const Entry>;
+
+  enum Fate : uint8_t { kDropped, kReplaced };
+
+  absl::StatusOr<Table> Find(uint64_t id) const;
+  Table Find(const std::string& name) const;  // Or null.
+  const std::map<std::string, Table>& by_name() const { return by_name_; }
+
+  // It takes the place of any table with its name.
+  absl::Status Put(const Entry& entry);
+  void Remove(uint64_t id, Fate fate);
+
+  void Encode(Encoder& out) const;
+  static TableList Decode(Decoder& in);
+
+ private:
+  absl::flat_hash_map<uint64_t, Table> by_id_;
+  std::map<std::string, Table> by_name_;
+  // So that a slow caller cannot install a table again after it has gone.
+  absl::flat_hash_map<uint64_t, Fate> gone_;
+  std::deque<uint64_t> gone_order_;
+};
+
+}  // namespace sherwood

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <span>
+#include <thread>
+
+#include "server/checkpoints/saver.h"
+#include "server/durability/durability.h"
+#include "storage/checkpoint/checkpoint.h"
+
+namespace sherwood {
+
+// Loads each table whose record names a checkpoint that this server's rows do
+// not hold. The catalog is its only input, so after a crash it goes on where it
+// was. Rows arrive as ordinary mutations. Thread-safe.
+class Loader {
+ public:
+  Loader(Shard& shard, CheckpointDirectory directory, Saver& saver,
+         const Durability& durability);
+
+  // Finished once these tables are loaded, and durable. It has no total.
+  absl::StatusOr<TaskProgress> Poll(std::span<const uint64_t> table_ids) const;
+
+ private:
+  void Run(const std::stop_token& stop);
+  absl::Status Load(const Catalog::Table& table, const std::stop_token& stop);
+  absl::Status Apply(const Catalog::Table& table, std::span<const Key> keys,
+                     Bytes rows, const std::stop_token& stop);
+  absl::Status EraseStale(const Catalog::Table& table,
+                          const Checkpoint::Stale& stale,
+                          const std::stop_token& stop);
+  void Finish(uint64_t id, const Origin& origin, absl::Status status);
+
+  Shard& shard_;
+  const CheckpointDirectory directory_;
+  Saver& saver_;
+  const Durability& durability_;
+  std::atomic<uint64_t> done_bytes_ = 0;
+  std::atomic<uint64_t> activity_ = 0;
+  // For the thread alone.
+  std::unique_ptr<Checkpoint> checkpoint_;
+  uint64_t restore_id_ = 0;
+  size_t unflushed_bytes_ = 0;
+  std::jthread thread_;
+};
+
+}  // namespace sherwood

@@ -1,0 +1,197 @@
+#include "server/durability/data_directory.h"
+
+#include <spdlog/spdlog.h>
+
+#include <charconv>
+#include <set>
+
+#include "core/status.h"
+#include "server/durability/snapshot.h"
+#include "storage/log/replay.h"
+
+namespace sherwood {
+namespace {
+
+constexpr std::string_view kSnapshotPrefix = "snapshot-";
+
+// N, if the name is the prefix and N.
+std::optional<uint64_t> NumberIn(std::string_view name,
+                                 std::string_view prefix) {
+  if (!name.starts_with(prefix)) return std::nullopt;
+  uint64_t number = 0;
+  const auto [end, error] =
+      std::from_chars(name.begin() + prefix.size(), name.end(), number);
+  return error == std::errc() && end == name.end() ? std::optional(number)
+                                                   : std::nullopt;
+}
+
+bool IsUnfinished(std::string_view name) {
+  return name.ends_with(kUnfinishedSuffix) &&
+         (name.starts_with("catalog.") || name.starts_with(kSnapshotPrefix) ||
+          name.starts_with(Log::kSegmentPrefix));
+}
+
+std::string DescribePlace(uint32_t shard, uint32_t shards, uint32_t slots) {
+  return absl::StrCat("--shard ", shard, " --shards ", shards, " --slots ",
+                      slots);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<DataDirectory>> DataDirectory::Open(
+    FileSystem& files, const std::string& path, DurabilityMode mode,
+    Shard& shard) {
+  std::unique_ptr<DataDirectory> directory(
+      new DataDirectory(files, path, shard));
+  RETURN_IF_ERROR(MakeDirectories(files, path));
+  ASSIGN_OR_RETURN(directory->lock_file_,
+                   files.Open(path + "/lock", FileSystem::kCreate));
+  const absl::Status locked = directory->lock_file_->Lock();
+  if (absl::IsUnavailable(locked))
+    return absl::FailedPreconditionError(path + " is in use by another server");
+  RETURN_IF_ERROR(locked);
+  RETURN_IF_ERROR(directory->Recover(mode));
+  return directory;
+}
+
+absl::Status DataDirectory::Recover(DurabilityMode mode) {
+  const MutexLock lock(mutex_);
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, files_.List(path_));
+  uint64_t snapshot = 0;
+  std::set<uint64_t> segments;
+  for (const std::string& name : names) {
+    snapshot = std::max(snapshot, NumberIn(name, kSnapshotPrefix).value_or(0));
+    if (const auto number = NumberIn(name, Log::kSegmentPrefix))
+      segments.insert(*number);
+  }
+  RETURN_IF_ERROR(RecoverCatalog(snapshot > 0 || !segments.empty()));
+  // A crash may have come between a rename and its sync.
+  RETURN_IF_ERROR(files_.SyncDirectory(path_));
+  if (snapshot > 0) {
+    ASSIGN_OR_RETURN(snapshot_bytes_,
+                     LoadSnapshot(files_, SnapshotPath(snapshot), shard_));
+  }
+  snapshot_mutations_ = CountMutations();
+
+  uint64_t next = snapshot;
+  for (; segments.lower_bound(next) != segments.end(); ++next) {
+    if (!segments.contains(next)) {
+      return absl::DataLossError(
+          absl::StrCat(Log::SegmentPath(path_, next),
+                       " is missing, or else a later snapshot is"));
+    }
+    ASSIGN_OR_RETURN(const uint64_t bytes,
+                     Replay(next, next == *segments.rbegin()));
+    compacted_bytes_ -= bytes;
+  }
+  for (const std::string& name : names) {
+    if (IsUnfinished(name)) RETURN_IF_ERROR(files_.Remove(path_ + "/" + name));
+  }
+  RETURN_IF_ERROR(RemoveBefore(snapshot));
+  last_number_ = next;
+  if (mode == DurabilityMode::kCheckpoint) return absl::OkStatus();
+  ASSIGN_OR_RETURN(
+      log_, Log::Start(files_, path_, next, mode == DurabilityMode::kFsync));
+  shard_.set_journal(log_.get());
+  return absl::OkStatus();
+}
+
+absl::Status DataDirectory::RecoverCatalog(bool must_exist) {
+  const std::string path = path_ + "/catalog";
+  const auto bytes = ReadSmallFile(files_, path, kCatalogFormat);
+  TableList list;
+  if (absl::IsNotFound(bytes.status())) {
+    if (must_exist) return absl::DataLossError(path + " is missing");
+    RETURN_IF_ERROR(WriteCatalog(list));
+  } else {
+    RETURN_IF_ERROR(bytes.status());
+    Decoder in(*bytes);
+    const uint32_t place[] = {in.Get<uint32_t>(), in.Get<uint32_t>(),
+                              in.Get<uint32_t>()};
+    list = TableList::Decode(in);
+    if (!in.ok() || !in.done())
+      return Damaged(path, "its contents make no sense");
+    const std::string stored = DescribePlace(place[0], place[1], place[2]);
+    const std::string own = DescribePlace(
+        shard_.index(), shard_.slot_map().shards, shard_.slot_map().slots());
+    if (stored != own) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          path_, " belongs to ", stored, ", not ", own,
+          ". To change a cluster's shape, save a checkpoint and restore it"));
+    }
+  }
+  shard_.catalog().Recover(
+      list, [this](const TableList& changed) { return WriteCatalog(changed); });
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> DataDirectory::Replay(uint64_t segment, bool is_last) {
+  const auto find = [&](uint64_t id) -> StoredTable* {
+    const absl::StatusOr<Catalog::Table> table = shard_.catalog().Find(id);
+    return table.ok() ? (*table)->rows.get() : nullptr;
+  };
+  const auto apply = [&](const LogRecord& record) {
+    if (!std::ranges::binary_search(shard_.own_slots(), record.slot))
+      return absl::DataLossError("it is another shard's log");
+    return shard_.slot(record.slot).Replay(record.mutation, record.mark);
+  };
+  const std::string path = Log::SegmentPath(path_, segment);
+  ASSIGN_OR_RETURN(const Replayed replayed,
+                   ReplaySegment(files_, path, is_last, find, apply));
+  if (replayed.torn_bytes > 0)
+    spdlog::warn("dropped a torn write of {} bytes from the end of {}",
+                 replayed.torn_bytes, path);
+  return replayed.bytes;
+}
+
+absl::Status DataDirectory::Compact(const std::stop_token& stop) {
+  const MutexLock lock(mutex_);
+  const uint64_t mutations = CountMutations();
+  if (mutations == snapshot_mutations_ && log_bytes() == 0)
+    return absl::OkStatus();
+  const uint64_t logged = log_ ? log_->written_bytes() : 0;
+  ASSIGN_OR_RETURN(last_number_, log_ ? log_->Rotate() : last_number_ + 1);
+  ASSIGN_OR_RETURN(snapshot_bytes_,
+                   WriteSnapshot(files_, SnapshotPath(last_number_), shard_,
+                                 stop, activity_));
+  snapshot_mutations_ = mutations;
+  compacted_bytes_ = logged;
+  spdlog::debug("wrote {}", SnapshotPath(last_number_));
+  return RemoveBefore(last_number_);
+}
+
+absl::Status DataDirectory::WriteCatalog(const TableList& list) const {
+  Encoder out;
+  for (const uint32_t number :
+       {shard_.index(), shard_.slot_map().shards, shard_.slot_map().slots()})
+    out.Put(number);
+  list.Encode(out);
+  return WriteSmallFile(files_, path_ + "/catalog", kCatalogFormat, out.bytes);
+}
+
+absl::Status DataDirectory::RemoveBefore(uint64_t number) const {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, files_.List(path_));
+  for (const std::string& name : names) {
+    for (const std::string_view prefix :
+         {kSnapshotPrefix, Log::kSegmentPrefix}) {
+      if (NumberIn(name, prefix).value_or(number) < number)
+        RETURN_IF_ERROR(files_.Remove(path_ + "/" + name));
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string DataDirectory::SnapshotPath(uint64_t number) const {
+  return absl::StrCat(path_, "/", std::string(kSnapshotPrefix),
+                      absl::Dec(number, absl::kZeroPad8));
+}
+
+uint64_t DataDirectory::CountMutations() const {
+  uint64_t count = 0;
+  for (const uint32_t slot : shard_.own_slots())
+    count += shard_.slot(slot).Shared(
+        [](const SlotHistory& history) { return history.end().position; });
+  return count;
+}
+
+}  // namespace sherwood

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include "server/durability/options.h"
+#include "server/shard/shard.h"
+#include "storage/log/log.h"
+
+namespace sherwood {
+
+inline constexpr Format kCatalogFormat = {"cata", 1};
+
+// One server's own files: its catalog, its last snapshot, and the log since.
+// Snapshot N is followed by the log's segments from N on. Thread-safe.
+class DataDirectory {
+ public:
+  // Locks the directory, recovers into a new shard, and from then on hears of
+  // its changes. It takes whatever is there, whichever mode wrote it.
+  static absl::StatusOr<std::unique_ptr<DataDirectory>> Open(
+      FileSystem& files, const std::string& path, DurabilityMode mode,
+      Shard& shard);
+
+  Log* log() const { return log_.get(); }  // Null without one.
+
+  // Writes a snapshot if any row has changed, and removes what that outdates.
+  absl::Status Compact(const std::stop_token& stop) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // What a restart would read.
+  uint64_t snapshot_bytes() const { return snapshot_bytes_; }
+  uint64_t log_bytes() const {
+    return log_ ? log_->written_bytes() - compacted_bytes_ : 0;
+  }
+
+  // Grows while a snapshot makes progress.
+  uint64_t activity() const { return activity_; }
+
+ private:
+  DataDirectory(FileSystem& files, std::string path, Shard& shard)
+      : files_(files), path_(std::move(path)), shard_(shard) {}
+
+  absl::Status Recover(DurabilityMode mode) ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status RecoverCatalog(bool must_exist);
+  absl::StatusOr<uint64_t> Replay(uint64_t segment, bool is_last);
+  absl::Status WriteCatalog(const TableList& list) const;
+  absl::Status RemoveBefore(uint64_t number) const;
+  std::string SnapshotPath(uint64_t number) const;
+  uint64_t CountMutations() const;
+
+  FileSystem& files_;
+  const std::string path_;
+  Shard& shard_;
+  std::unique_ptr<File> lock_file_;
+  std::unique_ptr<Log> log_;
+  std::atomic<uint64_t> snapshot_bytes_ = 0;
+  // Of the log's written bytes. It starts below zero, by what was replayed.
+  std::atomic<uint64_t> compacted_bytes_ = 0;
+  std::atomic<uint64_t> activity_ = 0;
+
+  Mutex mutex_;  // Held through a snapshot, so taken before any other.
+  uint64_t last_number_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t snapshot_mutations_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace sherwood

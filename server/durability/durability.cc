@@ -1,0 +1,93 @@
+#include "server/durability/durability.h"
+
+#include <spdlog/spdlog.h>
+
+#include "core/status.h"
+
+namespace sherwood {
+namespace {
+
+constexpr uint64_t kLeastLogLimitBytes = 256 << 20;
+constexpr auto kLookEvery = std::chrono::milliseconds(50);
+constexpr auto kRetryAfter = std::chrono::seconds(10);
+
+// False if it was stopped first.
+bool Sleep(const std::stop_token& stop, SteadyClock::duration time) {
+  Mutex mutex;
+  MutexLock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, time,
+                                         [] { return false; });
+  return !stop.stop_requested();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Durability>> Durability::Open(
+    FileSystem& files, const DurabilityOptions& options, Shard& shard) {
+  std::unique_ptr<Durability> durability(new Durability(options));
+  if (options.data_dir.empty()) return durability;
+  Durability* self = durability.get();
+  ASSIGN_OR_RETURN(
+      self->directory_,
+      DataDirectory::Open(files, options.data_dir, options.mode, shard));
+  self->compactor_ =
+      std::jthread(std::bind_front(&Durability::CompactWhenDue, self));
+  if (options.mode == DurabilityMode::kFsync)
+    self->committer_ =
+        std::jthread(std::bind_front(&Durability::CommitInGroups, self));
+  return durability;
+}
+
+void Durability::Commit(Committed committed) {
+  // A write to the page cache costs less than handing it to another thread.
+  if (!committer_.joinable()) return committed(Flush());
+  const MutexLock lock(mutex_);
+  waiting_.push_back(std::move(committed));
+  some_waiting_.notify_one();
+}
+
+absl::Status Durability::Persist(const std::stop_token& stop) const {
+  if (directory_ == nullptr) return absl::OkStatus();
+  return log() ? log()->Flush(/*sync=*/true) : directory_->Compact(stop);
+}
+
+absl::Status Durability::Close() {
+  compactor_ = {};
+  committer_ = {};
+  return log() ? log()->Close() : Persist({});
+}
+
+void Durability::CommitInGroups(const std::stop_token& stop) {
+  while (true) {
+    std::vector<Committed> group;
+    {
+      MutexLock lock(mutex_);
+      if (!some_waiting_.wait(lock, stop,
+                              [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+                                return !waiting_.empty();
+                              }))
+        return;
+      group.swap(waiting_);
+    }
+    const absl::Status status = Flush();
+    for (const Committed& committed : group) committed(status);
+  }
+}
+
+void Durability::CompactWhenDue(const std::stop_token& stop) const {
+  while (Sleep(stop, log() ? kLookEvery
+                           : std::chrono::seconds(options_.snapshot_seconds))) {
+    // A log as long as the snapshot means that each byte is written twice.
+    const uint64_t limit =
+        options_.log_limit_bytes > 0
+            ? options_.log_limit_bytes
+            : std::max(kLeastLogLimitBytes, directory_->snapshot_bytes());
+    if (log() && directory_->log_bytes() < limit) continue;
+    const absl::Status status = directory_->Compact(stop);
+    if (status.ok() || stop.stop_requested()) continue;
+    spdlog::error("cannot write a snapshot: {}", std::string(status.message()));
+    Sleep(stop, kRetryAfter);
+  }
+}
+
+}  // namespace sherwood

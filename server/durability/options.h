@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace sherwood {
+
+enum class DurabilityMode : uint8_t {
+  kCheckpoint,  // Snapshots, and no log.
+  kLog,
+  kFsync,
+};
+
+struct DurabilityOptions {
+  std::string data_dir;  // If empty, nothing is kept.
+  DurabilityMode mode = DurabilityMode::kLog;
+  // Without a log: how often to write a snapshot.
+  uint32_t snapshot_seconds = 300;
+  // With one: how long it grows first. 0 follows the size of the tables.
+  uint64_t log_limit_bytes = 0;
+};
+
+}  // namespace sherwood

@@ -1,0 +1,28 @@
+// A snapshot is all of one server's rows, each slot as it was at one point in
+// its stream of mutations. The log goes on from there.
+
+#pragma once
+
+#include <atomic>
+#include <stop_token>
+#include <string>
+
+#include "server/shard/shard.h"
+#include "storage/file/frames.h"
+
+namespace sherwood {
+
+inline constexpr Format kSnapshotFormat = {"snap", 1};
+
+// Both return the file's size.
+absl::StatusOr<uint64_t> WriteSnapshot(FileSystem& files,
+                                       const std::string& path, Shard& shard,
+                                       const std::stop_token& stop,
+                                       std::atomic<uint64_t>& done_bytes);
+
+// Into a shard that has its tables, and no rows. Those that have since been
+// dropped are passed over.
+absl::StatusOr<uint64_t> LoadSnapshot(FileSystem& files,
+                                      const std::string& path, Shard& shard);
+
+}  // namespace sherwood

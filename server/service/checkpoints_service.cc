@@ -1,0 +1,162 @@
+#include "server/service/checkpoints_service.h"
+
+#include <spdlog/spdlog.h>
+
+#include "core/settings.h"
+#include "proto/marks_codec.h"
+#include "proto/methods.h"
+#include "proto/table_codec.h"
+#include "server/service/unary.h"
+#include "sherwood/v1/checkpoints.pb.h"
+
+namespace sherwood {
+namespace {
+
+absl::StatusOr<v1::Progress> ToReply(
+    const absl::StatusOr<TaskProgress>& progress) {
+  RETURN_IF_ERROR(progress.status());
+  v1::Progress reply;
+  reply.set_finished(progress->finished);
+  reply.set_done_bytes(progress->done_bytes);
+  reply.set_total_bytes(progress->total_bytes);
+  reply.set_activity(progress->activity);
+  return reply;
+}
+
+v1::Checkpoint ToReply(const std::string& name,
+                       const absl::StatusOr<Manifest>& manifest) {
+  v1::Checkpoint reply;
+  reply.set_name(name);
+  reply.set_code(manifest.status().raw_code());
+  reply.set_message(std::string(manifest.status().message()));
+  if (!manifest.ok()) return reply;
+  reply.set_time_us(manifest->time_us);
+  reply.set_bytes(manifest->bytes());
+  reply.mutable_metadata()->insert(manifest->metadata.begin(),
+                                   manifest->metadata.end());
+  for (const Manifest::Table& saved : manifest->tables) {
+    v1::Checkpoint::Table& table = *reply.add_tables();
+    *table.mutable_config() = ToProto(saved.config);
+    table.set_rows(saved.rows);
+    table.set_base(saved.base.name);
+  }
+  return reply;
+}
+
+absl::StatusOr<v1::SavePlan> BeginSave(Checkpoints& checkpoints,
+                                       const v1::SavePlan& request) {
+  const Shard& shard = checkpoints.shard;
+  ASSIGN_OR_RETURN(const std::vector<SlotMark> seen,
+                   FromProto(request.seen(), shard.slot_map().slots()));
+  RETURN_IF_ERROR(shard.CheckHas(seen));
+  SavePlan plan = {FromProto(request.checkpoint()),
+                   request.time_us(),
+                   request.incremental(),
+                   {request.metadata().begin(), request.metadata().end()}};
+  for (const v1::SavePlan::Table& table : request.tables())
+    plan.tables.push_back({table.id(), FromProto(table.base())});
+  ASSIGN_OR_RETURN(plan, checkpoints.saver.Begin(plan));
+  v1::SavePlan reply = request;
+  reply.set_time_us(plan.time_us);
+  reply.clear_tables();
+  for (const auto& [id, base] : plan.tables) {
+    v1::SavePlan::Table& table = *reply.add_tables();
+    table.set_id(id);
+    *table.mutable_base() = ToProto(base);
+  }
+  return reply;
+}
+
+absl::StatusOr<v1::Progress> PollSave(Checkpoints& checkpoints,
+                                      const v1::CheckpointRef& request) {
+  return ToReply(checkpoints.saver.Poll(FromProto(request)));
+}
+
+absl::StatusOr<v1::Checkpoint> PublishSave(Checkpoints& checkpoints,
+                                           const v1::CheckpointRef& request) {
+  ASSIGN_OR_RETURN(const Manifest manifest,
+                   checkpoints.directory.Publish(FromProto(request)));
+  return ToReply(request.name(), manifest);
+}
+
+absl::StatusOr<v1::CancelSaveReply> CancelSave(
+    Checkpoints& checkpoints, const v1::CheckpointRef& request) {
+  RETURN_IF_ERROR(checkpoints.saver.Cancel(FromProto(request)));
+  return v1::CancelSaveReply();
+}
+
+absl::StatusOr<v1::Progress> CheckRestore(Checkpoints& checkpoints,
+                                          const v1::RestorePlan& request) {
+  return ToReply(checkpoints.restorer.Check(
+      {request.id(),
+       request.checkpoint(),
+       {request.tables().begin(), request.tables().end()},
+       request.weights_only(),
+       request.live()}));
+}
+
+absl::StatusOr<v1::CommitRestoreReply> CommitRestore(
+    Checkpoints& checkpoints, const v1::CommitRestoreRequest& request) {
+  RETURN_IF_ERROR(CheckDecides(checkpoints.shard));
+  ASSIGN_OR_RETURN(const Restorer::Decision decision,
+                   checkpoints.restorer.Commit(request.id()));
+  v1::CommitRestoreReply reply;
+  *reply.mutable_checkpoint() =
+      ToReply(decision.checkpoint.name, decision.manifest);
+  for (const TableRecord& record : decision.records)
+    *reply.add_records() = ToProto(record);
+  return reply;
+}
+
+absl::StatusOr<v1::Progress> PollLoad(Checkpoints& checkpoints,
+                                      const v1::PollLoadRequest& request) {
+  const std::vector<uint64_t> ids(request.table_ids().begin(),
+                                  request.table_ids().end());
+  return ToReply(checkpoints.loader.Poll(ids));
+}
+
+absl::StatusOr<v1::ListCheckpointsReply> ListCheckpoints(
+    Checkpoints& checkpoints, const v1::ListCheckpointsRequest& request) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names,
+                   checkpoints.directory.Names());
+  v1::ListCheckpointsReply reply;
+  size_t bytes = 0;
+  for (const std::string& name : names) {
+    if (name <= request.after() || bytes > kMaxHeadBytes) continue;
+    bytes += (*reply.add_checkpoints() =
+                  ToReply(name, checkpoints.directory.Read(name)))
+                 .ByteSizeLong();
+  }
+  return reply;
+}
+
+absl::StatusOr<v1::DeleteCheckpointReply> DeleteCheckpoint(
+    Checkpoints& checkpoints, const v1::DeleteCheckpointRequest& request) {
+  RETURN_IF_ERROR(CheckName(request.name(), "checkpoint"));
+  RETURN_IF_ERROR(checkpoints.Delete(request.name()));
+  spdlog::info("deleted checkpoint '{}'", request.name());
+  return v1::DeleteCheckpointReply();
+}
+
+}  // namespace
+
+Service CheckpointsService(Checkpoints* checkpoints) {
+  const auto handler = [checkpoints](auto* function) -> Handler {
+    if (checkpoints != nullptr) return HandlerFor(*checkpoints, function);
+    return [](const Rope&, const Respond& respond) {
+      respond(absl::FailedPreconditionError(
+          "the server was started with no --checkpoint-dir"));
+    };
+  };
+  return {{method::kBeginSave, handler(BeginSave)},
+          {method::kPollSave, handler(PollSave)},
+          {method::kPublishSave, handler(PublishSave)},
+          {method::kCancelSave, handler(CancelSave)},
+          {method::kCheckRestore, handler(CheckRestore)},
+          {method::kCommitRestore, handler(CommitRestore)},
+          {method::kPollLoad, handler(PollLoad)},
+          {method::kListCheckpoints, handler(ListCheckpoints)},
+          {method::kDeleteCheckpoint, handler(DeleteCheckpoint)}};
+}
+
+}  // namespace sherwood

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "core/limits.h"
+#include "core/status.h"
+#include "proto/wire.h"
+#include "server/service/service.h"
+#include "server/shard/shard.h"
+
+namespace sherwood {
+
+// For a method whose messages are small, and which answers before it returns.
+template <typename Context, typename Request, typename Reply>
+Handler HandlerFor(Context& context,
+                   absl::StatusOr<Reply> (*function)(Context&,
+                                                     const Request&)) {
+  return [&context, function](const Rope& message, const Respond& respond) {
+    respond([&]() -> absl::StatusOr<Rope> {
+      Request request;
+      RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, request));
+      ASSIGN_OR_RETURN(const Reply reply, function(context, request));
+      return Encode(reply);
+    }());
+  };
+}
+
+inline absl::Status CheckDecides(const Shard& shard) {
+  if (shard.index() == 0) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "only shard 0 creates, alters and restores tables, and this is shard ",
+      shard.index()));
+}
+
+}  // namespace sherwood

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <vector>
+
+#include "server/shard/shard.h"
+#include "storage/checkpoint/rows_file.h"
+
+namespace sherwood {
+
+// Writes tables to a file as they were when this object was made, while writes
+// go on. That moment is the same for all tables in a slot.
+class ShardCapture {
+ public:
+  struct Source {
+    Catalog::Table table;  // Its rows are left out if they go before Run ends.
+    Capture::Kind kind;
+    bool commit_last_save = false;
+  };
+  using OnSlot = std::function<void(uint32_t slot, const SlotHistory&)>;
+
+  // Takes no time for each row. A table's tag is its place among `sources`.
+  // `on_slot` is called at each slot's moment.
+  ShardCapture(Shard& shard, std::span<const Source> sources,
+               RowsWriter& writer, const OnSlot& on_slot = {});
+  ShardCapture(const ShardCapture&) = delete;
+  ~ShardCapture();
+
+  // Adds total_bytes() to `done_bytes`, as it goes.
+  absl::Status Run(const std::stop_token& stop,
+                   std::atomic<uint64_t>& done_bytes);
+
+  // Of all the rows that it looks at.
+  uint64_t total_bytes() const { return total_bytes_; }
+  uint64_t rows(uint32_t tag) const;
+  std::vector<bool> whole_slots(uint32_t tag) const;
+
+ private:
+  struct Share {
+    uint32_t slot;
+    uint64_t rows;
+    Capture capture;
+  };
+  struct Table {
+    std::weak_ptr<StoredTable> rows;
+    std::vector<Share> shares;  // Never resized: the slots point at them.
+  };
+
+  absl::Status Write(const StoredTable& table, Share& share, RowBatch& batch,
+                     const std::stop_token& stop,
+                     std::atomic<uint64_t>& done_bytes);
+
+  Shard& shard_;
+  RowsWriter& writer_;
+  std::vector<Table> tables_;
+  uint64_t total_bytes_ = 0;
+};
+
+}  // namespace sherwood

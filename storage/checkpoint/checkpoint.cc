@@ -1,0 +1,155 @@
+#include "storage/checkpoint/checkpoint.h"
+
+#include "core/settings.h"
+#include "core/status.h"
+#include "storage/table/stored_table.h"
+
+namespace sherwood {
+
+absl::StatusOr<Checkpoint> Checkpoint::Open(
+    const CheckpointDirectory& directory, const std::string& name) {
+  ASSIGN_OR_RETURN(Manifest manifest, directory.Read(name));
+  Checkpoint checkpoint(directory, {name, manifest.id});
+  checkpoint.manifests_[checkpoint.ref_.id] = std::move(manifest);
+  return checkpoint;
+}
+
+absl::StatusOr<const Manifest::Table*> Checkpoint::Find(
+    const std::string& table) const {
+  RETURN_IF_ERROR(CheckName(table));
+  if (const std::optional<uint32_t> tag = manifest().TagOf(table))
+    return &manifest().tables[*tag];
+  return absl::NotFoundError(
+      absl::StrCat("checkpoint '", ref_.name, "' has no table '", table, "'"));
+}
+
+absl::StatusOr<uint64_t> Checkpoint::FileBytes(
+    std::span<const Selection> selections) {
+  ASSIGN_OR_RETURN(const Parts parts, PartsOf(selections));
+  uint64_t bytes = 0;
+  for (const auto& [part, ref] : parts)
+    bytes += manifests_[ref.id].part_bytes[part.second];
+  return bytes;
+}
+
+absl::Status Checkpoint::Verify(std::span<const Selection> selections,
+                                OnRead on_read) {
+  ASSIGN_OR_RETURN(const Parts parts, PartsOf(selections));
+  for (const auto& [part, ref] : parts) {
+    RETURN_IF_ERROR(ReadPart(
+        ref, part.second, std::nullopt,
+        [&](const RowsChunk& chunk) { return on_read(chunk.file_bytes); }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Checkpoint::Read(const Selection& selection, VisitChunk visit,
+                              Stale* stale) {
+  ASSIGN_OR_RETURN(const std::vector<Layer> layers, LayersOf(selection));
+  absl::flat_hash_set<Key> settled;
+  RowBatch batch;
+  for (const Layer& layer : layers) {
+    const size_t row_bytes = RowBytes(layer.manifest->tables[layer.tag].config);
+    const auto settle = [&](Key key) {
+      if (!layer.wanted.Has(key)) return false;
+      // No older layer is read where this one is whole.
+      if (layer.whole.Has(key) && stale == nullptr)
+        return !settled.contains(key);
+      return settled.insert(key).second;
+    };
+    std::vector<Key> erased;
+    const auto filter = [&](const RowsChunk& chunk) {
+      batch.Clear();
+      if (chunk.rows.empty())
+        erased.insert(erased.end(), chunk.keys.begin(), chunk.keys.end());
+      for (size_t i = 0; i < chunk.rows.size() / row_bytes; ++i) {
+        if (settle(chunk.keys[i]))
+          batch.Add(chunk.keys[i], &chunk.rows[i * row_bytes], row_bytes);
+      }
+      return visit({0, batch.keys, batch.rows, chunk.file_bytes});
+    };
+    for (const uint32_t part : layer.parts)
+      RETURN_IF_ERROR(ReadPart(layer.ref, part, layer.tag, filter));
+    // Last, since a key that was erased and came back has a row in this layer.
+    std::erase_if(erased, [&](Key key) { return !settle(key); });
+    RETURN_IF_ERROR(visit({0, erased, {}, 0}));
+  }
+  if (stale != nullptr && !layers.empty()) {
+    const KeyRange only_changes = layers.back().wanted & ~layers.back().whole;
+    *stale = {selection.keys & ~only_changes, std::move(settled)};
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Checkpoint::Layer>> Checkpoint::LayersOf(
+    const Selection& selection) {
+  ASSIGN_OR_RETURN(const Manifest::Table* newest, Find(selection.table));
+  std::vector<Layer> layers;
+  KeyRange wanted = selection.keys;
+  for (CheckpointRef ref = ref_;
+       !wanted.empty() && (ref.id == 0 || ref.id != selection.since);) {
+    ASSIGN_OR_RETURN(const Manifest* manifest, Base(ref));
+    const std::optional<uint32_t> tag = manifest->TagOf(selection.table);
+    if (!tag || layers.size() == manifests_.size() ||
+        !SameButForAlterations(manifest->tables[*tag].config, newest->config))
+      return Damaged(ref_.name,
+                     absl::StrCat("table '", selection.table,
+                                  "' does not fit its base, ", ref.name));
+    const Manifest::Table& table = manifest->tables[*tag];
+    const uint32_t slots = manifest->slots();
+    Layer& layer = layers.emplace_back(Layer{
+        ref, manifest, *tag, wanted,
+        KeyRange::Of(slots, [&](uint32_t slot) { return table.whole[slot]; })});
+    wanted.ForEachSlot(slots, [&](uint32_t slot) {
+      layer.parts.insert(manifest->owners[slot]);
+    });
+    wanted = wanted & ~layer.whole;
+    ref = table.base;
+  }
+  return layers;
+}
+
+absl::StatusOr<const Manifest*> Checkpoint::Base(const CheckpointRef& base) {
+  if (!manifests_.contains(base.id)) {
+    absl::StatusOr<Manifest> manifest = directory_.Read(base);
+    if (!manifest.ok()) {
+      return absl::DataLossError(
+          absl::StrCat("checkpoint '", ref_.name, "' builds on '", base.name,
+                       "': ", manifest.status().message()));
+    }
+    manifests_[base.id] = *std::move(manifest);
+  }
+  return &manifests_[base.id];
+}
+
+absl::StatusOr<Checkpoint::Parts> Checkpoint::PartsOf(
+    std::span<const Selection> selections) {
+  Parts parts;
+  for (const Selection& selection : selections) {
+    ASSIGN_OR_RETURN(const std::vector<Layer> layers, LayersOf(selection));
+    for (const Layer& layer : layers) {
+      for (const uint32_t part : layer.parts)
+        parts[{layer.ref.id, part}] = layer.ref;
+    }
+  }
+  return parts;
+}
+
+absl::Status Checkpoint::ReadPart(const CheckpointRef& ref, uint32_t part,
+                                  std::optional<uint32_t> only_tag,
+                                  VisitChunk visit) const {
+  const Manifest& manifest = manifests_.at(ref.id);
+  const std::string path = directory_.PartPath(ref, part);
+  absl::StatusOr<RowsReader> reader = directory_.OpenPart(ref, part);
+  if (absl::IsNotFound(reader.status()))
+    return absl::DataLossError(path + " is missing");
+  RETURN_IF_ERROR(reader.status());
+  ASSIGN_OR_RETURN(const Manifest own,
+                   Manifest::Decode(reader->summary(), path));
+  if (own.id != ref.id || own.part != part ||
+      reader->size() != manifest.part_bytes[part])
+    return Damaged(path, "it is not the file that the manifest lists");
+  return reader->Read(manifest.RowBytesByTag(), only_tag, visit);
+}
+
+}  // namespace sherwood

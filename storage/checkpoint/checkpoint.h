@@ -1,0 +1,81 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "storage/checkpoint/checkpoint_directory.h"
+#include "storage/checkpoint/key_range.h"
+
+namespace sherwood {
+
+// Reads a checkpoint, with the bases that it builds on. For one thread.
+class Checkpoint {
+ public:
+  // Which of a table's rows to read.
+  struct Selection {
+    std::string table;
+    KeyRange keys = KeyRange::All();
+    // The id of a base that the reader has already, or 0.
+    uint64_t since = 0;
+  };
+
+  // What a reader that had rows already must erase.
+  struct Stale {
+    bool Has(Key key) const { return range.Has(key) && !settled.contains(key); }
+
+    KeyRange range;  // Where the checkpoint had every row, not just changes.
+    absl::flat_hash_set<Key> settled;
+  };
+
+  // Hears of bytes that have been read, and can stop the reading by failing.
+  using OnRead = absl::FunctionRef<absl::Status(uint64_t bytes)>;
+
+  static absl::StatusOr<Checkpoint> Open(const CheckpointDirectory& directory,
+                                         const std::string& name);
+
+  const CheckpointRef& ref() const { return ref_; }
+  const Manifest& manifest() const { return manifests_.at(ref_.id); }
+  // NOT_FOUND if the checkpoint has no such table.
+  absl::StatusOr<const Manifest::Table*> Find(const std::string& table) const;
+
+  // The size of the files that hold these, and checking every byte of them.
+  absl::StatusOr<uint64_t> FileBytes(std::span<const Selection> selections);
+  absl::Status Verify(std::span<const Selection> selections, OnRead on_read);
+
+  // Visits each selected key once, with its last row or as erased. It reads the
+  // newest increment first, and keeps the keys of increments in memory; with
+  // `stale`, all keys.
+  absl::Status Read(const Selection& selection, VisitChunk visit,
+                    Stale* stale = nullptr);
+
+ private:
+  // One checkpoint's share of a selection.
+  struct Layer {
+    CheckpointRef ref;
+    const Manifest* manifest;
+    uint32_t tag;
+    KeyRange wanted;  // What newer layers do not have whole.
+    KeyRange whole;
+    std::set<uint32_t> parts;
+  };
+  using Parts = std::map<std::pair<uint64_t, uint32_t>, CheckpointRef>;
+
+  Checkpoint(CheckpointDirectory directory, CheckpointRef ref)
+      : directory_(std::move(directory)), ref_(std::move(ref)) {}
+
+  absl::StatusOr<std::vector<Layer>> LayersOf(const Selection& selection);
+  absl::StatusOr<const Manifest*> Base(const CheckpointRef& base);
+  absl::StatusOr<Parts> PartsOf(std::span<const Selection> selections);
+  absl::Status ReadPart(const CheckpointRef& ref, uint32_t part,
+                        std::optional<uint32_t> only_tag,
+                        VisitChunk visit) const;
+
+  CheckpointDirectory directory_;
+  CheckpointRef ref_;
+  std::map<uint64_t, Manifest> manifests_;  // By id.
+};
+
+}  // namespace sherwood

@@ -1,0 +1,217 @@
+#include "storage/checkpoint/checkpoint_directory.h"
+
+#include <algorithm>
+
+#include "core/settings.h"
+#include "core/status.h"
+
+namespace sherwood {
+namespace {
+
+constexpr std::string_view kManifestName = "manifest";
+constexpr std::string_view kPartPrefix = "sherwood-part-";
+
+bool IsOurs(const std::string& file) {
+  return file == kManifestName || file.starts_with(kPartPrefix) ||
+         (file.starts_with(kManifestName) && file.ends_with(kUnfinishedSuffix));
+}
+
+bool HasManifest(const std::vector<std::string>& files) {
+  return std::ranges::count(files, kManifestName) > 0;
+}
+
+std::string IdText(const CheckpointRef& checkpoint) {
+  return absl::StrCat(absl::Hex(checkpoint.id, absl::kZeroPad16));
+}
+
+absl::Status IgnoreNotFound(const absl::Status& status) {
+  return absl::IsNotFound(status) ? absl::OkStatus() : status;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> CheckpointDirectory::Names() const {
+  ASSIGN_OR_RETURN(std::vector<std::string> names, files_->List(path_));
+  std::erase_if(names, [&](const std::string& name) {
+    const auto files = FilesOf(name);
+    if (absl::IsNotFound(files.status()) ||
+        absl::IsInvalidArgument(files.status()))
+      return true;
+    return files.ok() && !files->empty() &&
+           std::ranges::none_of(*files, IsOurs);
+  });
+  return names;
+}
+
+absl::StatusOr<Manifest> CheckpointDirectory::Read(
+    const std::string& name) const {
+  ASSIGN_OR_RETURN(const auto files, FilesOf(name));
+  const std::string path = ManifestPath(name);
+  if (!HasManifest(files)) {
+    return absl::DataLossError(absl::StrCat(
+        "checkpoint '", name, "' is incomplete: there is no ", path));
+  }
+  ASSIGN_OR_RETURN(const auto bytes,
+                   ReadSmallFile(*files_, path, kManifestFormat));
+  return Manifest::Decode(bytes, path);
+}
+
+absl::StatusOr<Manifest> CheckpointDirectory::Read(
+    const CheckpointRef& checkpoint) const {
+  ASSIGN_OR_RETURN(Manifest manifest, Read(checkpoint.name));
+  if (manifest.id == checkpoint.id) return manifest;
+  return absl::DataLossError(
+      absl::StrCat(ManifestPath(checkpoint.name),
+                   " is of another checkpoint with the same name"));
+}
+
+absl::Status CheckpointDirectory::Create(const std::string& name) const {
+  const auto files = FilesOf(name);
+  RETURN_IF_ERROR(IgnoreNotFound(files.status()));
+  if (files.ok()) {
+    if (HasManifest(*files) || !std::ranges::all_of(*files, IsOurs))
+      return absl::AlreadyExistsError(
+          absl::StrCat("checkpoint '", name, "' exists, in ", path_));
+    RETURN_IF_ERROR(RemoveAll(name));
+  }
+  return files_->MakeDirectory(PathOf(name));
+}
+
+absl::StatusOr<std::unique_ptr<RowsWriter>> CheckpointDirectory::CreatePart(
+    const CheckpointRef& checkpoint, uint32_t part) const {
+  ASSIGN_OR_RETURN(
+      auto file,
+      FrameWriter::Create(*files_, PartPath(checkpoint, part), kPartFormat));
+  return std::make_unique<RowsWriter>(std::move(file));
+}
+
+absl::StatusOr<RowsReader> CheckpointDirectory::OpenPart(
+    const CheckpointRef& checkpoint, uint32_t part) const {
+  return RowsReader::Open(*files_, PartPath(checkpoint, part), kPartFormat);
+}
+
+std::string CheckpointDirectory::PartPath(const CheckpointRef& checkpoint,
+                                          uint32_t part) const {
+  return absl::StrCat(PathOf(checkpoint.name), "/", std::string(kPartPrefix),
+                      IdText(checkpoint), "-", part);
+}
+
+absl::StatusOr<Manifest> CheckpointDirectory::Publish(
+    const CheckpointRef& checkpoint) const {
+  ASSIGN_OR_RETURN(const auto files, FilesOf(checkpoint.name));
+  if (!HasManifest(files)) {
+    ASSIGN_OR_RETURN(const Manifest manifest, MergeParts(checkpoint));
+    // Another server may have renamed its part, and not yet synced that.
+    RETURN_IF_ERROR(files_->SyncDirectory(PathOf(checkpoint.name)));
+    RETURN_IF_ERROR(WriteSmallFile(*files_, ManifestPath(checkpoint.name),
+                                   kManifestFormat, manifest.Encode()));
+  }
+  RETURN_IF_ERROR(files_->SyncDirectory(PathOf(checkpoint.name)));
+  RETURN_IF_ERROR(files_->SyncDirectory(path_));
+  return Read(checkpoint);
+}
+
+absl::Status CheckpointDirectory::Discard(
+    const CheckpointRef& checkpoint) const {
+  const auto files = FilesOf(checkpoint.name);
+  if (!files.ok() || HasManifest(*files)) return IgnoreNotFound(files.status());
+  const bool all_its_own = std::ranges::all_of(*files, [&](const auto& file) {
+    return !file.starts_with(kPartPrefix) ||
+           file.find(IdText(checkpoint)) != std::string::npos;
+  });
+  return all_its_own ? RemoveAll(checkpoint.name) : absl::OkStatus();
+}
+
+absl::Status CheckpointDirectory::Delete(const std::string& name) const {
+  ASSIGN_OR_RETURN(const auto files, FilesOf(name));
+  if (const auto foreign = std::ranges::find_if_not(files, IsOurs);
+      foreign != files.end()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        PathOf(name), " has a file that is not Sherwood's: ", *foreign));
+  }
+  if (HasManifest(files)) {
+    RETURN_IF_ERROR(CheckUnneeded(name));
+    // First, so that a crash leaves nothing that looks complete.
+    RETURN_IF_ERROR(files_->Remove(ManifestPath(name)));
+    RETURN_IF_ERROR(files_->SyncDirectory(PathOf(name)));
+  }
+  RETURN_IF_ERROR(RemoveAll(name));
+  return files_->SyncDirectory(path_);
+}
+
+absl::StatusOr<std::vector<std::string>> CheckpointDirectory::FilesOf(
+    const std::string& name) const {
+  RETURN_IF_ERROR(CheckName(name, "checkpoint"));
+  auto files = files_->List(PathOf(name));
+  if (!absl::IsNotFound(files.status())) return files;
+  return absl::NotFoundError(
+      absl::StrCat("there is no checkpoint '", name, "' in ", path_));
+}
+
+absl::StatusOr<Manifest> CheckpointDirectory::MergeParts(
+    const CheckpointRef& checkpoint) const {
+  Manifest merged;
+  for (uint32_t part = 0; part == 0 || part < merged.part_bytes.size();
+       ++part) {
+    const std::string path = PartPath(checkpoint, part);
+    ASSIGN_OR_RETURN(const RowsReader reader, OpenPart(checkpoint, part));
+    ASSIGN_OR_RETURN(const Manifest own,
+                     Manifest::Decode(reader.summary(), path));
+    if (part == 0) merged = own;
+    if (own.id != checkpoint.id || own.owners != merged.owners ||
+        own.RowBytesByTag() != merged.RowBytesByTag())
+      return Damaged(path, "it is from another save");
+    merged.part_bytes[part] = reader.size();
+    for (size_t tag = 0; part > 0 && tag < own.tables.size(); ++tag) {
+      merged.tables[tag].rows += own.tables[tag].rows;
+      for (uint32_t slot = 0; slot < own.slots(); ++slot) {
+        if (own.tables[tag].whole[slot]) merged.tables[tag].whole[slot] = true;
+      }
+    }
+  }
+  uint64_t checked_base = 0;
+  for (Manifest::Table& table : merged.tables) {
+    if (std::ranges::count(table.whole, false) == 0) table.base = {};
+    if (table.base.id == 0 || table.base.id == checked_base) continue;
+    if (const absl::Status base = Read(table.base).status(); !base.ok())
+      return absl::AbortedError(
+          absl::StrCat("the increment's base has gone: ", base.message()));
+    checked_base = table.base.id;
+  }
+  return merged;
+}
+
+absl::Status CheckpointDirectory::CheckUnneeded(const std::string& name) const {
+  const absl::StatusOr<Manifest> doomed = Read(name);
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, Names());
+  for (const std::string& other : names) {
+    if (other == name) continue;
+    const absl::StatusOr<Manifest> manifest = Read(other);
+    // What is incomplete or damaged needs nothing, but a newer format might.
+    if (absl::IsFailedPrecondition(manifest.status()) && doomed.ok())
+      return Within("cannot tell if another checkpoint needs it",
+                    manifest.status());
+    const auto needs_it = [&](const Manifest::Table& table) {
+      return table.base.name == name &&
+             (!doomed.ok() || table.base.id == doomed->id);
+    };
+    if (manifest.ok() && std::ranges::any_of(manifest->tables, needs_it)) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("checkpoint '", other, "' is an increment on '", name,
+                       "': delete it first"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointDirectory::RemoveAll(const std::string& name) const {
+  ASSIGN_OR_RETURN(const auto files, FilesOf(name));
+  for (const std::string& file : files) {
+    if (IsOurs(file))
+      RETURN_IF_ERROR(
+          IgnoreNotFound(files_->Remove(PathOf(name) + "/" + file)));
+  }
+  return IgnoreNotFound(files_->Remove(PathOf(name)));
+}
+
+}  // namespace sherwood

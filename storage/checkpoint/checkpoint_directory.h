@@ -1,0 +1,67 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "storage/checkpoint/manifest.h"
+#include "storage/checkpoint/rows_file.h"
+
+namespace sherwood {
+
+// The directory that a cluster's servers share, with a directory in it for each
+// checkpoint. That has a *part* from each server and, once they are all
+// durable, a manifest. Nothing here removes a file that Sherwood did not name.
+//
+// It holds no state, so it is cheap to copy and thread-safe.
+class CheckpointDirectory {
+ public:
+  CheckpointDirectory(FileSystem& files, std::string path)
+      : files_(&files), path_(std::move(path)) {}
+
+  // Complete or not, in order.
+  absl::StatusOr<std::vector<std::string>> Names() const;
+
+  // NOT_FOUND if there is no such checkpoint, and DATA_LOSS if it is
+  // incomplete.
+  absl::StatusOr<Manifest> Read(const std::string& name) const;
+  // Also fails if another has taken the name.
+  absl::StatusOr<Manifest> Read(const CheckpointRef& checkpoint) const;
+
+  // Clears away what a failed save left under the name. ALREADY_EXISTS if
+  // anything else has it.
+  absl::Status Create(const std::string& name) const;
+
+  absl::StatusOr<std::unique_ptr<RowsWriter>> CreatePart(
+      const CheckpointRef& checkpoint, uint32_t part) const;
+  absl::StatusOr<RowsReader> OpenPart(const CheckpointRef& checkpoint,
+                                      uint32_t part) const;
+  std::string PartPath(const CheckpointRef& checkpoint, uint32_t part) const;
+
+  // Writes the manifest, or NOT_FOUND if a part is missing. Any number of
+  // servers may do it, at once or again.
+  absl::StatusOr<Manifest> Publish(const CheckpointRef& checkpoint) const;
+
+  // Removes a save's files, unless it has been published.
+  absl::Status Discard(const CheckpointRef& checkpoint) const;
+
+  // FAILED_PRECONDITION if an increment needs it.
+  absl::Status Delete(const std::string& name) const;
+
+ private:
+  std::string PathOf(const std::string& name) const {
+    return path_ + "/" + name;
+  }
+  std::string ManifestPath(const std::string& name) const {
+    return PathOf(name) + "/manifest";
+  }
+  absl::StatusOr<std::vector<std::string>> FilesOf(
+      const std::string& name) const;
+  absl::StatusOr<Manifest> MergeParts(const CheckpointRef& checkpoint) const;
+  absl::Status CheckUnneeded(const std::string& name) const;
+  absl::Status RemoveAll(const std::string& name) const;
+
+  FileSystem* files_;
+  std::string path_;
+};
+
+}  // namespace sherwood

@@ -1,0 +1,83 @@
+#include "storage/checkpoint/manifest.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/limits.h"
+#include "storage/file/encoding.h"
+#include "storage/table/stored_table.h"
+
+namespace sherwood {
+
+std::vector<std::byte> Manifest::Encode() const {
+  Encoder out;
+  out.Put(id);
+  out.Put(time_us);
+  out.Put(part);
+  out.PutCount(metadata.size());
+  for (const auto& [name, value] : metadata) {
+    out.Put(name);
+    out.Put(value);
+  }
+  out.PutCount(part_bytes.size());
+  out.PutArray(std::span(part_bytes));
+  out.PutCount(owners.size());
+  out.PutArray(std::span(owners));
+  out.PutCount(tables.size());
+  for (const Table& table : tables) {
+    out.Put(table.config);
+    out.Put(table.base);
+    out.Put(table.rows);
+    for (const bool whole : table.whole) out.Put(whole);
+  }
+  return std::move(out.bytes);
+}
+
+absl::StatusOr<Manifest> Manifest::Decode(Bytes bytes,
+                                          const std::string& path) {
+  Decoder in(bytes);
+  Manifest manifest = {in.Get<uint64_t>(), in.Get<uint64_t>(),
+                       in.Get<uint32_t>()};
+  for (uint32_t left = in.GetCount(8); left > 0; --left) {
+    const std::string name = in.GetString();
+    manifest.metadata[name] = in.GetString();
+  }
+  manifest.part_bytes.resize(in.GetCount(8));
+  for (uint64_t& size : manifest.part_bytes) size = in.Get<uint64_t>();
+  manifest.owners.resize(in.GetCount(4));
+  for (uint32_t& owner : manifest.owners) {
+    owner = in.Get<uint32_t>();
+    in.Require(owner < manifest.part_bytes.size());
+  }
+  const uint32_t slots = manifest.slots();
+  in.Require(manifest.id != 0 && std::has_single_bit(slots) &&
+             slots <= kMaxSlots);
+  for (uint32_t left = in.GetCount(1); left > 0 && in.ok(); --left) {
+    Table table = {in.GetConfig(), in.GetCheckpointRef(), in.Get<uint64_t>()};
+    while (table.whole.size() < slots) table.whole.push_back(in.GetBool());
+    in.Require(manifest.tables.empty() ||
+               manifest.tables.back().config.name < table.config.name);
+    manifest.tables.push_back(std::move(table));
+  }
+  if (!in.ok() || !in.done())
+    return Damaged(path, "its contents make no sense");
+  return manifest;
+}
+
+std::optional<uint32_t> Manifest::TagOf(const std::string& table) const {
+  const auto found = std::ranges::lower_bound(
+      tables, table, {}, [](const Table& entry) -> const std::string& {
+        return entry.config.name;
+      });
+  if (found == tables.end() || found->config.name != table) return std::nullopt;
+  return found - tables.begin();
+}
+
+std::vector<size_t> Manifest::RowBytesByTag() const {
+  std::vector<size_t> sizes;
+  sizes.reserve(tables.size());
+  for (const Table& table : tables) sizes.push_back(RowBytes(table.config));
+  return sizes;
+}
+
+}  // namespace sherwood

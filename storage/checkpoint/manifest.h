@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/table_record.h"
+#include "storage/file/frames.h"
+
+namespace sherwood {
+
+inline constexpr Format kManifestFormat = {"mani", 1};
+inline constexpr Format kPartFormat = {"part", 1};
+
+// What a checkpoint holds. Each part's summary is one too, which counts only
+// that server's rows and slots, so any server can merge them and publish.
+struct Manifest {
+  struct Table {
+    TableConfig config;
+    CheckpointRef base;  // What the slots that are not whole are changes to.
+    uint64_t rows = 0;   // With its bases applied.
+    std::vector<bool> whole;  // For each slot.
+  };
+
+  std::vector<std::byte> Encode() const;
+  // `path` is for the error.
+  static absl::StatusOr<Manifest> Decode(Bytes bytes, const std::string& path);
+
+  uint32_t slots() const { return static_cast<uint32_t>(owners.size()); }
+  uint64_t bytes() const {
+    return std::reduce(part_bytes.begin(), part_bytes.end());
+  }
+  std::optional<uint32_t> TagOf(const std::string& table) const;
+  std::vector<size_t> RowBytesByTag() const;
+
+  uint64_t id = 0;
+  uint64_t time_us = 0;
+  uint32_t part = 0;  // Whose summary this is.
+  std::map<std::string, std::string> metadata;
+  std::vector<uint32_t> owners;      // The part that has each slot.
+  std::vector<uint64_t> part_bytes;  // Zeros in a summary.
+  std::vector<Table> tables;         // In order of name.
+};
+
+}  // namespace sherwood

@@ -1,0 +1,79 @@
+// A file of rows: one server's part of a checkpoint, or its snapshot. Frames of
+// rows and of erased keys come in any order, each tagged with its table's place
+// in the *summary*, which ends the file and says what the file is.
+
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "absl/functional/function_ref.h"
+#include "core/mutex.h"
+#include "storage/file/frames.h"
+#include "storage/table/change_tracker.h"
+
+namespace sherwood {
+
+// Enough that a frame's costs vanish, and little enough to stay in the cache.
+inline constexpr size_t kRowsFrameBytes = 256 << 10;
+
+// After a failure it writes nothing more. Thread-safe.
+class RowsWriter final : public RowSink {
+ public:
+  explicit RowsWriter(std::unique_ptr<FrameWriter> file)
+      : file_(std::move(file)) {}
+
+  void Preserve(uint32_t tag, std::span<const KeyMap::Entry> rows,
+                size_t row_bytes) override;
+  absl::Status AddRows(uint32_t tag, const RowBatch& batch);
+  absl::Status AddErased(uint32_t tag, std::span<const Key> keys);
+
+  // Publishes the file, and returns its size.
+  absl::StatusOr<uint64_t> Finish(Bytes summary);
+
+ private:
+  void WriteRows(uint32_t tag, const RowBatch& batch)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(file_mutex_);
+  void WritePreserved(const std::map<uint32_t, RowBatch>& batches);
+
+  // Either may be taken under a slot's lock, and neither under the other.
+  Mutex preserved_mutex_;
+  std::map<uint32_t, RowBatch> preserved_ ABSL_GUARDED_BY(preserved_mutex_);
+  size_t preserved_bytes_ ABSL_GUARDED_BY(preserved_mutex_) = 0;
+
+  Mutex file_mutex_;
+  const std::unique_ptr<FrameWriter> file_ ABSL_PT_GUARDED_BY(file_mutex_);
+  absl::Status status_ ABSL_GUARDED_BY(file_mutex_);
+};
+
+// Valid until the function that was given it returns.
+struct RowsChunk {
+  uint32_t tag;
+  std::span<const Key> keys;
+  Bytes rows;  // Empty if the keys were erased.
+  uint64_t file_bytes;
+};
+using VisitChunk = absl::FunctionRef<absl::Status(const RowsChunk&)>;
+
+class RowsReader {
+ public:
+  static absl::StatusOr<RowsReader> Open(FileSystem& files,
+                                         const std::string& path,
+                                         Format format);
+
+  Bytes summary() const { return summary_; }
+  uint64_t size() const { return frames_.size(); }
+
+  // Checks and visits the chunks of one table, or of all. `row_bytes` has an
+  // entry for each table.
+  absl::Status Read(std::span<const size_t> row_bytes,
+                    std::optional<uint32_t> only_tag, VisitChunk visit);
+
+ private:
+  FrameReader frames_;
+  uint64_t summary_offset_ = 0;
+  std::vector<std::byte> summary_;
+};
+
+}  // namespace sherwood

@@ -1,0 +1,84 @@
+// Values to and from the payloads of frames.
+
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "core/table_record.h"
+#include "storage/file/file_system.h"
+
+namespace sherwood {
+
+class Encoder {
+ public:
+  template <typename T>
+    requires std::is_arithmetic_v<T>
+  void Put(T number) {
+    bytes.resize(bytes.size() + sizeof(T));
+    std::memcpy(&bytes[bytes.size() - sizeof(T)], &number, sizeof(T));
+  }
+  void Put(const std::string& text);
+  void Put(const Optimizer& optimizer);
+  void Put(const TableConfig& config);
+  void Put(const CheckpointRef& checkpoint);
+  void PutCount(size_t count) { Put(static_cast<uint32_t>(count)); }
+
+  template <typename T>
+  void PutArray(std::span<const T> values) {
+    const Bytes added = std::as_bytes(values);
+    bytes.insert(bytes.end(), added.begin(), added.end());
+  }
+  // Pads to a multiple of 8 bytes.
+  void Align() { bytes.resize((bytes.size() + 7) / 8 * 8); }
+
+  std::vector<std::byte> bytes;
+};
+
+// For any input, allocates no more than the input can describe. Once something
+// is wrong every value is empty, so callers need check ok() only at the end.
+class Decoder {
+ public:
+  explicit Decoder(Bytes bytes) : size_(bytes.size()), rest_(bytes) {}
+
+  template <typename T>
+    requires std::is_arithmetic_v<T> && (!std::is_same_v<T, bool>)
+  T Get() {
+    T number = 0;
+    if (const Bytes bytes = Take(sizeof(T)); ok_)
+      std::memcpy(&number, bytes.data(), sizeof(T));
+    return number;
+  }
+  bool GetBool() { return Get<uint8_t>() != 0; }
+  std::string GetString();
+  // These check every setting and name.
+  Optimizer GetOptimizer();
+  TableConfig GetConfig();
+  CheckpointRef GetCheckpointRef();
+  // Of things that follow, each of at least `least_bytes`.
+  uint32_t GetCount(size_t least_bytes);
+
+  // In place, so the input must be aligned for T here.
+  template <typename T>
+  std::span<const T> GetArray(size_t count) {
+    const Bytes bytes = Take(count * sizeof(T));
+    return {reinterpret_cast<const T*>(bytes.data()), ok_ ? count : 0};
+  }
+  void Align() { Take((rest_.size() - size_) % 8); }
+
+  void Require(bool condition) { ok_ &= condition; }
+  bool ok() const { return ok_; }
+  bool done() const { return rest_.empty(); }
+
+ private:
+  Bytes Take(size_t count);
+
+  size_t size_;
+  Bytes rest_;
+  bool ok_ = true;
+};
+
+}  // namespace sherwood

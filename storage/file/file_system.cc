@@ -1,0 +1,160 @@
+#include "storage/file/file_system.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+
+#include "core/status.h"
+
+namespace sherwood {
+namespace {
+
+// The disk starts on each such stretch as it fills, so a sync has little left.
+constexpr uint64_t kWritebackBytes = 8 << 20;
+
+absl::Status FromErrno(const char* verb, const std::string& path) {
+  const int error = errno;
+  auto code = absl::StatusCode::kFailedPrecondition;
+  if (error == ENOENT || error == ENOTDIR) code = absl::StatusCode::kNotFound;
+  if (error == EEXIST) code = absl::StatusCode::kAlreadyExists;
+  if (error == EWOULDBLOCK) code = absl::StatusCode::kUnavailable;
+  if (error == ENOSPC || error == EDQUOT || error == EFBIG)
+    code = absl::StatusCode::kResourceExhausted;
+  return {code, absl::StrCat("cannot ", verb, " ", path, ": ",
+                             std::generic_category().message(error))};
+}
+
+absl::Status CheckCall(int result, const char* verb, const std::string& path) {
+  return result == 0 ? absl::OkStatus() : FromErrno(verb, path);
+}
+
+class PosixFile final : public File {
+ public:
+  PosixFile(int descriptor, std::string path)
+      : descriptor_(descriptor), path_(std::move(path)) {}
+  ~PosixFile() override { close(descriptor_); }
+
+  absl::StatusOr<uint64_t> Size() const override {
+    struct stat info = {};
+    RETURN_IF_ERROR(CheckCall(fstat(descriptor_, &info), "examine", path_));
+    return info.st_size;
+  }
+
+  absl::Status Read(uint64_t offset, std::span<std::byte> out) const override {
+    for (size_t done = 0; done < out.size();) {
+      const ssize_t count = pread(descriptor_, &out[done], out.size() - done,
+                                  static_cast<off_t>(offset + done));
+      if (count == 0) return absl::DataLossError(path_ + " has shrunk");
+      if (count < 0 && errno != EINTR) return FromErrno("read", path_);
+      done += std::max<ssize_t>(count, 0);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Write(uint64_t offset, Bytes bytes) override {
+    for (size_t done = 0; done < bytes.size();) {
+      const ssize_t count =
+          pwrite(descriptor_, &bytes[done], bytes.size() - done,
+                 static_cast<off_t>(offset + done));
+      if (count < 0 && errno != EINTR) return FromErrno("write", path_);
+      done += std::max<ssize_t>(count, 0);
+    }
+    const uint64_t from = offset / kWritebackBytes * kWritebackBytes;
+    const uint64_t to =
+        (offset + bytes.size()) / kWritebackBytes * kWritebackBytes;
+    if (from < to) {  // Only a hint. Sync reports what goes wrong.
+      sync_file_range(descriptor_, static_cast<off_t>(from),
+                      static_cast<off_t>(to - from), SYNC_FILE_RANGE_WRITE);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Truncate(uint64_t size) override {
+    return CheckCall(ftruncate(descriptor_, static_cast<off_t>(size)),
+                     "truncate", path_);
+  }
+  absl::Status Sync() override {
+    return CheckCall(fsync(descriptor_), "sync", path_);
+  }
+  absl::Status Lock() override {
+    return CheckCall(flock(descriptor_, LOCK_EX | LOCK_NB), "lock", path_);
+  }
+
+ private:
+  const int descriptor_;
+  const std::string path_;
+};
+
+class PosixFileSystem final : public FileSystem {
+  absl::StatusOr<std::unique_ptr<File>> Open(const std::string& path,
+                                             Mode mode) override {
+    constexpr int kFlags[] = {O_RDONLY, O_RDWR, O_RDWR | O_CREAT | O_TRUNC};
+    const int descriptor = open(path.c_str(), kFlags[mode] | O_CLOEXEC, 0666);
+    if (descriptor < 0) return FromErrno("open", path);
+    return std::make_unique<PosixFile>(descriptor, path);
+  }
+
+  absl::Status Rename(const std::string& from, const std::string& to) override {
+    return CheckCall(std::rename(from.c_str(), to.c_str()), "rename", from);
+  }
+  absl::Status Remove(const std::string& path) override {
+    return CheckCall(std::remove(path.c_str()), "remove", path);
+  }
+  absl::Status MakeDirectory(const std::string& path) override {
+    return CheckCall(mkdir(path.c_str(), 0777), "make", path);
+  }
+  absl::Status SyncDirectory(const std::string& path) override {
+    ASSIGN_OR_RETURN(const auto directory, Open(path, kRead));
+    return directory->Sync();
+  }
+
+  absl::StatusOr<std::vector<std::string>> List(
+      const std::string& path) override {
+    DIR* directory = opendir(path.c_str());
+    if (directory == nullptr) return FromErrno("list", path);
+    std::vector<std::string> names;
+    const dirent* entry = nullptr;
+    for (errno = 0; (entry = readdir(directory)) != nullptr; errno = 0) {
+      const std::string name = entry->d_name;
+      if (name != "." && name != "..") names.push_back(name);
+    }
+    const absl::Status status = CheckCall(errno, "list", path);
+    closedir(directory);
+    RETURN_IF_ERROR(status);
+    std::ranges::sort(names);
+    return names;
+  }
+};
+
+}  // namespace
+
+FileSystem& FileSystem::Real() {
+  static PosixFileSystem files;
+  return files;
+}
+
+std::string ParentOf(const std::string& path) {
+  const size_t slash = path.rfind('/', path.find_last_not_of('/'));
+  if (slash == std::string::npos) return ".";
+  return path.substr(0, std::max<size_t>(slash, 1));
+}
+
+absl::Status MakeDirectories(FileSystem& files, const std::string& path) {
+  absl::Status made = files.MakeDirectory(path);
+  if (absl::IsNotFound(made) && ParentOf(path) != path) {
+    RETURN_IF_ERROR(MakeDirectories(files, ParentOf(path)));
+    made = files.MakeDirectory(path);
+  }
+  if (absl::IsAlreadyExists(made)) return files.List(path).status();
+  RETURN_IF_ERROR(made);
+  return files.SyncDirectory(ParentOf(path));
+}
+
+}  // namespace sherwood

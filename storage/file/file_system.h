@@ -1,0 +1,67 @@
+// The one way to the disk, so that tests can fail, shorten and tear writes.
+//
+// Errors name the path. No such file is NOT_FOUND, a name that is taken is
+// ALREADY_EXISTS, and a full disk is RESOURCE_EXHAUSTED.
+
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace sherwood {
+
+using Bytes = std::span<const std::byte>;
+
+// Sync may run beside any other method.
+class File {
+ public:
+  virtual ~File() = default;
+
+  virtual absl::StatusOr<uint64_t> Size() const = 0;
+  // Fills all of `out`, or fails.
+  virtual absl::Status Read(uint64_t offset,
+                            std::span<std::byte> out) const = 0;
+  // After a failure, any part of the bytes may have been written.
+  virtual absl::Status Write(uint64_t offset, Bytes bytes) = 0;
+  virtual absl::Status Truncate(uint64_t size) = 0;
+  // After a failure, what was written may be gone even if a retry succeeds.
+  virtual absl::Status Sync() = 0;
+  // Until this object goes or its process ends. UNAVAILABLE if another has it.
+  virtual absl::Status Lock() = 0;
+};
+
+// A change to a directory survives a power loss only once it has been synced.
+// Thread-safe.
+class FileSystem {
+ public:
+  enum Mode : uint8_t { kRead, kUpdate, kCreate };  // kCreate empties a file.
+
+  static FileSystem& Real();
+  virtual ~FileSystem() = default;
+
+  virtual absl::StatusOr<std::unique_ptr<File>> Open(const std::string& path,
+                                                     Mode mode) = 0;
+  // Atomic, and replaces `to`.
+  virtual absl::Status Rename(const std::string& from,
+                              const std::string& to) = 0;
+  // A file, or an empty directory.
+  virtual absl::Status Remove(const std::string& path) = 0;
+  virtual absl::Status MakeDirectory(const std::string& path) = 0;
+  virtual absl::Status SyncDirectory(const std::string& path) = 0;
+  // The names in a directory, sorted.
+  virtual absl::StatusOr<std::vector<std::string>> List(
+      const std::string& path) = 0;
+};
+
+std::string ParentOf(const std::string& path);
+
+// Makes a directory and its parents durably, unless they exist.
+absl::Status MakeDirectories(FileSystem& files, const std::string& path);
+
+}  // namespace sherwood

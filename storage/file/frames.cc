@@ -1,0 +1,191 @@
+#include "storage/file/frames.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "core/random_id.h"
+#include "core/status.h"
+
+namespace sherwood {
+namespace {
+
+static_assert(std::endian::native == std::endian::little,
+              "numbers go to disk as they are in memory");
+
+struct FileHeader {
+  std::array<char, 8> magic = {'S', 'H', 'E', 'R', 'W', 'O', 'O', 'D'};
+  std::array<char, 4> kind = {};
+  uint32_t version = 0;
+};
+static_assert(sizeof(FileHeader) == kFirstFrameOffset && sizeof(Frame) == 32);
+
+FileHeader HeaderFor(Format format) {
+  FileHeader header = {.version = format.version};
+  format.kind.copy(header.kind.data(), header.kind.size());
+  return header;
+}
+
+uint64_t ChecksumOf(const Frame& frame, uint64_t offset) {
+  return XXH3_64bits_withSeed(&frame, offsetof(Frame, checksum), offset);
+}
+
+// A fuzzer would never get past a checksum.
+bool Matches([[maybe_unused]] uint64_t stored,
+             [[maybe_unused]] uint64_t computed) {
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+  return true;
+#else
+  return stored == computed;
+#endif
+}
+
+template <typename T>
+std::span<std::byte> BytesOf(T& value) {
+  return std::as_writable_bytes(std::span(&value, 1));
+}
+
+}  // namespace
+
+absl::Status Damaged(const std::string& path, std::string_view how) {
+  return absl::DataLossError(
+      absl::StrCat(path, " is damaged: ", std::string(how)));
+}
+
+// Two servers may write one manifest at once, so the temporary name is random.
+FrameWriter::FrameWriter(FileSystem& files, const std::string& path)
+    : files_(files),
+      path_(path),
+      temporary_path_(absl::StrCat(path, ".", absl::Hex(RandomId()),
+                                   std::string(kUnfinishedSuffix))) {}
+
+absl::StatusOr<std::unique_ptr<FrameWriter>> FrameWriter::Create(
+    FileSystem& files, const std::string& path, Format format) {
+  std::unique_ptr<FrameWriter> writer(new FrameWriter(files, path));
+  ASSIGN_OR_RETURN(writer->file_,
+                   files.Open(writer->temporary_path_, FileSystem::kCreate));
+  FileHeader header = HeaderFor(format);
+  RETURN_IF_ERROR(writer->file_->Write(0, BytesOf(header)));
+  return writer;
+}
+
+FrameWriter::~FrameWriter() {
+  if (!temporary_path_.empty()) files_.Remove(temporary_path_).IgnoreError();
+}
+
+absl::Status FrameWriter::Append(uint32_t type, uint32_t tag,
+                                 std::initializer_list<Bytes> payload) {
+  Frame frame = {type, tag};
+  XXH3_state_t hash;
+  XXH3_64bits_reset(&hash);
+  for (const Bytes part : payload) {
+    XXH3_64bits_update(&hash, part.data(), part.size());
+    frame.size += part.size();
+  }
+  frame.payload_checksum = XXH3_64bits_digest(&hash);
+  frame.checksum = ChecksumOf(frame, size_);
+  RETURN_IF_ERROR(file_->Write(size_, BytesOf(frame)));
+  uint64_t end = size_ + sizeof(frame);
+  for (const Bytes part : payload) {
+    RETURN_IF_ERROR(file_->Write(end, part));
+    end += part.size();
+  }
+  size_ = end;
+  return absl::OkStatus();
+}
+
+absl::Status FrameWriter::Publish() {
+  RETURN_IF_ERROR(file_->Sync());
+  RETURN_IF_ERROR(files_.Rename(temporary_path_, path_));
+  temporary_path_.clear();
+  return files_.SyncDirectory(ParentOf(path_));
+}
+
+absl::StatusOr<FrameReader> FrameReader::Open(FileSystem& files,
+                                              const std::string& path,
+                                              Format format) {
+  FrameReader reader;
+  reader.path_ = path;
+  ASSIGN_OR_RETURN(reader.file_, files.Open(path, FileSystem::kRead));
+  ASSIGN_OR_RETURN(reader.size_, reader.file_->Size());
+  FileHeader header;
+  if (reader.size_ < sizeof(header)) return Damaged(path, "it is cut short");
+  RETURN_IF_ERROR(reader.file_->Read(0, BytesOf(header)));
+  const FileHeader expected = HeaderFor(format);
+  if (header.magic != expected.magic || header.kind != expected.kind ||
+      header.version == 0)
+    return Damaged(path, "it does not start as this kind of file does");
+  if (header.version > format.version) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(path, " has format version ", header.version,
+                     ", and this Sherwood reads up to ", format.version,
+                     ": use a newer one"));
+  }
+  return reader;
+}
+
+absl::StatusOr<Frame> FrameReader::Next() {
+  Frame frame = {};
+  if (offset_ > size_ || size_ - offset_ < sizeof(frame))
+    return Damaged(path_, "it is cut short");
+  RETURN_IF_ERROR(file_->Read(offset_, BytesOf(frame)));
+  if (!Matches(frame.checksum, ChecksumOf(frame, offset_)))
+    return Damaged(path_, absl::StrCat("no frame starts at byte ", offset_));
+  if (frame.size > size_ - offset_ - sizeof(frame))
+    return Damaged(path_, "it is cut short");
+  offset_ += sizeof(frame) + frame.size;
+  return frame;
+}
+
+absl::StatusOr<Bytes> FrameReader::Payload(const Frame& frame) {
+  if (buffer_.size() < frame.size) buffer_ = PooledArray<std::byte>(frame.size);
+  const std::span<std::byte> payload = buffer_.span().first(frame.size);
+  RETURN_IF_ERROR(file_->Read(offset_ - frame.size, payload));
+  if (!Matches(frame.payload_checksum,
+               XXH3_64bits(payload.data(), payload.size()))) {
+    return Damaged(path_, absl::StrCat("the frame at byte ",
+                                       offset_ - frame.size - sizeof(frame),
+                                       " fails its checksum"));
+  }
+  return payload;
+}
+
+absl::StatusOr<bool> FrameReader::HasFrameAfter(uint64_t offset) const {
+  constexpr uint64_t kStep = 8;
+  constexpr uint64_t kChunkBytes = 1 << 20;
+  std::vector<std::byte> chunk;
+  for (offset += kStep; offset < size_; offset += kChunkBytes) {
+    chunk.resize(std::min(kChunkBytes + sizeof(Frame), size_ - offset));
+    RETURN_IF_ERROR(file_->Read(offset, chunk));
+    for (size_t at = 0; at + sizeof(Frame) <= chunk.size(); at += kStep) {
+      Frame frame = {};
+      std::memcpy(&frame, &chunk[at], sizeof(frame));
+      if (frame.checksum == ChecksumOf(frame, offset + at)) return true;
+    }
+  }
+  return false;
+}
+
+absl::Status WriteSmallFile(FileSystem& files, const std::string& path,
+                            Format format, Bytes payload) {
+  ASSIGN_OR_RETURN(const auto writer, FrameWriter::Create(files, path, format));
+  RETURN_IF_ERROR(writer->Append(0, 0, {payload}));
+  return writer->Publish();
+}
+
+absl::StatusOr<std::vector<std::byte>> ReadSmallFile(FileSystem& files,
+                                                     const std::string& path,
+                                                     Format format) {
+  ASSIGN_OR_RETURN(FrameReader reader, FrameReader::Open(files, path, format));
+  ASSIGN_OR_RETURN(const Frame frame, reader.Next());
+  ASSIGN_OR_RETURN(const Bytes payload, reader.Payload(frame));
+  if (reader.offset() != reader.size())
+    return Damaged(path, "it goes on past its end");
+  return std::vector(payload.begin(), payload.end());
+}
+
+}  // namespace sherwood

@@ -1,0 +1,110 @@
+#include "storage/log/log.h"
+
+#include "core/status.h"
+#include "storage/log/log_record.h"
+
+namespace sherwood {
+namespace {
+
+constexpr size_t kMostWaitingBytes = 64 << 20;
+
+}  // namespace
+
+std::string Log::SegmentPath(const std::string& directory, uint64_t number) {
+  return absl::StrCat(directory, "/", std::string(kSegmentPrefix),
+                      absl::Dec(number, absl::kZeroPad8));
+}
+
+absl::StatusOr<std::unique_ptr<Log>> Log::Start(FileSystem& files,
+                                                const std::string& directory,
+                                                uint64_t segment,
+                                                bool always_sync) {
+  std::unique_ptr<Log> log(new Log(files, directory, always_sync));
+  Log& started = *log;
+  const MutexLock lock(started.write_mutex_);
+  RETURN_IF_ERROR(started.StartSegment(segment));
+  return log;
+}
+
+absl::Status Log::CheckRoom() {
+  if (const absl::Status status = failing_ ? Flush() : absl::OkStatus();
+      !status.ok())
+    return absl::UnavailableError(
+        absl::StrCat("the log is failing: ", status.message()));
+  const MutexLock lock(append_mutex_);
+  if (appended_.bytes.size() <= kMostWaitingBytes) return absl::OkStatus();
+  return absl::UnavailableError(
+      "the server is overloaded: its disk is not keeping up with its log");
+}
+
+void Log::Append(uint32_t slot, Mark mark, const Mutation& mutation) {
+  const MutexLock lock(append_mutex_);
+  EncodeLogRecord(slot, mark, mutation, appended_);
+}
+
+absl::Status Log::Flush(bool sync) {
+  const MutexLock lock(write_mutex_);
+  return FlushLocked(sync || always_sync_);
+}
+
+absl::StatusOr<uint64_t> Log::Rotate() {
+  // Most of the sync is done without the lock, so writes hardly wait for it.
+  FrameWriter* segment = [&] {
+    const MutexLock lock(write_mutex_);
+    return segment_.get();
+  }();
+  const absl::Status early_sync = segment->Sync();
+  const MutexLock lock(write_mutex_);
+  broken_.Update(early_sync);
+  RETURN_IF_ERROR(FlushLocked(true));
+  RETURN_IF_ERROR(StartSegment(segment_number_ + 1));
+  return segment_number_;
+}
+
+absl::Status Log::Close() {
+  const MutexLock lock(write_mutex_);
+  RETURN_IF_ERROR(FlushLocked(true));
+  RETURN_IF_ERROR(segment_->Append(0, 0, {}));
+  return segment_->Sync();
+}
+
+absl::Status Log::StartSegment(uint64_t number) {
+  ASSIGN_OR_RETURN(
+      auto segment,
+      FrameWriter::Create(files_, SegmentPath(directory_, number), kLogFormat));
+  // The new segment may exist even if this fails, and then the old one must not
+  // grow: only the last may have a torn tail.
+  broken_ = segment->Publish();
+  failing_ = !broken_.ok();
+  RETURN_IF_ERROR(broken_);
+  segment_ = std::move(segment);
+  segment_number_ = number;
+  return absl::OkStatus();
+}
+
+absl::Status Log::FlushLocked(bool sync) {
+  absl::Status status = broken_;
+  if (status.ok()) {
+    const MutexLock lock(append_mutex_);
+    if (unwritten_.bytes.empty()) std::swap(unwritten_, appended_);
+    unwritten_.PutArray<std::byte>(appended_.bytes);
+    appended_.bytes.clear();
+  }
+  if (status.ok() && !unwritten_.bytes.empty()) {
+    synced_ = false;
+    status = segment_->Append(0, 0, {unwritten_.bytes});
+  }
+  if (status.ok()) {
+    written_bytes_ += unwritten_.bytes.size();
+    unwritten_.bytes.clear();
+    if (sync && !std::exchange(synced_, true))
+      status = broken_ = segment_->Sync();
+  }
+  failing_ = !status.ok();
+  return broken_.ok() ? status
+                      : absl::Status(broken_.code(),
+                                     absl::StrCat(broken_.message(),
+                                                  "; restart the server"));
+}
+
+}  // namespace sherwood

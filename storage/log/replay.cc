@@ -1,0 +1,48 @@
+#include "storage/log/replay.h"
+
+#include "core/status.h"
+#include "storage/log/log.h"
+
+namespace sherwood {
+namespace {
+
+absl::StatusOr<Bytes> NextPayload(FrameReader& reader) {
+  ASSIGN_OR_RETURN(const Frame frame, reader.Next());
+  return reader.Payload(frame);
+}
+
+}  // namespace
+
+absl::StatusOr<Replayed> ReplaySegment(
+    FileSystem& files, const std::string& path, bool is_last, FindTable find,
+    absl::FunctionRef<absl::Status(const LogRecord&)> apply) {
+  ASSIGN_OR_RETURN(FrameReader reader,
+                   FrameReader::Open(files, path, kLogFormat));
+  LogRecord record;
+  uint64_t end = reader.offset();
+  for (; end < reader.size(); end = reader.offset()) {
+    const absl::StatusOr<Bytes> payload = NextPayload(reader);
+    if (absl::IsDataLoss(payload.status())) {
+      ASSIGN_OR_RETURN(const bool goes_on, reader.HasFrameAfter(end));
+      if (is_last && !goes_on) break;
+      return absl::DataLossError(absl::StrCat(
+          payload.status().message(),
+          ". To give up every write from there on, truncate it to ", end,
+          " bytes", is_last ? "" : " and remove the later logs"));
+    }
+    RETURN_IF_ERROR(payload.status());
+    for (Decoder in(*payload); !in.done();) {
+      record.Decode(in, find);
+      if (!in.ok()) return Damaged(path, "a record makes no sense");
+      RETURN_IF_ERROR(Within(path, apply(record)));
+    }
+  }
+  if (is_last) {
+    ASSIGN_OR_RETURN(const auto file, files.Open(path, FileSystem::kUpdate));
+    RETURN_IF_ERROR(file->Truncate(end));
+    RETURN_IF_ERROR(file->Sync());
+  }
+  return Replayed{end, reader.size() - end};
+}
+
+}  // namespace sherwood

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "storage/log/log_record.h"
+
+namespace sherwood {
+
+struct Replayed {
+  uint64_t bytes = 0;
+  uint64_t torn_bytes = 0;
+};
+
+// Calls `apply` for each of a segment's records, in order.
+//
+// A crash can tear the last frame of the last segment, which was never
+// acknowledged. That is cut off, and the segment is synced. A bad frame with a
+// good one after it is DATA_LOSS.
+absl::StatusOr<Replayed> ReplaySegment(
+    FileSystem& files, const std::string& path, bool is_last, FindTable find,
+    absl::FunctionRef<absl::Status(const LogRecord&)> apply);
+
+}  // namespace sherwood

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "storage/table/row.h"
+#include "storage/table/row_map.h"
+
+namespace sherwood {
+
+// Rows copied out of a table, with 0 for their generation.
+struct RowBatch {
+  void Add(Key key, const std::byte* row, size_t row_bytes) {
+    keys.push_back(key);
+    rows.insert(rows.end(), row, row + row_bytes);
+    MetadataOf(&rows[rows.size() - row_bytes]).generation = 0;
+  }
+  void Clear() {
+    keys.clear();
+    rows.clear();
+  }
+  size_t bytes() const { return keys.size() * sizeof(Key) + rows.size(); }
+
+  std::vector<Key> keys;
+  std::vector<std::byte> rows;
+};
+
+// Takes rows that a capture needs, just before they change. It is called under
+// the lock of any slot.
+class RowSink {
+ public:
+  virtual void Preserve(uint32_t tag, std::span<const KeyMap::Entry> rows,
+                        size_t row_bytes) = 0;
+
+ protected:
+  ~RowSink() = default;
+};
+
+// The reading of one table in one slot as it was at one moment, while writes go
+// on. A reader walks the rows in order of hash, and a writer hands a row that
+// the reader has yet to reach to the sink. So each comes out exactly once.
+struct Capture {
+  enum Kind : uint8_t { kSnapshot, kFullSave, kIncrement };
+
+  bool whole() const { return after == 0; }
+  bool Wants(std::byte* row) const {
+    const uint16_t generation = MetadataOf(row).generation;
+    return after < generation && generation <= through;
+  }
+
+  RowSink* sink;
+  uint32_t tag;
+  uint16_t after = 0;
+  uint16_t through = 0;
+  std::optional<uint64_t> next_hash = 0;  // Nothing once all has been read.
+  std::vector<Key> erased;  // Since generation `after`. Some may be back.
+};
+
+// What has changed in one table in one slot. A write stamps its rows with the
+// current *generation*, and each capture begins a new one. The caller holds the
+// slot's lock, exclusively.
+class ChangeTracker {
+ public:
+  // Null rows are passed over.
+  void BeforeChange(const RowMap& map, std::span<const Key> keys,
+                    std::span<std::byte* const> rows, size_t row_bytes);
+  void Stamp(std::byte* row) const { MetadataOf(row).generation = generation_; }
+  void NoteErased(const RowMap& map, Key key);
+
+  // An increment is whole if there is no base, or erasures have been forgotten.
+  // `capture` must stay in place until End.
+  void Begin(const RowMap& map, Capture::Kind kind, Capture& capture);
+  void End(Capture& capture) { std::erase(captures_, &capture); }
+
+  // The last save that began was published, so increments start from it.
+  void CommitSave() { base_ = last_save_; }
+
+ private:
+  void Renumber(const RowMap& map);
+
+  uint16_t generation_ = 1;
+  uint16_t base_ = 0;       // The last generation of the last published save.
+  uint16_t last_save_ = 0;  // The same, of one that may yet fail.
+  uint16_t forgotten_ = 0;  // `erased_` lacks keys from up to this one.
+  std::vector<Key> erased_;
+  std::vector<Capture*> captures_;
+};
+
+}  // namespace sherwood

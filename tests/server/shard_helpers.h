@@ -1,0 +1,70 @@
+#pragma once
+
+#include <spdlog/spdlog.h>
+
+#include <map>
+
+#include "core/settings.h"
+#include "server/shard/shard.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/vectors.h"
+
+namespace sherwood {
+
+// Many tests here provoke errors.
+inline const bool kLogsAreOff = (spdlog::set_level(spdlog::level::off), true);
+
+// Each row whole, but for its generation.
+using Contents = std::map<Key, std::vector<std::byte>>;
+
+inline void AddRows(std::span<const Key> keys, Bytes rows, Contents& contents) {
+  const size_t row_bytes = keys.empty() ? 0 : rows.size() / keys.size();
+  for (size_t i = 0; i < keys.size() && row_bytes > 0; ++i) {
+    const Bytes row = rows.subspan(i * row_bytes, row_bytes);
+    if (!contents.try_emplace(keys[i], row.begin(), row.end()).second)
+      throw std::runtime_error("a key came twice");
+  }
+}
+
+// While nothing writes. It goes through the maps, and through no capture.
+inline Contents ContentsOf(Shard& shard, const std::string& table) {
+  const std::shared_ptr<StoredTable> rows =
+      Must(shard.catalog().Find(table))->rows;
+  RowBatch batch;
+  for (const uint32_t slot : shard.own_slots()) {
+    shard.slot(slot).Shared([&](const SlotHistory&) {
+      for (const Key key : rows->map(slot).keys().KeysAfter({}, SIZE_MAX)) {
+        std::byte* row = nullptr;
+        rows->map(slot).Find({&key, 1}, rows->row_bytes(), &row);
+        batch.Add(key, row, rows->row_bytes());
+      }
+    });
+  }
+  Contents contents;
+  AddRows(batch.keys, batch.rows, contents);
+  return contents;
+}
+
+// Of the keys that the shard has. The values follow from the seed.
+inline absl::StatusOr<Shard::Written> WriteTo(Shard& shard,
+                                              const std::string& table,
+                                              WriteKind kind, Keys keys,
+                                              uint64_t seed, WriteId id = {}) {
+  const SlotMap& map = shard.slot_map();
+  std::erase_if(keys, [&](Key key) {
+    return map.owners[SlotOf(key, map.slots())] != shard.index();
+  });
+  const Catalog::Table found = Must(shard.catalog().Find(table));
+  std::mt19937_64 random(seed);
+  const Floats values =
+      RandomFloats(random, keys.size() * found->rows->WordsFor(kind));
+  return shard.Write(kind, id, {{found, keys, values.data()}}, {});
+}
+
+inline Keys RandomKeys(std::mt19937_64& random, size_t count, Key below) {
+  Keys keys(count);
+  for (Key& key : keys) key = random() % below;
+  return keys;
+}
+
+}  // namespace sherwood
