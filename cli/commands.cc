@@ -1,13 +1,11 @@
 #include "cli/commands.h"
 
-#include <algorithm>
-#include <cmath>
 #include <iostream>
-#include <nlohmann/json.hpp>
 
 #include "absl/strings/escaping.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "cli/command_support.h"
+#include "cli/formats/cells.h"
 #include "cli/server_process.h"
 #include "cli/text_table.h"
 #include "core/settings.h"
@@ -17,27 +15,6 @@
 
 namespace sherwood::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-ClientOptions OptionsOf(const Arguments& arguments) {
-  return {.timeout = std::chrono::milliseconds(
-              std::llround(arguments.timeout_s * 1000)),
-          .accept_data_loss = arguments.accept_data_loss};
-}
-
-absl::StatusOr<Client> Connect(const Arguments& arguments) {
-  return Client::Connect(arguments.servers, OptionsOf(arguments));
-}
-
-void Print(const Arguments& arguments, const Json& json,
-           const std::string& text) {
-  std::cout << (arguments.json
-                    ? json.dump(2, ' ', false, Json::error_handler_t::replace) +
-                          "\n"
-                    : text)
-            << std::flush;
-}
 
 // Through its shortest text, or 0.1 would print as 0.10000000149.
 Json ToJson(float value) { return std::stod(ToString(value)); }
@@ -84,42 +61,16 @@ absl::Status Show(const Arguments& arguments, const Client& client) {
   return absl::OkStatus();
 }
 
-// Sets what the flags give, and refuses a flag that fits none of `settings`.
-absl::Status Apply(const Arguments& arguments,
-                   const std::vector<Setting>& settings,
-                   const std::string& owner) {
-  for (const auto& [name, value] : arguments.settings) {
-    const auto found = std::ranges::find(settings, name, &Setting::name);
-    if (found == settings.end()) {
-      const auto flag = [](std::string* out, const Setting& setting) {
-        *out += FlagFor(setting.name);
-      };
-      return Invalid(FlagFor(name), " does not apply to ", owner,
-                     "; these do: ", absl::StrJoin(settings, " ", flag));
-    }
-    *found->value = value;
-  }
-  return absl::OkStatus();
-}
-
 absl::StatusOr<Key> ParseKey(const std::string& text, bool as_string) {
   if (as_string) return KeyOf(text);
-  if (Key key = 0; text.starts_with("0x") ? absl::SimpleHexAtoi(text, &key)
-                                          : absl::SimpleAtoi(text, &key))
-    return key;
-  if (int64_t key = 0; absl::SimpleAtoi(text, &key))
-    return static_cast<Key>(key);
+  if (const std::optional<Key> key = formats::ParseIntegerKey(text))
+    return *key;
   return Invalid(
       "'", absl::CHexEscape(text),
       "' is not a 64-bit integer; pass --strings to hash keys as strings");
 }
 
 }  // namespace
-
-std::string FlagFor(std::string setting) {
-  std::ranges::replace(setting, '_', '-');
-  return "--" + setting;
-}
 
 absl::Status Up(const Arguments& arguments) {
   const StopSignals stop({SIGINT, SIGTERM, SIGHUP, SIGCHLD});
@@ -211,22 +162,8 @@ absl::Status Tables(const Arguments& arguments) {
 }
 
 absl::Status Create(const Arguments& arguments) {
-  TableConfig config = {
-      .name = arguments.table,
-      .dim = arguments.dim,
-      .optimizer = KindNamed<Optimizer>(arguments.optimizer).value_or(Sgd()),
-      .initializer =
-          KindNamed<Initializer>(arguments.initializer).value_or(Uniform()),
-      .seed = arguments.seed,
-      .layout = arguments.layout == ToString(Layout::kPacked) ? Layout::kPacked
-                                                              : Layout::kAuto};
-  std::vector<Setting> settings = SettingsOf(config.optimizer);
-  std::ranges::copy(SettingsOf(config.initializer),
-                    std::back_inserter(settings));
-  RETURN_IF_ERROR(
-      Apply(arguments, settings,
-            absl::StrCat(arguments.optimizer, " or ", arguments.initializer)));
-  RETURN_IF_ERROR(Complete(config).status());
+  ASSIGN_OR_RETURN(const TableConfig config,
+                   WithFlags(arguments, {arguments.table}));
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   RETURN_IF_ERROR(client.CreateTable(config).status());
   return Show(arguments, client);
@@ -238,7 +175,8 @@ absl::Status Alter(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   ASSIGN_OR_RETURN(const Table table, client.OpenTable(arguments.table));
   Optimizer optimizer = table.config().optimizer;
-  RETURN_IF_ERROR(Apply(arguments, SettingsOf(optimizer), KindName(optimizer)));
+  RETURN_IF_ERROR(
+      ApplySettings(arguments, SettingsOf(optimizer), KindName(optimizer)));
   RETURN_IF_ERROR(client.admin().AlterTable(arguments.table, optimizer));
   return Show(arguments, client);
 }

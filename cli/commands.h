@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "cli/formats/source.h"
 #include "core/limits.h"
+#include "sherwood/table_config.h"
 
 namespace sherwood::cli {
 
@@ -19,12 +21,18 @@ struct Arguments {
   bool accept_data_loss = false;
 
   std::string table;
+
+  // A table's settings. Those that were not given are empty, or 0.
   uint32_t dim = 0;
-  std::string optimizer = "sgd";
-  std::string initializer = "uniform";
+  std::string optimizer;
+  std::string initializer;
   std::map<std::string, float> settings;  // By their names in core/settings.h.
   std::optional<uint64_t> seed;
-  std::string layout = "auto";
+  std::optional<Layout> layout;
+
+  formats::Location file;
+  std::optional<formats::KeyType> key_type;
+  std::optional<formats::PaddleRule> paddle_rule;
 
   std::vector<std::string> keys;
   bool strings = false;
@@ -44,5 +52,8 @@ absl::Status Create(const Arguments& arguments);
 absl::Status Alter(const Arguments& arguments);
 absl::Status Drop(const Arguments& arguments);
 absl::Status Get(const Arguments& arguments);
+
+absl::Status Import(const Arguments& arguments);
+absl::Status Export(const Arguments& arguments);
 
 }  // namespace sherwood::cli

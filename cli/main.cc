@@ -2,6 +2,7 @@
 
 #include <iostream>
 #include <map>
+#include <span>
 
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
@@ -50,11 +51,84 @@ CLI::Validator IsKindOf() {
   return CLI::IsMember(std::vector<std::string>(names.begin(), names.end()));
 }
 
+// A flag whose value is one of `names`, which are in the order of the enum.
+template <typename Enum>
+CLI::Option* AddChoice(CLI::App& command, const char* flag,
+                       std::optional<Enum>& choice,
+                       std::span<const char* const> names, const char* help) {
+  const std::vector<std::string> all(names.begin(), names.end());
+  const auto set = [&choice, all](const std::string& name) {
+    choice = static_cast<Enum>(std::ranges::find(all, name) - all.begin());
+  };
+  return command.add_option_function<std::string>(flag, set, help)
+      ->check(CLI::IsMember(all));
+}
+
+void AddTableSettings(CLI::App& command, Arguments& arguments) {
+  const TableConfig defaults;
+  command.add_option("--dim", arguments.dim, "Floats in a row")
+      ->check(CLI::Range(1U, kMaxDim));
+  command.add_option("--optimizer", arguments.optimizer)
+      ->default_str(KindName(defaults.optimizer))
+      ->check(IsKindOf<Optimizer>());
+  command.add_option("--initializer", arguments.initializer)
+      ->default_str(KindName(defaults.initializer))
+      ->check(IsKindOf<Initializer>());
+  command.add_option("--seed", arguments.seed,
+                     "For initial values; a hash of the name by default");
+  AddChoice(command, "--layout", arguments.layout,
+            std::array{ToString(Layout::kAuto), ToString(Layout::kPacked)}, "")
+      ->default_str(ToString(defaults.layout));
+  AddSettings<Optimizer>(command, arguments, "Optimizer settings", true);
+  AddSettings<Initializer>(command, arguments, "Initializer settings", true);
+}
+
+void AddKeysFile(CLI::App& command, Arguments& arguments) {
+  command.add_option(
+      "--keys", arguments.file.keys_path,
+      "For npy, the file of keys; NAME.keys.npy for NAME.npy by default");
+}
+
+void AddImportFlags(CLI::App& command, Arguments& arguments) {
+  command
+      .add_option("file", arguments.file.path,
+                  "A file, gzipped or not, or a Paddle table's folder")
+      ->required();
+  AddChoice(command, "--format", arguments.file.format, formats::kFormatNames,
+            "Detected by default; fastText's .vec is word2vec");
+  AddKeysFile(command, arguments);
+  AddChoice(command, "--key-type", arguments.key_type, formats::kKeyTypeNames,
+            "Strings are hashed; by default, integer if every key is one");
+  AddChoice(command, "--paddle-rule", arguments.paddle_rule,
+            formats::kPaddleRuleNames,
+            "The update rule, which Paddle 2.3 and later need, with --dim");
+  AddTableSettings(command, arguments);
+  command.footer(
+      "The whole file is checked before anything is changed. A new table takes "
+      "its\n"
+      "width from the file and its settings from the flags; for one that "
+      "exists, the\n"
+      "flags must be true of it.\n" +
+      command.get_footer());
+}
+
+void AddExportFlags(CLI::App& command, Arguments& arguments) {
+  command
+      .add_option("file", arguments.file.path,
+                  "Replaced if it exists, and gzipped if it ends in .gz")
+      ->required();
+  AddChoice(command, "--format", arguments.file.format,
+            std::span(formats::kFormatNames).first(formats::kWritableFormats),
+            "By default from the name: .npy, .csv, .tsv, or .vec or .txt for "
+            "word2vec");
+  AddKeysFile(command, arguments);
+}
+
 int Main(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Runs and administers Sherwood clusters.", "sherwood");
   app.footer(
-      "Exit codes: 0 done, 1 failed, 2 bad arguments, 3 a server is "
+      "Exit codes: 0 done, 1 failed, 2 bad arguments or input, 3 a server is "
       "unreachable, 4 no such table.");
   app.require_subcommand(0, 1)->fallthrough();
   app.add_option("--servers", arguments.servers,
@@ -99,21 +173,8 @@ int Main(int argc, char** argv) {
       add("create", Create,
           "Create a table, unless it exists with the same settings");
   add_table(create);
-  create.add_option("--dim", arguments.dim, "Floats in a row, 1 to 4096")
-      ->required();
-  create.add_option("--optimizer", arguments.optimizer)
-      ->capture_default_str()
-      ->check(IsKindOf<Optimizer>());
-  create.add_option("--initializer", arguments.initializer)
-      ->capture_default_str()
-      ->check(IsKindOf<Initializer>());
-  create.add_option("--seed", arguments.seed,
-                    "For initial values; a hash of the name by default");
-  create.add_option("--layout", arguments.layout)
-      ->capture_default_str()
-      ->check(CLI::IsMember({"auto", "packed"}));
-  AddSettings<Optimizer>(create, arguments, "Optimizer settings", true);
-  AddSettings<Initializer>(create, arguments, "Initializer settings", true);
+  AddTableSettings(create, arguments);
+  create.get_option("--dim")->required();
 
   CLI::App& alter =
       add("alter", Alter, "Change settings of a table's optimizer");
@@ -129,6 +190,16 @@ int Main(int argc, char** argv) {
                  "Integers: unsigned, negative or 0x hexadecimal")
       ->required();
   get.add_flag("--strings", arguments.strings, "Hash the keys as strings");
+
+  CLI::App& importer = add(
+      "import", Import, "Load rows from a file, creating the table if needed");
+  add_table(importer);
+  AddImportFlags(importer, arguments);
+
+  CLI::App& exporter =
+      add("export", Export, "Write a table's keys and weights to a file");
+  add_table(exporter);
+  AddExportFlags(exporter, arguments);
 
   AddVariablesAndConfigFile(app);
   if (const std::optional<int> exit_code = Parse(app, argc, argv))

@@ -1,0 +1,79 @@
+#include "cli/command_support.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+
+#include "absl/strings/str_join.h"
+#include "core/status.h"
+
+namespace sherwood::cli {
+namespace {
+
+// Naming the kind that `choice` already is leaves its settings as they are.
+template <typename Choice>
+void ChooseKind(const std::string& name, Choice& choice) {
+  if (name != KindName(choice))
+    choice = KindNamed<Choice>(name).value_or(choice);
+}
+
+}  // namespace
+
+std::string FlagFor(std::string setting) {
+  std::ranges::replace(setting, '_', '-');
+  return "--" + setting;
+}
+
+ClientOptions OptionsOf(const Arguments& arguments) {
+  return {.timeout = std::chrono::milliseconds(
+              std::llround(arguments.timeout_s * 1000)),
+          .accept_data_loss = arguments.accept_data_loss};
+}
+
+absl::StatusOr<Client> Connect(const Arguments& arguments) {
+  return Client::Connect(arguments.servers, OptionsOf(arguments));
+}
+
+void Print(const Arguments& arguments, const Json& json,
+           const std::string& text) {
+  std::cout << (arguments.json
+                    ? json.dump(2, ' ', false, Json::error_handler_t::replace) +
+                          "\n"
+                    : text)
+            << std::flush;
+}
+
+absl::Status ApplySettings(const Arguments& arguments,
+                           const std::vector<Setting>& settings,
+                           const std::string& owner) {
+  for (const auto& [name, value] : arguments.settings) {
+    const auto found = std::ranges::find(settings, name, &Setting::name);
+    if (found == settings.end()) {
+      const auto flag = [](std::string* out, const Setting& setting) {
+        *out += FlagFor(setting.name);
+      };
+      return Invalid(FlagFor(name), " does not apply to ", owner,
+                     "; these do: ", absl::StrJoin(settings, " ", flag));
+    }
+    *found->value = value;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TableConfig> WithFlags(const Arguments& arguments,
+                                      TableConfig config) {
+  if (arguments.dim != 0) config.dim = arguments.dim;
+  ChooseKind(arguments.optimizer, config.optimizer);
+  ChooseKind(arguments.initializer, config.initializer);
+  if (arguments.seed) config.seed = arguments.seed;
+  config.layout = arguments.layout.value_or(config.layout);
+  std::vector<Setting> settings = SettingsOf(config.optimizer);
+  std::ranges::copy(SettingsOf(config.initializer),
+                    std::back_inserter(settings));
+  RETURN_IF_ERROR(ApplySettings(arguments, settings,
+                                absl::StrCat(KindName(config.optimizer), " or ",
+                                             KindName(config.initializer))));
+  return Complete(std::move(config));
+}
+
+}  // namespace sherwood::cli

@@ -1,0 +1,34 @@
+// What the files of commands share.
+
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cli/commands.h"
+#include "core/settings.h"
+#include "sherwood/client.h"
+
+namespace sherwood::cli {
+
+using Json = nlohmann::ordered_json;
+
+ClientOptions OptionsOf(const Arguments& arguments);
+absl::StatusOr<Client> Connect(const Arguments& arguments);
+
+// Prints one or the other, as --json says.
+void Print(const Arguments& arguments, const Json& json,
+           const std::string& text);
+
+// Sets what the flags give, and refuses a flag that fits none of `settings`.
+absl::Status ApplySettings(const Arguments& arguments,
+                           const std::vector<Setting>& settings,
+                           const std::string& owner);
+
+// `config`, changed by those of create's flags that were given, and checked.
+absl::StatusOr<TableConfig> WithFlags(const Arguments& arguments,
+                                      TableConfig config);
+
+}  // namespace sherwood::cli

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+namespace sherwood {
+
+// A line on standard error that is redrawn as work goes on, and erased with
+// this object. It is silent unless that is a terminal. For one thread.
+class ProgressBar {
+ public:
+  explicit ProgressBar(std::string label);
+  ProgressBar(const ProgressBar&) = delete;
+  ~ProgressBar();
+
+  // In any unit. The total may change, or be 0 while it is not known. Calls
+  // are cheap, since few of them draw.
+  void Update(uint64_t done, uint64_t total);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  const std::string label_;
+  const bool visible_;
+  const Clock::time_point start_ = Clock::now();
+  Clock::time_point next_drawing_ = start_;
+};
+
+// As in "Loading [#####               ]  25%  1m 30s left".
+std::string ProgressLine(const std::string& label, uint64_t done,
+                         uint64_t total, std::chrono::duration<double> elapsed);
+
+}  // namespace sherwood
