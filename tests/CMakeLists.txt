@@ -2,13 +2,15 @@
 sherwood_test(unit_test
   SOURCES core/routing_test.cc core/settings_test.cc storage/optimizer_test.cc
           storage/row_map_test.cc storage/slot_test.cc server/shard_test.cc
-          client/calls_test.cc
+          client/calls_test.cc cli/npy_test.cc cli/paddle_test.cc
+          cli/progress_bar_test.cc cli/row_writer_test.cc cli/text_test.cc
           ../client/calls/pieces.cc ../client/calls/worker_pool.cc
-  LIBRARIES sherwood_shard)
+  LIBRARIES sherwood_cli sherwood_formats sherwood_shard ZLIB::ZLIB)
 
 sherwood_test(cluster_test
   SOURCES cluster/command_line_test.cc cluster/failure_test.cc
-          cluster/protocol_test.cc cluster/rows_test.cc cluster/tables_test.cc
+          cluster/import_export_test.cc cluster/protocol_test.cc
+          cluster/rows_test.cc cluster/tables_test.cc
           examples/click_log_test.cc support/proxy.cc
   LIBRARIES sherwood_cli sherwood_client sherwood_proto click_log ZLIB::ZLIB
             nlohmann_json::nlohmann_json)
@@ -24,4 +26,9 @@ if(NOT SHERWOOD_SANITIZE)
     # It checks the rows that it pulls. Its figures mean nothing at this size.
     add_test(NAME Benchmark.Runs COMMAND sherwood-bench --rows 20000 --rounds 1)
   endif()
+endif()
+
+option(SHERWOOD_FUZZ "Build the libFuzzer targets, as scripts/fuzz does" OFF)
+if(SHERWOOD_FUZZ)
+  add_subdirectory(fuzz)
 endif()

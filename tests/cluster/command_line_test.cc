@@ -1,50 +1,10 @@
-#include <sys/wait.h>
-
 #include <cstdio>
 #include <fstream>
-#include <nlohmann/json.hpp>
 
-#include "tests/support/test_cluster.h"
+#include "tests/support/shell.h"
 
 namespace sherwood {
 namespace {
-
-struct Ran {
-  int exit_code;
-  std::string output;  // With standard error.
-};
-
-Ran Shell(const std::string& command) {
-  FILE* pipe = popen(("export PATH=\"" + SiblingProgram("") +
-                      ":$PATH\"; timeout 60 env " + command + " 2>&1")
-                         .c_str(),
-                     "r");
-  std::string output;
-  for (int c; (c = std::fgetc(pipe)) != EOF;) output += static_cast<char>(c);
-  const int status = pclose(pipe);
-  return {WEXITSTATUS(status), output};
-}
-
-testing::AssertionResult Ends(const Ran& ran, int exit_code,
-                              const std::string& text) {
-  if (ran.exit_code == exit_code && ran.output.find(text) != std::string::npos)
-    return testing::AssertionSuccess();
-  return testing::AssertionFailure() << "exit code " << ran.exit_code << ":\n"
-                                     << ran.output;
-}
-
-class CommandTest : public testing::Test {
- protected:
-  Ran Run(const std::string& arguments) {
-    return Shell("SHERWOOD_SERVERS=" + cluster_.addresses() + " sherwood " +
-                 arguments);
-  }
-  nlohmann::json Json(const std::string& arguments) {
-    return nlohmann::json::parse(Run(arguments + " --json").output);
-  }
-
-  TestCluster cluster_{2};
-};
 
 TEST_F(CommandTest, ATablesLife) {
   EXPECT_TRUE(Ends(Run("tables"), 0, "no tables"));

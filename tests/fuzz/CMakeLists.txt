@@ -1,0 +1,30 @@
+if(NOT SHERWOOD_SANITIZE MATCHES "fuzzer-no-link")
+  message(FATAL_ERROR "SHERWOOD_FUZZ needs Clang, and fuzzer-no-link in "
+                      "SHERWOOD_SANITIZE; scripts/fuzz sets both")
+endif()
+
+add_custom_target(sherwood_fuzzers)
+
+# For scripts/fuzz: a line for each target, with its name and its seeds.
+set(fuzzer_list ${PROJECT_BINARY_DIR}/fuzzers.txt)
+file(WRITE ${fuzzer_list} "")
+
+# sherwood_fuzzer(NAME LIBRARIES library... [SEEDS folder])
+# Builds NAME_fuzzer.cc. Its first inputs are in seeds/NAME by default.
+function(sherwood_fuzzer name)
+  cmake_parse_arguments(fuzzer "" SEEDS LIBRARIES ${ARGN})
+  if(NOT fuzzer_SEEDS)
+    set(fuzzer_SEEDS seeds/${name})
+  endif()
+  cmake_path(ABSOLUTE_PATH fuzzer_SEEDS)
+  file(APPEND ${fuzzer_list} "${name} ${fuzzer_SEEDS}\n")
+  add_executable(${name}_fuzzer ${name}_fuzzer.cc)
+  target_link_libraries(${name}_fuzzer PRIVATE ${fuzzer_LIBRARIES})
+  target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  add_dependencies(sherwood_fuzzers ${name}_fuzzer)
+endfunction()
+
+sherwood_fuzzer(npy LIBRARIES sherwood_formats)
+sherwood_fuzzer(paddle_block LIBRARIES sherwood_formats)
+sherwood_fuzzer(paddle_part LIBRARIES sherwood_formats)
+sherwood_fuzzer(text LIBRARIES sherwood_formats)

@@ -1,0 +1,16 @@
+// A byte for the width, one for the rule, and a part of Paddle 2.3 or later.
+
+#include "tests/fuzz/import_fuzzing.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  using namespace sherwood::formats;
+  if (size < 2) return 0;
+  const uint32_t dim = data[0] & 0xf;
+  const auto rule =
+      static_cast<PaddleRule>((data[1] & 0xf) % kPaddleRuleNames.size());
+  RefuseOrLoad(
+      {.location = {fuzzed_files.Write("part-000-00000", {data + 2, size - 2})},
+       .dim = dim,
+       .paddle_rule = rule});
+  return 0;
+}
