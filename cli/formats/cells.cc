@@ -15,6 +15,9 @@ namespace {
 
 constexpr size_t kExcerptBytes = 40;
 
+// From here on, a key that has been a double may have been rounded.
+constexpr int64_t kInexactDouble = int64_t{1} << 53;
+
 template <typename Integer>
 std::optional<Integer> ParseWhole(absl::string_view text, int base = 10) {
   Integer value = 0;
@@ -72,6 +75,11 @@ std::optional<uint64_t> ParseCount(absl::string_view text) {
 
 std::optional<Key> ParseIntegerKey(absl::string_view text) {
   if (absl::ConsumePrefix(&text, "0x")) return ParseWhole<Key>(text, 16);
+  if (absl::ConsumeSuffix(&text, ".0")) {
+    const std::optional<int64_t> key = ParseWhole<int64_t>(text);
+    const bool exact = key > -kInexactDouble && key < kInexactDouble;
+    return exact ? key : std::nullopt;
+  }
   if (absl::StartsWith(text, "-")) return ParseWhole<int64_t>(text);
   return ParseWhole<Key>(absl::StripPrefix(text, "+"));
 }

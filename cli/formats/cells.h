@@ -27,7 +27,8 @@ absl::string_view Unquoted(absl::string_view cell);
 
 std::optional<uint64_t> ParseCount(absl::string_view text);
 
-// Unsigned, negative or 0x hexadecimal.
+// Unsigned, negative or 0x hexadecimal; or as in "7.0", which is how a data
+// frame writes a column that has passed through floats.
 std::optional<Key> ParseIntegerKey(absl::string_view text);
 
 // The nearest float, which may be NaN or infinite.

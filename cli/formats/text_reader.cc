@@ -34,9 +34,9 @@ class TextParser {
       : dialect_(dialect), sink_(sink) {}
 
   absl::Status Parse(absl::string_view line) {
-    if (first_ && IsExcelHint(line)) return absl::OkStatus();
     dialect_.Split(line, cells_);
     if (cells_.empty()) return absl::OkStatus();  // Only separators.
+    if (first_ && IsPreamble()) return absl::OkStatus();
     if (std::exchange(first_, false)) {
       if (dialect_.format == Format::kWord2vec) return ParseCounts(line);
       if (AreHeadings()) return ParseHeadings();
@@ -47,14 +47,18 @@ class TextParser {
   absl::Status Finish() const {
     if (!promised_rows_ || promised_rows_ == sink_.rows())
       return absl::OkStatus();
-    return Invalid("the header promises ", *promised_rows_,
-                   " rows, but there are ", sink_.rows(),
-                   "; if that line is a row, pass --format glove");
+    return Invalid(
+        "the header promises ", *promised_rows_, " rows, but there are ",
+        sink_.rows(),
+        sink_.dim() == 1 ? "; if that line is a row, pass --format glove" : "");
   }
 
  private:
-  static bool IsExcelHint(absl::string_view line) {
-    return line.size() == 5 && absl::StartsWith(line, "sep=");
+  // A comment, or Excel's note of the separator. In a vocabulary, "#" is a
+  // word.
+  bool IsPreamble() const {
+    return cells_.size() == 1 &&
+           (absl::StartsWith(cells_[0], "# ") || cells_[0] == "sep=");
   }
 
   bool IsNumber(absl::string_view cell) const {
