@@ -93,7 +93,7 @@ absl::StatusOr<BlockMeta> ReadMeta(const std::string& path, RowSink& sink) {
                    absl::StripAsciiWhitespace(line.substr(equals + 1)));
     return absl::OkStatus();
   }));
-  const absl::StatusOr<BlockMeta> meta = ParseMeta(std::move(fields));
+  absl::StatusOr<BlockMeta> meta = ParseMeta(std::move(fields));
   RETURN_IF_ERROR(Within(path, meta.status()));
   RETURN_IF_ERROR(Within(path, sink.SettleDim(meta->dim, "the first block")));
   return meta;
