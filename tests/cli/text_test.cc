@@ -139,6 +139,22 @@ TEST_F(TextFormats, LinesAreCountedAcrossBuffers) {
   EXPECT_TRUE(IsRefused(Text(text + "7,x"), "line 70001: column 2"));
 }
 
+TEST_F(TextFormats, LoadingStopsWithItsVisitorsFailure) {
+  std::string line = "7";
+  for (int i = 0; i < 4096; ++i) line += ",1";
+  std::string text;
+  for (int i = 0; i < 130; ++i) text += line + "\n";  // Two pages.
+  const Source source = Must(Source::Open(Text(text)));
+  int pages = 0;
+  const auto fail = [&](auto, auto) {
+    ++pages;
+    return absl::DeadlineExceededError("no server");
+  };
+  EXPECT_EQ(source.Load(Must(source.Check()), fail),
+            absl::DeadlineExceededError("no server"));
+  EXPECT_EQ(pages, 1);
+}
+
 TEST_F(TextFormats, AFileThatChangesAfterItsCheckIsReported) {
   const Source source = Must(Source::Open(Text("7,1\n8,2\n")));
   const Contents contents = Must(source.Check());
