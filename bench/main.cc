@@ -6,7 +6,7 @@ int main(int argc, char** argv) {
   namespace bench = sherwood::bench;
   bench::Options options;
   CLI::App app(
-      "Measures Sherwood beside its peers. With no command, runs both "
+      "Measures Sherwood beside its peers. With no command, runs all the "
       "benchmarks.",
       "sherwood-bench");
   app.require_subcommand(0, 1)->fallthrough();
@@ -24,6 +24,12 @@ int main(int argc, char** argv) {
       ->check(CLI::Range(1U, sherwood::kMaxDim));
   const CLI::App* network =
       app.add_subcommand("network", "End to end, against plain gRPC and Redis");
+  CLI::App* durability = app.add_subcommand(
+      "durability", "Saves, restores and the log, against dd and Redis");
+  durability
+      ->add_option("--dir", options.directory,
+                   "A folder on the disk to measure")
+      ->check(CLI::ExistingDirectory);
   const CLI::App* plain_server = app.add_subcommand("plain-server")->group("");
   sherwood::AddVariablesAndConfigFile(app);
   if (const std::optional<int> exit_code = sherwood::Parse(app, argc, argv))
@@ -32,6 +38,8 @@ int main(int argc, char** argv) {
 
   if (plain_server->parsed()) bench::ServePlainGrpc();
   // Storage goes first, since it forks, and nothing may fork after gRPC starts.
-  if (!network->parsed()) bench::RunStorageBenchmark(options);
-  if (!storage->parsed()) bench::RunNetworkBenchmark(options);
+  const bool all = app.get_subcommands().empty();
+  if (all || storage->parsed()) bench::RunStorageBenchmark(options);
+  if (all || network->parsed()) bench::RunNetworkBenchmark(options);
+  if (all || durability->parsed()) bench::RunDurabilityBenchmark(options);
 }

@@ -1,4 +1,7 @@
 #include <hiredis/hiredis.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include <cstring>
 
@@ -10,6 +13,19 @@ namespace {
 // Several commands for each batch, so that both sides work at once.
 constexpr size_t kKeysPerCommand = 1024;
 constexpr size_t kRowBytes = kNetworkDim * sizeof(float);
+
+uint16_t FreePort() {
+  sockaddr_in address = {.sin_family = AF_INET,
+                         .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof(address);
+  const int fd = socket(AF_INET, SOCK_STREAM, 0);
+  if (bind(fd, reinterpret_cast<sockaddr*>(&address), size) != 0 ||
+      getsockname(fd, reinterpret_cast<sockaddr*>(&address), &size) != 0) {
+    Fail("there is no free port");
+  }
+  close(fd);
+  return ntohs(address.sin_port);
+}
 
 class RedisClient final : public Store {
  public:
@@ -37,6 +53,11 @@ class RedisClient final : public Store {
                     kRowBytes);
       }
     }
+  }
+
+  void Save() {
+    redisAppendCommand(context_.get(), "SAVE");
+    Receive();
   }
 
  private:
@@ -81,6 +102,28 @@ class RedisClient final : public Store {
 };
 
 }  // namespace
+
+RedisServer StartRedis(const std::vector<std::string>& flags) {
+  const uint16_t port = FreePort();
+  std::vector<std::string> command = {"redis-server",
+                                      "--bind",
+                                      "127.0.0.1",
+                                      "--port",
+                                      std::to_string(port),
+                                      "--save",
+                                      "",
+                                      "--appendonly",
+                                      "no",
+                                      "--disable-thp",
+                                      "no",
+                                      "--rdbcompression",
+                                      "no"};
+  command.insert(command.end(), flags.begin(), flags.end());
+  return {port,
+          Must(ServerProcess::Start(command, "Ready to accept connections"))};
+}
+
+void SaveRedis(uint16_t port) { RedisClient(port).Save(); }
 
 std::unique_ptr<Store> ConnectToRedis(uint16_t port) {
   return std::make_unique<RedisClient>(port);

@@ -2,6 +2,7 @@
 
 #include <iostream>
 #include <map>
+#include <span>
 
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
@@ -13,6 +14,11 @@ namespace {
 
 constexpr int kExitUnreachable = 3;
 constexpr int kExitNotFound = 4;
+
+// These wait for disks, and giving up would waste their work.
+constexpr std::array kPatientCommands = {Save, Restore, DeleteCheckpoint,
+                                         Import, Export};
+constexpr double kPatientTimeoutSeconds = 60;
 
 int ExitCodeFor(const absl::Status& status) {
   if (status.ok()) return 0;
@@ -50,19 +56,150 @@ CLI::Validator IsKindOf() {
   return CLI::IsMember(std::vector<std::string>(names.begin(), names.end()));
 }
 
+// A flag whose value is one of `names`, which are in the order of the enum.
+template <typename Enum>
+CLI::Option* AddChoice(CLI::App& command, const char* flag,
+                       std::optional<Enum>& choice,
+                       std::span<const char* const> names, const char* help) {
+  const std::vector<std::string> all(names.begin(), names.end());
+  const auto set = [&choice, all](const std::string& name) {
+    choice = static_cast<Enum>(std::ranges::find(all, name) - all.begin());
+  };
+  return command.add_option_function<std::string>(flag, set, help)
+      ->check(CLI::IsMember(all));
+}
+
+void AddTableSettings(CLI::App& command, Arguments& arguments) {
+  const TableConfig defaults;
+  command.add_option("--dim", arguments.dim, "Floats in a row")
+      ->check(CLI::Range(1U, kMaxDim));
+  command.add_option("--optimizer", arguments.optimizer)
+      ->default_str(KindName(defaults.optimizer))
+      ->check(IsKindOf<Optimizer>());
+  command.add_option("--initializer", arguments.initializer)
+      ->default_str(KindName(defaults.initializer))
+      ->check(IsKindOf<Initializer>());
+  command.add_option("--seed", arguments.seed,
+                     "For initial values; a hash of the name by default");
+  AddChoice(command, "--layout", arguments.layout,
+            std::array{ToString(Layout::kAuto), ToString(Layout::kPacked)}, "")
+      ->default_str(ToString(defaults.layout));
+  AddSettings<Optimizer>(command, arguments, "Optimizer settings", true);
+  AddSettings<Initializer>(command, arguments, "Initializer settings", true);
+}
+
+void AddKeysFile(CLI::App& command, Arguments& arguments) {
+  command.add_option(
+      "--keys", arguments.file.keys_path,
+      "For npy, the file of keys; NAME.keys.npy for NAME.npy by default");
+}
+
+void AddImportFlags(CLI::App& command, Arguments& arguments) {
+  command
+      .add_option("file", arguments.file.path,
+                  "A file, gzipped or not, or a Paddle table's folder")
+      ->required();
+  AddChoice(command, "--format", arguments.file.format, formats::kFormatNames,
+            "Detected by default; fastText's .vec is word2vec");
+  AddKeysFile(command, arguments);
+  AddChoice(command, "--key-type", arguments.key_type, formats::kKeyTypeNames,
+            "Strings are hashed; by default, integer if every key is one");
+  AddChoice(command, "--paddle-rule", arguments.paddle_rule,
+            formats::kPaddleRuleNames,
+            "The update rule, which Paddle 2.3 and later need, with --dim");
+  AddTableSettings(command, arguments);
+  command.footer(
+      "The whole file is checked before anything is changed. A new table takes "
+      "its\n"
+      "width from the file and its settings from the flags; for one that "
+      "exists, the\n"
+      "flags must be true of it.\n" +
+      command.get_footer());
+}
+
+void AddExportFlags(CLI::App& command, Arguments& arguments) {
+  command
+      .add_option("file", arguments.file.path,
+                  "Replaced if it exists, and gzipped if it ends in .gz")
+      ->required();
+  AddChoice(command, "--format", arguments.file.format,
+            std::span(formats::kFormatNames).first(formats::kWritableFormats),
+            "By default from the name: .npy, .csv, .tsv, or .vec or .txt for "
+            "word2vec");
+  AddKeysFile(command, arguments);
+  command
+      .add_option("--from-checkpoint", arguments.checkpoint,
+                  "Read this checkpoint's folder, with no server")
+      ->type_name("DIR");
+}
+
+void AddTables(CLI::App& command, Arguments& arguments) {
+  command
+      .add_option("--tables", arguments.tables,
+                  "Only these, separated by commas")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+}
+
+void AddSaveFlags(CLI::App& command, Arguments& arguments) {
+  AddTables(command, arguments);
+  command.add_flag("--incremental", arguments.incremental,
+                   "Only what has changed since the last save");
+  command
+      .add_option("--metadata", arguments.metadata,
+                  "To keep with it, as in step=100; may be repeated")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
+}
+
+void AddRestoreFlags(CLI::App& command, Arguments& arguments) {
+  AddTables(command, arguments);
+  command.add_flag("--weights-only", arguments.weights_only,
+                   "Leave optimizer state out, for serving");
+  command.add_flag("--live", arguments.live,
+                   "Update tables that exist row by row, while pulls go on");
+}
+
+void AddUpFlags(CLI::App& command, Arguments& arguments) {
+  command.add_option("--shards", arguments.shards, "How many servers")
+      ->capture_default_str()
+      ->check(CLI::Range(1U, 256U));
+  command
+      .add_option("--port", arguments.port,
+                  "The first server's port; 0 picks free ones")
+      ->capture_default_str();
+  command.add_option("--slots", arguments.slots, "A power of two")
+      ->capture_default_str();
+  CLI::Option* data_dir =
+      command
+          .add_option("--data-dir", arguments.data_dir,
+                      "Keeps the tables, in a folder for each shard")
+          ->type_name("DIR");
+  command
+      .add_option("--durability", arguments.durability,
+                  "As for sherwood-server")
+      ->default_str("log")
+      ->needs(data_dir)
+      ->check(CLI::IsMember({"checkpoint", "log", "fsync"}));
+  command
+      .add_option("--checkpoint-dir", arguments.checkpoint_dir,
+                  "Where checkpoints go")
+      ->type_name("DIR");
+}
+
 int Main(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Runs and administers Sherwood clusters.", "sherwood");
   app.footer(
-      "Exit codes: 0 done, 1 failed, 2 bad arguments, 3 a server is "
-      "unreachable, 4 no such table.");
+      "Exit codes: 0 done, 1 failed, 2 bad arguments or input, 3 a server is "
+      "unreachable, 4 no such table or checkpoint.");
   app.require_subcommand(0, 1)->fallthrough();
   app.add_option("--servers", arguments.servers,
                  "Every shard's HOST:PORT, separated by commas")
       ->capture_default_str();
   app.add_option("--timeout", arguments.timeout_s,
-                 "Seconds to wait for a server")
-      ->capture_default_str()
+                 "Seconds to wait for a server: 5 by default, or 60 for "
+                 "commands that wait for disks")
       ->check(CLI::Range(0.001, 86400.0).description(""));
   app.add_flag("--json", arguments.json, "Print JSON");
   app.add_flag("--accept-data-loss", arguments.accept_data_loss,
@@ -81,15 +218,7 @@ int Main(int argc, char** argv) {
         ->required();
   };
 
-  CLI::App& up = add("up", Up, "Run a local cluster until Ctrl-C");
-  up.add_option("--shards", arguments.shards, "How many servers")
-      ->capture_default_str()
-      ->check(CLI::Range(1U, 256U));
-  up.add_option("--port", arguments.port,
-                "The first server's port; 0 picks free ones")
-      ->capture_default_str();
-  up.add_option("--slots", arguments.slots, "A power of two")
-      ->capture_default_str();
+  AddUpFlags(add("up", Up, "Run a local cluster until Ctrl-C"), arguments);
 
   add("status", Status, "Show each server's state, rows and memory");
   add("tables", Tables, "List the tables, or show one in full")
@@ -99,21 +228,8 @@ int Main(int argc, char** argv) {
       add("create", Create,
           "Create a table, unless it exists with the same settings");
   add_table(create);
-  create.add_option("--dim", arguments.dim, "Floats in a row, 1 to 4096")
-      ->required();
-  create.add_option("--optimizer", arguments.optimizer)
-      ->capture_default_str()
-      ->check(IsKindOf<Optimizer>());
-  create.add_option("--initializer", arguments.initializer)
-      ->capture_default_str()
-      ->check(IsKindOf<Initializer>());
-  create.add_option("--seed", arguments.seed,
-                    "For initial values; a hash of the name by default");
-  create.add_option("--layout", arguments.layout)
-      ->capture_default_str()
-      ->check(CLI::IsMember({"auto", "packed"}));
-  AddSettings<Optimizer>(create, arguments, "Optimizer settings", true);
-  AddSettings<Initializer>(create, arguments, "Initializer settings", true);
+  AddTableSettings(create, arguments);
+  create.get_option("--dim")->required();
 
   CLI::App& alter =
       add("alter", Alter, "Change settings of a table's optimizer");
@@ -130,6 +246,36 @@ int Main(int argc, char** argv) {
       ->required();
   get.add_flag("--strings", arguments.strings, "Hash the keys as strings");
 
+  const auto named = [&](CLI::App& command) -> CLI::App& {
+    command.add_option("name", arguments.checkpoint, "The checkpoint's name")
+        ->required();
+    return command;
+  };
+  AddSaveFlags(
+      named(add("save", Save, "Save a checkpoint, while training goes on")),
+      arguments);
+  AddRestoreFlags(
+      named(add("restore", Restore, "Replace tables with a checkpoint's")),
+      arguments);
+  add("checkpoints", Checkpoints, "List the checkpoints, or show one in full")
+      .add_option("name", arguments.checkpoint, "The checkpoint to show");
+  named(add("delete-checkpoint", DeleteCheckpoint,
+            "Delete a checkpoint, unless an increment needs it"));
+  add("verify", Verify,
+      "Check every byte of a checkpoint and its bases, with no server")
+      .add_option("path", arguments.checkpoint, "The checkpoint's folder")
+      ->required();
+
+  CLI::App& importer = add(
+      "import", Import, "Load rows from a file, creating the table if needed");
+  add_table(importer);
+  AddImportFlags(importer, arguments);
+
+  CLI::App& exporter =
+      add("export", Export, "Write a table's keys and weights to a file");
+  add_table(exporter);
+  AddExportFlags(exporter, arguments);
+
   AddVariablesAndConfigFile(app);
   if (const std::optional<int> exit_code = Parse(app, argc, argv))
     return *exit_code;
@@ -137,6 +283,9 @@ int Main(int argc, char** argv) {
     std::cerr << app.help();
     return kExitUsage;
   }
+  if (app.count("--timeout") == 0 &&
+      std::ranges::count(kPatientCommands, chosen) > 0)
+    arguments.timeout_s = kPatientTimeoutSeconds;
   const absl::Status status = chosen(arguments);
   if (!status.ok()) std::cerr << "sherwood: " << status.message() << "\n";
   return ExitCodeFor(status);

@@ -1,7 +1,6 @@
 #include "cli/server_process.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -16,7 +15,6 @@
 namespace sherwood {
 namespace {
 
-constexpr int kStartTimeoutMs = 60'000;
 constexpr int kCannotRunExitCode = 127;
 
 // Between fork and exec only async-signal-safe calls are allowed.
@@ -32,12 +30,12 @@ constexpr int kCannotRunExitCode = 127;
   _exit(kCannotRunExitCode);
 }
 
-// False at the end of the output, or if none comes in time.
+// False at the end of the output. It has no deadline, since recovery takes as
+// long as the tables are large.
 bool ReadLine(int input, std::string& line) {
   line.clear();
-  pollfd waiting = {input, POLLIN, 0};
   char c = 0;
-  while (poll(&waiting, 1, kStartTimeoutMs) > 0 && read(input, &c, 1) == 1) {
+  while (read(input, &c, 1) == 1) {
     if (c == '\n') return true;
     line += c;
   }
@@ -113,20 +111,33 @@ std::string SiblingProgram(const std::string& name) {
 }
 
 absl::StatusOr<LocalCluster> LocalCluster::Start(
-    uint32_t shards, uint16_t first_port,
-    const std::vector<std::string>& flags) {
+    uint32_t shards, uint16_t first_port, const std::vector<std::string>& flags,
+    const std::string& data_dir) {
   LocalCluster cluster;
   for (uint32_t shard = 0; shard < shards; ++shard) {
-    std::vector<std::string> command = {
-        SiblingProgram("sherwood-server"),
-        absl::StrCat("--listen=127.0.0.1:",
-                     first_port == 0 ? 0 : first_port + shard),
-        absl::StrCat("--shard=", shard), absl::StrCat("--shards=", shards)};
+    std::vector<std::string> command = {SiblingProgram("sherwood-server"),
+                                        absl::StrCat("--shard=", shard),
+                                        absl::StrCat("--shards=", shards)};
     command.insert(command.end(), flags.begin(), flags.end());
+    if (!data_dir.empty())
+      command.push_back(
+          absl::StrCat("--data-dir=", data_dir, "/shard-", shard));
+    cluster.commands.push_back(command);
+    command.push_back(absl::StrCat("--listen=127.0.0.1:",
+                                   first_port == 0 ? 0 : first_port + shard));
     ASSIGN_OR_RETURN(cluster.servers.emplace_back(),
                      ServerProcess::Start(command));
   }
   return cluster;
+}
+
+absl::Status LocalCluster::Restart(uint32_t shard,
+                                   const std::vector<std::string>& more_flags) {
+  std::vector<std::string> command = commands[shard];
+  command.insert(command.end(), more_flags.begin(), more_flags.end());
+  command.push_back("--listen=" + servers[shard]->address());
+  ASSIGN_OR_RETURN(servers[shard], ServerProcess::Start(command));
+  return absl::OkStatus();
 }
 
 std::string LocalCluster::addresses() const {

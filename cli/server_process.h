@@ -46,15 +46,21 @@ std::string SiblingProgram(const std::string& name);
 
 // One sherwood-server for each shard, on loopback.
 struct LocalCluster {
-  // Shard i gets first_port + i or, if that is 0, a free port.
+  // Shard i gets first_port + i or, if that is 0, a free port. With `data_dir`,
+  // each has a folder in it.
   static absl::StatusOr<LocalCluster> Start(
       uint32_t shards, uint16_t first_port,
-      const std::vector<std::string>& flags);
+      const std::vector<std::string>& flags, const std::string& data_dir = "");
 
   // As Client::Connect takes them.
   std::string addresses() const;
 
+  // Starts a shard again at its address, once it has ended.
+  absl::Status Restart(uint32_t shard,
+                       const std::vector<std::string>& more_flags = {});
+
   std::vector<std::unique_ptr<ServerProcess>> servers;
+  std::vector<std::vector<std::string>> commands;  // All but --listen.
 };
 
 }  // namespace sherwood

@@ -50,6 +50,8 @@ absl::StatusOr<Manifest> Manifest::Decode(Bytes bytes,
     in.Require(owner < manifest.part_bytes.size());
   }
   const uint32_t slots = manifest.slots();
+  // Later times overflow the system clock's nanoseconds.
+  in.Require(manifest.time_us <= INT64_MAX / 1000);
   in.Require(manifest.id != 0 && std::has_single_bit(slots) &&
              slots <= kMaxSlots);
   for (uint32_t left = in.GetCount(1); left > 0 && in.ok(); --left) {

@@ -12,6 +12,9 @@ namespace {
 enum FrameType : uint8_t { kRows = 1, kErased = 2, kSummary = 3, kEnd = 4 };
 constexpr uint64_t kEndBytes = sizeof(Frame) + sizeof(uint64_t);
 
+// So that progress follows the disk, and the last sync is never a long silence.
+constexpr uint64_t kSyncEveryBytes = 256 << 20;
+
 absl::StatusOr<Bytes> PayloadAt(FrameReader& frames, uint64_t offset,
                                 FrameType type) {
   frames.Seek(offset);
@@ -40,8 +43,16 @@ void RowsWriter::Preserve(uint32_t tag, std::span<const KeyMap::Entry> rows,
 }
 
 absl::Status RowsWriter::AddRows(uint32_t tag, const RowBatch& batch) {
+  {
+    const MutexLock lock(file_mutex_);
+    WriteRows(tag, batch);
+    if (!status_.ok() || file_->size() < synced_bytes_ + kSyncEveryBytes)
+      return status_;
+    synced_bytes_ = file_->size();
+  }
+  const absl::Status synced = file_->Sync();  // Pushes do not wait for this.
   const MutexLock lock(file_mutex_);
-  WriteRows(tag, batch);
+  status_.Update(synced);
   return status_;
 }
 

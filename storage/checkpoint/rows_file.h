@@ -43,7 +43,8 @@ class RowsWriter final : public RowSink {
   size_t preserved_bytes_ ABSL_GUARDED_BY(preserved_mutex_) = 0;
 
   Mutex file_mutex_;
-  const std::unique_ptr<FrameWriter> file_ ABSL_PT_GUARDED_BY(file_mutex_);
+  const std::unique_ptr<FrameWriter> file_;  // Guarded too, but for Sync.
+  uint64_t synced_bytes_ ABSL_GUARDED_BY(file_mutex_) = 0;
   absl::Status status_ ABSL_GUARDED_BY(file_mutex_);
 };
 

@@ -102,6 +102,8 @@ absl::Status FrameWriter::Publish() {
   RETURN_IF_ERROR(file_->Sync());
   RETURN_IF_ERROR(files_.Rename(temporary_path_, path_));
   temporary_path_.clear();
+  // So that errors give its new name.
+  ASSIGN_OR_RETURN(file_, files_.Open(path_, FileSystem::kUpdate));
   return files_.SyncDirectory(ParentOf(path_));
 }
 

@@ -379,7 +379,8 @@ TEST(Save, AFaultAtAnyStepLeavesEveryCheckpointWholeOrAbsent) {
       shards.Write(WriteKind::kPush, Range(10, 45));
       files.FailStep(failing, fault);
       const bool saved = shards.Save("second", true).ok();
-      while (!shards.servers[0].checkpoints.saver.CheckIdle().ok()) std::this_thread::yield();
+      while (!shards.servers[0].checkpoints.saver.CheckIdle().ok())
+        std::this_thread::yield();
       if (!files.Mend()) {
         ASSERT_GT(failing, 25);
         break;

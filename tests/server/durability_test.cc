@@ -93,9 +93,9 @@ void SurviveEveryFault(DurabilityMode mode, MemoryFileSystem::Fault fault,
     const std::vector<SlotMark> acknowledged = first->acknowledged;
     first = nullptr;
     if (!files.Mend()) {
- ASSERT_GT(failing, 50);
- return;
- }
+      ASSERT_GT(failing, 50);
+      return;
+    }
     if (lose_power) files.LosePower(/*holes=*/true);
 
     for (int life = 0; life < 2; ++life, step = Life::kSteps) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <csignal>
 #include <thread>
 
@@ -16,10 +17,10 @@ namespace sherwood {
 // which is also how a sanitizer's report in one fails the test.
 class TestCluster {
  public:
-  explicit TestCluster(uint32_t shards, std::vector<std::string> flags = {})
-      : flags_(std::move(flags)) {
-    flags_.emplace_back("--log-level=warning");
-    cluster_ = Must(LocalCluster::Start(shards, 0, flags_));
+  explicit TestCluster(uint32_t shards, std::vector<std::string> flags = {},
+                       const std::string& data_dir = "") {
+    flags.emplace_back("--log-level=warning");
+    cluster_ = Must(LocalCluster::Start(shards, 0, flags, data_dir));
   }
 
   ~TestCluster() {
@@ -43,13 +44,7 @@ class TestCluster {
   void Restart(uint32_t shard,
                const std::vector<std::string>& more_flags = {}) {
     server(shard).Stop(SIGKILL);
-    std::vector<std::string> command = {
-        SiblingProgram("sherwood-server"),
-        "--listen=" + server(shard).address(), absl::StrCat("--shard=", shard),
-        absl::StrCat("--shards=", cluster_.servers.size())};
-    command.insert(command.end(), flags_.begin(), flags_.end());
-    command.insert(command.end(), more_flags.begin(), more_flags.end());
-    cluster_.servers[shard] = Must(ServerProcess::Start(command));
+    Must(cluster_.Restart(shard, more_flags));
   }
 
   // With the default number of slots.
@@ -62,7 +57,6 @@ class TestCluster {
   }
 
  private:
-  std::vector<std::string> flags_;
   LocalCluster cluster_;
 };
 
@@ -86,6 +80,20 @@ inline absl::StatusOr<Floats> TryRows(const Table& table, const Keys& keys,
 inline Floats Rows(const Table& table, const Keys& keys,
                    PullMode mode = PullMode::kTraining) {
   return Must(TryRows(table, keys, mode));
+}
+
+// Each key's count and then its weights, as bits.
+inline std::map<Key, std::vector<uint32_t>> Dump(const Table& table) {
+  std::map<Key, std::vector<uint32_t>> all;
+  Must(table.Scan([&](const ScanPage& page) {
+    for (size_t i = 0; i < page.keys.size(); ++i) {
+      std::vector<uint32_t>& row = all[page.keys[i]] = {page.counts[i]};
+      for (const float weight : page.rows.subspan(i * table.dim(), table.dim()))
+        row.push_back(std::bit_cast<uint32_t>(weight));
+    }
+    return true;
+  }));
+  return all;
 }
 
 // For what another process will bring about.
