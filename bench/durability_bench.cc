@@ -131,17 +131,17 @@ class DurabilityBenchmark {
     AddTimes("restore", Median(restores), "Redis loading", Median(redis_loads));
   }
 
-  // A round pushes as many keys as there are rows, so it has about one
-  // compaction in it.
+  // A round is as long as the time from one compaction to the next.
   void MeasureLog(const std::string& mode) {
     Filled logged(load_, "--durability=" + mode, folder_ + "/" + mode);
+    const size_t keys = rows_ * 9 / 4;
     std::vector<double> with, without;
     for (int round = 0; round < rounds_; ++round) {
-      with.push_back(load_.Push(logged.callers, ForKeys(rows_)));
+      with.push_back(load_.Push(logged.callers, ForKeys(keys)));
       // A compaction that is under way must not slow the other server.
       kill(logged.cluster.servers[0]->pid(), SIGSTOP);
       sync();
-      without.push_back(load_.Push(plain_.callers, ForKeys(rows_)));
+      without.push_back(load_.Push(plain_.callers, ForKeys(keys)));
       kill(logged.cluster.servers[0]->pid(), SIGCONT);
     }
     AddRates("push with --durability " + mode, Median(with), Median(without));

@@ -34,9 +34,10 @@ void AddDurability(CLI::App& app, DurabilityOptions& options) {
   app.add_option("--snapshot-seconds", options.snapshot_seconds,
                  "With --durability checkpoint: the time between snapshots")
       ->check(CLI::Range(1U, 86400U * 30));
-  app.add_option("--log-limit", options.log_limit_bytes,
-                 "The log is compacted at this size; by default that of the "
-                 "last snapshot, and at least 256MiB")
+  app.add_option(
+         "--log-limit", options.log_limit_bytes,
+         "The log is compacted at this size; by default twice that of the "
+         "last snapshot, and at least 256MiB")
       ->transform(CLI::AsSizeValue(true).description(""))
       ->type_name("SIZE")
       ->default_str("");

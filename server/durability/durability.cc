@@ -77,11 +77,12 @@ void Durability::CommitInGroups(const std::stop_token& stop) {
 void Durability::CompactWhenDue(const std::stop_token& stop) const {
   while (Sleep(stop, log() ? kLookEvery
                            : std::chrono::seconds(options_.snapshot_seconds))) {
-    // A log as long as the snapshot means that each byte is written twice.
+    if (log()) log()->StartSync();
+    // So snapshots add half again to what the log writes.
     const uint64_t limit =
         options_.log_limit_bytes > 0
             ? options_.log_limit_bytes
-            : std::max(kLeastLogLimitBytes, directory_->snapshot_bytes());
+            : std::max(kLeastLogLimitBytes, 2 * directory_->snapshot_bytes());
     if (log() && directory_->log_bytes() < limit) continue;
     const absl::Status status = directory_->Compact(stop);
     if (status.ok() || stop.stop_requested()) continue;

@@ -14,6 +14,7 @@ constexpr uint64_t kEndBytes = sizeof(Frame) + sizeof(uint64_t);
 
 // So that progress follows the disk, and the last sync is never a long silence.
 constexpr uint64_t kSyncEveryBytes = 256 << 20;
+constexpr uint64_t kStartSyncEveryBytes = 8 << 20;
 
 absl::StatusOr<Bytes> PayloadAt(FrameReader& frames, uint64_t offset,
                                 FrameType type) {
@@ -43,17 +44,19 @@ void RowsWriter::Preserve(uint32_t tag, std::span<const KeyMap::Entry> rows,
 }
 
 absl::Status RowsWriter::AddRows(uint32_t tag, const RowBatch& batch) {
+  uint64_t size = 0;
   {
     const MutexLock lock(file_mutex_);
     WriteRows(tag, batch);
-    if (!status_.ok() || file_->size() < synced_bytes_ + kSyncEveryBytes)
-      return status_;
-    synced_bytes_ = file_->size();
+    RETURN_IF_ERROR(status_);
+    size = file_->size();
   }
-  const absl::Status synced = file_->Sync();  // Pushes do not wait for this.
-  const MutexLock lock(file_mutex_);
-  status_.Update(synced);
-  return status_;
+  // Without the lock, so that pushes do not wait for the disk.
+  const uint64_t before = std::exchange(size_at_last_add_, size);
+  if (size / kSyncEveryBytes > before / kSyncEveryBytes) return file_->Sync();
+  if (size / kStartSyncEveryBytes > before / kStartSyncEveryBytes)
+    file_->StartSync();
+  return absl::OkStatus();
 }
 
 absl::Status RowsWriter::AddErased(uint32_t tag, std::span<const Key> keys) {

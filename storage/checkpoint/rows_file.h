@@ -18,7 +18,8 @@ namespace sherwood {
 // Enough that a frame's costs vanish, and little enough to stay in the cache.
 inline constexpr size_t kRowsFrameBytes = 256 << 10;
 
-// After a failure it writes nothing more. Thread-safe.
+// Any thread may call Preserve. The rest is for one thread, which stops at the
+// first error.
 class RowsWriter final : public RowSink {
  public:
   explicit RowsWriter(std::unique_ptr<FrameWriter> file)
@@ -43,9 +44,11 @@ class RowsWriter final : public RowSink {
   size_t preserved_bytes_ ABSL_GUARDED_BY(preserved_mutex_) = 0;
 
   Mutex file_mutex_;
-  const std::unique_ptr<FrameWriter> file_;  // Guarded too, but for Sync.
-  uint64_t synced_bytes_ ABSL_GUARDED_BY(file_mutex_) = 0;
+  const std::unique_ptr<FrameWriter> file_;  // Guarded too, but for syncs.
+
   absl::Status status_ ABSL_GUARDED_BY(file_mutex_);
+
+  uint64_t size_at_last_add_ = 0;
 };
 
 // Valid until the function that was given it returns.

@@ -16,9 +16,6 @@
 namespace sherwood {
 namespace {
 
-// The disk starts on each such stretch as it fills, so a sync has little left.
-constexpr uint64_t kWritebackBytes = 8 << 20;
-
 absl::Status FromErrno(const char* verb, const std::string& path) {
   const int error = errno;
   auto code = absl::StatusCode::kFailedPrecondition;
@@ -66,13 +63,6 @@ class PosixFile final : public File {
       if (count < 0 && errno != EINTR) return FromErrno("write", path_);
       done += std::max<ssize_t>(count, 0);
     }
-    const uint64_t from = offset / kWritebackBytes * kWritebackBytes;
-    const uint64_t to =
-        (offset + bytes.size()) / kWritebackBytes * kWritebackBytes;
-    if (from < to) {  // Only a hint. Sync reports what goes wrong.
-      sync_file_range(descriptor_, static_cast<off_t>(from),
-                      static_cast<off_t>(to - from), SYNC_FILE_RANGE_WRITE);
-    }
     return absl::OkStatus();
   }
 
@@ -82,6 +72,9 @@ class PosixFile final : public File {
   }
   absl::Status Sync() override {
     return CheckCall(fsync(descriptor_), "sync", path_);
+  }
+  void StartSync() override {
+    sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
   }
   absl::Status Lock() override {
     return CheckCall(flock(descriptor_, LOCK_EX | LOCK_NB), "lock", path_);

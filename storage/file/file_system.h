@@ -18,7 +18,7 @@ namespace sherwood {
 
 using Bytes = std::span<const std::byte>;
 
-// Sync may run beside any other method.
+// Sync and StartSync may run beside any other method.
 class File {
  public:
   virtual ~File() = default;
@@ -32,6 +32,8 @@ class File {
   virtual absl::Status Truncate(uint64_t size) = 0;
   // After a failure, what was written may be gone even if a retry succeeds.
   virtual absl::Status Sync() = 0;
+  // A hint, which leaves Sync less to do. It can wait for a busy disk.
+  virtual void StartSync() {}
   // Until this object goes or its process ends. UNAVAILABLE if another has it.
   virtual absl::Status Lock() = 0;
 };

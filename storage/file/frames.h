@@ -34,7 +34,7 @@ inline constexpr std::string_view kUnfinishedSuffix = ".tmp";
 absl::Status Damaged(const std::string& path, std::string_view how);
 
 // A file that has a temporary name until Publish, and is removed if it never
-// gets there. For one thread at a time, but for Sync.
+// gets there. For one thread at a time, but for the syncs.
 class FrameWriter {
  public:
   static absl::StatusOr<std::unique_ptr<FrameWriter>> Create(
@@ -45,6 +45,7 @@ class FrameWriter {
   absl::Status Append(uint32_t type, uint32_t tag,
                       std::initializer_list<Bytes> payload);
   absl::Status Sync() { return file_->Sync(); }
+  void StartSync() { file_->StartSync(); }
   // Gives the file its name, atomically and durably. Frames may still follow.
   absl::Status Publish();
 

@@ -49,11 +49,7 @@ absl::Status Log::Flush(bool sync) {
 
 absl::StatusOr<uint64_t> Log::Rotate() {
   // Most of the sync is done without the lock, so writes hardly wait for it.
-  FrameWriter* segment = [&] {
-    const MutexLock lock(write_mutex_);
-    return segment_.get();
-  }();
-  const absl::Status early_sync = segment->Sync();
+  const absl::Status early_sync = Segment()->Sync();
   const MutexLock lock(write_mutex_);
   broken_.Update(early_sync);
   RETURN_IF_ERROR(FlushLocked(true));
@@ -66,6 +62,11 @@ absl::Status Log::Close() {
   RETURN_IF_ERROR(FlushLocked(true));
   RETURN_IF_ERROR(segment_->Append(0, 0, {}));
   return segment_->Sync();
+}
+
+std::shared_ptr<FrameWriter> Log::Segment() {
+  const MutexLock lock(write_mutex_);
+  return segment_;
 }
 
 absl::Status Log::StartSegment(uint64_t number) {

@@ -37,9 +37,11 @@ class Log final : public Journal {
   // next try. A failed sync is for good, since the system drops those pages.
   absl::Status Flush(bool sync = false) ABSL_LOCKS_EXCLUDED(write_mutex_);
 
-  // Ends this segment durably and starts the next, whose number it returns. For
-  // one thread at a time.
+  // Ends this segment durably and starts the next, whose number it returns.
   absl::StatusOr<uint64_t> Rotate() ABSL_LOCKS_EXCLUDED(write_mutex_);
+
+  // Gets the disk going on what has been flushed. No write waits for it.
+  void StartSync() { Segment()->StartSync(); }
 
   // Adds an empty frame, so that damage to the last is not taken for a tear.
   absl::Status Close() ABSL_LOCKS_EXCLUDED(write_mutex_);
@@ -53,6 +55,7 @@ class Log final : public Journal {
         directory_(std::move(directory)),
         always_sync_(always_sync) {}
 
+  std::shared_ptr<FrameWriter> Segment() ABSL_LOCKS_EXCLUDED(write_mutex_);
   absl::Status StartSegment(uint64_t number)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mutex_);
   absl::Status FlushLocked(bool sync)
@@ -65,7 +68,7 @@ class Log final : public Journal {
   std::atomic<bool> failing_ = false;
 
   Mutex write_mutex_;
-  std::unique_ptr<FrameWriter> segment_ ABSL_GUARDED_BY(write_mutex_);
+  std::shared_ptr<FrameWriter> segment_ ABSL_GUARDED_BY(write_mutex_);
   uint64_t segment_number_ ABSL_GUARDED_BY(write_mutex_) = 0;
   Encoder unwritten_ ABSL_GUARDED_BY(write_mutex_);
   bool synced_ ABSL_GUARDED_BY(write_mutex_) = true;

@@ -24,6 +24,7 @@ function(sherwood_fuzzer name)
   add_dependencies(sherwood_fuzzers ${name}_fuzzer)
 endfunction()
 
+sherwood_fuzzer(click_log LIBRARIES click_log)
 sherwood_fuzzer(npy LIBRARIES sherwood_formats)
 sherwood_fuzzer(paddle_block LIBRARIES sherwood_formats)
 sherwood_fuzzer(paddle_part LIBRARIES sherwood_formats)
