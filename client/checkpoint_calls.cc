@@ -35,10 +35,11 @@ absl::StatusOr<CheckpointInfo> InfoOf(const v1::Checkpoint& message) {
 }
 
 // Repeats a call on every shard until all have finished, and returns their
-// total bytes. It gives up on one that shows no progress for a whole timeout.
-absl::StatusOr<uint64_t> PollAll(const Cluster& cluster, const char* method,
-                                 const google::protobuf::MessageLite& request,
-                                 const OnProgress& on_progress) {
+// last replies. It gives up on one that shows no progress for a whole timeout.
+absl::StatusOr<std::vector<v1::Progress>> PollAll(
+    const Cluster& cluster, const char* method,
+    const google::protobuf::MessageLite& request,
+    const OnProgress& on_progress) {
   struct Watch {
     std::pair<uint64_t, uint64_t> reached;
     SteadyClock::time_point deadline;
@@ -46,7 +47,7 @@ absl::StatusOr<uint64_t> PollAll(const Cluster& cluster, const char* method,
   const auto start = SteadyClock::now();
   std::vector<Watch> watches(cluster.shards.size(), {{}, cluster.Deadline()});
   while (true) {
-    ASSIGN_OR_RETURN(const auto replies,
+    ASSIGN_OR_RETURN(auto replies,
                      AskAll<v1::Progress>(cluster.shards, method, request,
                                           cluster.Deadline()));
     uint64_t done_bytes = 0;
@@ -65,8 +66,7 @@ absl::StatusOr<uint64_t> PollAll(const Cluster& cluster, const char* method,
       }
     }
     if (on_progress) on_progress(done_bytes, total_bytes);
-    if (std::ranges::all_of(replies, &v1::Progress::finished))
-      return total_bytes;
+    if (std::ranges::all_of(replies, &v1::Progress::finished)) return replies;
     // So the end is noticed within a twentieth of the time that it took.
     std::this_thread::sleep_for(
         std::min((SteadyClock::now() - start) / 20, kLongestPollPause));
@@ -78,6 +78,52 @@ absl::Status CheckNames(const std::string& checkpoint,
   RETURN_IF_ERROR(CheckName(checkpoint, "checkpoint"));
   for (const std::string& table : tables) RETURN_IF_ERROR(CheckName(table));
   return absl::OkStatus();
+}
+
+// Shard 0 alone cannot tell that another is still at work on a checkpoint.
+absl::Status CheckIdle(const Cluster& cluster, Channels shards,
+                       const std::string& checkpoint) {
+  v1::CheckIdleRequest request;
+  request.set_checkpoint(checkpoint);
+  return AskAll<v1::CheckIdleReply>(shards, method::kCheckIdle, request,
+                                    cluster.Deadline())
+      .status();
+}
+
+// A restore's first phase. Returns how many bytes the servers read.
+absl::StatusOr<uint64_t> CheckRestore(const Cluster& cluster,
+                                      const v1::RestorePlan& plan,
+                                      const OnProgress& on_progress) {
+  ASSIGN_OR_RETURN(const auto checks,
+                   PollAll(cluster, method::kCheckRestore, plan, on_progress));
+  uint64_t bytes = 0;
+  for (size_t shard = 0; shard < checks.size(); ++shard) {
+    bytes += checks[shard].total_bytes();
+    if (checks[shard].checkpoint_id() == checks[0].checkpoint_id()) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat(cluster.shards[shard]->address(), ": its checkpoint '",
+                     plan.checkpoint(),
+                     "' is not the one that shard 0 has; all servers must "
+                     "share one --checkpoint-dir"));
+  }
+  return bytes;
+}
+
+// Its second, once shard 0 has decided.
+absl::Status FinishRestore(Cluster& cluster,
+                           const v1::CommitRestoreReply& decision, bool live,
+                           const OnProgress& on_progress) {
+  v1::PollLoadRequest load;
+  for (const v1::TableRecord& message : decision.records()) {
+    ASSIGN_OR_RETURN(const TableRecord record, FromProto(message));
+    RETURN_IF_ERROR(TableRegistry(cluster).Adopt(record));
+    load.add_table_ids(record.id);
+  }
+  RETURN_IF_ERROR(
+      PollAll(cluster, method::kPollLoad, load, on_progress).status());
+  if (live) return absl::OkStatus();
+  return TableRegistry(cluster).ForgetWritesIfOnly(
+      {load.table_ids().begin(), load.table_ids().end()});
 }
 
 }  // namespace
@@ -99,6 +145,7 @@ absl::Status SaveCall::Start(const SaveOptions& options) const {
                        {options.tables.begin(), options.tables.end()}));
   if (ids.empty())
     return absl::FailedPreconditionError("there are no tables to save");
+  RETURN_IF_ERROR(CheckIdle(*cluster_, cluster_->others(), ""));
   v1::SavePlan plan;
   *plan.mutable_checkpoint() = ToProto(checkpoint_);
   plan.set_incremental(options.incremental);
@@ -164,8 +211,7 @@ absl::StatusOr<CheckpointInfo> Restore(Cluster& cluster,
   const auto report = [&](uint64_t done, uint64_t total) {
     if (on_progress) on_progress(done / 2, total);
   };
-  ASSIGN_OR_RETURN(const uint64_t bytes,
-                   PollAll(cluster, method::kCheckRestore, plan, report));
+  ASSIGN_OR_RETURN(const uint64_t bytes, CheckRestore(cluster, plan, report));
 
   v1::CommitRestoreRequest commit;
   commit.set_id(plan.id());
@@ -173,20 +219,13 @@ absl::StatusOr<CheckpointInfo> Restore(Cluster& cluster,
       const auto decided,
       AskAll<v1::CommitRestoreReply>(cluster.first(), method::kCommitRestore,
                                      commit, cluster.Deadline()));
-  v1::PollLoadRequest load;
-  for (const v1::TableRecord& message : decided[0].records()) {
-    ASSIGN_OR_RETURN(const TableRecord record, FromProto(message));
-    RETURN_IF_ERROR(TableRegistry(cluster).Adopt(record));
-    load.add_table_ids(record.id);
-  }
   RETURN_IF_ERROR(
-      PollAll(cluster, method::kPollLoad, load, [&](uint64_t done, uint64_t) {
-        report(bytes + std::min(done, bytes), bytes);
-      }).status());
+      Within("the restore has begun to change the tables, and has not finished",
+             FinishRestore(cluster, decided[0], options.live,
+                           [&](uint64_t done, uint64_t) {
+                             report(bytes + std::min(done, bytes), bytes);
+                           })));
   report(2 * bytes, bytes);
-  if (!options.live)
-    RETURN_IF_ERROR(TableRegistry(cluster).ForgetWritesIfOnly(
-        {load.table_ids().begin(), load.table_ids().end()}));
   return InfoOf(decided[0].checkpoint());
 }
 
@@ -208,6 +247,9 @@ absl::StatusOr<std::vector<CheckpointInfo>> ListCheckpoints(
 
 absl::Status DeleteCheckpoint(const Cluster& cluster, const std::string& name) {
   RETURN_IF_ERROR(CheckNames(name, {}));
+  // In this order, since a restore passes from shard 0 to the others.
+  for (const Channels shards : {cluster.first(), cluster.others()})
+    RETURN_IF_ERROR(CheckIdle(cluster, shards, name));
   v1::DeleteCheckpointRequest request;
   request.set_name(name);
   return AskAll<v1::DeleteCheckpointReply>(cluster.first(),

@@ -41,7 +41,7 @@ absl::StatusOr<TableRecord> TableRegistry::Create(
       const auto created,
       AskAll<v1::TableRecord>(cluster_.first(), method::kCreateTable,
                               ToProto(complete), deadline_));
-  ASSIGN_OR_RETURN(const TableRecord record, FromProto(created[0]));
+  ASSIGN_OR_RETURN(TableRecord record, FromProto(created[0]));
   if (!record.ready) return Spread(record);
   cluster_.known_tables.Note(record.id, record);
   return record;
@@ -153,8 +153,10 @@ absl::StatusOr<std::vector<uint64_t>> TableRegistry::IdsOf(
   ASSIGN_OR_RETURN(const auto lists, ListShares(cluster_, deadline_));
   std::map<std::string, std::vector<uint64_t>> found;
   for (const v1::ListTablesReply& list : lists) {
-    for (const v1::Table& share : list.tables())
-      found[share.record().config().name()].push_back(share.record().id());
+    for (const v1::Table& share : list.tables()) {
+      std::vector<uint64_t>& ids = found[share.record().config().name()];
+      if (share.record().ready()) ids.push_back(share.record().id());
+    }
   }
   if (names.empty()) {
     for (const auto& [name, ids] : found) names.insert(name);
@@ -165,7 +167,7 @@ absl::StatusOr<std::vector<uint64_t>> TableRegistry::IdsOf(
     if (own.size() == lists.size() &&
         std::ranges::count(own, own[0]) == std::ssize(own)) {
       ids.push_back(own[0]);
-    } else {  // It is half made, or lost, or not there.
+    } else {  // It is half made, half restored, lost, or not there.
       ASSIGN_OR_RETURN(const TableRecord record, Open(name));
       ids.push_back(record.id);
     }

@@ -17,14 +17,4 @@ inline size_t ResidentBytes(pid_t process = getpid()) {
   return resident_pages * static_cast<size_t>(sysconf(_SC_PAGESIZE));
 }
 
-// What the system could give without swapping, or SIZE_MAX if it does not say.
-inline size_t AvailableBytes() {
-  std::ifstream info("/proc/meminfo");
-  size_t kibibytes = 0;
-  for (std::string word; info >> word;) {
-    if (word == "MemAvailable:" && info >> kibibytes) return kibibytes << 10;
-  }
-  return SIZE_MAX;
-}
-
 }  // namespace sherwood

@@ -25,7 +25,8 @@ struct Origin {
 struct TableRecord {
   uint64_t id = 0;       // Random, so never reused, even after a restart.
   uint64_t version = 0;  // Grows with each alteration.
-  // Every shard has had the table, so one without it has lost its rows.
+  // Every shard has had the table, and heard of its origin. So one without it
+  // has lost its rows.
   bool ready = false;
   TableConfig config;
   Origin origin;

@@ -16,6 +16,7 @@ inline constexpr char kDropTable[] = "/sherwood.v1.Admin/DropTable";
 inline constexpr char kDescribeTable[] = "/sherwood.v1.Admin/DescribeTable";
 inline constexpr char kListTables[] = "/sherwood.v1.Admin/ListTables";
 
+inline constexpr char kCheckIdle[] = "/sherwood.v1.Checkpoints/CheckIdle";
 inline constexpr char kBeginSave[] = "/sherwood.v1.Checkpoints/BeginSave";
 inline constexpr char kPollSave[] = "/sherwood.v1.Checkpoints/PollSave";
 inline constexpr char kPublishSave[] = "/sherwood.v1.Checkpoints/PublishSave";

@@ -1,8 +1,9 @@
 # The concurrent logic, free of gRPC so that ThreadSanitizer can judge it.
 add_library(sherwood_shard STATIC
   catalog/catalog.cc catalog/table_list.cc
-  checkpoints/loader.cc checkpoints/restorer.cc checkpoints/saver.cc
-  durability/data_directory.cc durability/durability.cc durability/snapshot.cc
+  checkpoints/free_memory.cc checkpoints/loader.cc checkpoints/restorer.cc
+  checkpoints/saver.cc durability/data_directory.cc durability/durability.cc
+  durability/newest_file.cc durability/snapshot.cc
   service/budget.cc shard/shard.cc shard/shard_capture.cc shard/slot_runs.cc)
 target_link_libraries(sherwood_shard PUBLIC sherwood_storage PRIVATE spdlog::spdlog)
 

@@ -3,6 +3,7 @@ sherwood_test(unit_test
   SOURCES core/routing_test.cc core/settings_test.cc storage/optimizer_test.cc
           storage/row_map_test.cc storage/slot_test.cc server/shard_test.cc
           server/checkpoint_test.cc server/durability_test.cc
+          server/free_memory_test.cc
           client/calls_test.cc cli/npy_test.cc cli/paddle_test.cc
           cli/progress_bar_test.cc cli/row_writer_test.cc cli/text_test.cc
           support/memory_file_system.cc
@@ -10,7 +11,8 @@ sherwood_test(unit_test
   LIBRARIES sherwood_cli sherwood_formats sherwood_shard spdlog::spdlog ZLIB::ZLIB)
 
 sherwood_test(cluster_test
-  SOURCES cluster/checkpoints_test.cc cluster/fixtures_test.cc
+  SOURCES cluster/checkpoints_test.cc cluster/checkpoint_hazards_test.cc
+          cluster/fixtures_test.cc
           cluster/recovery_test.cc cluster/command_line_test.cc cluster/failure_test.cc
           cluster/import_export_test.cc cluster/protocol_test.cc
           cluster/rows_test.cc cluster/tables_test.cc

@@ -56,10 +56,6 @@ absl::StatusOr<std::vector<TableRecord>> Catalog::Restore(
   std::vector<TableRecord> records;
   for (const TableConfig& config : configs) {
     const Table old = list.Find(config.name);
-    if (old != nullptr && old->record.origin.restore_id == origin.restore_id) {
-      records.push_back(old->record);  // This is a retry.
-      continue;
-    }
     const bool update = live && old != nullptr && old->loading.available &&
                         SameButForAlterations(old->record.config, config);
     Entry entry =
@@ -67,7 +63,8 @@ absl::StatusOr<std::vector<TableRecord>> Catalog::Restore(
             ? *old
             : NewEntry({.id = RandomId(), .config = config, .origin = origin});
     TableRecord& record = entry.record;
-    record = {record.id, record.version + 1, record.ready, config, origin};
+    // Not ready, so that a shard which has lost the table loads all of it.
+    record = {record.id, record.version + 1, false, config, origin};
     // Other shards order restores by this, whatever the clock has done.
     if (old != nullptr)
       record.origin.time_us =
@@ -127,6 +124,12 @@ absl::Status Catalog::SetLoading(uint64_t id,
   return list_.Put(entry);
 }
 
+absl::Status Catalog::Settle() {
+  if (!in_doubt_) return absl::OkStatus();
+  const MutexLock changing(change_mutex_);
+  return Store(Copy());
+}
+
 absl::StatusOr<Catalog::Table> Catalog::Find(uint64_t id) const {
   const ReaderLock lock(mutex_);
   return list_.Find(id);
@@ -139,8 +142,8 @@ absl::StatusOr<Catalog::Table> Catalog::FindAvailable(uint64_t id) const {
   if (failure.ok())
     return absl::UnavailableError("the table is being restored");
   return absl::FailedPreconditionError(absl::StrCat(
-      "the table's restore failed, so restore it again or drop it: ",
-      failure.message()));
+      "the restore of '", (*table)->record.config.name,
+      "' failed, so restore it again or drop it: ", failure.message()));
 }
 
 absl::StatusOr<Catalog::Table> Catalog::Find(const std::string& name) const {
@@ -177,9 +180,18 @@ TableList Catalog::Copy() const {
   return list_;
 }
 
+absl::Status Catalog::Store(const TableList& list) {
+  absl::Status stored = persist_ ? persist_(list) : absl::OkStatus();
+  if (stored.ok() || absl::IsUnknown(stored)) in_doubt_ = !stored.ok();
+  return stored;
+}
+
 // The old list goes once the lock is free, since it may take rows with it.
 absl::Status Catalog::Commit(TableList list) {
-  if (persist_) RETURN_IF_ERROR(persist_(list));
+  if (const absl::Status stored = Store(list); !stored.ok()) {
+    if (in_doubt_) Store(Copy()).IgnoreError();
+    return stored;
+  }
   const WriterLock lock(mutex_);
   std::swap(list, list_);
   changed_.notify_all();
@@ -196,12 +208,12 @@ absl::StatusOr<TableRecord> Catalog::Put(const Entry& entry) {
 // A table that is ready, and new to this server, is one that it has lost. That
 // starts empty, since its checkpoint may be long out of date.
 Catalog::Entry Catalog::NewEntry(const TableRecord& record) const {
-  const uint64_t checkpoint = record.origin.checkpoint.id;
+  const uint64_t restore = record.origin.restore_id;
   return {
       record,
       std::make_shared<StoredTable>(record.id, record.config, slots_, memory_),
-      {.available = record.ready || checkpoint == 0,
-       .holds = record.ready ? checkpoint : 0}};
+      {.available = record.ready || restore == 0,
+       .finished_restore = record.ready ? restore : 0}};
 }
 
 }  // namespace sherwood

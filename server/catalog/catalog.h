@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
@@ -21,6 +22,7 @@ class Catalog {
  public:
   using Entry = TableList::Entry;
   using Table = TableList::Table;
+  // UNKNOWN if a restart might find the list even so.
   using Persist = std::function<absl::Status(const TableList&)>;
 
   Catalog(uint32_t slots, RowMemory& memory) : slots_(slots), memory_(memory) {}
@@ -44,6 +46,10 @@ class Catalog {
 
   absl::Status SetLoading(uint64_t id, const TableList::Loading& loading);
 
+  // A change that failed may be on the disk, where a restart would find it and
+  // discard later writes. This takes it back, and no write may pass until then.
+  absl::Status Settle();
+
   // NOT_FOUND if it was dropped, ABORTED if a restore replaced it, and
   // DATA_LOSS if this server never knew it.
   absl::StatusOr<Table> Find(uint64_t id) const;
@@ -62,6 +68,8 @@ class Catalog {
 
  private:
   TableList Copy() const;
+  absl::Status Store(const TableList& list)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
   absl::Status Commit(TableList list)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
   absl::StatusOr<TableRecord> Put(const Entry& entry)
@@ -73,6 +81,7 @@ class Catalog {
   Mutex change_mutex_;  // Taken first: before a slot's, or the next.
   std::condition_variable_any changed_;
   Persist persist_ ABSL_GUARDED_BY(change_mutex_);
+  std::atomic<bool> in_doubt_ = false;
   mutable SharedMutex mutex_;  // Never held with a slot's.
   TableList list_ ABSL_GUARDED_BY(mutex_);
 };

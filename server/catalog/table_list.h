@@ -21,6 +21,7 @@ class TableList {
   struct Loading {
     bool available = true;
     uint64_t holds = 0;  // The checkpoint that was last loaded whole, if any.
+    uint64_t finished_restore = 0;
     // These two are not stored, so a restart tries again.
     uint64_t failed_restore = 0;
     absl::Status failure;
@@ -28,7 +29,9 @@ class TableList {
 
   // One version of a table. Holding it keeps the rows alive through a drop.
   struct Entry {
-    bool loaded() const { return loading.holds == record.origin.checkpoint.id; }
+    bool loaded() const {
+      return loading.finished_restore == record.origin.restore_id;
+    }
     // OK if the latest restore has not failed here.
     absl::Status failure() const {
       return loading.failed_restore == record.origin.restore_id

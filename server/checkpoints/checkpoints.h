@@ -15,18 +15,25 @@ struct Checkpoints {
       : shard(shard),
         directory(directory),
         saver(shard, directory),
-        restorer(shard, directory, saver),
+        restorer(shard, directory, saver, durability),
         loader(shard, directory, saver, durability) {}
 
-  // Refuses one that a save or a restore is using, or that an increment needs.
-  absl::Status Delete(const std::string& name) {
+  // Fails if this server is saving or restoring that checkpoint or, given no
+  // name, if it is saving any.
+  absl::Status CheckIdle(const std::string& name) {
     RETURN_IF_ERROR(saver.CheckIdle(name));
     for (const Catalog::Table& table : shard.catalog().List()) {
-      if (table->needs_load() && table->record.origin.checkpoint.name == name)
-        return absl::FailedPreconditionError(
-            absl::StrCat("checkpoint '", name, "' is being restored"));
+      const TableRecord& record = table->record;
+      if (name.empty() || record.origin.checkpoint.name != name) continue;
+      if (!table->needs_load() && record.ready) continue;
+      return absl::FailedPreconditionError(absl::StrCat(
+          "checkpoint '", name, "' is being restored to table '",
+          record.config.name, "'",
+          record.ready
+              ? ""
+              : "; if that was cut short, opening the table finishes it"));
     }
-    return directory.Delete(name);
+    return absl::OkStatus();
   }
 
   Shard& shard;

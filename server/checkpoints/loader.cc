@@ -41,6 +41,11 @@ absl::StatusOr<TaskProgress> Loader::Poll(
         Within(absl::StrCat("table '", table->record.config.name, "'"),
                table->failure()));
     progress.finished &= table->loaded();
+    if (table->loaded() &&
+        table->loading.holds != table->record.origin.checkpoint.id)
+      return absl::DataLossError(
+          absl::StrCat("the server has restarted and lost table '",
+                       table->record.config.name, "', so restore it again"));
   }
   return progress;
 }
@@ -160,8 +165,10 @@ absl::Status Loader::EraseStale(const Catalog::Table& table,
 }
 
 void Loader::Finish(uint64_t id, const Origin& origin, absl::Status status) {
+  ++activity_;
   if (status.ok())
-    status = shard_.catalog().SetLoading(id, {true, origin.checkpoint.id});
+    status = shard_.catalog().SetLoading(
+        id, {true, origin.checkpoint.id, origin.restore_id});
   const Catalog::Table table = shard_.catalog().Find(id).value_or(nullptr);
   if (table == nullptr) return;
   const std::string& name = table->record.config.name;
@@ -170,10 +177,10 @@ void Loader::Finish(uint64_t id, const Origin& origin, absl::Status status) {
                         origin.checkpoint.name);
   spdlog::error("cannot load table '{}': {}", name,
                 std::string(status.message()));
-  shard_.catalog()
-      .SetLoading(id, {table->loading.available, table->loading.holds,
-                       origin.restore_id, status})
-      .IgnoreError();
+  TableList::Loading loading = table->loading;
+  loading.failed_restore = origin.restore_id;
+  loading.failure = status;
+  shard_.catalog().SetLoading(id, loading).IgnoreError();
 }
 
 }  // namespace sherwood

@@ -11,8 +11,8 @@
 
 namespace sherwood {
 
-// Loads each table whose record names a checkpoint that this server's rows do
-// not hold. The catalog is its only input, so after a crash it goes on where it
+// Loads each table whose record names a restore that this server has not
+// finished. The catalog is its only input, so after a crash it goes on where it
 // was. Rows arrive as ordinary mutations. Thread-safe.
 class Loader {
  public:

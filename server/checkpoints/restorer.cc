@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "core/resident_bytes.h"
 #include "core/settings.h"
+#include "server/checkpoints/free_memory.h"
 
 namespace sherwood {
 namespace {
@@ -15,7 +15,7 @@ constexpr size_t kMostChecksKept = 8;
 // `growth_bytes` is negative if the tables will shrink.
 absl::Status CheckFits(const RowMemory& memory, double growth_bytes) {
   const auto room_bytes = static_cast<double>(std::min(
-      AvailableBytes(), memory.limit_bytes() - memory.resident_bytes()));
+      FreeMemoryBytes(), memory.limit_bytes() - memory.resident_bytes()));
   if (growth_bytes <= room_bytes) return absl::OkStatus();
   return absl::ResourceExhaustedError(
       absl::StrCat("the rows need about ", std::ceil(growth_bytes / 0x1p20),
@@ -33,19 +33,36 @@ KeyRange KeysOf(const Shard& shard) {
 }
 
 absl::StatusOr<TaskProgress> Restorer::Check(const RestorePlan& plan) {
-  if (const Checked* known = Find(plan.id)) return known->task->Poll();
-  ASSIGN_OR_RETURN(Checked checked, StartCheck(plan));
-  if (checks_.size() == kMostChecksKept) checks_.pop_front();
-  return checks_.emplace_back(std::move(checked)).task->Poll();
+  const Checked* checked = Find(plan.id);
+  if (checked == nullptr) {
+    ASSIGN_OR_RETURN(Checked started, StartCheck(plan));
+    if (checks_.size() == kMostChecksKept) checks_.pop_front();
+    checked = &checks_.emplace_back(std::move(started));
+  }
+  ASSIGN_OR_RETURN(TaskProgress progress, checked->task->Poll());
+  progress.checkpoint_id = checked->checkpoint.id;
+  return progress;
 }
 
 absl::StatusOr<Restorer::Decision> Restorer::Commit(uint64_t id) {
+  // A retry, perhaps after a restart.
+  Decision decision;
+  for (const Catalog::Table& table : shard_.catalog().List()) {
+    if (id == 0 || table->record.origin.restore_id != id) continue;
+    decision.checkpoint = table->record.origin.checkpoint;
+    decision.records.push_back(table->record);
+  }
+  if (!decision.records.empty()) {
+    ASSIGN_OR_RETURN(decision.manifest, directory_.Read(decision.checkpoint));
+    return decision;
+  }
+
   const Checked* checked = Find(id);
   if (checked == nullptr || checked->task->running())
     return absl::AbortedError(
         "the restore has not been checked here, or the server has restarted");
   RETURN_IF_ERROR(checked->task->Poll().status());
-  Decision decision = {checked->checkpoint};
+  decision.checkpoint = checked->checkpoint;
   ASSIGN_OR_RETURN(decision.manifest, directory_.Read(checked->checkpoint));
   spdlog::info("restoring {} tables from checkpoint '{}'",
                checked->configs.size(), checked->checkpoint.name);
@@ -62,8 +79,9 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
   if (plan.id == 0) return Invalid("the restore has no id");
   // A save would keep the old rows in memory beside the new.
   RETURN_IF_ERROR(saver_.CheckIdle());
-  ASSIGN_OR_RETURN(Checkpoint checkpoint,
-                   Checkpoint::Open(directory_, plan.checkpoint));
+  ASSIGN_OR_RETURN(
+      Checkpoint checkpoint,
+      Checkpoint::Open(directory_, directory_.RealName(plan.checkpoint)));
   std::set<std::string> names(plan.tables.begin(), plan.tables.end());
   if (names.empty()) {
     for (const Manifest::Table& table : checkpoint.manifest().tables)
@@ -76,13 +94,15 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
                        shard_.slot_map().slots();
   std::vector<Checkpoint::Selection> selections;
   double growth_bytes = 0;
+  double disk_bytes = 0;
   for (const std::string& name : names) {
     ASSIGN_OR_RETURN(const Manifest::Table* saved, checkpoint.Find(name));
     TableConfig& config = checked.configs.emplace_back(saved->config);
     if (plan.weights_only) config.optimizer = Sgd();  // It has no state.
     selections.push_back({name, keys});
-    growth_bytes += static_cast<double>(saved->rows) * share *
-                    static_cast<double>(StoredRowBytes(config));
+    const double rows = static_cast<double>(saved->rows) * share;
+    growth_bytes += rows * static_cast<double>(StoredRowBytes(config));
+    disk_bytes += rows * static_cast<double>(sizeof(Key) + RowBytes(config));
     const Catalog::Table old = shard_.catalog().Find(name).value_or(nullptr);
     if (old == nullptr) continue;
     growth_bytes -= static_cast<double>(shard_.Usage(*old).bytes);
@@ -97,6 +117,9 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
   RETURN_IF_ERROR(CheckFits(shard_.memory(), growth_bytes));
 
   ASSIGN_OR_RETURN(const uint64_t bytes, checkpoint.FileBytes(selections));
+  // Less is read than that if the tables take only an increment.
+  RETURN_IF_ERROR(durability_.CheckDiskFor(
+      static_cast<uint64_t>(std::min(disk_bytes, static_cast<double>(bytes)))));
   checked.task = std::make_unique<Task>(
       bytes,
       [checkpoint, selections](const std::stop_token& stop,

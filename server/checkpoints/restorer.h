@@ -7,6 +7,7 @@
 
 #include "server/checkpoints/saver.h"
 #include "server/checkpoints/task.h"
+#include "server/durability/durability.h"
 #include "storage/checkpoint/checkpoint.h"
 
 namespace sherwood {
@@ -26,8 +27,12 @@ KeyRange KeysOf(const Shard& shard);
 // does the rest. For one thread at a time.
 class Restorer {
  public:
-  Restorer(Shard& shard, CheckpointDirectory directory, Saver& saver)
-      : shard_(shard), directory_(std::move(directory)), saver_(saver) {}
+  Restorer(Shard& shard, CheckpointDirectory directory, Saver& saver,
+           const Durability& durability)
+      : shard_(shard),
+        directory_(std::move(directory)),
+        saver_(saver),
+        durability_(durability) {}
 
   // Starts checking that this server's files are sound and that its rows will
   // fit or, for a plan that it has seen, says how far that has got.
@@ -55,6 +60,7 @@ class Restorer {
   Shard& shard_;
   const CheckpointDirectory directory_;
   Saver& saver_;
+  const Durability& durability_;
   std::deque<Checked> checks_;  // The last few.
 };
 

@@ -106,24 +106,30 @@ void Saver::StartFrom(const Catalog::Entry& table,
 absl::Status Saver::CheckIdleLocked(const std::string& checkpoint) const {
   if (task_ == nullptr || !task_->running()) return absl::OkStatus();
   const auto is_base = [&](const SavePlan::Table& table) {
-    return plan_.incremental && table.base.name == checkpoint;
+    return table.base.name == checkpoint;
   };
   if (!checkpoint.empty() && checkpoint != plan_.checkpoint.name &&
-      std::ranges::none_of(plan_.tables, is_base))
+      !(plan_.incremental && std::ranges::any_of(plan_.tables, is_base)))
     return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(
       "checkpoint '", plan_.checkpoint.name, "' is still being saved"));
 }
 
 void Saver::ChooseBases(SavePlan& plan) {
-  std::map<uint64_t, bool> published = {{0, false}};
+  std::set<uint64_t> sound;
+  // A full save builds on nothing, and need only know what was published.
+  const auto check = [&](const CheckpointRef& base) {
+    return plan.incremental ? directory_.CheckChain(base, sound)
+                            : directory_.Read(base).status();
+  };
+  std::map<uint64_t, bool> usable = {{0, false}};
   for (SavePlan::Table& table : plan.tables) {
     const Lineage& lineage = lineages_[table.id];
     table.base = {};
     for (const CheckpointRef& candidate : {lineage.base, lineage.last}) {
-      if (!published.contains(candidate.id))
-        published[candidate.id] = directory_.Read(candidate).ok();
-      if (published[candidate.id]) table.base = candidate;
+      if (!usable.contains(candidate.id))
+        usable[candidate.id] = check(candidate).ok();
+      if (usable[candidate.id]) table.base = candidate;
     }
   }
 }

@@ -16,6 +16,7 @@ struct TaskProgress {
   uint64_t done_bytes = 0;
   uint64_t total_bytes = 0;
   uint64_t activity = 0;  // Changes with work that is not counted in bytes.
+  uint64_t checkpoint_id = 0;  // What a restore's check is reading.
 };
 
 // Long work on a thread of its own, which callers poll. Destroying it asks the

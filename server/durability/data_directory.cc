@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/status.h"
+#include "server/durability/newest_file.h"
 #include "server/durability/snapshot.h"
 #include "storage/log/replay.h"
 
@@ -27,7 +28,8 @@ std::optional<uint64_t> NumberIn(std::string_view name,
 
 bool IsUnfinished(std::string_view name) {
   return name.ends_with(kUnfinishedSuffix) &&
-         (name.starts_with("catalog.") || name.starts_with(kSnapshotPrefix) ||
+         (name.starts_with("catalog.") || name.starts_with("newest.") ||
+          name.starts_with(kSnapshotPrefix) ||
           name.starts_with(Log::kSegmentPrefix));
 }
 
@@ -64,7 +66,17 @@ absl::Status DataDirectory::Recover(DurabilityMode mode) {
     if (const auto number = NumberIn(name, Log::kSegmentPrefix))
       segments.insert(*number);
   }
-  RETURN_IF_ERROR(RecoverCatalog(snapshot > 0 || !segments.empty()));
+  ASSIGN_OR_RETURN(const auto newest, NewestFile::Read(files_, path_));
+  RETURN_IF_ERROR(RecoverCatalog(newest || snapshot > 0 || !segments.empty()));
+  if (newest && newest->number >= snapshot &&
+      !(newest->is_segment ? segments.contains(newest->number)
+                           : newest->number == snapshot)) {
+    return absl::DataLossError(absl::StrCat(
+        newest->is_segment ? Log::SegmentPath(path_, newest->number)
+                           : SnapshotPath(newest->number),
+        " is missing. To give up what it held, remove ",
+        NewestFile::NotePath(path_)));
+  }
   // A crash may have come between a rename and its sync.
   RETURN_IF_ERROR(files_.SyncDirectory(path_));
   if (snapshot > 0) {
@@ -80,8 +92,10 @@ absl::Status DataDirectory::Recover(DurabilityMode mode) {
           absl::StrCat(Log::SegmentPath(path_, next),
                        " is missing, or else a later snapshot is"));
     }
+    const bool complete = newest && newest->is_segment &&
+                          newest->number == next && newest->complete;
     ASSIGN_OR_RETURN(const uint64_t bytes,
-                     Replay(next, next == *segments.rbegin()));
+                     Replay(next, next == *segments.rbegin() && !complete));
     compacted_bytes_ -= bytes;
   }
   for (const std::string& name : names) {
@@ -93,7 +107,7 @@ absl::Status DataDirectory::Recover(DurabilityMode mode) {
   ASSIGN_OR_RETURN(
       log_, Log::Start(files_, path_, next, mode == DurabilityMode::kFsync));
   shard_.set_journal(log_.get());
-  return absl::OkStatus();
+  return NoteNewest(/*complete=*/false);
 }
 
 absl::Status DataDirectory::RecoverCatalog(bool must_exist) {
@@ -125,7 +139,8 @@ absl::Status DataDirectory::RecoverCatalog(bool must_exist) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<uint64_t> DataDirectory::Replay(uint64_t segment, bool is_last) {
+absl::StatusOr<uint64_t> DataDirectory::Replay(uint64_t segment,
+                                               bool may_be_torn) {
   const auto find = [&](uint64_t id) -> StoredTable* {
     const absl::StatusOr<Catalog::Table> table = shard_.catalog().Find(id);
     return table.ok() ? (*table)->rows.get() : nullptr;
@@ -137,7 +152,7 @@ absl::StatusOr<uint64_t> DataDirectory::Replay(uint64_t segment, bool is_last) {
   };
   const std::string path = Log::SegmentPath(path_, segment);
   ASSIGN_OR_RETURN(const Replayed replayed,
-                   ReplaySegment(files_, path, is_last, find, apply));
+                   ReplaySegment(files_, path, may_be_torn, find, apply));
   if (replayed.torn_bytes > 0)
     spdlog::warn("dropped a torn write of {} bytes from the end of {}",
                  replayed.torn_bytes, path);
@@ -151,13 +166,42 @@ absl::Status DataDirectory::Compact(const std::stop_token& stop) {
     return absl::OkStatus();
   const uint64_t logged = log_ ? log_->written_bytes() : 0;
   ASSIGN_OR_RETURN(last_number_, log_ ? log_->Rotate() : last_number_ + 1);
+  if (log_) RETURN_IF_ERROR(NoteNewest(/*complete=*/false));
   ASSIGN_OR_RETURN(snapshot_bytes_,
                    WriteSnapshot(files_, SnapshotPath(last_number_), shard_,
                                  stop, activity_));
+  if (!log_) RETURN_IF_ERROR(NoteNewest(/*complete=*/true));
   snapshot_mutations_ = mutations;
   compacted_bytes_ = logged;
   spdlog::debug("wrote {}", SnapshotPath(last_number_));
   return RemoveBefore(last_number_);
+}
+
+absl::Status DataDirectory::CheckRoom() const {
+  if (const absl::Status settled = shard_.catalog().Settle(); !settled.ok())
+    return absl::UnavailableError(
+        absl::StrCat("the catalog is failing: ", settled.message()));
+  return log_ ? log_->CheckRoom() : absl::OkStatus();
+}
+
+absl::Status DataDirectory::CheckDiskFor(uint64_t bytes) const {
+  const uint64_t free_bytes = files_.FreeBytes(path_);
+  if (bytes <= free_bytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the rows need about ", (bytes >> 20) + 1, " MiB in ", path_,
+                   ", which has ", free_bytes >> 20, " MiB free"));
+}
+
+absl::Status DataDirectory::Close() {
+  RETURN_IF_ERROR(log_ ? log_->Flush(/*sync=*/true) : Compact({}));
+  RETURN_IF_ERROR(shard_.catalog().Settle());
+  const MutexLock lock(mutex_);
+  return log_ ? NoteNewest(/*complete=*/true) : absl::OkStatus();
+}
+
+absl::Status DataDirectory::NoteNewest(bool complete) const {
+  return NewestFile{last_number_, log_ != nullptr, complete}.Write(files_,
+                                                                   path_);
 }
 
 absl::Status DataDirectory::WriteCatalog(const TableList& list) const {

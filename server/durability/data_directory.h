@@ -28,6 +28,14 @@ class DataDirectory {
   // Writes a snapshot if any row has changed, and removes what that outdates.
   absl::Status Compact(const std::stop_token& stop) ABSL_LOCKS_EXCLUDED(mutex_);
 
+  // For before a write. An error means that it must not be applied.
+  absl::Status CheckRoom() const;
+  // For before a restore, whose rows come here too.
+  absl::Status CheckDiskFor(uint64_t bytes) const;
+
+  // For after the last write.
+  absl::Status Close() ABSL_LOCKS_EXCLUDED(mutex_);
+
   // What a restart would read.
   uint64_t snapshot_bytes() const { return snapshot_bytes_; }
   uint64_t log_bytes() const {
@@ -43,7 +51,9 @@ class DataDirectory {
 
   absl::Status Recover(DurabilityMode mode) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status RecoverCatalog(bool must_exist);
-  absl::StatusOr<uint64_t> Replay(uint64_t segment, bool is_last);
+  absl::StatusOr<uint64_t> Replay(uint64_t segment, bool may_be_torn);
+  absl::Status NoteNewest(bool complete) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status WriteCatalog(const TableList& list) const;
   absl::Status RemoveBefore(uint64_t number) const;
   std::string SnapshotPath(uint64_t number) const;

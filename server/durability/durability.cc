@@ -54,7 +54,7 @@ absl::Status Durability::Persist(const std::stop_token& stop) const {
 absl::Status Durability::Close() {
   compactor_ = {};
   committer_ = {};
-  return log() ? log()->Close() : Persist({});
+  return directory_ ? directory_->Close() : absl::OkStatus();
 }
 
 void Durability::CommitInGroups(const std::stop_token& stop) {

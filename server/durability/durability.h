@@ -22,7 +22,10 @@ class Durability {
 
   // For before a write. An error means that it must not be applied.
   absl::Status CheckRoom() const {
-    return log() ? log()->CheckRoom() : absl::OkStatus();
+    return directory_ ? directory_->CheckRoom() : absl::OkStatus();
+  }
+  absl::Status CheckDiskFor(uint64_t bytes) const {
+    return directory_ ? directory_->CheckDiskFor(bytes) : absl::OkStatus();
   }
 
   // Calls `committed`, now or from another thread, once all that has been

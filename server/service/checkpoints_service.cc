@@ -20,6 +20,7 @@ absl::StatusOr<v1::Progress> ToReply(
   reply.set_done_bytes(progress->done_bytes);
   reply.set_total_bytes(progress->total_bytes);
   reply.set_activity(progress->activity);
+  reply.set_checkpoint_id(progress->checkpoint_id);
   return reply;
 }
 
@@ -41,6 +42,12 @@ v1::Checkpoint ToReply(const std::string& name,
     table.set_base(saved.base.name);
   }
   return reply;
+}
+
+absl::StatusOr<v1::CheckIdleReply> CheckIdle(
+    Checkpoints& checkpoints, const v1::CheckIdleRequest& request) {
+  RETURN_IF_ERROR(checkpoints.CheckIdle(request.checkpoint()));
+  return v1::CheckIdleReply();
 }
 
 absl::StatusOr<v1::SavePlan> BeginSave(Checkpoints& checkpoints,
@@ -121,11 +128,17 @@ absl::StatusOr<v1::ListCheckpointsReply> ListCheckpoints(
                    checkpoints.directory.Names());
   v1::ListCheckpointsReply reply;
   size_t bytes = 0;
+  std::set<uint64_t> sound;
   for (const std::string& name : names) {
     if (name <= request.after() || bytes > kMaxHeadBytes) continue;
-    bytes += (*reply.add_checkpoints() =
-                  ToReply(name, checkpoints.directory.Read(name)))
-                 .ByteSizeLong();
+    absl::StatusOr<Manifest> manifest = checkpoints.directory.Read(name);
+    if (manifest.ok()) {
+      const absl::Status chain =
+          checkpoints.directory.CheckChain({name, manifest->id}, sound);
+      if (!chain.ok()) manifest = chain;
+    }
+    bytes +=
+        (*reply.add_checkpoints() = ToReply(name, manifest)).ByteSizeLong();
   }
   return reply;
 }
@@ -133,7 +146,8 @@ absl::StatusOr<v1::ListCheckpointsReply> ListCheckpoints(
 absl::StatusOr<v1::DeleteCheckpointReply> DeleteCheckpoint(
     Checkpoints& checkpoints, const v1::DeleteCheckpointRequest& request) {
   RETURN_IF_ERROR(CheckName(request.name(), "checkpoint"));
-  RETURN_IF_ERROR(checkpoints.Delete(request.name()));
+  RETURN_IF_ERROR(checkpoints.CheckIdle(request.name()));
+  RETURN_IF_ERROR(checkpoints.directory.Delete(request.name()));
   spdlog::info("deleted checkpoint '{}'", request.name());
   return v1::DeleteCheckpointReply();
 }
@@ -148,7 +162,8 @@ Service CheckpointsService(Checkpoints* checkpoints) {
           "the server was started with no --checkpoint-dir"));
     };
   };
-  return {{method::kBeginSave, handler(BeginSave)},
+  return {{method::kCheckIdle, handler(CheckIdle)},
+          {method::kBeginSave, handler(BeginSave)},
           {method::kPollSave, handler(PollSave)},
           {method::kPublishSave, handler(PublishSave)},
           {method::kCancelSave, handler(CancelSave)},

@@ -24,6 +24,10 @@ std::string IdText(const CheckpointRef& checkpoint) {
   return absl::StrCat(absl::Hex(checkpoint.id, absl::kZeroPad16));
 }
 
+std::string PartName(const CheckpointRef& checkpoint, uint32_t part) {
+  return absl::StrCat(std::string(kPartPrefix), IdText(checkpoint), "-", part);
+}
+
 absl::Status IgnoreNotFound(const absl::Status& status) {
   return absl::IsNotFound(status) ? absl::OkStatus() : status;
 }
@@ -65,6 +69,41 @@ absl::StatusOr<Manifest> CheckpointDirectory::Read(
                    " is of another checkpoint with the same name"));
 }
 
+std::string CheckpointDirectory::RealName(const std::string& name) const {
+  if (!CheckName(name).ok()) return name;
+  const std::string path = files_->RealPath(PathOf(name));
+  const std::string real = path.substr(path.rfind('/') + 1);
+  const bool is_here = ParentOf(path) == files_->RealPath(path_);
+  return is_here && CheckName(real).ok() ? real : name;
+}
+
+absl::Status CheckpointDirectory::CheckChain(const CheckpointRef& checkpoint,
+                                             std::set<uint64_t>& sound) const {
+  std::set<uint64_t> seen;
+  for (std::vector left = {checkpoint}; !left.empty();) {
+    const CheckpointRef next = std::move(left.back());
+    left.pop_back();
+    if (sound.contains(next.id) || !seen.insert(next.id).second) continue;
+    const absl::StatusOr<Manifest> manifest = Read(next);
+    if (!manifest.ok() && next.id != checkpoint.id) {
+      return absl::DataLossError(
+          absl::StrCat("checkpoint '", checkpoint.name, "' builds on '",
+                       next.name, "': ", manifest.status().message()));
+    }
+    RETURN_IF_ERROR(manifest.status());
+    ASSIGN_OR_RETURN(const auto files, FilesOf(next.name));
+    for (uint32_t part = 0; part < manifest->part_bytes.size(); ++part) {
+      if (!std::ranges::binary_search(files, PartName(next, part)))
+        return absl::DataLossError(PartPath(next, part) + " is missing");
+    }
+    for (const Manifest::Table& table : manifest->tables) {
+      if (table.base.id != 0) left.push_back(table.base);
+    }
+  }
+  sound.merge(seen);
+  return absl::OkStatus();
+}
+
 absl::Status CheckpointDirectory::Create(const std::string& name) const {
   const auto files = FilesOf(name);
   RETURN_IF_ERROR(IgnoreNotFound(files.status()));
@@ -92,8 +131,7 @@ absl::StatusOr<RowsReader> CheckpointDirectory::OpenPart(
 
 std::string CheckpointDirectory::PartPath(const CheckpointRef& checkpoint,
                                           uint32_t part) const {
-  return absl::StrCat(PathOf(checkpoint.name), "/", std::string(kPartPrefix),
-                      IdText(checkpoint), "-", part);
+  return PathOf(checkpoint.name) + "/" + PartName(checkpoint, part);
 }
 
 absl::StatusOr<Manifest> CheckpointDirectory::Publish(
@@ -124,6 +162,11 @@ absl::Status CheckpointDirectory::Discard(
 
 absl::Status CheckpointDirectory::Delete(const std::string& name) const {
   ASSIGN_OR_RETURN(const auto files, FilesOf(name));
+  if (const std::string real = RealName(name); real != name) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(PathOf(name), " is a link to checkpoint '", real,
+                     "': remove the link, or delete that"));
+  }
   if (const auto foreign = std::ranges::find_if_not(files, IsOurs);
       foreign != files.end()) {
     return absl::FailedPreconditionError(absl::StrCat(
@@ -169,14 +212,13 @@ absl::StatusOr<Manifest> CheckpointDirectory::MergeParts(
       }
     }
   }
-  uint64_t checked_base = 0;
+  std::set<uint64_t> sound;
   for (Manifest::Table& table : merged.tables) {
     if (std::ranges::count(table.whole, false) == 0) table.base = {};
-    if (table.base.id == 0 || table.base.id == checked_base) continue;
-    if (const absl::Status base = Read(table.base).status(); !base.ok())
+    if (table.base.id == 0) continue;
+    if (const absl::Status base = CheckChain(table.base, sound); !base.ok())
       return absl::AbortedError(
           absl::StrCat("the increment's base has gone: ", base.message()));
-    checked_base = table.base.id;
   }
   return merged;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,14 @@ class CheckpointDirectory {
   absl::StatusOr<Manifest> Read(const std::string& name) const;
   // Also fails if another has taken the name.
   absl::StatusOr<Manifest> Read(const CheckpointRef& checkpoint) const;
+
+  // The checkpoint's own name, if this one is a link to it.
+  std::string RealName(const std::string& name) const;
+
+  // Fails if a manifest or a part is missing from the checkpoint, or from any
+  // that it builds on. It passes over the ids in `sound`, and adds to them.
+  absl::Status CheckChain(const CheckpointRef& checkpoint,
+                          std::set<uint64_t>& sound) const;
 
   // Clears away what a failed save left under the name. ALREADY_EXISTS if
   // anything else has it.

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <filesystem>
 #include <system_error>
 
 #include "core/status.h"
@@ -123,6 +124,17 @@ class PosixFileSystem final : public FileSystem {
     RETURN_IF_ERROR(status);
     std::ranges::sort(names);
     return names;
+  }
+
+  std::string RealPath(const std::string& path) override {
+    std::error_code error;
+    const std::filesystem::path real = std::filesystem::canonical(path, error);
+    return error ? path : real.string();
+  }
+  uint64_t FreeBytes(const std::string& path) override {
+    std::error_code error;
+    const auto space = std::filesystem::space(path, error);
+    return error || space.capacity == 0 ? UINT64_MAX : space.available;
   }
 };
 

@@ -59,6 +59,10 @@ class FileSystem {
   // The names in a directory, sorted.
   virtual absl::StatusOr<std::vector<std::string>> List(
       const std::string& path) = 0;
+  // With links followed or, if that cannot be done, as it is.
+  virtual std::string RealPath(const std::string& path) = 0;
+  // What more the path's disk would take, or UINT64_MAX if it does not say.
+  virtual uint64_t FreeBytes(const std::string& path) = 0;
 };
 
 std::string ParentOf(const std::string& path);

@@ -103,8 +103,16 @@ absl::Status FrameWriter::Publish() {
   RETURN_IF_ERROR(files_.Rename(temporary_path_, path_));
   temporary_path_.clear();
   // So that errors give its new name.
-  ASSIGN_OR_RETURN(file_, files_.Open(path_, FileSystem::kUpdate));
-  return files_.SyncDirectory(ParentOf(path_));
+  if (auto renamed = files_.Open(path_, FileSystem::kUpdate); renamed.ok())
+    file_ = *std::move(renamed);
+  const absl::Status synced = files_.SyncDirectory(ParentOf(path_));
+  return synced.ok() ? synced : absl::UnknownError(synced.message());
+}
+
+// The system reports a lost page once to each descriptor.
+absl::Status FrameWriter::SyncAhead() const {
+  const auto file = files_.Open(path_, FileSystem::kUpdate);
+  return file.ok() ? (*file)->Sync() : absl::OkStatus();
 }
 
 absl::StatusOr<FrameReader> FrameReader::Open(FileSystem& files,

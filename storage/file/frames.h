@@ -1,5 +1,5 @@
 // What all of Sherwood's files are made of: a header with the file's kind and
-// format version, then checksummed *frames*. docs/file-formats.md has the
+// format version, then checksummed *frames*. docs/formats/frames.md has the
 // bytes.
 //
 // Damage is DATA_LOSS, and a newer format is FAILED_PRECONDITION. Both name the
@@ -47,7 +47,10 @@ class FrameWriter {
   absl::Status Sync() { return file_->Sync(); }
   void StartSync() { file_->StartSync(); }
   // Gives the file its name, atomically and durably. Frames may still follow.
+  // UNKNOWN if it has the name, but a power loss might take that away.
   absl::Status Publish();
+  // For a published file. It does Sync's work, and hides no failure from it.
+  absl::Status SyncAhead() const;
 
   uint64_t size() const { return size_; }
 

@@ -49,19 +49,12 @@ absl::Status Log::Flush(bool sync) {
 
 absl::StatusOr<uint64_t> Log::Rotate() {
   // Most of the sync is done without the lock, so writes hardly wait for it.
-  const absl::Status early_sync = Segment()->Sync();
+  const absl::Status early_sync = Segment()->SyncAhead();
   const MutexLock lock(write_mutex_);
   broken_.Update(early_sync);
   RETURN_IF_ERROR(FlushLocked(true));
   RETURN_IF_ERROR(StartSegment(segment_number_ + 1));
   return segment_number_;
-}
-
-absl::Status Log::Close() {
-  const MutexLock lock(write_mutex_);
-  RETURN_IF_ERROR(FlushLocked(true));
-  RETURN_IF_ERROR(segment_->Append(0, 0, {}));
-  return segment_->Sync();
 }
 
 std::shared_ptr<FrameWriter> Log::Segment() {

@@ -43,9 +43,6 @@ class Log final : public Journal {
   // Gets the disk going on what has been flushed. No write waits for it.
   void StartSync() { Segment()->StartSync(); }
 
-  // Adds an empty frame, so that damage to the last is not taken for a tear.
-  absl::Status Close() ABSL_LOCKS_EXCLUDED(write_mutex_);
-
   // In all segments, since Start.
   uint64_t written_bytes() const { return written_bytes_; }
 

@@ -14,8 +14,8 @@ absl::StatusOr<Bytes> NextPayload(FrameReader& reader) {
 }  // namespace
 
 absl::StatusOr<Replayed> ReplaySegment(
-    FileSystem& files, const std::string& path, bool is_last, FindTable find,
-    absl::FunctionRef<absl::Status(const LogRecord&)> apply) {
+    FileSystem& files, const std::string& path, bool may_be_torn,
+    FindTable find, absl::FunctionRef<absl::Status(const LogRecord&)> apply) {
   ASSIGN_OR_RETURN(FrameReader reader,
                    FrameReader::Open(files, path, kLogFormat));
   LogRecord record;
@@ -24,11 +24,11 @@ absl::StatusOr<Replayed> ReplaySegment(
     const absl::StatusOr<Bytes> payload = NextPayload(reader);
     if (absl::IsDataLoss(payload.status())) {
       ASSIGN_OR_RETURN(const bool goes_on, reader.HasFrameAfter(end));
-      if (is_last && !goes_on) break;
+      if (may_be_torn && !goes_on) break;
       return absl::DataLossError(absl::StrCat(
           payload.status().message(),
           ". To give up every write from there on, truncate it to ", end,
-          " bytes", is_last ? "" : " and remove the later logs"));
+          " bytes and remove any later logs"));
     }
     RETURN_IF_ERROR(payload.status());
     for (Decoder in(*payload); !in.done();) {
@@ -37,7 +37,7 @@ absl::StatusOr<Replayed> ReplaySegment(
       RETURN_IF_ERROR(Within(path, apply(record)));
     }
   }
-  if (is_last) {
+  if (may_be_torn) {
     ASSIGN_OR_RETURN(const auto file, files.Open(path, FileSystem::kUpdate));
     RETURN_IF_ERROR(file->Truncate(end));
     RETURN_IF_ERROR(file->Sync());

@@ -17,7 +17,7 @@ struct Replayed {
 // acknowledged. That is cut off, and the segment is synced. A bad frame with a
 // good one after it is DATA_LOSS.
 absl::StatusOr<Replayed> ReplaySegment(
-    FileSystem& files, const std::string& path, bool is_last, FindTable find,
-    absl::FunctionRef<absl::Status(const LogRecord&)> apply);
+    FileSystem& files, const std::string& path, bool may_be_torn,
+    FindTable find, absl::FunctionRef<absl::Status(const LogRecord&)> apply);
 
 }  // namespace sherwood

@@ -351,6 +351,32 @@ TEST_F(SavedTest, RowsThatWouldNotFitAreRefusedBeforehand) {
   Shards small(files_, 1, 1, "", 100'000);
   EXPECT_FAILS(small.Restore("base"), kResourceExhausted, "MiB more memory");
   EXPECT_TRUE(small.servers[0].shard.catalog().List().empty());
+
+  Shards durable(files_, 1, 1, "/data");
+  files_.free_bytes = 90'000;
+  EXPECT_FAILS(durable.Restore("base"), kResourceExhausted, "MiB in /data");
+  EXPECT_TRUE(durable.servers[0].shard.catalog().List().empty());
+  files_.free_bytes = 100'000;
+  Must(durable.Restore("base"));
+}
+
+TEST_F(SavedTest, AnIncrementBuildsOnNoChainThatLacksAFile) {
+  std::string root = "base";
+  for (int file = 0; file < 3; ++file) {
+    const std::string middle = absl::StrCat("middle", file);
+    const Manifest increment = Must(shards_.Save(middle, true));
+    ASSERT_EQ(increment.tables[0].base.name, root);
+    const std::string folder = absl::StrCat("/saves/", root, "/");
+    const std::string path = folder + Must(files_.List("/saves/" + root))[file];
+    Must(files_.Remove(path));
+    std::set<uint64_t> sound;
+    EXPECT_FAILS(shards_.directory.CheckChain({middle, increment.id}, sound),
+                 kDataLoss, path);
+    shards_.Write(WriteKind::kErase, {Key(file)});
+    root = absl::StrCat("root", file);
+    EXPECT_EQ(Must(shards_.Save(root, true)).tables[0].base.id, 0);
+    EXPECT_TRUE(SavedRows(shards_.directory, root) == shards_.Rows());
+  }
 }
 
 TEST_F(SavedTest, NothingThatIsNotOursIsRemoved) {

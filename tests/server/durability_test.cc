@@ -41,7 +41,7 @@ struct Life {
     if (step == 3 || step == 9)
       return directory ? directory->Compact({}) : absl::OkStatus();
     Log* log = directory ? directory->log() : nullptr;
-    if (log != nullptr) RETURN_IF_ERROR(log->CheckRoom());
+    if (directory != nullptr) RETURN_IF_ERROR(directory->CheckRoom());
     const WriteKind kind = step == 7    ? WriteKind::kErase
                            : step == 10 ? WriteKind::kAssign
                                         : WriteKind::kPush;
@@ -187,7 +187,7 @@ TEST_F(DamagedDirectory, ATornTailIsDropped) {
 
 TEST_F(DamagedDirectory, AnyOtherChangedByteIsReportedAndLeftAsItIs) {
   for (const std::string path :
-       {kLogPath, "/data/snapshot-00000002", "/data/catalog"}) {
+       {kLogPath, "/data/snapshot-00000002", "/data/catalog", "/data/newest"}) {
     const std::vector<std::byte> good = files_.Contents(path);
     for (size_t at = 0; at < (path == kLogPath ? last_frame_ : good.size());
          at += at < 60 ? 1 : 41) {
@@ -206,10 +206,10 @@ TEST_F(DamagedDirectory, AfterACleanStopEvenTheLastWriteIsChecked) {
     Life life;
     Must(life.Open(files_));
     Must(WriteTo(life.shard, "a", WriteKind::kPush, {1}, 1));
-    Must(life.directory->log()->Close());
+    Must(life.directory->Close());
   }
   std::vector<std::byte> log = files_.Contents("/data/log-00000003");
-  log[100] ^= std::byte{1};
+  std::fill(log.begin() + 100, log.end(), std::byte());
   files_.Set("/data/log-00000003", log);
   EXPECT_FAILS(Reopen(), kDataLoss, "truncate it to 16 bytes");
   files_.Set("/data/log-00000003", std::span(log).first(16));
@@ -221,10 +221,60 @@ TEST_F(DamagedDirectory, AMissingFileIsNamed) {
   for (const auto& [file, text] :
        {std::pair("/data/catalog", "catalog is missing"),
         {kLogPath, "log-00000002 is missing"},
+        {"/data/log-00000003", "log-00000003 is missing"},
         {"/data/snapshot-00000002", "a later snapshot"}}) {
     Must(files_.Rename(file, "/aside"));
     EXPECT_FAILS(Reopen(), kDataLoss, text);
     Must(files_.Rename("/aside", file));
+  }
+}
+
+TEST(DataDirectory, TheLossOfItsOnlyRowsMustBeAcceptedByHand) {
+  for (const auto& [mode, path] :
+       {std::pair(kCheckpoint, "/data/snapshot-00000001"),
+        {kLog, "/data/log-00000000"}}) {
+    MemoryFileSystem files;
+    {
+      Life life;
+      Must(life.Open(files, mode));
+      life.DoFrom(0, 3);
+      Must(life.directory->Close());
+    }
+    Must(files.Remove(path));
+    EXPECT_FAILS(
+        Life().Open(files, mode), kDataLoss,
+        std::string(path) +
+            " is missing. To give up what it held, remove /data/newest");
+    Must(files.Remove("/data/newest"));
+    Life life;
+    Must(life.Open(files, mode));
+    EXPECT_TRUE(ContentsOf(life.shard, "a").empty());
+  }
+}
+
+TEST(DataDirectory, ADropThatFailedTakesNoLaterWriteWithIt) {
+  for (const auto fault :
+       {MemoryFileSystem::kOnce, MemoryFileSystem::kForGood}) {
+    for (int failing = 0;; ++failing) {
+      SCOPED_TRACE(failing);
+      MemoryFileSystem files(failing);
+      {
+        Life life;
+        Must(life.Open(files, kFsync));
+        life.DoFrom(0, 5);
+        Catalog& catalog = life.shard.catalog();
+        files.FailStep(failing, fault);
+        if (catalog.Drop(Must(catalog.Find("b"))->record.id).ok()) {
+          ASSERT_GT(failing, 5);
+          break;
+        }
+        files.Mend();
+        Must(life.Do(5));
+      }
+      Life next;
+      Must(next.Open(files, kFsync));
+      ASSERT_TRUE(next.Tables() == AfterSteps(6));
+    }
   }
 }
 

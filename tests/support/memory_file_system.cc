@@ -192,7 +192,8 @@ absl::StatusOr<std::vector<std::string>> MemoryFileSystem::List(
 }
 
 absl::Status MemoryFileSystem::Step(const std::string& path) {
-  const bool strikes = steps_left_ >= 0 && steps_left_-- == 0;
+  const bool strikes = steps_left_ == 0;
+  if (steps_left_ >= 0) --steps_left_;
   struck_ |= strikes;
   if (!strikes && !(struck_ && fault_ == kForGood)) return absl::OkStatus();
   return absl::ResourceExhaustedError("cannot change " + path +

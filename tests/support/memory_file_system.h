@@ -43,6 +43,10 @@ class MemoryFileSystem final : public FileSystem {
   absl::Status SyncDirectory(const std::string& path) override;
   absl::StatusOr<std::vector<std::string>> List(
       const std::string& path) override;
+  std::string RealPath(const std::string& path) override { return path; }
+  uint64_t FreeBytes(const std::string&) override { return free_bytes; }
+
+  uint64_t free_bytes = UINT64_MAX;  // It is only reported.
 
  private:
   class OpenFile;

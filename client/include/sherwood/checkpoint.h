@@ -50,8 +50,8 @@ struct CheckpointInfo {
   };
 
   std::string name;
-  // Not OK if it is incomplete or its manifest cannot be read. Then the rest is
-  // not set.
+  // Not OK if it is incomplete, lacks a file or a base, or has a manifest that
+  // cannot be read. Then the rest is not set.
   absl::Status status;
   std::chrono::system_clock::time_point time;  // When the save began.
   uint64_t bytes = 0;                          // Without its bases.

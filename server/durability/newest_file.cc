@@ -1,0 +1,36 @@
+#include "server/durability/newest_file.h"
+
+#include "core/status.h"
+#include "storage/file/encoding.h"
+#include "storage/file/frames.h"
+
+namespace sherwood {
+namespace {
+
+constexpr Format kNewestFormat = {"newe", 1};
+
+}  // namespace
+
+absl::StatusOr<std::optional<NewestFile>> NewestFile::Read(
+    FileSystem& files, const std::string& directory) {
+  const std::string path = NotePath(directory);
+  const auto bytes = ReadSmallFile(files, path, kNewestFormat);
+  if (absl::IsNotFound(bytes.status())) return std::nullopt;
+  RETURN_IF_ERROR(bytes.status());
+  Decoder in(*bytes);
+  const NewestFile newest = {in.Get<uint64_t>(), in.GetBool(), in.GetBool()};
+  if (!in.ok() || !in.done())
+    return Damaged(path, "its contents make no sense");
+  return newest;
+}
+
+absl::Status NewestFile::Write(FileSystem& files,
+                               const std::string& directory) const {
+  Encoder out;
+  out.Put(number);
+  out.Put(is_segment);
+  out.Put(complete);
+  return WriteSmallFile(files, NotePath(directory), kNewestFormat, out.bytes);
+}
+
+}  // namespace sherwood
