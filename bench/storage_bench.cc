@@ -1,12 +1,10 @@
 // Storage alone, on one thread: memory, rates and stalls.
 
-#include <sys/mman.h>
-#include <sys/wait.h>
-
 #include <numeric>
 
 #include "absl/strings/str_format.h"
 #include "bench/pointer_table.h"
+#include "bench/turns.h"
 #include "cli/text_table.h"
 #include "core/limits.h"
 #include "core/resident_bytes.h"
@@ -18,6 +16,7 @@ namespace {
 
 constexpr size_t kBatch = 4096;
 constexpr size_t kBatchesPerRound = 500;
+constexpr size_t kBatchesPerTurn = 100;
 
 // A server's shard. The times include sorting each batch by slot, removing its
 // duplicates and taking the slots' locks, none of which the baseline does.
@@ -57,7 +56,8 @@ struct Result {
   double longest_stall_s;
 };
 
-Result Measure(Store& store, uint32_t dim, const Options& options) {
+Result Measure(Store& store, uint32_t dim, const Options& options,
+               const Yield& yield) {
   std::vector<Key> keys(kBatch);
   const std::vector<float> gradients(kBatch * dim, kGradient);
   std::vector<float> rows(kBatch * dim, kGradient);
@@ -67,6 +67,7 @@ Result Measure(Store& store, uint32_t dim, const Options& options) {
   double seconds = 0;
   std::vector<double> sizes;
   for (size_t batch = 0; batch < batches; ++batch) {
+    if (batch % kBatchesPerTurn == 0) yield();
     FillInOrder(batch * kBatch, keys);
     const auto start = SteadyClock::now();
     store.Push(keys, gradients);
@@ -87,6 +88,7 @@ Result Measure(Store& store, uint32_t dim, const Options& options) {
     for (int round = 0; round < options.rounds; ++round) {
       double spent = 0;
       for (size_t batch = 0; batch < kBatchesPerRound; ++batch) {
+        if (batch % kBatchesPerTurn == 0) yield();
         FillAtRandom(random, batches * kBatch, keys);
         const auto start = SteadyClock::now();
         call();
@@ -105,24 +107,12 @@ Result Measure(Store& store, uint32_t dim, const Options& options) {
   return result;
 }
 
-// In a process of its own, so that resident memory is the store's alone.
 template <typename Kind, typename... Arguments>
-Result MeasureApart(const Options& options, uint32_t dim,
-                    Arguments... arguments) {
-  void* shared = mmap(nullptr, sizeof(Result), PROT_READ | PROT_WRITE,
-                      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  const pid_t child = shared == MAP_FAILED ? -1 : fork();
-  if (child == 0) {
+auto Measurement(const Options& options, uint32_t dim, Arguments... arguments) {
+  return [=](const Yield& yield) {
     Kind store(dim, arguments...);
-    *static_cast<Result*>(shared) = Measure(store, dim, options);
-    _exit(0);
-  }
-  int status = 0;
-  if (child < 0 || waitpid(child, &status, 0) < 0 || status != 0)
-    Fail("a measurement failed; is there memory for so many rows?");
-  const Result result = *static_cast<Result*>(shared);
-  munmap(shared, sizeof(Result));
-  return result;
+    return Measure(store, dim, options, yield);
+  };
 }
 
 }  // namespace
@@ -134,7 +124,11 @@ void RunStorageBenchmark(const Options& options) {
   TextTable table({"LAYOUT", "DIM", "BYTES/ROW", "SAVED", "INSERT", "", "PULL",
                    "", "PUSH", "", "LONGEST STALL"});
   for (const uint32_t dim : options.dims) {
-    const Result baseline = MeasureApart<PointerTable>(options, dim);
+    const std::vector<Result> results = RunInTurns<Result>(
+        {Measurement<PointerTable>(options, dim),
+         Measurement<ShardStore>(options, dim, Layout::kAuto),
+         Measurement<ShardStore>(options, dim, Layout::kPacked)});
+    const Result& baseline = results[0];
     const auto add = [&](const char* name, const Result& result) {
       std::vector<std::string> row = {
           name, std::to_string(dim),
@@ -150,9 +144,8 @@ void RunStorageBenchmark(const Options& options) {
       table.Add(row);
     };
     add("pointer baseline", baseline);
-    add("Sherwood", MeasureApart<ShardStore>(options, dim, Layout::kAuto));
-    add("Sherwood, packed",
-        MeasureApart<ShardStore>(options, dim, Layout::kPacked));
+    add("Sherwood", results[1]);
+    add("Sherwood, packed", results[2]);
   }
   std::cout << table.ToString() << "\n" << std::flush;
 }
