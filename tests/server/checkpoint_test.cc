@@ -366,8 +366,9 @@ TEST_F(SavedTest, AnIncrementBuildsOnNoChainThatLacksAFile) {
     const std::string middle = absl::StrCat("middle", file);
     const Manifest increment = Must(shards_.Save(middle, true));
     ASSERT_EQ(increment.tables[0].base.name, root);
-    const std::string folder = absl::StrCat("/saves/", root, "/");
-    const std::string path = folder + Must(files_.List("/saves/" + root))[file];
+    const std::string folder = "/saves/" + root;
+    const std::string path =
+        absl::StrCat(folder, "/", Must(files_.List(folder))[file]);
     Must(files_.Remove(path));
     std::set<uint64_t> sound;
     EXPECT_FAILS(shards_.directory.CheckChain({middle, increment.id}, sound),
