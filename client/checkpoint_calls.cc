@@ -92,8 +92,15 @@ absl::Status CheckIdle(const Cluster& cluster, Channels shards,
 
 // A restore's first phase. Returns how many bytes the servers read.
 absl::StatusOr<uint64_t> CheckRestore(const Cluster& cluster,
-                                      const v1::RestorePlan& plan,
+                                      v1::RestorePlan plan,
                                       const OnProgress& on_progress) {
+  if (plan.live()) {
+    ASSIGN_OR_RETURN(
+        const auto first,
+        AskAll<v1::Progress>(cluster.first(), method::kCheckRestore, plan,
+                             cluster.Deadline()));
+    *plan.mutable_replaced() = first[0].replaced();
+  }
   ASSIGN_OR_RETURN(const auto checks,
                    PollAll(cluster, method::kCheckRestore, plan, on_progress));
   uint64_t bytes = 0;

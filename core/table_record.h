@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <string>
 
@@ -9,6 +10,8 @@ namespace sherwood {
 
 // A name can be used again once its checkpoint is deleted. An id cannot.
 struct CheckpointRef {
+  auto operator<=>(const CheckpointRef&) const = default;
+
   std::string name;
   uint64_t id = 0;  // 0 for none.
 };

@@ -7,6 +7,20 @@
 #include "core/status.h"
 
 namespace sherwood {
+namespace {
+
+absl::Status Unfinished(const Catalog::Entry& table) {
+  const std::string& name = table.record.config.name;
+  const absl::Status failure = table.failure();
+  if (failure.ok())
+    return absl::UnavailableError(
+        absl::StrCat("table '", name, "' is being restored"));
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the restore of '", name,
+      "' failed, so restore it again or drop it: ", failure.message()));
+}
+
+}  // namespace
 
 void Catalog::Recover(const TableList& stored, Persist persist) {
   TableList list = stored;
@@ -138,12 +152,13 @@ absl::StatusOr<Catalog::Table> Catalog::Find(uint64_t id) const {
 absl::StatusOr<Catalog::Table> Catalog::FindAvailable(uint64_t id) const {
   absl::StatusOr<Table> table = Find(id);
   if (!table.ok() || (*table)->loading.available) return table;
-  const absl::Status failure = (*table)->failure();
-  if (failure.ok())
-    return absl::UnavailableError("the table is being restored");
-  return absl::FailedPreconditionError(absl::StrCat(
-      "the restore of '", (*table)->record.config.name,
-      "' failed, so restore it again or drop it: ", failure.message()));
+  return Unfinished(**table);
+}
+
+absl::StatusOr<Catalog::Table> Catalog::FindLoaded(uint64_t id) const {
+  absl::StatusOr<Table> table = Find(id);
+  if (!table.ok() || (*table)->loaded()) return table;
+  return Unfinished(**table);
 }
 
 absl::StatusOr<Catalog::Table> Catalog::Find(const std::string& name) const {

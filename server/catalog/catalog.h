@@ -55,6 +55,9 @@ class Catalog {
   absl::StatusOr<Table> Find(uint64_t id) const;
   // The same, but also UNAVAILABLE until a restored table has its rows.
   absl::StatusOr<Table> FindAvailable(uint64_t id) const;
+  // And until a live restore has ended, which could undo a write, even after a
+  // restart.
+  absl::StatusOr<Table> FindLoaded(uint64_t id) const;
   absl::StatusOr<Table> Find(const std::string& name) const;
 
   // In order of name.

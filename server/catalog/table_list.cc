@@ -71,6 +71,7 @@ void TableList::Encode(Encoder& out) const {
     out.Put(table->loading.available);
     out.Put(table->loading.holds);
     out.Put(table->loading.finished_restore);
+    out.Put(table->loading.partial_restore);
   }
 }
 
@@ -81,14 +82,14 @@ TableList TableList::Decode(Decoder& in) {
     list.Remove(id, in.GetBool() ? kReplaced : kDropped);
   }
   for (uint32_t left = in.GetCount(1); left > 0 && in.ok(); --left) {
-    const Entry entry = {
-        .record = {in.Get<uint64_t>(),
-                   in.Get<uint64_t>(),
-                   in.GetBool(),
-                   in.GetConfig(),
-                   {in.GetCheckpointRef(), in.Get<uint64_t>(),
-                    in.Get<uint64_t>()}},
-        .loading = {in.GetBool(), in.Get<uint64_t>(), in.Get<uint64_t>()}};
+    const Entry entry = {.record = {in.Get<uint64_t>(),
+                                    in.Get<uint64_t>(),
+                                    in.GetBool(),
+                                    in.GetConfig(),
+                                    {in.GetCheckpointRef(), in.Get<uint64_t>(),
+                                     in.Get<uint64_t>()}},
+                         .loading = {in.GetBool(), in.Get<uint64_t>(),
+                                     in.Get<uint64_t>(), in.Get<uint64_t>()}};
     in.Require(!list.by_id_.contains(entry.record.id) && list.Put(entry).ok());
   }
   return list;

@@ -19,9 +19,15 @@ class TableList {
  public:
   // How far this server has got with a table's origin.
   struct Loading {
+    // The checkpoint that a live restore may build on, or 0.
+    uint64_t BaseFor(uint64_t restore) const {
+      return partial_restore == 0 || partial_restore == restore ? holds : 0;
+    }
+
     bool available = true;
     uint64_t holds = 0;  // The checkpoint that was last loaded whole, if any.
     uint64_t finished_restore = 0;
+    uint64_t partial_restore = 0;  // One that has changed some rows since.
     // These two are not stored, so a restart tries again.
     uint64_t failed_restore = 0;
     absl::Status failure;

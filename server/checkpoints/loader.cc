@@ -100,9 +100,12 @@ absl::Status Loader::Load(const Catalog::Table& table,
     return Invalid("the table does not fit checkpoint '", source.name, "'");
 
   // Until this ends, the rows are of no one checkpoint.
-  const TableList::Loading before = table->loading;
+  const TableList::Loading& before = table->loading;
+  const uint64_t base = before.BaseFor(restore_id_);
   if (before.holds != 0)
-    RETURN_IF_ERROR(shard_.catalog().SetLoading(record.id, {before.available}));
+    RETURN_IF_ERROR(shard_.catalog().SetLoading(
+        record.id,
+        {before.available, base, before.finished_restore, restore_id_}));
   const bool had_rows = shard_.Usage(*table).rows > 0;
   for (const uint32_t slot : shard_.own_slots()) {
     shard_.Reserve(*table, slot, saved->rows / shard_.slot_map().slots());
@@ -111,7 +114,7 @@ absl::Status Loader::Load(const Catalog::Table& table,
   std::vector<std::byte> buffer;
   Checkpoint::Stale stale;
   RETURN_IF_ERROR(checkpoint_->Read(
-      {record.config.name, KeysOf(shard_), before.holds},
+      {record.config.name, KeysOf(shard_), base},
       [&](const RowsChunk& chunk) {
         done_bytes_ += chunk.file_bytes;
         return Apply(table, chunk.keys,

@@ -23,6 +23,17 @@ absl::Status CheckFits(const RowMemory& memory, double growth_bytes) {
                    std::floor(room_bytes / 0x1p20), " MiB"));
 }
 
+// In a file.
+uint64_t OtherTablesBytes(Shard& shard, const std::set<std::string>& names) {
+  uint64_t bytes = 0;
+  for (const Catalog::Table& table : shard.catalog().List()) {
+    if (!names.contains(table->record.config.name))
+      bytes +=
+          shard.Usage(*table).rows * (sizeof(Key) + table->rows->row_bytes());
+  }
+  return bytes;
+}
+
 }  // namespace
 
 KeyRange KeysOf(const Shard& shard) {
@@ -41,6 +52,7 @@ absl::StatusOr<TaskProgress> Restorer::Check(const RestorePlan& plan) {
   }
   ASSIGN_OR_RETURN(TaskProgress progress, checked->task->Poll());
   progress.checkpoint_id = checked->checkpoint.id;
+  progress.replaced = checked->replaced;
   return progress;
 }
 
@@ -90,36 +102,43 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
 
   Checked checked = {plan, checkpoint.ref()};
   const KeyRange keys = KeysOf(shard_);
-  const double share = static_cast<double>(shard_.own_slots().size()) /
-                       shard_.slot_map().slots();
+  const uint32_t slots = shard_.slot_map().slots();
+  const size_t own_slots = shard_.own_slots().size();
+  const double share = static_cast<double>(own_slots) / slots;
   std::vector<Checkpoint::Selection> selections;
   double growth_bytes = 0;
-  double disk_bytes = 0;
+  uint64_t restored_bytes = 0;
   for (const std::string& name : names) {
     ASSIGN_OR_RETURN(const Manifest::Table* saved, checkpoint.Find(name));
     TableConfig& config = checked.configs.emplace_back(saved->config);
     if (plan.weights_only) config.optimizer = Sgd();  // It has no state.
     selections.push_back({name, keys});
-    const double rows = static_cast<double>(saved->rows) * share;
-    growth_bytes += rows * static_cast<double>(StoredRowBytes(config));
-    disk_bytes += rows * static_cast<double>(sizeof(Key) + RowBytes(config));
+    growth_bytes += static_cast<double>(saved->rows) * share *
+                    static_cast<double>(StoredRowBytes(config));
+    restored_bytes +=
+        saved->rows / slots * own_slots * (sizeof(Key) + RowBytes(config));
     const Catalog::Table old = shard_.catalog().Find(name).value_or(nullptr);
-    if (old == nullptr) continue;
-    growth_bytes -= static_cast<double>(shard_.Usage(*old).bytes);
-    if (!plan.live || !old->loading.available) continue;
+    if (old != nullptr)
+      growth_bytes -= static_cast<double>(shard_.Usage(*old).bytes);
+    if (!plan.live) continue;
+    if (old == nullptr || !old->loading.available ||
+        plan.replaced.contains(name)) {
+      checked.replaced.push_back(name);
+      continue;
+    }
     if (!SameButForAlterations(old->record.config, config)) {
       return absl::FailedPreconditionError(
           absl::StrCat("table '", name, "' cannot be restored live: ",
                        Differences(old->record.config, config)));
     }
-    selections.back().since = old->loading.holds;
+    selections.back().since = old->loading.BaseFor(plan.id);
   }
   RETURN_IF_ERROR(CheckFits(shard_.memory(), growth_bytes));
 
   ASSIGN_OR_RETURN(const uint64_t bytes, checkpoint.FileBytes(selections));
-  // Less is read than that if the tables take only an increment.
   RETURN_IF_ERROR(durability_.CheckDiskFor(
-      static_cast<uint64_t>(std::min(disk_bytes, static_cast<double>(bytes)))));
+      std::min(restored_bytes, bytes),
+      restored_bytes + OtherTablesBytes(shard_, names)));
   checked.task = std::make_unique<Task>(
       bytes,
       [checkpoint, selections](const std::stop_token& stop,

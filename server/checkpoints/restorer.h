@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,7 @@ struct RestorePlan {
   std::vector<std::string> tables;  // All, if empty.
   bool weights_only = false;
   bool live = false;
+  std::set<std::string> replaced;  // Even so, since shard 0 lacks them.
 };
 
 // The keys that a shard has.
@@ -51,6 +53,7 @@ class Restorer {
     RestorePlan plan;
     CheckpointRef checkpoint;
     std::vector<TableConfig> configs;
+    std::vector<std::string> replaced;
     std::unique_ptr<Task> task;
   };
 

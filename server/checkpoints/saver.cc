@@ -116,7 +116,7 @@ absl::Status Saver::CheckIdleLocked(const std::string& checkpoint) const {
 }
 
 void Saver::ChooseBases(SavePlan& plan) {
-  std::set<uint64_t> sound;
+  std::set<CheckpointRef> sound;
   // A full save builds on nothing, and need only know what was published.
   const auto check = [&](const CheckpointRef& base) {
     return plan.incremental ? directory_.CheckChain(base, sound)
@@ -140,11 +140,8 @@ absl::StatusOr<std::vector<ShardCapture::Source>> Saver::SourcesFor(
   std::map<std::string, std::pair<SavePlan::Table, Catalog::Table>> by_name;
   for (const SavePlan::Table& planned : plan.tables) {
     ASSIGN_OR_RETURN(const Catalog::Table table,
-                     shard_.catalog().FindAvailable(planned.id));
+                     shard_.catalog().FindLoaded(planned.id));
     const std::string& name = table->record.config.name;
-    if (table->needs_load())
-      return absl::UnavailableError(
-          absl::StrCat("table '", name, "' is being restored"));
     if (!by_name.try_emplace(name, planned, table).second)
       return Invalid("table '", name, "' appears twice");
   }

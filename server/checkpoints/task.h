@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <functional>
 #include <future>
+#include <string>
 #include <thread>
+#include <vector>
 
 #include "core/status.h"
 
@@ -16,7 +18,9 @@ struct TaskProgress {
   uint64_t done_bytes = 0;
   uint64_t total_bytes = 0;
   uint64_t activity = 0;  // Changes with work that is not counted in bytes.
-  uint64_t checkpoint_id = 0;  // What a restore's check is reading.
+  // For a restore's check: what it reads, and which tables cannot stay live.
+  uint64_t checkpoint_id = 0;
+  std::vector<std::string> replaced;
 };
 
 // Long work on a thread of its own, which callers poll. Destroying it asks the

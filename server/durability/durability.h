@@ -24,8 +24,12 @@ class Durability {
   absl::Status CheckRoom() const {
     return directory_ ? directory_->CheckRoom() : absl::OkStatus();
   }
-  absl::Status CheckDiskFor(uint64_t bytes) const {
-    return directory_ ? directory_->CheckDiskFor(bytes) : absl::OkStatus();
+  // For before a restore. A log takes what is loaded, and without one a
+  // snapshot takes all that there will be.
+  absl::Status CheckDiskFor(uint64_t loaded_bytes, uint64_t all_bytes) const {
+    return directory_
+               ? directory_->CheckDiskFor(log() ? loaded_bytes : all_bytes)
+               : absl::OkStatus();
   }
 
   // Calls `committed`, now or from another thread, once all that has been

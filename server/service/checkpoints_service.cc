@@ -21,6 +21,8 @@ absl::StatusOr<v1::Progress> ToReply(
   reply.set_total_bytes(progress->total_bytes);
   reply.set_activity(progress->activity);
   reply.set_checkpoint_id(progress->checkpoint_id);
+  reply.mutable_replaced()->Add(progress->replaced.begin(),
+                                progress->replaced.end());
   return reply;
 }
 
@@ -99,7 +101,8 @@ absl::StatusOr<v1::Progress> CheckRestore(Checkpoints& checkpoints,
        request.checkpoint(),
        {request.tables().begin(), request.tables().end()},
        request.weights_only(),
-       request.live()}));
+       request.live(),
+       {request.replaced().begin(), request.replaced().end()}}));
 }
 
 absl::StatusOr<v1::CommitRestoreReply> CommitRestore(
@@ -128,7 +131,7 @@ absl::StatusOr<v1::ListCheckpointsReply> ListCheckpoints(
                    checkpoints.directory.Names());
   v1::ListCheckpointsReply reply;
   size_t bytes = 0;
-  std::set<uint64_t> sound;
+  std::set<CheckpointRef> sound;
   for (const std::string& name : names) {
     if (name <= request.after() || bytes > kMaxHeadBytes) continue;
     absl::StatusOr<Manifest> manifest = checkpoints.directory.Read(name);

@@ -53,7 +53,9 @@ absl::StatusOr<Batch> ReadBatch(Shard& shard, const Request& request,
     if (part.has_learning_rate() && !is_push)
       return Invalid("only a push takes a learning rate");
     ASSIGN_OR_RETURN(batch.tables.emplace_back(),
-                     shard.catalog().FindAvailable(part.table_id()));
+                     std::is_same_v<Request, v1::WriteRequest>
+                         ? shard.catalog().FindLoaded(part.table_id())
+                         : shard.catalog().FindAvailable(part.table_id()));
     key_count += part.key_count();
     batch.value_count +=
         size_t{part.key_count()} * batch.tables.back()->rows->dim();

@@ -77,13 +77,13 @@ std::string CheckpointDirectory::RealName(const std::string& name) const {
   return is_here && CheckName(real).ok() ? real : name;
 }
 
-absl::Status CheckpointDirectory::CheckChain(const CheckpointRef& checkpoint,
-                                             std::set<uint64_t>& sound) const {
-  std::set<uint64_t> seen;
+absl::Status CheckpointDirectory::CheckChain(
+    const CheckpointRef& checkpoint, std::set<CheckpointRef>& sound) const {
+  std::set<CheckpointRef> seen;
   for (std::vector left = {checkpoint}; !left.empty();) {
     const CheckpointRef next = std::move(left.back());
     left.pop_back();
-    if (sound.contains(next.id) || !seen.insert(next.id).second) continue;
+    if (sound.contains(next) || !seen.insert(next).second) continue;
     const absl::StatusOr<Manifest> manifest = Read(next);
     if (!manifest.ok() && next.id != checkpoint.id) {
       return absl::DataLossError(
@@ -212,7 +212,7 @@ absl::StatusOr<Manifest> CheckpointDirectory::MergeParts(
       }
     }
   }
-  std::set<uint64_t> sound;
+  std::set<CheckpointRef> sound;
   for (Manifest::Table& table : merged.tables) {
     if (std::ranges::count(table.whole, false) == 0) table.base = {};
     if (table.base.id == 0) continue;

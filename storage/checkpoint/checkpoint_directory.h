@@ -32,9 +32,9 @@ class CheckpointDirectory {
   std::string RealName(const std::string& name) const;
 
   // Fails if a manifest or a part is missing from the checkpoint, or from any
-  // that it builds on. It passes over the ids in `sound`, and adds to them.
+  // that it builds on. It passes over those in `sound`, and adds to them.
   absl::Status CheckChain(const CheckpointRef& checkpoint,
-                          std::set<uint64_t>& sound) const;
+                          std::set<CheckpointRef>& sound) const;
 
   // Clears away what a failed save left under the name. ALREADY_EXISTS if
   // anything else has it.

@@ -28,7 +28,7 @@ absl::StatusOr<Replayed> ReplaySegment(
       return absl::DataLossError(absl::StrCat(
           payload.status().message(),
           ". To give up every write from there on, truncate it to ", end,
-          " bytes and remove any later logs"));
+          " bytes, and remove any later logs and the file 'newest'"));
     }
     RETURN_IF_ERROR(payload.status());
     for (Decoder in(*payload); !in.done();) {

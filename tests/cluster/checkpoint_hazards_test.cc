@@ -57,6 +57,22 @@ TEST_F(CheckpointHazards, ALiveRestoreRefillsAShardThatHasLostItsRows) {
   }
 }
 
+TEST_F(CheckpointHazards, ALiveRestoreChecksAllThatShard0WillReplace) {
+  Start();
+  Must(client().Save("b", {.incremental = true}));
+  Must(client().Restore("a"));
+  cluster_->Restart(0);
+  for (const auto& file :
+       std::filesystem::directory_iterator(files_.Path("saves/a"))) {
+    if (file.path().string().ends_with("-1"))
+      std::filesystem::resize_file(file, 100);
+  }
+  const uint64_t rows = Must(client().admin().ListTables())[0].rows;
+  EXPECT_FAILS(client().Restore("b", {.live = true}), kDataLoss,
+               "-1 is damaged");
+  EXPECT_EQ(Must(client().admin().ListTables())[0].rows, rows);
+}
+
 TEST_F(CheckpointHazards, ARestoreThatWasCutShortKeepsItsCheckpoint) {
   Start(/*durable=*/true);
   for (const bool live : {true, false}) {
@@ -136,8 +152,8 @@ TEST_F(CheckpointHazards, ALinkStandsForItsCheckpoint) {
   EXPECT_FAILS(admin.DeleteCheckpoint("latest"), kFailedPrecondition,
                "is a link to checkpoint 'a'");
 
-  std::filesystem::remove_all(files_.Path("saves/a"));
-  EXPECT_FAILS(Must(admin.ListCheckpoints())[0].status, kDataLoss,
+  std::filesystem::rename(files_.Path("saves/a"), files_.Path("saves/aside"));
+  EXPECT_FAILS(Must(admin.ListCheckpoints())[1].status, kDataLoss,
                "'b' builds on 'a'");
 }
 

@@ -25,12 +25,12 @@ absl::Status Await(Poll poll) {
 class Shards {
  public:
   Shards(MemoryFileSystem& files, uint32_t count, uint32_t slots,
-         const std::string& data_dir = "", size_t memory_bytes = SIZE_MAX)
+         const DurabilityOptions& durable = {}, size_t memory_bytes = SIZE_MAX)
       : directory(files, "/saves") {
     Must(MakeDirectories(files, "/saves"));
     for (uint32_t i = 0; i < count; ++i)
       servers.emplace_back(files, directory, i, SlotMap::Fixed(slots, count),
-                           data_dir, memory_bytes);
+                           durable, memory_bytes);
   }
 
   void Create(const TableConfig& config) {
@@ -100,10 +100,10 @@ class Shards {
 
   struct Server {
     Server(FileSystem& files, const CheckpointDirectory& directory,
-           uint32_t index, const SlotMap& map, const std::string& data_dir,
+           uint32_t index, const SlotMap& map, const DurabilityOptions& durable,
            size_t memory_bytes)
         : shard(index, map, SystemMicros, memory_bytes),
-          durability(Must(Durability::Open(files, {data_dir}, shard))),
+          durability(Must(Durability::Open(files, durable, shard))),
           checkpoints(shard, directory, *durability) {}
 
     Shard shard;
@@ -348,16 +348,23 @@ TEST_F(SavedTest, ARestoreFromBadFilesNamesThemAndChangesNothing) {
 }
 
 TEST_F(SavedTest, RowsThatWouldNotFitAreRefusedBeforehand) {
-  Shards small(files_, 1, 1, "", 100'000);
+  Shards small(files_, 1, 1, {}, 100'000);
   EXPECT_FAILS(small.Restore("base"), kResourceExhausted, "MiB more memory");
   EXPECT_TRUE(small.servers[0].shard.catalog().List().empty());
 
-  Shards durable(files_, 1, 1, "/data");
+  Shards durable(files_, 1, 1, {"/data"});
   files_.free_bytes = 90'000;
   EXPECT_FAILS(durable.Restore("base"), kResourceExhausted, "MiB in /data");
   EXPECT_TRUE(durable.servers[0].shard.catalog().List().empty());
   files_.free_bytes = 100'000;
   Must(durable.Restore("base"));
+
+  // With no log, the other table is written again too.
+  Shards snapshots(files_, 1, 1, {"/other", DurabilityMode::kCheckpoint});
+  snapshots.Create({"other", 2});
+  Must(WriteTo(snapshots.servers[0].shard, "other", WriteKind::kPush,
+               Range(1000), 1));
+  EXPECT_FAILS(snapshots.Restore("base"), kResourceExhausted, "MiB in /other");
 }
 
 TEST_F(SavedTest, AnIncrementBuildsOnNoChainThatLacksAFile) {
@@ -370,7 +377,7 @@ TEST_F(SavedTest, AnIncrementBuildsOnNoChainThatLacksAFile) {
     const std::string path =
         absl::StrCat(folder, "/", Must(files_.List(folder))[file]);
     Must(files_.Remove(path));
-    std::set<uint64_t> sound;
+    std::set<CheckpointRef> sound;
     EXPECT_FAILS(shards_.directory.CheckChain({middle, increment.id}, sound),
                  kDataLoss, path);
     shards_.Write(WriteKind::kErase, {Key(file)});
@@ -422,6 +429,43 @@ TEST(Save, AFaultAtAnyStepLeavesEveryCheckpointWholeOrAbsent) {
   }
 }
 
+// After the fault, either the restore rolls forward or another follows it.
+TEST(Restore, ALiveOneThatIsCutShortUndoesNoWriteAndLeavesNoTrace) {
+  for (const bool go_back : {false, true}) {
+    for (int failing = 0;; ++failing) {
+      SCOPED_TRACE(failing);
+      MemoryFileSystem files(failing);
+      Shards trainer(files, 1, 4);
+      trainer.Create({"t", 2});
+      trainer.Write(WriteKind::kPush, Range(50));
+      Must(trainer.Save("base"));
+      const Contents base = trainer.Rows();
+      trainer.Write(WriteKind::kPush, Range(10, 45));
+      Must(trainer.Save("next", true));
+      {
+        Shards live(files, 1, 4, {"/data"});
+        Must(live.Restore("base"));
+        if (!go_back) live.Write(WriteKind::kPush, {1000});
+        Must(live.servers[0].durability->Persist({}));
+        files.FailStep(failing, MemoryFileSystem::kForGood);
+        const bool restored = live.Restore("next", true).ok();
+        if (!files.Mend()) break;
+        Catalog& catalog = live.servers[0].shard.catalog();
+        const bool decided = Must(catalog.FindAvailable(live.id()))
+                                 ->record.origin.checkpoint.name == "next";
+        EXPECT_EQ(catalog.FindLoaded(live.id()).ok(), restored || !decided);
+        if (go_back && live.Restore("base", true).ok()) {
+          EXPECT_TRUE(live.Rows() == base);
+        }
+      }
+      if (go_back) continue;
+      Shards next(files, 1, 4, {"/data"});
+      Must(next.AwaitLoad());
+      EXPECT_TRUE(next.Rows().contains(1000));
+    }
+  }
+}
+
 TEST(Restore, ACrashAtAnyStepRollsForwardOrChangesNothing) {
   for (const bool live : {false, true}) {
     int rolled_forward = 0;
@@ -430,7 +474,7 @@ TEST(Restore, ACrashAtAnyStepRollsForwardOrChangesNothing) {
       MemoryFileSystem files(failing);
       Contents saved, before;
       {
-        Shards shards(files, 1, 4, "/data");
+        Shards shards(files, 1, 4, {"/data"});
         shards.Create({"t", 2});
         shards.Write(WriteKind::kPush, Range(50));
         Must(shards.Save("saved"));
@@ -444,7 +488,7 @@ TEST(Restore, ACrashAtAnyStepRollsForwardOrChangesNothing) {
       }
       const bool struck = files.Mend();
       files.LosePower(/*holes=*/false);
-      Shards next(files, 1, 4, "/data");
+      Shards next(files, 1, 4, {"/data"});
       Must(next.AwaitLoad());
       const bool decided = Must(next.servers[0].shard.catalog().Find("t"))
                                ->record.origin.restore_id != 0;

@@ -37,8 +37,9 @@ struct RestoreOptions {
   std::vector<std::string> tables;  // All that the checkpoint has, if empty.
   // Leaves optimizer state out. The tables get Sgd, which has none.
   bool weights_only = false;
-  // Brings tables that exist up to date row by row, while pulls go on. It reads
-  // only the increments since the checkpoint that a table last got.
+  // Brings tables that exist up to date row by row, while pulls go on and
+  // writes wait. It reads only the increments since the checkpoint that a table
+  // last got.
   bool live = false;
 };
 
