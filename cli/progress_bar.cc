@@ -33,7 +33,7 @@ ProgressBar::~ProgressBar() {
 
 void ProgressBar::Update(uint64_t done, uint64_t total) {
   if (!visible_) return;
-  const Clock::time_point now = Clock::now();
+  const SteadyClock::time_point now = SteadyClock::now();
   if (now < next_drawing_) return;
   next_drawing_ = now + kRedrawInterval;
   Redraw(ProgressLine(label_, done, total, now - start_));

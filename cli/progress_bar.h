@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <string>
 
+#include "core/clock.h"
+
 namespace sherwood {
 
 // A line on standard error that is redrawn as work goes on, and erased with
@@ -19,12 +21,10 @@ class ProgressBar {
   void Update(uint64_t done, uint64_t total);
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   const std::string label_;
   const bool visible_;
-  const Clock::time_point start_ = Clock::now();
-  Clock::time_point next_drawing_ = start_;
+  const SteadyClock::time_point start_ = SteadyClock::now();
+  SteadyClock::time_point next_drawing_ = start_;
 };
 
 // As in "Loading [#####               ]  25%  1m 30s left".

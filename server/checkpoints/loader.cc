@@ -85,9 +85,7 @@ absl::Status Loader::Load(const Catalog::Table& table,
     done_bytes_ = 0;
 
   if (checkpoint_ == nullptr || checkpoint_->ref().id != source.id) {
-    RETURN_IF_ERROR(directory_.Read(source).status());
-    ASSIGN_OR_RETURN(Checkpoint opened,
-                     Checkpoint::Open(directory_, source.name));
+    ASSIGN_OR_RETURN(Checkpoint opened, Checkpoint::Open(directory_, source));
     checkpoint_ = std::make_unique<Checkpoint>(std::move(opened));
   }
   ASSIGN_OR_RETURN(const Manifest::Table* saved,

@@ -192,8 +192,12 @@ absl::Status DataDirectory::CheckDiskFor(uint64_t bytes) const {
                    ", which has ", free_bytes >> 20, " MiB free"));
 }
 
+absl::Status DataDirectory::Persist(const std::stop_token& stop) {
+  return log_ ? log_->Flush(/*sync=*/true) : Compact(stop);
+}
+
 absl::Status DataDirectory::Close() {
-  RETURN_IF_ERROR(log_ ? log_->Flush(/*sync=*/true) : Compact({}));
+  RETURN_IF_ERROR(Persist({}));
   RETURN_IF_ERROR(shard_.catalog().Settle());
   const MutexLock lock(mutex_);
   return log_ ? NoteNewest(/*complete=*/true) : absl::OkStatus();

@@ -33,6 +33,8 @@ class DataDirectory {
   // For before a restore, whose rows come here too.
   absl::Status CheckDiskFor(uint64_t bytes) const;
 
+  // Syncs the log or, without one, writes a snapshot.
+  absl::Status Persist(const std::stop_token& stop) ABSL_LOCKS_EXCLUDED(mutex_);
   // For after the last write.
   absl::Status Close() ABSL_LOCKS_EXCLUDED(mutex_);
 

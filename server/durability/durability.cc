@@ -47,8 +47,7 @@ void Durability::Commit(Committed committed) {
 }
 
 absl::Status Durability::Persist(const std::stop_token& stop) const {
-  if (directory_ == nullptr) return absl::OkStatus();
-  return log() ? log()->Flush(/*sync=*/true) : directory_->Compact(stop);
+  return directory_ ? directory_->Persist(stop) : absl::OkStatus();
 }
 
 absl::Status Durability::Close() {

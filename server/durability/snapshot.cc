@@ -24,7 +24,7 @@ absl::StatusOr<uint64_t> WriteSnapshot(FileSystem& files,
       sources.push_back({table, Capture::kSnapshot});
     capture = std::make_unique<ShardCapture>(
         shard, sources, writer,
-        [&](uint32_t, const SlotHistory& history) { history.Encode(summary); });
+        [&](const SlotHistory& history) { history.Encode(summary); });
     summary.PutCount(tables.size());
     for (uint32_t tag = 0; tag < tables.size(); ++tag) {
       summary.Put(tables[tag]->record.id);

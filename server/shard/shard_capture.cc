@@ -21,7 +21,7 @@ ShardCapture::ShardCapture(Shard& shard, std::span<const Source> sources,
         table.BeginCapture(slot, sources[tag].kind, share.capture);
         total_bytes_ += share.rows * (sizeof(Key) + table.row_bytes());
       }
-      if (on_slot) on_slot(slot, history);
+      if (on_slot) on_slot(history);
     });
   }
 }

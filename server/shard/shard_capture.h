@@ -21,7 +21,7 @@ class ShardCapture {
     Capture::Kind kind;
     bool commit_last_save = false;
   };
-  using OnSlot = std::function<void(uint32_t slot, const SlotHistory&)>;
+  using OnSlot = std::function<void(const SlotHistory&)>;
 
   // Takes no time for each row. A table's tag is its place among `sources`.
   // `on_slot` is called at each slot's moment.

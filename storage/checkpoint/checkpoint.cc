@@ -9,9 +9,13 @@ namespace sherwood {
 absl::StatusOr<Checkpoint> Checkpoint::Open(
     const CheckpointDirectory& directory, const std::string& name) {
   ASSIGN_OR_RETURN(Manifest manifest, directory.Read(name));
-  Checkpoint checkpoint(directory, {name, manifest.id});
-  checkpoint.manifests_[checkpoint.ref_.id] = std::move(manifest);
-  return checkpoint;
+  return Checkpoint(directory, name, std::move(manifest));
+}
+
+absl::StatusOr<Checkpoint> Checkpoint::Open(
+    const CheckpointDirectory& directory, const CheckpointRef& ref) {
+  ASSIGN_OR_RETURN(Manifest manifest, directory.Read(ref));
+  return Checkpoint(directory, ref.name, std::move(manifest));
 }
 
 absl::StatusOr<const Manifest::Table*> Checkpoint::Find(
@@ -111,13 +115,7 @@ absl::StatusOr<std::vector<Checkpoint::Layer>> Checkpoint::LayersOf(
 
 absl::StatusOr<const Manifest*> Checkpoint::Base(const CheckpointRef& base) {
   if (!manifests_.contains(base.id)) {
-    absl::StatusOr<Manifest> manifest = directory_.Read(base);
-    if (!manifest.ok()) {
-      return absl::DataLossError(
-          absl::StrCat("checkpoint '", ref_.name, "' builds on '", base.name,
-                       "': ", manifest.status().message()));
-    }
-    manifests_[base.id] = *std::move(manifest);
+    ASSIGN_OR_RETURN(manifests_[base.id], directory_.ReadBase(ref_, base));
   }
   return &manifests_[base.id];
 }

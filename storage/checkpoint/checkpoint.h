@@ -35,6 +35,9 @@ class Checkpoint {
 
   static absl::StatusOr<Checkpoint> Open(const CheckpointDirectory& directory,
                                          const std::string& name);
+  // Also fails if another has taken the name.
+  static absl::StatusOr<Checkpoint> Open(const CheckpointDirectory& directory,
+                                         const CheckpointRef& ref);
 
   const CheckpointRef& ref() const { return ref_; }
   const Manifest& manifest() const { return manifests_.at(ref_.id); }
@@ -63,8 +66,10 @@ class Checkpoint {
   };
   using Parts = std::map<std::pair<uint64_t, uint32_t>, CheckpointRef>;
 
-  Checkpoint(CheckpointDirectory directory, CheckpointRef ref)
-      : directory_(std::move(directory)), ref_(std::move(ref)) {}
+  Checkpoint(CheckpointDirectory directory, std::string name, Manifest manifest)
+      : directory_(std::move(directory)), ref_{std::move(name), manifest.id} {
+    manifests_[ref_.id] = std::move(manifest);
+  }
 
   absl::StatusOr<std::vector<Layer>> LayersOf(const Selection& selection);
   absl::StatusOr<const Manifest*> Base(const CheckpointRef& base);

@@ -69,6 +69,15 @@ absl::StatusOr<Manifest> CheckpointDirectory::Read(
                    " is of another checkpoint with the same name"));
 }
 
+absl::StatusOr<Manifest> CheckpointDirectory::ReadBase(
+    const CheckpointRef& checkpoint, const CheckpointRef& base) const {
+  absl::StatusOr<Manifest> manifest = Read(base);
+  if (manifest.ok()) return manifest;
+  return absl::DataLossError(absl::StrCat("checkpoint '", checkpoint.name,
+                                          "' builds on '", base.name,
+                                          "': ", manifest.status().message()));
+}
+
 std::string CheckpointDirectory::RealName(const std::string& name) const {
   if (!CheckName(name).ok()) return name;
   const std::string path = files_->RealPath(PathOf(name));
@@ -84,19 +93,15 @@ absl::Status CheckpointDirectory::CheckChain(
     const CheckpointRef next = std::move(left.back());
     left.pop_back();
     if (sound.contains(next) || !seen.insert(next).second) continue;
-    const absl::StatusOr<Manifest> manifest = Read(next);
-    if (!manifest.ok() && next.id != checkpoint.id) {
-      return absl::DataLossError(
-          absl::StrCat("checkpoint '", checkpoint.name, "' builds on '",
-                       next.name, "': ", manifest.status().message()));
-    }
-    RETURN_IF_ERROR(manifest.status());
+    ASSIGN_OR_RETURN(const Manifest manifest, next.id == checkpoint.id
+                                                  ? Read(next)
+                                                  : ReadBase(checkpoint, next));
     ASSIGN_OR_RETURN(const auto files, FilesOf(next.name));
-    for (uint32_t part = 0; part < manifest->part_bytes.size(); ++part) {
+    for (uint32_t part = 0; part < manifest.part_bytes.size(); ++part) {
       if (!std::ranges::binary_search(files, PartName(next, part)))
         return absl::DataLossError(PartPath(next, part) + " is missing");
     }
-    for (const Manifest::Table& table : manifest->tables) {
+    for (const Manifest::Table& table : manifest.tables) {
       if (table.base.id != 0) left.push_back(table.base);
     }
   }

@@ -27,6 +27,9 @@ class CheckpointDirectory {
   absl::StatusOr<Manifest> Read(const std::string& name) const;
   // Also fails if another has taken the name.
   absl::StatusOr<Manifest> Read(const CheckpointRef& checkpoint) const;
+  // Any failure is DATA_LOSS for the checkpoint that builds on it.
+  absl::StatusOr<Manifest> ReadBase(const CheckpointRef& checkpoint,
+                                    const CheckpointRef& base) const;
 
   // The checkpoint's own name, if this one is a link to it.
   std::string RealName(const std::string& name) const;
