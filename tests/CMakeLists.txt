@@ -2,7 +2,8 @@
 sherwood_test(unit_test
   SOURCES core/routing_test.cc core/settings_test.cc storage/optimizer_test.cc
           storage/row_map_test.cc storage/slot_test.cc server/shard_test.cc
-          server/checkpoint_test.cc server/durability_test.cc
+          server/capture_test.cc server/save_test.cc server/restore_test.cc
+          server/durability_test.cc
           server/free_memory_test.cc
           client/calls_test.cc cli/npy_test.cc cli/paddle_test.cc
           cli/progress_bar_test.cc cli/row_writer_test.cc cli/text_test.cc

@@ -1,0 +1,147 @@
+// What a restore loads, refuses, and leaves after a fault.
+
+#include "tests/server/shards.h"
+
+namespace sherwood {
+namespace {
+
+TEST_F(SavedTest, WeightsOnlyKeepsTheStartOfEachRow) {
+  Shards other(files_, 1, 4);
+  Must(other.Restore("base", false, /*weights_only=*/true));
+  Contents expected = shards_.Rows();
+  for (auto& [key, row] : expected) row.resize(8 + 2 * 4);
+  EXPECT_TRUE(other.Rows() == expected);
+  EXPECT_FAILS(other.Restore("base", /*live=*/true), kFailedPrecondition,
+               "optimizer is sgd");
+}
+
+TEST_F(SavedTest, ARestoreFromBadFilesNamesThemAndChangesNothing) {
+  shards_.Write(WriteKind::kErase, {1});
+  Must(shards_.Save("next", true));
+  shards_.Write(WriteKind::kPush, {7});
+  const Contents before = shards_.Rows();
+  const uint64_t id = shards_.id();
+  for (const std::string folder : {"/saves/base", "/saves/next"}) {
+    for (const std::string& name : Must(files_.List(folder))) {
+      const std::string path = absl::StrCat(folder, "/", name);
+      const std::vector<std::byte> good = files_.Contents(path);
+      for (size_t at = 0; at < good.size(); at += 1 + good.size() / 25) {
+        std::vector<std::byte> bad = good;
+        bad[at] ^= std::byte{1};
+        for (const Bytes bytes : {Bytes(bad), Bytes(good).first(at)}) {
+          files_.Set(path, bytes);
+          ASSERT_THAT(shards_.Restore("next").ToString(),
+                      testing::HasSubstr(path))
+              << at;
+        }
+      }
+      std::vector<std::byte> newer = good;
+      newer[12] = std::byte{2};
+      files_.Set(path, newer);
+      EXPECT_THAT(shards_.Restore("next").ToString(),
+                  testing::HasSubstr(path + " has format version 2"));
+      Must(files_.Remove(path));
+      EXPECT_FAILS(shards_.Restore("next"), kDataLoss, path);
+      files_.Set(path, good);
+    }
+  }
+  EXPECT_EQ(shards_.id(), id);
+  EXPECT_TRUE(shards_.Rows() == before);
+}
+
+TEST_F(SavedTest, RowsThatWouldNotFitAreRefusedBeforehand) {
+  Shards small(files_, 1, 1, {}, 100'000);
+  EXPECT_FAILS(small.Restore("base"), kResourceExhausted, "MiB more memory");
+  EXPECT_TRUE(small.servers[0].shard.catalog().List().empty());
+
+  Shards durable(files_, 1, 1, {"/data"});
+  files_.free_bytes = 90'000;
+  EXPECT_FAILS(durable.Restore("base"), kResourceExhausted, "MiB in /data");
+  EXPECT_TRUE(durable.servers[0].shard.catalog().List().empty());
+  files_.free_bytes = 100'000;
+  Must(durable.Restore("base"));
+
+  // With no log, the other table is written again too.
+  Shards snapshots(files_, 1, 1, {"/other", DurabilityMode::kCheckpoint});
+  snapshots.Create({"other", 2});
+  Must(WriteTo(snapshots.servers[0].shard, "other", WriteKind::kPush,
+               Range(1000), 1));
+  EXPECT_FAILS(snapshots.Restore("base"), kResourceExhausted, "MiB in /other");
+}
+
+// After the fault, either the restore rolls forward or another follows it.
+TEST(Restore, ALiveOneThatIsCutShortUndoesNoWriteAndLeavesNoTrace) {
+  int went_back = 0;
+  for (const bool go_back : {false, true}) {
+    for (int failing = 0;; ++failing) {
+      SCOPED_TRACE(failing);
+      MemoryFileSystem files(failing);
+      Shards trainer(files, 1, 4);
+      trainer.Create({"t", 2});
+      trainer.Write(WriteKind::kPush, Range(50));
+      Must(trainer.Save("base"));
+      const Contents base = trainer.Rows();
+      trainer.Write(WriteKind::kPush, Range(10, 45));
+      Must(trainer.Save("next", true));
+      {
+        Shards live(files, 1, 4, {"/data"});
+        Must(live.Restore("base"));
+        if (!go_back) live.Write(WriteKind::kPush, {1000});
+        Must(live.servers[0].durability->Persist({}));
+        files.FailStep(failing, MemoryFileSystem::kForGood);
+        const bool restored = live.Restore("next", true).ok();
+        if (!files.Mend()) break;
+        Catalog& catalog = live.servers[0].shard.catalog();
+        const bool decided = Must(catalog.FindAvailable(live.id()))
+                                 ->record.origin.checkpoint.name == "next";
+        EXPECT_EQ(catalog.FindLoaded(live.id()).ok(), restored || !decided);
+        if (go_back && live.Restore("base", true).ok()) {
+          EXPECT_TRUE(live.Rows() == base);
+          ++went_back;
+        }
+      }
+      if (go_back) continue;
+      Shards next(files, 1, 4, {"/data"});
+      Must(next.AwaitLoad());
+      EXPECT_TRUE(next.Rows().contains(1000));
+    }
+  }
+  EXPECT_GT(went_back, 5);
+}
+
+TEST(Restore, ACrashAtAnyStepRollsForwardOrChangesNothing) {
+  for (const bool live : {false, true}) {
+    int rolled_forward = 0;
+    for (int failing = 0;; ++failing) {
+      SCOPED_TRACE(failing);
+      MemoryFileSystem files(failing);
+      Contents saved, before;
+      {
+        Shards shards(files, 1, 4, {"/data"});
+        shards.Create({"t", 2});
+        shards.Write(WriteKind::kPush, Range(50));
+        Must(shards.Save("saved"));
+        saved = shards.Rows();
+        shards.Write(WriteKind::kPush, Range(50, 25));
+        Must(shards.servers[0].durability->Persist({}));
+        before = shards.Rows();
+        files.FailStep(failing, MemoryFileSystem::kForGood);
+        const bool restored = shards.Restore("saved", live).ok();
+        if (restored) before = saved;
+      }
+      const bool struck = files.Mend();
+      files.LosePower(/*holes=*/false);
+      Shards next(files, 1, 4, {"/data"});
+      Must(next.AwaitLoad());
+      const bool decided = Must(next.servers[0].shard.catalog().Find("t"))
+                               ->record.origin.restore_id != 0;
+      ASSERT_TRUE(next.Rows() == (decided ? saved : before));
+      rolled_forward += decided ? 1 : 0;
+      if (!struck) break;
+    }
+    EXPECT_GT(rolled_forward, 5);
+  }
+}
+
+}  // namespace
+}  // namespace sherwood
