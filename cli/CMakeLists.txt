@@ -1,15 +1,16 @@
 add_subdirectory(formats)
 
 # Shared with the tests and the benchmarks.
-add_library(sherwood_cli STATIC progress_bar.cc server_process.cc text_table.cc)
+add_library(sherwood_cli STATIC
+  progress_bar.cc server_process.cc text_table.cc)
 target_link_libraries(sherwood_cli PUBLIC sherwood_core absl::str_format)
 
 add_executable(sherwood
   checkpoint_commands.cc command_support.cc commands.cc main.cc
-  transfer_commands.cc)
+  status_commands.cc status_view.cc transfer_commands.cc)
 target_link_libraries(sherwood PRIVATE
   sherwood_cli sherwood_client sherwood_formats sherwood_storage CLI11::CLI11
   nlohmann_json::nlohmann_json)
 add_dependencies(sherwood sherwood-server)
-install(TARGETS sherwood)
+install(TARGETS sherwood COMPONENT runtime)
 sherwood_compile_unoptimized(main.cc)

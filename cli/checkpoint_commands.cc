@@ -9,6 +9,7 @@
 #include "cli/open_checkpoint.h"
 #include "cli/progress_bar.h"
 #include "cli/text_table.h"
+#include "core/printable.h"
 
 namespace sherwood::cli {
 namespace {
@@ -23,11 +24,11 @@ std::string TimeText(std::chrono::system_clock::time_point time) {
 }
 
 std::string MetadataText(const CheckpointInfo& info) {
-  return absl::StrJoin(
-      info.metadata, " ", [](std::string* out, const auto& entry) {
-        absl::StrAppend(out, absl::CHexEscape(entry.first), "=",
-                        absl::Utf8SafeCHexEscape(entry.second));
-      });
+  return absl::StrJoin(info.metadata, " ",
+                       [](std::string* out, const auto& entry) {
+                         absl::StrAppend(out, absl::CHexEscape(entry.first),
+                                         "=", Printable(entry.second));
+                       });
 }
 
 Json CheckpointJson(const CheckpointInfo& info) {

@@ -27,20 +27,23 @@ std::string FlagFor(std::string setting) {
 ClientOptions OptionsOf(const Arguments& arguments) {
   return {.timeout = std::chrono::milliseconds(
               std::llround(arguments.timeout_s * 1000)),
-          .accept_data_loss = arguments.accept_data_loss};
+          .accept_data_loss = arguments.accept_data_loss,
+          .credentials = arguments.credentials};
 }
 
 absl::StatusOr<Client> Connect(const Arguments& arguments) {
   return Client::Connect(arguments.servers, OptionsOf(arguments));
 }
 
+std::string ToText(const Json& json, int indent) {
+  return json.dump(indent, ' ', /*ensure_ascii=*/true,
+                   Json::error_handler_t::replace) +
+         "\n";
+}
+
 void Print(const Arguments& arguments, const Json& json,
            const std::string& text) {
-  std::cout << (arguments.json
-                    ? json.dump(2, ' ', false, Json::error_handler_t::replace) +
-                          "\n"
-                    : text)
-            << std::flush;
+  std::cout << (arguments.json ? ToText(json, 2) : text) << std::flush;
 }
 
 absl::Status ApplySettings(const Arguments& arguments,

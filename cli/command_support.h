@@ -18,6 +18,9 @@ using Json = nlohmann::ordered_json;
 ClientOptions OptionsOf(const Arguments& arguments);
 absl::StatusOr<Client> Connect(const Arguments& arguments);
 
+// ASCII, with a newline at the end. An indent of -1 makes it one line.
+std::string ToText(const Json& json, int indent);
+
 // Prints one or the other, as --json says.
 void Print(const Arguments& arguments, const Json& json,
            const std::string& text);

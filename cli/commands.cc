@@ -89,6 +89,10 @@ absl::Status Up(const Arguments& arguments) {
             << (arguments.data_dir.empty() ? "in memory only"
                                            : "kept in " + arguments.data_dir)
             << ". Ctrl-C stops it.\n";
+  if (!arguments.credentials.tls_ca.empty() &&
+      !std::getenv("SHERWOOD_TLS_CERT"))
+    std::cerr << "It has no TLS, so unset SHERWOOD_TLS_CA and the other "
+                 "credentials to reach it.\n";
   // The rest go on when one ends, since stopping them may lose their rows.
   std::vector<ServerProcess*> running;
   running.reserve(cluster.servers.size());
@@ -103,45 +107,6 @@ absl::Status Up(const Arguments& arguments) {
   }
   return running.empty() ? absl::InternalError("every server has ended")
                          : absl::OkStatus();
-}
-
-absl::Status Status(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const std::vector<ServerInfo> servers,
-                   DescribeServers(arguments.servers, OptionsOf(arguments)));
-  TextTable text({"SERVER", "SHARD", "SLOTS", "TABLES", "ROWS", "ROW MEMORY",
-                  "RESIDENT", "UPTIME", "VERSION", "STATE"});
-  Json json = Json::array();
-  absl::Status failure;
-  for (const ServerInfo& server : servers) {
-    failure.Update(server.status);
-    if (!server.status.ok()) {
-      text.Add(
-          {server.address, "-", "-", "-", "-", "-", "-", "-", "-", "down"});
-      json.push_back({{"address", server.address},
-                      {"up", false},
-                      {"error", std::string(server.status.message())}});
-      continue;
-    }
-    text.Add({server.address, absl::StrCat(server.shard, " of ", server.shards),
-              WithCommas(server.slots), WithCommas(server.tables),
-              WithCommas(server.rows), HumanBytes(server.row_memory_bytes),
-              HumanBytes(server.resident_bytes), HumanSeconds(server.uptime_s),
-              server.version, "up"});
-    json.push_back({{"address", server.address},
-                    {"up", true},
-                    {"shard", server.shard},
-                    {"shards", server.shards},
-                    {"slots", server.slots},
-                    {"tables", server.tables},
-                    {"rows", server.rows},
-                    {"row_memory_bytes", server.row_memory_bytes},
-                    {"resident_bytes", server.resident_bytes},
-                    {"uptime_s", server.uptime_s},
-                    {"version", server.version}});
-  }
-  Print(arguments, json, text.ToString());
-  RETURN_IF_ERROR(failure);
-  return Connect(arguments).status();  // Are they one whole cluster?
 }
 
 absl::Status Tables(const Arguments& arguments) {

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "cli/formats/source.h"
 #include "core/limits.h"
+#include "sherwood/client_options.h"
 #include "sherwood/table_config.h"
 
 namespace sherwood::cli {
@@ -19,6 +20,10 @@ struct Arguments {
   double timeout_s = 5;
   bool json = false;
   bool accept_data_loss = false;
+  Credentials credentials;
+
+  bool watch = false;
+  double interval_s = 1;
 
   std::string table;
 
@@ -57,6 +62,7 @@ std::string FlagFor(std::string setting);
 
 absl::Status Up(const Arguments& arguments);
 absl::Status Status(const Arguments& arguments);
+absl::Status Ping(const Arguments& arguments);
 absl::Status Tables(const Arguments& arguments);
 absl::Status Create(const Arguments& arguments);
 absl::Status Alter(const Arguments& arguments);

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
 #include "core/command_line.h"
+#include "core/printable.h"
 #include "core/settings.h"
 
 namespace sherwood::cli {
@@ -14,6 +15,7 @@ namespace {
 
 constexpr int kExitUnreachable = 3;
 constexpr int kExitNotFound = 4;
+constexpr int kExitRefused = 5;
 
 // These wait for disks, and giving up would waste their work.
 constexpr std::array kPatientCommands = {Save, Restore, DeleteCheckpoint,
@@ -24,6 +26,8 @@ int ExitCodeFor(const absl::Status& status) {
   if (status.ok()) return 0;
   if (absl::IsInvalidArgument(status)) return kExitUsage;
   if (absl::IsDeadlineExceeded(status)) return kExitUnreachable;
+  if (absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status))
+    return kExitRefused;
   return absl::IsNotFound(status) ? kExitNotFound : kExitFailure;
 }
 
@@ -187,12 +191,41 @@ void AddUpFlags(CLI::App& command, Arguments& arguments) {
       ->type_name("DIR");
 }
 
+void AddCredentials(CLI::App& app, Credentials& credentials) {
+  const auto add = [&](const char* flag, std::string& value, const char* help) {
+    return app.add_option(flag, value, help)
+        ->type_name("FILE")
+        ->group("Credentials");
+  };
+  add("--tls-ca", credentials.tls_ca,
+      "Turns TLS on: the authorities that vouch for servers, in PEM");
+  add("--tls-server-name", credentials.tls_server_name,
+      "The name on the servers' certificates, if not their host's")
+      ->type_name("NAME");
+  add("--client-cert", credentials.client_cert,
+      "For servers with a --client-ca");
+  add("--client-key", credentials.client_key, "Its private key");
+  add("--token-file", credentials.token_file, "Holds a bearer token");
+}
+
+void AddStatusFlags(CLI::App& command, Arguments& arguments) {
+  CLI::Option* watch =
+      command.add_flag("--watch", arguments.watch,
+                       "Show rates, memory and balance until Ctrl-C");
+  command
+      .add_option("--interval", arguments.interval_s, "Seconds between looks")
+      ->capture_default_str()
+      ->check(CLI::Range(0.1, 3600.0).description(""))
+      ->needs(watch);
+}
+
 int Main(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Runs and administers Sherwood clusters.", "sherwood");
   app.footer(
       "Exit codes: 0 done, 1 failed, 2 bad arguments or input, 3 a server is "
-      "unreachable, 4 no such table or checkpoint.");
+      "unreachable, 4 no such table or checkpoint, 5 credentials were "
+      "refused.");
   app.require_subcommand(0, 1)->fallthrough();
   app.add_option("--servers", arguments.servers,
                  "Every shard's HOST:PORT, separated by commas")
@@ -204,6 +237,8 @@ int Main(int argc, char** argv) {
   app.add_flag("--json", arguments.json, "Print JSON");
   app.add_flag("--accept-data-loss", arguments.accept_data_loss,
                "Make the table again, empty, on servers that have lost it");
+
+  AddCredentials(app, arguments.credentials);
 
   absl::Status (*chosen)(const Arguments&) = nullptr;
   const auto add = [&](const char* name, auto* run,
@@ -220,7 +255,11 @@ int Main(int argc, char** argv) {
 
   AddUpFlags(add("up", Up, "Run a local cluster until Ctrl-C"), arguments);
 
-  add("status", Status, "Show each server's state, rows and memory");
+  AddStatusFlags(
+      add("status", Status, "Show each server's state, rows and memory"),
+      arguments);
+  add("ping", Ping,
+      "Wait until the servers answer; they may be part of a cluster");
   add("tables", Tables, "List the tables, or show one in full")
       .add_option("table", arguments.table, "The table to show");
 
@@ -286,8 +325,12 @@ int Main(int argc, char** argv) {
   if (app.count("--timeout") == 0 &&
       std::ranges::count(kPatientCommands, chosen) > 0)
     arguments.timeout_s = kPatientTimeoutSeconds;
+  // gRPC would print its own account of each failed handshake.
+  if (chosen != Up) setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);
   const absl::Status status = chosen(arguments);
-  if (!status.ok()) std::cerr << "sherwood: " << status.message() << "\n";
+  if (!status.ok())
+    std::cerr << "sherwood: " << Printable(std::string(status.message()))
+              << "\n";
   return ExitCodeFor(status);
 }
 

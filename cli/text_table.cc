@@ -4,8 +4,14 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "core/printable.h"
 
 namespace sherwood {
+
+void TextTable::Add(std::vector<std::string> row) {
+  for (std::string& cell : row) cell = Printable(cell);
+  rows_.push_back(std::move(row));
+}
 
 std::string TextTable::ToString() const {
   const size_t columns = rows_[0].size();

@@ -12,7 +12,8 @@ class TextTable {
   explicit TextTable(std::vector<std::string> header)
       : rows_{std::move(header)} {}
 
-  void Add(std::vector<std::string> row) { rows_.push_back(std::move(row)); }
+  // Control characters are escaped.
+  void Add(std::vector<std::string> row);
   std::string ToString() const;
 
  private:

@@ -2,7 +2,8 @@ add_library(sherwood_client STATIC
   admin.cc checkpoint_calls.cc client.cc cluster.cc table_registry.cc
   calls/bags.cc calls/call.cc calls/pieces.cc calls/pull_call.cc
   calls/scan_call.cc calls/worker_pool.cc calls/write_call.cc
-  transport/channel.cc transport/exchange.cc transport/fork_guard.cc)
+  transport/channel.cc transport/exchange.cc transport/fork_guard.cc
+  transport/identity.cc transport/tls_probe.cc)
 target_include_directories(sherwood_client
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(sherwood_client

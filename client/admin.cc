@@ -56,7 +56,10 @@ absl::StatusOr<std::vector<ServerInfo>> DescribeServers(
       info.shards = server.slot_map().shards();
       info.slots = static_cast<uint32_t>(
           std::ranges::count(server.slot_map().owners(), server.shard()));
-      info.uptime_s = server.uptime_s();
+      info.uptime = std::chrono::microseconds(server.uptime_us());
+      info.pulled_keys = server.pulled_keys();
+      info.written_keys = server.written_keys();
+      info.errors = server.errors();
       info.row_memory_bytes = server.row_memory_bytes();
       info.resident_bytes = server.resident_bytes();
       return absl::OkStatus();

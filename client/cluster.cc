@@ -44,13 +44,14 @@ absl::StatusOr<std::vector<std::unique_ptr<Channel>>> OpenChannels(
     return Invalid("the timeout must be from 1 ms to 30 days");
   if (options.max_async_calls < 1 || options.max_async_calls > 64)
     return Invalid("max_async_calls must be from 1 to 64");
+  ASSIGN_OR_RETURN(const Identity identity, Identity::Load(options));
   std::vector<std::unique_ptr<Channel>> channels;
   for (const absl::string_view entry :
        absl::StrSplit(servers, ',', absl::SkipWhitespace())) {
     const std::string address(absl::StripAsciiWhitespace(entry));
     RETURN_IF_ERROR(ParseAddress(address).status());
     WatchForForks();
-    channels.push_back(std::make_unique<Channel>(address));
+    channels.push_back(std::make_unique<Channel>(address, identity));
   }
   if (channels.empty()) return Invalid("no servers are listed");
   return channels;

@@ -1,6 +1,7 @@
 #include "client/table_registry.h"
 
 #include <map>
+#include <thread>
 
 #include "client/transport/ask.h"
 #include "core/settings.h"
@@ -34,9 +35,10 @@ absl::StatusOr<TableRecord> TableRegistry::Create(
     const TableConfig& config) const {
   ASSIGN_OR_RETURN(const TableConfig complete, Complete(config));
   // If shard 0 has lost the table, it must not make another of the same name.
-  if (const auto existing = Open(config.name);
-      !absl::IsNotFound(existing.status()))
-    RETURN_IF_ERROR(existing.status());
+  if (auto existing = Open(config.name);
+      existing.ok() ? existing->config == complete
+                    : !absl::IsNotFound(existing.status()))
+    return existing;
   ASSIGN_OR_RETURN(
       const auto created,
       AskAll<v1::TableRecord>(cluster_.first(), method::kCreateTable,
@@ -48,8 +50,8 @@ absl::StatusOr<TableRecord> TableRegistry::Create(
 }
 
 absl::StatusOr<TableRecord> TableRegistry::Open(const std::string& name) const {
-  ASSIGN_OR_RETURN(const TableRecord record, Find(name));
-  return Spread(record);
+  ASSIGN_OR_RETURN(Found found, Find(name));
+  return Settle(std::move(found));
 }
 
 absl::Status TableRegistry::Alter(const std::string& name,
@@ -68,8 +70,8 @@ absl::Status TableRegistry::Alter(const std::string& name,
 }
 
 absl::Status TableRegistry::Drop(const std::string& name) const {
-  ASSIGN_OR_RETURN(const TableRecord record, Find(name));
-  return DropEverywhere(record.id);
+  ASSIGN_OR_RETURN(const Found found, Find(name));
+  return DropEverywhere(found.record.id);
 }
 
 absl::StatusOr<TableInfo> TableRegistry::Describe(Record record) const {
@@ -130,14 +132,13 @@ absl::StatusOr<Record> TableRegistry::Recover(const Record& lost) const {
 absl::StatusOr<TableRegistry::Successor> TableRegistry::Follow(
     const Record& record) const {
   const auto asked = SteadyClock::now();
-  uint64_t ago_us = 0;
-  ASSIGN_OR_RETURN(TableRecord found, Find(record->config.name, &ago_us));
-  if (found.id == record->id || found.origin.restore_id == 0)
+  ASSIGN_OR_RETURN(const Found found, Find(record->config.name));
+  if (found.record.id == record->id || found.record.origin.restore_id == 0)
     return Successor{record};
-  ASSIGN_OR_RETURN(found, Spread(found));
-  RETURN_IF_ERROR(Succeed(*record, found));
+  ASSIGN_OR_RETURN(const TableRecord successor, Settle(found));
+  RETURN_IF_ERROR(Succeed(*record, successor));
   return Successor{cluster_.known_tables.Latest(record),
-                   asked - std::chrono::microseconds(ago_us)};
+                   asked - std::chrono::microseconds(found.restored_ago_us)};
 }
 
 absl::Status TableRegistry::Adopt(const TableRecord& restored) const {
@@ -226,19 +227,53 @@ absl::StatusOr<TableRecord> TableRegistry::Spread(TableRecord record) const {
 }
 
 // Shard 0's record or, if it has none, one that outlived its restart.
-absl::StatusOr<TableRecord> TableRegistry::Find(
-    const std::string& name, uint64_t* restored_ago_us) const {
+absl::StatusOr<TableRegistry::Found> TableRegistry::Find(
+    const std::string& name) const {
   RETURN_IF_ERROR(CheckName(name));
   v1::DescribeTableRequest request;
   request.set_name(name);
-  for (const auto& reply : AskEach<v1::Table>(
-           cluster_.shards, method::kDescribeTable, request, deadline_)) {
-    if (reply.ok() && restored_ago_us != nullptr)
-      *restored_ago_us = reply->restored_ago_us();
-    if (reply.ok()) return FromProto(reply->record());
-    if (!absl::IsNotFound(reply.status())) return reply.status();
+  const auto replies = AskEach<v1::Table>(
+      cluster_.shards, method::kDescribeTable, request, deadline_);
+  const auto first = std::ranges::find_if(replies, [](const auto& reply) {
+    return !absl::IsNotFound(reply.status());
+  });
+  if (first == replies.end())
+    return absl::NotFoundError(absl::StrCat("there is no table '", name, "'"));
+  RETURN_IF_ERROR(first->status());
+  ASSIGN_OR_RETURN(const TableRecord record, FromProto((*first)->record()));
+  Found found = {record, (*first)->restored_ago_us(), true, true};
+  for (const auto& reply : replies) {
+    found.everywhere &= reply.ok() && reply->record().id() == record.id;
+    found.level &= found.everywhere && reply->record().ready() &&
+                   reply->record().version() == record.version;
   }
-  return absl::NotFoundError(absl::StrCat("there is no table '", name, "'"));
+  return found;
+}
+
+absl::StatusOr<TableRecord> TableRegistry::Settle(Found found) const {
+  constexpr auto kLookEvery = std::chrono::milliseconds(50);
+  while (!found.level) {
+    absl::StatusOr<TableRecord> spread = Spread(found.record);
+    if (!absl::IsPermissionDenied(spread.status())) return spread;
+    if (found.everywhere) break;
+    const std::string name = found.record.config.name;
+    if (found.record.ready) {  // The shard that lacks it knows why.
+      RETURN_IF_ERROR(
+          Within(absl::StrCat("table '", name, "'"),
+                 Describe(std::make_shared<const TableRecord>(found.record))
+                     .status()));
+      break;
+    }
+    if (SteadyClock::now() + 2 * kLookEvery > deadline_)
+      return absl::PermissionDeniedError(absl::StrCat(
+          "table '", name,
+          "' is half made or half restored, and a read-only token cannot "
+          "finish that: open it once with another"));
+    std::this_thread::sleep_for(kLookEvery);
+    ASSIGN_OR_RETURN(found, Find(name));
+  }
+  cluster_.known_tables.Note(found.record.id, found.record);
+  return found.record;
 }
 
 absl::Status TableRegistry::DropEverywhere(uint64_t id) const {

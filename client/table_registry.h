@@ -52,11 +52,20 @@ class TableRegistry {
   absl::Status ForgetWritesIfOnly(const std::set<uint64_t>& ids) const;
 
  private:
+  struct Found {
+    TableRecord record;
+    uint64_t restored_ago_us;
+    bool everywhere;  // Every shard has the table.
+    bool level;       // And the same record of it, which is ready.
+  };
+
   // Brings every shard's record up to this one, or to a newer one that a shard
   // has. Returns that.
   absl::StatusOr<TableRecord> Spread(TableRecord record) const;
-  absl::StatusOr<TableRecord> Find(const std::string& name,
-                                   uint64_t* restored_ago_us = nullptr) const;
+  absl::StatusOr<Found> Find(const std::string& name) const;
+  // Spreads a record if it needs that. A client that may only read waits for
+  // another to.
+  absl::StatusOr<TableRecord> Settle(Found found) const;
   absl::Status Succeed(const TableRecord& old,
                        const TableRecord& successor) const;
   absl::Status DropEverywhere(uint64_t id) const;

@@ -5,6 +5,7 @@ include(CMakeFindDependencyMacro)
 # gRPC's own package looks for C libraries.
 enable_language(C)
 find_dependency(Threads)
+find_dependency(OpenSSL 3)
 find_dependency(Protobuf)
 find_dependency(absl CONFIG)
 find_dependency(gRPC CONFIG)

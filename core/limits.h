@@ -28,6 +28,12 @@ inline constexpr size_t kUnreadBytesPerCall = 256 << 10;
 // The names and values that a checkpoint carries for its user.
 inline constexpr size_t kMaxMetadataBytes = 64 << 10;
 
+// A file of certificates, of a key or of tokens, and one token.
+inline constexpr size_t kMaxCredentialBytes = 4 << 20;
+inline constexpr size_t kMinTokenBytes = 16;
+inline constexpr size_t kMaxTokenBytes = 4096;
+inline constexpr size_t kMaxTokens = 1024;  // In one of a server's files.
+
 // How long after it was first sent a write can be retried.
 inline constexpr std::chrono::microseconds kRetryWindow = std::chrono::hours(1);
 inline constexpr size_t kMaxWritersPerSlot = 65536;

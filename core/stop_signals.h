@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <csignal>
 #include <initializer_list>
+
+#include "core/clock.h"
 
 namespace sherwood {
 
@@ -18,6 +21,14 @@ class StopSignals {
     int signal = 0;
     sigwait(&set_, &signal);
     return signal;
+  }
+
+  // Whether one came in time.
+  bool WaitUntil(SteadyClock::time_point deadline) const {
+    const int64_t left_ns = std::max<int64_t>(
+        (deadline - SteadyClock::now()) / std::chrono::nanoseconds(1), 0);
+    const timespec left = {left_ns / 1'000'000'000, left_ns % 1'000'000'000};
+    return sigtimedwait(&set_, nullptr, &left) > 0;
   }
 
  private:

@@ -13,10 +13,11 @@ foreach(name admin checkpoints rows)
   list(APPEND messages ${stem}.pb.cc)
 endforeach()
 
-add_library(sherwood_proto STATIC ${messages} table_codec.cc wire.cc)
+add_library(sherwood_proto STATIC ${messages} credentials.cc table_codec.cc wire.cc)
 sherwood_compile_apart(${messages})
 target_include_directories(sherwood_proto SYSTEM
   PUBLIC $<BUILD_INTERFACE:${generated}>)
-target_link_libraries(sherwood_proto PUBLIC sherwood_core protobuf::libprotobuf)
+target_link_libraries(sherwood_proto
+  PUBLIC sherwood_core protobuf::libprotobuf OpenSSL::SSL)
 sherwood_install(sherwood_proto proto)
 install(DIRECTORY sherwood DESTINATION ${CMAKE_INSTALL_DATADIR}/sherwood/proto)

@@ -3,16 +3,19 @@ add_library(sherwood_shard STATIC
   catalog/catalog.cc catalog/table_list.cc
   checkpoints/free_memory.cc checkpoints/loader.cc checkpoints/restorer.cc
   checkpoints/saver.cc durability/data_directory.cc durability/durability.cc
-  durability/newest_file.cc durability/snapshot.cc
+  durability/newest_file.cc durability/snapshot.cc metrics/rpc_metrics.cc
   service/budget.cc shard/shard.cc shard/shard_capture.cc shard/slot_runs.cc)
-target_link_libraries(sherwood_shard PUBLIC sherwood_storage PRIVATE spdlog::spdlog)
+target_link_libraries(sherwood_shard
+  PUBLIC sherwood_storage PkgConfig::PROMETHEUS PRIVATE spdlog::spdlog)
 
 add_executable(sherwood-server
-  flags.cc listen_address.cc main.cc
+  flags.cc listen_address.cc logging.cc main.cc
+  access/access.cc access/tokens.cc
+  metrics/metrics_endpoint.cc metrics/server_metrics.cc metrics/shard_metrics.cc
   service/admin_service.cc service/checkpoints_service.cc
-  service/rows_service.cc service/rpc_server.cc)
+  service/rows_service.cc service/rpc_credentials.cc service/rpc_server.cc)
 target_link_libraries(sherwood-server PRIVATE
   sherwood_shard sherwood_proto gRPC::grpc++ gRPC::grpc++_reflection
-  CLI11::CLI11 spdlog::spdlog)
-install(TARGETS sherwood-server)
+  CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEVENT spdlog::spdlog)
+install(TARGETS sherwood-server COMPONENT runtime)
 sherwood_compile_unoptimized(flags.cc)

@@ -60,6 +60,32 @@ void CheckDurability(const CLI::App& app, const DurabilityOptions& options) {
     throw CLI::ValidationError("--log-limit must be at least 64KiB");
 }
 
+void AddAccess(CLI::App& app, AccessOptions& options) {
+  const auto add = [&](const char* flag, std::string& path, const char* help) {
+    // An unset variable in a script must not turn a check off.
+    const auto not_empty = [](const std::string& given) -> std::string {
+      return given.empty() ? "the file's name is empty" : "";
+    };
+    return app.add_option(flag, path, help)
+        ->type_name("FILE")
+        ->check(not_empty)
+        ->group("Security");
+  };
+  CLI::Option* cert = add("--tls-cert", options.tls_cert,
+                          "Turns TLS on: the server's certificate, in PEM");
+  cert->needs(
+      add("--tls-key", options.tls_key, "Its private key")->needs(cert));
+  add("--client-ca", options.client_ca,
+      "Clients need a certificate from one of these authorities")
+      ->needs(cert);
+  add("--write-tokens", options.write_tokens,
+      "Bearer tokens that may do anything, one on each line")
+      ->needs(cert);
+  add("--read-tokens", options.read_tokens,
+      "Bearer tokens that may change nothing")
+      ->needs(cert);
+}
+
 void Check(const ServerFlags& flags) {
   if (!std::has_single_bit(flags.slots))
     throw CLI::ValidationError("--slots must be a power of two");
@@ -82,6 +108,9 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
   app.option_defaults()->always_capture_default();
   app.add_option("--listen", flags.listen,
                  "HOST:PORT to serve on; port 0 picks a free one");
+  app.add_option(
+      "--metrics-listen", flags.metrics_listen,
+      "HOST:PORT for Prometheus's /metrics, and for /ready and /live");
   app.add_flag("--insecure", flags.insecure,
                "Allow an address other than loopback, with no authentication");
   app.add_option("--shard", flags.shard, "Which shard this is, from 0");
@@ -104,6 +133,10 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
   AddDurability(app, flags.durability);
   app.add_option("--log-level", flags.log_level, "Logs go to standard error")
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
+  app.add_option("--log-format", flags.log_format,
+                 "Either way, an entry is one line")
+      ->check(CLI::IsMember({"text", "json"}));
+  AddAccess(app, flags.access);
   AddVariablesAndConfigFile(app);
   app.callback([&] {
     Check(flags);

@@ -6,19 +6,23 @@
 #include <variant>
 
 #include "core/limits.h"
+#include "server/access/options.h"
 #include "server/durability/options.h"
 
 namespace sherwood {
 
 struct ServerFlags {
   std::string listen = "127.0.0.1:7440";
+  std::string metrics_listen;
   bool insecure = false;
+  AccessOptions access;
   uint32_t shard = 0;
   uint32_t shards = 1;
   uint32_t slots = kDefaultSlots;
   unsigned threads = 0;
   size_t request_memory_bytes = size_t{1} << 30;
   std::string log_level = "info";
+  std::string log_format = "text";
   DurabilityOptions durability;
   std::string checkpoint_dir;
 };

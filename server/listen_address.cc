@@ -40,7 +40,7 @@ int TryBind(const addrinfo& info) {
 }  // namespace
 
 absl::StatusOr<std::string> ResolveListenAddress(const std::string& address,
-                                                 bool insecure) {
+                                                 bool any_host) {
   ASSIGN_OR_RETURN(const Address parsed, ParseAddress(address));
   const addrinfo hints = {.ai_flags = AI_NUMERICSERV,
                           .ai_socktype = SOCK_STREAM};
@@ -57,11 +57,12 @@ absl::StatusOr<std::string> ResolveListenAddress(const std::string& address,
     chosen = chosen->ai_next;
   if (chosen == nullptr) chosen = list;
 
-  if (!insecure && !IsLoopback(*chosen)) {
+  if (!any_host && !IsLoopback(*chosen)) {
     return Invalid(address,
-                   " is not a loopback address. Anyone who can reach it could "
-                   "read and change every table; "
-                   "pass --insecure if the network is private");
+                   " is not a loopback address, and anyone who reached it "
+                   "would be let in. Pass --tls-cert and --tls-key with "
+                   "--write-tokens or --client-ca, or else --insecure if the "
+                   "network is private");
   }
   if (const int error = TryBind(*chosen)) {
     return absl::UnavailableError(

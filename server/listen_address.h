@@ -7,8 +7,9 @@
 namespace sherwood {
 
 // Resolves `address` to the one that the server will bind, so that what is
-// checked is what is used: it must be loopback unless `insecure`, and free.
+// checked is what is used: it must be free, and loopback unless
+// `any_host`.
 absl::StatusOr<std::string> ResolveListenAddress(const std::string& address,
-                                                 bool insecure);
+                                                 bool any_host);
 
 }  // namespace sherwood

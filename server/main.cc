@@ -1,5 +1,4 @@
 #include <malloc.h>
-#include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
 #include <cstdio>
@@ -9,6 +8,9 @@
 #include "core/stop_signals.h"
 #include "server/flags.h"
 #include "server/listen_address.h"
+#include "server/logging.h"
+#include "server/metrics/metrics_endpoint.h"
+#include "server/notify_systemd.h"
 #include "server/service/admin_service.h"
 #include "server/service/checkpoints_service.h"
 #include "server/service/rows_service.h"
@@ -49,6 +51,42 @@ absl::StatusOr<std::unique_ptr<Checkpoints>> OpenCheckpoints(
       durability);
 }
 
+absl::StatusOr<std::string> Resolve(const ServerFlags& flags,
+                                    const std::string& address) {
+  return ResolveListenAddress(address, flags.insecure || flags.access.closed());
+}
+
+// Launchers wait for these lines, the only ones on standard output. Returns the
+// address, with the port that it got.
+std::string Announce(const char* what, const std::string& address,
+                     uint16_t port) {
+  std::string bound =
+      absl::StrCat(address.substr(0, address.rfind(':') + 1), port);
+  std::printf("%s on %s\n", what, bound.c_str());
+  std::fflush(stdout);
+  return bound;
+}
+
+// Null if there is to be none.
+absl::StatusOr<std::unique_ptr<MetricsEndpoint>> StartEndpoint(
+    const ServerFlags& flags, const Access& access, ServerMetrics& metrics) {
+  if (flags.metrics_listen.empty()) return nullptr;
+  ASSIGN_OR_RETURN(const std::string address,
+                   Resolve(flags, flags.metrics_listen));
+  ASSIGN_OR_RETURN(auto endpoint,
+                   MetricsEndpoint::Start(address, access, metrics));
+  Announce("metrics", address, endpoint->port());
+  return endpoint;
+}
+
+const char* Describe(const AccessOptions& access) {
+  if (!access.has_tls()) return "no TLS";
+  if (access.client_ca.empty())
+    return access.has_tokens() ? "TLS and tokens" : "TLS, open to all";
+  return access.has_tokens() ? "TLS, client certificates and tokens"
+                             : "TLS and client certificates";
+}
+
 absl::Status Serve(const ServerFlags& flags) {
   const StopSignals stop({SIGINT, SIGTERM});
   std::signal(SIGPIPE, SIG_IGN);
@@ -58,8 +96,10 @@ absl::Status Serve(const ServerFlags& flags) {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
 
-  ASSIGN_OR_RETURN(std::string address,
-                   ResolveListenAddress(flags.listen, flags.insecure));
+  ASSIGN_OR_RETURN(const auto access, Access::Open(flags.access));
+  ServerMetrics metrics(flags.shard, flags.shards, *access);
+  ASSIGN_OR_RETURN(const auto endpoint, StartEndpoint(flags, *access, metrics));
+  ASSIGN_OR_RETURN(const std::string address, Resolve(flags, flags.listen));
   Shard shard(flags.shard, SlotMap::Fixed(flags.slots, flags.shards),
               SystemMicros);
   ASSIGN_OR_RETURN(const auto durability, Recover(flags, shard));
@@ -69,20 +109,23 @@ absl::Status Serve(const ServerFlags& flags) {
   ASSIGN_OR_RETURN(
       auto server,
       RpcServer::Start(
-          address, flags.request_memory_bytes / 2,
-          {{RowsService(shard, *durability, replies), flags.threads},
-           {AdminService(shard), 1},
+          address, flags.request_memory_bytes / 2, *access, metrics.rpcs(),
+          {{RowsService(shard, *durability, replies, metrics.rpcs()),
+            flags.threads},
+           {AdminService(shard, metrics.rpcs()), 1},
            {CheckpointsService(checkpoints.get()), 1}}));
-  address =
-      absl::StrCat(address.substr(0, address.rfind(':') + 1), server->port());
-  spdlog::info("version {}, shard {} of {}, {} slots, {} threads, on {}",
-               SHERWOOD_VERSION, flags.shard, flags.shards, flags.slots,
-               flags.threads, address);
-  // Launchers wait for this line, the only one on standard output.
-  std::printf("listening on %s\n", address.c_str());
-  std::fflush(stdout);
+  ShardMetrics shard_metrics(shard, *durability, flags.durability.data_dir,
+                             flags.checkpoint_dir);
+  metrics.Attach(shard_metrics);
+  const std::string bound = Announce("listening", address, server->port());
+  spdlog::info(
+      "version {}, shard {} of {}, {} slots, {} threads, on {} with {}",
+      SHERWOOD_VERSION, flags.shard, flags.shards, flags.slots, flags.threads,
+      bound, Describe(flags.access));
+  NotifySystemd("READY=1");
 
   spdlog::info("stopping on SIG{}", sigabbrev_np(stop.Wait()));
+  metrics.Detach();
   server = nullptr;
   checkpoints = nullptr;
   return durability->Close();
@@ -95,9 +138,7 @@ int main(int argc, char** argv) {
   const auto parsed = sherwood::ParseServerFlags(argc, argv);
   const auto* flags = std::get_if<sherwood::ServerFlags>(&parsed);
   if (flags == nullptr) return *std::get_if<int>(&parsed);
-  spdlog::set_default_logger(
-      spdlog::stderr_color_mt("shard " + std::to_string(flags->shard)));
-  spdlog::set_level(spdlog::level::from_str(flags->log_level));
+  sherwood::StartLogging(*flags);
   const absl::Status status = sherwood::Serve(*flags);
   if (!status.ok()) spdlog::error(std::string(status.message()));
   if (absl::IsInvalidArgument(status)) return 2;  // As for any bad flag.

@@ -4,6 +4,10 @@
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/security/credentials.h>
 
+#include <atomic>
+
+#include "absl/strings/match.h"
+#include "client/transport/tls_probe.h"
 #include "proto/grpc_edge.h"
 
 namespace sherwood::internal {
@@ -17,7 +21,8 @@ gpr_timespec ToTimespec(SteadyClock::time_point time) {
                       gpr_time_from_nanos(left.count(), GPR_TIMESPAN));
 }
 
-std::shared_ptr<grpc::Channel> Open(const std::string& address) {
+std::shared_ptr<grpc::Channel> Open(const std::string& address,
+                                    const Identity& identity) {
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : kTransportArguments)
     arguments.SetInt(name, value);
@@ -34,12 +39,19 @@ std::shared_ptr<grpc::Channel> Open(const std::string& address) {
   // A connection that goes silent is replaced well within the default timeout.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 15'000);
-  return grpc::CreateCustomChannel(
-      "dns:///" + address, grpc::InsecureChannelCredentials(), arguments);
+  if (!identity.server_name.empty())
+    arguments.SetSslTargetNameOverride(identity.server_name);
+  auto credentials = grpc::InsecureChannelCredentials();
+  if (identity.tls) {
+    const auto& [ca, cert, key] = identity.tls->contents;
+    credentials = grpc::SslCredentials({ca, key, cert});
+  }
+  return grpc::CreateCustomChannel("dns:///" + address, credentials, arguments);
 }
 
 struct Rpc {
   size_t tag;
+  std::atomic<bool>& answered;
   grpc::ClientContext context;
   std::unique_ptr<grpc::GenericClientAsyncResponseReader> reader;
   grpc::ByteBuffer reply;
@@ -49,16 +61,32 @@ struct Rpc {
 }  // namespace
 
 struct Channel::State {
+  const Identity identity;
   std::shared_ptr<grpc::Channel> channel;
   grpc::GenericStub stub{channel};
+  std::atomic<bool> answered = false;
 };
 
-Channel::Channel(std::string address)
-    : address_(std::move(address)), state_(new State{Open(address_)}) {}
+Channel::Channel(std::string address, const Identity& identity)
+    : address_(std::move(address)),
+      state_(new State{identity, Open(address_, identity)}) {}
 Channel::~Channel() = default;
 
 bool Channel::connected() const {
   return state_->channel->GetState(false) == GRPC_CHANNEL_READY;
+}
+
+absl::Status Channel::CheckTls(const absl::Status& failure,
+                               SteadyClock::time_point deadline) const {
+  constexpr auto kLongestProbe = std::chrono::seconds(2);
+  // After these two there was no handshake, and a probe would only wait.
+  if (state_->answered || !absl::IsUnavailable(failure) ||
+      absl::StrContains(failure.message(), "DNS resolution failed") ||
+      absl::StrContains(failure.message(), "Failed to connect to remote host"))
+    return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Address address, ParseAddress(address_));
+  return ProbeTls(address, state_->identity,
+                  std::min(deadline, SteadyClock::now() + kLongestProbe));
 }
 
 struct RpcQueue::State {
@@ -75,7 +103,10 @@ RpcQueue::~RpcQueue() {
 void RpcQueue::Start(const Channel& channel, const char* method,
                      const Rope& request, SteadyClock::time_point deadline,
                      size_t tag) {
-  auto* rpc = new Rpc{tag};
+  auto* rpc = new Rpc{tag, channel.state_->answered};
+  if (const std::string& token = channel.state_->identity.authorization;
+      !token.empty())
+    rpc->context.AddMetadata(kTokenHeader, token);
   rpc->context.set_deadline(ToTimespec(deadline));
   rpc->context.AddMetadata(kSizeHeader, std::to_string(request.size()));
   rpc->reader = channel.state_->stub.PrepareUnaryCall(
@@ -91,10 +122,15 @@ std::optional<RpcQueue::Ended> RpcQueue::Next(SteadyClock::time_point until) {
       grpc::CompletionQueue::GOT_EVENT)
     return std::nullopt;
   const std::unique_ptr<Rpc> rpc(static_cast<Rpc*>(tag));
-  if (rpc->status.ok()) return Ended{rpc->tag, TakeRope(rpc->reply), false};
+  if (rpc->status.ok()) {
+    if (!rpc->answered) rpc->answered = true;
+    return Ended{rpc->tag, TakeRope(rpc->reply), false};
+  }
+  // gRPC gives a server no way to add a trailer when it turns a token away.
   return Ended{
       rpc->tag, FromGrpc(rpc->status),
-      rpc->context.GetServerTrailingMetadata().contains(kRefusedTrailer)};
+      rpc->status.error_code() == grpc::UNAUTHENTICATED ||
+          rpc->context.GetServerTrailingMetadata().contains(kRefusedTrailer)};
 }
 
 }  // namespace sherwood::internal

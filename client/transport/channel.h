@@ -9,6 +9,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "client/transport/identity.h"
 #include "core/clock.h"
 #include "proto/rope.h"
 
@@ -17,11 +18,17 @@ namespace sherwood::internal {
 // A connection to one server, which is made again when it breaks. Thread-safe.
 class Channel {
  public:
-  explicit Channel(std::string address);
+  explicit Channel(std::string address, const Identity& identity = {});
   ~Channel();
 
   const std::string& address() const { return address_; }
   bool connected() const;
+
+  // For an RPC that got no answer: UNAUTHENTICATED if that is because TLS is
+  // set up wrongly. Once the server has answered, it is given the benefit of
+  // the doubt, since someone may be renewing its certificate.
+  absl::Status CheckTls(const absl::Status& failure,
+                        SteadyClock::time_point deadline) const;
 
  private:
   friend class RpcQueue;

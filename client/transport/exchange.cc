@@ -95,10 +95,13 @@ class Dispatcher {
       return line.waiting.push_front(ended.tag);
 
     const bool answered = ended.reply.ok() || ended.refused;
-    const absl::Status status = ended.reply.ok()
-                                    ? exchange.on_reply(*ended.reply)
-                                    : ended.reply.status();
+    absl::Status status = ended.reply.ok() ? exchange.on_reply(*ended.reply)
+                                           : ended.reply.status();
     if (!was_probe && !answered) exchange.unanswered = true;
+    if (!answered) {
+      const absl::Status tls = exchange.channel->CheckTls(status, deadline_);
+      if (!tls.ok()) status = tls;
+    }
     if (answered ? !absl::IsUnavailable(status) : !IsTransient(status)) {
       exchange.status = Within(exchange.channel->address(), status);
       line.backoff = {};

@@ -6,10 +6,10 @@ build_packages=(
   g++ cmake ninja-build ccache pkg-config
   libgrpc++-dev protobuf-compiler-grpc protobuf-compiler libprotobuf-dev libabsl-dev
   robin-map-dev libhwy-dev libcli11-dev libspdlog-dev libxxhash-dev nlohmann-json3-dev
-  zlib1g-dev
+  zlib1g-dev libssl-dev libevent-dev prometheus-cpp-dev
 )
 # shellcheck disable=SC2034
-test_packages=(libgtest-dev libgmock-dev libhiredis-dev redis-server)
+test_packages=(libgtest-dev libgmock-dev libhiredis-dev redis-server curl openssl dpkg-dev file)
 
 # Usage: need_packages NAME...
 # Installs those that are missing. Without apt it can only list them all, and

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "core/sleep.h"
 #include "core/status.h"
 
 namespace sherwood {
@@ -10,15 +11,6 @@ namespace {
 constexpr uint64_t kLeastLogLimitBytes = 256 << 20;
 constexpr auto kLookEvery = std::chrono::milliseconds(50);
 constexpr auto kRetryAfter = std::chrono::seconds(10);
-
-// False if it was stopped first.
-bool Sleep(const std::stop_token& stop, SteadyClock::duration time) {
-  Mutex mutex;
-  MutexLock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, time,
-                                         [] { return false; });
-  return !stop.stop_requested();
-}
 
 }  // namespace
 
@@ -50,6 +42,13 @@ absl::Status Durability::Persist(const std::stop_token& stop) const {
   return directory_ ? directory_->Persist(stop) : absl::OkStatus();
 }
 
+std::optional<Durability::Health> Durability::health() const {
+  if (!directory_) return std::nullopt;
+  return Health{directory_->log_bytes(), log() ? LogLimitBytes() : 0,
+                log() && log()->failing(), directory_->snapshot_bytes(),
+                snapshot_failures_};
+}
+
 absl::Status Durability::Close() {
   compactor_ = {};
   committer_ = {};
@@ -73,18 +72,21 @@ void Durability::CommitInGroups(const std::stop_token& stop) {
   }
 }
 
-void Durability::CompactWhenDue(const std::stop_token& stop) const {
+uint64_t Durability::LogLimitBytes() const {
+  // So snapshots add half again to what the log writes.
+  return options_.log_limit_bytes > 0
+             ? options_.log_limit_bytes
+             : std::max(kLeastLogLimitBytes, 2 * directory_->snapshot_bytes());
+}
+
+void Durability::CompactWhenDue(const std::stop_token& stop) {
   while (Sleep(stop, log() ? kLookEvery
                            : std::chrono::seconds(options_.snapshot_seconds))) {
     if (log()) log()->StartSync();
-    // So snapshots add half again to what the log writes.
-    const uint64_t limit =
-        options_.log_limit_bytes > 0
-            ? options_.log_limit_bytes
-            : std::max(kLeastLogLimitBytes, 2 * directory_->snapshot_bytes());
-    if (log() && directory_->log_bytes() < limit) continue;
+    if (log() && directory_->log_bytes() < LogLimitBytes()) continue;
     const absl::Status status = directory_->Compact(stop);
     if (status.ok() || stop.stop_requested()) continue;
+    ++snapshot_failures_;
     spdlog::error("cannot write a snapshot: {}", std::string(status.message()));
     Sleep(stop, kRetryAfter);
   }

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -43,6 +45,16 @@ class Durability {
   absl::Status Persist(const std::stop_token& stop) const;
   uint64_t activity() const { return directory_ ? directory_->activity() : 0; }
 
+  struct Health {
+    uint64_t log_bytes;
+    uint64_t log_limit_bytes;  // 0 with no log.
+    bool log_failing;
+    uint64_t snapshot_bytes;
+    uint64_t snapshot_failures;
+  };
+  // Nothing with no data directory. It waits for no disk.
+  std::optional<Health> health() const;
+
   // For after the last write.
   absl::Status Close();
 
@@ -52,10 +64,12 @@ class Durability {
 
   Log* log() const { return directory_ ? directory_->log() : nullptr; }
   void CommitInGroups(const std::stop_token& stop);
-  void CompactWhenDue(const std::stop_token& stop) const;
+  void CompactWhenDue(const std::stop_token& stop);
+  uint64_t LogLimitBytes() const;
 
   const DurabilityOptions options_;
   std::unique_ptr<DataDirectory> directory_;
+  std::atomic<uint64_t> snapshot_failures_ = 0;
   Mutex mutex_;
   std::condition_variable_any some_waiting_;
   std::vector<Committed> waiting_ ABSL_GUARDED_BY(mutex_);

@@ -41,8 +41,7 @@ v1::Table Describe(const Shard& shard, const Catalog::Entry& table) {
   return message;
 }
 
-absl::StatusOr<v1::Server> GetServer(Shard& shard,
-                                     const v1::GetServerRequest&) {
+v1::Server Describe(const Shard& shard, RpcMetrics& metrics) {
   v1::Server server;
   server.set_version(SHERWOOD_VERSION);
   server.set_shard(shard.index());
@@ -52,8 +51,13 @@ absl::StatusOr<v1::Server> GetServer(Shard& shard,
   server.mutable_slot_map()->mutable_owners()->Add(map.owners.begin(),
                                                    map.owners.end());
   server.set_time_us(shard.now_us());
-  server.set_uptime_s((SteadyClock::now() - kStarted) /
-                      std::chrono::seconds(1));
+  server.set_uptime_us((SteadyClock::now() - kStarted) /
+                       std::chrono::microseconds(1));
+  server.set_pulled_keys(metrics.Of(method::kPull).keys());
+  server.set_written_keys(metrics.Of(method::kPush).keys() +
+                          metrics.Of(method::kAssign).keys() +
+                          metrics.Of(method::kErase).keys());
+  server.set_errors(metrics.errors());
   server.set_row_memory_bytes(shard.memory().resident_bytes());
   server.set_resident_bytes(ResidentBytes());
   return server;
@@ -117,14 +121,22 @@ absl::StatusOr<v1::ListTablesReply> ListTables(Shard& shard,
 
 }  // namespace
 
-Service AdminService(Shard& shard) {
-  return {{method::kGetServer, HandlerFor(shard, GetServer)},
-          {method::kCreateTable, HandlerFor(shard, CreateTable)},
-          {method::kAlterTable, HandlerFor(shard, AlterTable)},
-          {method::kInstallTable, HandlerFor(shard, InstallTable)},
-          {method::kDropTable, HandlerFor(shard, DropTable)},
-          {method::kDescribeTable, HandlerFor(shard, DescribeTable)},
-          {method::kListTables, HandlerFor(shard, ListTables)}};
+Service AdminService(Shard& shard, RpcMetrics& metrics) {
+  const Handler get_server = [&shard, &metrics](const Rope& message,
+                                                const Respond& respond) {
+    v1::GetServerRequest request;
+    const absl::Status decoded = Decode(message, kMaxHeadBytes, request);
+    decoded.ok() ? respond(Encode(Describe(shard, metrics))) : respond(decoded);
+  };
+  return {
+      {method::kGetServer, {Role::kReader, get_server}},
+      {method::kCreateTable, {Role::kWriter, HandlerFor(shard, CreateTable)}},
+      {method::kAlterTable, {Role::kWriter, HandlerFor(shard, AlterTable)}},
+      {method::kInstallTable, {Role::kWriter, HandlerFor(shard, InstallTable)}},
+      {method::kDropTable, {Role::kWriter, HandlerFor(shard, DropTable)}},
+      {method::kDescribeTable,
+       {Role::kReader, HandlerFor(shard, DescribeTable)}},
+      {method::kListTables, {Role::kReader, HandlerFor(shard, ListTables)}}};
 }
 
 }  // namespace sherwood

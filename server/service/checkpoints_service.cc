@@ -165,16 +165,17 @@ Service CheckpointsService(Checkpoints* checkpoints) {
           "the server was started with no --checkpoint-dir"));
     };
   };
-  return {{method::kCheckIdle, handler(CheckIdle)},
-          {method::kBeginSave, handler(BeginSave)},
-          {method::kPollSave, handler(PollSave)},
-          {method::kPublishSave, handler(PublishSave)},
-          {method::kCancelSave, handler(CancelSave)},
-          {method::kCheckRestore, handler(CheckRestore)},
-          {method::kCommitRestore, handler(CommitRestore)},
-          {method::kPollLoad, handler(PollLoad)},
-          {method::kListCheckpoints, handler(ListCheckpoints)},
-          {method::kDeleteCheckpoint, handler(DeleteCheckpoint)}};
+  return {
+      {method::kCheckIdle, {Role::kWriter, handler(CheckIdle)}},
+      {method::kBeginSave, {Role::kWriter, handler(BeginSave)}},
+      {method::kPollSave, {Role::kWriter, handler(PollSave)}},
+      {method::kPublishSave, {Role::kWriter, handler(PublishSave)}},
+      {method::kCancelSave, {Role::kWriter, handler(CancelSave)}},
+      {method::kCheckRestore, {Role::kWriter, handler(CheckRestore)}},
+      {method::kCommitRestore, {Role::kWriter, handler(CommitRestore)}},
+      {method::kPollLoad, {Role::kWriter, handler(PollLoad)}},
+      {method::kListCheckpoints, {Role::kReader, handler(ListCheckpoints)}},
+      {method::kDeleteCheckpoint, {Role::kWriter, handler(DeleteCheckpoint)}}};
 }
 
 }  // namespace sherwood

@@ -72,14 +72,16 @@ absl::StatusOr<Budget::Grant> Admit(Budget& replies, size_t bytes) {
       "request memory");
 }
 
-// Slots that failed alike share an entry.
+// Slots that failed alike share an entry, and count as one error.
 template <typename Reply>
-void AddFailures(std::span<const Shard::SlotFailure> failures, Reply& reply) {
+void AddFailures(std::span<const Shard::SlotFailure> failures,
+                 const RpcMetrics::Method& metrics, Reply& reply) {
   for (const auto& [slot, status] : failures) {
     auto& entries = *reply.mutable_failures();
     const auto same = std::find_if(
         entries.begin(), entries.end(),
         [&](const auto& e) { return e.message() == status.message(); });
+    if (same == entries.end()) metrics.CountError(status.code());
     v1::SlotFailure& entry = same == entries.end() ? *entries.Add() : *same;
     entry.add_slots(slot);
     entry.set_code(status.raw_code());
@@ -87,7 +89,9 @@ void AddFailures(std::span<const Shard::SlotFailure> failures, Reply& reply) {
   }
 }
 
-absl::StatusOr<Rope> Pull(Shard& shard, Budget& replies, const Rope& message) {
+absl::StatusOr<Rope> Pull(Shard& shard, Budget& replies,
+                          const RpcMetrics::Method& metrics,
+                          const Rope& message) {
   v1::PullRequest request;
   Rope keys;
   RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, request,
@@ -120,7 +124,9 @@ absl::StatusOr<Rope> Pull(Shard& shard, Budget& replies, const Rope& message) {
   }
 
   v1::PullReply reply;
-  AddFailures(shard.Pull(parts, !request.evaluation(), batch.seen), reply);
+  AddFailures(shard.Pull(parts, !request.evaluation(), batch.seen), metrics,
+              reply);
+  metrics.CountKeys(batch.keys.size());
   Rope found, rows;
   found.Append(output->found.span(), output);
   rows.Append(output->rows.span(), output);
@@ -128,7 +134,9 @@ absl::StatusOr<Rope> Pull(Shard& shard, Budget& replies, const Rope& message) {
                         {v1::PullReply::kRowsFieldNumber, rows}});
 }
 
-absl::StatusOr<Rope> Write(Shard& shard, WriteKind kind, const Rope& message) {
+absl::StatusOr<Rope> Write(Shard& shard, WriteKind kind,
+                           const RpcMetrics::Method& metrics,
+                           const Rope& message) {
   using Request = v1::WriteRequest;
   Request request;
   Rope key_bytes, count_bytes, value_bytes;
@@ -175,7 +183,8 @@ absl::StatusOr<Rope> Write(Shard& shard, WriteKind kind, const Rope& message) {
                    shard.Write(kind, {request.writer(), request.sequence()},
                                std::move(parts), batch.seen));
   v1::WriteReply reply;
-  AddFailures(written.failures, reply);
+  AddFailures(written.failures, metrics, reply);
+  metrics.CountKeys(batch.keys.size());
   for (const SlotMark& mark : written.applied)
     AddMark(*reply.mutable_applied(), mark);
   reply.set_overflowed(written.skipped.overflowed);
@@ -184,7 +193,9 @@ absl::StatusOr<Rope> Write(Shard& shard, WriteKind kind, const Rope& message) {
   return Encode(reply);
 }
 
-absl::StatusOr<Rope> Scan(Shard& shard, Budget& replies, const Rope& message) {
+absl::StatusOr<Rope> Scan(Shard& shard, Budget& replies,
+                          const RpcMetrics::Method& metrics,
+                          const Rope& message) {
   v1::ScanRequest request;
   RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, request));
   ASSIGN_OR_RETURN(const std::vector<SlotMark> seen,
@@ -209,6 +220,7 @@ absl::StatusOr<Rope> Scan(Shard& shard, Budget& replies, const Rope& message) {
   ASSIGN_OR_RETURN(grant, Admit(replies, limit * row_bytes));
   ASSIGN_OR_RETURN(const std::optional<Shard::Cursor> next,
                    shard.Scan(*table, cursor, limit, seen, page));
+  metrics.CountKeys(page.keys.size());
   v1::ScanReply reply;
   if (next) {
     reply.mutable_next()->set_process(shard.process_id());
@@ -224,36 +236,45 @@ absl::StatusOr<Rope> Scan(Shard& shard, Budget& replies, const Rope& message) {
                         {v1::ScanReply::kRowsFieldNumber, rows}});
 }
 
+// A retry waits for the commit too, since its original may not have had one.
+void RespondOnceCommitted(Durability& durability, absl::StatusOr<Rope> reply,
+                          const Respond& respond) {
+  if (!reply.ok()) return respond(reply);
+  durability.Commit(
+      [respond, reply = std::move(reply)](const absl::Status& committed) {
+        if (committed.ok()) return respond(reply);
+        respond(absl::UnknownError(
+            absl::StrCat("the log is failing: ", committed.message())));
+      });
+}
+
 }  // namespace
 
-Service RowsService(Shard& shard, Durability& durability, Budget& replies) {
-  const auto write = [&shard, &durability](WriteKind kind) -> Handler {
-    return [&shard, &durability, kind](const Rope& request,
-                                       const Respond& respond) {
+Service RowsService(Shard& shard, Durability& durability, Budget& replies,
+                    RpcMetrics& metrics) {
+  const auto write = [&](const char* path,
+                         WriteKind kind) -> Service::value_type {
+    const auto handler = [&shard, &durability, kind, own = metrics.Of(path)](
+                             const Rope& request, const Respond& respond) {
       const absl::Status room = durability.CheckRoom();
-      absl::StatusOr<Rope> reply =
-          room.ok() ? Write(shard, kind, request) : room;
-      if (!reply.ok()) return respond(reply);
-      // A retry waits here too, since its original may not be committed yet.
-      durability.Commit(
-          [respond, reply = std::move(reply)](const absl::Status& committed) {
-            if (committed.ok()) return respond(reply);
-            respond(absl::UnknownError(
-                absl::StrCat("the log is failing: ", committed.message())));
-          });
+      RespondOnceCommitted(durability,
+                           room.ok() ? Write(shard, kind, own, request) : room,
+                           respond);
     };
+    return {path, {Role::kWriter, handler}};
   };
-  const auto read = [&shard, &replies](auto* function) -> Handler {
-    return [&shard, &replies, function](const Rope& request,
-                                        const Respond& respond) {
-      respond(function(shard, replies, request));
+  const auto read = [&](const char* path,
+                        auto* function) -> Service::value_type {
+    const auto handler = [&shard, &replies, function, own = metrics.Of(path)](
+                             const Rope& request, const Respond& respond) {
+      respond(function(shard, replies, own, request));
     };
+    return {path, {Role::kReader, handler}};
   };
-  return {{method::kPull, read(Pull)},
-          {method::kPush, write(WriteKind::kPush)},
-          {method::kAssign, write(WriteKind::kAssign)},
-          {method::kErase, write(WriteKind::kErase)},
-          {method::kScan, read(Scan)}};
+  return {read(method::kPull, Pull), read(method::kScan, Scan),
+          write(method::kPush, WriteKind::kPush),
+          write(method::kAssign, WriteKind::kAssign),
+          write(method::kErase, WriteKind::kErase)};
 }
 
 }  // namespace sherwood

@@ -14,6 +14,7 @@
 #include "core/status.h"
 #include "proto/grpc_edge.h"
 #include "server/service/budget.h"
+#include "server/service/rpc_credentials.h"
 
 namespace sherwood {
 namespace {
@@ -31,16 +32,18 @@ constexpr auto kShutdownGrace = std::chrono::seconds(3);
 // been passed.
 class Host final : public grpc::Service {
  public:
-  Host(RpcServer::Hosted hosted, Budget& requests, grpc::ServerBuilder& builder)
+  Host(RpcServer::Hosted hosted, Budget& requests, const Access& access,
+       RpcMetrics& metrics, grpc::ServerBuilder& builder)
       : requests_(requests),
+        access_(access),
         hosted_(std::move(hosted)),
         queue_(builder.AddCompletionQueue()) {
     // What generated code does for a raw method, without its templates.
-    for (const auto& [path, handler] : hosted_.service) {
+    for (const auto& [path, method] : hosted_.service) {
       AddMethod(new grpc::internal::RpcServiceMethod(
           path.c_str(), grpc::internal::RpcMethod::CLIENT_STREAMING, nullptr));
-      MarkMethodRaw(static_cast<int>(handlers_.size()));
-      handlers_.push_back(&handler);
+      MarkMethodRaw(static_cast<int>(routes_.size()));
+      routes_.push_back({method, metrics.Of(path)});
     }
     builder.RegisterService(this);
   }
@@ -63,18 +66,25 @@ class Host final : public grpc::Service {
 
   void Serve() {
     for (unsigned i = 0; i < hosted_.threads; ++i) {
-      for (size_t method = 0; method < handlers_.size(); ++method)
+      for (size_t method = 0; method < routes_.size(); ++method)
         Expect(static_cast<int>(method));
       threads_.emplace_back([this] { Poll(); });
     }
   }
 
  private:
+  struct Route {
+    const Method& method;
+    RpcMetrics::Method metrics;
+  };
+
   struct Call {
     enum Stage : uint8_t { kExpected, kReading, kAnswering };
 
     int method;
     Stage stage = kExpected;
+    SteadyClock::time_point arrived;
+    size_t received_bytes = 0;
     size_t declared_bytes = kMaxMessageBytes;
     Budget::Grant grant;
     grpc::ServerContext context;
@@ -111,15 +121,24 @@ class Host final : public grpc::Service {
     }
   }
 
+  // The first of that name, or nothing.
+  static std::string_view Header(const Call& call, const char* name) {
+    const auto [first, end] = call.context.client_metadata().equal_range(name);
+    return first == end
+               ? std::string_view()
+               : std::string_view(first->second.data(), first->second.size());
+  }
+
   void Admit(Call* call) {
-    const auto& headers = call->context.client_metadata();
-    if (const auto header = headers.find(kSizeHeader);
-        header != headers.end()) {
-      size_t bytes = 0;
-      if (absl::SimpleAtoi({header->second.data(), header->second.size()},
-                           &bytes))
-        call->declared_bytes = std::min(bytes, kMaxMessageBytes);
-    }
+    call->arrived = SteadyClock::now();
+    // That the token is at least a reader's has been checked.
+    if (routes_[call->method].method.needs == Role::kWriter &&
+        access_.RoleOf(Header(*call, kTokenHeader)) != Role::kWriter)
+      return Finish(call,
+                    absl::PermissionDeniedError("the token is read-only"));
+    const std::string_view size = Header(*call, kSizeHeader);
+    if (size_t bytes = 0; absl::SimpleAtoi({size.data(), size.size()}, &bytes))
+      call->declared_bytes = std::min(bytes, kMaxMessageBytes);
     call->stage = Call::kReading;
     // A request that fits the window is here already, and need not wait.
     if (call->declared_bytes <= kUnreadBytesPerCall)
@@ -131,32 +150,41 @@ class Host final : public grpc::Service {
   }
 
   void Handle(Call* call, bool was_read) {
-    call->stage = Call::kAnswering;
     const Budget::Grant grant = std::move(call->grant);
     const Rope request = TakeRope(call->request);
-    const Respond respond = [call](const absl::StatusOr<Rope>& reply) {
-      if (reply.ok())
-        return call->stream.Finish(ToByteBuffer(*reply), grpc::Status::OK,
-                                   call);
-      spdlog::debug("refused a call from {}: {}", call->context.peer(),
-                    reply.status().ToString());
-      if (!absl::IsUnknown(reply.status()))
-        call->context.AddTrailingMetadata(kRefusedTrailer, "1");
-      call->stream.FinishWithError(ToGrpc(reply.status()), call);
-    };
+    call->received_bytes = request.size();
     if (!was_read)
-      return respond(Invalid("the request is missing, or over ",
-                             kMaxMessageBytes, " bytes"));
+      return Finish(call, Invalid("the request is missing, or over ",
+                                  kMaxMessageBytes, " bytes"));
     if (request.size() > call->declared_bytes)
-      return respond(Invalid("the request is larger than its ", kSizeHeader,
-                             " header says"));
-    (*handlers_[call->method])(request, respond);
+      return Finish(call, Invalid("the request is larger than its ",
+                                  kSizeHeader, " header says"));
+    routes_[call->method].method.handler(
+        request, [this, call](const absl::StatusOr<Rope>& reply) {
+          Finish(call, reply);
+        });
+  }
+
+  void Finish(Call* call, const absl::StatusOr<Rope>& reply) const {
+    call->stage = Call::kAnswering;
+    const RpcMetrics::Method& metrics = routes_[call->method].metrics;
+    metrics.CountCall(SteadyClock::now() - call->arrived, call->received_bytes,
+                      reply.ok() ? reply->size() : 0);
+    if (reply.ok())
+      return call->stream.Finish(ToByteBuffer(*reply), grpc::Status::OK, call);
+    metrics.CountError(reply.status().code());
+    spdlog::debug("refused a call from {}: {}", call->context.peer(),
+                  reply.status().ToString());
+    if (!absl::IsUnknown(reply.status()))
+      call->context.AddTrailingMetadata(kRefusedTrailer, "1");
+    call->stream.FinishWithError(ToGrpc(reply.status()), call);
   }
 
   Budget& requests_;
+  const Access& access_;
   const RpcServer::Hosted hosted_;
   const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
-  std::vector<const Handler*> handlers_;
+  std::vector<Route> routes_;
   std::vector<std::thread> threads_;
   Mutex mutex_;
   std::condition_variable no_calls_;
@@ -166,13 +194,14 @@ class Host final : public grpc::Service {
 class GrpcServer final : public RpcServer {
  public:
   GrpcServer(const std::string& address, size_t request_bytes,
+             const Access& access, RpcMetrics& metrics,
              std::vector<Hosted> services)
-      : requests_(request_bytes) {
+      : requests_(request_bytes),
+        credentials_(CredentialsFor(access, metrics)) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials(),
-                             &port_);
+    builder.AddListeningPort(address, credentials_, &port_);
     for (const auto& [name, value] : kTransportArguments)
       builder.AddChannelArgument(name, value);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
@@ -193,7 +222,8 @@ class GrpcServer final : public RpcServer {
     builder.SetResourceQuota(
         grpc::ResourceQuota().SetMaxThreads(16));  // For reflection.
     for (Hosted& hosted : services)
-      hosts_.emplace_back(std::move(hosted), requests_, builder);
+      hosts_.emplace_back(std::move(hosted), requests_, access, metrics,
+                          builder);
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return;
     for (Host& host : hosts_) {
@@ -215,6 +245,7 @@ class GrpcServer final : public RpcServer {
  private:
   int port_ = 0;
   Budget requests_;
+  const std::shared_ptr<grpc::ServerCredentials> credentials_;
   std::deque<Host> hosts_;
   std::unique_ptr<grpc::Server> server_;
 };
@@ -222,10 +253,10 @@ class GrpcServer final : public RpcServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
-    const std::string& address, size_t request_bytes,
-    std::vector<Hosted> services) {
-  auto server =
-      std::make_unique<GrpcServer>(address, request_bytes, std::move(services));
+    const std::string& address, size_t request_bytes, const Access& access,
+    RpcMetrics& metrics, std::vector<Hosted> services) {
+  auto server = std::make_unique<GrpcServer>(address, request_bytes, access,
+                                             metrics, std::move(services));
   if (!server->started())
     return absl::UnavailableError(absl::StrCat("cannot listen on ", address));
   return server;

@@ -7,12 +7,14 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/access/access.h"
+#include "server/metrics/rpc_metrics.h"
 #include "server/service/service.h"
 
 namespace sherwood {
 
-// Serves handlers over gRPC, with health checks and reflection. This is the
-// server's only use of gRPC.
+// Serves handlers over gRPC, with health checks and reflection, to the callers
+// that `access` lets in. Nothing else in the server makes or takes an RPC.
 class RpcServer {
  public:
   // Each service has threads of its own, so that none can starve another.
@@ -23,8 +25,8 @@ class RpcServer {
 
   // Large requests wait with their senders while others hold `request_bytes`.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
-      const std::string& address, size_t request_bytes,
-      std::vector<Hosted> services);
+      const std::string& address, size_t request_bytes, const Access& access,
+      RpcMetrics& metrics, std::vector<Hosted> services);
 
   // Gives calls in flight a few seconds to end, then cancels them.
   virtual ~RpcServer() = default;

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "proto/rope.h"
+#include "server/access/tokens.h"
 
 namespace sherwood {
 
@@ -17,7 +18,12 @@ using Respond = std::function<void(const absl::StatusOr<Rope>& reply)>;
 using Handler =
     std::function<void(const Rope& request, const Respond& respond)>;
 
-// Handlers by their method's full path, such as "/sherwood.v1.Rows/Pull".
-using Service = std::map<std::string, Handler>;
+struct Method {
+  Role needs;
+  Handler handler;
+};
+
+// By their full paths, such as "/sherwood.v1.Rows/Pull".
+using Service = std::map<std::string, Method>;
 
 }  // namespace sherwood

@@ -78,6 +78,7 @@ std::vector<Shard::SlotFailure> Shard::Pull(
   const std::vector<Mark> marks = BySlot(seen);
   std::vector<SlotFailure> failures;
   std::vector<Slot::Read> reads;
+  std::vector<size_t> hits(parts.size());
   for (uint32_t slot = 0; slot < slot_map_.slots(); ++slot) {
     reads.clear();
     for (const SlotRuns::Run& run : runs.In(slot)) {
@@ -85,7 +86,7 @@ std::vector<Shard::SlotFailure> Shard::Pull(
       const StoredTable* table = part.table->rows.get();
       reads.push_back({table, part.keys.subspan(run.first, run.count),
                        part.rows + size_t{run.first} * table->dim(),
-                       Advance(part.found, run.first)});
+                       Advance(part.found, run.first), &hits[run.table]});
     }
     if (reads.empty()) continue;
     absl::Status status = CheckOwns(slot);
@@ -98,6 +99,11 @@ std::vector<Shard::SlotFailure> Shard::Pull(
       if (read.found != nullptr)
         std::fill_n(read.found, read.keys.size(), false);
     }
+  }
+  for (size_t i = 0; i < parts.size(); ++i) {
+    TableCounters& counters = parts[i].table->rows->counters();
+    counters.pulled_keys += parts[i].keys.size();
+    counters.pull_hits += hits[i];
   }
   return failures;
 }
@@ -148,6 +154,10 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id,
     } else {
       written.failures.push_back({slot, applied.status()});
     }
+  }
+  if (kind == WriteKind::kPush) {
+    for (const WritePart& part : parts)
+      part.table->rows->counters().pushed_keys += part.keys.size();
   }
   return written;
 }

@@ -43,6 +43,8 @@ class Log final : public Journal {
   // Gets the disk going on what has been flushed. No write waits for it.
   void StartSync() { Segment()->StartSync(); }
 
+  bool failing() const { return failing_; }
+
   // In all segments, since Start.
   uint64_t written_bytes() const { return written_bytes_; }
 

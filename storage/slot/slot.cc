@@ -23,6 +23,25 @@ void ForParts(uint32_t slot, std::span<const Part> parts, Visit visit) {
   }
 }
 
+Skipped ChangePart(uint32_t slot, const Mutation& mutation,
+                   const Mutation::Part& part) {
+  const auto time_s = static_cast<uint32_t>(mutation.time_us / 1'000'000);
+  StoredTable& table = *part.table;
+  switch (mutation.kind) {
+    case WriteKind::kPush:
+      return table.Push(slot, part.keys, part.values, part.counts,
+                        *part.optimizer, time_s);
+    case WriteKind::kAssign:
+      return table.Assign(slot, part.keys, part.values, *part.optimizer,
+                          time_s);
+    case WriteKind::kLoad:
+      return table.Load(slot, part.keys, part.values);
+    case WriteKind::kErase:
+      table.Erase(slot, part.keys);
+  }
+  return {};
+}
+
 }  // namespace
 
 absl::StatusOr<Slot::Applied> Slot::Apply(const Mutation& mutation, Mark seen,
@@ -36,7 +55,7 @@ absl::StatusOr<Slot::Applied> Slot::Apply(const Mutation& mutation, Mark seen,
   }
   const Mark mark = {epoch_, history_.end().position + 1};
   if (journal != nullptr) journal->Append(index_, mark, mutation);
-  return Applied{mark, Change(mutation, mark)};
+  return Applied{mark, Change(mutation, mark, /*is_replay=*/false)};
 }
 
 absl::Status Slot::Replay(const Mutation& mutation, Mark mark) {
@@ -48,31 +67,19 @@ absl::Status Slot::Replay(const Mutation& mutation, Mark mark) {
                                             position + 1, " to ",
                                             mark.position - 1, " are missing"));
   }
-  return Change(mutation, mark).turned_away == 0
+  return Change(mutation, mark, /*is_replay=*/true).turned_away == 0
              ? absl::OkStatus()
              : absl::ResourceExhaustedError("there is no memory for the rows");
 }
 
-Skipped Slot::Change(const Mutation& mutation, Mark mark) {
-  const auto time_s = static_cast<uint32_t>(mutation.time_us / 1'000'000);
+Skipped Slot::Change(const Mutation& mutation, Mark mark, bool is_replay) {
   Skipped skipped;
   ForParts(index_, mutation.parts, [&](const Mutation::Part& part) {
-    switch (mutation.kind) {
-      case WriteKind::kPush:
-        skipped += part.table->Push(index_, part.keys, part.values, part.counts,
-                                    *part.optimizer, time_s);
-        break;
-      case WriteKind::kAssign:
-        skipped += part.table->Assign(index_, part.keys, part.values,
-                                      *part.optimizer, time_s);
-        break;
-      case WriteKind::kErase:
-        part.table->Erase(index_, part.keys);
-        break;
-      case WriteKind::kLoad:
-        skipped += part.table->Load(index_, part.keys, part.values);
-        break;
-    }
+    const Skipped own = ChangePart(index_, mutation, part);
+    skipped += own;
+    if (is_replay || own.overflowed + own.turned_away == 0) return;
+    part.table->counters().overflowed += own.overflowed;
+    part.table->counters().turned_away += own.turned_away;
   });
   if (mutation.id.writer != 0)
     history_.seen_writes.Record(mutation.id, skipped);
@@ -85,7 +92,9 @@ absl::Status Slot::Pull(std::span<const Read> reads, bool training,
   const ReaderLock lock(mutex_);
   RETURN_IF_ERROR(CheckHas(seen));
   ForParts(index_, reads, [&](const Read& read) {
-    read.table->Pull(index_, read.keys, training, read.rows, read.found);
+    const size_t hits =
+        read.table->Pull(index_, read.keys, training, read.rows, read.found);
+    if (read.hits != nullptr) *read.hits += hits;
   });
   return absl::OkStatus();
 }

@@ -28,7 +28,8 @@ class Slot {
     const StoredTable* table;
     std::span<const Key> keys;
     float* rows;
-    bool* found;  // May be null.
+    bool* found;   // May be null.
+    size_t* hits;  // Grows by the keys that had a row. May be null.
   };
 
   Slot(uint32_t index, uint64_t epoch) : index_(index), epoch_(epoch) {}
@@ -66,7 +67,7 @@ class Slot {
   }
 
  private:
-  Skipped Change(const Mutation& mutation, Mark mark)
+  Skipped Change(const Mutation& mutation, Mark mark, bool is_replay)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CheckHas(Mark seen) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
 

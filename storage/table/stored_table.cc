@@ -100,15 +100,17 @@ Skipped StoredTable::Overwrite(uint32_t slot, std::span<const Key> keys,
   return Upsert(slot, keys, write_all, write);
 }
 
-void StoredTable::Pull(uint32_t slot, std::span<const Key> keys, bool training,
-                       float* rows, bool* found) const {
+size_t StoredTable::Pull(uint32_t slot, std::span<const Key> keys,
+                         bool training, float* rows, bool* found) const {
   const size_t wanted_bytes = sizeof(RowMetadata) + dim_ * sizeof(float);
+  size_t hits = 0;
   ForBatches(maps_[slot], keys, wanted_bytes,
              [&](size_t index, std::span<std::byte* const> stored) {
                for (std::byte* row : stored) {
                  const std::span<float> out(rows + index * dim_, dim_);
                  if (row != nullptr) {
                    CopyRow(WeightsOf(row), dim_, out.data());
+                   ++hits;
                  } else if (training) {
                    Initialize(initializer_, seed_, keys[index], out);
                  } else {
@@ -118,6 +120,7 @@ void StoredTable::Pull(uint32_t slot, std::span<const Key> keys, bool training,
                  ++index;
                }
              });
+  return hits;
 }
 
 Skipped StoredTable::Push(uint32_t slot, std::span<const Key> keys,

@@ -9,6 +9,7 @@
 #include "sherwood/table_config.h"
 #include "storage/table/change_tracker.h"
 #include "storage/table/row_map.h"
+#include "storage/table/table_counters.h"
 
 namespace sherwood {
 
@@ -64,9 +65,9 @@ class StoredTable {
     maps_[slot].keys().Prefetch(keys);
   }
 
-  // `found` may be null.
-  void Pull(uint32_t slot, std::span<const Key> keys, bool training,
-            float* rows, bool* found) const;
+  // `found` may be null. Returns how many of the keys had a row.
+  size_t Pull(uint32_t slot, std::span<const Key> keys, bool training,
+              float* rows, bool* found) const;
 
   // `counts` is null if all are 1.
   Skipped Push(uint32_t slot, std::span<const Key> keys, const float* gradients,
@@ -95,6 +96,9 @@ class StoredTable {
     return {maps_[slot].keys().size(), maps_[slot].bytes()};
   }
 
+  // These need no lock.
+  TableCounters& counters() { return counters_; }
+
  private:
   template <typename WriteOld, typename WriteNew>
   Skipped Upsert(uint32_t slot, std::span<const Key> keys, WriteOld write_old,
@@ -109,6 +113,8 @@ class StoredTable {
   const uint64_t seed_;
   std::vector<RowMap> maps_;
   std::vector<ChangeTracker> changes_;
+  // Every call writes them, so they share no cache line with what it reads.
+  alignas(64) TableCounters counters_;
 };
 
 }  // namespace sherwood

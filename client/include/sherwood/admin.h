@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -63,11 +64,15 @@ struct ServerInfo {
   uint32_t shard = 0;
   uint32_t shards = 0;
   uint32_t slots = 0;  // That this server has.
-  uint64_t uptime_s = 0;
+  std::chrono::microseconds uptime{0};
   uint64_t tables = 0;
   uint64_t rows = 0;
   uint64_t row_memory_bytes = 0;
   uint64_t resident_bytes = 0;
+  // Since the server started.
+  uint64_t pulled_keys = 0;
+  uint64_t written_keys = 0;  // Pushed, assigned or erased.
+  uint64_t errors = 0;        // Calls that failed.
 };
 
 // Asks each of the comma-separated servers about itself. Unlike connecting, it

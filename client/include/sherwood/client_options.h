@@ -1,8 +1,24 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
+#include <string>
 
 namespace sherwood {
+
+// The files are read once, on connecting. With nothing set, there is no TLS.
+struct Credentials {
+  // A PEM file of the authorities that vouch for the servers. It turns TLS on,
+  // and all the rest need it.
+  std::string tls_ca;
+  // The name that servers' certificates must have, if not that of their host.
+  std::string tls_server_name;
+  // PEM files, for servers that have a --client-ca.
+  std::string client_cert;
+  std::string client_key;
+  // A file with one bearer token.
+  std::string token_file;
+};
 
 struct ClientOptions {
   // For each call, and for connecting. Until then the client retries by itself.
@@ -16,6 +32,10 @@ struct ClientOptions {
   // With this set they carry on, and the lost rows start again from their
   // initial values.
   bool accept_data_loss = false;
+
+  // If absent, each field comes from its variable in the environment:
+  // SHERWOOD_TLS_CA, SHERWOOD_TOKEN_FILE and so on.
+  std::optional<Credentials> credentials;
 };
 
 }  // namespace sherwood

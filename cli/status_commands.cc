@@ -1,0 +1,65 @@
+#include <unistd.h>
+
+#include <iostream>
+
+#include "cli/command_support.h"
+#include "cli/status_view.h"
+#include "core/clock.h"
+#include "core/status.h"
+#include "core/stop_signals.h"
+
+namespace sherwood::cli {
+namespace {
+
+absl::StatusOr<std::vector<ServerInfo>> Ask(const Arguments& arguments) {
+  return DescribeServers(arguments.servers, OptionsOf(arguments));
+}
+
+absl::Status FirstFailure(std::span<const ServerInfo> servers) {
+  absl::Status failure;
+  for (const ServerInfo& server : servers) failure.Update(server.status);
+  return failure;
+}
+
+absl::Status Watch(const Arguments& arguments) {
+  constexpr char kClearScreen[] = "\x1b[H\x1b[J";
+  const StopSignals stop({SIGINT, SIGTERM});
+  const auto interval = std::chrono::duration_cast<SteadyClock::duration>(
+      std::chrono::duration<double>(arguments.interval_s));
+  std::vector<ServerInfo> before;
+  while (std::cout) {
+    const auto next = SteadyClock::now() + interval;
+    ASSIGN_OR_RETURN(std::vector<ServerInfo> servers, Ask(arguments));
+    const StatusView view = LiveViewOf(servers, before);
+    if (arguments.json) {
+      std::cout << ToText(view.json, /*indent=*/-1) << std::flush;
+    } else if (isatty(STDOUT_FILENO)) {
+      std::cout << kClearScreen << view.text << std::flush;
+    } else {
+      std::cout << view.text << "\n" << std::flush;
+    }
+    before = std::move(servers);
+    if (stop.WaitUntil(next)) break;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Status(const Arguments& arguments) {
+  if (arguments.watch) return Watch(arguments);
+  ASSIGN_OR_RETURN(const std::vector<ServerInfo> servers, Ask(arguments));
+  const StatusView view = ViewOf(servers);
+  Print(arguments, view.json, view.text);
+  RETURN_IF_ERROR(FirstFailure(servers));
+  return Connect(arguments).status();  // Are they one whole cluster?
+}
+
+absl::Status Ping(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const std::vector<ServerInfo> servers, Ask(arguments));
+  RETURN_IF_ERROR(FirstFailure(servers));
+  Print(arguments, {{"ready", true}}, "Ready.\n");
+  return absl::OkStatus();
+}
+
+}  // namespace sherwood::cli

@@ -1,0 +1,164 @@
+#include "cli/status_view.h"
+
+#include <cmath>
+#include <optional>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "cli/text_table.h"
+#include "core/printable.h"
+
+namespace sherwood::cli {
+namespace {
+
+using Number = std::optional<double>;
+
+uint64_t UptimeSeconds(const ServerInfo& server) {
+  return server.uptime / std::chrono::seconds(1);
+}
+
+const char* StateOf(const ServerInfo& server) {
+  if (server.status.ok()) return "up";
+  return absl::IsUnauthenticated(server.status) ? "refused" : "down";
+}
+
+nlohmann::ordered_json JsonOf(const ServerInfo& server) {
+  if (!server.status.ok())
+    return {{"address", server.address},
+            {"up", false},
+            {"error", std::string(server.status.message())}};
+  return {{"address", server.address},
+          {"up", true},
+          {"shard", server.shard},
+          {"shards", server.shards},
+          {"slots", server.slots},
+          {"tables", server.tables},
+          {"rows", server.rows},
+          {"row_memory_bytes", server.row_memory_bytes},
+          {"resident_bytes", server.resident_bytes},
+          {"uptime_s", UptimeSeconds(server)},
+          {"version", server.version}};
+}
+
+// One server's, each second.
+struct Rates {
+  Number pulled, written, errors;
+};
+
+// None across a restart, which takes the counters back to 0.
+Rates RatesOf(const ServerInfo& now, const ServerInfo& before) {
+  if (!now.status.ok() || !before.status.ok() || now.uptime <= before.uptime ||
+      now.pulled_keys < before.pulled_keys ||
+      now.written_keys < before.written_keys || now.errors < before.errors)
+    return {};
+  const std::chrono::duration<double> time = now.uptime - before.uptime;
+  const auto rate = [&](uint64_t ServerInfo::* counter) {
+    return static_cast<double>(now.*counter - before.*counter) / time.count();
+  };
+  return {rate(&ServerInfo::pulled_keys), rate(&ServerInfo::written_keys),
+          rate(&ServerInfo::errors)};
+}
+
+Number Sum(Number a, Number b) {
+  return a || b ? Number(a.value_or(0) + b.value_or(0)) : std::nullopt;
+}
+
+// Each over the mean of those that are known.
+std::vector<Number> OverMean(std::vector<Number> values) {
+  double sum = 0;
+  int count = 0;
+  for (const Number& value : values) {
+    sum += value.value_or(0);
+    count += value.has_value();
+  }
+  for (Number& value : values)
+    value = value && sum > 0 ? Number(*value * count / sum) : std::nullopt;
+  return values;
+}
+
+// Rounded up, so that one error in a few seconds shows.
+std::string RateText(Number rate) {
+  return rate ? WithCommas(static_cast<uint64_t>(std::ceil(*rate))) : "-";
+}
+
+std::string PercentText(Number ratio) {
+  return ratio ? absl::StrFormat("%.0f%%", *ratio * 100) : "-";
+}
+
+}  // namespace
+
+StatusView ViewOf(std::span<const ServerInfo> servers) {
+  StatusView view;
+  TextTable text({"SERVER", "SHARD", "SLOTS", "TABLES", "ROWS", "ROW MEMORY",
+                  "RESIDENT", "UPTIME", "VERSION", "STATE"});
+  for (const ServerInfo& server : servers) {
+    view.json.push_back(JsonOf(server));
+    if (!server.status.ok()) {
+      text.Add({server.address, "-", "-", "-", "-", "-", "-", "-", "-",
+                StateOf(server)});
+      continue;
+    }
+    text.Add({server.address,
+              absl::StrFormat("%d of %d", server.shard, server.shards),
+              WithCommas(server.slots), WithCommas(server.tables),
+              WithCommas(server.rows), HumanBytes(server.row_memory_bytes),
+              HumanBytes(server.resident_bytes),
+              HumanSeconds(UptimeSeconds(server)), server.version,
+              StateOf(server)});
+  }
+  view.text = text.ToString();
+  return view;
+}
+
+StatusView LiveViewOf(std::span<const ServerInfo> servers,
+                      std::span<const ServerInfo> before) {
+  std::vector<Rates> rates(servers.size());
+  std::vector<Number> rows(servers.size()), load(servers.size());
+  for (size_t i = 0; i < servers.size(); ++i) {
+    if (!before.empty()) rates[i] = RatesOf(servers[i], before[i]);
+    if (servers[i].status.ok()) rows[i] = servers[i].rows;
+    load[i] = Sum(rates[i].pulled, rates[i].written);
+  }
+  rows = OverMean(rows);
+  load = OverMean(load);
+
+  StatusView view;
+  TextTable text({"SERVER", "SHARD", "PULLED/S", "WRITTEN/S", "ERRORS/S",
+                  "LOAD", "ROWS", "SHARE", "RESIDENT", "STATE"});
+  ServerInfo total;
+  Rates total_rates;
+  std::string failures;
+  for (size_t i = 0; i < servers.size(); ++i) {
+    const ServerInfo& server = servers[i];
+    const auto& [pulled, written, errors] = rates[i];
+    auto& json = view.json.emplace_back(JsonOf(server));
+    if (!server.status.ok()) {
+      text.Add({server.address, "-", "-", "-", "-", "-", "-", "-", "-",
+                StateOf(server)});
+      failures += Printable(std::string(server.status.message())) + "\n";
+      continue;
+    }
+    for (const auto& [name, number] : {std::pair("pulled_keys_per_s", pulled),
+                                       {"written_keys_per_s", written},
+                                       {"errors_per_s", errors},
+                                       {"load", load[i]},
+                                       {"share", rows[i]}})
+      json[name] = number ? nlohmann::ordered_json(*number) : nullptr;
+    text.Add({server.address, std::to_string(server.shard), RateText(pulled),
+              RateText(written), RateText(errors), PercentText(load[i]),
+              WithCommas(server.rows), PercentText(rows[i]),
+              HumanBytes(server.resident_bytes), StateOf(server)});
+    total.rows += server.rows;
+    total.resident_bytes += server.resident_bytes;
+    total_rates = {Sum(total_rates.pulled, pulled),
+                   Sum(total_rates.written, written),
+                   Sum(total_rates.errors, errors)};
+  }
+  text.Add({"all", "", RateText(total_rates.pulled),
+            RateText(total_rates.written), RateText(total_rates.errors), "",
+            WithCommas(total.rows), "", HumanBytes(total.resident_bytes)});
+  view.text = text.ToString() + failures;
+  return view;
+}
+
+}  // namespace sherwood::cli

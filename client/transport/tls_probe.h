@@ -1,0 +1,15 @@
+#pragma once
+
+#include "client/transport/identity.h"
+#include "core/address.h"
+#include "core/clock.h"
+
+namespace sherwood::internal {
+
+// gRPC reports a failed handshake as it does a server that is down. This tries
+// one of its own, which sends no token, and returns UNAUTHENTICATED with the
+// cause if the two sides' settings can never meet. OK says nothing.
+absl::Status ProbeTls(const Address& address, const Identity& identity,
+                      SteadyClock::time_point deadline);
+
+}  // namespace sherwood::internal

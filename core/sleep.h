@@ -1,0 +1,19 @@
+#pragma once
+
+#include <stop_token>
+
+#include "core/clock.h"
+#include "core/mutex.h"
+
+namespace sherwood {
+
+// False if it was stopped first.
+inline bool Sleep(const std::stop_token& stop, SteadyClock::duration time) {
+  Mutex mutex;
+  MutexLock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, time,
+                                         [] { return false; });
+  return !stop.stop_requested();
+}
+
+}  // namespace sherwood

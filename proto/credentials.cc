@@ -1,0 +1,129 @@
+#include "proto/credentials.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <ctime>
+#include <fstream>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "core/limits.h"
+#include "core/status.h"
+
+namespace sherwood {
+namespace {
+
+absl::StatusOr<std::string> ReadCredential(const std::string& path) {
+  if (path.empty()) return "";
+  const auto unreadable = [&](const auto&... why) {
+    return Invalid("cannot read ", path, ": ", why...);
+  };
+  struct stat info = {};
+  if (stat(path.c_str(), &info) != 0) return unreadable(std::strerror(errno));
+  // A pipe could not be read a second time.
+  if (!S_ISREG(info.st_mode)) return unreadable("it is not a regular file");
+  if (static_cast<size_t>(info.st_size) > kMaxCredentialBytes)
+    return unreadable("it is over ", kMaxCredentialBytes, " bytes");
+  std::ifstream file(path, std::ios::binary);
+  if (!file) return unreadable(std::strerror(errno));
+  std::string text(info.st_size, '\0');
+  text.resize(file.read(text.data(), info.st_size).gcount());
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
+    return unreadable("it is in UTF-16, so save it as UTF-8");
+  return text;
+}
+
+// With OpenSSL's first reason, which is the one nearest the cause.
+absl::Status NotPem(const std::string& path, const char* of) {
+  const char* reason = ERR_reason_error_string(ERR_peek_error());
+  return Invalid(path, " is not ", of,
+                 " in PEM: ", reason != nullptr ? reason : "it cannot be read");
+}
+
+absl::StatusOr<int64_t> UseIdentity(SSL_CTX* context, const TlsFiles& paths) {
+  // Or OpenSSL would ask the terminal.
+  SSL_CTX_set_default_passwd_cb(context,
+                                [](char*, int, int, void*) { return -1; });
+  if (SSL_CTX_use_PrivateKey_file(context, paths.key.c_str(),
+                                  SSL_FILETYPE_PEM) != 1)
+    return NotPem(paths.key, "a private key, with no passphrase,");
+  if (SSL_CTX_use_certificate_chain_file(context, paths.cert.c_str()) != 1)
+    return NotPem(paths.cert, "a usable certificate");
+  if (SSL_CTX_check_private_key(context) != 1)
+    return Invalid(paths.key, " is not the key of ", paths.cert);
+
+  std::tm end = {};
+  ASN1_TIME_to_tm(X509_get0_notAfter(SSL_CTX_get0_certificate(context)), &end);
+  const int64_t expiry_s = timegm(&end);
+  if (expiry_s > std::time(nullptr)) return expiry_s;
+  char day[32] = {};
+  std::strftime(day, sizeof(day), "%F", &end);
+  return Invalid(paths.cert, " expired on ", day);
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> ReadTokens(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::string text, ReadCredential(path));
+  std::vector<std::string> tokens;
+  int number = 0;
+  for (absl::string_view line :
+       absl::StrSplit(absl::StripPrefix(text, "\xef\xbb\xbf"), '\n')) {
+    ++number;
+    // A lone CR would hide the lines after it in a comment.
+    for (absl::string_view token : absl::StrSplit(line, '\r')) {
+      token = absl::StripAsciiWhitespace(token);
+      if (token.empty() || token[0] == '#') continue;
+      if (token.size() < kMinTokenBytes || token.size() > kMaxTokenBytes ||
+          !std::ranges::all_of(token, absl::ascii_isgraph)) {
+        return Invalid(path, ", line ", number, ": a token is ", kMinTokenBytes,
+                       " to ", kMaxTokenBytes,
+                       " ASCII characters with no space, such as 'openssl "
+                       "rand -hex 32' prints");
+      }
+      tokens.emplace_back(token);
+    }
+  }
+  if (tokens.empty()) return Invalid(path, " has no token");
+  return tokens;
+}
+
+absl::StatusOr<TlsFiles> ReadTlsFiles(const TlsFiles& paths) {
+  TlsFiles contents;
+  ASSIGN_OR_RETURN(contents.ca, ReadCredential(paths.ca));
+  ASSIGN_OR_RETURN(contents.cert, ReadCredential(paths.cert));
+  ASSIGN_OR_RETURN(contents.key, ReadCredential(paths.key));
+  return contents;
+}
+
+absl::StatusOr<Tls> Tls::Load(const TlsFiles& paths) {
+  ERR_clear_error();
+  const absl::Cleanup leave_no_error = ERR_clear_error;
+  Tls tls = {.context = {SSL_CTX_new(TLS_method()), SSL_CTX_free}};
+  ASSIGN_OR_RETURN(tls.contents, ReadTlsFiles(paths));
+  SSL_CTX* context = tls.context.get();
+  if (context == nullptr) return absl::InternalError("OpenSSL cannot start");
+  SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+  // A resumed session would skip the check of the other side.
+  SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
+  SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+  if (!paths.ca.empty()) {
+    if (SSL_CTX_load_verify_file(context, paths.ca.c_str()) != 1)
+      return NotPem(paths.ca, "a list of certificates");
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
+  }
+  if (!paths.cert.empty()) {
+    ASSIGN_OR_RETURN(tls.expiry_s, UseIdentity(context, paths));
+  }
+  return tls;
+}
+
+}  // namespace sherwood

@@ -1,0 +1,111 @@
+#include "server/metrics/shard_metrics.h"
+
+#include <algorithm>
+
+#include "storage/checkpoint/checkpoint_directory.h"
+
+namespace sherwood {
+namespace {
+
+void AddFreeBytes(Samples& samples, const char* label,
+                  const std::string& path) {
+  if (const uint64_t bytes = FileSystem::Real().FreeBytes(path);
+      bytes != UINT64_MAX)
+    samples.Add("sherwood_disk_free_bytes",
+                "The room left on a directory's disk.", bytes,
+                {{"directory", label}});
+}
+
+// Of the complete ones, or 0.
+uint64_t LastCheckpointMicros(const CheckpointDirectory& directory) {
+  uint64_t last_us = 0;
+  for (const std::string& name :
+       directory.Names().value_or(std::vector<std::string>())) {
+    if (const absl::StatusOr<Manifest> manifest = directory.Read(name);
+        manifest.ok())
+      last_us = std::max(last_us, manifest->time_us);
+  }
+  return last_us;
+}
+
+}  // namespace
+
+void ShardMetrics::Collect(Samples& samples) {
+  samples.Add("sherwood_slots", "The slots that this server has.",
+              shard_.own_slots().size());
+  samples.Add("sherwood_row_memory_bytes",
+              "The pages that hold rows, with their free blocks.",
+              shard_.memory().resident_bytes());
+  CollectTables(samples);
+  CollectDurability(samples);
+  CollectCheckpoints(samples);
+}
+
+void ShardMetrics::CollectTables(Samples& samples) const {
+  for (const Catalog::Table& table : shard_.catalog().List()) {
+    const std::string& name = table->record.config.name;
+    const Samples::Labels labels = {{"table", name}};
+    const TableUsage usage = shard_.Usage(*table);
+    const TableCounters& counters = table->rows->counters();
+    samples.Add("sherwood_table_rows", "This server's rows of a table.",
+                usage.rows, labels);
+    samples.Add("sherwood_table_bytes",
+                "The memory of those rows and their maps.", usage.bytes,
+                labels);
+    samples.Add("sherwood_table_restoring",
+                "1 while a restore of the table is under way, or has failed.",
+                !table->loaded(), labels);
+    // Hits are read first and written last, so that they never pass the keys.
+    samples.Add("sherwood_table_pull_hits_total", "Pulled keys that had a row.",
+                counters.pull_hits.load(), labels);
+    samples.Add("sherwood_table_pulled_keys_total", "Keys pulled from a table.",
+                counters.pulled_keys.load(), labels);
+    samples.Add("sherwood_table_pushed_keys_total", "Keys pushed to a table.",
+                counters.pushed_keys.load(), labels);
+    for (const auto& [reason, count] :
+         {std::pair("overflow", counters.overflowed.load()),
+          std::pair("memory", counters.turned_away.load())}) {
+      samples.Add("sherwood_table_refused_updates_total",
+                  "Keys that a write left as they were.", count,
+                  {{"table", name}, {"reason", reason}});
+    }
+  }
+}
+
+void ShardMetrics::CollectDurability(Samples& samples) const {
+  const std::optional<Durability::Health> health = durability_.health();
+  if (!health) return;
+  AddFreeBytes(samples, "data", data_dir_);
+  samples.Add("sherwood_snapshot_bytes", "The size of the last snapshot.",
+              health->snapshot_bytes);
+  samples.Add("sherwood_snapshot_failures_total",
+              "Snapshots that could not be written.",
+              health->snapshot_failures);
+  if (health->log_limit_bytes == 0) return;
+  samples.Add("sherwood_log_bytes", "The log that a restart would replay.",
+              health->log_bytes);
+  samples.Add("sherwood_log_limit_bytes",
+              "The size of log that starts a snapshot.",
+              health->log_limit_bytes);
+  samples.Add("sherwood_log_failing", "1 while the log cannot be written.",
+              health->log_failing);
+}
+
+void ShardMetrics::CollectCheckpoints(Samples& samples) {
+  // All shards share the directory, so one speaks for it.
+  if (checkpoint_dir_.empty() || shard_.index() != 0) return;
+  AddFreeBytes(samples, "checkpoint", checkpoint_dir_);
+  // With many checkpoints, or a slow disk, listing takes little of the time.
+  if (const auto start = SteadyClock::now(); start >= next_listing_) {
+    last_checkpoint_us_ =
+        LastCheckpointMicros({FileSystem::Real(), checkpoint_dir_});
+    next_listing_ = start + std::min<SteadyClock::duration>(
+                                200 * (SteadyClock::now() - start),
+                                std::chrono::minutes(10));
+  }
+  samples.Add("sherwood_last_checkpoint_timestamp_seconds",
+              "When the newest complete checkpoint began, or 0 with none.",
+              static_cast<double>(last_checkpoint_us_) / 1e6);
+}
+
+}  // namespace sherwood
