@@ -9,6 +9,7 @@ option(SHERWOOD_KERNELS_ONLY
 set(SHERWOOD_SANITIZE "" CACHE STRING "A value for -fsanitize, such as thread")
 
 include(GNUInstallDirs)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME development)
 include(cmake/compiler.cmake)
 include(cmake/cuda.cmake)
 enable_testing()
@@ -35,3 +36,7 @@ endif()
 foreach(part IN LISTS parts)
   add_subdirectory(${part})
 endforeach()
+# Last, since it packs what the others install.
+if(NOT SHERWOOD_KERNELS_ONLY)
+  add_subdirectory(deploy)
+endif()

@@ -2,12 +2,15 @@ add_subdirectory(formats)
 
 # Shared with the tests and the benchmarks.
 add_library(sherwood_cli STATIC
-  progress_bar.cc server_process.cc text_table.cc)
-target_link_libraries(sherwood_cli PUBLIC sherwood_core absl::str_format)
+  progress_bar.cc server_process.cc status_view.cc text_table.cc)
+target_link_libraries(sherwood_cli
+  PUBLIC sherwood_core absl::str_format nlohmann_json::nlohmann_json)
+# For the client's plain structs, without its code.
+target_include_directories(sherwood_cli PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
 
 add_executable(sherwood
   checkpoint_commands.cc command_support.cc commands.cc main.cc
-  status_commands.cc status_view.cc transfer_commands.cc)
+  status_commands.cc transfer_commands.cc)
 target_link_libraries(sherwood PRIVATE
   sherwood_cli sherwood_client sherwood_formats sherwood_storage CLI11::CLI11
   nlohmann_json::nlohmann_json)

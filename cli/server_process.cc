@@ -71,6 +71,7 @@ absl::StatusOr<std::unique_ptr<ServerProcess>> ServerProcess::Start(
       process->address_ = line.substr(at + ready_text.size());
       return process;
     }
+    process->preamble_.push_back(line);
   }
   const int code = process->Stop(SIGKILL);
   if (code == kCannotRunExitCode)

@@ -25,6 +25,8 @@ class ServerProcess {
 
   // What followed `ready_text` on its line.
   const std::string& address() const { return address_; }
+  // The lines before that one.
+  const std::vector<std::string>& preamble() const { return preamble_; }
   pid_t pid() const { return pid_; }
 
   bool Running();
@@ -38,6 +40,7 @@ class ServerProcess {
   const pid_t pid_;
   const int output_;
   std::string address_;
+  std::vector<std::string> preamble_;
   int exit_code_ = -1;
 };
 

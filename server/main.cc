@@ -1,5 +1,6 @@
 #include <malloc.h>
 #include <spdlog/spdlog.h>
+#include <sys/resource.h>
 
 #include <cstdio>
 #include <cstring>
@@ -87,14 +88,23 @@ const char* Describe(const AccessOptions& access) {
                              : "TLS and client certificates";
 }
 
-absl::Status Serve(const ServerFlags& flags) {
-  const StopSignals stop({SIGINT, SIGTERM});
+void TuneProcess() {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);  // The write fails instead, as on a full disk.
   // gRPC allocates a buffer for each read. Left alone, malloc would map it and
   // fault it in every time.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  // The usual soft limit is 1,024, and each trainer has a connection.
+  if (rlimit files = {}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+}
+
+absl::Status Serve(const ServerFlags& flags) {
+  const StopSignals stop({SIGINT, SIGTERM});
+  TuneProcess();
 
   ASSIGN_OR_RETURN(const auto access, Access::Open(flags.access));
   ServerMetrics metrics(flags.shard, flags.shards, *access);

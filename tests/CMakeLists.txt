@@ -6,8 +6,8 @@ sherwood_test(unit_test
           server/durability_test.cc
           server/free_memory_test.cc
           client/calls_test.cc cli/npy_test.cc cli/paddle_test.cc
-          cli/progress_bar_test.cc cli/row_writer_test.cc cli/text_test.cc
-          support/memory_file_system.cc
+          cli/progress_bar_test.cc cli/row_writer_test.cc cli/status_view_test.cc
+          cli/text_test.cc support/memory_file_system.cc
           ../client/calls/pieces.cc ../client/calls/worker_pool.cc
   LIBRARIES sherwood_cli sherwood_formats sherwood_shard spdlog::spdlog ZLIB::ZLIB)
 
@@ -17,6 +17,8 @@ sherwood_test(cluster_test
           cluster/recovery_test.cc cluster/command_line_test.cc cluster/failure_test.cc
           cluster/import_export_test.cc cluster/protocol_test.cc
           cluster/rows_test.cc cluster/tables_test.cc
+          cluster/metrics_test.cc cluster/names_test.cc cluster/tls_test.cc
+          cluster/tokens_test.cc
           examples/click_log_test.cc support/proxy.cc
   LIBRARIES sherwood_cli sherwood_client sherwood_proto click_log ZLIB::ZLIB
             nlohmann_json::nlohmann_json)
@@ -30,6 +32,9 @@ if(NOT SHERWOOD_SANITIZE)
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/demo_test ${bin} 0.7)
   add_test(NAME Package.WorksFromOutside
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/run ${PROJECT_BINARY_DIR})
+  add_test(NAME Package.DebsWorkFromOutside
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/run ${PROJECT_BINARY_DIR} deb)
+  set_tests_properties(Package.DebsWorkFromOutside PROPERTIES SKIP_RETURN_CODE 77)
   if(SHERWOOD_BENCHMARKS)
     # It checks the rows that it pulls. Its figures mean nothing at this size.
     add_test(NAME Benchmark.Runs COMMAND sherwood-bench --rows 20000 --rounds 1)

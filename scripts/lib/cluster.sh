@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # A scratch folder and a local cluster that last until the script exits.
 
+# These are for another cluster.
+unset SHERWOOD_TLS_CA SHERWOOD_TLS_SERVER_NAME SHERWOOD_CLIENT_CERT SHERWOOD_CLIENT_KEY SHERWOOD_TOKEN_FILE
+
 scratch=$(mktemp -d)
 cluster_pid=
 servers=

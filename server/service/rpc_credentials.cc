@@ -56,8 +56,11 @@ class TlsCredentials final : public grpc::ServerCredentials {
       return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
     const grpc_ssl_pem_key_cert_pair pair = {latest.key.c_str(),
                                              latest.cert.c_str()};
-    *config = grpc_ssl_server_certificate_config_create(
-        latest.ca.empty() ? nullptr : latest.ca.c_str(), &pair, 1);
+    // gRPC asserts that there are authorities, even when it consults none.
+    const std::string& authorities =
+        latest.ca.empty() ? latest.cert : latest.ca;
+    *config = grpc_ssl_server_certificate_config_create(authorities.c_str(),
+                                                        &pair, 1);
     return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
   }
 

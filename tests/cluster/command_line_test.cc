@@ -1,6 +1,8 @@
 #include <cstdio>
 #include <fstream>
+#include <sstream>
 
+#include "tests/support/scratch_files.h"
 #include "tests/support/shell.h"
 
 namespace sherwood {
@@ -51,6 +53,41 @@ TEST_F(CommandTest, WholeNumbersAreDecimalAndNeverWrap) {
   for (const std::string seed : {"18446744073709551616", "-1", "0x10", "1.5"})
     EXPECT_TRUE(Ends(Run("create u --dim 1 --seed=" + seed), 2, "--seed"));
   EXPECT_TRUE(Ends(Run("create u --dim 4294967297"), 2, "--dim"));
+}
+
+TEST_F(CommandTest, PingTakesPartOfACluster) {
+  cluster_.server(1).Stop(SIGKILL);
+  EXPECT_TRUE(
+      Ends(Run("ping --servers " + cluster_.server(0).address()), 0, "Ready"));
+  EXPECT_TRUE(Ends(Run("ping --timeout 0.5"), 3, cluster_.server(1).address()));
+}
+
+TEST_F(CommandTest, WatchShowsTrafficAndOutlivesAServer) {
+  const ScratchFiles files;
+  const auto watch = Must(ServerProcess::Start(
+      {"sh", "-c", R"(echo started; exec "$@" >"$0")", files.Path("frames"),
+       SiblingProgram("sherwood"), "status", "--watch", "--json",
+       "--interval=0.1", "--timeout=1", "--servers=" + cluster_.addresses()},
+      "started"));
+  const auto last_frame = [&] {
+    std::istringstream frames(files.Read("frames"));
+    nlohmann::json last = {nlohmann::json::object(), nlohmann::json::object()};
+    for (std::string line; std::getline(frames, line) && !frames.eof();)
+      last = nlohmann::json::parse(line);
+    return last;
+  };
+  const Table table = Must(cluster_.Connect().CreateTable(Counter("t")));
+  WaitUntil([&] {
+    Must(AddOne(table, {cluster_.KeyOn(1)}));
+    return last_frame()[1]["written_keys_per_s"] > 0 &&
+           last_frame()[1]["load"] == 2;
+  });
+  cluster_.server(0).Stop(SIGKILL);
+  WaitUntil([&] {
+    return last_frame()[0]["up"] == false && last_frame()[1]["rows"] == 1;
+  });
+  EXPECT_EQ(watch->Stop(SIGINT), 0);
+  EXPECT_TRUE(Ends(Run("status --interval 1"), 2, "--watch"));
 }
 
 TEST(Up, KeepsTheOtherServersWhenOneDies) {

@@ -1,0 +1,120 @@
+# These expect the scrape job to be named sherwood.
+groups:
+  - name: sherwood
+    rules:
+      - alert: SherwoodDown
+        expr: up{job="sherwood"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer, so calls for its keys time out."
+
+      - alert: SherwoodNotReady
+        expr: sherwood_ready == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has been recovering for over 10 minutes."
+
+      - alert: SherwoodRestarting
+        expr: changes(process_start_time_seconds{job="sherwood"}[30m]) >= 3
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} keeps restarting: was it killed for memory?"
+
+      # The first such error starts its series, and increase() misses that one.
+      - alert: SherwoodDataLoss
+        expr: >-
+          increase(sherwood_rpc_errors_total{code="DATA_LOSS"}[15m]) > 0
+          or (sherwood_rpc_errors_total{code="DATA_LOSS"}
+          unless last_over_time(sherwood_rpc_errors_total{code="DATA_LOSS"}[15m] offset 15m))
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has lost acknowledged writes, or found a damaged checkpoint."
+
+      - alert: SherwoodLogFailing
+        expr: sherwood_log_failing == 1
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its log, and refuses writes."
+
+      - alert: SherwoodSnapshotsFailing
+        expr: increase(sherwood_snapshot_failures_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot write a snapshot."
+
+      - alert: SherwoodDiskLow
+        expr: >-
+          sherwood_disk_free_bytes{directory="data"}
+          < ignoring (directory) (sherwood_row_memory_bytes + 2 ^ 30)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} may have no room for its next snapshot."
+
+      - alert: SherwoodMemoryLow
+        expr: sherwood_free_memory_bytes < 0.15 * process_resident_memory_bytes
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} is close to being killed for memory."
+
+      - alert: SherwoodErrors
+        expr: >-
+          sum without (method, code) (rate(sherwood_rpc_errors_total{code!~"NOT_FOUND|ALREADY_EXISTS"}[5m]))
+          > 0.05 * sum without (method) (rate(sherwood_rpc_duration_seconds_count[5m]))
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 5% of calls to {{ $labels.instance }} fail."
+
+      - alert: SherwoodSlow
+        expr: histogram_quantile(0.99, rate(sherwood_rpc_duration_seconds_bucket{method=~"Pull|Push"}[5m])) > 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.method }} on {{ $labels.instance }} takes over a second at the 99th percentile."
+
+      - alert: SherwoodUpdatesRefused
+        expr: increase(sherwood_table_refused_updates_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} left rows of {{ $labels.table }} unchanged, for {{ $labels.reason }}."
+
+      - alert: SherwoodRestoreStuck
+        expr: sherwood_table_restoring == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "The restore of {{ $labels.table }} on {{ $labels.instance }} has not ended, or has failed."
+
+      - alert: SherwoodCheckpointOld
+        expr: >-
+          time() - sherwood_last_checkpoint_timestamp_seconds > 24 * 3600
+          and sum without (method) (increase(sherwood_rpc_keys_total{method=~"Push|Assign|Erase"}[2h])) > 0
+        for: 3h
+        labels: { severity: warning }
+        annotations:
+          summary: "Rows are changing, and {{ $labels.instance }} has no checkpoint from the last day."
+
+      - alert: SherwoodUnknownCallers
+        expr: rate(sherwood_unauthenticated_calls_total[5m]) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Something keeps calling {{ $labels.instance }} without a valid token."
+
+      - alert: SherwoodCredentialsStale
+        expr: sherwood_credentials_stale == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has a bad file of credentials, and would not start again."
+
+      - alert: SherwoodCertificateExpiring
+        expr: sherwood_certificate_expiry_timestamp_seconds - time() < 14 * 24 * 3600
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires within two weeks."
