@@ -29,7 +29,7 @@ struct Filled {
          const std::string& data_dir = "")
       : cluster(Must(LocalCluster::Start(1, 0, {flag, "--log-level=warning"},
                                          data_dir))),
-        client(Must(Client::Connect(cluster.addresses()))),
+        client(ConnectTo(cluster)),
         callers(CallersOf(client)) {
     load.Insert(callers);
   }
@@ -119,7 +119,7 @@ class DurabilityBenchmark {
       {
         const LocalCluster fresh = Must(LocalCluster::Start(
             1, 0, {"--log-level=warning", "--checkpoint-dir=" + folder_}));
-        const Client client = Must(Client::Connect(fresh.addresses()));
+        const Client client = ConnectTo(fresh);
         restores.push_back(Seconds([&] { Must(client.Restore("bench")); }));
         load_.Pull(CallersOf(client), For(0));
       }

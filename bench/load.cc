@@ -6,8 +6,6 @@
 namespace sherwood::bench {
 namespace {
 
-constexpr size_t kBatch = 16384;
-
 class SherwoodClient final : public Store {
  public:
   explicit SherwoodClient(const Table& table) : table_(table) {}
@@ -26,7 +24,7 @@ class SherwoodClient final : public Store {
 // Has every caller repeat call(store, number, keys, values) until it returns
 // false. Returns keys a second.
 template <typename Call>
-double Rate(const Callers& callers, Call call) {
+double Rate(const Callers& callers, size_t batch, Call call) {
   std::atomic<size_t> started = 0;
   std::atomic<size_t> done = 0;
   const auto start = SteadyClock::now();
@@ -35,16 +33,21 @@ double Rate(const Callers& callers, Call call) {
     threads.reserve(kCallsInFlight);
     for (const auto& store : callers) {
       threads.emplace_back([&] {
-        std::vector<Key> keys(kBatch);
-        std::vector<float> values(kBatch * kNetworkDim, kGradient);
+        std::vector<Key> keys(batch);
+        std::vector<float> values(batch * kNetworkDim, kGradient);
         while (call(*store, started++, keys, values)) ++done;
       });
     }
   }
-  return static_cast<double>(done * kBatch) / SecondsSince(start);
+  return static_cast<double>(done * batch) / SecondsSince(start);
 }
 
 }  // namespace
+
+Client ConnectTo(const LocalCluster& cluster, const Credentials& credentials) {
+  return Must(
+      Client::Connect(cluster.addresses(), {.credentials = credentials}));
+}
 
 Callers CallersOf(const Client& client) {
   const Table table = Must(client.CreateTable(
@@ -56,48 +59,54 @@ Callers CallersOf(const Client& client) {
 
 GoOn ForKeys(size_t keys) {
   return [keys, sent = std::make_shared<std::atomic<size_t>>()] {
-    return (*sent += kBatch) < keys;
+    return (*sent += Load::kUsualBatch) < keys;
   };
 }
 
-Load::Load(size_t rows) : batches_(rows / kBatch), drawn_(batches_ * kBatch) {
+Load::Load(size_t rows, size_t batch)
+    : batch_(batch),
+      batches_(rows / kUsualBatch * kUsualBatch / batch_),
+      drawn_(batches_ * batch_) {
   FillAtRandom(random_, drawn_.size(), drawn_);
 }
 
 double Load::Insert(const Callers& callers) const {
-  return Rate(callers, [&](Store& store, size_t number, std::span<Key> keys,
-                           std::span<float> values) {
-    if (number >= batches_) return false;
-    FillInOrder(number * kBatch, keys);
-    store.Push(keys, values);
-    return true;
-  });
+  return Rate(callers, batch_,
+              [&](Store& store, size_t number, std::span<Key> keys,
+                  std::span<float> values) {
+                if (number >= batches_) return false;
+                FillInOrder(number * batch_, keys);
+                store.Push(keys, values);
+                return true;
+              });
 }
 
 double Load::Pull(const Callers& callers, const GoOn& go_on) {
   const size_t first = random_() % batches_;
-  return Rate(callers, [&](Store& store, size_t number, std::span<Key>,
-                           std::span<float> values) {
-    if (number > 0 && !go_on()) return false;
-    if (number == 0) std::ranges::fill(values, 0);
-    store.Pull(DrawnBatch(first + number), values);
-    if (number == 0) CheckTrained(values);
-    return true;
-  });
+  return Rate(callers, batch_,
+              [&](Store& store, size_t number, std::span<Key>,
+                  std::span<float> values) {
+                if (number > 0 && !go_on()) return false;
+                if (number == 0) std::ranges::fill(values, 0);
+                store.Pull(DrawnBatch(first + number), values);
+                if (number == 0) CheckTrained(values);
+                return true;
+              });
 }
 
 double Load::Push(const Callers& callers, const GoOn& go_on) {
   const size_t first = random_() % batches_;
-  return Rate(callers, [&](Store& store, size_t number, std::span<Key>,
-                           std::span<float> values) {
-    if (number > 0 && !go_on()) return false;
-    store.Push(DrawnBatch(first + number), values);
-    return true;
-  });
+  return Rate(callers, batch_,
+              [&](Store& store, size_t number, std::span<Key>,
+                  std::span<float> values) {
+                if (number > 0 && !go_on()) return false;
+                store.Push(DrawnBatch(first + number), values);
+                return true;
+              });
 }
 
 std::span<const Key> Load::DrawnBatch(size_t number) const {
-  return std::span(drawn_).subspan(number % batches_ * kBatch, kBatch);
+  return std::span(drawn_).subspan(number % batches_ * batch_, batch_);
 }
 
 }  // namespace sherwood::bench

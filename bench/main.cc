@@ -24,6 +24,8 @@ int main(int argc, char** argv) {
       ->check(CLI::Range(1U, sherwood::kMaxDim));
   const CLI::App* network =
       app.add_subcommand("network", "End to end, against plain gRPC and Redis");
+  const CLI::App* overhead =
+      app.add_subcommand("overhead", "What metrics and TLS cost");
   CLI::App* durability = app.add_subcommand(
       "durability", "Saves, restores and the log, against dd and Redis");
   durability
@@ -41,5 +43,6 @@ int main(int argc, char** argv) {
   const bool all = app.get_subcommands().empty();
   if (all || storage->parsed()) bench::RunStorageBenchmark(options);
   if (all || network->parsed()) bench::RunNetworkBenchmark(options);
+  if (all || overhead->parsed()) bench::RunOverheadBenchmark(options);
   if (all || durability->parsed()) bench::RunDurabilityBenchmark(options);
 }

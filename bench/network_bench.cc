@@ -1,11 +1,10 @@
 // End to end over loopback, with one core for the client and one for the
 // server.
 
-#include <sched.h>
-
 #include <array>
 
 #include "absl/strings/str_format.h"
+#include "bench/cores.h"
 #include "bench/load.h"
 #include "bench/peers.h"
 #include "cli/server_process.h"
@@ -24,18 +23,6 @@ struct Contender {
   double insert_rate = 0;
   std::vector<double> pull_rates, push_rates;
 };
-
-// Threads and children that start later inherit the core.
-void MoveToCore(const cpu_set_t& allowed, int nth) {
-  for (int core = 0; core < CPU_SETSIZE; ++core) {
-    if (!CPU_ISSET(core, &allowed) || nth-- > 0) continue;
-    cpu_set_t one;
-    CPU_ZERO(&one);
-    CPU_SET(core, &one);
-    sched_setaffinity(0, sizeof(one), &one);
-    return;
-  }
-}
 
 void Measure(std::span<Contender> contenders, const Options& options) {
   Load load(options.rows);
@@ -82,20 +69,18 @@ void RunNetworkBenchmark(const Options& options) {
             << " rows of dim 16, 16,384 keys a call, two in flight; millions "
                "of keys a second\n"
             << std::flush;
-  cpu_set_t allowed;
-  sched_getaffinity(0, sizeof(allowed), &allowed);
-  MoveToCore(allowed, 0);
+  const Cores cores;
+  cores.MoveTo(0);
   const LocalCluster cluster =
       Must(LocalCluster::Start(1, 0, {"--log-level=warning"}));
   const auto plain = Must(
       ServerProcess::Start({SiblingProgram("sherwood-bench"), "plain-server"}));
   const RedisServer redis =
       StartRedis({"--dbfilename", "sherwood-bench-none.rdb"});
-  MoveToCore(allowed, 1);
+  cores.MoveTo(1);
 
   std::array<Contender, 3> contenders = {
-      {{"Sherwood", true,
-        CallersOf(Must(Client::Connect(cluster.addresses())))},
+      {{"Sherwood", true, CallersOf(ConnectTo(cluster))},
        {"plain gRPC", true},
        {"Redis", false}}};
   for (size_t i = 0; i < kCallsInFlight; ++i) {
@@ -104,7 +89,6 @@ void RunNetworkBenchmark(const Options& options) {
   }
   Measure(contenders, options);
   Print(contenders);
-  sched_setaffinity(0, sizeof(allowed), &allowed);
 }
 
 }  // namespace sherwood::bench

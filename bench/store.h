@@ -84,6 +84,7 @@ inline double Median(std::vector<double> values) {
 
 void RunStorageBenchmark(const Options& options);
 void RunNetworkBenchmark(const Options& options);
+void RunOverheadBenchmark(const Options& options);
 void RunDurabilityBenchmark(const Options& options);
 
 }  // namespace sherwood::bench
