@@ -206,6 +206,9 @@ TEST_F(TlsTest, MakingCredentialsAgainKeepsThemAndTheyArePrivate) {
   EXPECT_TRUE(Ends(
       Shell("openssl x509 -noout -text -in " + files_.Path("server/cert.pem")),
       0, "IP Address:10.1.2.3, IP Address:FD00:0:0:0:0:0:0:1, DNS:ps-0"));
+  const std::string cert = files_.Read("server/cert.pem");
+  ours_.Issue("10.1.2.3 fd00::1 ps-0");
+  EXPECT_EQ(files_.Read("server/cert.pem"), cert);
   for (const std::string host : {"a:7440", "a,b", "'*.a'"})
     EXPECT_TRUE(
         Ends(Shell("sherwood-credentials " + files_.folder() + " " + host), 2,

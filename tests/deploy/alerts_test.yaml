@@ -1,0 +1,175 @@
+# Each alert fires for a sick server, and not for a well one beside it.
+rule_files: [../../deploy/prometheus/alerts.yaml]
+
+tests:
+  - name: Down
+    interval: 1m
+    input_series:
+      - { series: 'up{job="sherwood",instance="sick"}', values: 1 0x5 }
+      - { series: 'up{job="sherwood",instance="well"}', values: 1 1 1 1 0 1 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodDown",alertstate="firing"})
+        eval_time: 4m
+        exp_samples: &sick [{ labels: '{instance="sick"}', value: 1 }]
+
+  - name: NotReady
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_ready{job="sherwood",instance="sick"}', values: 0x15 }
+      - { series: 'sherwood_ready{job="sherwood",instance="well"}', values: 0x5 1x9 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodNotReady",alertstate="firing"})
+        eval_time: 12m
+        exp_samples: *sick
+
+  - name: Restarting
+    interval: 1m
+    input_series:
+      - { series: 'process_start_time_seconds{job="sherwood",instance="sick"}', values: 1 2 3 4 }
+      - { series: 'process_start_time_seconds{job="sherwood",instance="well"}', values: 1 1 2 2 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodRestarting",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: *sick
+
+  - name: DataLoss
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_rpc_errors_total{job="sherwood",instance="sick",code="DATA_LOSS"}', values: _x55 1x5 }
+      - { series: 'sherwood_rpc_errors_total{job="sherwood",instance="well",code="DATA_LOSS"}', values: 1x60 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodDataLoss",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: *sick
+
+  - name: LogFailing
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_log_failing{job="sherwood",instance="sick"}', values: 1x3 }
+      - { series: 'sherwood_log_failing{job="sherwood",instance="well"}', values: 0x3 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodLogFailing",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: *sick
+
+  - name: SnapshotsFailing
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_snapshot_failures_total{job="sherwood",instance="sick"}', values: 0+6x3 }
+      - { series: 'sherwood_snapshot_failures_total{job="sherwood",instance="well"}', values: 6x3 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodSnapshotsFailing",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: *sick
+
+  - name: DiskLow
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_disk_free_bytes{job="sherwood",instance="sick",directory="data"}', values: 4e9x9 }
+      - { series: 'sherwood_disk_free_bytes{job="sherwood",instance="well",directory="data"}', values: 2e10x9 }
+      - { series: 'sherwood_row_memory_bytes{job="sherwood",instance="sick"}', values: 4e9x9 }
+      - { series: 'sherwood_row_memory_bytes{job="sherwood",instance="well"}', values: 4e9x9 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodDiskLow",alertstate="firing"})
+        eval_time: 8m
+        exp_samples: *sick
+
+  - name: MemoryLow
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_free_memory_bytes{job="sherwood",instance="sick"}', values: 1e8x5 }
+      - { series: 'sherwood_free_memory_bytes{job="sherwood",instance="well"}', values: 1e9x5 }
+      - { series: 'process_resident_memory_bytes{job="sherwood",instance="sick"}', values: 4e9x5 }
+      - { series: 'process_resident_memory_bytes{job="sherwood",instance="well"}', values: 3e9x5 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodMemoryLow",alertstate="firing"})
+        eval_time: 4m
+        exp_samples: *sick
+
+  - name: Errors
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_rpc_errors_total{job="sherwood",instance="sick",method="Push",code="UNAVAILABLE"}', values: 0+10x15 }
+      - { series: 'sherwood_rpc_errors_total{job="sherwood",instance="well",method="Push",code="UNAVAILABLE"}', values: 0+1x15 }
+      - { series: 'sherwood_rpc_duration_seconds_count{job="sherwood",instance="sick",method="Push"}', values: 0+100x15 }
+      - { series: 'sherwood_rpc_duration_seconds_count{job="sherwood",instance="well",method="Push"}', values: 0+100x15 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodErrors",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: *sick
+
+  - name: Slow
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_rpc_duration_seconds_bucket{job="sherwood",instance="sick",method="Pull",le="1"}', values: 0+90x15 }
+      - { series: 'sherwood_rpc_duration_seconds_bucket{job="sherwood",instance="well",method="Pull",le="1"}', values: 0+100x15 }
+      - { series: 'sherwood_rpc_duration_seconds_bucket{job="sherwood",instance="sick",method="Pull",le="10"}', values: 0+100x15 }
+      - { series: 'sherwood_rpc_duration_seconds_bucket{job="sherwood",instance="well",method="Pull",le="10"}', values: 0+100x15 }
+      - { series: 'sherwood_rpc_duration_seconds_bucket{job="sherwood",instance="sick",method="Pull",le="+Inf"}', values: 0+100x15 }
+      - { series: 'sherwood_rpc_duration_seconds_bucket{job="sherwood",instance="well",method="Pull",le="+Inf"}', values: 0+100x15 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodSlow",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: *sick
+
+  - name: UpdatesRefused
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_table_refused_updates_total{job="sherwood",instance="sick"}', values: 0 0 1 }
+      - { series: 'sherwood_table_refused_updates_total{job="sherwood",instance="well"}', values: 5 5 5 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodUpdatesRefused",alertstate="firing"})
+        eval_time: 2m
+        exp_samples: *sick
+
+  - name: RestoreStuck
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_table_restoring{job="sherwood",instance="sick"}', values: 1x35 }
+      - { series: 'sherwood_table_restoring{job="sherwood",instance="well"}', values: 0x20 1x14 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodRestoreStuck",alertstate="firing"})
+        eval_time: 35m
+        exp_samples: *sick
+
+  - name: CheckpointOld
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_last_checkpoint_timestamp_seconds{job="sherwood",instance="sick"}', values: -90000x200 }
+      - { series: 'sherwood_last_checkpoint_timestamp_seconds{job="sherwood",instance="well"}', values: -90000x200 }
+      - { series: 'sherwood_rpc_keys_total{job="sherwood",instance="sick",method="Push"}', values: 0+1x200 }
+      - { series: 'sherwood_rpc_keys_total{job="sherwood",instance="well",method="Push"}', values: 7x200 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodCheckpointOld",alertstate="firing"})
+        eval_time: 200m
+        exp_samples: *sick
+
+  - name: UnknownCallers
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_unauthenticated_calls_total{job="sherwood",instance="sick"}', values: 0+1x20 }
+      - { series: 'sherwood_unauthenticated_calls_total{job="sherwood",instance="well"}', values: 0 1x19 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodUnknownCallers",alertstate="firing"})
+        eval_time: 20m
+        exp_samples: *sick
+
+  - name: CredentialsStale
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_credentials_stale{job="sherwood",instance="sick"}', values: 1x6 }
+      - { series: 'sherwood_credentials_stale{job="sherwood",instance="well"}', values: 1 0x5 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodCredentialsStale",alertstate="firing"})
+        eval_time: 6m
+        exp_samples: *sick
+
+  - name: CertificateExpiring
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_certificate_expiry_timestamp_seconds{job="sherwood",instance="sick"}', values: 1e6x2 }
+      - { series: 'sherwood_certificate_expiry_timestamp_seconds{job="sherwood",instance="well"}', values: 2e6x2 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodCertificateExpiring",alertstate="firing"})
+        eval_time: 1m
+        exp_samples: *sick

@@ -1,0 +1,108 @@
+"""Processes and ports for the checks that scripts/deploy-check runs."""
+
+import os
+import socket
+import subprocess
+import tempfile
+import time
+import unittest
+from pathlib import Path
+
+DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
+# The caller's own settings are for another cluster, and a proxy cannot reach loopback.
+ENVIRONMENT = {
+    name: value
+    for name, value in os.environ.items()
+    if not name.startswith("SHERWOOD_") and not name.lower().endswith("_proxy")
+}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class DeployTest(unittest.TestCase):
+    def setUp(self):
+        self.scratch = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.log = self.enterContext((self.scratch / "log").open("a"))
+        self.processes = []
+
+    def call(self, *command, stdin=None):
+        """Returns the output of a command that must succeed."""
+        done = subprocess.run(
+            command,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            env=ENVIRONMENT,
+            timeout=120,
+            check=False,
+        )
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        return done.stdout
+
+    def start(self, *command, variables=None):
+        process = self.enterContext(
+            subprocess.Popen(
+                command, stdout=self.log, stderr=self.log, env=ENVIRONMENT | (variables or {})
+            )
+        )
+        self.addCleanup(process.kill)
+        self.processes.append(process)
+
+    def eventually(self, check):
+        """Repeats a check until it raises nothing."""
+        deadline = time.monotonic() + 120
+        while True:
+            try:
+                return check()
+            except (AssertionError, OSError) as error:
+                ended = any(process.poll() is not None for process in self.processes)
+                if ended or time.monotonic() > deadline:
+                    self.fail(f"{error}\n{(self.scratch / 'log').read_text()[-3000:]}")
+                time.sleep(0.2)
+
+    def start_server(self, variables, *arguments):
+        """Runs a container's server here, with its paths in scratch and its ports on loopback.
+
+        Returns the addresses for calls and for metrics.
+        """
+        if not (self.scratch / "credentials").exists():
+            self.call("sherwood-credentials", self.scratch / "credentials")
+        addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
+        moved = {name: self.moved(value) for name, value in variables.items()}
+        moved["SHERWOOD_DATA_DIR"] += addresses[0]
+        self.start(
+            "sherwood-server",
+            *arguments,
+            "--listen",
+            addresses[0],
+            "--metrics-listen",
+            addresses[1],
+            variables=moved,
+        )
+        self.eventually(lambda: self.sherwood(addresses[0], "ping"))
+        return addresses
+
+    def moved(self, value):
+        return f"{self.scratch}{value}" if value.startswith("/") else value
+
+    def sherwood(self, servers, *arguments):
+        writer = self.scratch / "credentials/writer"
+        return self.call(
+            "sherwood",
+            "--servers",
+            servers,
+            "--tls-ca",
+            writer / "ca.pem",
+            "--token-file",
+            writer / "token",
+            *arguments,
+        )
+
+    def assert_all_are_flags(self, variables):
+        """A misspelt variable would be ignored."""
+        usage = self.call("sherwood-server", "--help")
+        for name in variables:
+            self.assertIn(f"(Env:{name})", usage)
