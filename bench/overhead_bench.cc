@@ -26,11 +26,9 @@ constexpr size_t kSmallBatch = 16;
 constexpr int kTables = 26;
 
 void Scrape(const ServerProcess& server) {
-  const std::string& line = server.preamble().at(0);
   const sockaddr_in address = {
       .sin_family = AF_INET,
-      .sin_port =
-          htons(Must(ParseAddress(line.substr(line.rfind(' ') + 1))).port),
+      .sin_port = htons(Must(ParseAddress(server.After("metrics on "))).port),
       .sin_addr = {htonl(INADDR_LOOPBACK)}};
   const std::string_view request = "GET /metrics HTTP/1.0\r\n\r\n";
   const int fd = socket(AF_INET, SOCK_STREAM, 0);

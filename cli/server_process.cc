@@ -67,11 +67,10 @@ absl::StatusOr<std::unique_ptr<ServerProcess>> ServerProcess::Start(
 
   auto process = std::make_unique<ServerProcess>(pid, ends[0]);
   for (std::string line; ReadLine(ends[0], line);) {
-    if (const size_t at = line.find(ready_text); at != std::string::npos) {
-      process->address_ = line.substr(at + ready_text.size());
-      return process;
-    }
-    process->preamble_.push_back(line);
+    process->output_so_far_ += line + "\n";
+    if (line.find(ready_text) == std::string::npos) continue;
+    process->address_ = process->After(ready_text);
+    return process;
   }
   const int code = process->Stop(SIGKILL);
   if (code == kCannotRunExitCode)
@@ -84,6 +83,13 @@ absl::StatusOr<std::unique_ptr<ServerProcess>> ServerProcess::Start(
 ServerProcess::~ServerProcess() {
   Stop(SIGTERM);
   close(output_);
+}
+
+std::string ServerProcess::After(const std::string& text) const {
+  const size_t at = output_so_far_.find(text);
+  if (at == std::string::npos) return "";
+  const std::string rest = output_so_far_.substr(at + text.size());
+  return rest.substr(0, rest.find_first_of("\"\n"));
 }
 
 bool ServerProcess::Running() { return exit_code_ < 0 && !Reap(WNOHANG); }

@@ -23,10 +23,11 @@ class ServerProcess {
   ServerProcess(const ServerProcess&) = delete;
   ~ServerProcess();
 
-  // What followed `ready_text` on its line.
+  // What followed `text` in the output until then, to the end of its line or
+  // its JSON string.
+  std::string After(const std::string& text) const;
+  // After(ready_text).
   const std::string& address() const { return address_; }
-  // The lines before that one.
-  const std::vector<std::string>& preamble() const { return preamble_; }
   pid_t pid() const { return pid_; }
 
   bool Running();
@@ -40,7 +41,7 @@ class ServerProcess {
   const pid_t pid_;
   const int output_;
   std::string address_;
-  std::vector<std::string> preamble_;
+  std::string output_so_far_;
   int exit_code_ = -1;
 };
 

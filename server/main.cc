@@ -59,11 +59,14 @@ absl::StatusOr<std::string> Resolve(const ServerFlags& flags,
 
 // Launchers wait for these lines, the only ones on standard output. Returns the
 // address, with the port that it got.
-std::string Announce(const char* what, const std::string& address,
-                     uint16_t port) {
+std::string Announce(const ServerFlags& flags, const char* what,
+                     const std::string& address, uint16_t port) {
   std::string bound =
       absl::StrCat(address.substr(0, address.rfind(':') + 1), port);
-  std::printf("%s on %s\n", what, bound.c_str());
+  // A container's log has both streams.
+  std::printf(flags.log_format == "json" ? "{\"message\":\"%s on %s\"}\n"
+                                         : "%s on %s\n",
+              what, bound.c_str());
   std::fflush(stdout);
   return bound;
 }
@@ -76,7 +79,7 @@ absl::StatusOr<std::unique_ptr<MetricsEndpoint>> StartEndpoint(
                    Resolve(flags, flags.metrics_listen));
   ASSIGN_OR_RETURN(auto endpoint,
                    MetricsEndpoint::Start(address, access, metrics));
-  Announce("metrics", address, endpoint->port());
+  Announce(flags, "metrics", address, endpoint->port());
   return endpoint;
 }
 
@@ -127,7 +130,8 @@ absl::Status Serve(const ServerFlags& flags) {
   ShardMetrics shard_metrics(shard, *durability, flags.durability.data_dir,
                              flags.checkpoint_dir);
   metrics.Attach(shard_metrics);
-  const std::string bound = Announce("listening", address, server->port());
+  const std::string bound =
+      Announce(flags, "listening", address, server->port());
   spdlog::info(
       "version {}, shard {} of {}, {} slots, {} threads, on {} with {}",
       SHERWOOD_VERSION, flags.shard, flags.shards, flags.slots, flags.threads,

@@ -67,8 +67,7 @@ inline absl::Status SendRaw(const std::string& server,
 
 // For a server with --metrics-listen.
 inline std::string MetricsAddress(const ServerProcess& server) {
-  const std::string& line = server.preamble().at(0);
-  return line.substr(line.rfind(' ') + 1);
+  return server.After("metrics on ");
 }
 
 // The body, and then the status code.
