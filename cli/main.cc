@@ -325,6 +325,10 @@ int Main(int argc, char** argv) {
   if (app.count("--timeout") == 0 &&
       std::ranges::count(kPatientCommands, chosen) > 0)
     arguments.timeout_s = kPatientTimeoutSeconds;
+  // A server that is down must not slow the view of the others.
+  if (app.count("--timeout") == 0 && arguments.watch)
+    arguments.timeout_s =
+        std::clamp(arguments.interval_s, 1.0, arguments.timeout_s);
   // gRPC would print its own account of each failed handshake.
   if (chosen != Up) setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);
   const absl::Status status = chosen(arguments);

@@ -13,10 +13,6 @@ namespace {
 
 using Number = std::optional<double>;
 
-uint64_t UptimeSeconds(const ServerInfo& server) {
-  return server.uptime / std::chrono::seconds(1);
-}
-
 const char* StateOf(const ServerInfo& server) {
   if (server.status.ok()) return "up";
   return absl::IsUnauthenticated(server.status) ? "refused" : "down";
@@ -36,7 +32,7 @@ nlohmann::ordered_json JsonOf(const ServerInfo& server) {
           {"rows", server.rows},
           {"row_memory_bytes", server.row_memory_bytes},
           {"resident_bytes", server.resident_bytes},
-          {"uptime_s", UptimeSeconds(server)},
+          {"uptime_s", server.uptime_s},
           {"version", server.version}};
 }
 
@@ -47,11 +43,11 @@ struct Rates {
 
 // None across a restart, which takes the counters back to 0.
 Rates RatesOf(const ServerInfo& now, const ServerInfo& before) {
-  if (!now.status.ok() || !before.status.ok() || now.uptime <= before.uptime ||
-      now.pulled_keys < before.pulled_keys ||
+  if (!now.status.ok() || !before.status.ok() || now.time <= before.time ||
+      now.uptime_s < before.uptime_s || now.pulled_keys < before.pulled_keys ||
       now.written_keys < before.written_keys || now.errors < before.errors)
     return {};
-  const std::chrono::duration<double> time = now.uptime - before.uptime;
+  const std::chrono::duration<double> time = now.time - before.time;
   const auto rate = [&](uint64_t ServerInfo::* counter) {
     return static_cast<double>(now.*counter - before.*counter) / time.count();
   };
@@ -102,9 +98,8 @@ StatusView ViewOf(std::span<const ServerInfo> servers) {
               absl::StrFormat("%d of %d", server.shard, server.shards),
               WithCommas(server.slots), WithCommas(server.tables),
               WithCommas(server.rows), HumanBytes(server.row_memory_bytes),
-              HumanBytes(server.resident_bytes),
-              HumanSeconds(UptimeSeconds(server)), server.version,
-              StateOf(server)});
+              HumanBytes(server.resident_bytes), HumanSeconds(server.uptime_s),
+              server.version, StateOf(server)});
   }
   view.text = text.ToString();
   return view;

@@ -56,7 +56,9 @@ absl::StatusOr<std::vector<ServerInfo>> DescribeServers(
       info.shards = server.slot_map().shards();
       info.slots = static_cast<uint32_t>(
           std::ranges::count(server.slot_map().owners(), server.shard()));
-      info.uptime = std::chrono::microseconds(server.uptime_us());
+      info.uptime_s = server.uptime_s();
+      info.time = std::chrono::system_clock::time_point(
+          std::chrono::microseconds(server.time_us()));
       info.pulled_keys = server.pulled_keys();
       info.written_keys = server.written_keys();
       info.errors = server.errors();

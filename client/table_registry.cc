@@ -118,6 +118,10 @@ absl::StatusOr<std::vector<TableInfo>> TableRegistry::List() const {
 absl::StatusOr<Record> TableRegistry::Recover(const Record& lost) const {
   const Record latest = cluster_.known_tables.Latest(lost);
   const absl::Status status = Spread(*latest).status();
+  if (absl::IsPermissionDenied(status))
+    return absl::DataLossError(
+        "a server has lost the table, and a read-only token cannot make it "
+        "again");
   if (!absl::IsFailedPrecondition(status) && !absl::IsAborted(status)) {
     RETURN_IF_ERROR(status);
     return cluster_.known_tables.Latest(lost);

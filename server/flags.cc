@@ -60,16 +60,13 @@ void CheckDurability(const CLI::App& app, const DurabilityOptions& options) {
     throw CLI::ValidationError("--log-limit must be at least 64KiB");
 }
 
+constexpr char kSecurity[] = "Security";
+
 void AddAccess(CLI::App& app, AccessOptions& options) {
   const auto add = [&](const char* flag, std::string& path, const char* help) {
-    // An unset variable in a script must not turn a check off.
-    const auto not_empty = [](const std::string& given) -> std::string {
-      return given.empty() ? "the file's name is empty" : "";
-    };
     return app.add_option(flag, path, help)
         ->type_name("FILE")
-        ->check(not_empty)
-        ->group("Security");
+        ->group(kSecurity);
   };
   CLI::Option* cert = add("--tls-cert", options.tls_cert,
                           "Turns TLS on: the server's certificate, in PEM");
@@ -84,6 +81,19 @@ void AddAccess(CLI::App& app, AccessOptions& options) {
   add("--read-tokens", options.read_tokens,
       "Bearer tokens that may change nothing")
       ->needs(cert);
+}
+
+// A script's unset variable must not turn a check off.
+void CheckAccess(const CLI::App& app) {
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_group() != kSecurity) continue;
+    // CLI11 passes over a variable that is empty.
+    if (option->count() > 0
+            ? option->results().front().empty()
+            : std::getenv(option->get_envname().c_str()) != nullptr)
+      throw CLI::ValidationError(option->get_name() +
+                                 ": the file's name is empty");
+  }
 }
 
 void Check(const ServerFlags& flags) {
@@ -140,6 +150,7 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
   AddVariablesAndConfigFile(app);
   app.callback([&] {
     Check(flags);
+    CheckAccess(app);
     CheckDurability(app, flags.durability);
   });
   if (const std::optional<int> exit_code = Parse(app, argc, argv))

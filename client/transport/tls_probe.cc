@@ -122,8 +122,9 @@ absl::Status ProbeTls(const Address& address, const Identity& identity,
   const addrinfo hints = {.ai_flags = AI_NUMERICSERV,
                           .ai_socktype = SOCK_STREAM};
   addrinfo* list = nullptr;
-  getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(),
-              &hints, &list);
+  if (getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(),
+                  &hints, &list) != 0)
+    return absl::OkStatus();
   const Owned<addrinfo, freeaddrinfo> owner(list);
   for (const addrinfo* at = list; at != nullptr; at = at->ai_next) {
     const int socket_fd =

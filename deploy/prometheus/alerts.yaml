@@ -22,12 +22,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps restarting: was it killed for memory?"
 
-      # The first such error starts its series, and increase() misses that one.
+      # Such an error follows a restart, often before the first scrape.
       - alert: SherwoodDataLoss
         expr: >-
           increase(sherwood_rpc_errors_total{code="DATA_LOSS"}[15m]) > 0
-          or (sherwood_rpc_errors_total{code="DATA_LOSS"}
-          unless last_over_time(sherwood_rpc_errors_total{code="DATA_LOSS"}[15m] offset 15m))
+          or (sherwood_rpc_errors_total{code="DATA_LOSS"} > 0
+          and ignoring (method, code) time() - process_start_time_seconds < 15 * 60)
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} has lost acknowledged writes, or found a damaged checkpoint."

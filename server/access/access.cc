@@ -2,9 +2,11 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <functional>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "core/sleep.h"
 #include "core/status.h"
 
@@ -13,8 +15,7 @@ namespace sherwood {
 absl::StatusOr<std::unique_ptr<Access>> Access::Open(AccessOptions options) {
   std::unique_ptr<Access> access(new Access(std::move(options)));
   if (!access->options_.has_tls()) return access;
-  RETURN_IF_ERROR(access->RereadTls().status());
-  RETURN_IF_ERROR(access->RereadTokens().status());
+  for (const absl::Status& error : access->Reread()) RETURN_IF_ERROR(error);
   access->follower_ =
       std::jthread(std::bind_front(&Access::Follow, access.get()));
   return access;
@@ -22,8 +23,14 @@ absl::StatusOr<std::unique_ptr<Access>> Access::Open(AccessOptions options) {
 
 Role Access::RoleOf(std::string_view header) const {
   if (!options_.has_tokens()) return Role::kWriter;
+  if (!absl::StartsWithIgnoreCase({header.data(), header.size()}, kTokenPrefix))
+    return Role::kNone;
+  const Tokens::Digest digest =
+      Tokens::DigestOf(header.substr(sizeof(kTokenPrefix) - 1));
   const ReaderLock lock(mutex_);
-  return tokens_.RoleOf(header);
+  const bool writes = writers_.Has(digest);
+  if (readers_.Has(digest)) return Role::kReader;
+  return writes ? Role::kWriter : Role::kNone;
 }
 
 Tls Access::tls() const {
@@ -31,40 +38,59 @@ Tls Access::tls() const {
   return tls_;
 }
 
-absl::StatusOr<bool> Access::RereadTls() {
+std::vector<absl::Status> Access::Reread() {
+  std::vector<absl::Status> errors = {RereadTls(), RereadTokens(Role::kWriter),
+                                      RereadTokens(Role::kReader)};
+  std::erase(errors, absl::OkStatus());
+  const ReaderLock lock(mutex_);
+  if (readers_.Overlaps(writers_))
+    errors.push_back(Invalid(options_.read_tokens,
+                             " has a token that --write-tokens has too"));
+  return errors;
+}
+
+absl::Status Access::RereadTls() {
   const TlsFiles paths = {options_.client_ca, options_.tls_cert,
                           options_.tls_key};
   ASSIGN_OR_RETURN(const TlsFiles contents, ReadTlsFiles(paths));
-  if (const Tls old = tls(); old.context != nullptr && old.contents == contents)
-    return false;
+  const Tls old = tls();
+  if (old.context != nullptr && old.contents == contents)
+    return absl::OkStatus();
   ASSIGN_OR_RETURN(Tls loaded, Tls::Load(paths));
-  const WriterLock lock(mutex_);
-  tls_ = std::move(loaded);
-  return true;
+  {
+    const WriterLock lock(mutex_);
+    tls_ = std::move(loaded);
+  }
+  if (old.context != nullptr) spdlog::info("using the new certificates");
+  return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Access::RereadTokens() {
-  ASSIGN_OR_RETURN(Tokens loaded,
-                   Tokens::Load(options_.write_tokens, options_.read_tokens));
-  const WriterLock lock(mutex_);
-  std::swap(tokens_, loaded);
-  return tokens_ != loaded;
+absl::Status Access::RereadTokens(Role role) {
+  const bool writes = role == Role::kWriter;
+  const std::string& path =
+      writes ? options_.write_tokens : options_.read_tokens;
+  ASSIGN_OR_RETURN(const Tokens loaded, Tokens::Load(path));
+  Tokens old;
+  {
+    const WriterLock lock(mutex_);
+    old = std::exchange(writes ? writers_ : readers_, loaded);
+  }
+  if (old != loaded && old != Tokens())
+    spdlog::info("using the new tokens in {}", path);
+  return absl::OkStatus();
 }
 
 void Access::Follow(const std::stop_token& stop) {
-  absl::Status tls_status, tokens_status;
-  const auto report = [](const char* what, const absl::StatusOr<bool>& changed,
-                         absl::Status& last) {
-    if (changed.value_or(false)) spdlog::info("using the new {}", what);
-    if (std::exchange(last, changed.status()) != changed.status() &&
-        !changed.ok())
-      spdlog::error("keeping the old {}: {}", what,
-                    std::string(last.message()));
-  };
-  while (Sleep(stop, std::chrono::seconds(kRereadSeconds))) {
-    report("certificates", RereadTls(), tls_status);
-    report("tokens", RereadTokens(), tokens_status);
-    stale_ = !tls_status.ok() || !tokens_status.ok();
+  std::vector<absl::Status> reported;
+  while (Sleep(stop, std::chrono::seconds(1))) {
+    std::vector<absl::Status> errors = Reread();
+    stale_ = !errors.empty();
+    for (const absl::Status& error : errors) {
+      if (std::ranges::count(reported, error) == 0)
+        spdlog::error("cannot use new credentials: {}",
+                      std::string(error.message()));
+    }
+    reported = std::move(errors);
   }
 }
 

@@ -3,10 +3,12 @@
 #include <atomic>
 #include <memory>
 #include <thread>
+#include <vector>
 
 #include "core/mutex.h"
 #include "proto/credentials.h"
 #include "server/access/options.h"
+#include "server/access/role.h"
 #include "server/access/tokens.h"
 
 namespace sherwood {
@@ -15,8 +17,6 @@ namespace sherwood {
 // no restart; while a file is bad, what it last held stays in use. Thread-safe.
 class Access {
  public:
-  static constexpr int kRereadSeconds = 1;
-
   static absl::StatusOr<std::unique_ptr<Access>> Open(AccessOptions options);
 
   // For an authorization header. A server with no tokens lets anyone write.
@@ -31,15 +31,17 @@ class Access {
  private:
   explicit Access(AccessOptions options) : options_(std::move(options)) {}
 
-  // These return whether anything changed.
-  absl::StatusOr<bool> RereadTls() ABSL_LOCKS_EXCLUDED(mutex_);
-  absl::StatusOr<bool> RereadTokens() ABSL_LOCKS_EXCLUDED(mutex_);
+  // A bad file holds none of the others back. Returns their errors.
+  std::vector<absl::Status> Reread();
+  absl::Status RereadTls() ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status RereadTokens(Role role) ABSL_LOCKS_EXCLUDED(mutex_);
   void Follow(const std::stop_token& stop);
 
   const AccessOptions options_;
   mutable SharedMutex mutex_;
   Tls tls_ ABSL_GUARDED_BY(mutex_);
-  Tokens tokens_ ABSL_GUARDED_BY(mutex_);
+  Tokens writers_ ABSL_GUARDED_BY(mutex_);
+  Tokens readers_ ABSL_GUARDED_BY(mutex_);
   std::atomic<bool> stale_ = false;
   std::jthread follower_;
 };

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,29 +9,23 @@
 
 namespace sherwood {
 
-// Each may do all that those before it may.
-enum class Role : uint8_t { kNone, kReader, kWriter };
-
-// The bearer tokens that a server takes.
+// One file's bearer tokens. It keeps only their digests.
 class Tokens {
  public:
-  // Either path may be empty.
-  static absl::StatusOr<Tokens> Load(const std::string& write_path,
-                                     const std::string& read_path);
+  using Digest = std::array<unsigned char, 32>;
+  static Digest DigestOf(std::string_view token);
 
-  // For an authorization header. The time that it takes tells nothing of the
-  // tokens, not even their lengths: it compares digests, and always all of
-  // them.
-  Role RoleOf(std::string_view header) const;
+  // An empty path gives none.
+  static absl::StatusOr<Tokens> Load(const std::string& path);
+
+  // The time that it takes tells nothing of the tokens, not even their lengths.
+  bool Has(const Digest& digest) const;
+  bool Overlaps(const Tokens& other) const;
 
   bool operator==(const Tokens&) const = default;
 
  private:
-  using Digest = std::array<unsigned char, 32>;
-
-  absl::Status Add(const std::string& path, Role role);
-
-  std::vector<std::pair<Digest, Role>> digests_;
+  std::vector<Digest> digests_;
 };
 
 }  // namespace sherwood

@@ -23,6 +23,7 @@ namespace sherwood {
 namespace {
 
 constexpr int kMaxHeaderBytes = 16 << 10;
+constexpr size_t kMaxWaitingScrapes = 64;
 constexpr int kIdleSeconds = 60;
 constexpr int kUnauthorized = 401;
 
@@ -33,6 +34,15 @@ void Reply(evhttp_request* request, int code, std::string_view text) {
     evbuffer_add(evhttp_request_get_output_buffer(request), text.data(),
                  text.size());
   evhttp_send_reply(request, code, nullptr, nullptr);
+}
+
+// libevent's limits miss a chunk's size line, and what comes while a reply
+// waits. A watermark is no cure: at one it spins, and never sees the peer go.
+void HangUpIfFlooded(evbuffer* input, const evbuffer_cb_info*,
+                     void* connection) {
+  if (evbuffer_get_length(input) > 4 * size_t{kMaxHeaderBytes})
+    shutdown(bufferevent_getfd(static_cast<bufferevent*>(connection)),
+             SHUT_RDWR);
 }
 
 // One thread has all the connections, so a slow or silent peer holds up nobody.
@@ -88,9 +98,9 @@ class EventEndpoint final : public MetricsEndpoint {
                   base_.get(), -1, SSL_new(access_.tls().context.get()),
                   BUFFEREVENT_SSL_ACCEPTING, BEV_OPT_CLOSE_ON_FREE)
             : bufferevent_socket_new(base_.get(), -1, BEV_OPT_CLOSE_ON_FREE);
-    // libevent goes on reading while a reply waits to be sent.
     if (connection != nullptr)
-      bufferevent_setwatermark(connection, EV_READ, 0, 2 * kMaxHeaderBytes);
+      evbuffer_add_cb(bufferevent_get_input(connection), HangUpIfFlooded,
+                      connection);
     return connection;
   }
 
@@ -111,6 +121,8 @@ class EventEndpoint final : public MetricsEndpoint {
                         "WWW-Authenticate", "Bearer");
       return Reply(request, kUnauthorized, refusal);
     }
+    if (waiting_.size() >= kMaxWaitingScrapes)
+      return Reply(request, HTTP_SERVUNAVAIL, "too many scrapes are waiting\n");
     waiting_.push_back(request);
     if (scraping_.empty()) StartScrape();
   }

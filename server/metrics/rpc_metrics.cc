@@ -22,7 +22,11 @@ RpcMetrics::Method::Method(RpcMetrics& all, std::string name)
       seconds_(all.seconds_.Add({{"method", name_}}, SecondsBuckets())),
       received_bytes_(all.received_bytes_.Add({{"method", name_}})),
       sent_bytes_(all.sent_bytes_.Add({{"method", name_}})),
-      keys_(all.keys_.Add({{"method", name_}})) {}
+      keys_(all.keys_.Add({{"method", name_}})) {
+  // Prometheus sees no increase in a series that starts at 1, and one of these
+  // matters.
+  all.errors_.Add({{"method", name_}, {"code", "DATA_LOSS"}});
+}
 
 void RpcMetrics::Method::CountCall(SteadyClock::duration time,
                                    size_t received_bytes,

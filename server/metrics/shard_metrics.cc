@@ -7,25 +7,11 @@
 namespace sherwood {
 namespace {
 
-void AddFreeBytes(Samples& samples, const char* label,
-                  const std::string& path) {
-  if (const uint64_t bytes = FileSystem::Real().FreeBytes(path);
-      bytes != UINT64_MAX)
+void AddFreeBytes(Samples& samples, const char* label, uint64_t bytes) {
+  if (bytes != UINT64_MAX)
     samples.Add("sherwood_disk_free_bytes",
                 "The room left on a directory's disk.", bytes,
                 {{"directory", label}});
-}
-
-// Of the complete ones, or 0.
-uint64_t LastCheckpointMicros(const CheckpointDirectory& directory) {
-  uint64_t last_us = 0;
-  for (const std::string& name :
-       directory.Names().value_or(std::vector<std::string>())) {
-    if (const absl::StatusOr<Manifest> manifest = directory.Read(name);
-        manifest.ok())
-      last_us = std::max(last_us, manifest->time_us);
-  }
-  return last_us;
 }
 
 }  // namespace
@@ -75,7 +61,7 @@ void ShardMetrics::CollectTables(Samples& samples) const {
 void ShardMetrics::CollectDurability(Samples& samples) const {
   const std::optional<Durability::Health> health = durability_.health();
   if (!health) return;
-  AddFreeBytes(samples, "data", data_dir_);
+  AddFreeBytes(samples, "data", FileSystem::Real().FreeBytes(data_dir_));
   samples.Add("sherwood_snapshot_bytes", "The size of the last snapshot.",
               health->snapshot_bytes);
   samples.Add("sherwood_snapshot_failures_total",
@@ -91,21 +77,38 @@ void ShardMetrics::CollectDurability(Samples& samples) const {
               health->log_failing);
 }
 
+ShardMetrics::Listing ShardMetrics::List(const std::string& checkpoint_dir) {
+  const auto start = SteadyClock::now();
+  Listing listing = {.free_bytes =
+                         FileSystem::Real().FreeBytes(checkpoint_dir)};
+  const CheckpointDirectory directory(FileSystem::Real(), checkpoint_dir);
+  for (const std::string& name :
+       directory.Names().value_or(std::vector<std::string>())) {
+    if (const auto manifest = directory.Read(name); manifest.ok())
+      listing.last_checkpoint_us =
+          std::max(listing.last_checkpoint_us, manifest->time_us);
+  }
+  // With many checkpoints, or a slow disk, listing takes little of the time.
+  listing.good_until =
+      start + std::min<SteadyClock::duration>(
+                  200 * (SteadyClock::now() - start), std::chrono::minutes(10));
+  return listing;
+}
+
 void ShardMetrics::CollectCheckpoints(Samples& samples) {
   // All shards share the directory, so one speaks for it.
   if (checkpoint_dir_.empty() || shard_.index() != 0) return;
-  AddFreeBytes(samples, "checkpoint", checkpoint_dir_);
-  // With many checkpoints, or a slow disk, listing takes little of the time.
-  if (const auto start = SteadyClock::now(); start >= next_listing_) {
-    last_checkpoint_us_ =
-        LastCheckpointMicros({FileSystem::Real(), checkpoint_dir_});
-    next_listing_ = start + std::min<SteadyClock::duration>(
-                                200 * (SteadyClock::now() - start),
-                                std::chrono::minutes(10));
-  }
+  if (!next_listing_.valid() &&
+      (!listing_ || SteadyClock::now() >= listing_->good_until))
+    next_listing_ = std::async(std::launch::async, List, checkpoint_dir_);
+  if (next_listing_.valid() && next_listing_.wait_for(std::chrono::milliseconds(
+                                   200)) == std::future_status::ready)
+    listing_ = next_listing_.get();
+  if (!listing_) return;
+  AddFreeBytes(samples, "checkpoint", listing_->free_bytes);
   samples.Add("sherwood_last_checkpoint_timestamp_seconds",
               "When the newest complete checkpoint began, or 0 with none.",
-              static_cast<double>(last_checkpoint_us_) / 1e6);
+              static_cast<double>(listing_->last_checkpoint_us) / 1e6);
 }
 
 }  // namespace sherwood

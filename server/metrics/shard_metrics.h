@@ -1,5 +1,7 @@
 #pragma once
 
+#include <future>
+#include <optional>
 #include <string>
 
 #include "server/durability/durability.h"
@@ -23,6 +25,13 @@ class ShardMetrics {
   void Collect(Samples& samples);
 
  private:
+  struct Listing {
+    uint64_t last_checkpoint_us = 0;
+    uint64_t free_bytes = 0;
+    SteadyClock::time_point good_until;
+  };
+
+  static Listing List(const std::string& checkpoint_dir);
   void CollectTables(Samples& samples) const;
   void CollectDurability(Samples& samples) const;
   void CollectCheckpoints(Samples& samples);
@@ -31,8 +40,11 @@ class ShardMetrics {
   const Durability& durability_;
   const std::string data_dir_;
   const std::string checkpoint_dir_;
-  uint64_t last_checkpoint_us_ = 0;
-  SteadyClock::time_point next_listing_;
+  std::optional<Listing> listing_;
+  // The directory is likely on a network. If it hangs, that must hold up
+  // neither a scrape nor the last snapshot, so only the destructor waits for
+  // this.
+  std::future<Listing> next_listing_;
 };
 
 }  // namespace sherwood

@@ -51,8 +51,8 @@ v1::Server Describe(const Shard& shard, RpcMetrics& metrics) {
   server.mutable_slot_map()->mutable_owners()->Add(map.owners.begin(),
                                                    map.owners.end());
   server.set_time_us(shard.now_us());
-  server.set_uptime_us((SteadyClock::now() - kStarted) /
-                       std::chrono::microseconds(1));
+  server.set_uptime_s((SteadyClock::now() - kStarted) /
+                      std::chrono::seconds(1));
   server.set_pulled_keys(metrics.Of(method::kPull).keys());
   server.set_written_keys(metrics.Of(method::kPush).keys() +
                           metrics.Of(method::kAssign).keys() +

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "proto/rope.h"
-#include "server/access/tokens.h"
+#include "server/access/role.h"
 
 namespace sherwood {
 

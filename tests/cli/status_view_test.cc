@@ -7,13 +7,14 @@
 namespace sherwood::cli {
 namespace {
 
-ServerInfo Seen(uint32_t shard, int uptime_s, uint64_t rows, uint64_t pulled,
-                uint64_t written) {
+ServerInfo Seen(uint32_t shard, uint32_t uptime_s, uint64_t rows,
+                uint64_t pulled, uint64_t written) {
   return {.address = "s" + std::to_string(shard),
           .shard = shard,
-          .uptime = std::chrono::seconds(uptime_s),
+          .uptime_s = uptime_s,
           .rows = rows,
           .resident_bytes = 1 << 20,
+          .time = std::chrono::system_clock::from_time_t(uptime_s),
           .pulled_keys = pulled,
           .written_keys = written};
 }

@@ -11,6 +11,13 @@
 namespace sherwood {
 namespace {
 
+// Until this descriptor is closed, others wait to open the file.
+int Lease(const std::string& path) {
+  std::signal(SIGIO, SIG_IGN);
+  const int file = open(path.c_str(), O_RDWR | O_CLOEXEC);
+  return fcntl(file, F_SETLEASE, F_WRLCK) == 0 ? file : -1;
+}
+
 class MetricsTest : public testing::Test {
  protected:
   Scraped Now(uint32_t shard = 0) const {
@@ -101,10 +108,12 @@ TEST_F(MetricsTest, FollowTheLogAndTheCheckpoints) {
   EXPECT_NEAR(Now().at("sherwood_log_bytes"), file_bytes, 200);
 
   const std::string last = "sherwood_last_checkpoint_timestamp_seconds";
+  WaitUntil([&] { return Now().contains(last); });
   EXPECT_EQ(Now().at(last), 0);
   const auto saved = Must(client_.Save("a")).time.time_since_epoch();
   WaitUntil([&] { return Now().at(last) > 0; });
   cluster_.Restart(0);
+  WaitUntil([&] { return Now().contains(last); });
   EXPECT_NEAR(Now().at(last), std::chrono::duration<double>(saved).count(),
               0.001);
 
@@ -124,12 +133,8 @@ TEST_F(MetricsTest, FollowTheLogAndTheCheckpoints) {
 TEST_F(MetricsTest, ReadinessIsFalseUntilRecoveryEnds) {
   Must(AddOne(table_, {cluster_.KeyOn(0)}));
   cluster_.server(0).Stop(SIGKILL);
-  // While we hold a lease on a file, the server waits to open it.
-  std::signal(SIGIO, SIG_IGN);
-  const int catalog =
-      open(files_.Path("shard-0/catalog").c_str(), O_RDWR | O_CLOEXEC);
-  if (fcntl(catalog, F_SETLEASE, F_WRLCK) != 0)
-    GTEST_SKIP() << "this file system has no leases";
+  const int catalog = Lease(files_.Path("shard-0/catalog"));
+  if (catalog < 0) GTEST_SKIP() << "this file system has no leases";
 
   const int manager = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
   sockaddr_un address = {.sun_family = AF_UNIX};
@@ -157,6 +162,34 @@ TEST_F(MetricsTest, ReadinessIsFalseUntilRecoveryEnds) {
             1);
   EXPECT_EQ(server->Stop(SIGTERM), 0);
   close(manager);
+}
+
+TEST_F(MetricsTest, AHungCheckpointDirectoryStopsNoScrapeAndNoLastSnapshot) {
+  Must(client_.Save("a"));
+  cluster_.Restart(0, {"--durability=checkpoint"});
+  const int manifest = Lease(files_.Path("saves/a/manifest"));
+  if (manifest < 0) GTEST_SKIP() << "this file system has no leases";
+  Must(AddOne(table_, {cluster_.KeyOn(0)}));
+  EXPECT_FALSE(Now().contains("sherwood_last_checkpoint_timestamp_seconds"));
+  EXPECT_EQ(Now().at("sherwood_ready"), 1);
+  kill(cluster_.server(0).pid(), SIGTERM);
+  WaitUntil([&] {
+    return Shell("ls " + files_.Path("shard-0/snapshot-*[0-9]")).exit_code == 0;
+  });
+  EXPECT_TRUE(cluster_.server(0).Running());
+  close(manifest);
+}
+
+TEST_F(MetricsTest, APeerThatFloodsIsHungUpOn) {
+  const std::string address = MetricsAddress(cluster_.server(0));
+  const std::string script = files_.Write("flood", R"(
+      trap '' PIPE
+      exec 3<>"/dev/tcp/${1/://}"
+      printf 'GET /live HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n%0200000d' 0 >&3
+      timeout 30 cat <&3
+      [[ $? != 124 ]])");
+  EXPECT_TRUE(Ends(Shell("bash " + script + " " + address), 0, ""));
+  EXPECT_TRUE(Ends(Curl(address + "/live"), 0, "200"));
 }
 
 TEST_F(MetricsTest, OddRequestsAreRefusedAndManyAtOnceAreServed) {

@@ -27,9 +27,7 @@ TEST(Names, BadOnesChangeNoFileAndBreakNoLogLine) {
     for (const std::string& name : std::vector<std::string>{
              "..", "../out", "a/../../out", files.Path("in/out"), "a/",
              std::string("a\0b", 3), "x\nforged", "x\"} 1\r", "\x1b[2J\x07\x7f",
-             "\xc2\x9b"
-             "2J",
-             "\xff", std::string(129, 'n')}) {
+             "\u009bJ", "\xff", std::string(129, 'n')}) {
       const auto refuses = [&](const char* method,
                                const google::protobuf::Message& request) {
         const absl::Status status = SendRaw(server.address(), method, request);

@@ -116,6 +116,9 @@ TEST_F(TlsTest, AServersBadFilesAreNamed) {
   EXPECT_TRUE(Ends(start("--write-tokens write-tokens"), 2, "--tls-cert"));
   EXPECT_TRUE(Ends(start("--client-ca ca.pem"), 2, "--tls-cert"));
   EXPECT_TRUE(Ends(start(tls + "--write-tokens ''"), 2, "name is empty"));
+  EXPECT_TRUE(
+      Ends(Shell("SHERWOOD_CLIENT_CA= sherwood-server --listen 127.0.0.1:0"), 2,
+           "--client-ca: the file's name is empty"));
   EXPECT_TRUE(Ends(start("--tls-cert none --tls-key key.pem"), 2,
                    "cannot read none: No such file"));
   EXPECT_TRUE(Ends(start("--tls-cert key.pem --tls-key key.pem"), 2,
@@ -209,6 +212,11 @@ TEST_F(TlsTest, MakingCredentialsAgainKeepsThemAndTheyArePrivate) {
   const std::string cert = files_.Read("server/cert.pem");
   ours_.Issue("10.1.2.3 fd00::1 ps-0");
   EXPECT_EQ(files_.Read("server/cert.pem"), cert);
+  const std::string old_token = files_.Read("writer/token");
+  std::filesystem::remove(files_.Path("writer/token"));
+  ours_.Issue();
+  EXPECT_EQ(files_.Read("server/write-tokens"),
+            old_token + files_.Read("writer/token"));
   for (const std::string host : {"a:7440", "a,b", "'*.a'"})
     EXPECT_TRUE(
         Ends(Shell("sherwood-credentials " + files_.folder() + " " + host), 2,

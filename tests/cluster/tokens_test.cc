@@ -138,6 +138,10 @@ TEST_F(TokensTest, AReaderIsToldOfAHalfMadeTableAndOfALostOne) {
   Must(cluster.Connect(reader_).OpenTable("t"));
   cluster.Restart(1);
   EXPECT_FAILS(cluster.Connect(reader_).OpenTable("t"), kDataLoss, "table 't'");
+  ClientOptions accepting = reader_;
+  accepting.accept_data_loss = true;
+  EXPECT_FAILS(cluster.Connect(accepting).OpenTable("t"), kDataLoss,
+               "read-only token cannot");
 }
 
 TEST_F(TokensTest, ARevokedTokenStopsAnOpenConnectionAndItsWriteCanResume) {
@@ -149,6 +153,9 @@ TEST_F(TokensTest, ARevokedTokenStopsAnOpenConnectionAndItsWriteCanResume) {
   server.AwaitLog("line 1: a token is");
   Must(AddOne(table, {1}));
 
+  // The other file's fault must not keep the token alive.
+  ours_.files.Write("server/read-tokens", "");
+  server.AwaitLog("read-tokens has no token");
   ours_.files.Write("server/write-tokens", other);
   server.AwaitLog("using the new tokens");
   Must(Client::Connect(server.address(), {.credentials = WithToken(other)}));

@@ -35,8 +35,20 @@ tests:
   - name: DataLoss
     interval: 1m
     input_series:
-      - { series: 'sherwood_rpc_errors_total{job="sherwood",instance="sick",code="DATA_LOSS"}', values: _x55 1x5 }
+      - { series: 'sherwood_rpc_errors_total{job="sherwood",instance="sick",code="DATA_LOSS"}', values: 0x55 1x5 }
       - { series: 'sherwood_rpc_errors_total{job="sherwood",instance="well",code="DATA_LOSS"}', values: 1x60 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodDataLoss",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: *sick
+
+  - name: DataLoss again, after a restart
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_rpc_errors_total{job="sherwood",instance="sick",code="DATA_LOSS"}', values: 1x60 }
+      - { series: 'sherwood_rpc_errors_total{job="sherwood",instance="well",code="DATA_LOSS"}', values: 1x60 }
+      - { series: 'process_start_time_seconds{job="sherwood",instance="sick"}', values: 0x55 3300x5 }
+      - { series: 'process_start_time_seconds{job="sherwood",instance="well"}', values: 0x60 }
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertname="SherwoodDataLoss",alertstate="firing"})
         eval_time: 60m

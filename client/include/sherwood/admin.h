@@ -64,12 +64,13 @@ struct ServerInfo {
   uint32_t shard = 0;
   uint32_t shards = 0;
   uint32_t slots = 0;  // That this server has.
-  std::chrono::microseconds uptime{0};
+  uint64_t uptime_s = 0;
   uint64_t tables = 0;
   uint64_t rows = 0;
   uint64_t row_memory_bytes = 0;
   uint64_t resident_bytes = 0;
-  // Since the server started.
+  // From its start until `time`, which is by its own clock.
+  std::chrono::system_clock::time_point time;
   uint64_t pulled_keys = 0;
   uint64_t written_keys = 0;  // Pushed, assigned or erased.
   uint64_t errors = 0;        // Calls that failed.
