@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <algorithm>
 #include <iostream>
 
 #include "cli/command_support.h"
@@ -52,7 +53,12 @@ absl::Status Status(const Arguments& arguments) {
   const StatusView view = ViewOf(servers);
   Print(arguments, view.json, view.text);
   RETURN_IF_ERROR(FirstFailure(servers));
-  return Connect(arguments).status();  // Are they one whole cluster?
+  RETURN_IF_ERROR(Connect(arguments).status());  // Are they one whole cluster?
+  if (std::ranges::count(servers, servers[0].tables, &ServerInfo::tables) !=
+      std::ssize(servers))
+    std::cerr << "warning: some servers lack tables that others have; "
+                 "'sherwood tables' names them\n";
+  return absl::OkStatus();
 }
 
 absl::Status Ping(const Arguments& arguments) {

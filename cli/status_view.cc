@@ -22,9 +22,11 @@ nlohmann::ordered_json JsonOf(const ServerInfo& server) {
   if (!server.status.ok())
     return {{"address", server.address},
             {"up", false},
+            {"state", StateOf(server)},
             {"error", std::string(server.status.message())}};
   return {{"address", server.address},
           {"up", true},
+          {"state", StateOf(server)},
           {"shard", server.shard},
           {"shards", server.shards},
           {"slots", server.slots},

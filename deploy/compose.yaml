@@ -49,9 +49,10 @@ x-shard-environment: &shard-environment
 
 x-client: &client
   <<: *confined
+  # Not on the shards, or a `run` with other variables would make them anew.
+  # Clients wait for them by themselves.
   depends_on:
-    shard-0: { condition: service_healthy }
-    shard-1: { condition: service_healthy }
+    credentials: { condition: service_completed_successfully }
   environment:
     SHERWOOD_SERVERS: shard-0:7440,shard-1:7440
     SHERWOOD_TLS_CA: /credentials/writer/ca.pem
@@ -77,7 +78,9 @@ services:
   shard-0:
     <<: *shard
     environment: { <<: *shard-environment, SHERWOOD_SHARD: 0 }
-    ports: ["127.0.0.1:${SHERWOOD_PORT_0:-7440}:7440"]
+    ports:
+      - 127.0.0.1:${SHERWOOD_PORT_0:-7440}:7440
+      - 127.0.0.1:${SHERWOOD_METRICS_PORT_0:-9440}:9440
     volumes:
       - data-0:/data
       - checkpoints:/checkpoints
@@ -87,7 +90,9 @@ services:
   shard-1:
     <<: *shard
     environment: { <<: *shard-environment, SHERWOOD_SHARD: 1 }
-    ports: ["127.0.0.1:${SHERWOOD_PORT_1:-7441}:7440"]
+    ports:
+      - 127.0.0.1:${SHERWOOD_PORT_1:-7441}:7440
+      - 127.0.0.1:${SHERWOOD_METRICS_PORT_1:-9441}:9440
     volumes:
       - data-1:/data
       - checkpoints:/checkpoints

@@ -2,7 +2,9 @@
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -12,7 +14,6 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "core/limits.h"
@@ -48,7 +49,15 @@ absl::Status NotPem(const std::string& path, const char* of) {
                  " in PEM: ", reason != nullptr ? reason : "it cannot be read");
 }
 
-absl::StatusOr<int64_t> UseIdentity(SSL_CTX* context, const TlsFiles& paths) {
+int64_t ExpiryOf(const X509* cert) {
+  std::tm end = {};
+  ASN1_TIME_to_tm(X509_get0_notAfter(cert), &end);
+  return timegm(&end);
+}
+
+// Returns when it expires.
+absl::StatusOr<int64_t> UseIdentity(SSL_CTX* context, Tls::Side side,
+                                    const TlsFiles& paths) {
   // Or OpenSSL would ask the terminal.
   SSL_CTX_set_default_passwd_cb(context,
                                 [](char*, int, int, void*) { return -1; });
@@ -60,18 +69,32 @@ absl::StatusOr<int64_t> UseIdentity(SSL_CTX* context, const TlsFiles& paths) {
   if (SSL_CTX_check_private_key(context) != 1)
     return Invalid(paths.key, " is not the key of ", paths.cert);
 
-  std::tm end = {};
-  ASN1_TIME_to_tm(X509_get0_notAfter(SSL_CTX_get0_certificate(context)), &end);
-  const int64_t expiry_s = timegm(&end);
-  if (expiry_s > std::time(nullptr)) return expiry_s;
-  char day[32] = {};
-  std::strftime(day, sizeof(day), "%F", &end);
-  return Invalid(paths.cert, " expired on ", day);
+  X509* cert = SSL_CTX_get0_certificate(context);
+  const bool serves = side == Tls::kServer;
+  if (X509_check_purpose(
+          cert, serves ? X509_PURPOSE_SSL_SERVER : X509_PURPOSE_SSL_CLIENT,
+          0) != 1)
+    return Invalid(paths.cert, " is not for a ", serves ? "server" : "client",
+                   ", by its key usage");
+  int64_t expiry_s = ExpiryOf(cert);
+  if (const int64_t ago_s = std::time(nullptr) - expiry_s; ago_s >= 0)
+    return Invalid(paths.cert, " expired ", ago_s / 86400, " days ago");
+
+  STACK_OF(X509)* chain = nullptr;
+  SSL_CTX_get0_chain_certs(context, &chain);
+  for (int i = 0; i < sk_X509_num(chain); ++i)
+    expiry_s = std::min(expiry_s, ExpiryOf(sk_X509_value(chain, i)));
+  return expiry_s;
 }
 
 }  // namespace
 
 absl::StatusOr<std::vector<std::string>> ReadTokens(const std::string& path) {
+  // It may be a token, given in place of its file.
+  if (path.size() >= kMinTokenBytes && path.find('/') == std::string::npos &&
+      access(path.c_str(), F_OK) != 0)
+    return Invalid(
+        "there is no such file of tokens: give its path, and not a token");
   ASSIGN_OR_RETURN(const std::string text, ReadCredential(path));
   std::vector<std::string> tokens;
   int number = 0;
@@ -104,7 +127,7 @@ absl::StatusOr<TlsFiles> ReadTlsFiles(const TlsFiles& paths) {
   return contents;
 }
 
-absl::StatusOr<Tls> Tls::Load(const TlsFiles& paths) {
+absl::StatusOr<Tls> Tls::Load(Side side, const TlsFiles& paths) {
   ERR_clear_error();
   const absl::Cleanup leave_no_error = ERR_clear_error;
   Tls tls = {.context = {SSL_CTX_new(TLS_method()), SSL_CTX_free}};
@@ -119,9 +142,12 @@ absl::StatusOr<Tls> Tls::Load(const TlsFiles& paths) {
     if (SSL_CTX_load_verify_file(context, paths.ca.c_str()) != 1)
       return NotPem(paths.ca, "a list of certificates");
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
+    // As in gRPC, an intermediate can be trusted without its root.
+    X509_STORE_set_flags(SSL_CTX_get_cert_store(context),
+                         X509_V_FLAG_PARTIAL_CHAIN);
   }
   if (!paths.cert.empty()) {
-    ASSIGN_OR_RETURN(tls.expiry_s, UseIdentity(context, paths));
+    ASSIGN_OR_RETURN(tls.expiry_s, UseIdentity(context, side, paths));
   }
   return tls;
 }

@@ -34,13 +34,15 @@ struct TlsFiles {
 absl::StatusOr<TlsFiles> ReadTlsFiles(const TlsFiles& paths);
 
 struct Tls {
+  enum Side : uint8_t { kClient, kServer };
+
   // gRPC takes bad files in silence, and then fails every handshake. This says
   // which file is bad, and how.
-  static absl::StatusOr<Tls> Load(const TlsFiles& paths);
+  static absl::StatusOr<Tls> Load(Side side, const TlsFiles& paths);
 
   TlsFiles contents;
   std::shared_ptr<ssl_ctx_st> context;  // For TLS that is not gRPC's.
-  int64_t expiry_s = 0;  // Of this side's certificate, since 1970.
+  int64_t expiry_s = 0;  // The first in this side's chain, since 1970.
 };
 
 }  // namespace sherwood

@@ -34,7 +34,7 @@ absl::StatusOr<Identity> Identity::Load(const ClientOptions& options) {
         "a token, a client certificate or a server name is used only with "
         "TLS: set SHERWOOD_TLS_CA too");
   }
-  ASSIGN_OR_RETURN(identity.tls, Tls::Load({ca, cert, key}));
+  ASSIGN_OR_RETURN(identity.tls, Tls::Load(Tls::kClient, {ca, cert, key}));
   if (token_file.empty()) return identity;
   ASSIGN_OR_RETURN(const auto tokens, ReadTokens(token_file));
   if (tokens.size() > 1)

@@ -61,7 +61,8 @@ class Handshake {
 std::string Diagnose(int socket, const std::string& name,
                      const Identity& identity,
                      SteadyClock::time_point deadline) {
-  const absl::StatusOr<Tls> tls = identity.tls ? *identity.tls : Tls::Load({});
+  const absl::StatusOr<Tls> tls =
+      identity.tls ? *identity.tls : Tls::Load(Tls::kClient, {});
   const Owned<SSL, SSL_free> owner(tls.ok() ? SSL_new(tls->context.get())
                                             : nullptr);
   SSL* ssl = owner.get();

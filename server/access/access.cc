@@ -56,7 +56,7 @@ absl::Status Access::RereadTls() {
   const Tls old = tls();
   if (old.context != nullptr && old.contents == contents)
     return absl::OkStatus();
-  ASSIGN_OR_RETURN(Tls loaded, Tls::Load(paths));
+  ASSIGN_OR_RETURN(Tls loaded, Tls::Load(Tls::kServer, paths));
   {
     const WriterLock lock(mutex_);
     tls_ = std::move(loaded);

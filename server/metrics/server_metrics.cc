@@ -53,8 +53,10 @@ void ServerMetrics::CollectProcess(Samples& samples) const {
         "What more the machine and the control group would give the process.",
         bytes);
   if (!access_.options().has_tls()) return;
-  samples.Add("sherwood_certificate_expiry_timestamp_seconds",
-              "When the server's certificate expires.", access_.tls().expiry_s);
+  samples.Add(
+      "sherwood_certificate_expiry_timestamp_seconds",
+      "When the server's certificate, or one of its intermediates, expires.",
+      access_.tls().expiry_s);
   samples.Add(
       "sherwood_credentials_stale",
       "1 while a file of credentials is bad, and what it last held is in use.",

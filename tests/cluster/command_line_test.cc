@@ -55,6 +55,13 @@ TEST_F(CommandTest, WholeNumbersAreDecimalAndNeverWrap) {
   EXPECT_TRUE(Ends(Run("create u --dim 4294967297"), 2, "--dim"));
 }
 
+TEST_F(CommandTest, StatusWarnsOfALostTable) {
+  Must(cluster_.Connect().CreateTable(Counter("t")));
+  EXPECT_EQ(Json("status")[1]["state"], "up");
+  cluster_.Restart(1);
+  EXPECT_TRUE(Ends(Run("status"), 0, "lack tables"));
+}
+
 TEST_F(CommandTest, PingTakesPartOfACluster) {
   cluster_.server(1).Stop(SIGKILL);
   EXPECT_TRUE(

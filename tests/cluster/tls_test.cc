@@ -58,6 +58,30 @@ TEST_F(TlsTest, EachMismatchIsNamedWithoutWaitingForTheTimeout) {
                kUnauthenticated, "the server does not");
 }
 
+TEST_F(TlsTest, AnRsaChainWorksOnBothPortsAndExpiresWithItsIntermediate) {
+  const std::string script = files_.Write("chain", R"(
+      new() { openssl req -config /dev/null -x509 -newkey rsa:2048 -nodes -subj /CN=$1 -keyout $1.key -out $1.pem "${@:2}"; }
+      new middle -days 2 -CA authority/cert.pem -CAkey authority/key.pem -addext basicConstraints=CA:true
+      new leaf -days 20 -CA middle.pem -CAkey middle.key -addext subjectAltName=IP:127.0.0.1
+      cat middle.pem >>leaf.pem)");
+  ASSERT_TRUE(
+      Ends(Shell("-C " + files_.folder() + " bash -e " + script), 0, ""));
+  const Credentials client = {.tls_ca = files_.Path("writer/ca.pem"),
+                              .client_cert = files_.Path("leaf.pem"),
+                              .client_key = files_.Path("leaf.key")};
+  const TestCluster cluster(
+      1, {"--tls-cert=" + client.client_cert, "--tls-key=" + client.client_key,
+          "--client-ca=" + files_.Path("middle.pem"),
+          "--metrics-listen=127.0.0.1:0"});
+  Must(TryConnect(cluster.addresses(), client));
+  const Scraped samples = Scrape(
+      absl::StrCat("--cacert ", client.tls_ca, " --cert ", client.client_cert,
+                   " --key ", client.client_key, " https://",
+                   MetricsAddress(cluster.server(0)), "/metrics"));
+  EXPECT_NEAR(samples.at("sherwood_certificate_expiry_timestamp_seconds"),
+              std::time(nullptr) + 2 * 86400, 600);
+}
+
 TEST_F(TlsTest, AServerThatIsDownIsStillATimeout) {
   const TestCluster cluster(1, ours_.ServerFlags(true, false));
   cluster.server(0).Stop(SIGKILL);
@@ -134,6 +158,13 @@ TEST_F(TlsTest, AServersBadFilesAreNamed) {
       Ends(start(tls + "--write-tokens read-tokens --read-tokens read-tokens"),
            2, "--write-tokens has too"));
 
+  EXPECT_TRUE(
+      Ends(start("--tls-cert ../writer/cert.pem --tls-key ../writer/key.pem"),
+           2, "is not for a server"));
+  EXPECT_THAT(start(tls + "--write-tokens " + ours_.Token("writer")).output,
+              testing::EndsWith("[error] there is no such file of tokens: give "
+                                "its path, and not a token\n"));
+
   const std::string openssl = "-C " + files_.Path("server") + " openssl ";
   ASSERT_TRUE(Ends(
       Shell(openssl +
@@ -145,7 +176,7 @@ TEST_F(TlsTest, AServersBadFilesAreNamed) {
       Shell(openssl + "x509 -in cert.pem -key key.pem -days 0 -out old.pem"), 0,
       ""));
   EXPECT_TRUE(Ends(start("--tls-cert old.pem --tls-key key.pem"), 2,
-                   "old.pem expired on 2"));
+                   "old.pem expired 0 days ago"));
 }
 
 TEST_F(TlsTest, AClientsBadFilesAreNamedBeforeItConnects) {
@@ -217,10 +248,16 @@ TEST_F(TlsTest, MakingCredentialsAgainKeepsThemAndTheyArePrivate) {
   ours_.Issue();
   EXPECT_EQ(files_.Read("server/write-tokens"),
             old_token + files_.Read("writer/token"));
+  EXPECT_EQ(files_.Read("server/cert.pem"), cert)
+      << "no hosts means the same hosts";
   for (const std::string host : {"a:7440", "a,b", "'*.a'"})
     EXPECT_TRUE(
         Ends(Shell("sherwood-credentials " + files_.folder() + " " + host), 2,
              "not a host"));
+  for (const char* folder : {"authority", "server"})
+    std::filesystem::remove_all(files_.Path(folder));
+  EXPECT_TRUE(Ends(Shell("sherwood-credentials " + files_.folder()), 2,
+                   "not the authority"));
 }
 
 }  // namespace
