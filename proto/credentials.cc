@@ -81,7 +81,7 @@ absl::StatusOr<int64_t> UseIdentity(SSL_CTX* context, Tls::Side side,
     return Invalid(paths.cert, " expired ", ago_s / 86400, " days ago");
 
   STACK_OF(X509)* chain = nullptr;
-  SSL_CTX_get0_chain_certs(context, &chain);
+  SSL_CTX_get0_chain_certs(context, static_cast<void*>(&chain));
   for (int i = 0; i < sk_X509_num(chain); ++i)
     expiry_s = std::min(expiry_s, ExpiryOf(sk_X509_value(chain, i)));
   return expiry_s;
