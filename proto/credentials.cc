@@ -128,6 +128,9 @@ absl::StatusOr<TlsFiles> ReadTlsFiles(const TlsFiles& paths) {
 }
 
 absl::StatusOr<Tls> Tls::Load(Side side, const TlsFiles& paths) {
+  // gRPC's threads can outlive main, and OpenSSL would free its state under
+  // them. If the process has used OpenSSL already, its own choice stands.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   ERR_clear_error();
   const absl::Cleanup leave_no_error = ERR_clear_error;
   Tls tls = {.context = {SSL_CTX_new(TLS_method()), SSL_CTX_free}};
