@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "bench/load.h"
+#include "bench/scratch_folder.h"
 #include "cli/text_table.h"
 #include "core/resident_bytes.h"
 
@@ -175,15 +176,12 @@ class DurabilityBenchmark {
 }  // namespace
 
 void RunDurabilityBenchmark(const Options& options) {
-  std::string folder =
-      std::filesystem::absolute(options.directory) / "sherwood-bench-XXXXXX";
-  if (mkdtemp(folder.data()) == nullptr)
-    Fail("cannot make a folder in " + options.directory);
   std::cout << "Durability: " << WithCommas(options.rows)
             << " rows of dim 16, one server\n"
             << std::flush;
-  DurabilityBenchmark(options, folder).Run();
-  std::filesystem::remove_all(folder);
+  InScratchFolder(options.directory, [&](const std::string& folder) {
+    DurabilityBenchmark(options, folder).Run();
+  });
 }
 
 }  // namespace sherwood::bench

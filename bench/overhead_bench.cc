@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "bench/cores.h"
 #include "bench/load.h"
+#include "bench/scratch_folder.h"
 #include "cli/text_table.h"
 #include "core/address.h"
 #include "server/metrics/rpc_metrics.h"
@@ -141,11 +142,8 @@ void RunOverheadBenchmark(const Options& options) {
       << "Overheads: " << WithCommas(options.rows)
       << " rows of dim 16, 16,384 keys a call; millions of keys a second\n"
       << std::flush;
-  std::string folder =
-      std::filesystem::temp_directory_path() / "sherwood-bench-XXXXXX";
-  if (mkdtemp(folder.data()) == nullptr) Fail("cannot make " + folder);
-  Run(options, folder);
-  std::filesystem::remove_all(folder);
+  InScratchFolder(std::filesystem::temp_directory_path(),
+                  [&](const std::string& folder) { Run(options, folder); });
 }
 
 }  // namespace sherwood::bench

@@ -18,6 +18,12 @@ const char* StateOf(const ServerInfo& server) {
   return absl::IsUnauthenticated(server.status) ? "refused" : "down";
 }
 
+// Both views have ten columns.
+std::vector<std::string> SilentRow(const ServerInfo& server) {
+  return {server.address, "-", "-", "-", "-", "-", "-", "-", "-",
+          StateOf(server)};
+}
+
 nlohmann::ordered_json JsonOf(const ServerInfo& server) {
   if (!server.status.ok())
     return {{"address", server.address},
@@ -92,8 +98,7 @@ StatusView ViewOf(std::span<const ServerInfo> servers) {
   for (const ServerInfo& server : servers) {
     view.json.push_back(JsonOf(server));
     if (!server.status.ok()) {
-      text.Add({server.address, "-", "-", "-", "-", "-", "-", "-", "-",
-                StateOf(server)});
+      text.Add(SilentRow(server));
       continue;
     }
     text.Add({server.address,
@@ -130,8 +135,7 @@ StatusView LiveViewOf(std::span<const ServerInfo> servers,
     const auto& [pulled, written, errors] = rates[i];
     auto& json = view.json.emplace_back(JsonOf(server));
     if (!server.status.ok()) {
-      text.Add({server.address, "-", "-", "-", "-", "-", "-", "-", "-",
-                StateOf(server)});
+      text.Add(SilentRow(server));
       failures += Printable(std::string(server.status.message())) + "\n";
       continue;
     }

@@ -7,9 +7,8 @@
 
 #include <cerrno>
 #include <cstring>
-#include <memory>
 
-#include "core/address.h"
+#include "core/resolve.h"
 #include "core/status.h"
 
 namespace sherwood {
@@ -42,20 +41,11 @@ int TryBind(const addrinfo& info) {
 absl::StatusOr<std::string> ResolveListenAddress(const std::string& address,
                                                  bool any_host) {
   ASSIGN_OR_RETURN(const Address parsed, ParseAddress(address));
-  const addrinfo hints = {.ai_flags = AI_NUMERICSERV,
-                          .ai_socktype = SOCK_STREAM};
-  addrinfo* list = nullptr;
-  if (const int error =
-          getaddrinfo(parsed.host.c_str(), std::to_string(parsed.port).c_str(),
-                      &hints, &list)) {
-    return Invalid("cannot resolve '", parsed.host, "': ", gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(list,
-                                                                 freeaddrinfo);
-  const addrinfo* chosen = list;
+  ASSIGN_OR_RETURN(const auto list, ResolveHost(parsed));
+  const addrinfo* chosen = list.get();
   while (chosen != nullptr && chosen->ai_family != AF_INET)
     chosen = chosen->ai_next;
-  if (chosen == nullptr) chosen = list;
+  if (chosen == nullptr) chosen = list.get();
 
   if (!any_host && !IsLoopback(*chosen)) {
     return Invalid(address,

@@ -1,6 +1,5 @@
 #include "client/transport/tls_probe.h"
 
-#include <netdb.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <poll.h>
@@ -9,6 +8,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "core/owned.h"
+#include "core/resolve.h"
 
 namespace sherwood::internal {
 namespace {
@@ -17,7 +17,7 @@ namespace {
 // the caller's process.
 class Handshake {
  public:
-  enum Outcome : uint8_t { kDone, kFailed, kClosed, kSilent };
+  enum Outcome : uint8_t { kDone, kFailed, kSilent };
 
   Handshake(SSL* ssl, int socket, SteadyClock::time_point deadline)
       : ssl_(ssl), socket_(socket), deadline_(deadline) {
@@ -39,7 +39,7 @@ class Handshake {
       if (result > 0) return kDone;
       if (!Await(POLLIN)) return kSilent;
       const ssize_t size = recv(socket_, bytes, sizeof(bytes), 0);
-      if (size <= 0) return kClosed;
+      if (size <= 0) return kFailed;
       BIO_write(SSL_get_rbio(ssl_), bytes, static_cast<int>(size));
     }
   }
@@ -106,9 +106,7 @@ std::string Diagnose(int socket, const std::string& name,
   char byte = 0;
   if (cert_wanted && outcome == Handshake::kDone)
     outcome = handshake.Run([&] { return SSL_read(ssl, &byte, 1); });
-  if (!cert_wanted || outcome == Handshake::kDone ||
-      outcome == Handshake::kSilent)
-    return "";
+  if (!cert_wanted || outcome != Handshake::kFailed) return "";
   return identity.tls->contents.cert.empty()
              ? "the server needs a client certificate: set "
                "SHERWOOD_CLIENT_CERT and SHERWOOD_CLIENT_KEY"
@@ -120,14 +118,9 @@ std::string Diagnose(int socket, const std::string& name,
 
 absl::Status ProbeTls(const Address& address, const Identity& identity,
                       SteadyClock::time_point deadline) {
-  const addrinfo hints = {.ai_flags = AI_NUMERICSERV,
-                          .ai_socktype = SOCK_STREAM};
-  addrinfo* list = nullptr;
-  if (getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(),
-                  &hints, &list) != 0)
-    return absl::OkStatus();
-  const Owned<addrinfo, freeaddrinfo> owner(list);
-  for (const addrinfo* at = list; at != nullptr; at = at->ai_next) {
+  const auto list = ResolveHost(address);
+  if (!list.ok()) return absl::OkStatus();
+  for (const addrinfo* at = list->get(); at != nullptr; at = at->ai_next) {
     const int socket_fd =
         socket(at->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (socket_fd < 0) continue;

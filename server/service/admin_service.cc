@@ -41,7 +41,8 @@ v1::Table Describe(const Shard& shard, const Catalog::Entry& table) {
   return message;
 }
 
-v1::Server Describe(const Shard& shard, RpcMetrics& metrics) {
+absl::StatusOr<v1::Server> GetServer(Shard& shard, const v1::GetServerRequest&,
+                                     RpcMetrics& metrics) {
   v1::Server server;
   server.set_version(SHERWOOD_VERSION);
   server.set_shard(shard.index());
@@ -122,14 +123,9 @@ absl::StatusOr<v1::ListTablesReply> ListTables(Shard& shard,
 }  // namespace
 
 Service AdminService(Shard& shard, RpcMetrics& metrics) {
-  const Handler get_server = [&shard, &metrics](const Rope& message,
-                                                const Respond& respond) {
-    v1::GetServerRequest request;
-    const absl::Status decoded = Decode(message, kMaxHeadBytes, request);
-    decoded.ok() ? respond(Encode(Describe(shard, metrics))) : respond(decoded);
-  };
   return {
-      {method::kGetServer, {Role::kReader, get_server}},
+      {method::kGetServer,
+       {Role::kReader, HandlerFor(shard, GetServer, metrics)}},
       {method::kCreateTable, {Role::kWriter, HandlerFor(shard, CreateTable)}},
       {method::kAlterTable, {Role::kWriter, HandlerFor(shard, AlterTable)}},
       {method::kInstallTable, {Role::kWriter, HandlerFor(shard, InstallTable)}},

@@ -9,15 +9,17 @@
 namespace sherwood {
 
 // For a method whose messages are small, and which answers before it returns.
-template <typename Context, typename Request, typename Reply>
+template <typename Context, typename Request, typename Reply, typename... More>
 Handler HandlerFor(Context& context,
-                   absl::StatusOr<Reply> (*function)(Context&,
-                                                     const Request&)) {
-  return [&context, function](const Rope& message, const Respond& respond) {
+                   absl::StatusOr<Reply> (*function)(Context&, const Request&,
+                                                     More&...),
+                   More&... more) {
+  return [&context, function, &more...](const Rope& message,
+                                        const Respond& respond) {
     respond([&]() -> absl::StatusOr<Rope> {
       Request request;
       RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, request));
-      ASSIGN_OR_RETURN(const Reply reply, function(context, request));
+      ASSIGN_OR_RETURN(const Reply reply, function(context, request, more...));
       return Encode(reply);
     }());
   };

@@ -5,8 +5,8 @@
 
 namespace sherwood {
 
-// What callers have done to a table since this process first had it. A replay
-// or a restore counts for nothing.
+// What has been done to a table since this process first had it. A replay
+// counts for nothing, and a restore only for the rows that it had no room for.
 struct TableCounters {
   std::atomic<uint64_t> pulled_keys = 0;
   std::atomic<uint64_t> pull_hits = 0;  // Of those, the keys that had a row.

@@ -7,6 +7,7 @@
 #include "proto/methods.h"
 #include "sherwood/v1/admin.pb.h"
 #include "sherwood/v1/rows.pb.h"
+#include "tests/support/raw_call.h"
 #include "tests/support/test_cluster.h"
 
 namespace sherwood {
@@ -27,13 +28,10 @@ class ProtocolTest : public testing::Test {
     const auto owner = std::make_shared<const std::string>(bytes);
     Rope request;
     request.Append(std::span(*owner), owner);
-    internal::RpcQueue queue;
-    queue.Start(channels_[shard], method, request,
-                SteadyClock::now() + std::chrono::minutes(1), 0);
-    const auto ended = queue.Next(SteadyClock::time_point::max());
-    if (!ended || !ended->reply.ok())
-      return ended ? ended->reply.status() : absl::UnknownError("no reply");
-    const PooledArray<char> reply = ended->reply->ToArray<char>();
+    const absl::StatusOr<Rope> sent =
+        SendRaw(channels_[shard], method, request);
+    if (!sent.ok()) return sent.status();
+    const PooledArray<char> reply = sent->ToArray<char>();
     return std::string(reply.begin(), reply.end());
   }
 

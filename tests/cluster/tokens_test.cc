@@ -5,6 +5,7 @@
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 #include "sherwood/v1/checkpoints.pb.h"
+#include "tests/support/raw_call.h"
 #include "tests/support/secure_cluster.h"
 
 namespace sherwood {

@@ -83,20 +83,19 @@ class ComposeTest(DeployTest):
         self.assertEqual(query("sum(sherwood_table_rows)")[0]["value"][1], "100")
 
     def start_prometheus(self, targets):
-        config = (DEPLOY / "prometheus/prometheus.yaml").read_text()
-        for old, new in {
-            "/credentials": self.moved("/credentials"),
-            "alerts.yaml": str(DEPLOY / "prometheus/alerts.yaml"),
-            "scrape_interval: 5s": "scrape_interval: 1s",
-            **{f"shard-{i}:9440": target for i, target in enumerate(targets)},
-        }.items():
-            self.assertIn(old, config)
-            config = config.replace(old, new)
-        (self.scratch / "prometheus.yaml").write_text(config)
+        config = self.edited_copy(
+            "prometheus/prometheus.yaml",
+            {
+                "/credentials": self.moved("/credentials"),
+                "alerts.yaml": str(DEPLOY / "prometheus/alerts.yaml"),
+                "scrape_interval: 5s": "scrape_interval: 1s",
+                **{f"shard-{i}:9440": target for i, target in enumerate(targets)},
+            },
+        )
         address = f"127.0.0.1:{free_port()}"
         self.start(
             "prometheus",
-            f"--config.file={self.scratch}/prometheus.yaml",
+            f"--config.file={config}",
             f"--storage.tsdb.path={self.scratch}/series",
             f"--web.listen-address={address}",
         )

@@ -85,6 +85,16 @@ class DeployTest(unittest.TestCase):
         self.eventually(lambda: self.sherwood(addresses[0], "ping"))
         return addresses
 
+    def edited_copy(self, name, edits):
+        """Copies a file of deploy/ to scratch. Each text to replace must be there."""
+        text = (DEPLOY / name).read_text()
+        for old, new in edits.items():
+            self.assertIn(old, text)
+            text = text.replace(old, new)
+        copy = self.scratch / Path(name).name
+        copy.write_text(text)
+        return copy
+
     def moved(self, value):
         return f"{self.scratch}{value}" if value.startswith("/") else value
 

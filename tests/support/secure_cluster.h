@@ -5,8 +5,6 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
-#include "client/cluster.h"
-#include "client/transport/ask.h"
 #include "tests/support/scratch_files.h"
 #include "tests/support/shell.h"
 
@@ -50,20 +48,6 @@ class TestCredentials {
 
   const ScratchFiles files;
 };
-
-// Sends a message as it is, past the client's own checks.
-inline absl::Status SendRaw(const std::string& server,
-                            const std::string& method,
-                            const google::protobuf::MessageLite& request,
-                            const Credentials& credentials = {}) {
-  const auto channels =
-      Must(internal::OpenChannels(server, {.credentials = credentials}));
-  internal::RpcQueue queue;
-  queue.Start(*channels[0], method.c_str(), Encode(request),
-              SteadyClock::now() + std::chrono::minutes(1), 0);
-  const auto ended = queue.Next(SteadyClock::time_point::max());
-  return ended ? ended->reply.status() : absl::UnknownError("no reply");
-}
 
 // For a server with --metrics-listen.
 inline std::string MetricsAddress(const ServerProcess& server) {
