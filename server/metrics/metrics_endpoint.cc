@@ -9,6 +9,7 @@
 #include <event2/thread.h>
 #include <netinet/in.h>
 #include <openssl/ssl.h>
+#include <poll.h>
 
 #include <future>
 #include <string_view>
@@ -26,6 +27,7 @@ constexpr int kMaxHeaderBytes = 16 << 10;
 constexpr size_t kMaxWaitingScrapes = 64;
 constexpr int kIdleSeconds = 60;
 constexpr int kUnauthorized = 401;
+constexpr char kBusy[] = "too many scrapes are waiting\n";
 
 void Reply(evhttp_request* request, int code, std::string_view text) {
   evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
@@ -34,6 +36,21 @@ void Reply(evhttp_request* request, int code, std::string_view text) {
     evbuffer_add(evhttp_request_get_output_buffer(request), text.data(),
                  text.size());
   evhttp_send_reply(request, code, nullptr, nullptr);
+}
+
+bufferevent* ConnectionOf(evhttp_request* request) {
+  evhttp_connection* connection = evhttp_request_get_connection(request);
+  return connection ? evhttp_connection_get_bufferevent(connection) : nullptr;
+}
+
+// Frees the request if its caller has hung up.
+bool EndIfAbandoned(evhttp_request* request) {
+  if (bufferevent* connection = ConnectionOf(request)) {
+    pollfd peer = {bufferevent_getfd(connection), POLLRDHUP};
+    if (poll(&peer, 1, 0) <= 0) return false;
+  }
+  Reply(request, HTTP_SERVUNAVAIL, kBusy);
+  return true;
 }
 
 // libevent's limits miss a chunk's size line, and what comes while a reply
@@ -121,8 +138,9 @@ class EventEndpoint final : public MetricsEndpoint {
                         "WWW-Authenticate", "Bearer");
       return Reply(request, kUnauthorized, refusal);
     }
-    if (waiting_.size() >= kMaxWaitingScrapes)
-      return Reply(request, HTTP_SERVUNAVAIL, "too many scrapes are waiting\n");
+    if (waiting_.size() == kMaxWaitingScrapes &&
+        std::erase_if(waiting_, EndIfAbandoned) == 0)
+      return Reply(request, HTTP_SERVUNAVAIL, kBusy);
     waiting_.push_back(request);
     if (scraping_.empty()) StartScrape();
   }
@@ -130,8 +148,7 @@ class EventEndpoint final : public MetricsEndpoint {
   const char* RefusalOf(evhttp_request* request) const {
     // A certificate that is not trusted has failed the handshake.
     const SSL* ssl =
-        bufferevent_openssl_get_ssl(evhttp_connection_get_bufferevent(
-            evhttp_request_get_connection(request)));
+        bufferevent_openssl_get_ssl(ConnectionOf(request));
     if (!access_.options().client_ca.empty() &&
         (ssl == nullptr || SSL_get0_peer_certificate(ssl) == nullptr))
       return "the server needs a client certificate\n";

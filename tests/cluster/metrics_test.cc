@@ -202,16 +202,20 @@ TEST_F(MetricsTest, OddRequestsAreRefusedAndManyAtOnceAreServed) {
       Curl("-H 'X: " + std::string(20'000, 'x') + "' " + address + "/live")
           .output,
       testing::Not(testing::EndsWith("200")));
-  // Callers that hang up before their scrape has ended.
+  // Callers that have hung up must not keep others from a place in line. The
+  // server is paused, so that it finds them all at once.
   const std::string port = address.substr(address.rfind(':') + 1);
+  const pid_t pid = cluster_.server(0).pid();
+  kill(pid, SIGSTOP);
   EXPECT_TRUE(Ends(
       Shell(
-          R"(bash -ec 'for i in {1..50}; do printf "GET /metrics HTTP/1.1\r\n\r\n" >/dev/tcp/127.0.0.1/)" +
+          R"(bash -ec 'for i in {1..100}; do printf "GET /metrics HTTP/1.1\r\n\r\n" >/dev/tcp/127.0.0.1/)" +
           port + "; done'"),
       0, ""));
   EXPECT_EQ(Shell("curl -s --noproxy '*' -Z --parallel-immediate '" + address +
                   "/metrics?[1-20]' -o '" + files_.Path("m#1") +
-                  "' 2>/dev/null; cat " + files_.Path("m*") +
+                  "' 2>/dev/null & sleep 0.2; kill -CONT " +
+                  std::to_string(pid) + "; wait; cat " + files_.Path("m*") +
                   " | grep -c '^sherwood_ready 1'")
                 .output,
             "20\n");
