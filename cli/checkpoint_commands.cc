@@ -175,7 +175,7 @@ absl::Status Verify(const Arguments& arguments) {
   std::vector<Checkpoint::Selection> selections;
   for (const Manifest::Table& table : manifest.tables) {
     selections.push_back({table.config.name});
-    info.tables.push_back({table.config, table.rows, table.base.name});
+    info.tables.push_back({table.config, table.usage.rows, table.base.name});
   }
   ASSIGN_OR_RETURN(const uint64_t total, checkpoint.FileBytes(selections));
   RETURN_IF_ERROR(WithBar("Verifying", [&](const OnProgress& on_progress) {

@@ -28,7 +28,8 @@ ClientOptions OptionsOf(const Arguments& arguments) {
   return {.timeout = std::chrono::milliseconds(
               std::llround(arguments.timeout_s * 1000)),
           .accept_data_loss = arguments.accept_data_loss,
-          .credentials = arguments.credentials};
+          .credentials = arguments.credentials,
+          .wire_dtype = arguments.wire_dtype.value_or(Dtype::kFloat32)};
 }
 
 absl::StatusOr<Client> Connect(const Arguments& arguments) {
@@ -63,6 +64,22 @@ absl::Status ApplySettings(const Arguments& arguments,
   return absl::OkStatus();
 }
 
+absl::StatusOr<Retention> WithFlags(const Arguments& arguments,
+                                    Retention retention) {
+  auto& [min_count, probability, ttl, max_rows, eviction, half_life] =
+      retention;
+  min_count = arguments.min_count.value_or(min_count);
+  probability = arguments.admit_probability.value_or(probability);
+  ttl = arguments.ttl_seconds.value_or(ttl);
+  max_rows = arguments.max_rows.value_or(max_rows);
+  eviction = arguments.eviction.value_or(eviction);
+  half_life = arguments.half_life_seconds.value_or(
+      eviction == Eviction::kLfu ? half_life : 0);
+  if (arguments.eviction == Eviction::kNone && max_rows > 0)
+    return Invalid("--eviction none needs --max-rows 0");
+  return Complete(retention);
+}
+
 absl::StatusOr<TableConfig> WithFlags(const Arguments& arguments,
                                       TableConfig config) {
   if (arguments.dim != 0) config.dim = arguments.dim;
@@ -70,6 +87,8 @@ absl::StatusOr<TableConfig> WithFlags(const Arguments& arguments,
   ChooseKind(arguments.initializer, config.initializer);
   if (arguments.seed) config.seed = arguments.seed;
   config.layout = arguments.layout.value_or(config.layout);
+  config.dtype = arguments.dtype.value_or(config.dtype);
+  ASSIGN_OR_RETURN(config.retention, WithFlags(arguments, config.retention));
   std::vector<Setting> settings = SettingsOf(config.optimizer);
   std::ranges::copy(SettingsOf(config.initializer),
                     std::back_inserter(settings));

@@ -30,6 +30,10 @@ absl::Status ApplySettings(const Arguments& arguments,
                            const std::vector<Setting>& settings,
                            const std::string& owner);
 
+// `retention`, changed by the flags that were given, and checked.
+absl::StatusOr<Retention> WithFlags(const Arguments& arguments,
+                                    Retention retention);
+
 // `config`, changed by those of create's flags that were given, and checked.
 absl::StatusOr<TableConfig> WithFlags(const Arguments& arguments,
                                       TableConfig config);

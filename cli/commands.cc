@@ -8,6 +8,7 @@
 #include "cli/formats/cells.h"
 #include "cli/server_process.h"
 #include "cli/text_table.h"
+#include "core/free_memory.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/stop_signals.h"
@@ -27,6 +28,15 @@ Json ChoiceToJson(Choice choice) {
   return json;
 }
 
+Json ToJson(const Retention& retention) {
+  return {{"min_count", retention.min_count},
+          {"admit_probability", ToJson(retention.admit_probability)},
+          {"ttl_seconds", retention.ttl_seconds},
+          {"max_rows", retention.max_rows},
+          {"eviction", ToString(retention.eviction)},
+          {"half_life_seconds", retention.half_life_seconds}};
+}
+
 // 64-bit keys and seeds are strings, since many readers round large numbers.
 Json ToJson(const TableInfo& table) {
   const TableConfig& config = table.config;
@@ -36,13 +46,20 @@ Json ToJson(const TableInfo& table) {
           {"initializer", ChoiceToJson(config.initializer)},
           {"seed", std::to_string(config.seed.value_or(0))},
           {"layout", ToString(config.layout)},
+          {"dtype", ToString(config.dtype)},
+          {"retention", ToJson(config.retention)},
           {"rows", table.rows},
+          {"waiting_keys", table.waiting_keys},
+          {"evicted_rows", table.evicted_rows},
           {"bytes", table.bytes},
+          {"waiting_bytes", table.waiting_bytes},
           {"missing_shards", table.missing_shards}};
 }
 
 std::string BytesPerRow(const TableInfo& table) {
-  return table.rows == 0 ? "-" : WithCommas(table.bytes / table.rows);
+  return table.rows == 0
+             ? "-"
+             : WithCommas((table.bytes - table.waiting_bytes) / table.rows);
 }
 
 absl::Status Show(const Arguments& arguments, const Client& client) {
@@ -54,11 +71,21 @@ absl::Status Show(const Arguments& arguments, const Client& client) {
   text.Add({"initializer", ToString(table.config.initializer)});
   text.Add({"seed", std::to_string(table.config.seed.value_or(0))});
   text.Add({"layout", ToString(table.config.layout)});
+  text.Add({"dtype", ToString(table.config.dtype)});
+  text.Add({"retention", ToString(table.config.retention)});
   text.Add({"rows", WithCommas(table.rows)});
+  text.Add({"waiting keys", WithCommas(table.waiting_keys)});
+  text.Add({"evicted rows", WithCommas(table.evicted_rows)});
   text.Add({"memory", HumanBytes(table.bytes)});
   text.Add({"bytes/row", BytesPerRow(table)});
   Print(arguments, ToJson(table), text.ToString());
   return absl::OkStatus();
+}
+
+// By default the servers share what one would take.
+size_t MemoryLimitOfEach(const Arguments& arguments) {
+  if (arguments.memory_limit_bytes > 0) return arguments.memory_limit_bytes;
+  return std::max(DefaultMemoryLimit() / arguments.shards, kLeastMemoryLimit);
 }
 
 absl::StatusOr<Key> ParseKey(const std::string& text, bool as_string) {
@@ -80,6 +107,8 @@ absl::Status Up(const Arguments& arguments) {
     flags.push_back("--durability=" + arguments.durability);
   if (!arguments.checkpoint_dir.empty())
     flags.push_back("--checkpoint-dir=" + arguments.checkpoint_dir);
+  flags.push_back(
+      absl::StrCat("--memory-limit=", MemoryLimitOfEach(arguments)));
   ASSIGN_OR_RETURN(const LocalCluster cluster,
                    LocalCluster::Start(arguments.shards, arguments.port, flags,
                                        arguments.data_dir));
@@ -114,12 +143,16 @@ absl::Status Tables(const Arguments& arguments) {
   if (!arguments.table.empty()) return Show(arguments, client);
   ASSIGN_OR_RETURN(const std::vector<TableInfo> tables,
                    client.admin().ListTables());
-  TextTable text({"NAME", "DIM", "ROWS", "MEMORY", "BYTES/ROW", "OPTIMIZER"});
+  TextTable text({"NAME", "DIM", "DTYPE", "ROWS", "WAITING", "EVICTED",
+                  "MEMORY", "BYTES/ROW", "RETENTION", "OPTIMIZER"});
   Json json = Json::array();
   for (const TableInfo& table : tables) {
     text.Add({table.config.name, std::to_string(table.config.dim),
-              WithCommas(table.rows), HumanBytes(table.bytes),
-              BytesPerRow(table), ToString(table.config.optimizer)});
+              ToString(table.config.dtype), WithCommas(table.rows),
+              WithCommas(table.waiting_keys), WithCommas(table.evicted_rows),
+              HumanBytes(table.bytes), BytesPerRow(table),
+              ToString(table.config.retention),
+              ToString(table.config.optimizer)});
     json.push_back(ToJson(table));
     if (table.missing_shards > 0) {
       std::cerr << "warning: table '" << table.config.name
@@ -134,22 +167,54 @@ absl::Status Tables(const Arguments& arguments) {
 
 absl::Status Create(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const TableConfig config,
-                   WithFlags(arguments, {arguments.table}));
+                   WithFlags(arguments, TableConfig{arguments.table}));
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   RETURN_IF_ERROR(client.CreateTable(config).status());
   return Show(arguments, client);
 }
 
 absl::Status Alter(const Arguments& arguments) {
-  if (arguments.settings.empty())
+  const bool alters_retention =
+      arguments.min_count || arguments.admit_probability ||
+      arguments.ttl_seconds || arguments.max_rows || arguments.eviction ||
+      arguments.half_life_seconds;
+  if (arguments.settings.empty() && !alters_retention)
     return Invalid("name a setting to change, such as --lr 0.01");
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   ASSIGN_OR_RETURN(const Table table, client.OpenTable(arguments.table));
   Optimizer optimizer = table.config().optimizer;
   RETURN_IF_ERROR(
       ApplySettings(arguments, SettingsOf(optimizer), KindName(optimizer)));
-  RETURN_IF_ERROR(client.admin().AlterTable(arguments.table, optimizer));
+  ASSIGN_OR_RETURN(const Retention retention,
+                   WithFlags(arguments, table.config().retention));
+  if (!arguments.settings.empty())
+    RETURN_IF_ERROR(client.admin().AlterTable(arguments.table, optimizer));
+  if (alters_retention)
+    RETURN_IF_ERROR(client.admin().AlterTable(arguments.table, retention));
   return Show(arguments, client);
+}
+
+absl::Status Shrink(const Arguments& arguments) {
+  if (arguments.shrink.max_age_seconds == 0 && arguments.shrink.min_count == 0)
+    return Invalid(
+        "say which rows to keep, with --max-age-seconds or --min-count");
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  const Admin admin = client.admin();
+  ASSIGN_OR_RETURN(const Shrunk shrunk,
+                   admin.ShrinkTable(arguments.table, arguments.shrink));
+  ASSIGN_OR_RETURN(const TableInfo table, admin.DescribeTable(arguments.table));
+  Print(arguments,
+        {{"table", arguments.table},
+         {"removed_rows", shrunk.removed_rows},
+         {"removed_waiting_keys", shrunk.removed_waiting_keys},
+         {"rows", table.rows},
+         {"bytes", table.bytes}},
+        absl::StrCat("Removed ", CountOf(shrunk.removed_rows, "row"), " and ",
+                     CountOf(shrunk.removed_waiting_keys, "waiting key"),
+                     " from table '", arguments.table, "', which now has ",
+                     CountOf(table.rows, "row"), " in ",
+                     HumanBytes(table.bytes), ".\n"));
+  return absl::OkStatus();
 }
 
 absl::Status Drop(const Arguments& arguments) {
@@ -172,12 +237,14 @@ absl::Status Get(const Arguments& arguments) {
   RETURN_IF_ERROR(table.Pull(keys, rows, PullMode::kTraining,
                              {.found = {found.get(), keys.size()}}));
 
+  const char* absent =
+      HasAdmission(table.config().retention) ? "not admitted" : "initial";
   TextTable text({"KEY", "ROW", "WEIGHTS"});
   Json json = Json::array();
   for (size_t i = 0; i < keys.size(); ++i) {
     const std::span<const float> row =
         std::span(rows).subspan(i * table.dim(), table.dim());
-    text.Add({arguments.keys[i], found[i] ? "stored" : "initial",
+    text.Add({arguments.keys[i], found[i] ? "stored" : absent,
               absl::StrJoin(row, " ", [](std::string* out, float value) {
                 *out += ToString(value);
               })});

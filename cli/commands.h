@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "cli/formats/source.h"
 #include "core/limits.h"
+#include "sherwood/admin.h"
 #include "sherwood/client_options.h"
 #include "sherwood/table_config.h"
 
@@ -34,6 +35,15 @@ struct Arguments {
   std::map<std::string, float> settings;  // By their names in core/settings.h.
   std::optional<uint64_t> seed;
   std::optional<Layout> layout;
+  std::optional<Dtype> dtype;
+  std::optional<uint32_t> min_count;
+  std::optional<float> admit_probability;
+  std::optional<uint32_t> ttl_seconds;
+  std::optional<uint64_t> max_rows;
+  std::optional<Eviction> eviction;
+  std::optional<uint32_t> half_life_seconds;
+
+  ShrinkOptions shrink;
 
   formats::Location file;
   std::optional<formats::KeyType> key_type;
@@ -48,12 +58,14 @@ struct Arguments {
 
   std::vector<std::string> keys;
   bool strings = false;
+  std::optional<Dtype> wire_dtype;
 
   uint32_t shards = 1;
   uint16_t port = 7440;
   uint32_t slots = kDefaultSlots;
   std::string data_dir;
   std::string durability;
+  size_t memory_limit_bytes = 0;  // 0 if not given.
   std::string checkpoint_dir;
 };
 
@@ -63,9 +75,11 @@ std::string FlagFor(std::string setting);
 absl::Status Up(const Arguments& arguments);
 absl::Status Status(const Arguments& arguments);
 absl::Status Ping(const Arguments& arguments);
+absl::Status Groups(const Arguments& arguments);
 absl::Status Tables(const Arguments& arguments);
 absl::Status Create(const Arguments& arguments);
 absl::Status Alter(const Arguments& arguments);
+absl::Status Shrink(const Arguments& arguments);
 absl::Status Drop(const Arguments& arguments);
 absl::Status Get(const Arguments& arguments);
 

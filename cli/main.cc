@@ -18,8 +18,8 @@ constexpr int kExitNotFound = 4;
 constexpr int kExitRefused = 5;
 
 // These wait for disks, and giving up would waste their work.
-constexpr std::array kPatientCommands = {Save, Restore, DeleteCheckpoint,
-                                         Import, Export};
+constexpr std::array kPatientCommands = {Save,   Restore, DeleteCheckpoint,
+                                         Import, Export,  Shrink};
 constexpr double kPatientTimeoutSeconds = 60;
 
 int ExitCodeFor(const absl::Status& status) {
@@ -73,6 +73,36 @@ CLI::Option* AddChoice(CLI::App& command, const char* flag,
       ->check(CLI::IsMember(all));
 }
 
+void AddRetention(CLI::App& command, Arguments& arguments) {
+  const auto add = [&](const char* flag, auto& value, const char* help) {
+    command.add_option(flag, value, help)->group("Retention");
+  };
+  add("--min-count", arguments.min_count,
+      "A key gets a row once it has occurred this often; 1 is at once");
+  add("--admit-probability", arguments.admit_probability,
+      "Or with this chance for each occurrence; 1 is at once");
+  add("--ttl-seconds", arguments.ttl_seconds,
+      "A row goes when the table has been written this long without it; 0 is "
+      "never");
+  add("--max-rows", arguments.max_rows,
+      "Past this many, rows are evicted; 0 is no limit");
+  AddChoice(command, "--eviction", arguments.eviction, kEvictionNames,
+            "Which rows go, at --max-rows (lru by default) or the servers' "
+            "memory limit")
+      ->group("Retention");
+  add("--half-life-seconds", arguments.half_life_seconds,
+      "Of lfu's counts; 3600 by default");
+}
+
+void AddShrinkFlags(CLI::App& command, Arguments& arguments) {
+  command.add_option(
+      "--max-age-seconds", arguments.shrink.max_age_seconds,
+      "Remove rows last written longer ago, on the table's clock");
+  command.add_option(
+      "--min-count", arguments.shrink.min_count,
+      "Remove rows whose keys have occurred less often in pushes");
+}
+
 void AddTableSettings(CLI::App& command, Arguments& arguments) {
   const TableConfig defaults;
   command.add_option("--dim", arguments.dim, "Floats in a row")
@@ -88,6 +118,10 @@ void AddTableSettings(CLI::App& command, Arguments& arguments) {
   AddChoice(command, "--layout", arguments.layout,
             std::array{ToString(Layout::kAuto), ToString(Layout::kPacked)}, "")
       ->default_str(ToString(defaults.layout));
+  AddChoice(command, "--dtype", arguments.dtype, kDtypeNames,
+            "Of the stored weights")
+      ->default_str(ToString(defaults.dtype));
+  AddRetention(command, arguments);
   AddSettings<Optimizer>(command, arguments, "Optimizer settings", true);
   AddSettings<Initializer>(command, arguments, "Initializer settings", true);
 }
@@ -174,6 +208,8 @@ void AddUpFlags(CLI::App& command, Arguments& arguments) {
       ->capture_default_str();
   command.add_option("--slots", arguments.slots, "A power of two")
       ->capture_default_str();
+  AddSize(command, "--memory-limit", arguments.memory_limit_bytes,
+          "For each server; by default they share what one would take");
   CLI::Option* data_dir =
       command
           .add_option("--data-dir", arguments.data_dir,
@@ -260,6 +296,7 @@ int Main(int argc, char** argv) {
       arguments);
   add("ping", Ping,
       "Wait until the servers answer; they may be part of a cluster");
+  add("groups", Groups, "List the synchronous groups, and who they wait for");
   add("tables", Tables, "List the tables, or show one in full")
       .add_option("table", arguments.table, "The table to show");
 
@@ -271,10 +308,16 @@ int Main(int argc, char** argv) {
   create.get_option("--dim")->required();
 
   CLI::App& alter =
-      add("alter", Alter, "Change settings of a table's optimizer");
+      add("alter", Alter,
+          "Change a table's retention, or its optimizer's settings");
   add_table(alter);
   AddSettings<Optimizer>(alter, arguments, "Optimizer settings", false);
 
+  AddRetention(alter, arguments);
+  CLI::App& shrink =
+      add("shrink", Shrink, "Remove old or rare rows, and return their memory");
+  add_table(shrink);
+  AddShrinkFlags(shrink, arguments);
   add_table(add("drop", Drop, "Delete a table and all its rows"));
 
   CLI::App& get = add(
@@ -284,6 +327,8 @@ int Main(int argc, char** argv) {
                  "Integers: unsigned, negative or 0x hexadecimal")
       ->required();
   get.add_flag("--strings", arguments.strings, "Hash the keys as strings");
+  AddChoice(get, "--wire-dtype", arguments.wire_dtype, kDtypeNames,
+            "Show the rows as a client with this option sees them");
 
   const auto named = [&](CLI::App& command) -> CLI::App& {
     command.add_option("name", arguments.checkpoint, "The checkpoint's name")

@@ -5,7 +5,10 @@
 
 #include "cli/command_support.h"
 #include "cli/status_view.h"
+#include "cli/text_table.h"
 #include "core/clock.h"
+#include "core/member.h"
+#include "core/printable.h"
 #include "core/status.h"
 #include "core/stop_signals.h"
 
@@ -58,6 +61,34 @@ absl::Status Status(const Arguments& arguments) {
       std::ssize(servers))
     std::cerr << "warning: some servers lack tables that others have; "
                  "'sherwood tables' names them\n";
+  return absl::OkStatus();
+}
+
+absl::Status Groups(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  ASSIGN_OR_RETURN(const std::vector<GroupInfo> groups,
+                   client.admin().ListGroups());
+  TextTable text({"NAME", "WORKERS", "LEFT", "REDUCTION", "STEP", "STATE"});
+  Json json = Json::array();
+  for (const GroupInfo& group : groups) {
+    const char* reduction = group.reduction == Reduction::kSum ? "sum" : "mean";
+    std::string state = group.missing.empty()
+                            ? "ok"
+                            : "waiting for " + NameWorkers(group.missing);
+    if (!group.broken.empty()) state = Printable(group.broken);
+    text.Add({group.name, WithCommas(group.size), WithCommas(group.left.size()),
+              reduction, WithCommas(group.step), state});
+    json.push_back({{"name", group.name},
+                    {"size", group.size},
+                    {"reduction", reduction},
+                    {"generation", std::to_string(group.generation)},
+                    {"step", group.step},
+                    {"left", group.left},
+                    {"missing", group.missing},
+                    {"broken", group.broken}});
+  }
+  Print(arguments, json,
+        groups.empty() ? "There are no groups.\n" : text.ToString());
   return absl::OkStatus();
 }
 

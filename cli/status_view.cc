@@ -14,7 +14,7 @@ namespace {
 using Number = std::optional<double>;
 
 const char* StateOf(const ServerInfo& server) {
-  if (server.status.ok()) return "up";
+  if (server.status.ok()) return server.memory_full ? "full" : "up";
   return absl::IsUnauthenticated(server.status) ? "refused" : "down";
 }
 
@@ -40,6 +40,7 @@ nlohmann::ordered_json JsonOf(const ServerInfo& server) {
           {"rows", server.rows},
           {"row_memory_bytes", server.row_memory_bytes},
           {"resident_bytes", server.resident_bytes},
+          {"memory_limit_bytes", server.memory_limit_bytes},
           {"uptime_s", server.uptime_s},
           {"version", server.version}};
 }
@@ -105,8 +106,9 @@ StatusView ViewOf(std::span<const ServerInfo> servers) {
               absl::StrFormat("%d of %d", server.shard, server.shards),
               WithCommas(server.slots), WithCommas(server.tables),
               WithCommas(server.rows), HumanBytes(server.row_memory_bytes),
-              HumanBytes(server.resident_bytes), HumanSeconds(server.uptime_s),
-              server.version, StateOf(server)});
+              absl::StrFormat("%s of %s", HumanBytes(server.resident_bytes),
+                              HumanBytes(server.memory_limit_bytes)),
+              HumanSeconds(server.uptime_s), server.version, StateOf(server)});
   }
   view.text = text.ToString();
   return view;

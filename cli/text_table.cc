@@ -46,6 +46,11 @@ std::string WithCommas(uint64_t number) {
   return text;
 }
 
+std::string CountOf(uint64_t number, const char* noun) {
+  return absl::StrFormat("%s %s%s", WithCommas(number), noun,
+                         number == 1 ? "" : "s");
+}
+
 std::string HumanBytes(uint64_t bytes) {
   if (bytes < 1024) return absl::StrFormat("%d B", bytes);
   auto size = static_cast<double>(bytes) / 1024;

@@ -20,8 +20,10 @@ class TextTable {
   std::vector<std::vector<std::string>> rows_;
 };
 
-std::string WithCommas(uint64_t number);   // 1,234,567
-std::string HumanBytes(uint64_t bytes);    // 1.2 MiB
-std::string HumanSeconds(uint64_t total);  // 3h 25m
+std::string WithCommas(uint64_t number);
+// As in "1 row" and "1,000 rows".
+std::string CountOf(uint64_t number, const char* noun);  // 1,234,567
+std::string HumanBytes(uint64_t bytes);                  // 1.2 MiB
+std::string HumanSeconds(uint64_t total);                // 3h 25m
 
 }  // namespace sherwood

@@ -19,10 +19,6 @@ using formats::Contents;
 using formats::RowWriter;
 using formats::Source;
 
-std::string CountOfRows(uint64_t rows) {
-  return WithCommas(rows) + (rows == 1 ? " row" : " rows");
-}
-
 // Empty if there is no such table.
 absl::StatusOr<std::optional<Table>> FindTable(const Client& client,
                                                const std::string& name) {
@@ -66,15 +62,15 @@ void PrintImported(const Arguments& arguments, const Source& source,
                    const Contents& contents, bool created,
                    uint64_t table_rows) {
   std::string text =
-      absl::StrCat("Imported ", CountOfRows(contents.rows), " of dim ",
+      absl::StrCat("Imported ", CountOf(contents.rows, "row"), " of dim ",
                    contents.dim, " from ", ToString(source.format()), " into ",
                    created ? "new " : "", "table '", arguments.table,
-                   "', which now has ", CountOfRows(table_rows), ".\n");
+                   "', which now has ", CountOf(table_rows, "row"), ".\n");
   if (contents.key_type == formats::KeyType::kString)
     text +=
         "The keys were hashed as strings; 'get' finds them with --strings.\n";
   if (contents.skipped_rows > 0) {
-    text += "Skipped " + CountOfRows(contents.skipped_rows) +
+    text += "Skipped " + CountOf(contents.skipped_rows, "row") +
             " that Paddle had not admitted.\n";
   }
   Print(arguments,
@@ -106,17 +102,15 @@ absl::Status WriteRows(Checkpoint& checkpoint, const Manifest::Table& table,
                        RowWriter& writer) {
   ProgressBar bar("Exporting");
   const size_t dim = table.config.dim;
-  const size_t row_bytes = RowBytes(table.config);
+  const RowFormat format(table.config);
   std::vector<float> weights;
   RETURN_IF_ERROR(
       checkpoint.Read({table.config.name}, [&](const RowsChunk& chunk) {
-        if (chunk.rows.empty()) return absl::OkStatus();
+        if (chunk.rows.empty() || chunk.tier != kRows) return absl::OkStatus();
         weights.resize(chunk.keys.size() * dim);
         for (size_t i = 0; i < chunk.keys.size(); ++i)
-          std::memcpy(&weights[i * dim],
-                      &chunk.rows[i * row_bytes + sizeof(RowMetadata)],
-                      dim * sizeof(float));
-        bar.Update(writer.rows(), table.rows);
+          format.GetWeights(&chunk.rows[i * format.bytes()], &weights[i * dim]);
+        bar.Update(writer.rows(), table.usage.rows);
         return writer.Append(chunk.keys, weights);
       }));
   return writer.Commit();
@@ -129,7 +123,7 @@ void PrintExported(const Arguments& arguments, const RowWriter& writer) {
          {"dim", writer.dim()},
          {"rows", writer.rows()},
          {"files", writer.paths()}},
-        absl::StrCat("Exported ", CountOfRows(writer.rows()), " of dim ",
+        absl::StrCat("Exported ", CountOf(writer.rows(), "row"), " of dim ",
                      writer.dim(), " to ",
                      absl::StrJoin(writer.paths(), " and "), ".\n"));
 }

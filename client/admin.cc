@@ -5,6 +5,7 @@
 #include "client/checkpoint_calls.h"
 #include "client/table_registry.h"
 #include "client/transport/ask.h"
+#include "core/settings.h"
 #include "proto/methods.h"
 #include "sherwood/v1/admin.pb.h"
 
@@ -24,7 +25,65 @@ absl::StatusOr<TableInfo> Admin::DescribeTable(const std::string& name) const {
 
 absl::Status Admin::AlterTable(const std::string& name,
                                const Optimizer& optimizer) const {
-  return TableRegistry(*cluster_).Alter(name, optimizer);
+  return TableRegistry(*cluster_).Alter(name, {.optimizer = optimizer});
+}
+
+absl::Status Admin::AlterTable(const std::string& name,
+                               const Retention& retention) const {
+  return TableRegistry(*cluster_).Alter(name, {.retention = retention});
+}
+
+absl::StatusOr<Shrunk> Admin::ShrinkTable(const std::string& name,
+                                          const ShrinkOptions& options) const {
+  RETURN_IF_ERROR(CheckShrink(options.max_age_seconds, options.min_count));
+  ASSIGN_OR_RETURN(const TableRecord record,
+                   TableRegistry(*cluster_).Open(name));
+  v1::ShrinkTableRequest first;
+  first.set_id(record.id);
+  first.set_max_age_seconds(options.max_age_seconds);
+  first.set_min_count(options.min_count);
+  std::map<const internal::Channel*, v1::ShrinkTableRequest> requests;
+  for (const auto& shard : cluster_->shards) requests[shard.get()] = first;
+
+  Shrunk shrunk;
+  while (!requests.empty()) {
+    std::vector<internal::Exchange> exchanges;
+    for (const auto& entry : requests) {
+      const auto on_reply = [&, shard = entry.first](const Rope& message) {
+        v1::ShrinkTableReply reply;
+        RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, reply));
+        shrunk.removed_rows += reply.removed_rows();
+        shrunk.removed_waiting_keys += reply.removed_waiting_keys();
+        *requests[shard].mutable_cursor() = reply.next();
+        if (!reply.has_next()) requests.erase(shard);
+        return absl::OkStatus();
+      };
+      exchanges.push_back({entry.first, method::kShrinkTable,
+                           [&] { return Encode(entry.second); }, on_reply});
+    }
+    RETURN_IF_ERROR(RunExchanges(exchanges, cluster_->Deadline()));
+  }
+  return shrunk;
+}
+
+absl::StatusOr<std::vector<GroupInfo>> Admin::ListGroups() const {
+  ASSIGN_OR_RETURN(const auto replies,
+                   internal::AskAll<v1::ListGroupsReply>(
+                       cluster_->first(), method::kListGroups,
+                       v1::ListGroupsRequest(), cluster_->Deadline()));
+  std::vector<GroupInfo> groups;
+  for (const v1::Group& group : replies[0].groups()) {
+    const v1::Member& member = group.member();
+    groups.push_back({member.group(),
+                      member.size(),
+                      member.sum() ? Reduction::kSum : Reduction::kMean,
+                      member.generation(),
+                      group.step(),
+                      {group.left().begin(), group.left().end()},
+                      {group.missing().begin(), group.missing().end()},
+                      group.broken()});
+  }
+  return groups;
 }
 
 absl::Status Admin::DropTable(const std::string& name) const {
@@ -64,6 +123,8 @@ absl::StatusOr<std::vector<ServerInfo>> DescribeServers(
       info.errors = server.errors();
       info.row_memory_bytes = server.row_memory_bytes();
       info.resident_bytes = server.resident_bytes();
+      info.memory_limit_bytes = server.memory_limit_bytes();
+      info.memory_full = server.memory_full();
       return absl::OkStatus();
     };
     const auto on_tables = [&info](const Rope& reply) {

@@ -6,6 +6,7 @@
 #include "client/calls/scan_call.h"
 #include "client/calls/write_call.h"
 #include "client/checkpoint_calls.h"
+#include "client/membership.h"
 #include "client/table_registry.h"
 
 namespace sherwood {
@@ -123,6 +124,19 @@ absl::Status Client::Flush() const {
   return session_->unreported->Take();
 }
 
+absl::StatusOr<Group> Client::JoinGroup(const GroupOptions& options) const {
+  ASSIGN_OR_RETURN(auto membership,
+                   internal::Membership::Join(session_->cluster, options));
+  return Group(std::move(membership));
+}
+
+absl::Status Group::Push(std::span<const PushBatch> batches,
+                         Receipt* receipt) const {
+  return membership_->Push(batches, receipt);
+}
+
+absl::Status Group::Leave() const { return membership_->Leave(); }
+
 absl::StatusOr<PendingSave> Client::BeginSave(
     const std::string& name, const SaveOptions& options) const {
   RETURN_IF_ERROR(Within("not saving, since a push failed", Flush()));
@@ -211,6 +225,11 @@ Outcome Receipt::outcome() const {
 
 uint64_t Receipt::overflowed_rows() const {
   return call_ ? call_->overflowed_rows() : 0;
+}
+
+std::map<std::string, std::vector<Key>> Receipt::turned_away() const {
+  if (call_ == nullptr) return {};
+  return call_->turned_away();
 }
 
 absl::Status Receipt::Resume() {

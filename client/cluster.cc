@@ -44,6 +44,8 @@ absl::StatusOr<std::vector<std::unique_ptr<Channel>>> OpenChannels(
     return Invalid("the timeout must be from 1 ms to 30 days");
   if (options.max_async_calls < 1 || options.max_async_calls > 64)
     return Invalid("max_async_calls must be from 1 to 64");
+  if (options.wire_dtype > Dtype::kBfloat16)
+    return Invalid("unknown wire_dtype");
   ASSIGN_OR_RETURN(const Identity identity, Identity::Load(options));
   std::vector<std::unique_ptr<Channel>> channels;
   for (const absl::string_view entry :

@@ -9,7 +9,7 @@
 #include "client/calls/worker_pool.h"
 #include "client/cluster.h"
 #include "core/table_record.h"
-#include "sherwood/table.h"
+#include "sherwood/client.h"
 
 namespace sherwood::internal {
 
@@ -44,6 +44,7 @@ struct Access {
     return Table(std::make_shared<const OpenTable>(std::move(table)));
   }
   static const OpenTable& Of(const Table& table) { return *table.table_; }
+  static const Session& Of(const Client& client) { return *client.session_; }
   static void Fill(Receipt* receipt, std::shared_ptr<WriteCall> call) {
     if (receipt != nullptr) receipt->call_ = std::move(call);
   }

@@ -25,6 +25,9 @@ absl::Status AddShare(const v1::Table& share, TableInfo& info) {
   }
   info.rows += share.rows();
   info.bytes += share.bytes();
+  info.waiting_keys += share.waiting_keys();
+  info.waiting_bytes += share.waiting_bytes();
+  info.evicted_rows += share.evicted_rows();
   --info.missing_shards;
   return absl::OkStatus();
 }
@@ -55,12 +58,18 @@ absl::StatusOr<TableRecord> TableRegistry::Open(const std::string& name) const {
 }
 
 absl::Status TableRegistry::Alter(const std::string& name,
-                                  const Optimizer& optimizer) const {
-  RETURN_IF_ERROR(CheckOptimizer(optimizer));
-  ASSIGN_OR_RETURN(const TableRecord before, Open(name));
+                                  const Alteration& alteration) const {
   v1::AlterTableRequest request;
+  if (alteration.optimizer) {
+    RETURN_IF_ERROR(CheckOptimizer(*alteration.optimizer));
+    *request.mutable_optimizer() = ToProto(*alteration.optimizer);
+  }
+  if (alteration.retention) {
+    ASSIGN_OR_RETURN(const Retention complete, Complete(*alteration.retention));
+    *request.mutable_retention() = ToProto(complete);
+  }
+  ASSIGN_OR_RETURN(const TableRecord before, Open(name));
   request.set_id(before.id);
-  *request.mutable_optimizer() = ToProto(optimizer);
   ASSIGN_OR_RETURN(
       const auto altered,
       AskAll<v1::TableRecord>(cluster_.first(), method::kAlterTable, request,

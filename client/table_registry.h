@@ -23,7 +23,8 @@ class TableRegistry {
 
   absl::StatusOr<TableRecord> Create(const TableConfig& config) const;
   absl::StatusOr<TableRecord> Open(const std::string& name) const;
-  absl::Status Alter(const std::string& name, const Optimizer& optimizer) const;
+  absl::Status Alter(const std::string& name,
+                     const Alteration& alteration) const;
   absl::Status Drop(const std::string& name) const;
   absl::StatusOr<TableInfo> Describe(Record record) const;
   absl::StatusOr<std::vector<TableInfo>> List() const;

@@ -13,6 +13,15 @@
 
 namespace sherwood {
 
+// A flag that takes bytes, as in 8GiB.
+inline CLI::Option* AddSize(CLI::App& app, const char* flag, size_t& bytes,
+                            const char* help) {
+  return app.add_option(flag, bytes, help)
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->type_name("SIZE")
+      ->default_str("");
+}
+
 inline constexpr int kExitFailure = 1;
 inline constexpr int kExitUsage = 2;
 

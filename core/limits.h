@@ -14,6 +14,15 @@ inline constexpr size_t kMaxTables = 4096;
 inline constexpr uint32_t kDefaultSlots = 256;
 inline constexpr uint32_t kMaxSlots = 16384;
 
+// A row's count of occurrences stops here.
+inline constexpr uint32_t kMaxCount = 65535;
+// For a TTL, a half-life or a shrink: three years.
+inline constexpr uint32_t kMaxAgeSeconds = 3 * 365 * 86400;
+inline constexpr uint64_t kMaxMaxRows = uint64_t{1} << 48;
+
+inline constexpr uint32_t kMaxGroupSize = 4096;
+inline constexpr size_t kMaxGroups = 1024;
+
 // For one table in one call of the client.
 inline constexpr size_t kMaxCallKeys = size_t{1} << 30;
 

@@ -10,9 +10,10 @@
 
 namespace sherwood {
 
-// A load sets whole rows, with their metadata and optimizer state. Only a
-// server makes one. The numbers are part of the log's format.
-enum class WriteKind : uint8_t { kPush, kAssign, kErase, kLoad };
+// A load sets whole rows, with their metadata and optimizer state, or the
+// metadata of waiting keys. Only a server makes one. The numbers are part of
+// the log's format.
+enum class WriteKind : uint8_t { kPush, kAssign, kErase, kLoad, kLoadWaiting };
 
 // One table's part of a write, with each key once and in order of slot.
 class MergedWrite {
@@ -26,6 +27,16 @@ class MergedWrite {
         counts_(sums_ && (counted || routed_.has_duplicates())
                     ? routed_.keys.size()
                     : 0) {}
+
+  // From arrays with an entry for each key. `counts` is null if all are 1.
+  static MergedWrite Of(WriteKind kind, std::span<const Key> batch,
+                        const float* values, const uint32_t* counts,
+                        uint32_t dim, uint32_t slots) {
+    MergedWrite merged(kind, batch, dim, slots, counts != nullptr);
+    for (size_t i = 0; i < batch.size(); ++i)
+      merged.Add(values + i * merged.dim_, counts != nullptr ? counts[i] : 1);
+    return merged;
+  }
 
   // Takes what goes with the batch's next key. A push sums the gradients of
   // equal keys, in this order, and an assign keeps the last row.
@@ -53,6 +64,12 @@ class MergedWrite {
   std::span<const float> values() const { return values_.span(); }
   // Empty if every count is 1.
   std::span<const uint32_t> counts() const { return counts_.span(); }
+
+  // All that it holds.
+  size_t bytes() const {
+    return routed_.index_of.size() * (sizeof(Key) + 2 * sizeof(uint32_t)) +
+           (routed_.slot_starts.size() + values_.size() + counts_.size()) * 4;
+  }
 
  private:
   RoutedKeys routed_;

@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <new>
+#include <utility>
 #include <vector>
 
 #include "core/mutex.h"
@@ -47,6 +48,15 @@ class Pool {
     return true;
   }
 
+  void Clear() {
+    const MutexLock lock(mutex_);
+    for (std::vector<std::byte*>& idle : idle_) {
+      for (std::byte* data : std::exchange(idle, {}))
+        operator delete(data, kAlignment);
+    }
+    idle_bytes_ = 0;
+  }
+
  private:
   Mutex mutex_;
   std::array<std::vector<std::byte*>, 64> idle_ ABSL_GUARDED_BY(mutex_);
@@ -54,6 +64,8 @@ class Pool {
 };
 
 }  // namespace
+
+void FreeIdleArrays() { Pool::Get().Clear(); }
 
 PooledBytes::PooledBytes(size_t bytes) {
   const size_t capacity = IsPooled(bytes) ? std::bit_ceil(bytes) : bytes;

@@ -25,6 +25,9 @@ class PooledBytes {
   std::unique_ptr<std::byte, Recycle> data_;
 };
 
+// Gives the arrays that wait to be recycled back to malloc.
+void FreeIdleArrays();
+
 template <typename T>
   requires std::is_trivially_copyable_v<T>
 class PooledArray {

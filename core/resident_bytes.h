@@ -17,4 +17,14 @@ inline size_t ResidentBytes(pid_t process = getpid()) {
   return resident_pages * static_cast<size_t>(sysconf(_SC_PAGESIZE));
 }
 
+// The most that it has been.
+inline size_t PeakResidentBytes(pid_t process) {
+  std::ifstream status("/proc/" + std::to_string(process) + "/status");
+  for (std::string word; word != "VmHWM:" && status >> word;) {
+  }
+  size_t kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes << 10;
+}
+
 }  // namespace sherwood

@@ -19,6 +19,8 @@ using Settings = std::vector<Setting>;
 
 // Leaves room for any initial value to be finite.
 constexpr float kMaxSetting = 1e30F;
+constexpr float kMaxFloat16 = 65504;
+constexpr uint32_t kDefaultHalfLifeSeconds = 3600;
 
 Settings List(Sgd& o) { return {{"lr", &o.lr, kNotNegative}}; }
 template <typename O>
@@ -72,6 +74,19 @@ absl::Status CheckAll(Choice& choice) {
   return absl::OkStatus();
 }
 
+absl::Status CheckAtMost(const char* name, uint64_t value, uint64_t most) {
+  return value <= most
+             ? absl::OkStatus()
+             : Invalid(name, " must be at most ", most, ", not ", value);
+}
+
+// No initial value is farther from zero.
+float Reach(const Uniform& i) { return std::max(-i.low, i.high); }
+float Reach(const Constant& i) { return std::abs(i.value); }
+float Reach(const auto& normal) {
+  return std::abs(normal.mean) + 8 * normal.stddev;
+}
+
 template <typename Choice>
 std::string Describe(Choice& choice) {
   const auto format = [](std::string* out, const Setting& setting) {
@@ -94,6 +109,33 @@ std::string ToString(Optimizer optimizer) { return Describe(optimizer); }
 std::string ToString(Initializer initializer) { return Describe(initializer); }
 const char* ToString(Layout layout) {
   return layout == Layout::kPacked ? "packed" : "auto";
+}
+
+const char* ToString(Dtype dtype) {
+  return kDtypeNames.at(static_cast<size_t>(dtype));
+}
+
+const char* ToString(Eviction eviction) {
+  return kEvictionNames.at(static_cast<size_t>(eviction));
+}
+
+std::string ToString(const Retention& retention) {
+  std::vector<std::string> given;
+  const auto add = [&]<typename T>(const char* name, T Retention::* setting) {
+    if (retention.*setting == Retention().*setting) return;
+    if constexpr (std::is_integral_v<T>) {
+      given.push_back(absl::StrCat(name, "=", retention.*setting));
+    } else {
+      given.push_back(absl::StrCat(name, "=", ToString(retention.*setting)));
+    }
+  };
+  add("min_count", &Retention::min_count);
+  add("admit_probability", &Retention::admit_probability);
+  add("ttl_seconds", &Retention::ttl_seconds);
+  add("max_rows", &Retention::max_rows);
+  add("eviction", &Retention::eviction);
+  add("half_life_seconds", &Retention::half_life_seconds);
+  return given.empty() ? "all" : absl::StrJoin(given, ", ");
 }
 
 std::string ToString(float value) {
@@ -134,6 +176,38 @@ absl::Status CheckLearningRate(std::optional<float> learning_rate) {
                        : absl::OkStatus();
 }
 
+absl::Status CheckShrink(uint32_t max_age_seconds, uint32_t min_count) {
+  if (max_age_seconds == 0 && min_count == 0)
+    return Invalid("a shrink needs a max_age_seconds or a min_count above 0");
+  RETURN_IF_ERROR(
+      CheckAtMost("max_age_seconds", max_age_seconds, kMaxAgeSeconds));
+  return CheckAtMost("min_count", min_count, kMaxCount);
+}
+
+absl::StatusOr<Retention> Complete(Retention retention) {
+  auto& [min_count, probability, ttl, max_rows, eviction, half_life] =
+      retention;
+  min_count = std::max(min_count, 1U);
+  RETURN_IF_ERROR(CheckAtMost("min_count", min_count, kMaxCount));
+  if (!(probability > 0 && probability <= 1))
+    return Invalid("admit_probability must be above 0 and at most 1, not ",
+                   ToString(probability));
+  if (min_count > 1 && probability < 1)
+    return Invalid(
+        "a table admits by min_count or by admit_probability, not both: set "
+        "the other to 1");
+  RETURN_IF_ERROR(CheckAtMost("ttl_seconds", ttl, kMaxAgeSeconds));
+  RETURN_IF_ERROR(CheckAtMost("max_rows", max_rows, kMaxMaxRows));
+  RETURN_IF_ERROR(CheckAtMost("half_life_seconds", half_life, kMaxAgeSeconds));
+  if (eviction > Eviction::kLfu) return Invalid("unknown eviction");
+  if (eviction == Eviction::kNone && max_rows > 0) eviction = Eviction::kLru;
+  if (eviction != Eviction::kLfu && half_life > 0)
+    return Invalid("half_life_seconds needs eviction by lfu");
+  if (eviction == Eviction::kLfu && half_life == 0)
+    half_life = kDefaultHalfLifeSeconds;
+  return retention;
+}
+
 absl::StatusOr<TableConfig> Complete(TableConfig config) {
   RETURN_IF_ERROR(CheckName(config.name));
   if (config.dim < 1 || config.dim > kMaxDim)
@@ -145,6 +219,12 @@ absl::StatusOr<TableConfig> Complete(TableConfig config) {
       uniform && uniform->low > uniform->high) {
     return Invalid("uniform: low must not be above high");
   }
+  if (config.dtype > Dtype::kBfloat16) return Invalid("unknown dtype");
+  if (config.dtype == Dtype::kFloat16 &&
+      std::visit([](const auto& kind) { return Reach(kind); },
+                 config.initializer) > kMaxFloat16)
+    return Invalid(ToString(config.initializer), " is too large for float16");
+  ASSIGN_OR_RETURN(config.retention, Complete(config.retention));
   if (!config.seed) config.seed = KeyOf(config.name);
   return config;
 }
@@ -152,6 +232,7 @@ absl::StatusOr<TableConfig> Complete(TableConfig config) {
 bool SameButForAlterations(TableConfig a, const TableConfig& b) {
   if (a.optimizer.index() != b.optimizer.index()) return false;
   a.optimizer = b.optimizer;
+  a.retention = b.retention;
   return a == b;
 }
 
@@ -171,6 +252,10 @@ std::string Differences(const TableConfig& existing,
   compare("seed", existing.seed.value_or(0), wanted.seed.value_or(0));
   compare("layout", std::string(ToString(existing.layout)),
           ToString(wanted.layout));
+  compare("dtype", std::string(ToString(existing.dtype)),
+          ToString(wanted.dtype));
+  compare("retention", absl::StrCat("(", ToString(existing.retention), ")"),
+          absl::StrCat("(", ToString(wanted.retention), ")"));
   return absl::StrJoin(found, "; ");
 }
 

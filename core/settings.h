@@ -35,6 +35,10 @@ constexpr std::array<const char*, 4> KindNames(const Initializer&) {
   return {"uniform", "constant", "normal", "truncated_normal"};
 }
 
+// In the order of the enums.
+inline constexpr std::array kDtypeNames = {"float32", "float16", "bfloat16"};
+inline constexpr std::array kEvictionNames = {"none", "lru", "lfu"};
+
 template <typename Choice>
 const char* KindName(const Choice& choice) {
   return KindNames(choice)[choice.index()];
@@ -56,6 +60,10 @@ std::optional<Choice> KindNamed(const std::string& name) {
 std::string ToString(Optimizer optimizer);
 std::string ToString(Initializer initializer);
 const char* ToString(Layout layout);
+const char* ToString(Dtype dtype);
+const char* ToString(Eviction eviction);
+// As in "min_count=3, eviction=lru", with the defaults left out, or "all".
+std::string ToString(const Retention& retention);
 // The fewest digits that read back as the same float.
 std::string ToString(float value);
 
@@ -64,7 +72,14 @@ absl::Status CheckMetadata(const std::map<std::string, std::string>& metadata);
 absl::Status CheckOptimizer(Optimizer optimizer);
 absl::Status CheckLearningRate(std::optional<float> learning_rate);
 
-// Checks every setting, and fills in the seed.
+absl::Status CheckShrink(uint32_t max_age_seconds, uint32_t min_count);
+
+inline bool HasAdmission(const Retention& retention) {
+  return retention.min_count > 1 || retention.admit_probability < 1;
+}
+
+// These check every setting, and fill in those that were left to a default.
+absl::StatusOr<Retention> Complete(Retention retention);
 absl::StatusOr<TableConfig> Complete(TableConfig config);
 
 // Whether they agree on all that cannot be altered.

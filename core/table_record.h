@@ -8,6 +8,12 @@
 
 namespace sherwood {
 
+// Each part that is given replaces the table's.
+struct Alteration {
+  std::optional<Optimizer> optimizer;
+  std::optional<Retention> retention;
+};
+
 // A name can be used again once its checkpoint is deleted. An id cannot.
 struct CheckpointRef {
   auto operator<=>(const CheckpointRef&) const = default;

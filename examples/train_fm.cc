@@ -1,7 +1,9 @@
-// Usage: train_fm SERVERS CLICK_LOG
+// Usage: train_fm SERVERS CLICK_LOG [--sync] [--float16 | --bfloat16]
 //
 // Two workers train a factorization machine. Each feature's row holds its
-// linear weight, then 8 factors; the bias is a table with one row.
+// linear weight, then 8 factors; the bias is a table with one row. With --sync
+// the workers form a group, and each run gives the same model. The other flags
+// make the features' rows 16-bit, on the servers and on the wire.
 
 #include <atomic>
 #include <chrono>
@@ -25,16 +27,34 @@ constexpr sherwood::Adagrad kOptimizer = {.lr = 0.02F,
                                           .initial_accumulator = 1};
 constexpr sherwood::Key kBiasKey[] = {0};
 
+struct Settings {
+  bool sync = false;
+  sherwood::Dtype dtype = sherwood::Dtype::kFloat32;
+};
+
 // Each worker has its own connection, as it would in a process of its own.
 class Worker {
  public:
-  Worker(const std::string& servers, float first_bias)
-      : client_(Check(sherwood::Client::Connect(servers))),
-        features_(
-            Check(client_.CreateTable({"fm_features", kDim, kOptimizer,
-                                       sherwood::Uniform{-0.01F, 0.01F}}))),
+  Worker(const std::string& servers, sherwood::Dtype dtype, float first_bias)
+      : client_(
+            Check(sherwood::Client::Connect(servers, {.wire_dtype = dtype}))),
+        features_(Check(client_.CreateTable(
+            {.name = "fm_features",
+             .dim = kDim,
+             .optimizer = kOptimizer,
+             .initializer = sherwood::Uniform{-0.01F, 0.01F},
+             .dtype = dtype}))),
         bias_(Check(client_.CreateTable(
             {"fm_bias", 1, kOptimizer, sherwood::Constant{first_bias}}))) {}
+
+  // The loss is a sum over impressions, so the workers' gradients are summed.
+  void Join(uint32_t worker) {
+    group_ = Check(
+        client_.JoinGroup({"fm", kWorkers, worker, sherwood::Reduction::kSum}));
+  }
+  void Leave() const {
+    if (group_) Check(group_->Leave());
+  }
 
   // Predicts and, when training, pushes the gradients of the summed log loss.
   std::vector<Prediction> Step(std::span<const Impression> batch,
@@ -74,8 +94,9 @@ class Worker {
       }
     }
     if (mode == sherwood::PullMode::kTraining) {
-      Check(client_.Push(
-          {{{features_, keys, gradients}, {bias_, kBiasKey, bias_gradient}}}));
+      const sherwood::PushBatch batches[] = {{features_, keys, gradients},
+                                             {bias_, kBiasKey, bias_gradient}};
+      Check(group_ ? group_->Push(batches) : client_.Push(batches));
     }
     return predictions;
   }
@@ -88,6 +109,7 @@ class Worker {
   sherwood::Client client_;
   sherwood::Table features_;
   sherwood::Table bias_;
+  std::optional<sherwood::Group> group_;
 };
 
 double LogOddsOfClick(const std::vector<Impression>& log, const char* part) {
@@ -106,7 +128,8 @@ std::span<const Impression> BatchAt(std::span<const Impression> log,
   return log.subspan(first, std::min(kBatch, log.size() - first));
 }
 
-void Run(const std::string& servers, const std::string& path) {
+void Run(const std::string& servers, const std::string& path,
+         Settings settings) {
   std::vector<Impression> training, held_out;
   for (size_t row = 0; const Impression& impression : Check(ReadClickLog(path)))
     (++row % 5 == 0 ? held_out : training).push_back(impression);
@@ -119,23 +142,26 @@ void Run(const std::string& servers, const std::string& path) {
   std::fflush(stdout);
 
   const size_t batches = (training.size() + kBatch - 1) / kBatch;
-  std::atomic<size_t> started = 0;
+
   std::atomic<size_t> finished = 0;
-  const auto train = [&](const Worker& worker) {
-    for (size_t step; (step = started++) < kEpochs * batches;) {
+  const auto train = [&](Worker& worker, uint32_t index) {
+    if (settings.sync) worker.Join(index);
+    for (size_t step = index; step < kEpochs * batches; step += kWorkers) {
       worker.Step(BatchAt(training, step % batches * kBatch),
                   sherwood::PullMode::kTraining);
       ShowProgress(++finished, kEpochs * batches);
     }
+    worker.Leave();
   };
   std::vector<Worker> workers;
-  while (workers.size() < kWorkers) workers.emplace_back(servers, first_bias);
+  while (workers.size() < kWorkers)
+    workers.emplace_back(servers, settings.dtype, first_bias);
   const auto start = std::chrono::steady_clock::now();
   {
     std::vector<std::jthread> threads;
     threads.reserve(workers.size());
-    for (const Worker& worker : workers)
-      threads.emplace_back(train, std::cref(worker));
+    for (uint32_t i = 0; i < kWorkers; ++i)
+      threads.emplace_back(train, std::ref(workers[i]), i);
   }
   const std::chrono::duration<double> time =
       std::chrono::steady_clock::now() - start;
@@ -160,9 +186,24 @@ void Run(const std::string& servers, const std::string& path) {
 }  // namespace example
 
 int main(int argc, char** argv) {
-  if (argc != 3) {
-    std::cerr << "usage: train_fm SERVERS CLICK_LOG\n";
+  example::Settings settings;
+  bool usable = argc >= 3;
+  for (int i = 3; i < argc; ++i) {
+    const std::string_view flag = argv[i];
+    if (flag == "--sync") {
+      settings.sync = true;
+    } else if (flag == "--float16") {
+      settings.dtype = sherwood::Dtype::kFloat16;
+    } else if (flag == "--bfloat16") {
+      settings.dtype = sherwood::Dtype::kBfloat16;
+    } else {
+      usable = false;
+    }
+  }
+  if (!usable) {
+    std::cerr << "usage: train_fm SERVERS CLICK_LOG [--sync] [--float16 | "
+                 "--bfloat16]\n";
     return 2;
   }
-  example::Run(argv[1], argv[2]);
+  example::Run(argv[1], argv[2], settings);
 }

@@ -2,9 +2,11 @@
 
 #pragma once
 
+#include <grpc/grpc.h>
 #include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/status.h>
 
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -27,6 +29,14 @@ inline constexpr std::pair<const char*, int> kTransportArguments[] = {
     {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
     {GRPC_ARG_ENABLE_CHANNELZ, 0},
 };
+
+// gRPC shuts down with its last channel or server, and may then wait 10 s for a
+// poller of its own. That would hold up a client's destructor, or a server's
+// last snapshot.
+inline void KeepGrpcRunning() {
+  static std::once_flag once;
+  std::call_once(once, grpc_init);
+}
 
 inline grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()),

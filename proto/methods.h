@@ -4,6 +4,7 @@ namespace sherwood::method {
 
 inline constexpr char kPull[] = "/sherwood.v1.Rows/Pull";
 inline constexpr char kPush[] = "/sherwood.v1.Rows/Push";
+inline constexpr char kPushStep[] = "/sherwood.v1.Rows/PushStep";
 inline constexpr char kAssign[] = "/sherwood.v1.Rows/Assign";
 inline constexpr char kErase[] = "/sherwood.v1.Rows/Erase";
 inline constexpr char kScan[] = "/sherwood.v1.Rows/Scan";
@@ -15,6 +16,10 @@ inline constexpr char kInstallTable[] = "/sherwood.v1.Admin/InstallTable";
 inline constexpr char kDropTable[] = "/sherwood.v1.Admin/DropTable";
 inline constexpr char kDescribeTable[] = "/sherwood.v1.Admin/DescribeTable";
 inline constexpr char kListTables[] = "/sherwood.v1.Admin/ListTables";
+inline constexpr char kShrinkTable[] = "/sherwood.v1.Admin/ShrinkTable";
+inline constexpr char kJoinGroup[] = "/sherwood.v1.Admin/JoinGroup";
+inline constexpr char kLeaveGroup[] = "/sherwood.v1.Admin/LeaveGroup";
+inline constexpr char kListGroups[] = "/sherwood.v1.Admin/ListGroups";
 
 inline constexpr char kCheckIdle[] = "/sherwood.v1.Checkpoints/CheckIdle";
 inline constexpr char kBeginSave[] = "/sherwood.v1.Checkpoints/BeginSave";

@@ -55,6 +55,17 @@ v1::Optimizer ToProto(const Optimizer& optimizer) {
   return ChoiceToProto<v1::Optimizer>(optimizer);
 }
 
+v1::Retention ToProto(const Retention& retention) {
+  v1::Retention message;
+  message.set_min_count(retention.min_count);
+  message.set_admit_probability(retention.admit_probability);
+  message.set_ttl_seconds(retention.ttl_seconds);
+  message.set_max_rows(retention.max_rows);
+  message.set_eviction(static_cast<v1::Eviction>(retention.eviction));
+  message.set_half_life_seconds(retention.half_life_seconds);
+  return message;
+}
+
 v1::TableConfig ToProto(const TableConfig& config) {
   v1::TableConfig message;
   message.set_name(config.name);
@@ -64,6 +75,8 @@ v1::TableConfig ToProto(const TableConfig& config) {
       ChoiceToProto<v1::Initializer>(config.initializer);
   if (config.seed) message.set_seed(*config.seed);
   message.set_layout(static_cast<v1::Layout>(config.layout));
+  message.set_dtype(static_cast<v1::Dtype>(config.dtype));
+  *message.mutable_retention() = ToProto(config.retention);
   return message;
 }
 
@@ -96,6 +109,22 @@ absl::StatusOr<Optimizer> FromProto(const v1::Optimizer& message) {
   return optimizer;
 }
 
+absl::StatusOr<Dtype> FromProto(v1::Dtype dtype) {
+  if (!v1::Dtype_IsValid(dtype)) return Invalid("unknown dtype");
+  return static_cast<Dtype>(dtype);
+}
+
+absl::StatusOr<Retention> FromProto(const v1::Retention& message) {
+  RETURN_IF_ERROR(RefuseUnknown(message));
+  if (!v1::Eviction_IsValid(message.eviction()))
+    return Invalid("unknown eviction");
+  return Complete(Retention{
+      message.min_count(),
+      message.has_admit_probability() ? message.admit_probability() : 1,
+      message.ttl_seconds(), message.max_rows(),
+      static_cast<Eviction>(message.eviction()), message.half_life_seconds()});
+}
+
 absl::StatusOr<TableConfig> FromProto(const v1::TableConfig& message) {
   RETURN_IF_ERROR(RefuseUnknown(message));
   if (!v1::Layout_IsValid(message.layout())) return Invalid("unknown layout");
@@ -105,6 +134,8 @@ absl::StatusOr<TableConfig> FromProto(const v1::TableConfig& message) {
   ASSIGN_OR_RETURN(config.optimizer, FromProto(message.optimizer()));
   ASSIGN_OR_RETURN(config.initializer,
                    ChoiceFromProto<Initializer>(message.initializer()));
+  ASSIGN_OR_RETURN(config.dtype, FromProto(message.dtype()));
+  ASSIGN_OR_RETURN(config.retention, FromProto(message.retention()));
   if (message.has_seed()) config.seed = message.seed();
   return Complete(std::move(config));
 }

@@ -1,9 +1,12 @@
 # The concurrent logic, free of gRPC so that ThreadSanitizer can judge it.
 add_library(sherwood_shard STATIC
   catalog/catalog.cc catalog/table_list.cc
-  checkpoints/free_memory.cc checkpoints/loader.cc checkpoints/restorer.cc
+  checkpoints/loader.cc checkpoints/restorer.cc
   checkpoints/saver.cc durability/data_directory.cc durability/durability.cc
   durability/newest_file.cc durability/snapshot.cc metrics/rpc_metrics.cc
+  eviction/evictor.cc eviction/room_maker.cc eviction/sweep.cc eviction/sweeper.cc
+  groups/barrier.cc groups/groups.cc groups/rendezvous.cc groups/step_piece.cc
+  memory/memory_watch.cc
   service/budget.cc shard/shard.cc shard/shard_capture.cc shard/slot_runs.cc)
 target_link_libraries(sherwood_shard
   PUBLIC sherwood_storage PkgConfig::PROMETHEUS PRIVATE spdlog::spdlog)
@@ -13,6 +16,7 @@ add_executable(sherwood-server
   access/access.cc access/tokens.cc
   metrics/metrics_endpoint.cc metrics/server_metrics.cc metrics/shard_metrics.cc
   service/admin_service.cc service/checkpoints_service.cc
+  service/group_methods.cc service/write_methods.cc
   service/rows_service.cc service/rpc_credentials.cc service/rpc_server.cc)
 target_link_libraries(sherwood-server PRIVATE
   sherwood_shard sherwood_proto gRPC::grpc++ gRPC::grpc++_reflection

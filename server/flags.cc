@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "core/command_line.h"
+#include "core/free_memory.h"
 
 namespace sherwood {
 namespace {
@@ -34,13 +35,9 @@ void AddDurability(CLI::App& app, DurabilityOptions& options) {
   app.add_option("--snapshot-seconds", options.snapshot_seconds,
                  "With --durability checkpoint: the time between snapshots")
       ->check(CLI::Range(1U, 86400U * 30));
-  app.add_option(
-         "--log-limit", options.log_limit_bytes,
-         "The log is compacted at this size; by default twice that of the "
-         "last snapshot, and at least 256MiB")
-      ->transform(CLI::AsSizeValue(true).description(""))
-      ->type_name("SIZE")
-      ->default_str("");
+  AddSize(app, "--log-limit", options.log_limit_bytes,
+          "The log is compacted at this size; by default twice that of the "
+          "last snapshot, and at least 256MiB");
 }
 
 void CheckDurability(const CLI::App& app, const DurabilityOptions& options) {
@@ -106,8 +103,27 @@ void Check(const ServerFlags& flags) {
     throw CLI::ValidationError(
         "--slots must be at least --shards, and 20 times that for an even "
         "load");
-  if (flags.request_memory_bytes < 128 << 20)
-    throw CLI::ValidationError("--request-memory must be at least 128MiB");
+}
+
+void CompleteMemory(const CLI::App& app, ServerFlags& flags) {
+  auto& [limit, requests] = flags.memory;
+  const bool has_limit = app.count("--memory-limit") > 0;
+  if (!has_limit) limit = DefaultMemoryLimit();
+  if (limit < kLeastMemoryLimit)
+    throw CLI::ValidationError(
+        std::string("--memory-limit must be at least 128MiB") +
+        (has_limit ? ""
+                   : ", and nine tenths of what the machine or its cgroup "
+                     "allows is less"));
+  if (app.count("--request-memory") == 0)
+    requests = MemoryPlan::DefaultRequestBytes(limit);
+  if (requests < MemoryPlan::kLeastRequestBytes || requests > limit / 3)
+    throw CLI::ValidationError(
+        "--request-memory must be at least 36MiB, and at most a third of "
+        "--memory-limit, which is " +
+        std::to_string(limit >> 20) + "MiB");
+  flags.durability.log_buffer_bytes =
+      std::min<uint64_t>(flags.durability.log_buffer_bytes, requests / 8);
 }
 
 }  // namespace
@@ -132,11 +148,12 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
   app.add_option("--threads", flags.threads,
                  "For pulls and pushes; one for each core by default")
       ->check(CLI::Range(1U, 1024U));
-  app.add_option("--request-memory", flags.request_memory_bytes,
-                 "For requests and replies in flight; past it, callers wait")
-      ->transform(CLI::AsSizeValue(true).description(""))
-      ->type_name("SIZE")
-      ->default_str("1GiB");
+  AddSize(app, "--memory-limit", flags.memory.limit_bytes,
+          "For the whole process; by default nine tenths of what the machine "
+          "or its cgroup allows");
+  AddSize(app, "--request-memory", flags.memory.request_bytes,
+          "The part of it for requests and replies in flight; by default a "
+          "sixteenth, up to 1GiB");
   app.add_option("--checkpoint-dir", flags.checkpoint_dir,
                  "Where checkpoints go; all shards must share it")
       ->type_name("DIR");
@@ -150,6 +167,7 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
   AddVariablesAndConfigFile(app);
   app.callback([&] {
     Check(flags);
+    CompleteMemory(app, flags);
     CheckAccess(app);
     CheckDurability(app, flags.durability);
   });

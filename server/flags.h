@@ -8,6 +8,7 @@
 #include "core/limits.h"
 #include "server/access/options.h"
 #include "server/durability/options.h"
+#include "server/memory/memory_plan.h"
 
 namespace sherwood {
 
@@ -20,7 +21,7 @@ struct ServerFlags {
   uint32_t shards = 1;
   uint32_t slots = kDefaultSlots;
   unsigned threads = 0;
-  size_t request_memory_bytes = size_t{1} << 30;
+  MemoryPlan memory;
   std::string log_level = "info";
   std::string log_format = "text";
   DurabilityOptions durability;

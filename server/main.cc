@@ -7,9 +7,11 @@
 
 #include "core/status.h"
 #include "core/stop_signals.h"
+#include "server/eviction/sweeper.h"
 #include "server/flags.h"
 #include "server/listen_address.h"
 #include "server/logging.h"
+#include "server/memory/memory_watch.h"
 #include "server/metrics/metrics_endpoint.h"
 #include "server/notify_systemd.h"
 #include "server/service/admin_service.h"
@@ -23,8 +25,10 @@ namespace {
 absl::StatusOr<std::unique_ptr<Durability>> Recover(const ServerFlags& flags,
                                                     Shard& shard) {
   const auto start = SteadyClock::now();
+  shard.memory().SetLimits(flags.memory.ForRecovery());
   ASSIGN_OR_RETURN(auto durability, Durability::Open(FileSystem::Real(),
                                                      flags.durability, shard));
+  shard.room_maker().Pack();
   const std::vector<Catalog::Table> tables = shard.catalog().List();
   uint64_t rows = 0;
   for (const Catalog::Table& table : tables) rows += shard.Usage(*table).rows;
@@ -116,31 +120,37 @@ absl::Status Serve(const ServerFlags& flags) {
   Shard shard(flags.shard, SlotMap::Fixed(flags.slots, flags.shards),
               SystemMicros);
   ASSIGN_OR_RETURN(const auto durability, Recover(flags, shard));
+  const MemoryWatch memory_watch(flags.memory, shard.memory());
   ASSIGN_OR_RETURN(auto checkpoints,
                    OpenCheckpoints(flags, shard, *durability));
-  Budget replies(flags.request_memory_bytes / 2);
+  std::optional<Sweeper> sweeper(std::in_place, shard, *durability);
+  Groups groups(shard, flags.memory.group_bytes());
+  const size_t request_bytes = flags.memory.request_bytes;
+  Budget replies(request_bytes / 2);
+  RpcMetrics& rpcs = metrics.rpcs();
   ASSIGN_OR_RETURN(
       auto server,
       RpcServer::Start(
-          address, flags.request_memory_bytes / 2, *access, metrics.rpcs(),
-          {{RowsService(shard, *durability, replies, metrics.rpcs()),
+          address, request_bytes / 2, *access, rpcs,
+          {{RowsService(shard, *durability, groups, replies, rpcs),
             flags.threads},
-           {AdminService(shard, metrics.rpcs()), 1},
+           {AdminService(shard, *durability, groups, flags.memory, rpcs), 1},
            {CheckpointsService(checkpoints.get()), 1}}));
-  ShardMetrics shard_metrics(shard, *durability, flags.durability.data_dir,
-                             flags.checkpoint_dir);
+  ShardMetrics shard_metrics(shard, *durability, groups, flags);
   metrics.Attach(shard_metrics);
   const std::string bound =
       Announce(flags, "listening", address, server->port());
   spdlog::info(
-      "version {}, shard {} of {}, {} slots, {} threads, on {} with {}",
+      "version {}, shard {} of {}, {} slots, {} threads, {} MiB, on {} with {}",
       SHERWOOD_VERSION, flags.shard, flags.shards, flags.slots, flags.threads,
-      bound, Describe(flags.access));
+      flags.memory.limit_bytes >> 20, bound, Describe(flags.access));
   NotifySystemd("READY=1");
 
   spdlog::info("stopping on SIG{}", sigabbrev_np(stop.Wait()));
   metrics.Detach();
+  groups.Stop();
   server = nullptr;
+  sweeper.reset();
   checkpoints = nullptr;
   return durability->Close();
 }

@@ -7,7 +7,8 @@ add_library(sherwood_storage STATIC
   optimizer/initializer.cc optimizer/optimizer.cc
   slot/seen_writes.cc slot/slot.cc
   table/block_map.cc table/key_map.cc table/packed_rows.cc table/row_map.cc
-  table/change_tracker.cc table/stored_table.cc)
+  table/change_tracker.cc table/row_format.cc table/stored_table.cc
+  table/table_writer.cc)
 target_include_directories(sherwood_storage PRIVATE ${XXHASH_INCLUDE_DIRS})
 target_link_libraries(sherwood_storage
   PUBLIC sherwood_core absl::flat_hash_map absl::flat_hash_set PkgConfig::HIGHWAY

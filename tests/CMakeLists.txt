@@ -4,7 +4,8 @@ sherwood_test(unit_test
           storage/row_map_test.cc storage/slot_test.cc server/shard_test.cc
           server/capture_test.cc server/save_test.cc server/restore_test.cc
           server/durability_test.cc
-          server/free_memory_test.cc
+          core/free_memory_test.cc core/half_test.cc server/groups_test.cc
+          server/memory_test.cc server/retention_test.cc
           client/calls_test.cc cli/npy_test.cc cli/paddle_test.cc
           cli/progress_bar_test.cc cli/row_writer_test.cc cli/status_view_test.cc
           cli/text_test.cc support/memory_file_system.cc
@@ -18,7 +19,8 @@ sherwood_test(cluster_test
           cluster/import_export_test.cc cluster/protocol_test.cc
           cluster/rows_test.cc cluster/tables_test.cc
           cluster/metrics_test.cc cluster/names_test.cc cluster/tls_test.cc
-          cluster/tokens_test.cc
+          cluster/tokens_test.cc cluster/groups_test.cc cluster/halves_test.cc
+          cluster/retention_test.cc
           examples/click_log_test.cc support/proxy.cc
   LIBRARIES sherwood_cli sherwood_client sherwood_proto click_log ZLIB::ZLIB
             nlohmann_json::nlohmann_json)
@@ -30,6 +32,8 @@ if(NOT SHERWOOD_SANITIZE)
   set(bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
   add_test(NAME Demo.LearnsTheSyntheticLog
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/demo_test ${bin} 0.7)
+  add_test(NAME Demo.SynchronousRunsRepeatAnd16BitRowsLearnAsWell
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/halves_test ${bin})
   add_test(NAME Package.WorksFromOutside
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/run ${PROJECT_BINARY_DIR})
   add_test(NAME Package.DebsWorkFromOutside

@@ -50,6 +50,7 @@ class Recorder final : public Backend {
   void Launch(const Kernel& kernel, uint32_t blocks) override {
     static constexpr const char* kNames[] = {
         "gather", "insert", "resolve",  "number", "export", "pull",
+        "pull",   "pull",   "pull",     "pull",   "pull",   "pull",
         "pull",   "pull",   "sequence", "runs",   "trace",  "fold",
         "fold",   "fold",   "push",     "push",   "push"};
     static_assert(std::size(kNames) == std::variant_size_v<Kernel>);

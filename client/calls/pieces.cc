@@ -39,7 +39,7 @@ void CutSlot(std::span<const TableLoad> tables, uint32_t shard, uint32_t slot,
 
 std::vector<Piece> CutIntoPieces(std::span<const TableLoad> tables,
                                  const SlotMap& slot_map, size_t piece_bytes,
-                                 size_t slot_bytes) {
+                                 size_t slot_bytes, bool every_slot) {
   std::vector<size_t> bytes(slot_map.slots());
   for (const auto& [routed, bytes_per_key] : tables) {
     for (size_t slot = 0; slot < bytes.size(); ++slot) {
@@ -58,7 +58,7 @@ std::vector<Piece> CutIntoPieces(std::span<const TableLoad> tables,
   std::vector<Piece> pieces;
   const auto finish = [&](uint32_t shard) {
     Draft draft = std::exchange(drafts[shard], {});
-    if (draft.bytes > 0)
+    if (!draft.slots.empty())
       AddSegments(tables, draft.ranges,
                   pieces.emplace_back(Piece{shard, std::move(draft.slots)}));
   };
@@ -73,7 +73,7 @@ std::vector<Piece> CutIntoPieces(std::span<const TableLoad> tables,
     if (draft.ranges.empty() || draft.ranges.back().second != slot)
       draft.ranges.emplace_back(slot, slot);
     ++draft.ranges.back().second;
-    if (bytes[slot] > 0) draft.slots.push_back(slot);
+    if (bytes[slot] > 0 || every_slot) draft.slots.push_back(slot);
     draft.bytes += bytes[slot];
   }
   for (uint32_t shard = 0; shard < slot_map.shards; ++shard) finish(shard);

@@ -32,9 +32,10 @@ struct TableLoad {
 
 // Cuts a call into one piece for each server that has keys, or more where that
 // would pass `piece_bytes`. Cuts fall between slots, which keeps a write atomic
-// in each, unless one slot's keys alone pass `slot_bytes`.
+// in each, unless one slot's keys alone pass `slot_bytes`. With `every_slot`,
+// even those with no keys are in a piece.
 std::vector<Piece> CutIntoPieces(std::span<const TableLoad> tables,
                                  const SlotMap& slot_map, size_t piece_bytes,
-                                 size_t slot_bytes);
+                                 size_t slot_bytes, bool every_slot = false);
 
 }  // namespace sherwood::internal

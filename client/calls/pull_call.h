@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "client/calls/call.h"
+#include "client/calls/wire_pull.h"
 #include "sherwood/client.h"
 
 namespace sherwood::internal {
@@ -12,9 +13,11 @@ namespace sherwood::internal {
 // One pull, from the caller's keys to the caller's buffers.
 class PullCall {
  public:
-  // Checks and routes the batches. It keeps no pointer to their keys.
+  // Checks and routes PullBatches or WireBatches. It keeps no pointer to their
+  // keys.
+  template <typename Batch>
   static absl::StatusOr<std::unique_ptr<PullCall>> Prepare(
-      std::shared_ptr<Cluster> cluster, std::span<const PullBatch> batches,
+      std::shared_ptr<Cluster> cluster, std::span<const Batch> batches,
       PullMode mode);
 
   absl::Status Run(SteadyClock::time_point deadline);
@@ -24,6 +27,7 @@ class PullCall {
     size_t key_count;
     std::span<float> rows;
     PullOptions options;
+    std::span<std::byte> wire_rows;  // In place of `rows`.
   };
   struct TablePull {
     uint32_t dim;
@@ -36,13 +40,16 @@ class PullCall {
 
     bool direct() const {
       return outputs.size() == 1 &&
-             outputs[0].options.bags.pooling == Pooling::kNone;
+             outputs[0].options.bags.pooling == Pooling::kNone &&
+             (outputs[0].wire_rows.empty() || !routed->has_duplicates());
     }
   };
 
+  static absl::StatusOr<Output> OutputOf(const PullBatch& batch);
+  static absl::StatusOr<Output> OutputOf(const WireBatch& batch);
   Rope Request(const Piece& piece) const;
   absl::Status Receive(const Piece& piece, const Rope& message);
-  static void Finish(const TablePull& table);
+  void Finish(const TablePull& table) const;
 
   std::shared_ptr<Cluster> cluster_;
   PullMode mode_ = PullMode::kTraining;

@@ -1,13 +1,25 @@
 #include "client/calls/write_call.h"
 
+#include <numeric>
+#include <utility>
+
 #include "client/calls/bags.h"
 #include "core/finite.h"
 #include "core/settings.h"
+#include "proto/member_codec.h"
 #include "proto/methods.h"
 #include "proto/wire.h"
 
 namespace sherwood::internal {
 namespace {
+
+// Or 0.
+uint64_t EventTimeUs(const PushBatch& batch) {
+  const auto time = batch.options.event_time.value_or(
+      std::chrono::system_clock::time_point());
+  return std::max<int64_t>(
+      time.time_since_epoch() / std::chrono::microseconds(1), 0);
+}
 
 absl::Status Check(const PushBatch& batch, uint32_t dim,
                    std::optional<float> learning_rate) {
@@ -18,6 +30,8 @@ absl::Status Check(const PushBatch& batch, uint32_t dim,
   RETURN_IF_ERROR(CheckLearningRate(batch.options.learning_rate));
   if (batch.options.learning_rate != learning_rate)
     return Invalid("its batches have different learning rates");
+  if (batch.options.event_time && EventTimeUs(batch) == 0)
+    return Invalid("the event time must be after 1970");
   return CheckBags(batch.options.bags, batch.keys.size(),
                    batch.gradients.size(), dim);
 }
@@ -46,13 +60,32 @@ absl::StatusOr<std::shared_ptr<const MergedWrite>> Merge(
                });
   }
   RETURN_IF_ERROR(
-      CheckFinite(config.name, merged->keys(), merged->values(), dim));
+      CheckFinite(config, kind, merged->keys(), merged->values().data()));
   return merged;
 }
 
 const char* MethodFor(WriteKind kind) {
   if (kind == WriteKind::kPush) return method::kPush;
   return kind == WriteKind::kAssign ? method::kAssign : method::kErase;
+}
+
+// The reply counts them by the piece's tables, in order.
+absl::StatusOr<std::map<uint32_t, std::vector<Key>>> ReadTurnedAway(
+    const Piece& piece, const v1::WriteReply& reply, const Rope& keys) {
+  std::map<uint32_t, std::vector<Key>> by_table;
+  if (keys.size() == 0) return by_table;
+  for (const Piece::Segment& segment : piece.segments) by_table[segment.table];
+  const auto& counts = reply.turned_away_counts();
+  if (std::cmp_not_equal(counts.size(), by_table.size()) ||
+      std::accumulate(counts.begin(), counts.end(), size_t{0}) * sizeof(Key) !=
+          keys.size())
+    return absl::InternalError("the reply's size does not match the request");
+  RopeReader reader(keys);
+  for (int i = 0; auto& [table, own] : by_table) {
+    own.resize(counts[i++]);
+    reader.Read(own.data(), own.size() * sizeof(Key));
+  }
+  return by_table;
 }
 
 const char* ToString(Outcome outcome) {
@@ -62,11 +95,23 @@ const char* ToString(Outcome outcome) {
              : "the write was partly applied";
 }
 
+absl::Status NoMemoryFor(
+    const std::map<std::string, std::vector<Key>>& turned_away) {
+  if (turned_away.empty()) return absl::OkStatus();
+  size_t count = 0;
+  for (const auto& [table, keys] : turned_away) count += keys.size();
+  const auto& [table, keys] = *turned_away.begin();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the servers are at their memory limit, and turned away ",
+                   count, count == 1 ? " new key" : " new keys", ", such as ",
+                   keys[0], " of table '", table, "'"));
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<WriteCall>> WriteCall::Prepare(
     std::shared_ptr<Cluster> cluster, WriteKind kind,
-    std::span<const PushBatch> batches) {
+    std::span<const PushBatch> batches, std::optional<StepOf> step) {
   ASSIGN_OR_RETURN(const std::vector<TableBatches> groups,
                    GroupByTable(*cluster, batches));
   auto call = MakeForkSafe<WriteCall>();
@@ -74,48 +119,61 @@ absl::StatusOr<std::shared_ptr<WriteCall>> WriteCall::Prepare(
     ASSIGN_OR_RETURN(auto merged,
                      Merge(kind, group, batches, cluster->slot_map.slots()));
     call->records_.push_back(group.record);
-    call->tables_.push_back(
-        {std::move(merged), batches[group.batches[0]].options.learning_rate});
+    uint64_t event_time_us = 0;
+    for (const size_t i : group.batches)
+      event_time_us = std::max(event_time_us, EventTimeUs(batches[i]));
+    call->tables_.push_back({std::move(merged),
+                             batches[group.batches[0]].options.learning_rate,
+                             event_time_us});
   }
   call->cluster_ = std::move(cluster);
   call->kind_ = kind;
-  call->Cut();
+  call->step_ = std::move(step);
+  RETURN_IF_ERROR(call->Cut());
   return call;
 }
 
-void WriteCall::Cut() {
+absl::Status WriteCall::Cut() {
   std::vector<TableLoad> loads;
   for (size_t i = 0; i < tables_.size(); ++i) {
     const size_t dim = kind_ == WriteKind::kErase ? 0 : records_[i]->config.dim;
     loads.push_back({&tables_[i].merged->routed(),
                      sizeof(Key) + sizeof(uint32_t) + dim * sizeof(float)});
   }
-  pieces_ =
-      CutIntoPieces(loads, cluster_->slot_map, kPieceBytes, kMaxBulkBytes);
+  pieces_ = CutIntoPieces(
+      loads, cluster_->slot_map,
+      std::min(kPieceBytes, step_ ? step_->piece_bytes : SIZE_MAX),
+      kMaxBulkBytes, /*every_slot=*/step_.has_value());
+  if (step_ &&
+      std::ranges::adjacent_find(pieces_, {}, &Piece::slots) != pieces_.end())
+    return Invalid(
+        "a worker's part in a step has at most ", kMaxBulkBytes >> 20,
+        " MiB for each slot: push less, or make the cluster with more --slots");
   progress_.resize(pieces_.size());
   for (size_t i = 0; i < pieces_.size(); ++i) {
     exchanges_.push_back(
         {.channel = cluster_->shards[pieces_[i].shard].get(),
-         .method = MethodFor(kind_),
+         .method = step_ ? method::kPushStep : MethodFor(kind_),
          .request = [this, i] { return Request(i); },
          .on_reply = [this, i](const Rope& reply) { return Receive(i, reply); },
-         .is_write = true});
+         .is_write = true,
+         .is_held = step_.has_value()});
   }
+  return absl::OkStatus();
 }
 
 absl::Status WriteCall::Run(SteadyClock::time_point deadline) {
   const auto came_after = [this](SteadyClock::time_point restored) {
     return restored < issued_ && outcome() == Outcome::kNotApplied;
   };
+  deadline_ = deadline;
   absl::Status status =
       RunCall(*cluster_, records_, exchanges_, deadline, came_after);
   if (status.ok()) {
     tables_.clear();
-    uint64_t turned_away = 0;
-    for (const Progress& piece : progress_) turned_away += piece.turned_away;
-    if (turned_away == 0) return status;
-    status = absl::ResourceExhaustedError(absl::StrCat(
-        "the servers had no memory for ", turned_away, " new rows"));
+    acknowledged_ = true;
+    status = NoMemoryFor(turned_away());
+    if (status.ok()) return status;
   }
   return {status.code(),
           absl::StrCat(status.message(), " (", ToString(outcome()), ")")};
@@ -127,7 +185,7 @@ Outcome WriteCall::outcome() const {
   for (size_t i = 0; i < exchanges_.size(); ++i) {
     const bool acknowledged = exchanges_[i].status.ok();
     if (!acknowledged && exchanges_[i].unanswered) return Outcome::kUnknown;
-    all &= acknowledged && progress_[i].turned_away == 0;
+    all &= acknowledged && progress_[i].turned_away.empty();
     some |= progress_[i].some_applied;
   }
   if (all) return Outcome::kApplied;
@@ -140,6 +198,32 @@ uint64_t WriteCall::overflowed_rows() const {
   return rows;
 }
 
+std::map<std::string, std::vector<Key>> WriteCall::turned_away() const {
+  std::map<std::string, std::vector<Key>> by_name;
+  for (const Progress& piece : progress_) {
+    for (const auto& [table, keys] : piece.turned_away) {
+      if (!keys.empty())
+        std::ranges::copy(
+            keys, std::back_inserter(by_name[records_[table]->config.name]));
+    }
+  }
+  return by_name;
+}
+
+void WriteCall::AddStep(const Piece& piece, const StepOf& of,
+                        v1::Step& step) const {
+  using std::chrono::milliseconds;
+  *step.mutable_member() = ToProto(of.member);
+  step.set_number(of.number);
+  step.set_first_slot(piece.slots.front());
+  step.set_end_slot(piece.slots.back() + 1);
+  // The server gives up first, since it knows who is missing.
+  const milliseconds margin =
+      std::min(cluster_->options.timeout / 4, milliseconds(1000));
+  step.set_wait_ms(std::max<int64_t>(
+      (deadline_ - margin - SteadyClock::now()) / milliseconds(1), 0));
+}
+
 Rope WriteCall::Request(size_t piece) {
   WriterPool::Lease& id = progress_[piece].id;
   if (id == nullptr) id = cluster_->writers.Take();
@@ -148,6 +232,7 @@ Rope WriteCall::Request(size_t piece) {
   progress_[piece].seen = AddRouting(*cluster_, pieces_[piece].slots, request);
   request.set_writer(id->writer);
   request.set_sequence(id->sequence);
+  if (step_) AddStep(pieces_[piece], *step_, *request.mutable_step());
 
   const std::vector<Piece::Segment>& segments = pieces_[piece].segments;
   const bool counted = std::ranges::any_of(segments, [&](const auto& s) {
@@ -155,10 +240,11 @@ Rope WriteCall::Request(size_t piece) {
   });
   Rope keys, counts, values;
   for (const Piece::Segment& segment : segments) {
-    const auto& [merged, learning_rate] = tables_[segment.table];
+    const auto& [merged, learning_rate, event_time_us] = tables_[segment.table];
     v1::TablePart& part =
         AddSegment(*records_[segment.table], segment, request);
     if (learning_rate) part.set_learning_rate(*learning_rate);
+    part.set_event_time_us(event_time_us);
     const size_t dim = merged->values().size() / merged->keys().size();
     keys.Append(merged->keys().subspan(segment.begin, segment.size()), merged);
     values.Append(
@@ -182,7 +268,11 @@ absl::Status WriteCall::Receive(size_t piece, const Rope& message) {
   // If the reply cannot be read, it is as good as none.
   const bool unanswered = std::exchange(exchanges_[piece].unanswered, true);
   v1::WriteReply reply;
-  RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, reply));
+  Rope keys;
+  RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, reply,
+                         {{v1::WriteReply::kTurnedAwayFieldNumber, keys}}));
+  ASSIGN_OR_RETURN(progress_[piece].turned_away,
+                   ReadTurnedAway(pieces_[piece], reply, keys));
   ASSIGN_OR_RETURN(const std::vector<SlotMark> applied,
                    FromProto(reply.applied(), cluster_->slot_map.slots()));
   exchanges_[piece].unanswered = unanswered;
@@ -192,7 +282,7 @@ absl::Status WriteCall::Receive(size_t piece, const Rope& message) {
   Progress& progress = progress_[piece];
   progress.some_applied |= !applied.empty();
   progress.overflowed = reply.overflowed();
-  progress.turned_away = reply.turned_away();
+
   RETURN_IF_ERROR(StatusOf(reply.failures()));
   progress.id = nullptr;
   return absl::OkStatus();

@@ -6,10 +6,18 @@
 #include <vector>
 
 #include "client/calls/call.h"
+#include "core/member.h"
 #include "core/merged_write.h"
 #include "sherwood/client.h"
 
 namespace sherwood::internal {
+
+// What makes a push part of a group's step.
+struct StepOf {
+  Member member;
+  uint64_t number;
+  size_t piece_bytes;
+};
 
 // One push, assign or erase, with its own copy of the data until it succeeds.
 class WriteCall {
@@ -18,7 +26,7 @@ class WriteCall {
   // the rows, and for an erase they have none.
   static absl::StatusOr<std::shared_ptr<WriteCall>> Prepare(
       std::shared_ptr<Cluster> cluster, WriteKind kind,
-      std::span<const PushBatch> batches);
+      std::span<const PushBatch> batches, std::optional<StepOf> step = {});
 
   // Sends the pieces that have not been acknowledged.
   absl::Status Run(SteadyClock::time_point deadline);
@@ -26,27 +34,35 @@ class WriteCall {
 
   Outcome outcome() const;
   uint64_t overflowed_rows() const;
+  std::map<std::string, std::vector<Key>> turned_away() const;
+  // Every piece has been. Any thread may ask.
+  bool acknowledged() const { return acknowledged_; }
 
  private:
   struct TableWrite {
     std::shared_ptr<const MergedWrite> merged;  // gRPC may outlast the call.
     std::optional<float> learning_rate;
+    uint64_t event_time_us;
   };
   struct Progress {
     WriterPool::Lease id;        // The same for every try.
     std::vector<SlotMark> seen;  // What the last try carried.
     bool some_applied = false;
     uint64_t overflowed = 0;
-    uint64_t turned_away = 0;
+    std::map<uint32_t, std::vector<Key>> turned_away;  // By table.
   };
 
-  void Cut();
+  absl::Status Cut();
+  void AddStep(const Piece& piece, const StepOf& of, v1::Step& step) const;
   Rope Request(size_t piece);
   absl::Status Receive(size_t piece, const Rope& message);
 
   const SteadyClock::time_point issued_ = SteadyClock::now();
   std::shared_ptr<Cluster> cluster_;
   WriteKind kind_ = WriteKind::kPush;
+  std::optional<StepOf> step_;
+  SteadyClock::time_point deadline_;
+  std::atomic<bool> acknowledged_ = false;
   std::vector<Record> records_;
   std::vector<TableWrite> tables_;
   // These three have an entry for each piece.

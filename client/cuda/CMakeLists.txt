@@ -3,7 +3,8 @@ add_library(sherwood_kernels STATIC
   cuda_backend.cu expander.cc key_index.cc launch.cu layout.cc reducer.cc)
 target_include_directories(sherwood_kernels PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/client/include>)
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/client/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/core/include>)
 target_link_libraries(sherwood_kernels PUBLIC CUDA::cudart_static)
 
 if(NOT SHERWOOD_KERNELS_ONLY)

@@ -24,14 +24,17 @@ struct Error {
 };
 using MaybeError = std::optional<Error>;
 
-using Kernel =
-    std::variant<GatherKernel, InsertKernel, ResolveKernel, NumberKernel,
-                 ExportKernel, PullSparseKernel<float>,
-                 PullSparseKernel<__half>, PullSparseKernel<__nv_bfloat16>,
-                 SequenceKernel, FindRunsKernel, TraceKernel, FoldKernel<float>,
-                 FoldKernel<__half>, FoldKernel<__nv_bfloat16>,
-                 PushSparseKernel<float>, PushSparseKernel<__half>,
-                 PushSparseKernel<__nv_bfloat16>>;
+using Kernel = std::variant<
+    GatherKernel, InsertKernel, ResolveKernel, NumberKernel, ExportKernel,
+    PullSparseKernel<float, float>, PullSparseKernel<float, __half>,
+    PullSparseKernel<float, __nv_bfloat16>, PullSparseKernel<__half, float>,
+    PullSparseKernel<__half, __half>, PullSparseKernel<__half, __nv_bfloat16>,
+    PullSparseKernel<__nv_bfloat16, float>,
+    PullSparseKernel<__nv_bfloat16, __half>,
+    PullSparseKernel<__nv_bfloat16, __nv_bfloat16>, SequenceKernel,
+    FindRunsKernel, TraceKernel, FoldKernel<float>, FoldKernel<__half>,
+    FoldKernel<__nv_bfloat16>, PushSparseKernel<float>,
+    PushSparseKernel<__half>, PushSparseKernel<__nv_bfloat16>>;
 
 enum class Memory : uint8_t { kDevice, kPinned };
 

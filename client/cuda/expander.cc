@@ -3,16 +3,14 @@
 namespace sherwood::cuda {
 
 MaybeError Expander::ReserveHostRows() {
-  const size_t count = index_.layout().value_count;
-  if (host_rows_.Reserve(backend_, count)) return {};
+  if (host_rows_.Reserve(backend_, row_bytes())) return {};
   return backend_.TakeError();
 }
 
 MaybeError Expander::UploadRows(Stream stream) {
-  const size_t count = index_.layout().value_count;
   backend_.Begin(stream);
-  backend_.Copy(rows_.Reserve(backend_, count), host_rows_.data(),
-                count * sizeof(float));
+  backend_.Copy(rows_.Reserve(backend_, row_bytes()), host_rows_.data(),
+                row_bytes());
   return backend_.End();
 }
 
@@ -25,8 +23,10 @@ MaybeError Expander::Expand(Dtype dtype, std::span<const Matrix> outputs,
   if (upload_.Send(backend_)) {
     backend_.Mark(Backend::kPullPlanned);
     WithType(dtype, [&]<typename T>(T) {
-      backend_.Launch(PullSparseKernel<T>{jobs_.OnDevice(upload_)},
-                      jobs_.blocks());
+      WithType(row_dtype_, [&]<typename Row>(Row) {
+        backend_.Launch(PullSparseKernel<T, Row>{jobs_.OnDevice(upload_)},
+                        jobs_.blocks());
+      });
     });
   }
   return backend_.End();
@@ -41,7 +41,7 @@ void Expander::Plan(Dtype dtype, std::span<const Matrix> outputs) {
     const RowShape shape =
         ShapeFor(table.dim, WidthFor(table.dim, dtype, outputs[i]));
     const bool long_bags = feature.key_count / 2 > feature.bag_count;
-    jobs_.Add({.rows = rows_.data() + table.first_value,
+    jobs_.Add({.rows = rows_.data() + table.first_value * SizeOf(row_dtype_),
                .ids = index_.ids() + feature.first_position,
                .offsets = index_.offsets(feature),
                .weights = index_.weights(feature),

@@ -14,17 +14,22 @@ namespace sherwood::cuda {
 // output. Call the methods in order, once the index is complete.
 class Expander {
  public:
-  Expander(Backend& backend, const KeyIndex& index)
-      : backend_(backend), index_(index) {}
+  // Rows keep the type `row_dtype` until the kernel reads them.
+  Expander(Backend& backend, const KeyIndex& index,
+           Dtype row_dtype = Dtype::kFloat32)
+      : backend_(backend), index_(index), row_dtype_(row_dtype) {}
 
   // Makes room for the rows, without touching a stream.
   [[nodiscard]] MaybeError ReserveHostRows();
 
   // Where to put the rows of index.host_keys(table).
-  std::span<float> host_rows(uint32_t table) const {
+  template <typename Row = float>
+  std::span<Row> host_rows(uint32_t table) const {
     const Layout::Table& place = index_.layout().tables[table];
-    return {host_rows_.data() + place.first_value,
-            size_t{place.unique_count} * place.dim};
+    return {reinterpret_cast<Row*>(host_rows_.data() +
+                                   place.first_value * SizeOf(row_dtype_)),
+            size_t{place.unique_count} * place.dim * SizeOf(row_dtype_) /
+                sizeof(Row)};
   }
 
   [[nodiscard]] MaybeError UploadRows(Stream stream);
@@ -34,12 +39,16 @@ class Expander {
                                   Stream stream);
 
  private:
+  size_t row_bytes() const {
+    return index_.layout().value_count * SizeOf(row_dtype_);
+  }
   void Plan(Dtype dtype, std::span<const Matrix> outputs);
 
   Backend& backend_;
   const KeyIndex& index_;
-  PinnedBuffer<float> host_rows_;
-  Buffer<float> rows_;
+  const Dtype row_dtype_;
+  PinnedBuffer<std::byte> host_rows_;
+  Buffer<std::byte> rows_;
   JobList<PullJob> jobs_;
   Upload upload_;
 };

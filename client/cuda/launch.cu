@@ -8,8 +8,9 @@ namespace sherwood::cuda {
 // One more would make the pull-sparse kernels spill.
 template <typename K>
 constexpr int kResidentBlocks = 3;
-template <typename T>
-constexpr int kResidentBlocks<PullSparseKernel<T>> = sizeof(T) == 4 ? 3 : 2;
+template <typename T, typename Row>
+constexpr int kResidentBlocks<PullSparseKernel<T, Row>> =
+    sizeof(T) == 4 ? 3 : 2;
 
 template <typename K>
 __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks<K>)

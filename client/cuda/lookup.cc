@@ -4,6 +4,7 @@
 #include <future>
 
 #include "absl/container/flat_hash_map.h"
+#include "client/calls/wire_pull.h"
 #include "client/cuda/expander.h"
 #include "client/cuda/lookup_on.h"
 #include "client/cuda/reducer.h"
@@ -52,15 +53,16 @@ struct Lookup::State {
   absl::Status Fetch(PullMode mode) {
     RETURN_IF_ERROR(ToStatus(index.Await()));
     RETURN_IF_ERROR(ToStatus(expander.ReserveHostRows()));
-    std::vector<PullBatch> batches;
+    std::vector<internal::WireBatch> batches;
     batches.reserve(tables.size());
     for (uint32_t t = 0; t < tables.size(); ++t)
-      batches.push_back({tables[t], index.host_keys(t), expander.host_rows(t)});
-    return client.Pull(batches, mode);
+      batches.push_back(
+          {tables[t], index.host_keys(t), expander.host_rows<std::byte>(t)});
+    return internal::PullInWireType(client, batches, mode);
   }
 
   absl::Status Send(std::span<State* const> members,
-                    std::optional<float> learning_rate) {
+                    const PushSettings& settings) {
     std::vector<PushBatch> batches;
     for (State* member : members) {
       RETURN_IF_ERROR(
@@ -70,10 +72,12 @@ struct Lookup::State {
                            member->index.host_keys(t),
                            member->reducer.host_gradients(t),
                            {.counts = member->reducer.host_counts(t),
-                            .learning_rate = learning_rate}});
+                            .learning_rate = settings.learning_rate,
+                            .event_time = settings.event_time}});
       }
     }
-    return client.Push(batches, &receipt);
+    return settings.group ? settings.group->Push(batches, &receipt)
+                          : client.Push(batches, &receipt);
   }
 
   bool has_gradients() const {
@@ -83,7 +87,7 @@ struct Lookup::State {
   const Client client;
   const std::unique_ptr<Backend> backend;
   KeyIndex index{*backend};
-  Expander expander{*backend, index};
+  Expander expander{*backend, index, internal::WireTypeOf(client)};
   Reducer reducer{*backend, index};
   std::vector<Table> tables;
   Stage stage = Stage::kIdle;
@@ -178,13 +182,11 @@ Gradients Lookup::gradients() const {
   return all;
 }
 
-absl::Status Lookup::StartPush(Stream stream,
-                               std::optional<float> learning_rate,
-                               std::span<Lookup* const> others) {
+absl::Status Lookup::StartPush(Stream stream, const PushSettings& settings) {
   RETURN_IF_ERROR(CheckUsable());
-  RETURN_IF_ERROR(CheckLearningRate(learning_rate));
+  RETURN_IF_ERROR(CheckLearningRate(settings.learning_rate));
   std::vector<State*> members = {state_.get()};
-  for (const Lookup* other : others) {
+  for (const Lookup* other : settings.others) {
     if (other == nullptr || other->state_ == nullptr ||
         std::ranges::count(members, other->state_.get()) > 0) {
       return Invalid(
@@ -200,9 +202,8 @@ absl::Status Lookup::StartPush(Stream stream,
 
   State& state = *state_;
   state.receipt = {};
-  state.StartTask([&state, members, learning_rate] {
-    return state.Send(members, learning_rate);
-  });
+  state.StartTask(
+      [&state, members, settings] { return state.Send(members, settings); });
   for (State* member : members) {
     member->task = state.task;
     member->stage =

@@ -23,6 +23,7 @@ gpr_timespec ToTimespec(SteadyClock::time_point time) {
 
 std::shared_ptr<grpc::Channel> Open(const std::string& address,
                                     const Identity& identity) {
+  KeepGrpcRunning();
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : kTransportArguments)
     arguments.SetInt(name, value);

@@ -1,8 +1,8 @@
 #include "client/transport/exchange.h"
 
 #include <algorithm>
-#include <deque>
 #include <map>
+#include <set>
 
 #include "client/transport/fork_guard.h"
 #include "core/random_id.h"
@@ -32,7 +32,7 @@ class Dispatcher {
       : exchanges_(exchanges), deadline_(deadline) {
     for (size_t i = 0; i < exchanges.size(); ++i) {
       if (!exchanges[i].status.ok())
-        lines_[exchanges[i].channel].waiting.push_back(i);
+        lines_[exchanges[i].channel].waiting.insert(i);
     }
   }
 
@@ -45,8 +45,10 @@ class Dispatcher {
         if (now >= deadline_ && line.in_flight == 0) GiveUp(line);
         if (now >= line.not_before && now < deadline_)
           StartSome(*channel, line);
-        if (!line.waiting.empty() && line.in_flight == 0)
-          wake = std::min({wake, line.not_before, deadline_});
+        if (!line.waiting.empty() &&
+            (line.in_flight == 0 || now < line.not_before))
+          wake = std::min(
+              {wake, line.not_before, line.in_flight == 0 ? deadline_ : wake});
         busy |= line.in_flight > 0 || !line.waiting.empty();
       }
       if (!busy) return;
@@ -57,7 +59,7 @@ class Dispatcher {
  private:
   // One server's exchanges.
   struct Line {
-    std::deque<size_t> waiting;
+    std::set<size_t> waiting;  // The first goes first.
     int in_flight = 0;
     bool probing = false;
     microseconds backoff{0};
@@ -66,11 +68,13 @@ class Dispatcher {
   };
 
   void StartSome(const Channel& channel, Line& line) {
-    // A server that is in trouble gets one request at a time.
-    const int most = line.backoff.count() > 0 ? 1 : kMostInFlight;
-    while (!line.waiting.empty() && line.in_flight < most && !line.probing) {
-      const size_t index = line.waiting.front();
+    while (!line.waiting.empty() && !line.probing) {
+      const size_t index = *line.waiting.begin();
       const Exchange& exchange = exchanges_[index];
+      // A server that is in trouble gets one request at a time, unless that one
+      // might be waiting for this.
+      const bool gently = line.backoff.count() > 0 && !exchange.is_held;
+      if (line.in_flight >= (gently ? 1 : kMostInFlight)) return;
       // gRPC does not say whether a failed call was ever sent. Connecting with
       // a harmless one lets us promise that a write to a dead server was not.
       line.probing = exchange.is_write && !channel.connected();
@@ -78,7 +82,7 @@ class Dispatcher {
         line.probing = false;
         return;
       }
-      line.waiting.pop_front();
+      line.waiting.erase(index);
       ++line.in_flight;
       queue_.Start(channel, line.probing ? method::kGetServer : exchange.method,
                    line.probing ? Rope() : exchange.request(), deadline_,
@@ -91,8 +95,10 @@ class Dispatcher {
     Line& line = lines_[exchange.channel];
     --line.in_flight;
     const bool was_probe = std::exchange(line.probing, false);
-    if (was_probe && ended.reply.ok())
-      return line.waiting.push_front(ended.tag);
+    if (was_probe && ended.reply.ok()) {
+      line.waiting.insert(ended.tag);
+      return;
+    }
 
     const bool answered = ended.reply.ok() || ended.refused;
     absl::Status status = ended.reply.ok() ? exchange.on_reply(*ended.reply)
@@ -109,7 +115,7 @@ class Dispatcher {
     }
     if (!absl::IsDeadlineExceeded(status))
       line.last_error = std::string(status.message());
-    line.waiting.push_front(ended.tag);
+    line.waiting.insert(ended.tag);
     line.backoff = std::clamp(2 * line.backoff, kFirstBackoff, kLongestBackoff);
     line.not_before = SteadyClock::now() + line.backoff / 2 +
                       microseconds(RandomId() % (line.backoff.count() / 2));

@@ -16,6 +16,8 @@ struct Exchange {
   // Returning UNAVAILABLE asks for another try.
   std::function<absl::Status(const Rope& reply)> on_reply;
   bool is_write = false;
+  // The server may hold it until it has those that come before it.
+  bool is_held = false;
 
   // A failure names the server and the cause.
   absl::Status status = absl::UnknownError("not sent");

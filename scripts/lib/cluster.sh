@@ -30,14 +30,18 @@ start_cluster() {
   servers=${line#*=}
 }
 
-# Usage: train BIN_DIR PROGRAM [CLICK_LOG]
+# Usage: train BIN_DIR PROGRAM [CLICK_LOG] [FLAG...]
 train() {
-  local log=${3:-$scratch/synthetic.tsv}
-  if [[ $# -lt 3 ]]; then
+  local bin=$1 program=$2 log=$scratch/synthetic.tsv
+  shift 2
+  if [[ $# -gt 0 && $1 != -* ]]; then
+    log=$1
+    shift
+  else
     echo "No click log was given, so this one is synthetic."
-    "$1/make_click_log" >"$log"
+    "$bin/make_click_log" >"$log"
   fi
-  start_cluster "$1"
+  start_cluster "$bin"
   echo "Two servers are up, on $servers."
-  "$1/$2" "$servers" "$log"
+  "$bin/$program" "$servers" "$log" "$@"
 }

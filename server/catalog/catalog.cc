@@ -48,17 +48,19 @@ absl::StatusOr<TableRecord> Catalog::Create(const TableConfig& config,
 }
 
 absl::StatusOr<TableRecord> Catalog::Alter(uint64_t id,
-                                           const Optimizer& optimizer) {
+                                           const Alteration& alteration) {
   const MutexLock changing(change_mutex_);
   ASSIGN_OR_RETURN(const Table table, Find(id));
   Entry entry = *table;
   TableConfig& config = entry.record.config;
+  const Optimizer optimizer = alteration.optimizer.value_or(config.optimizer);
   if (config.optimizer.index() != optimizer.index()) {
     return Invalid("table '", config.name, "' uses ",
                    KindName(config.optimizer), ", which cannot change to ",
                    KindName(optimizer));
   }
   config.optimizer = optimizer;
+  config.retention = alteration.retention.value_or(config.retention);
   ++entry.record.version;
   return Put(entry);
 }

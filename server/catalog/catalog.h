@@ -32,7 +32,7 @@ class Catalog {
 
   // These three decide, so only shard 0 calls them. Settings are complete.
   absl::StatusOr<TableRecord> Create(const TableConfig& config, bool ready);
-  absl::StatusOr<TableRecord> Alter(uint64_t id, const Optimizer& optimizer);
+  absl::StatusOr<TableRecord> Alter(uint64_t id, const Alteration& alteration);
   // Replaces the tables of these names, all or none. With `live`, one that is
   // available and fits is to be brought up to date instead.
   absl::StatusOr<std::vector<TableRecord>> Restore(

@@ -12,13 +12,24 @@ constexpr size_t kFlushEveryBytes = 4 << 20;
 constexpr size_t kKeysPerWrite = 4096;
 
 // The start of each row, which for a table with no optimizer state is all.
-Bytes Narrow(Bytes rows, size_t from_bytes, size_t to_bytes,
-             std::vector<std::byte>& buffer) {
+Bytes StartsOf(Bytes rows, size_t from_bytes, size_t to_bytes,
+               std::vector<std::byte>& buffer) {
   if (from_bytes == to_bytes) return rows;
   buffer.clear();
   for (; !rows.empty(); rows = rows.subspan(from_bytes))
     buffer.insert(buffer.end(), rows.data(), rows.data() + to_bytes);
   return buffer;
+}
+
+// The furthest of the servers' clocks that these keys were written by.
+TableTime TimeFor(const Manifest& manifest, const Manifest::Table& table,
+                  const KeyRange& keys) {
+  TableTime furthest;
+  keys.ForEachSlot(manifest.slots(), [&](uint32_t slot) {
+    const TableTime time = table.clocks[manifest.owners[slot]];
+    if (time.ticks >= furthest.ticks) furthest = time;
+  });
+  return furthest;
 }
 
 }  // namespace
@@ -90,10 +101,11 @@ absl::Status Loader::Load(const Catalog::Table& table,
   }
   ASSIGN_OR_RETURN(const Manifest::Table* saved,
                    checkpoint_->Find(record.config.name));
-  const size_t saved_bytes = RowBytes(saved->config);
-  const size_t row_bytes = table->rows->row_bytes();
+  const RowFormat saved_format(saved->config);
+  const RowFormat& format = table->rows->format();
   const bool is_exact = SameButForAlterations(saved->config, record.config);
-  if (saved->config.dim != record.config.dim ||
+  if (saved_format.dim() != format.dim() ||
+      saved_format.dtype() != format.dtype() ||
       !(is_exact || std::holds_alternative<Sgd>(record.config.optimizer)))
     return Invalid("the table does not fit checkpoint '", source.name, "'");
 
@@ -104,9 +116,12 @@ absl::Status Loader::Load(const Catalog::Table& table,
     RETURN_IF_ERROR(shard_.catalog().SetLoading(
         record.id,
         {before.available, base, before.finished_restore, restore_id_}));
-  const bool had_rows = shard_.Usage(*table).rows > 0;
+  table->rows->clock().Set(
+      TimeFor(checkpoint_->manifest(), *saved, KeysOf(shard_)));
+  const bool had_rows =
+      table->rows->size(kRows) + table->rows->size(kWaiting) > 0;
   for (const uint32_t slot : shard_.own_slots()) {
-    shard_.Reserve(*table, slot, saved->rows / shard_.slot_map().slots());
+    shard_.Reserve(*table, slot, saved->usage, shard_.slot_map().slots());
     ++activity_;
   }
   std::vector<std::byte> buffer;
@@ -115,16 +130,19 @@ absl::Status Loader::Load(const Catalog::Table& table,
       {record.config.name, KeysOf(shard_), base},
       [&](const RowsChunk& chunk) {
         done_bytes_ += chunk.file_bytes;
-        return Apply(table, chunk.keys,
-                     Narrow(chunk.rows, saved_bytes, row_bytes, buffer), stop);
+        return Apply(table, chunk.tier, chunk.keys,
+                     StartsOf(chunk.rows, saved_format.bytes(chunk.tier),
+                              format.bytes(chunk.tier), buffer),
+                     stop);
       },
       had_rows ? &stale : nullptr));
-  RETURN_IF_ERROR(EraseStale(table, stale, stop));
+  for (const Tier tier : kTiers)
+    RETURN_IF_ERROR(EraseStale(table, tier, stale, stop));
   if (is_exact && !before.available) saver_.StartFrom(*table, source);
   return absl::OkStatus();
 }
 
-absl::Status Loader::Apply(const Catalog::Table& table,
+absl::Status Loader::Apply(const Catalog::Table& table, Tier tier,
                            std::span<const Key> keys, Bytes rows,
                            const std::stop_token& stop) {
   if (stop.stop_requested()) return absl::CancelledError("it was cancelled");
@@ -133,7 +151,7 @@ absl::Status Loader::Apply(const Catalog::Table& table,
   for (size_t first = 0, count = 0; first < keys.size(); first += count) {
     count = std::min(kKeysPerWrite, keys.size() - first);
     RETURN_IF_ERROR(
-        shard_.Load(table, keys.subspan(first, count),
+        shard_.Load(table, tier, keys.subspan(first, count),
                     rows.subspan(first * row_bytes, count * row_bytes)));
     unflushed_bytes_ += count * (sizeof(Key) + row_bytes);
     if (unflushed_bytes_ < kFlushEveryBytes) continue;
@@ -144,7 +162,7 @@ absl::Status Loader::Apply(const Catalog::Table& table,
   return absl::OkStatus();
 }
 
-absl::Status Loader::EraseStale(const Catalog::Table& table,
+absl::Status Loader::EraseStale(const Catalog::Table& table, Tier tier,
                                 const Checkpoint::Stale& stale,
                                 const std::stop_token& stop) {
   std::vector<uint32_t> slots;
@@ -153,13 +171,14 @@ absl::Status Loader::EraseStale(const Catalog::Table& table,
   for (const uint32_t slot : slots) {
     for (std::optional<Key> after;;) {
       std::vector<Key> keys = shard_.slot(slot).Shared([&](const SlotHistory&) {
-        return table->rows->map(slot).keys().KeysAfter(after,
-                                                       4 * kKeysPerWrite);
+        return table->rows->map(slot, tier)
+            .keys()
+            .KeysAfter(after, 4 * kKeysPerWrite);
       });
       if (keys.empty()) break;
       after = keys.back();
       std::erase_if(keys, [&](Key key) { return !stale.Has(key); });
-      RETURN_IF_ERROR(Apply(table, keys, {}, stop));
+      RETURN_IF_ERROR(Apply(table, tier, keys, {}, stop));
     }
   }
   return absl::OkStatus();

@@ -25,9 +25,10 @@ class Loader {
  private:
   void Run(const std::stop_token& stop);
   absl::Status Load(const Catalog::Table& table, const std::stop_token& stop);
-  absl::Status Apply(const Catalog::Table& table, std::span<const Key> keys,
-                     Bytes rows, const std::stop_token& stop);
-  absl::Status EraseStale(const Catalog::Table& table,
+  absl::Status Apply(const Catalog::Table& table, Tier tier,
+                     std::span<const Key> keys, Bytes rows,
+                     const std::stop_token& stop);
+  absl::Status EraseStale(const Catalog::Table& table, Tier tier,
                           const Checkpoint::Stale& stale,
                           const std::stop_token& stop);
   void Finish(uint64_t id, const Origin& origin, absl::Status status);

@@ -4,8 +4,8 @@
 
 #include <set>
 
+#include "core/free_memory.h"
 #include "core/settings.h"
-#include "server/checkpoints/free_memory.h"
 
 namespace sherwood {
 namespace {
@@ -14,8 +14,10 @@ constexpr size_t kMostChecksKept = 8;
 
 // `growth_bytes` is negative if the tables will shrink.
 absl::Status CheckFits(const RowMemory& memory, double growth_bytes) {
-  const auto room_bytes = static_cast<double>(std::min(
-      FreeMemoryBytes(), memory.limit_bytes() - memory.resident_bytes()));
+  const size_t most_bytes = memory.limits().most_bytes;
+  const auto room_bytes = static_cast<double>(
+      std::min(FreeMemoryBytes(),
+               most_bytes - std::min(most_bytes, memory.used_bytes())));
   if (growth_bytes <= room_bytes) return absl::OkStatus();
   return absl::ResourceExhaustedError(
       absl::StrCat("the rows need about ", std::ceil(growth_bytes / 0x1p20),
@@ -23,13 +25,23 @@ absl::Status CheckFits(const RowMemory& memory, double growth_bytes) {
                    std::floor(room_bytes / 0x1p20), " MiB"));
 }
 
-// In a file.
+// What a saved table will take in memory. One that was at the limit was packed
+// tighter than usual, and can be again.
+uint64_t MemoryBytes(const TableConfig& config, const TableUsage& saved) {
+  return std::min(saved.bytes,
+                  saved.rows * StoredBytes(config, kRows) +
+                      saved.waiting_keys * StoredBytes(config, kWaiting));
+}
+
+uint64_t FileBytes(const TableConfig& config, const TableUsage& usage) {
+  return usage.rows * (sizeof(Key) + RowBytes(config)) +
+         usage.waiting_keys * (sizeof(Key) + sizeof(RowMetadata));
+}
 uint64_t OtherTablesBytes(Shard& shard, const std::set<std::string>& names) {
   uint64_t bytes = 0;
   for (const Catalog::Table& table : shard.catalog().List()) {
     if (!names.contains(table->record.config.name))
-      bytes +=
-          shard.Usage(*table).rows * (sizeof(Key) + table->rows->row_bytes());
+      bytes += FileBytes(table->record.config, shard.Usage(*table));
   }
   return bytes;
 }
@@ -102,9 +114,9 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
 
   Checked checked = {plan, checkpoint.ref()};
   const KeyRange keys = KeysOf(shard_);
-  const uint32_t slots = shard_.slot_map().slots();
-  const size_t own_slots = shard_.own_slots().size();
-  const double share = static_cast<double>(own_slots) / slots;
+  const auto own_share = [&](uint64_t bytes) {
+    return bytes / shard_.slot_map().slots() * shard_.own_slots().size();
+  };
   std::vector<Checkpoint::Selection> selections;
   double growth_bytes = 0;
   uint64_t restored_bytes = 0;
@@ -113,10 +125,9 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
     TableConfig& config = checked.configs.emplace_back(saved->config);
     if (plan.weights_only) config.optimizer = Sgd();  // It has no state.
     selections.push_back({name, keys});
-    growth_bytes += static_cast<double>(saved->rows) * share *
-                    static_cast<double>(StoredRowBytes(config));
-    restored_bytes +=
-        saved->rows / slots * own_slots * (sizeof(Key) + RowBytes(config));
+    growth_bytes +=
+        static_cast<double>(own_share(MemoryBytes(config, saved->usage)));
+    restored_bytes += own_share(FileBytes(config, saved->usage));
     const Catalog::Table old = shard_.catalog().Find(name).value_or(nullptr);
     if (old != nullptr)
       growth_bytes -= static_cast<double>(shard_.Usage(*old).bytes);

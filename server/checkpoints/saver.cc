@@ -34,7 +34,9 @@ absl::Status WritePart(Job& job, const std::stop_token& stop,
                        std::atomic<uint64_t>& done_bytes) {
   RETURN_IF_ERROR(job.capture->Run(stop, done_bytes));
   for (uint32_t tag = 0; tag < job.sources.size(); ++tag) {
-    job.summary.tables[tag].rows = job.capture->rows(tag);
+    job.summary.tables[tag].usage = job.capture->usage(tag);
+    job.summary.tables[tag].clocks.resize(job.summary.part_bytes.size());
+    job.summary.tables[tag].clocks[job.summary.part] = job.capture->time(tag);
     job.summary.tables[tag].whole = job.capture->whole_slots(tag);
   }
   job.capture = nullptr;

@@ -148,7 +148,9 @@ absl::StatusOr<uint64_t> DataDirectory::Replay(uint64_t segment,
   const auto apply = [&](const LogRecord& record) {
     if (!std::ranges::binary_search(shard_.own_slots(), record.slot))
       return absl::DataLossError("it is another shard's log");
-    return shard_.slot(record.slot).Replay(record.mutation, record.mark);
+    shard_.room_maker().BeforeLoad();
+    return shard_.slot(record.slot)
+        .Replay(record.mutation, record.mark, record.turned_away);
   };
   const std::string path = Log::SegmentPath(path_, segment);
   ASSIGN_OR_RETURN(const Replayed replayed,
@@ -177,11 +179,11 @@ absl::Status DataDirectory::Compact(const std::stop_token& stop) {
   return RemoveBefore(last_number_);
 }
 
-absl::Status DataDirectory::CheckRoom() const {
+absl::Status DataDirectory::CheckRoom(size_t most_waiting_bytes) const {
   if (const absl::Status settled = shard_.catalog().Settle(); !settled.ok())
     return absl::UnavailableError(
         absl::StrCat("the catalog is failing: ", settled.message()));
-  return log_ ? log_->CheckRoom() : absl::OkStatus();
+  return log_ ? log_->CheckRoom(most_waiting_bytes) : absl::OkStatus();
 }
 
 absl::Status DataDirectory::CheckDiskFor(uint64_t bytes) const {

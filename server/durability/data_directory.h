@@ -29,7 +29,7 @@ class DataDirectory {
   absl::Status Compact(const std::stop_token& stop) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // For before a write. An error means that it must not be applied.
-  absl::Status CheckRoom() const;
+  absl::Status CheckRoom(size_t most_waiting_bytes) const;
   // For before a restore, whose rows come here too.
   absl::Status CheckDiskFor(uint64_t bytes) const;
 

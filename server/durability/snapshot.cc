@@ -29,7 +29,9 @@ absl::StatusOr<uint64_t> WriteSnapshot(FileSystem& files,
     for (uint32_t tag = 0; tag < tables.size(); ++tag) {
       summary.Put(tables[tag]->record.id);
       summary.Put(static_cast<uint32_t>(tables[tag]->rows->row_bytes()));
-      summary.Put(capture->rows(tag));
+      summary.Put(capture->usage(tag).rows);
+      summary.Put(capture->usage(tag).waiting_keys);
+      summary.Put(capture->time(tag));
     }
   });
   RETURN_IF_ERROR(capture->Run(stop, done_bytes));
@@ -51,12 +53,15 @@ absl::StatusOr<uint64_t> LoadSnapshot(FileSystem& files,
   for (Catalog::Table& table : tables) {
     table = shard.catalog().Find(in.Get<uint64_t>()).value_or(nullptr);
     row_bytes.push_back(in.Get<uint32_t>());
-    const auto rows = in.Get<uint64_t>();
+    const TableUsage usage = {in.Get<uint64_t>(), in.Get<uint64_t>()};
+    const TableTime time = in.GetTime();
     if (table == nullptr) continue;
     in.Require(row_bytes.back() == table->rows->row_bytes() &&
-               rows <= reader.size() / table->rows->row_bytes());
+               usage.rows <= reader.size() / table->rows->row_bytes() &&
+               usage.waiting_keys <= reader.size() / sizeof(Key));
+    table->rows->clock().Set(time);
     for (size_t i = 0; in.ok() && i < slots.size(); ++i)
-      shard.Reserve(*table, slots[i], rows / slots.size());
+      shard.Reserve(*table, slots[i], usage, slots.size());
   }
   if (!in.ok() || !in.done())
     return Damaged(path, "it does not fit the catalog");
@@ -64,7 +69,8 @@ absl::StatusOr<uint64_t> LoadSnapshot(FileSystem& files,
   RETURN_IF_ERROR(
       reader.Read(row_bytes, std::nullopt, [&](const RowsChunk& chunk) {
         const Catalog::Table& table = tables[chunk.tag];
-        return table ? Within(path, shard.Load(table, chunk.keys, chunk.rows))
+        return table ? Within(path, shard.Load(table, chunk.tier, chunk.keys,
+                                               chunk.rows))
                      : absl::OkStatus();
       }));
   for (size_t i = 0; i < slots.size(); ++i)

@@ -147,8 +147,7 @@ class EventEndpoint final : public MetricsEndpoint {
 
   const char* RefusalOf(evhttp_request* request) const {
     // A certificate that is not trusted has failed the handshake.
-    const SSL* ssl =
-        bufferevent_openssl_get_ssl(ConnectionOf(request));
+    const SSL* ssl = bufferevent_openssl_get_ssl(ConnectionOf(request));
     if (!access_.options().client_ca.empty() &&
         (ssl == nullptr || SSL_get0_peer_certificate(ssl) == nullptr))
       return "the server needs a client certificate\n";

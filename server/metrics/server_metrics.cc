@@ -4,8 +4,8 @@
 
 #include <ctime>
 
+#include "core/free_memory.h"
 #include "core/resident_bytes.h"
-#include "server/checkpoints/free_memory.h"
 
 namespace sherwood {
 

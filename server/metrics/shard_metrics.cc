@@ -14,17 +14,69 @@ void AddFreeBytes(Samples& samples, const char* label, uint64_t bytes) {
                 {{"directory", label}});
 }
 
+void AddRetention(Samples& samples, const std::string& table,
+                  const TableUsage& usage, const TableCounters& counters) {
+  const Samples::Labels labels = {{"table", table}};
+  samples.Add("sherwood_table_waiting_keys",
+              "Keys that have yet to occur min_count times.",
+              usage.waiting_keys, labels);
+  samples.Add("sherwood_table_admitted_keys_total",
+              "Pushed keys that an admission rule gave a row.",
+              counters.admitted.load(), labels);
+  samples.Add("sherwood_table_deferred_keys_total",
+              "Pushed keys that an admission rule gave none.",
+              counters.deferred.load(), labels);
+  for (size_t cause = 0; cause < kCauseNames.size(); ++cause) {
+    const Samples::Labels why = {{"table", table},
+                                 {"cause", kCauseNames[cause]}};
+    samples.Add("sherwood_table_evicted_rows_total", "Rows that were evicted.",
+                counters.evicted[kRows][cause].load(), why);
+    samples.Add("sherwood_table_evicted_waiting_keys_total",
+                "Waiting keys that were evicted.",
+                counters.evicted[kWaiting][cause].load(), why);
+  }
+}
+
 }  // namespace
 
 void ShardMetrics::Collect(Samples& samples) {
   samples.Add("sherwood_slots", "The slots that this server has.",
               shard_.own_slots().size());
-  samples.Add("sherwood_row_memory_bytes",
-              "The pages that hold rows, with their free blocks.",
-              shard_.memory().resident_bytes());
+  CollectMemory(samples);
   CollectTables(samples);
+  CollectGroups(samples);
   CollectDurability(samples);
   CollectCheckpoints(samples);
+}
+
+void ShardMetrics::CollectMemory(Samples& samples) const {
+  const RowMemory& memory = shard_.memory();
+  samples.Add("sherwood_memory_limit_bytes", "The limit on the whole process.",
+              memory_limit_bytes_);
+  samples.Add("sherwood_row_memory_bytes", "The memory of all tables.",
+              memory.used_bytes());
+  samples.Add("sherwood_row_memory_limit_bytes",
+              "What the limit leaves for them.", memory.limits().mark_bytes);
+  samples.Add("sherwood_memory_full",
+              "1 while tables evict for memory, or turn new keys away.",
+              memory.is_short());
+}
+
+void ShardMetrics::CollectGroups(Samples& samples) const {
+  const std::vector<Barrier::State> states = groups_.List();
+  size_t missing = 0;
+  for (const Barrier::State& state : states) missing += state.missing.size();
+  samples.Add("sherwood_groups",
+              "Synchronous groups that have workers, and are not broken.",
+              std::ranges::count_if(
+                  states, [](const auto& state) { return state.broken.ok(); }));
+  samples.Add("sherwood_group_missing_workers",
+              "Workers that steps are waiting for.", missing);
+  samples.Add("sherwood_group_steps_total", "Steps that groups have taken.",
+              groups_.resources().steps.load());
+  samples.Add("sherwood_group_breaks_total",
+              "Groups that broke, as when a step timed out.",
+              groups_.resources().breaks.load());
 }
 
 void ShardMetrics::CollectTables(Samples& samples) const {
@@ -36,8 +88,8 @@ void ShardMetrics::CollectTables(Samples& samples) const {
     samples.Add("sherwood_table_rows", "This server's rows of a table.",
                 usage.rows, labels);
     samples.Add("sherwood_table_bytes",
-                "The memory of those rows and their maps.", usage.bytes,
-                labels);
+                "The memory of those rows, its waiting keys and their maps.",
+                usage.bytes, labels);
     samples.Add("sherwood_table_restoring",
                 "1 while a restore of the table is under way, or has failed.",
                 !table->loaded(), labels);
@@ -55,6 +107,7 @@ void ShardMetrics::CollectTables(Samples& samples) const {
                   "Keys that a write left as they were.", count,
                   {{"table", name}, {"reason", reason}});
     }
+    AddRetention(samples, name, usage, counters);
   }
 }
 

@@ -5,6 +5,8 @@
 #include <string>
 
 #include "server/durability/durability.h"
+#include "server/flags.h"
+#include "server/groups/groups.h"
 #include "server/metrics/samples.h"
 #include "server/shard/shard.h"
 
@@ -14,13 +16,14 @@ namespace sherwood {
 // thread at a time.
 class ShardMetrics {
  public:
-  // Either directory may be empty.
-  ShardMetrics(Shard& shard, const Durability& durability, std::string data_dir,
-               std::string checkpoint_dir)
+  ShardMetrics(Shard& shard, const Durability& durability, Groups& groups,
+               const ServerFlags& flags)
       : shard_(shard),
         durability_(durability),
-        data_dir_(std::move(data_dir)),
-        checkpoint_dir_(std::move(checkpoint_dir)) {}
+        groups_(groups),
+        memory_limit_bytes_(flags.memory.limit_bytes),
+        data_dir_(flags.durability.data_dir),
+        checkpoint_dir_(flags.checkpoint_dir) {}
 
   void Collect(Samples& samples);
 
@@ -32,12 +35,17 @@ class ShardMetrics {
   };
 
   static Listing List(const std::string& checkpoint_dir);
+  void CollectMemory(Samples& samples) const;
   void CollectTables(Samples& samples) const;
+  void CollectGroups(Samples& samples) const;
   void CollectDurability(Samples& samples) const;
   void CollectCheckpoints(Samples& samples);
 
   Shard& shard_;
   const Durability& durability_;
+  Groups& groups_;
+  const size_t memory_limit_bytes_;
+  // Either may be empty.
   const std::string data_dir_;
   const std::string checkpoint_dir_;
   std::optional<Listing> listing_;

@@ -8,6 +8,8 @@
 #include "proto/marks_codec.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"
+#include "server/eviction/sweep.h"
+#include "server/service/group_methods.h"
 #include "server/service/unary.h"
 
 namespace sherwood {
@@ -21,9 +23,11 @@ absl::StatusOr<v1::TableRecord> Logged(
     const absl::StatusOr<Catalog::Table>& before, Change change) {
   ASSIGN_OR_RETURN(const TableRecord record, change());
   if (!before.ok() || (*before)->record.version != record.version) {
-    spdlog::info("{} table '{}': dim {}, {}",
+    spdlog::info("{} table '{}': dim {}, {}, {}, retention: {}",
                  before.ok() ? "altered" : "created", record.config.name,
-                 record.config.dim, ToString(record.config.optimizer));
+                 record.config.dim, ToString(record.config.dtype),
+                 ToString(record.config.optimizer),
+                 ToString(record.config.retention));
   }
   return ToProto(record);
 }
@@ -34,6 +38,10 @@ v1::Table Describe(const Shard& shard, const Catalog::Entry& table) {
   *message.mutable_record() = ToProto(table.record);
   message.set_rows(usage.rows);
   message.set_bytes(usage.bytes);
+  message.set_waiting_keys(usage.waiting_keys);
+  message.set_waiting_bytes(usage.waiting_bytes);
+  for (const auto& evicted : table.rows->counters().evicted[kRows])
+    message.set_evicted_rows(message.evicted_rows() + evicted);
   if (const uint64_t restored_us = table.record.origin.time_us;
       restored_us != 0)
     message.set_restored_ago_us(std::max(shard.now_us(), restored_us) -
@@ -42,6 +50,7 @@ v1::Table Describe(const Shard& shard, const Catalog::Entry& table) {
 }
 
 absl::StatusOr<v1::Server> GetServer(Shard& shard, const v1::GetServerRequest&,
+                                     const MemoryPlan& memory,
                                      RpcMetrics& metrics) {
   v1::Server server;
   server.set_version(SHERWOOD_VERSION);
@@ -55,11 +64,13 @@ absl::StatusOr<v1::Server> GetServer(Shard& shard, const v1::GetServerRequest&,
   server.set_uptime_s((SteadyClock::now() - kStarted) /
                       std::chrono::seconds(1));
   server.set_pulled_keys(metrics.Of(method::kPull).keys());
-  server.set_written_keys(metrics.Of(method::kPush).keys() +
-                          metrics.Of(method::kAssign).keys() +
-                          metrics.Of(method::kErase).keys());
+  server.set_written_keys(
+      metrics.Of(method::kPush).keys() + metrics.Of(method::kPushStep).keys() +
+      metrics.Of(method::kAssign).keys() + metrics.Of(method::kErase).keys());
   server.set_errors(metrics.errors());
-  server.set_row_memory_bytes(shard.memory().resident_bytes());
+  server.set_row_memory_bytes(shard.memory().used_bytes());
+  server.set_memory_limit_bytes(memory.limit_bytes);
+  server.set_memory_full(shard.memory().is_short());
   server.set_resident_bytes(ResidentBytes());
   return server;
 }
@@ -76,11 +87,18 @@ absl::StatusOr<v1::TableRecord> CreateTable(Shard& shard,
 absl::StatusOr<v1::TableRecord> AlterTable(
     Shard& shard, const v1::AlterTableRequest& request) {
   RETURN_IF_ERROR(CheckDecides(shard));
-  if (request.optimizer().kind_case() == v1::Optimizer::KIND_NOT_SET)
+  Alteration alteration;
+  if (request.optimizer().kind_case() != v1::Optimizer::KIND_NOT_SET) {
+    ASSIGN_OR_RETURN(alteration.optimizer, FromProto(request.optimizer()));
+  } else if (request.has_optimizer() || !request.has_retention()) {
     return Invalid("the request names no optimizer");
-  ASSIGN_OR_RETURN(const Optimizer optimizer, FromProto(request.optimizer()));
-  return Logged(shard.catalog().Find(request.id()),
-                [&] { return shard.catalog().Alter(request.id(), optimizer); });
+  }
+  if (request.has_retention()) {
+    ASSIGN_OR_RETURN(alteration.retention, FromProto(request.retention()));
+  }
+  return Logged(shard.catalog().Find(request.id()), [&] {
+    return shard.catalog().Alter(request.id(), alteration);
+  });
 }
 
 absl::StatusOr<v1::TableRecord> InstallTable(
@@ -120,19 +138,56 @@ absl::StatusOr<v1::ListTablesReply> ListTables(Shard& shard,
   return reply;
 }
 
+absl::StatusOr<v1::ShrinkTableReply> ShrinkTable(
+    Shard& shard, const v1::ShrinkTableRequest& request,
+    Durability& durability) {
+  // The service's one thread has other calls to answer.
+  constexpr auto kTurn = std::chrono::milliseconds(50);
+  RETURN_IF_ERROR(CheckShrink(request.max_age_seconds(), request.min_count()));
+  RETURN_IF_ERROR(durability.CheckRoom());
+  ASSIGN_OR_RETURN(const Catalog::Table table,
+                   shard.catalog().FindLoaded(request.id()));
+  Sweep sweep = {{request.max_age_seconds(), request.min_count()},
+                 Cause::kShrink,
+                 /*compact=*/true};
+  if (request.cursor().process() == shard.process_id()) {
+    sweep.share = request.cursor().share();
+    sweep.hash = request.cursor().hash();
+  }
+  v1::ShrinkTableReply reply;
+  if (sweep.Run(shard, *table, SteadyClock::now() + kTurn)) {
+    shard.memory().ReturnFreeBlocks();
+    spdlog::info("shrank table '{}' to {} rows", table->record.config.name,
+                 table->rows->size(kRows).load());
+  } else {
+    reply.mutable_next()->set_process(shard.process_id());
+    reply.mutable_next()->set_share(sweep.share);
+    reply.mutable_next()->set_hash(sweep.hash);
+  }
+  RETURN_IF_ERROR(AfterCommit(durability.Flush()));
+  reply.set_removed_rows(sweep.removed[kRows]);
+  reply.set_removed_waiting_keys(sweep.removed[kWaiting]);
+  return reply;
+}
+
 }  // namespace
 
-Service AdminService(Shard& shard, RpcMetrics& metrics) {
-  return {
+Service AdminService(Shard& shard, Durability& durability, Groups& groups,
+                     const MemoryPlan& memory, RpcMetrics& metrics) {
+  Service service = {
       {method::kGetServer,
-       {Role::kReader, HandlerFor(shard, GetServer, metrics)}},
+       {Role::kReader, HandlerFor(shard, GetServer, memory, metrics)}},
       {method::kCreateTable, {Role::kWriter, HandlerFor(shard, CreateTable)}},
       {method::kAlterTable, {Role::kWriter, HandlerFor(shard, AlterTable)}},
       {method::kInstallTable, {Role::kWriter, HandlerFor(shard, InstallTable)}},
       {method::kDropTable, {Role::kWriter, HandlerFor(shard, DropTable)}},
       {method::kDescribeTable,
        {Role::kReader, HandlerFor(shard, DescribeTable)}},
-      {method::kListTables, {Role::kReader, HandlerFor(shard, ListTables)}}};
+      {method::kListTables, {Role::kReader, HandlerFor(shard, ListTables)}},
+      {method::kShrinkTable,
+       {Role::kWriter, HandlerFor(shard, ShrinkTable, durability)}}};
+  service.merge(GroupMethods(shard, durability, groups));
+  return service;
 }
 
 }  // namespace sherwood

@@ -1,5 +1,8 @@
 #pragma once
 
+#include "server/durability/durability.h"
+#include "server/groups/groups.h"
+#include "server/memory/memory_plan.h"
 #include "server/metrics/rpc_metrics.h"
 #include "server/service/service.h"
 #include "server/shard/shard.h"
@@ -7,6 +10,7 @@
 namespace sherwood {
 
 // sherwood.v1.Admin.
-Service AdminService(Shard& shard, RpcMetrics& metrics);
+Service AdminService(Shard& shard, Durability& durability, Groups& groups,
+                     const MemoryPlan& memory, RpcMetrics& metrics);
 
 }  // namespace sherwood

@@ -40,7 +40,7 @@ v1::Checkpoint ToReply(const std::string& name,
   for (const Manifest::Table& saved : manifest->tables) {
     v1::Checkpoint::Table& table = *reply.add_tables();
     *table.mutable_config() = ToProto(saved.config);
-    table.set_rows(saved.rows);
+    table.set_rows(saved.usage.rows);
     table.set_base(saved.base.name);
   }
   return reply;

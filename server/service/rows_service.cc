@@ -2,68 +2,20 @@
 
 #include <algorithm>
 
-#include "absl/container/flat_hash_set.h"
+#include "core/finite.h"
+#include "core/half.h"
 #include "core/limits.h"
 #include "core/status.h"
-#include "proto/marks_codec.h"
 #include "proto/methods.h"
+#include "proto/table_codec.h"
 #include "proto/wire.h"
+#include "server/service/batch.h"
+#include "server/service/write_methods.h"
 
 namespace sherwood {
 namespace {
 
 constexpr size_t kMaxPageBytes = 4 << 20;
-
-// What pulls and writes both name, checked against the shard.
-struct Batch {
-  std::vector<Catalog::Table> tables;
-  std::vector<SlotMark> seen;
-  PooledArray<Key> keys;
-  size_t value_count = 0;
-};
-
-template <typename Request>
-absl::StatusOr<std::vector<SlotMark>> CheckRouting(const Shard& shard,
-                                                   const Request& request) {
-  const SlotMap& map = shard.slot_map();
-  if (request.slot_map_epoch() != 0 && request.slot_map_epoch() != map.epoch) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "the slot map's epoch is not the caller's: the server now has "
-        "--shards ",
-        map.shards, " --slots ", map.slots(), ", so connect again"));
-  }
-  return FromProto(request.seen(), map.slots());
-}
-
-absl::Status CheckSize(const char* field, const Rope& bytes, size_t expected) {
-  return bytes.size() == expected ? absl::OkStatus()
-                                  : Invalid(field, " has ", bytes.size(),
-                                            " bytes, and must have ", expected);
-}
-
-template <typename Request>
-absl::StatusOr<Batch> ReadBatch(Shard& shard, const Request& request,
-                                const Rope& keys, bool is_push) {
-  Batch batch;
-  ASSIGN_OR_RETURN(batch.seen, CheckRouting(shard, request));
-  if (static_cast<size_t>(request.tables_size()) > kMaxTables)
-    return Invalid("a request has at most ", kMaxTables, " tables");
-  size_t key_count = 0;
-  for (const v1::TablePart& part : request.tables()) {
-    if (part.has_learning_rate() && !is_push)
-      return Invalid("only a push takes a learning rate");
-    ASSIGN_OR_RETURN(batch.tables.emplace_back(),
-                     std::is_same_v<Request, v1::WriteRequest>
-                         ? shard.catalog().FindLoaded(part.table_id())
-                         : shard.catalog().FindAvailable(part.table_id()));
-    key_count += part.key_count();
-    batch.value_count +=
-        size_t{part.key_count()} * batch.tables.back()->rows->dim();
-  }
-  RETURN_IF_ERROR(CheckSize("keys", keys, key_count * sizeof(Key)));
-  batch.keys = keys.ToArray<Key>();
-  return batch;
-}
 
 absl::StatusOr<Budget::Grant> Admit(Budget& replies, size_t bytes) {
   if (Budget::Grant grant = replies.Take(bytes)) return grant;
@@ -72,21 +24,21 @@ absl::StatusOr<Budget::Grant> Admit(Budget& replies, size_t bytes) {
       "request memory");
 }
 
-// Slots that failed alike share an entry, and count as one error.
-template <typename Reply>
-void AddFailures(std::span<const Shard::SlotFailure> failures,
-                 const RpcMetrics::Method& metrics, Reply& reply) {
-  for (const auto& [slot, status] : failures) {
-    auto& entries = *reply.mutable_failures();
-    const auto same = std::find_if(
-        entries.begin(), entries.end(),
-        [&](const auto& e) { return e.message() == status.message(); });
-    if (same == entries.end()) metrics.CountError(status.code());
-    v1::SlotFailure& entry = same == entries.end() ? *entries.Add() : *same;
-    entry.add_slots(slot);
-    entry.set_code(status.raw_code());
-    entry.set_message(std::string(status.message()));
+absl::StatusOr<PooledArray<uint16_t>> NarrowRows(
+    Dtype dtype, std::span<const Shard::PullPart> parts,
+    std::span<const float> rows) {
+  for (const Shard::PullPart& part : parts) {
+    const TableConfig& config = part.table->record.config;
+    const absl::Status fits = CheckFinite(
+        config.name, part.keys, {part.rows, part.keys.size() * config.dim},
+        config.dim, dtype);
+    if (!fits.ok())
+      return absl::OutOfRangeError(
+          absl::StrCat(fits.message(), " on the wire"));
   }
+  PooledArray<uint16_t> halves(rows.size());
+  Narrow(dtype, rows, halves.data());
+  return halves;
 }
 
 absl::StatusOr<Rope> Pull(Shard& shard, Budget& replies,
@@ -97,15 +49,17 @@ absl::StatusOr<Rope> Pull(Shard& shard, Budget& replies,
   RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, request,
                          {{v1::PullRequest::kKeysFieldNumber, keys}}));
   ASSIGN_OR_RETURN(const Batch batch, ReadBatch(shard, request, keys, false));
+  ASSIGN_OR_RETURN(const Dtype dtype, FromProto(request.dtype()));
   const size_t found_count = request.report_found() ? batch.keys.size() : 0;
   const size_t reply_bytes = batch.value_count * sizeof(float) + found_count;
   if (reply_bytes > kMaxBulkBytes)
     return Invalid("the reply would have ", reply_bytes,
-                   " bytes; the limit is ", kMaxBulkBytes);
+                   " bytes as float32; the limit is ", kMaxBulkBytes);
 
   struct Output {
     Budget::Grant grant;
     PooledArray<float> rows;
+    PooledArray<uint16_t> halves;
     PooledArray<bool> found;
   };
   const auto output = std::make_shared<Output>();
@@ -129,68 +83,15 @@ absl::StatusOr<Rope> Pull(Shard& shard, Budget& replies,
   metrics.CountKeys(batch.keys.size());
   Rope found, rows;
   found.Append(output->found.span(), output);
+  if (dtype != Dtype::kFloat32) {
+    ASSIGN_OR_RETURN(output->halves,
+                     NarrowRows(dtype, parts, output->rows.span()));
+    output->rows = {};
+  }
   rows.Append(output->rows.span(), output);
+  rows.Append(output->halves.span(), output);
   return Encode(reply, {{v1::PullReply::kFoundFieldNumber, found},
                         {v1::PullReply::kRowsFieldNumber, rows}});
-}
-
-absl::StatusOr<Rope> Write(Shard& shard, WriteKind kind,
-                           const RpcMetrics::Method& metrics,
-                           const Rope& message) {
-  using Request = v1::WriteRequest;
-  Request request;
-  Rope key_bytes, count_bytes, value_bytes;
-  RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, request,
-                         {{Request::kKeysFieldNumber, key_bytes},
-                          {Request::kCountsFieldNumber, count_bytes},
-                          {Request::kValuesFieldNumber, value_bytes}}));
-  const bool is_push = kind == WriteKind::kPush;
-  const bool has_values = kind != WriteKind::kErase;
-  const bool has_counts = is_push && count_bytes.size() > 0;
-  ASSIGN_OR_RETURN(const Batch batch,
-                   ReadBatch(shard, request, key_bytes, is_push));
-  RETURN_IF_ERROR(
-      CheckSize("values", value_bytes,
-                has_values ? batch.value_count * sizeof(float) : 0));
-  RETURN_IF_ERROR(
-      CheckSize("counts", count_bytes,
-                has_counts ? batch.keys.size() * sizeof(uint32_t) : 0));
-  if (request.writer() == 0 && request.sequence() != 0)
-    return Invalid("a sequence number needs a writer");
-
-  const PooledArray<float> values = value_bytes.ToArray<float>();
-  const PooledArray<uint32_t> counts = count_bytes.ToArray<uint32_t>();
-  absl::flat_hash_set<uint64_t> named;
-  std::vector<Shard::WritePart> parts;
-  size_t key = 0;
-  size_t value = 0;
-  for (int i = 0; i < request.tables_size(); ++i) {
-    const v1::TablePart& part = request.tables(i);
-    if (!named.insert(part.table_id()).second)
-      return Invalid("table '", batch.tables[i]->record.config.name,
-                     "' appears twice");
-    parts.push_back({.table = batch.tables[i],
-                     .keys = batch.keys.span().subspan(key, part.key_count()),
-                     .values = has_values ? values.data() + value : nullptr,
-                     .counts = has_counts ? counts.data() + key : nullptr});
-    if (part.has_learning_rate())
-      parts.back().learning_rate = part.learning_rate();
-    key += part.key_count();
-    value += size_t{part.key_count()} * batch.tables[i]->rows->dim();
-  }
-
-  ASSIGN_OR_RETURN(const Shard::Written written,
-                   shard.Write(kind, {request.writer(), request.sequence()},
-                               std::move(parts), batch.seen));
-  v1::WriteReply reply;
-  AddFailures(written.failures, metrics, reply);
-  metrics.CountKeys(batch.keys.size());
-  for (const SlotMark& mark : written.applied)
-    AddMark(*reply.mutable_applied(), mark);
-  reply.set_overflowed(written.skipped.overflowed);
-  reply.set_turned_away(written.skipped.turned_away);
-  reply.set_time_us(shard.now_us());
-  return Encode(reply);
 }
 
 absl::StatusOr<Rope> Scan(Shard& shard, Budget& replies,
@@ -236,45 +137,21 @@ absl::StatusOr<Rope> Scan(Shard& shard, Budget& replies,
                         {v1::ScanReply::kRowsFieldNumber, rows}});
 }
 
-// A retry waits for the commit too, since its original may not have had one.
-void RespondOnceCommitted(Durability& durability, absl::StatusOr<Rope> reply,
-                          const Respond& respond) {
-  if (!reply.ok()) return respond(reply);
-  durability.Commit(
-      [respond, reply = std::move(reply)](const absl::Status& committed) {
-        if (committed.ok()) return respond(reply);
-        respond(absl::UnknownError(
-            absl::StrCat("the log is failing: ", committed.message())));
-      });
-}
-
 }  // namespace
 
-Service RowsService(Shard& shard, Durability& durability, Budget& replies,
-                    RpcMetrics& metrics) {
-  const auto write = [&](const char* path,
-                         WriteKind kind) -> Service::value_type {
-    const auto handler = [&shard, &durability, kind, own = metrics.Of(path)](
-                             const Rope& request, const Respond& respond) {
-      const absl::Status room = durability.CheckRoom();
-      RespondOnceCommitted(durability,
-                           room.ok() ? Write(shard, kind, own, request) : room,
-                           respond);
-    };
-    return {path, {Role::kWriter, handler}};
-  };
-  const auto read = [&](const char* path,
-                        auto* function) -> Service::value_type {
-    const auto handler = [&shard, &replies, function, own = metrics.Of(path)](
-                             const Rope& request, const Respond& respond) {
-      respond(function(shard, replies, own, request));
-    };
-    return {path, {Role::kReader, handler}};
-  };
-  return {read(method::kPull, Pull), read(method::kScan, Scan),
-          write(method::kPush, WriteKind::kPush),
-          write(method::kAssign, WriteKind::kAssign),
-          write(method::kErase, WriteKind::kErase)};
+Service RowsService(Shard& shard, Durability& durability, Groups& groups,
+                    Budget& replies, RpcMetrics& metrics) {
+  Service service = WriteMethods(shard, durability, groups, metrics);
+  for (const auto& [path, function] :
+       {std::pair(&method::kPull[0], &Pull), {method::kScan, &Scan}}) {
+    service[path] = {
+        Role::kReader,
+        [&shard, &replies, read = function, own = metrics.Of(path)](
+            const Rope& request, const Respond& respond) {
+          respond(read(shard, replies, own, request));
+        }};
+  }
+  return service;
 }
 
 }  // namespace sherwood

@@ -255,6 +255,7 @@ class GrpcServer final : public RpcServer {
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
     const std::string& address, size_t request_bytes, const Access& access,
     RpcMetrics& metrics, std::vector<Hosted> services) {
+  KeepGrpcRunning();
   auto server = std::make_unique<GrpcServer>(address, request_bytes, access,
                                              metrics, std::move(services));
   if (!server->started())

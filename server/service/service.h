@@ -15,6 +15,13 @@ namespace sherwood {
 // the caller that nothing has changed.
 using Respond = std::function<void(const absl::StatusOr<Rope>& reply)>;
 
+// What to tell the caller of a change whose commit has ended so.
+inline absl::Status AfterCommit(const absl::Status& committed) {
+  return committed.ok() ? committed
+                        : absl::UnknownError("the log is failing: " +
+                                             std::string(committed.message()));
+}
+
 using Handler =
     std::function<void(const Rope& request, const Respond& respond)>;
 

@@ -25,11 +25,12 @@ Handler HandlerFor(Context& context,
   };
 }
 
-inline absl::Status CheckDecides(const Shard& shard) {
+inline absl::Status CheckDecides(
+    const Shard& shard,
+    const char* what = "creates, alters and restores tables") {
   if (shard.index() == 0) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(
-      "only shard 0 creates, alters and restores tables, and this is shard ",
-      shard.index()));
+      "only shard 0 ", what, ", and this is shard ", shard.index()));
 }
 
 }  // namespace sherwood

@@ -28,31 +28,32 @@ T* Advance(T* array, size_t offset) {
 // Does for a caller what our own client does before it sends, and points the
 // part at the result.
 MergedWrite Merge(WriteKind kind, Shard::WritePart& part, uint32_t slots) {
-  const uint32_t dim = part.table->rows->WordsFor(kind);
-  MergedWrite merged(kind, part.keys, dim, slots, part.counts != nullptr);
-  for (size_t i = 0; i < part.keys.size(); ++i)
-    merged.Add(Advance(part.values, i * dim), part.counts ? part.counts[i] : 1);
+  MergedWrite merged =
+      MergedWrite::Of(kind, part.keys, part.values, part.counts,
+                      part.table->rows->WordsFor(kind), slots);
   part.keys = merged.keys();
   part.values = merged.values().empty() ? nullptr : merged.values().data();
   part.counts = merged.counts().empty() ? nullptr : merged.counts().data();
   return merged;
 }
 
-// Checks a part, and returns the optimizer for this write.
-absl::StatusOr<Optimizer> Prepare(WriteKind kind,
-                                  const Shard::WritePart& part) {
-  const TableConfig& config = part.table->record.config;
-  if (kind == WriteKind::kPush || kind == WriteKind::kAssign) {
-    RETURN_IF_ERROR(CheckFinite(config.name, part.keys,
-                                {part.values, part.keys.size() * config.dim},
-                                config.dim));
+bool SetsWeights(WriteKind kind) {
+  return kind == WriteKind::kPush || kind == WriteKind::kAssign;
+}
+
+void AddTurnedAway(const std::vector<bool>& bits,
+                   std::span<const SlotRuns::Run> runs,
+                   std::span<const Shard::WritePart> parts,
+                   Shard::Written& written) {
+  if (bits.empty()) return;
+  written.turned_away.resize(parts.size());
+  size_t bit = 0;
+  for (const SlotRuns::Run& run : runs) {
+    for (const Key key : parts[run.table].keys.subspan(run.first, run.count)) {
+      if (bit < bits.size() && bits[bit++])
+        written.turned_away[run.table].push_back(key);
+    }
   }
-  RETURN_IF_ERROR(CheckLearningRate(part.learning_rate));
-  Optimizer optimizer = config.optimizer;
-  std::visit(
-      [&](auto& kind) { kind.lr = part.learning_rate.value_or(kind.lr); },
-      optimizer);
-  return optimizer;
 }
 
 }  // namespace
@@ -84,13 +85,15 @@ std::vector<Shard::SlotFailure> Shard::Pull(
     for (const SlotRuns::Run& run : runs.In(slot)) {
       const PullPart& part = parts[run.table];
       const StoredTable* table = part.table->rows.get();
-      reads.push_back({table, part.keys.subspan(run.first, run.count),
-                       part.rows + size_t{run.first} * table->dim(),
-                       Advance(part.found, run.first), &hits[run.table]});
+      reads.push_back(
+          {table, part.keys.subspan(run.first, run.count),
+           training && !HasAdmission(part.table->record.config.retention),
+           part.rows + size_t{run.first} * table->dim(),
+           Advance(part.found, run.first), &hits[run.table]});
     }
     if (reads.empty()) continue;
     absl::Status status = CheckOwns(slot);
-    if (status.ok()) status = slots_[slot].Pull(reads, training, marks[slot]);
+    if (status.ok()) status = slots_[slot].Pull(reads, marks[slot]);
     if (status.ok()) continue;
     failures.push_back({slot, std::move(status)});
     // The buffers are recycled, and would show someone else's rows.
@@ -110,7 +113,8 @@ std::vector<Shard::SlotFailure> Shard::Pull(
 
 absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id,
                                             std::vector<WritePart> parts,
-                                            std::span<const SlotMark> seen) {
+                                            std::span<const SlotMark> seen,
+                                            std::span<const uint32_t> also) {
   const uint32_t slots = slot_map_.slots();
   SlotRuns runs(KeysOf(parts), slots);
   std::vector<MergedWrite> merged;
@@ -118,61 +122,117 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id,
     for (WritePart& part : parts) merged.push_back(Merge(kind, part, slots));
     runs = SlotRuns(KeysOf(parts), slots);
   }
-  std::vector<Optimizer> optimizers;
+  // A step's pieces have been checked, and a sum that overflows leaves its row.
   for (const WritePart& part : parts) {
-    ASSIGN_OR_RETURN(optimizers.emplace_back(), Prepare(kind, part));
+    if (id.step == 0) RETURN_IF_ERROR(Check(kind, part));
   }
 
   const std::vector<Mark> marks = BySlot(seen);
   const uint64_t now_us = clock_();
+  const uint64_t random =
+      Mix64(process_id_ + writes_.fetch_add(1, std::memory_order_relaxed));
+  std::vector<Terms> terms;
+  terms.reserve(parts.size());
+  for (const WritePart& part : parts)  // A group's steps are repeatable.
+    terms.push_back(
+        TermsFor(kind, part, now_us, id.step != 0 ? id.step : random));
+
   // Writes start at different slots, so as not to queue behind each other.
-  const uint32_t start =
-      ScaleHash(Mix64(writes_.fetch_add(1, std::memory_order_relaxed)), slots);
+  const uint32_t start = ScaleHash(random, slots);
   Written written;
-  std::vector<Mutation::Part> changes;
+  std::vector<TableWrite> changes;
   for (uint32_t i = 0; i < slots; ++i) {
     const uint32_t slot = start + i - (start + i < slots ? 0 : slots);
+    if (runs.In(slot).empty() && !std::ranges::binary_search(also, slot))
+      continue;
+    if (absl::Status owned = CheckOwns(slot); !owned.ok()) {
+      written.failures.push_back({slot, std::move(owned)});
+      continue;
+    }
     changes.clear();
     for (const SlotRuns::Run& run : runs.In(slot)) {
       const WritePart& part = parts[run.table];
       StoredTable* table = part.table->rows.get();
       changes.push_back(
-          {table, &optimizers[run.table],
-           part.keys.subspan(run.first, run.count),
+          {table, &terms[run.table], part.keys.subspan(run.first, run.count),
            Advance(part.values, size_t{run.first} * table->WordsFor(kind)),
            Advance(part.counts, run.first)});
+      if (SetsWeights(kind) && !terms[run.table].frugal)
+        room_maker_.BeforeWrite(kind, *part.table, slot, changes.back());
     }
-    if (changes.empty()) continue;
-    const absl::Status owned = CheckOwns(slot);
-    const auto applied = owned.ok()
-                             ? slots_[slot].Apply({kind, id, now_us, changes},
-                                                  marks[slot], journal_)
-                             : owned;
-    if (applied.ok()) {
-      written.applied.push_back({slot, applied->mark});
-      written.skipped += applied->skipped;
-    } else {
+    if (kind >= WriteKind::kLoad) room_maker_.BeforeLoad();
+    const auto applied =
+        slots_[slot].Apply({kind, id, now_us, changes}, marks[slot], journal_);
+    if (!applied.ok()) {
       written.failures.push_back({slot, applied.status()});
+      continue;
     }
+    written.applied.push_back({slot, applied->mark});
+    written.overflowed += applied->skipped.overflowed;
+    AddTurnedAway(applied->skipped.turned_away, runs.In(slot), parts, written);
   }
-  if (kind == WriteKind::kPush) {
-    for (const WritePart& part : parts)
-      part.table->rows->counters().pushed_keys += part.keys.size();
-  }
+  for (const WritePart& part : parts) FinishWrite(kind, part);
   return written;
 }
 
-absl::Status Shard::Load(const Catalog::Table& table, std::span<const Key> keys,
-                         Bytes rows) {
-  const WriteKind kind = rows.empty() ? WriteKind::kErase : WriteKind::kLoad;
+absl::Status Shard::Check(WriteKind kind, const WritePart& part) const {
+  constexpr uint64_t kDayUs = uint64_t{86400} * 1'000'000;
+  const TableConfig& config = part.table->record.config;
+  RETURN_IF_ERROR(CheckFinite(config, kind, part.keys, part.values));
+  // A time in the wrong unit would expire the whole table.
+  if (part.event_time_us != 0 && part.event_time_us > clock_() + kDayUs)
+    return Invalid(
+        "table '", config.name,
+        "': the event time is over a day ahead of the server's clock");
+  return CheckLearningRate(part.learning_rate);
+}
+
+Terms Shard::TermsFor(WriteKind kind, const WritePart& part, uint64_t now_us,
+                      uint64_t noise) const {
+  const TableConfig& config = part.table->record.config;
+  TableClock& clock = part.table->rows->clock();
+  Terms terms = {
+      config.optimizer, config.retention,
+      SetsWeights(kind) && !part.keys.empty()
+          ? clock.Advance(now_us, part.event_time_us,
+                          config.retention.ttl_seconds)
+          : clock.Read(),
+      noise, SetsWeights(kind) && config.retention.eviction == Eviction::kNone};
+  std::visit(
+      [&](auto& kind) { kind.lr = part.learning_rate.value_or(kind.lr); },
+      terms.optimizer);
+  return terms;
+}
+
+void Shard::FinishWrite(WriteKind kind, const WritePart& part) {
+  if (kind == WriteKind::kPush)
+    part.table->rows->counters().pushed_keys += part.keys.size();
+  if (!SetsWeights(kind) || part.table->record.config.retention.max_rows == 0)
+    return;
+  for (const Tier tier : kTiers)
+    Evictor(*this, *part.table, tier, Cause::kMaxRows)
+        .KeepToMaxRows(part.keys.size());
+}
+
+absl::Status Shard::Load(const Catalog::Table& table, Tier tier,
+                         std::span<const Key> keys, Bytes rows) {
+  const WriteKind load =
+      tier == kRows ? WriteKind::kLoad : WriteKind::kLoadWaiting;
   ASSIGN_OR_RETURN(
       const Written written,
-      Write(kind, {},
+      Write(rows.empty() ? WriteKind::kErase : load, {},
             {{table, keys, reinterpret_cast<const float*>(rows.data())}}, {}));
   if (!written.failures.empty()) return written.failures[0].status;
-  return written.skipped.turned_away == 0
-             ? absl::OkStatus()
-             : absl::ResourceExhaustedError("there is no memory for the rows");
+  return written.turned_away.empty() ? absl::OkStatus() : NoMemoryForRows();
+}
+
+void Shard::Reserve(const Catalog::Entry& table, uint32_t slot,
+                    const TableUsage& usage, size_t slots) {
+  slots_[slot].Exclusive([&](const SlotHistory&) {
+    Tiers& maps = table.rows->share(slot).maps;
+    maps[kRows].Reserve(usage.rows / slots);
+    maps[kWaiting].Reserve(usage.waiting_keys / slots);
+  });
 }
 
 absl::StatusOr<std::optional<Shard::Cursor>> Shard::Scan(
@@ -191,18 +251,14 @@ absl::StatusOr<std::optional<Shard::Cursor>> Shard::Scan(
 
 TableUsage Shard::Usage(const Catalog::Entry& table) const {
   TableUsage total;
-  for (const Slot& slot : slots_) {
-    const TableUsage usage = slot.Usage(*table.rows);
-    total.rows += usage.rows;
-    total.bytes += usage.bytes;
-  }
+  for (const Slot& slot : slots_) total += slot.Usage(*table.rows);
   return total;
 }
 
 absl::Status Shard::CheckHas(std::span<const SlotMark> seen) const {
   for (const auto& [slot, mark] : seen) {
     if (slot_map_.owners[slot] == index_)
-      RETURN_IF_ERROR(slots_[slot].Pull({}, false, mark));
+      RETURN_IF_ERROR(slots_[slot].Pull({}, mark));
   }
   return absl::OkStatus();
 }

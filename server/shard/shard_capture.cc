@@ -4,6 +4,16 @@
 
 namespace sherwood {
 
+namespace {
+
+uint64_t BytesToRead(const StoredTable& table, const TableUsage& usage,
+                     Tier tier) {
+  return (tier == kRows ? usage.rows : usage.waiting_keys) *
+         (sizeof(Key) + table.format().bytes(tier));
+}
+
+}  // namespace
+
 ShardCapture::ShardCapture(Shard& shard, std::span<const Source> sources,
                            RowsWriter& writer, const OnSlot& on_slot)
     : shard_(shard), writer_(writer) {
@@ -16,18 +26,21 @@ ShardCapture::ShardCapture(Shard& shard, std::span<const Source> sources,
       for (uint32_t tag = 0; tag < sources.size(); ++tag) {
         StoredTable& table = *sources[tag].table->rows;
         Share& share = tables_[tag].shares[i];
-        share = {slot, table.Usage(slot).rows, {&writer, tag}};
+        share = {slot, table.Usage(slot), {&writer, tag}};
         if (sources[tag].commit_last_save) table.changes(slot).CommitSave();
         table.BeginCapture(slot, sources[tag].kind, share.capture);
-        total_bytes_ += share.rows * (sizeof(Key) + table.row_bytes());
+        for (const Tier tier : kTiers)
+          total_bytes_ += BytesToRead(table, share.usage, tier);
       }
       if (on_slot) on_slot(history);
     });
   }
+  for (uint32_t tag = 0; tag < sources.size(); ++tag)
+    tables_[tag].time = sources[tag].table->rows->clock().Read();
 }
 
 ShardCapture::~ShardCapture() {
-  for (auto& [rows, shares] : tables_) {
+  for (auto& [rows, shares, time] : tables_) {
     const std::shared_ptr<StoredTable> table = rows.lock();
     if (table == nullptr) continue;
     for (Share& share : shares)
@@ -41,41 +54,46 @@ absl::Status ShardCapture::Run(const std::stop_token& stop,
                                std::atomic<uint64_t>& done_bytes) {
   RowBatch batch;
   for (uint32_t tag = 0; tag < tables_.size(); ++tag) {
-    for (Share& share : tables_[tag].shares) {
-      if (const auto table = tables_[tag].rows.lock())
-        RETURN_IF_ERROR(Write(*table, share, batch, stop, done_bytes));
+    for (const Tier tier : kTiers) {
+      for (Share& share : tables_[tag].shares) {
+        if (const auto table = tables_[tag].rows.lock())
+          RETURN_IF_ERROR(Write(*table, tier, share, batch, stop, done_bytes));
+      }
+      RETURN_IF_ERROR(writer_.AddRows(tag, tier, batch));
+      batch.Clear();
     }
-    RETURN_IF_ERROR(writer_.AddRows(tag, batch));
-    batch.Clear();
+    for (const Share& share : tables_[tag].shares)
+      RETURN_IF_ERROR(writer_.AddErased(tag, share.capture.erased));
   }
   return absl::OkStatus();
 }
 
-absl::Status ShardCapture::Write(const StoredTable& table, Share& share,
-                                 RowBatch& batch, const std::stop_token& stop,
+absl::Status ShardCapture::Write(const StoredTable& table, Tier tier,
+                                 Share& share, RowBatch& batch,
+                                 const std::stop_token& stop,
                                  std::atomic<uint64_t>& done_bytes) {
   Capture& capture = share.capture;
-  const uint64_t bytes = share.rows * (sizeof(Key) + table.row_bytes());
-  for (uint64_t reported = 0; capture.next_hash;) {
+  const std::optional<uint64_t>& next = capture.next_hash[tier];
+  const uint64_t bytes = BytesToRead(table, share.usage, tier);
+  for (uint64_t reported = 0; next;) {
     if (stop.stop_requested()) return absl::CancelledError("it was cancelled");
     shard_.slot(share.slot).Shared([&](const SlotHistory&) {
-      table.ReadCapture(share.slot, capture, batch);
+      table.ReadCapture(share.slot, tier, capture, batch);
     });
     if (batch.bytes() >= kRowsFrameBytes) {
-      RETURN_IF_ERROR(writer_.AddRows(capture.tag, batch));
+      RETURN_IF_ERROR(writer_.AddRows(capture.tag, tier, batch));
       batch.Clear();
     }
-    const uint64_t reached =
-        capture.next_hash ? bytes / 65536 * (*capture.next_hash >> 48) : bytes;
+    const uint64_t reached = next ? bytes / 65536 * (*next >> 48) : bytes;
     done_bytes += reached - std::exchange(reported, reached);
   }
-  return writer_.AddErased(capture.tag, capture.erased);
+  return absl::OkStatus();
 }
 
-uint64_t ShardCapture::rows(uint32_t tag) const {
-  uint64_t rows = 0;
-  for (const Share& share : tables_[tag].shares) rows += share.rows;
-  return rows;
+TableUsage ShardCapture::usage(uint32_t tag) const {
+  TableUsage usage;
+  for (const Share& share : tables_[tag].shares) usage += share.usage;
+  return usage;
 }
 
 std::vector<bool> ShardCapture::whole_slots(uint32_t tag) const {

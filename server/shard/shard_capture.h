@@ -36,22 +36,25 @@ class ShardCapture {
 
   // Of all the rows that it looks at.
   uint64_t total_bytes() const { return total_bytes_; }
-  uint64_t rows(uint32_t tag) const;
+  TableUsage usage(uint32_t tag) const;
+  // No row that it writes is later.
+  TableTime time(uint32_t tag) const { return tables_[tag].time; }
   std::vector<bool> whole_slots(uint32_t tag) const;
 
  private:
   struct Share {
     uint32_t slot;
-    uint64_t rows;
+    TableUsage usage;
     Capture capture;
   };
   struct Table {
     std::weak_ptr<StoredTable> rows;
     std::vector<Share> shares;  // Never resized: the slots point at them.
+    TableTime time;
   };
 
-  absl::Status Write(const StoredTable& table, Share& share, RowBatch& batch,
-                     const std::stop_token& stop,
+  absl::Status Write(const StoredTable& table, Tier tier, Share& share,
+                     RowBatch& batch, const std::stop_token& stop,
                      std::atomic<uint64_t>& done_bytes);
 
   Shard& shard_;

@@ -53,7 +53,7 @@ absl::Status Checkpoint::Read(const Selection& selection, VisitChunk visit,
   absl::flat_hash_set<Key> settled;
   RowBatch batch;
   for (const Layer& layer : layers) {
-    const size_t row_bytes = RowBytes(layer.manifest->tables[layer.tag].config);
+    const RowFormat format(layer.manifest->tables[layer.tag].config);
     const auto settle = [&](Key key) {
       if (!layer.wanted.Has(key)) return false;
       // No older layer is read where this one is whole.
@@ -63,6 +63,7 @@ absl::Status Checkpoint::Read(const Selection& selection, VisitChunk visit,
     };
     std::vector<Key> erased;
     const auto filter = [&](const RowsChunk& chunk) {
+      const size_t row_bytes = format.bytes(chunk.tier);
       batch.Clear();
       if (chunk.rows.empty())
         erased.insert(erased.end(), chunk.keys.begin(), chunk.keys.end());
@@ -70,7 +71,7 @@ absl::Status Checkpoint::Read(const Selection& selection, VisitChunk visit,
         if (settle(chunk.keys[i]))
           batch.Add(chunk.keys[i], &chunk.rows[i * row_bytes], row_bytes);
       }
-      return visit({0, batch.keys, batch.rows, chunk.file_bytes});
+      return visit({0, batch.keys, batch.rows, chunk.file_bytes, chunk.tier});
     };
     for (const uint32_t part : layer.parts)
       RETURN_IF_ERROR(ReadPart(layer.ref, part, layer.tag, filter));

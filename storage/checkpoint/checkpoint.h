@@ -48,9 +48,9 @@ class Checkpoint {
   absl::StatusOr<uint64_t> FileBytes(std::span<const Selection> selections);
   absl::Status Verify(std::span<const Selection> selections, OnRead on_read);
 
-  // Visits each selected key once, with its last row or as erased. It reads the
-  // newest increment first, and keeps the keys of increments in memory; with
-  // `stale`, all keys.
+  // Visits each selected key once, with its last row, waiting or erased. It
+  // reads the newest increment first, and keeps the keys of increments in
+  // memory; with `stale`, all keys.
   absl::Status Read(const Selection& selection, VisitChunk visit,
                     Stale* stale = nullptr);
 

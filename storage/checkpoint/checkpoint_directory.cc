@@ -207,11 +207,13 @@ absl::StatusOr<Manifest> CheckpointDirectory::MergeParts(
                      Manifest::Decode(reader.summary(), path));
     if (part == 0) merged = own;
     if (own.id != checkpoint.id || own.owners != merged.owners ||
+        own.part_bytes.size() != merged.part_bytes.size() ||
         own.RowBytesByTag() != merged.RowBytesByTag())
       return Damaged(path, "it is from another save");
     merged.part_bytes[part] = reader.size();
     for (size_t tag = 0; part > 0 && tag < own.tables.size(); ++tag) {
-      merged.tables[tag].rows += own.tables[tag].rows;
+      merged.tables[tag].usage += own.tables[tag].usage;
+      merged.tables[tag].clocks[part] = own.tables[tag].clocks[part];
       for (uint32_t slot = 0; slot < own.slots(); ++slot) {
         if (own.tables[tag].whole[slot]) merged.tables[tag].whole[slot] = true;
       }

@@ -5,7 +5,6 @@
 
 #include "core/limits.h"
 #include "storage/file/encoding.h"
-#include "storage/table/stored_table.h"
 
 namespace sherwood {
 
@@ -27,8 +26,11 @@ std::vector<std::byte> Manifest::Encode() const {
   for (const Table& table : tables) {
     out.Put(table.config);
     out.Put(table.base);
-    out.Put(table.rows);
-    for (const bool whole : table.whole) out.Put(whole);
+    const auto& [rows, waiting_keys, bytes, waiting_bytes] = table.usage;
+    for (const uint64_t number : {rows, waiting_keys, bytes, waiting_bytes})
+      out.Put(number);
+    out.Put(table.whole);
+    for (const TableTime& time : table.clocks) out.Put(time);
   }
   return std::move(out.bytes);
 }
@@ -55,8 +57,14 @@ absl::StatusOr<Manifest> Manifest::Decode(Bytes bytes,
   in.Require(manifest.id != 0 && std::has_single_bit(slots) &&
              slots <= kMaxSlots);
   for (uint32_t left = in.GetCount(1); left > 0 && in.ok(); --left) {
-    Table table = {in.GetConfig(), in.GetCheckpointRef(), in.Get<uint64_t>()};
-    while (table.whole.size() < slots) table.whole.push_back(in.GetBool());
+    Table table = {in.GetConfig(),
+                   in.GetCheckpointRef(),
+                   {in.Get<uint64_t>(), in.Get<uint64_t>(), in.Get<uint64_t>(),
+                    in.Get<uint64_t>()},
+                   in.GetBits()};
+    in.Require(table.whole.size() == slots);
+    while (in.ok() && table.clocks.size() < manifest.part_bytes.size())
+      table.clocks.push_back(in.GetTime());
     in.Require(manifest.tables.empty() ||
                manifest.tables.back().config.name < table.config.name);
     manifest.tables.push_back(std::move(table));

@@ -9,6 +9,7 @@
 
 #include "core/table_record.h"
 #include "storage/file/frames.h"
+#include "storage/table/stored_table.h"
 
 namespace sherwood {
 
@@ -21,8 +22,9 @@ struct Manifest {
   struct Table {
     TableConfig config;
     CheckpointRef base;  // What the slots that are not whole are changes to.
-    uint64_t rows = 0;   // With its bases applied.
-    std::vector<bool> whole;  // For each slot.
+    TableUsage usage;    // What it was in memory.
+    std::vector<bool> whole;        // For each slot.
+    std::vector<TableTime> clocks;  // For each part.
   };
 
   std::vector<std::byte> Encode() const;

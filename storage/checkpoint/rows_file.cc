@@ -9,7 +9,13 @@ namespace sherwood {
 namespace {
 
 // The end frame's payload is where the summary starts.
-enum FrameType : uint8_t { kRows = 1, kErased = 2, kSummary = 3, kEnd = 4 };
+enum FrameType : uint8_t {
+  kOfRows = 1,
+  kErased = 2,
+  kSummary = 3,
+  kEnd = 4,
+  kOfWaiting = 5
+};
 constexpr uint64_t kEndBytes = sizeof(Frame) + sizeof(uint64_t);
 
 // So that progress follows the disk, and the last sync is never a long silence.
@@ -28,12 +34,13 @@ absl::StatusOr<Bytes> PayloadAt(FrameReader& frames, uint64_t offset,
 
 // The writer that fills the buffer writes it, so that a slow disk slows pushes
 // down and memory stays flat.
-void RowsWriter::Preserve(uint32_t tag, std::span<const KeyMap::Entry> rows,
+void RowsWriter::Preserve(uint32_t tag, Tier tier,
+                          std::span<const KeyMap::Entry> rows,
                           size_t row_bytes) {
-  std::map<uint32_t, RowBatch> full;
+  Batches full;
   {
     const MutexLock lock(preserved_mutex_);
-    RowBatch& batch = preserved_[tag];
+    RowBatch& batch = preserved_[{tag, tier}];
     for (const auto& [key, row] : rows) batch.Add(key, row, row_bytes);
     preserved_bytes_ += rows.size() * (sizeof(Key) + row_bytes);
     if (preserved_bytes_ < kRowsFrameBytes) return;
@@ -43,11 +50,12 @@ void RowsWriter::Preserve(uint32_t tag, std::span<const KeyMap::Entry> rows,
   WritePreserved(full);
 }
 
-absl::Status RowsWriter::AddRows(uint32_t tag, const RowBatch& batch) {
+absl::Status RowsWriter::AddRows(uint32_t tag, Tier tier,
+                                 const RowBatch& batch) {
   uint64_t size = 0;
   {
     const MutexLock lock(file_mutex_);
-    WriteRows(tag, batch);
+    WriteRows(tag, tier, batch);
     RETURN_IF_ERROR(status_);
     size = file_->size();
   }
@@ -81,15 +89,15 @@ absl::StatusOr<uint64_t> RowsWriter::Finish(Bytes summary) {
   return file_->size();
 }
 
-void RowsWriter::WriteRows(uint32_t tag, const RowBatch& batch) {
+void RowsWriter::WriteRows(uint32_t tag, Tier tier, const RowBatch& batch) {
   if (status_.ok() && !batch.keys.empty())
-    status_ = file_->Append(kRows, tag,
+    status_ = file_->Append(tier == kRows ? kOfRows : kOfWaiting, tag,
                             {std::as_bytes(std::span(batch.keys)), batch.rows});
 }
 
-void RowsWriter::WritePreserved(const std::map<uint32_t, RowBatch>& batches) {
+void RowsWriter::WritePreserved(const Batches& batches) {
   const MutexLock lock(file_mutex_);
-  for (const auto& [tag, batch] : batches) WriteRows(tag, batch);
+  for (const auto& [of, batch] : batches) WriteRows(of.first, of.second, batch);
 }
 
 absl::StatusOr<RowsReader> RowsReader::Open(FileSystem& files,
@@ -116,17 +124,20 @@ absl::Status RowsReader::Read(std::span<const size_t> row_bytes,
   for (frames_.Seek(kFirstFrameOffset); frames_.offset() < summary_offset_;) {
     ASSIGN_OR_RETURN(const Frame frame, frames_.Next());
     if (frame.tag >= row_bytes.size() ||
-        (frame.type != kRows && frame.type != kErased))
+        (frame.type != kOfRows && frame.type != kOfWaiting &&
+         frame.type != kErased))
       return Damaged(frames_.path(), "a frame makes no sense");
     if (only_tag && frame.tag != only_tag) continue;
-    const size_t entry_bytes =
-        sizeof(Key) + (frame.type == kRows ? row_bytes[frame.tag] : 0);
+    size_t entry_bytes = sizeof(Key);
+    if (frame.type == kOfRows) entry_bytes += row_bytes[frame.tag];
+    if (frame.type == kOfWaiting) entry_bytes += sizeof(RowMetadata);
     if (frame.size % entry_bytes != 0)
       return Damaged(frames_.path(), "a frame has part of a row");
     ASSIGN_OR_RETURN(const Bytes payload, frames_.Payload(frame));
     const auto keys = Decoder(payload).GetArray<Key>(frame.size / entry_bytes);
     RETURN_IF_ERROR(visit({frame.tag, keys, payload.subspan(keys.size_bytes()),
-                           sizeof(frame) + frame.size}));
+                           sizeof(frame) + frame.size,
+                           frame.type == kOfWaiting ? kWaiting : kRows}));
   }
   return absl::OkStatus();
 }

@@ -1,6 +1,7 @@
 // A file of rows: one server's part of a checkpoint, or its snapshot. Frames of
-// rows and of erased keys come in any order, each tagged with its table's place
-// in the *summary*, which ends the file and says what the file is.
+// rows, of waiting keys and of erased keys come in any order, each tagged with
+// its table's place in the *summary*, which ends the file and says what the
+// file is.
 
 #pragma once
 
@@ -25,22 +26,24 @@ class RowsWriter final : public RowSink {
   explicit RowsWriter(std::unique_ptr<FrameWriter> file)
       : file_(std::move(file)) {}
 
-  void Preserve(uint32_t tag, std::span<const KeyMap::Entry> rows,
+  void Preserve(uint32_t tag, Tier tier, std::span<const KeyMap::Entry> rows,
                 size_t row_bytes) override;
-  absl::Status AddRows(uint32_t tag, const RowBatch& batch);
+  absl::Status AddRows(uint32_t tag, Tier tier, const RowBatch& batch);
   absl::Status AddErased(uint32_t tag, std::span<const Key> keys);
 
   // Publishes the file, and returns its size.
   absl::StatusOr<uint64_t> Finish(Bytes summary);
 
  private:
-  void WriteRows(uint32_t tag, const RowBatch& batch)
+  using Batches = std::map<std::pair<uint32_t, Tier>, RowBatch>;
+
+  void WriteRows(uint32_t tag, Tier tier, const RowBatch& batch)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(file_mutex_);
-  void WritePreserved(const std::map<uint32_t, RowBatch>& batches);
+  void WritePreserved(const Batches& batches);
 
   // Either may be taken under a slot's lock, and neither under the other.
   Mutex preserved_mutex_;
-  std::map<uint32_t, RowBatch> preserved_ ABSL_GUARDED_BY(preserved_mutex_);
+  Batches preserved_ ABSL_GUARDED_BY(preserved_mutex_);
   size_t preserved_bytes_ ABSL_GUARDED_BY(preserved_mutex_) = 0;
 
   Mutex file_mutex_;
@@ -57,6 +60,7 @@ struct RowsChunk {
   std::span<const Key> keys;
   Bytes rows;  // Empty if the keys were erased.
   uint64_t file_bytes;
+  Tier tier = kRows;
 };
 using VisitChunk = absl::FunctionRef<absl::Status(const RowsChunk&)>;
 

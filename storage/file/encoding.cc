@@ -33,6 +33,29 @@ void Encoder::Put(const std::string& text) {
 
 void Encoder::Put(const Optimizer& optimizer) { PutChoice(*this, optimizer); }
 
+void Encoder::Put(const std::vector<bool>& bits) {
+  PutCount(bits.size());
+  const size_t first = bytes.size();
+  bytes.resize(first + (bits.size() + 7) / 8);
+  for (size_t i = 0; i < bits.size(); ++i) {
+    if (bits[i]) bytes[first + i / 8] |= std::byte{1} << i % 8;
+  }
+}
+
+void Encoder::Put(const Retention& retention) {
+  Put(retention.min_count);
+  Put(retention.admit_probability);
+  Put(retention.ttl_seconds);
+  Put(retention.max_rows);
+  Put(static_cast<uint8_t>(retention.eviction));
+  Put(retention.half_life_seconds);
+}
+
+void Encoder::Put(const TableTime& time) {
+  Put(time.ticks);
+  Put(time.event_us);
+}
+
 void Encoder::Put(const TableConfig& config) {
   Put(config.name);
   Put(config.dim);
@@ -40,6 +63,8 @@ void Encoder::Put(const TableConfig& config) {
   PutChoice(*this, config.initializer);
   Put(config.seed.value_or(0));
   Put(static_cast<uint8_t>(config.layout));
+  Put(static_cast<uint8_t>(config.dtype));
+  Put(config.retention);
 }
 
 void Encoder::Put(const CheckpointRef& checkpoint) {
@@ -58,10 +83,42 @@ Optimizer Decoder::GetOptimizer() {
   return optimizer;
 }
 
+std::vector<bool> Decoder::GetBits() {
+  const size_t count = Get<uint32_t>();
+  const Bytes packed = Take((count + 7) / 8);
+  std::vector<bool> bits(ok_ ? count : 0);
+  for (size_t i = 0; i < bits.size(); ++i)
+    bits[i] = (std::to_integer<int>(packed[i / 8]) >> i % 8 & 1) != 0;
+  return bits;
+}
+
+TableTime Decoder::GetTime() {
+  const TableTime time = {Get<uint64_t>(), Get<uint64_t>()};
+  Require(time.ticks >> 48 == 0);  // Any more would overflow as microseconds.
+  return time;
+}
+
+Retention Decoder::GetRetention() {
+  const Retention retention = {Get<uint32_t>(),
+                               Get<float>(),
+                               Get<uint32_t>(),
+                               Get<uint64_t>(),
+                               static_cast<Eviction>(Get<uint8_t>()),
+                               Get<uint32_t>()};
+  const absl::StatusOr<Retention> complete = Complete(retention);
+  Require(complete.ok() && *complete == retention);
+  return retention;
+}
+
 TableConfig Decoder::GetConfig() {
-  TableConfig config = {GetString(),     Get<uint32_t>(),
-                        GetOptimizer(),  GetChoice<Initializer>(*this),
-                        Get<uint64_t>(), static_cast<Layout>(Get<uint8_t>())};
+  TableConfig config = {GetString(),
+                        Get<uint32_t>(),
+                        GetOptimizer(),
+                        GetChoice<Initializer>(*this),
+                        Get<uint64_t>(),
+                        static_cast<Layout>(Get<uint8_t>()),
+                        static_cast<Dtype>(Get<uint8_t>()),
+                        GetRetention()};
   Require(Complete(config).ok());
   return config;
 }

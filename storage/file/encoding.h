@@ -10,6 +10,7 @@
 
 #include "core/table_record.h"
 #include "storage/file/file_system.h"
+#include "storage/table/table_clock.h"
 
 namespace sherwood {
 
@@ -22,7 +23,10 @@ class Encoder {
     std::memcpy(&bytes[bytes.size() - sizeof(T)], &number, sizeof(T));
   }
   void Put(const std::string& text);
+  void Put(const std::vector<bool>& bits);
   void Put(const Optimizer& optimizer);
+  void Put(const Retention& retention);
+  void Put(const TableTime& time);
   void Put(const TableConfig& config);
   void Put(const CheckpointRef& checkpoint);
   void PutCount(size_t count) { Put(static_cast<uint32_t>(count)); }
@@ -54,8 +58,11 @@ class Decoder {
   }
   bool GetBool() { return Get<uint8_t>() != 0; }
   std::string GetString();
+  std::vector<bool> GetBits();
+  TableTime GetTime();
   // These check every setting and name.
   Optimizer GetOptimizer();
+  Retention GetRetention();
   TableConfig GetConfig();
   CheckpointRef GetCheckpointRef();
   // Of things that follow, each of at least `least_bytes`.

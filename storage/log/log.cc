@@ -4,11 +4,6 @@
 #include "storage/log/log_record.h"
 
 namespace sherwood {
-namespace {
-
-constexpr size_t kMostWaitingBytes = 64 << 20;
-
-}  // namespace
 
 std::string Log::SegmentPath(const std::string& directory, uint64_t number) {
   return absl::StrCat(directory, "/", std::string(kSegmentPrefix),
@@ -26,20 +21,21 @@ absl::StatusOr<std::unique_ptr<Log>> Log::Start(FileSystem& files,
   return log;
 }
 
-absl::Status Log::CheckRoom() {
+absl::Status Log::CheckRoom(size_t most_waiting_bytes) {
   if (const absl::Status status = failing_ ? Flush() : absl::OkStatus();
       !status.ok())
     return absl::UnavailableError(
         absl::StrCat("the log is failing: ", status.message()));
   const MutexLock lock(append_mutex_);
-  if (appended_.bytes.size() <= kMostWaitingBytes) return absl::OkStatus();
+  if (appended_.bytes.size() <= most_waiting_bytes) return absl::OkStatus();
   return absl::UnavailableError(
       "the server is overloaded: its disk is not keeping up with its log");
 }
 
-void Log::Append(uint32_t slot, Mark mark, const Mutation& mutation) {
+void Log::Append(uint32_t slot, Mark mark, const Mutation& mutation,
+                 const Skipped& skipped) {
   const MutexLock lock(append_mutex_);
-  EncodeLogRecord(slot, mark, mutation, appended_);
+  EncodeLogRecord(slot, mark, mutation, skipped, appended_);
 }
 
 absl::Status Log::Flush(bool sync) {

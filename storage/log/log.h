@@ -27,10 +27,13 @@ class Log final : public Journal {
       FileSystem& files, const std::string& directory, uint64_t segment,
       bool always_sync);
 
-  // For before a write: UNAVAILABLE while the disk is failing or far behind.
-  absl::Status CheckRoom() ABSL_LOCKS_EXCLUDED(write_mutex_, append_mutex_);
+  // For before a write: UNAVAILABLE while the disk is failing, or behind by
+  // more than these bytes.
+  absl::Status CheckRoom(size_t most_waiting_bytes)
+      ABSL_LOCKS_EXCLUDED(write_mutex_, append_mutex_);
 
-  void Append(uint32_t slot, Mark mark, const Mutation& mutation) override
+  void Append(uint32_t slot, Mark mark, const Mutation& mutation,
+              const Skipped& skipped) override
       ABSL_LOCKS_EXCLUDED(append_mutex_);
 
   // Writes all that has been appended. What a failed write held is kept for the

@@ -1,57 +1,110 @@
 #include "storage/log/log_record.h"
 
+#include <algorithm>
+
+#include "storage/optimizer/optimizer.h"
+
 namespace sherwood {
+namespace {
+
+// Of the retention, only what bears on a write.
+void PutTerms(const Terms& terms, Encoder& out) {
+  out.Put(terms.optimizer);
+  out.Put(static_cast<uint16_t>(terms.retention.min_count));
+  out.Put(terms.retention.admit_probability);
+  out.Put(terms.retention.half_life_seconds);
+  out.Put(terms.time);
+  out.Put(terms.noise);
+}
+
+Terms GetTerms(Decoder& in) {
+  return {in.GetOptimizer(),
+          {.min_count = in.Get<uint16_t>(),
+           .admit_probability = in.Get<float>(),
+           .half_life_seconds = in.Get<uint32_t>()},
+          in.GetTime(),
+          in.Get<uint64_t>()};
+}
+
+// The part's keys are those from `first` on in `turned_away`.
+void PutPart(WriteKind kind, const TableWrite& part,
+             const std::vector<bool>& turned_away, size_t first, Encoder& out) {
+  const size_t all = part.keys.size();
+  size_t kept = all;
+  for (size_t i = 0; !turned_away.empty() && i < all; ++i)
+    kept -= turned_away[first + i] ? 1 : 0;
+  const auto put_kept = [&](const auto* array, size_t width) {
+    if (kept == all) return out.PutArray(std::span(array, all * width));
+    for (size_t i = 0; i < all; ++i) {
+      if (!turned_away[first + i])
+        out.PutArray(std::span(array + i * width, width));
+    }
+  };
+  const uint32_t words = part.table->WordsFor(kind);
+  out.Put(part.table->id());
+  out.PutCount(kept);
+  out.Put(static_cast<uint16_t>(words));
+  out.Put(part.counts != nullptr);
+  if (kind != WriteKind::kErase) PutTerms(*part.terms, out);
+  out.Align();
+  put_kept(part.keys.data(), 1);
+  put_kept(part.values, words);
+  if (part.counts != nullptr) put_kept(part.counts, 1);
+  out.Align();
+}
+
+bool Fits(const Optimizer& optimizer, const RowFormat& format) {
+  return format.state_offset() +
+             sizeof(float) * StateWords(optimizer, format.dim()) ==
+         format.bytes();
+}
+
+}  // namespace
 
 void EncodeLogRecord(uint32_t slot, Mark mark, const Mutation& mutation,
-                     Encoder& out) {
-  for (const uint64_t number : {mark.epoch, mark.position, mutation.id.writer,
-                                mutation.id.sequence, mutation.time_us})
+                     const Skipped& skipped, Encoder& out) {
+  const WriteId& id = mutation.id;
+  for (const uint64_t number :
+       {mark.epoch, mark.position, id.writer, id.sequence, id.step})
     out.Put(number);
   out.Put(static_cast<uint16_t>(slot));
   out.Put(static_cast<uint16_t>(mutation.kind));
+  out.Put(skipped.turned_away);
   out.PutCount(mutation.parts.size());
-  for (const Mutation::Part& part : mutation.parts) {
-    const size_t count = part.keys.size();
-    const uint32_t words = part.table->WordsFor(mutation.kind);
-    out.Put(part.table->id());
-    out.PutCount(count);
-    out.Put(static_cast<uint16_t>(words));
-    out.Put(part.counts != nullptr);
-    out.Put(*part.optimizer);
-    out.Align();
-    out.PutArray(part.keys);
-    out.PutArray(std::span(part.values, count * words));
-    if (part.counts != nullptr) out.PutArray(std::span(part.counts, count));
-    out.Align();
+  size_t first = 0;
+  for (const TableWrite& part : mutation.parts) {
+    PutPart(mutation.kind, part, skipped.turned_away, first, out);
+    first += part.keys.size();
   }
 }
 
 void LogRecord::Decode(Decoder& in, FindTable find) {
   mark = {in.Get<uint64_t>(), in.Get<uint64_t>()};
-  mutation.id = {in.Get<uint64_t>(), in.Get<uint64_t>()};
-  mutation.time_us = in.Get<uint64_t>();
+  mutation.id = {in.Get<uint64_t>(), in.Get<uint64_t>(), in.Get<uint64_t>()};
   slot = in.Get<uint16_t>();
-  const auto kind = in.Get<uint16_t>();
-  in.Require(mark.epoch != 0 && kind <= static_cast<int>(WriteKind::kLoad));
-  mutation.kind = static_cast<WriteKind>(kind);
+  const auto kind =
+      static_cast<WriteKind>(std::min<uint16_t>(in.Get<uint16_t>(), UINT8_MAX));
+  in.Require(mark.epoch != 0 && kind <= WriteKind::kLoadWaiting);
+  mutation.kind = kind;
+  turned_away = in.GetBits();
   parts_.clear();
-  optimizers_.resize(in.GetCount(24));
-  for (Optimizer& optimizer : optimizers_) {
+  terms_.assign(in.GetCount(15), {});
+  for (Terms& terms : terms_) {
     StoredTable* table = find(in.Get<uint64_t>());
     const size_t count = in.GetCount(sizeof(Key));
     const auto words = in.Get<uint16_t>();
     const bool counted = in.GetBool();
-    optimizer = in.GetOptimizer();
+    if (kind != WriteKind::kErase) terms = GetTerms(in);
     in.Align();
-    const Mutation::Part part = {
-        table, &optimizer, in.GetArray<Key>(count),
+    const TableWrite part = {
+        table, &terms, in.GetArray<Key>(count),
         in.GetArray<float>(count * words).data(),
         counted ? in.GetArray<uint32_t>(count).data() : nullptr};
     in.Align();
     if (table == nullptr) continue;
-    in.Require(words == table->WordsFor(mutation.kind) &&
-               RowBytes({.dim = table->dim(), .optimizer = optimizer}) ==
-                   table->row_bytes());
+    in.Require(
+        words == table->WordsFor(kind) &&
+        (kind == WriteKind::kErase || Fits(terms.optimizer, table->format())));
     parts_.push_back(part);
   }
   mutation.parts = parts_;

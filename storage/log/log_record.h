@@ -10,8 +10,9 @@
 
 namespace sherwood {
 
+// It leaves out the keys that were turned away, so a replay need not choose.
 void EncodeLogRecord(uint32_t slot, Mark mark, const Mutation& mutation,
-                     Encoder& out);
+                     const Skipped& skipped, Encoder& out);
 
 // A table of this server, or null if it has been dropped.
 using FindTable = absl::FunctionRef<StoredTable*(uint64_t id)>;
@@ -25,10 +26,11 @@ class LogRecord {
   uint32_t slot = 0;
   Mark mark;
   Mutation mutation = {};
+  std::vector<bool> turned_away;  // For a retry to be told.
 
  private:
-  std::vector<Mutation::Part> parts_;
-  std::vector<Optimizer> optimizers_;
+  std::vector<TableWrite> parts_;
+  std::vector<Terms> terms_;
 };
 
 }  // namespace sherwood

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -30,29 +31,63 @@ class RowMemory {
   // Must not outlive its RowMemory.
   using Block = std::unique_ptr<std::byte, Release>;
 
-  explicit RowMemory(size_t limit_bytes = SIZE_MAX)
-      : limit_bytes_(limit_bytes) {}
+  enum Purpose : uint8_t {
+    kToGrow,
+    kToShrink,  // More is about to be freed, so the limit does not apply.
+  };
+
+  struct Limits {
+    size_t mark_bytes = SIZE_MAX;  // Past this, memory is short.
+    size_t most_bytes = SIZE_MAX;
+  };
+
+  explicit RowMemory(size_t most_bytes = SIZE_MAX) {
+    SetLimits({most_bytes - most_bytes / 8, most_bytes});
+  }
   ~RowMemory();
 
   // 2^bits uninitialized bytes, or null if the limit or the system refuses.
-  Block Allocate(int bits) ABSL_LOCKS_EXCLUDED(mutex_);
+  Block Allocate(int bits, Purpose purpose = kToGrow)
+      ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // What the pages in use take, free blocks within them included.
-  size_t resident_bytes() const ABSL_LOCKS_EXCLUDED(mutex_);
+  // They bound footprint_bytes(), and may be below what that already is.
+  void SetLimits(Limits limits) ABSL_LOCKS_EXCLUDED(mutex_);
+  Limits limits() const { return {mark_bytes_, most_bytes_}; }
 
-  size_t limit_bytes() const { return limit_bytes_; }
+  // From when the mark is passed until there is a little room below it again.
+  // What is left above the mark is for maps that cannot do without.
+  bool is_short() const { return short_.load(std::memory_order_relaxed); }
+
+  // Gives free blocks to the system, even in pages that are partly in use.
+  void ReturnFreeBlocks() ABSL_LOCKS_EXCLUDED(mutex_);
+
+  size_t used_bytes() const { return used_bytes_; }
+  // With the free blocks that are too small to serve every request.
+  size_t footprint_bytes() const { return footprint_bytes_; }
+  // With all the free blocks of the pages in use.
+  size_t page_bytes() const { return page_bytes_; }
 
  private:
   void Free(std::byte* data, int bits) ABSL_LOCKS_EXCLUDED(mutex_);
   bool AddPage() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Recount() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void WishForHugePages(bool wish) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const size_t limit_bytes_;
-  mutable Mutex mutex_;  // Taken last, under a slot's lock.
+  // Every insertion reads this, so it has a cache line to itself.
+  alignas(64) std::atomic<bool> short_ = false;
+  // These change only under the lock.
+  alignas(64) std::atomic<size_t> mark_bytes_ = 0;
+  std::atomic<size_t> most_bytes_ = 0;
+  std::atomic<size_t> used_bytes_ = 0;
+  std::atomic<size_t> footprint_bytes_ = 0;
+  std::atomic<size_t> page_bytes_ = 0;
+
+  Mutex mutex_;  // Taken last, under a slot's lock.
   // By size. Taking the lowest address first lets the highest pages empty.
   std::array<std::set<std::byte*>, kPageBits + 1> free_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::byte*> absent_pages_ ABSL_GUARDED_BY(mutex_);
   std::vector<void*> regions_ ABSL_GUARDED_BY(mutex_);
-  size_t resident_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool huge_ ABSL_GUARDED_BY(mutex_) = true;
 };
 
 using Block = RowMemory::Block;

@@ -6,7 +6,10 @@
 #include <cmath>
 #include <cstring>
 
+#include "core/half.h"
 #include "core/limits.h"
+#include "core/mix.h"
+#include "storage/optimizer/power.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "storage/optimizer/optimizer.cc"
@@ -18,7 +21,7 @@ HWY_BEFORE_NAMESPACE();
 namespace sherwood::HWY_NAMESPACE {
 namespace {
 
-// One row's step: it reads `row` and `gradient`, and writes `next`, which
+// One row's step: it reads the row and `gradient`, and writes `next`, which
 // replaces the row only if all of it is finite. Part 0 of a row is its weights,
 // and further parts are state.
 struct Step {
@@ -28,7 +31,8 @@ struct Step {
   }
   template <typename D>
   HWY_INLINE hn::Vec<D> Get(D d, size_t part, size_t column) const {
-    return hn::LoadU(d, row + part * dim + column);
+    return hn::LoadU(d,
+                     (part == 0 ? weights : state + (part - 1) * dim) + column);
   }
   template <typename D>
   HWY_INLINE void Put(D d, size_t part, size_t column, hn::Vec<D> value) {
@@ -37,9 +41,10 @@ struct Step {
   }
 
   size_t dim;
-  const float* row;
   const float* gradient;
   float* next;
+  const float* weights = nullptr;
+  const float* state = nullptr;
   bool finite = true;
 };
 
@@ -73,25 +78,15 @@ HWY_INLINE void Take(const RowwiseAdagrad& o, Step& s) {
   float squares = ((sums[0] + sums[4]) + (sums[2] + sums[6])) +
                   ((sums[1] + sums[5]) + (sums[3] + sums[7]));
   for (; i < s.dim; ++i) squares += s.gradient[i] * s.gradient[i];
-  const float sum = s.row[s.dim] + squares / static_cast<float>(s.dim);
+  const float sum = s.state[0] + squares / static_cast<float>(s.dim);
   s.next[s.dim] = sum;
   s.finite &= std::isfinite(sum);
   Take(Sgd{o.lr / (std::sqrt(sum) + o.eps)}, s);
 }
 
-// By squaring, since libm's pow differs between machines.
-HWY_INLINE double Power(double base, uint32_t exponent) {
-  double result = 1;
-  // Once base is this small it no longer shows in 1 - result.
-  for (; exponent > 0 && base > 0x1p-64; exponent >>= 1, base *= base) {
-    if (exponent & 1) result *= base;
-  }
-  return exponent > 0 ? 0 : result;
-}
-
 HWY_INLINE void Take(const Adam& o, Step& s) {
   uint32_t steps;
-  std::memcpy(&steps, s.row + 3 * s.dim, sizeof(steps));
+  std::memcpy(&steps, s.state + 2 * s.dim, sizeof(steps));
   if (steps < UINT32_MAX) ++steps;
   std::memcpy(s.next + 3 * s.dim, &steps, sizeof(steps));
   const auto rate = static_cast<float>(o.lr / (1 - Power(o.beta1, steps)));
@@ -140,26 +135,75 @@ HWY_INLINE void Take(const Ftrl& o, Step& s) {
   });
 }
 
+HWY_INLINE void CopyWords(const float* from, size_t count, float* to) {
+  ForColumns(count, [&](auto d, size_t word) HWY_ATTR {
+    hn::StoreU(hn::LoadU(d, from + word), d, to + word);
+  });
+}
+
+// These return whether the row took the step.
+template <typename Settings>
+HWY_INLINE bool StepFloats(const Settings& settings, Step step,
+                           size_t state_words, float* row) {
+  step.weights = row;
+  step.state = row + step.dim;
+  Take(settings, step);
+  if (step.finite) CopyWords(step.next, step.dim + state_words, row);
+  return step.finite;
+}
+
+// The compiler vectorizes the loops over halves, for this target.
+template <typename Half, typename Settings>
+HWY_INLINE bool StepHalves(const Settings& settings, Step step,
+                           size_t state_words, float* row, uint32_t noise) {
+  const size_t dim = step.dim;
+  auto* stored = reinterpret_cast<uint16_t*>(row);
+  float* state = row + (dim + 1) / 2;
+  // Each column is read before it is written.
+  for (size_t i = 0; i < dim; ++i) step.next[i] = Half::Widen(stored[i]);
+  step.weights = step.next;
+  step.state = state;
+  Take(settings, step);
+
+  HWY_ALIGN uint16_t rounded[kMaxDim];
+  uint32_t infinite = 0;
+  for (size_t i = 0; i < dim; ++i, noise += 0x9e3779b9) {
+    const uint32_t mixed = (noise ^ noise >> 16) * 0x7feb352d;
+    rounded[i] =
+        RoundByChance<Half>(step.next[i], (mixed ^ mixed >> 15) * 0x846ca68b);
+    infinite |= IsInfinite<Half>(rounded[i]) ? 1 : 0;
+  }
+  if (!step.finite || infinite != 0) return false;
+  std::copy_n(rounded, dim, stored);
+  CopyWords(step.next + dim, state_words, state);
+  return true;
+}
+
 }  // namespace
 
 size_t StepAll(const Optimizer& optimizer, uint32_t dim,
-               std::span<float* const> rows, const float* gradients) {
-  const size_t row_words = dim + StateWords(optimizer, dim);
+               std::span<float* const> rows, const float* gradients,
+               const Rounding& rounding) {
+  const size_t state_words = StateWords(optimizer, dim);
   const auto step_all = [&](const auto settings) HWY_ATTR {
     HWY_ALIGN float next[3 * kMaxDim + 1];
     size_t overflowed = 0;
     for (size_t i = 0; i < rows.size(); ++i) {
       if (rows[i] == nullptr) continue;
-      Step step = {dim, rows[i], gradients + i * dim, next};
-      Take(settings, step);
-      if (step.finite) {
-        float* row = rows[i];
-        ForColumns(row_words, [&](auto d, size_t word) HWY_ATTR {
-          hn::StoreU(hn::LoadU(d, next + word), d, row + word);
-        });
+      const Step step = {dim, gradients + i * dim, next};
+      bool taken = false;
+      if (rounding.dtype == Dtype::kFloat32) {
+        taken = StepFloats(settings, step, state_words, rows[i]);
       } else {
-        ++overflowed;
+        const auto noise =
+            static_cast<uint32_t>(Mix64(rounding.keys[i] ^ rounding.noise));
+        taken = rounding.dtype == Dtype::kFloat16
+                    ? StepHalves<Float16>(settings, step, state_words, rows[i],
+                                          noise)
+                    : StepHalves<Bfloat16>(settings, step, state_words, rows[i],
+                                           noise);
       }
+      if (!taken) ++overflowed;
     }
     return overflowed;
   };
@@ -191,8 +235,10 @@ void ResetState(const Optimizer& optimizer, uint32_t dim, float* state) {
 }
 
 size_t StepRows(const Optimizer& optimizer, uint32_t dim,
-                std::span<float* const> rows, const float* gradients) {
-  return HWY_DYNAMIC_DISPATCH(StepAll)(optimizer, dim, rows, gradients);
+                std::span<float* const> rows, const float* gradients,
+                const Rounding& rounding) {
+  return HWY_DYNAMIC_DISPATCH(StepAll)(optimizer, dim, rows, gradients,
+                                       rounding);
 }
 
 }  // namespace sherwood

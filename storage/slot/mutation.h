@@ -6,7 +6,7 @@
 #include "core/merged_write.h"
 #include "core/slot_map.h"
 #include "sherwood/table_config.h"
-#include "storage/table/stored_table.h"
+#include "storage/table/table_writer.h"
 
 namespace sherwood {
 
@@ -17,30 +17,35 @@ struct WriteId {
   // When the piece was first sent, in microseconds of the servers' clock. It
   // grows with each of the writer's pieces.
   uint64_t sequence = 0;
+  // A group is a writer whose pieces are told apart by this, from 1.
+  uint64_t step = 0;
+};
+
+// Keys that a mutation left as they were.
+struct Skipped {
+  uint64_t overflowed = 0;  // The step would have made the row not finite.
+  // For each key of each part, whether there was no memory for it. Empty if
+  // there was for all.
+  std::vector<bool> turned_away;
 };
 
 // Every change to rows is one of these, applied to one slot. It holds all that
 // decides the outcome, time and hyperparameters included, so the same mutations
-// in the same order give the same rows anywhere.
+// in the same order give the same rows anywhere, but for keys that a server
+// has no memory for.
 struct Mutation {
-  struct Part {
-    StoredTable* table;
-    const Optimizer* optimizer;
-    std::span<const Key> keys;  // Distinct, and all in the slot.
-    const float* values;        // table->WordsFor(kind) for each key.
-    const uint32_t* counts;     // Null if all are 1.
-  };
-
   WriteKind kind;
   WriteId id;
   uint64_t time_us;  // Since 1970.
-  std::span<const Part> parts;
+  std::span<const TableWrite> parts;
 };
 
-// Hears of each mutation that a slot applies, in order, under the slot's lock.
+// Hears of each mutation that a slot has applied, in order, under the slot's
+// lock.
 class Journal {
  public:
-  virtual void Append(uint32_t slot, Mark mark, const Mutation& mutation) = 0;
+  virtual void Append(uint32_t slot, Mark mark, const Mutation& mutation,
+                      const Skipped& skipped) = 0;
 
  protected:
   ~Journal() = default;

@@ -31,10 +31,11 @@ absl::StatusOr<std::optional<Skipped>> SeenWrites::Check(WriteId id,
     return std::nullopt;
   }
   const Piece& last = found->second;
-  if (id.sequence < last.sequence)
+  const auto order =
+      id.step != 0 ? id.step <=> last.step : id.sequence <=> last.sequence;
+  if (order < 0)
     return absl::AbortedError("the writer has since sent a later write");
-  return id.sequence == last.sequence ? std::optional(last.skipped)
-                                      : std::nullopt;
+  return order == 0 ? std::optional(last.skipped) : std::nullopt;
 }
 
 void SeenWrites::Encode(Encoder& out) const {
@@ -42,9 +43,9 @@ void SeenWrites::Encode(Encoder& out) const {
   out.PutCount(last_.size());
   for (const auto& [writer, piece] : last_) {
     for (const uint64_t number :
-         {writer, piece.sequence, piece.skipped.overflowed,
-          piece.skipped.turned_away})
+         {writer, piece.sequence, piece.step, piece.skipped.overflowed})
       out.Put(number);
+    out.Put(piece.skipped.turned_away);
   }
 }
 
@@ -52,8 +53,9 @@ SeenWrites SeenWrites::Decode(Decoder& in) {
   SeenWrites seen;
   seen.horizon_us_ = in.Get<uint64_t>();
   for (uint32_t left = in.GetCount(32); left > 0; --left) {
-    const WriteId id = {in.Get<uint64_t>(), in.Get<uint64_t>()};
-    seen.Record(id, {in.Get<uint64_t>(), in.Get<uint64_t>()});
+    const WriteId id = {in.Get<uint64_t>(), in.Get<uint64_t>(),
+                        in.Get<uint64_t>()};
+    seen.Record(id, {in.Get<uint64_t>(), in.GetBits()});
   }
   return seen;
 }

@@ -21,9 +21,10 @@ class SeenWrites {
   absl::StatusOr<std::optional<Skipped>> Check(WriteId id, uint64_t now_us);
 
   void Record(WriteId id, Skipped skipped) {
-    last_[id.writer] = {id.sequence, skipped};
+    last_[id.writer] = {id.sequence, id.step, std::move(skipped)};
   }
 
+  bool Has(uint64_t writer) const { return last_.contains(writer); }
   size_t writers() const { return last_.size(); }
 
   void Encode(Encoder& out) const;
@@ -32,6 +33,7 @@ class SeenWrites {
  private:
   struct Piece {
     uint64_t sequence;
+    uint64_t step;
     Skipped skipped;
   };
 

@@ -1,5 +1,7 @@
 #include "storage/slot/slot.h"
 
+#include <utility>
+
 #include "core/status.h"
 
 namespace sherwood {
@@ -23,23 +25,20 @@ void ForParts(uint32_t slot, std::span<const Part> parts, Visit visit) {
   }
 }
 
-Skipped ChangePart(uint32_t slot, const Mutation& mutation,
-                   const Mutation::Part& part) {
-  const auto time_s = static_cast<uint32_t>(mutation.time_us / 1'000'000);
-  StoredTable& table = *part.table;
-  switch (mutation.kind) {
-    case WriteKind::kPush:
-      return table.Push(slot, part.keys, part.values, part.counts,
-                        *part.optimizer, time_s);
-    case WriteKind::kAssign:
-      return table.Assign(slot, part.keys, part.values, *part.optimizer,
-                          time_s);
-    case WriteKind::kLoad:
-      return table.Load(slot, part.keys, part.values);
-    case WriteKind::kErase:
-      table.Erase(slot, part.keys);
-  }
-  return {};
+void Count(const TableWriter::Result& result, TableCounters& counters) {
+  if (result.admitted > 0) counters.admitted += result.admitted;
+  if (result.deferred > 0) counters.deferred += result.deferred;
+  if (result.overflowed > 0) counters.overflowed += result.overflowed;
+  if (!result.turned_away.empty())
+    counters.turned_away += result.turned_away.size();
+}
+
+// A write has moved its table's clock on. A load may have set it back.
+void ReplayTime(WriteKind kind, const TableWrite& part) {
+  TableClock& clock = part.table->clock();
+  const TableTime time = part.terms->time;
+  if (kind == WriteKind::kErase) return;
+  if (kind >= WriteKind::kLoad || time.ticks >= clock.ticks()) clock.Set(time);
 }
 
 }  // namespace
@@ -47,18 +46,41 @@ Skipped ChangePart(uint32_t slot, const Mutation& mutation,
 absl::StatusOr<Slot::Applied> Slot::Apply(const Mutation& mutation, Mark seen,
                                           Journal* journal) {
   const WriterLock lock(mutex_);
-  RETURN_IF_ERROR(CheckHas(seen));
-  if (mutation.id.writer != 0) {
-    ASSIGN_OR_RETURN(const std::optional<Skipped> before,
-                     history_.seen_writes.Check(mutation.id, mutation.time_us));
-    if (before) return Applied{history_.end(), *before};
-  }
-  const Mark mark = {epoch_, history_.end().position + 1};
-  if (journal != nullptr) journal->Append(index_, mark, mutation);
-  return Applied{mark, Change(mutation, mark, /*is_replay=*/false)};
+  ASSIGN_OR_RETURN(std::optional<Applied> before,
+                   RecallLocked(mutation.id, mutation.time_us, seen));
+  return before ? *std::move(before) : ApplyNew(mutation, journal);
 }
 
-absl::Status Slot::Replay(const Mutation& mutation, Mark mark) {
+absl::StatusOr<std::optional<Slot::Applied>> Slot::Recall(WriteId id,
+                                                          uint64_t now_us,
+                                                          Mark seen) {
+  const WriterLock lock(mutex_);
+  return RecallLocked(id, now_us, seen);
+}
+
+size_t Slot::Evict(StoredTable& table, Tier tier, std::span<const Key> keys,
+                   Doomed doomed, Journal* journal) {
+  std::vector<Key> victims;
+  victims.reserve(keys.size());
+  const WriterLock lock(mutex_);
+  table.map(index_, tier)
+      .ForBatches(keys, sizeof(RowMetadata),
+                  [&](size_t index, std::span<std::byte* const> rows) {
+                    for (std::byte* row : rows) {
+                      const Key key = keys[index++];
+                      if (row != nullptr && doomed(key, MetadataOf(row)))
+                        victims.push_back(key);
+                    }
+                  });
+  if (victims.empty()) return 0;
+  const Terms terms;
+  const TableWrite part = {&table, &terms, victims};
+  ApplyNew({.kind = WriteKind::kErase, .parts = {&part, 1}}, journal);
+  return victims.size();
+}
+
+absl::Status Slot::Replay(const Mutation& mutation, Mark mark,
+                          const std::vector<bool>& turned_away) {
   const WriterLock lock(mutex_);
   const uint64_t position = history_.end().position;
   if (mark.position <= position) return absl::OkStatus();
@@ -67,33 +89,61 @@ absl::Status Slot::Replay(const Mutation& mutation, Mark mark) {
                                             position + 1, " to ",
                                             mark.position - 1, " are missing"));
   }
-  return Change(mutation, mark, /*is_replay=*/true).turned_away == 0
-             ? absl::OkStatus()
-             : absl::ResourceExhaustedError("there is no memory for the rows");
+  for (const TableWrite& part : mutation.parts) ReplayTime(mutation.kind, part);
+  const Skipped skipped = Change(mutation, /*is_replay=*/true);
+  if (!skipped.turned_away.empty()) return NoMemoryForRows();
+  Record(mutation.id, mark, {skipped.overflowed, turned_away});
+  return absl::OkStatus();
 }
 
-Skipped Slot::Change(const Mutation& mutation, Mark mark, bool is_replay) {
+absl::StatusOr<std::optional<Slot::Applied>> Slot::RecallLocked(WriteId id,
+                                                                uint64_t now_us,
+                                                                Mark seen) {
+  RETURN_IF_ERROR(CheckHas(seen));
+  if (id.writer == 0) return std::nullopt;
+  ASSIGN_OR_RETURN(std::optional<Skipped> before,
+                   history_.seen_writes.Check(id, now_us));
+  if (!before) return std::nullopt;
+  return Applied{history_.end(), *std::move(before)};
+}
+
+Slot::Applied Slot::ApplyNew(const Mutation& mutation, Journal* journal) {
+  Applied applied = {{epoch_, history_.end().position + 1},
+                     Change(mutation, /*is_replay=*/false)};
+  Record(mutation.id, applied.mark, applied.skipped);
+  if (journal != nullptr)
+    journal->Append(index_, applied.mark, mutation, applied.skipped);
+  return applied;
+}
+
+Skipped Slot::Change(const Mutation& mutation, bool is_replay) {
   Skipped skipped;
-  ForParts(index_, mutation.parts, [&](const Mutation::Part& part) {
-    const Skipped own = ChangePart(index_, mutation, part);
-    skipped += own;
-    if (is_replay || own.overflowed + own.turned_away == 0) return;
-    part.table->counters().overflowed += own.overflowed;
-    part.table->counters().turned_away += own.turned_away;
+  size_t keys = 0;
+  ForParts(index_, mutation.parts, [&](const TableWrite& part) {
+    const TableWriter::Result result =
+        TableWriter::Apply(mutation.kind, index_, part);
+    if (!is_replay) Count(result, part.table->counters());
+    skipped.overflowed += result.overflowed;
+    const size_t first = std::exchange(keys, keys + part.keys.size());
+    if (!result.turned_away.empty() || !skipped.turned_away.empty())
+      skipped.turned_away.resize(keys);
+    for (const uint32_t index : result.turned_away)
+      skipped.turned_away[first + index] = true;
   });
-  if (mutation.id.writer != 0)
-    history_.seen_writes.Record(mutation.id, skipped);
-  history_.Advance(mark);
   return skipped;
 }
 
-absl::Status Slot::Pull(std::span<const Read> reads, bool training,
-                        Mark seen) const {
+void Slot::Record(WriteId id, Mark mark, const Skipped& skipped) {
+  if (id.writer != 0) history_.seen_writes.Record(id, skipped);
+  history_.Advance(mark);
+}
+
+absl::Status Slot::Pull(std::span<const Read> reads, Mark seen) const {
   const ReaderLock lock(mutex_);
   RETURN_IF_ERROR(CheckHas(seen));
   ForParts(index_, reads, [&](const Read& read) {
-    const size_t hits =
-        read.table->Pull(index_, read.keys, training, read.rows, read.found);
+    const size_t hits = read.table->Pull(index_, read.keys, read.initial,
+                                         read.rows, read.found);
     if (read.hits != nullptr) *read.hits += hits;
   });
   return absl::OkStatus();

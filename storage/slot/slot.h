@@ -12,6 +12,12 @@
 
 namespace sherwood {
 
+// For a load or a replay, which cannot turn a key away.
+inline absl::Status NoMemoryForRows() {
+  return absl::ResourceExhaustedError(
+      "there is no memory for the rows: raise --memory-limit");
+}
+
 // The unit of locking and ordering. Its lock guards its share of every table.
 // Thread-safe.
 //
@@ -27,6 +33,7 @@ class Slot {
   struct Read {
     const StoredTable* table;
     std::span<const Key> keys;
+    bool initial;  // Else a key with no row reads as zeros.
     float* rows;
     bool* found;   // May be null.
     size_t* hits;  // Grows by the keys that had a row. May be null.
@@ -34,18 +41,30 @@ class Slot {
 
   Slot(uint32_t index, uint64_t epoch) : index_(index), epoch_(epoch) {}
 
-  // The only way that rows change. Readers see all of the mutation or none. A
+  // Readers see all of the mutation or none. A
   // retry changes nothing, and gets the first answer.
   absl::StatusOr<Applied> Apply(const Mutation& mutation, Mark seen,
                                 Journal* journal = nullptr)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Applies a mutation from a journal, unless the slot has it already.
-  // DATA_LOSS if one before it is missing.
-  absl::Status Replay(const Mutation& mutation, Mark mark)
+  // That answer, or nothing if the slot has yet to apply the write.
+  absl::StatusOr<std::optional<Applied>> Recall(WriteId id, uint64_t now_us,
+                                                Mark seen)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  absl::Status Pull(std::span<const Read> reads, bool training, Mark seen) const
+  // Erases those of `keys` that are in the tier and, by what they are now,
+  // `doomed`. To the journal it is an erase like any other. Returns how many.
+  using Doomed = absl::FunctionRef<bool(Key, const RowMetadata&)>;
+  size_t Evict(StoredTable& table, Tier tier, std::span<const Key> keys,
+               Doomed doomed, Journal* journal) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Applies a mutation from a journal, unless the slot has it already. It lacks
+  // the keys that were `turned_away`. DATA_LOSS if one before it is missing.
+  absl::Status Replay(const Mutation& mutation, Mark mark,
+                      const std::vector<bool>& turned_away)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+
+  absl::Status Pull(std::span<const Read> reads, Mark seen) const
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   absl::Status Scan(const StoredTable& table, std::optional<Key> after,
@@ -67,7 +86,16 @@ class Slot {
   }
 
  private:
-  Skipped Change(const Mutation& mutation, Mark mark, bool is_replay)
+  absl::StatusOr<std::optional<Applied>> RecallLocked(WriteId id,
+                                                      uint64_t now_us,
+                                                      Mark seen)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Applied ApplyNew(const Mutation& mutation, Journal* journal)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // The only way that rows change.
+  Skipped Change(const Mutation& mutation, bool is_replay)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Record(WriteId id, Mark mark, const Skipped& skipped)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CheckHas(Mark seen) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
 

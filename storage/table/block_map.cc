@@ -7,12 +7,10 @@
 #include <utility>
 
 #include "core/invariant.h"
+#include "storage/table/waiting_map.h"
 
 namespace sherwood {
 namespace {
-
-// tsl::robin_map's own ceiling. Its owner grows it well before that.
-constexpr float kFullLoad = 0.95F;
 
 // Aligned to 4 bytes, which saves 4 or 8 in every bucket.
 class StoredKey {
@@ -99,8 +97,7 @@ class SizedMap final : public BlockMap {
  public:
   SizedMap(Block block, Hasher hasher)
       : BlockMap(std::move(block), BucketBytes(kValueBytes)),
-        capacity_(
-            static_cast<uint32_t>(static_cast<float>(buckets_) * kFullLoad)),
+
         map_(buckets_, hasher, {}, InBlock<Entry>(&block_)) {
     map_.max_load_factor(kFullLoad);
   }
@@ -142,7 +139,6 @@ class SizedMap final : public BlockMap {
 
   bool full() const { return map_.size() >= capacity_; }
 
-  const uint32_t capacity_;
   tsl::robin_map<StoredKey, Value, Hasher, std::equal_to<StoredKey>,
                  InBlock<Entry>, false, FixedBuckets>
       map_;
@@ -155,8 +151,13 @@ std::unique_ptr<BlockMap> MakeSized(size_t value_bytes, Block& block,
     if (value_bytes != kValueSizes[kIndex])
       return MakeSized<kIndex + 1>(value_bytes, block, hasher);
   }
-  return std::make_unique<SizedMap<kValueSizes[kIndex]>>(std::move(block),
-                                                         hasher);
+  if constexpr (kValueSizes[kIndex] == sizeof(RowMetadata)) {
+    return std::make_unique<WaitingMap>(std::move(block), hasher.seed,
+                                        hasher.spread);
+  } else {
+    return std::make_unique<SizedMap<kValueSizes[kIndex]>>(std::move(block),
+                                                           hasher);
+  }
 }
 
 }  // namespace

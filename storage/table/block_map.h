@@ -9,13 +9,14 @@
 #include "core/mix.h"
 #include "sherwood/key.h"
 #include "storage/memory/row_memory.h"
+#include "storage/table/row.h"
 
 namespace sherwood {
 
 // The value sizes that have a map type. A row takes the first that holds it,
-// and 4 is for the index of a packed row.
-inline constexpr size_t kValueSizes[] = {4,  12, 16, 24, 32,  40,  48, 56,
-                                         64, 72, 80, 96, 112, 136, 144};
+// 4 is for the index of a packed row, and 8 for a waiting key.
+inline constexpr size_t kValueSizes[] = {4,  8,  12, 16, 24, 32,  40,  48,
+                                         56, 64, 72, 80, 96, 112, 136, 144};
 inline constexpr size_t kMaxInlineRowBytes = 144;
 
 // How `count` maps share, in order, the hashes that have one prefix of `depth`
@@ -28,12 +29,12 @@ struct Spread {
   uint32_t MapOf(uint64_t hash) const {
     return ScaleHash(hash << depth, count);
   }
-  // The highest hash that goes to the same map.
-  uint64_t LastInMapOf(uint64_t hash) const {
+  // The lowest hash that goes to a map, among those with the prefix of `hash`.
+  // For map `count` it is the first of the next prefix, or 0.
+  uint64_t FirstIn(uint32_t map, uint64_t hash) const {
     const uint64_t prefix = hash & ~(UINT64_MAX >> depth);
-    const uint64_t next =
-        ((uint64_t{MapOf(hash) + 1} << 32) + count - 1) / count;
-    return prefix + (next << (32 - depth)) - 1;
+    return prefix +
+           (((uint64_t{map} << 32) + count - 1) / count << (32 - depth));
   }
   // Where the hash lies within its map's share, as a fraction of 2^64.
   uint64_t Within(uint64_t hash) const {
@@ -49,9 +50,14 @@ inline uint64_t BucketHash(Key key, uint64_t seed) { return Mix64(key ^ seed); }
 // the only code that is compiled for each value size.
 class alignas(64) BlockMap {
  public:
-  // A bucket has 4 bytes of tsl's own, then the key and the value.
+  // No map takes more. Its owner grows it well before that, memory allowing.
+  static constexpr float kFullLoad = 0.95F;
+
+  // A bucket has 4 bytes of tsl's own, then the key and the value. But see
+  // WaitingMap.
   static constexpr size_t BucketBytes(size_t value_bytes) {
-    return 4 + sizeof(Key) + value_bytes;
+    return (value_bytes == sizeof(RowMetadata) ? 0 : 4) + sizeof(Key) +
+           value_bytes;
   }
 
   // `value_bytes` is one of kValueSizes.
@@ -77,10 +83,13 @@ class alignas(64) BlockMap {
  protected:
   BlockMap(Block block, size_t bucket_bytes)
       : block_(std::move(block)),
-        buckets_(static_cast<uint32_t>(SizeOf(block_) / bucket_bytes)) {}
+        buckets_(static_cast<uint32_t>(SizeOf(block_) / bucket_bytes)),
+        capacity_(
+            static_cast<uint32_t>(static_cast<float>(buckets_) * kFullLoad)) {}
 
   const Block block_;
   const uint32_t buckets_;
+  const uint32_t capacity_;
 };
 
 }  // namespace sherwood

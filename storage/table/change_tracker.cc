@@ -13,39 +13,42 @@ constexpr size_t kErasuresAlwaysKept = 256;
 
 }  // namespace
 
-void ChangeTracker::BeforeChange(const RowMap& map, std::span<const Key> keys,
-                                 std::span<std::byte* const> rows,
-                                 size_t row_bytes) {
+void ChangeTracker::BeforeChange(const Tiers& maps, Tier tier,
+                                 std::span<const Key> keys,
+                                 std::span<std::byte* const> rows) {
+  const RowMap& map = maps[tier];
   for (const Capture* capture : captures_) {
-    if (!capture->next_hash) continue;
+    if (!capture->next_hash[tier]) continue;
     std::array<KeyMap::Entry, KeyMap::kBatch> unread;
     size_t count = 0;
     for (size_t i = 0; i < rows.size(); ++i) {
       if (rows[i] != nullptr && capture->Wants(rows[i]) &&
-          map.keys().HashOf(keys[i]) >= capture->next_hash)
+          map.keys().HashOf(keys[i]) >= capture->next_hash[tier])
         unread[count++] = {keys[i], rows[i]};
     }
     if (count > 0)
-      capture->sink->Preserve(capture->tag, {unread.data(), count}, row_bytes);
+      capture->sink->Preserve(capture->tag, tier, {unread.data(), count},
+                              map.row_bytes());
   }
   for (std::byte* row : rows) {
     if (row != nullptr) Stamp(row);
   }
 }
 
-void ChangeTracker::NoteErased(const RowMap& map, Key key) {
+void ChangeTracker::NoteErased(const Tiers& maps, Key key) {
   if (last_save_ == 0 || forgotten_ > last_save_) return;
   erased_.push_back(key);
   if (erased_.size() >
-      kErasuresAlwaysKept + map.keys().size() / kRowsPerErasure) {
+      kErasuresAlwaysKept +
+          (maps[kRows].size() + maps[kWaiting].size()) / kRowsPerErasure) {
     erased_ = std::vector<Key>();
     forgotten_ = generation_;
   }
 }
 
-void ChangeTracker::Begin(const RowMap& map, Capture::Kind kind,
+void ChangeTracker::Begin(const Tiers& maps, Capture::Kind kind,
                           Capture& capture) {
-  if (generation_ == UINT16_MAX) Renumber(map);
+  if (generation_ == RowMetadata::kLastGeneration) Renumber(maps);
   capture.through = generation_++;
   captures_.push_back(&capture);
   if (kind == Capture::kSnapshot) return;
@@ -60,7 +63,7 @@ void ChangeTracker::Begin(const RowMap& map, Capture::Kind kind,
 
 // Generations are only ever compared with a few boundaries, so each can be
 // replaced by how many of those lie below it.
-void ChangeTracker::Renumber(const RowMap& map) {
+void ChangeTracker::Renumber(const Tiers& maps) {
   uint16_t zero = 0;
   std::vector<uint16_t*> boundaries = {&zero, &base_, &last_save_, &forgotten_,
                                        &generation_};
@@ -70,15 +73,19 @@ void ChangeTracker::Renumber(const RowMap& map) {
   std::ranges::transform(boundaries, old.begin(),
                          [](const uint16_t* at) { return *at; });
   std::ranges::sort(old);
-  const auto renumber = [&](uint16_t& generation) {
-    generation = static_cast<uint16_t>(
-        std::ranges::lower_bound(old, generation) - old.begin());
+  const auto renumbered = [&](uint16_t generation) {
+    return static_cast<uint16_t>(std::ranges::lower_bound(old, generation) -
+                                 old.begin());
   };
-  for (uint16_t* boundary : boundaries) renumber(*boundary);
+  for (uint16_t* boundary : boundaries) *boundary = renumbered(*boundary);
+
   std::vector<KeyMap::Entry> entries;
-  for (std::optional<uint64_t> next = 0; next; entries.clear()) {
-    next = map.EntriesFrom(*next, SIZE_MAX, entries);
-    for (const auto& [key, row] : entries) renumber(MetadataOf(row).generation);
+  for (const RowMap& map : maps) {
+    for (std::optional<uint64_t> next = 0; next; entries.clear()) {
+      next = map.EntriesFrom(*next, SIZE_MAX, entries);
+      for (const auto& [key, row] : entries)
+        MetadataOf(row).generation = renumbered(MetadataOf(row).generation);
+    }
   }
 }
 

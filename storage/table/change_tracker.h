@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -8,6 +9,9 @@
 #include "storage/table/row_map.h"
 
 namespace sherwood {
+
+// One table's maps in one slot, by tier.
+using Tiers = std::array<RowMap, 2>;
 
 // Rows copied out of a table, with 0 for their generation.
 struct RowBatch {
@@ -30,7 +34,8 @@ struct RowBatch {
 // the lock of any slot.
 class RowSink {
  public:
-  virtual void Preserve(uint32_t tag, std::span<const KeyMap::Entry> rows,
+  virtual void Preserve(uint32_t tag, Tier tier,
+                        std::span<const KeyMap::Entry> rows,
                         size_t row_bytes) = 0;
 
  protected:
@@ -53,7 +58,8 @@ struct Capture {
   uint32_t tag;
   uint16_t after = 0;
   uint16_t through = 0;
-  std::optional<uint64_t> next_hash = 0;  // Nothing once all has been read.
+  // By tier. Nothing once all has been read.
+  std::array<std::optional<uint64_t>, 2> next_hash = {0, 0};
   std::vector<Key> erased;  // Since generation `after`. Some may be back.
 };
 
@@ -63,21 +69,21 @@ struct Capture {
 class ChangeTracker {
  public:
   // Null rows are passed over.
-  void BeforeChange(const RowMap& map, std::span<const Key> keys,
-                    std::span<std::byte* const> rows, size_t row_bytes);
+  void BeforeChange(const Tiers& maps, Tier tier, std::span<const Key> keys,
+                    std::span<std::byte* const> rows);
   void Stamp(std::byte* row) const { MetadataOf(row).generation = generation_; }
-  void NoteErased(const RowMap& map, Key key);
+  void NoteErased(const Tiers& maps, Key key);
 
   // An increment is whole if there is no base, or erasures have been forgotten.
   // `capture` must stay in place until End.
-  void Begin(const RowMap& map, Capture::Kind kind, Capture& capture);
+  void Begin(const Tiers& maps, Capture::Kind kind, Capture& capture);
   void End(Capture& capture) { std::erase(captures_, &capture); }
 
   // The last save that began was published, so increments start from it.
   void CommitSave() { base_ = last_save_; }
 
  private:
-  void Renumber(const RowMap& map);
+  void Renumber(const Tiers& maps);
 
   uint16_t generation_ = 1;
   uint16_t base_ = 0;       // The last generation of the last published save.

@@ -85,7 +85,7 @@ std::byte* KeyMap::Insert(Key key) {
   while (true) {
     const size_t index = GroupOf(hash);
     Group& group = directory_[index];
-    if (group.room > 0) {
+    if (group.room > 0 || (group.spread.count > 0 && memory_->is_short())) {
       if (std::byte* value =
               group.maps[group.spread.MapOf(hash)]->Insert(key)) {
         --group.room;
@@ -131,7 +131,8 @@ std::optional<uint64_t> KeyMap::EntriesFrom(uint64_t first, size_t limit,
   BlockMap& map = *group.maps[group.spread.MapOf(first)];
   const uint64_t share =
       (UINT64_MAX >> group.spread.depth) / group.spread.count;
-  uint64_t last = group.spread.LastInMapOf(first);
+  uint64_t last =
+      group.spread.FirstIn(group.spread.MapOf(first) + 1, first) - 1;
   if (map.size() > limit)
     last = first + std::min(last - first, share / map.size() * limit);
   map.ForEach([&](Key key, std::byte* value) {
@@ -140,11 +141,43 @@ std::optional<uint64_t> KeyMap::EntriesFrom(uint64_t first, size_t limit,
   return last == UINT64_MAX ? std::nullopt : std::optional(last + 1);
 }
 
+KeyMap::Stretch KeyMap::StretchAt(uint64_t hash) const {
+  if (bytes_ == 0) return {};
+  const Group& group = directory_[GroupOf(hash)];
+  const Spread spread = group.spread;
+  const uint32_t map = spread.MapOf(hash);
+  const uint64_t next = spread.FirstIn(map + 1, hash);
+  return {group.maps[map]->size(), size_t{spread.count} << spread.depth,
+          spread.FirstIn(map, hash),
+          next == 0 ? std::nullopt : std::optional(next)};
+}
+
+void KeyMap::Compact(uint64_t hash, double load) {
+  if (size_ == 0) {
+    directory_ = std::vector<Group>();
+    bytes_ = capacity_ = depth_ = 0;
+    return;
+  }
+  const size_t index = GroupOf(hash);
+  const Group& group = directory_[index];
+  const size_t old_bytes = Shape{group.spread.count, group.block_bits}.bytes();
+  size_t keys = 0;
+  for (size_t map = 0; map < group.spread.count; ++map)
+    keys += group.maps[map]->size();
+  for (Shape shape = After({}); shape.bytes() < old_bytes;
+       shape = After(shape)) {
+    if (static_cast<double>(keys) <=
+            static_cast<double>(BucketsOf(shape)) * load &&
+        Rebuild(index, shape, RowMemory::kToShrink))
+      return;
+  }
+}
+
 void KeyMap::Reserve(size_t keys) {
   if (!directory_.empty() || keys == 0) return;
   uint8_t depth = 0;
   Shape shape = After({});
-  while (static_cast<size_t>(Capacity(shape, 0)) < keys >> depth) {
+  while (static_cast<size_t>(GrowsAt(shape, 0)) < keys >> depth) {
     shape = After(shape);
     if (shape.count <= kMostMaps) continue;
     shape.count = 4;
@@ -153,14 +186,12 @@ void KeyMap::Reserve(size_t keys) {
   depth_ = depth;
   directory_.resize(size_t{1} << depth);
   for (size_t index = 0; index < directory_.size(); ++index) {
-    auto maps = MakeMaps(shape, {depth, shape.count});
-    if (maps.empty()) {
-      depth_ = 0;
-      return directory_.clear();
-    }
+    auto maps = MakeMaps(shape, {depth, shape.count}, RowMemory::kToGrow);
+    if (maps.empty() || memory_->is_short()) return Compact(0, 0);
     Install(index, maps, depth, shape.block_bits);
   }
-  bytes_ = directory_.size() * shape.count << shape.block_bits;
+  bytes_ = directory_.size() * shape.bytes();
+  FindCapacity();
 }
 
 KeyMap::Shape KeyMap::After(Shape shape) const {
@@ -179,23 +210,26 @@ KeyMap::Shape KeyMap::After(Shape shape) const {
                                              : Shape{8, shape.block_bits};
 }
 
-int32_t KeyMap::Capacity(Shape shape, size_t index) const {
+size_t KeyMap::BucketsOf(Shape shape) const {
+  return (size_t{1} << shape.block_bits) / BlockMap::BucketBytes(value_bytes_) *
+         shape.count;
+}
+
+int32_t KeyMap::GrowsAt(Shape shape, size_t index) const {
   const double fraction =
       static_cast<double>(Mix64(uint64_t{stagger_} << 32 | index) >> 32) *
       0x1p-32;
-  const size_t buckets = (size_t{1} << shape.block_bits) /
-                         BlockMap::BucketBytes(value_bytes_) * shape.count;
   return static_cast<int32_t>(
-      static_cast<double>(buckets) *
+      static_cast<double>(BucketsOf(shape)) *
       (kLeastLoad + fraction * (kMostLoad - kLeastLoad)));
 }
 
 // None if there is no memory.
-std::vector<std::unique_ptr<BlockMap>> KeyMap::MakeMaps(Shape shape,
-                                                        Spread spread) {
+std::vector<std::unique_ptr<BlockMap>> KeyMap::MakeMaps(
+    Shape shape, Spread spread, RowMemory::Purpose purpose) {
   std::vector<std::unique_ptr<BlockMap>> maps;
   while (maps.size() < shape.count) {
-    Block block = memory_->Allocate(shape.block_bits);
+    Block block = memory_->Allocate(shape.block_bits, purpose);
     if (block == nullptr) return {};
     maps.push_back(
         BlockMap::Make(value_bytes_, std::move(block), seed_, spread));
@@ -203,34 +237,47 @@ std::vector<std::unique_ptr<BlockMap>> KeyMap::MakeMaps(Shape shape,
   return maps;
 }
 
+// By chance, a small map may get more than it can hold. Then it grows further.
 bool KeyMap::Grow(size_t index) {
-  const Spread old_spread = directory_[index].spread;
-  Shape shape = {old_spread.count, directory_[index].block_bits};
-  const size_t old_bytes = size_t{shape.count} << shape.block_bits;
-  std::vector<std::unique_ptr<BlockMap>> maps;
-  // By chance, a small map may get more than it can hold. Then grow again.
-  for (bool fits = false; !fits;) {
-    if (shape.count > kMostMaps) return false;
+  const Group& group = directory_[index];
+  for (Shape shape = {group.spread.count, group.block_bits};
+       shape.count <= kMostMaps;) {
     shape = After(shape);
-    const Spread spread = {old_spread.depth, shape.count};
-    // The halves of a split spread their hashes one bit deeper.
-    const Spread own = shape.count > kMostMaps
-                           ? Spread{static_cast<uint8_t>(spread.depth + 1), 4}
-                           : spread;
-    maps.clear();
-    maps = MakeMaps(shape, own);
-    if (maps.empty()) return false;
-    fits = std::ranges::all_of(
-        std::span(directory_[index].maps).first(old_spread.count),
-        [&](const auto& map) { return map->CopyTo(maps, spread); });
+    if (Rebuild(index, shape, RowMemory::kToGrow)) return true;
+    const size_t most_bytes = memory_->limits().most_bytes;
+    if (memory_->footprint_bytes() + shape.bytes() > most_bytes) break;
   }
-  bytes_ += (size_t{shape.count} << shape.block_bits) - old_bytes;
+  return false;
+}
 
-  if (shape.count <= kMostMaps) {
-    Install(index, maps, old_spread.depth, shape.block_bits);
-    return true;
+// False, with nothing changed, if there is no memory or the keys do not fit.
+bool KeyMap::Rebuild(size_t index, Shape shape, RowMemory::Purpose purpose) {
+  const Spread old_spread = directory_[index].spread;
+  const Spread spread = {old_spread.depth, shape.count};
+  // The halves of a split spread their hashes one bit deeper.
+  const Spread half = {static_cast<uint8_t>(spread.depth + 1), 4};
+  const bool splits = shape.count > kMostMaps;
+  auto maps = MakeMaps(shape, splits ? half : spread, purpose);
+  if (maps.empty() ||
+      !std::ranges::all_of(
+          std::span(directory_[index].maps).first(old_spread.count),
+          [&](const auto& map) { return map->CopyTo(maps, spread); }))
+    return false;
+  bytes_ += shape.bytes() -
+            Shape{old_spread.count, directory_[index].block_bits}.bytes();
+  if (splits) {
+    Split(index, maps, shape.block_bits);
+  } else {
+    Install(index, maps, spread.depth, shape.block_bits);
   }
-  if (old_spread.depth == depth_) {
+  FindCapacity();
+  return true;
+}
+
+void KeyMap::Split(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
+                   uint8_t block_bits) {
+  const auto depth = static_cast<uint8_t>(directory_[index].spread.depth + 1);
+  if (depth > depth_) {
     std::vector<Group> doubled(directory_.size() * 2);
     for (size_t i = 0; i < directory_.size(); ++i) {
       doubled[2 * i + 1].spread.depth = directory_[i].spread.depth;
@@ -240,11 +287,19 @@ bool KeyMap::Grow(size_t index) {
     ++depth_;
     index *= 2;
   }
-  const auto depth = static_cast<uint8_t>(old_spread.depth + 1);
-  Install(index, std::span(maps).first(4), depth, shape.block_bits);
-  Install(index + (size_t{1} << (depth_ - depth)), std::span(maps).last(4),
-          depth, shape.block_bits);
-  return true;
+  Install(index, maps.first(4), depth, block_bits);
+  Install(index + (size_t{1} << (depth_ - depth)), maps.last(4), depth,
+          block_bits);
+}
+
+void KeyMap::FindCapacity() {
+  size_t buckets = SIZE_MAX;
+  for (const Group& group : directory_) {
+    const auto [depth, count] = group.spread;
+    if (count > 0)
+      buckets = std::min(buckets, size_t{group.buckets} * count << depth);
+  }
+  capacity_ = static_cast<size_t>(static_cast<double>(buckets) * kTightLoad);
 }
 
 void KeyMap::Install(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
@@ -253,7 +308,7 @@ void KeyMap::Install(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
   Group group = {.spread = {depth, count},
                  .block_bits = block_bits,
                  .buckets = static_cast<uint16_t>(maps[0]->buckets()),
-                 .room = Capacity({count, block_bits}, index)};
+                 .room = GrowsAt({count, block_bits}, index)};
   for (size_t i = 0; i < count; ++i) {
     group.room -= static_cast<int32_t>(maps[i]->size());
     group.first_buckets[i] = maps[i]->first_bucket();

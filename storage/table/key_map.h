@@ -19,15 +19,31 @@ namespace sherwood {
 // map doubles the block size instead or, at the largest size, splits the group
 // in two. No step moves more than 1.75 MiB, however large the table is.
 //
+// While memory is short, a group grows only once one of its maps is full.
+//
 // The const methods may run concurrently.
 class KeyMap {
  public:
   // The most keys that one Find takes.
   static constexpr size_t kBatch = 128;
 
+  // How full maps are kept while memory is short.
+  static constexpr double kTightLoad = 0.88;
+
   struct Entry {
     Key key;
     std::byte* value;
+  };
+
+  // The run of hashes that one map holds.
+  struct Stretch {
+    // Its part of a number of keys that are spread over all hashes.
+    size_t ShareOf(size_t keys) const { return keys / parts; }
+
+    size_t size = 0;
+    size_t parts = 1;  // It is one of this many.
+    uint64_t first = 0;
+    std::optional<uint64_t> next;  // The first hash of the next.
   };
 
   // `seed` must be secret. `stagger` differs between maps that fill together.
@@ -60,12 +76,18 @@ class KeyMap {
   // left.
   std::optional<uint64_t> EntriesFrom(uint64_t first, size_t limit,
                                       std::vector<Entry>& entries) const;
+  Stretch StretchAt(uint64_t hash) const;
   uint64_t HashOf(Key key) const { return BucketHash(key, seed_); }
 
   // Saves an empty map from growing in steps. It may do less if memory is
   // short.
   void Reserve(size_t keys);
 
+  // Makes the group that has this hash as small as its keys allow, at `load`.
+  void Compact(uint64_t hash, double load);
+
+  // How many keys, evenly spread, fill the smallest group to kTightLoad.
+  size_t capacity() const { return capacity_; }
   size_t size() const { return size_; }
   size_t bytes() const { return bytes_; }
 
@@ -75,6 +97,8 @@ class KeyMap {
   struct Shape {
     uint8_t count = 0;
     uint8_t block_bits = 0;
+
+    size_t bytes() const { return size_t{count} << block_bits; }
   };
 
   // The directory has an entry for each prefix of `depth_` bits. A group with a
@@ -101,9 +125,15 @@ class KeyMap {
   Probe ProbeFor(Key key) const;
   void Prefetch(const Probe& probe) const;
   Shape After(Shape shape) const;
-  int32_t Capacity(Shape shape, size_t index) const;
+  size_t BucketsOf(Shape shape) const;
+  int32_t GrowsAt(Shape shape, size_t index) const;
   bool Grow(size_t index);
-  std::vector<std::unique_ptr<BlockMap>> MakeMaps(Shape shape, Spread spread);
+  bool Rebuild(size_t index, Shape shape, RowMemory::Purpose purpose);
+  std::vector<std::unique_ptr<BlockMap>> MakeMaps(Shape shape, Spread spread,
+                                                  RowMemory::Purpose purpose);
+  void Split(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
+             uint8_t block_bits);
+  void FindCapacity();
   void Install(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
                uint8_t depth, uint8_t block_bits);
 
@@ -115,6 +145,7 @@ class KeyMap {
   uint32_t stagger_;
   size_t size_ = 0;
   size_t bytes_ = 0;
+  size_t capacity_ = 0;
   RowMemory* memory_;
 };
 

@@ -1,43 +1,60 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "storage/memory/row_memory.h"
 
 namespace sherwood {
 
-// Rows side by side in blocks. A row never moves, and a 32-bit index finds it.
+// Rows side by side in blocks, where a 32-bit index finds each. A new row takes
+// a place in the first block that has one, so the last blocks can be emptied.
 class PackedRows {
  public:
   PackedRows(RowMemory& memory, size_t row_bytes)
       : memory_(&memory), row_bytes_(row_bytes) {}
 
   std::byte* At(uint32_t index) const {
-    return blocks_[index >> kRowBits].get() + (index & kRowMask) * row_bytes_;
+    return chunks_[index >> kRowBits].block.get() +
+           (index & kRowMask) * row_bytes_;
   }
 
   // The index of an uninitialized row, or nothing if there is no memory.
   std::optional<uint32_t> Add();
   void Remove(uint32_t index);
 
+  // The first index past the fewest blocks that hold this many rows, if there
+  // are more blocks than those.
+  std::optional<uint32_t> SurplusFrom(size_t rows) const;
+  // Frees the blocks at the end that have no rows.
+  void Trim();
+
+  size_t capacity() const { return capacity_; }
   size_t bytes() const { return bytes_; }
 
  private:
   // An index is a block's number and a row's within it, so needs no division.
   static constexpr int kRowBits = 15;
   static constexpr uint32_t kRowMask = (1 << kRowBits) - 1;
-  static constexpr uint32_t kNone = UINT32_MAX;
+
+  struct Chunk {
+    Block block;
+    uint16_t capacity;
+    uint16_t size = 0;
+    uint16_t touched = 0;  // The places from here on have never been used.
+    uint16_t removed = 0;  // A list that runs through the other free places.
+  };
+
+  bool AddChunk();
 
   RowMemory* memory_;
   size_t row_bytes_;
-  std::vector<Block> blocks_;
+  std::vector<Chunk> chunks_;
+  std::set<uint32_t> open_;  // The chunks that have a free place.
+  size_t capacity_ = 0;
   size_t bytes_ = 0;
-  uint32_t next_ = 0;  // Never used yet, up to `end_`.
-  uint32_t end_ = 0;
-  uint32_t removed_ = kNone;  // A list that runs through the removed rows.
 };
 
 }  // namespace sherwood

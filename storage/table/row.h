@@ -1,18 +1,44 @@
-// A row is its metadata, then its weights, then its optimizer's state, all
-// aligned to 4 bytes.
-
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 
 namespace sherwood {
 
+// What a table holds for a key: a row or, until the key has occurred often
+// enough, just the metadata of one. It never holds both.
+enum Tier : uint8_t { kRows, kWaiting };
+inline constexpr Tier kTiers[] = {kRows, kWaiting};
+
+// A row is its metadata, then its weights, then its optimizer's state, all
+// aligned to 4 bytes.
 struct RowMetadata {
-  uint32_t last_write_s;
-  uint16_t frequency;   // Occurrences in pushes; it stops at 65,535.
-  uint16_t generation;  // When it last changed: see ChangeTracker.
+  static constexpr uint16_t kLastGeneration = 4095;
+
+  // Times are ticks of the table's clock, of which 36 bits are kept.
+  void set_last_write(uint64_t now) {
+    time_low = static_cast<uint32_t>(now);
+    time_high = now >> 32 & 15;
+  }
+  // 0 if the last write is later than `now`.
+  uint64_t AgeAt(uint64_t now) const {
+    const uint64_t age = now - (uint64_t{time_high} << 32 | time_low);
+    return std::max<int64_t>(static_cast<int64_t>(age << 28) >> 28, 0);
+  }
+  // The count halves at each multiple of `half_life`, unless that is 0.
+  uint32_t CountAt(uint64_t now, uint64_t half_life) const {
+    if (half_life == 0) return count;
+    const uint64_t halvings =
+        (AgeAt(now) + half_life - 1 - now % half_life) / half_life;
+    return count >> std::min<uint64_t>(halvings, 16);
+  }
+
+  uint32_t time_low;
+  uint16_t count;            // Occurrences in pushes, as of the last write.
+  uint16_t generation : 12;  // When it last changed: see ChangeTracker.
+  uint16_t time_high : 4;
 };
 static_assert(sizeof(RowMetadata) == 8);
 

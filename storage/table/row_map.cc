@@ -1,6 +1,8 @@
 #include "storage/table/row_map.h"
 
 #include <algorithm>
+#include <cstring>
+#include <utility>
 
 #include "storage/table/row.h"
 
@@ -21,7 +23,8 @@ RowMap::RowMap(RowMemory& memory, size_t row_bytes, bool packed, uint64_t seed,
     : keys_(memory,
             packed ? sizeof(uint32_t)
                    : *std::ranges::lower_bound(kValueSizes, row_bytes),
-            seed, stagger) {
+            seed, stagger),
+      row_bytes_(row_bytes) {
   if (packed) packed_.emplace(memory, row_bytes);
 }
 
@@ -61,11 +64,30 @@ std::optional<uint64_t> RowMap::EntriesFrom(
 }
 
 void RowMap::Erase(Key key) {
-  std::byte* value = nullptr;
-  keys_.Find({&key, 1}, &value);
-  if (value == nullptr) return;
-  if (packed_) packed_->Remove(IndexIn(value));
+  if (packed_) {
+    std::byte* value = nullptr;
+    keys_.Find({&key, 1}, &value);
+    packed_->Remove(IndexIn(value));
+  }
   keys_.Erase(key);
+}
+
+std::optional<uint64_t> RowMap::Compact(uint64_t first, double load) {
+  keys_.Compact(first, load);
+  if (const auto surplus =
+          packed_ ? packed_->SurplusFrom(size()) : std::nullopt) {
+    std::vector<KeyMap::Entry> entries;
+    keys_.EntriesFrom(first, SIZE_MAX, entries);
+    for (const auto& [key, value] : entries) {
+      uint32_t& index = IndexIn(value);
+      if (index < *surplus) continue;
+      const uint32_t lower = packed_->Add().value_or(0);  // There is a place.
+      std::memcpy(packed_->At(lower), packed_->At(index), row_bytes_);
+      packed_->Remove(std::exchange(index, lower));
+    }
+    packed_->Trim();
+  }
+  return keys_.StretchAt(first).next;
 }
 
 }  // namespace sherwood

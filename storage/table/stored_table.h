@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <span>
 #include <vector>
@@ -8,26 +7,26 @@
 #include "core/merged_write.h"
 #include "sherwood/table_config.h"
 #include "storage/table/change_tracker.h"
+#include "storage/table/row_format.h"
 #include "storage/table/row_map.h"
+#include "storage/table/table_clock.h"
 #include "storage/table/table_counters.h"
 
 namespace sherwood {
 
-// Keys that a write left as they were.
-struct Skipped {
-  uint64_t overflowed = 0;   // The step would have made the row not finite.
-  uint64_t turned_away = 0;  // There was no memory for a new row.
-
-  Skipped& operator+=(const Skipped& other) {
-    overflowed += other.overflowed;
-    turned_away += other.turned_away;
+struct TableUsage {
+  TableUsage& operator+=(const TableUsage& other) {
+    rows += other.rows;
+    waiting_keys += other.waiting_keys;
+    bytes += other.bytes;
+    waiting_bytes += other.waiting_bytes;
     return *this;
   }
-};
 
-struct TableUsage {
   uint64_t rows = 0;
+  uint64_t waiting_keys = 0;
   uint64_t bytes = 0;
+  uint64_t waiting_bytes = 0;  // A part of `bytes`.
 };
 
 // Rows, in the order of a scan.
@@ -38,83 +37,91 @@ struct RowPage {
 };
 
 // Metadata, weights and optimizer state.
-size_t RowBytes(const TableConfig& config);
-// About what a row of a large table takes, with its share of the maps.
-size_t StoredRowBytes(const TableConfig& config);
+inline size_t RowBytes(const TableConfig& config) {
+  return RowFormat(config).bytes();
+}
 
-// One table's rows on one server. Each method works on one slot's share, and
-// the caller holds that slot's lock: shared for the const methods. The keys of
-// a write are distinct, and its values finite.
+// About what a key takes in a large table, with its share of the maps.
+size_t StoredBytes(const TableConfig& config, Tier tier);
+
+// One table's rows on one server. A method that names a slot works on that
+// slot's share, and the caller holds the slot's lock: shared for the const
+// methods. TableWriter changes the rows.
 class StoredTable {
  public:
+  struct Share {
+    Tiers maps;
+    ChangeTracker changes;
+  };
+
   // `config` is complete. `memory` outlives the table.
   StoredTable(uint64_t id, const TableConfig& config, uint32_t slots,
               RowMemory& memory);
 
   uint64_t id() const { return id_; }
-  uint32_t dim() const { return dim_; }
-  size_t row_bytes() const { return row_bytes_; }
+  const RowFormat& format() const { return format_; }
+  uint32_t dim() const { return format_.dim(); }
+  size_t row_bytes() const { return format_.bytes(); }
+  const RowMemory& memory() const { return memory_; }
+
   // How many 4-byte words go with each key of a write.
-  uint32_t WordsFor(WriteKind kind) const {
-    if (kind == WriteKind::kLoad) return static_cast<uint32_t>(row_bytes_ / 4);
-    return kind == WriteKind::kErase ? 0 : dim_;
-  }
+  uint32_t WordsFor(WriteKind kind) const;
 
   // Starts loading what the first of these keys will need.
   void Prefetch(uint32_t slot, std::span<const Key> keys) const {
-    maps_[slot].keys().Prefetch(keys);
+    map(slot).keys().Prefetch(keys);
   }
 
+  // A key with no row reads as its initial value if `initial`, or as zeros.
   // `found` may be null. Returns how many of the keys had a row.
-  size_t Pull(uint32_t slot, std::span<const Key> keys, bool training,
+  size_t Pull(uint32_t slot, std::span<const Key> keys, bool initial,
               float* rows, bool* found) const;
-
-  // `counts` is null if all are 1.
-  Skipped Push(uint32_t slot, std::span<const Key> keys, const float* gradients,
-               const uint32_t* counts, const Optimizer& optimizer,
-               uint32_t time_s);
-  Skipped Assign(uint32_t slot, std::span<const Key> keys, const float* rows,
-                 const Optimizer& optimizer, uint32_t time_s);
-  void Erase(uint32_t slot, std::span<const Key> keys);
-  Skipped Load(uint32_t slot, std::span<const Key> keys, const float* rows);
-  void Reserve(uint32_t slot, size_t rows) { maps_[slot].Reserve(rows); }
-
-  void BeginCapture(uint32_t slot, Capture::Kind kind, Capture& capture) {
-    changes_[slot].Begin(maps_[slot], kind, capture);
-  }
-  // Adds a fraction of a MiB, and moves the capture on.
-  void ReadCapture(uint32_t slot, Capture& capture, RowBatch& batch) const;
-  ChangeTracker& changes(uint32_t slot) { return changes_[slot]; }
 
   // Appends up to `limit` rows that follow `after`.
   void Scan(uint32_t slot, std::optional<Key> after, size_t limit,
             RowPage& page) const;
 
-  const RowMap& map(uint32_t slot) const { return maps_[slot]; }
+  void BeginCapture(uint32_t slot, Capture::Kind kind, Capture& capture) {
+    changes(slot).Begin(shares_[slot].maps, kind, capture);
+  }
+  // Adds a fraction of a MiB, and moves the capture on.
+  void ReadCapture(uint32_t slot, Tier tier, Capture& capture,
+                   RowBatch& batch) const;
 
+  Share& share(uint32_t slot) { return shares_[slot]; }
+  ChangeTracker& changes(uint32_t slot) { return shares_[slot].changes; }
+  const RowMap& map(uint32_t slot, Tier tier = kRows) const {
+    return shares_[slot].maps[tier];
+  }
   TableUsage Usage(uint32_t slot) const {
-    return {maps_[slot].keys().size(), maps_[slot].bytes()};
+    const auto& [rows, waiting] = shares_[slot].maps;
+    return {rows.size(), waiting.size(), rows.bytes() + waiting.bytes(),
+            waiting.bytes()};
   }
 
   // These need no lock.
+  TableClock& clock() { return clock_; }
   TableCounters& counters() { return counters_; }
+  std::atomic<uint64_t>& size(Tier tier) { return sizes_[tier]; }
+
+  // Where eviction for `max_rows` goes on from.
+  struct Hand {
+    Mutex mutex;  // Taken before a slot's.
+    size_t slot_index ABSL_GUARDED_BY(mutex) = 0;
+    uint64_t hash ABSL_GUARDED_BY(mutex) = 0;
+  };
+  Hand& hand(Tier tier) { return hands_[tier]; }
 
  private:
-  template <typename WriteOld, typename WriteNew>
-  Skipped Upsert(uint32_t slot, std::span<const Key> keys, WriteOld write_old,
-                 WriteNew write_new);
-  template <typename Write>
-  Skipped Overwrite(uint32_t slot, std::span<const Key> keys, Write write);
-
   const uint64_t id_;
-  const uint32_t dim_;
-  const size_t row_bytes_;
-  const Initializer initializer_;
-  const uint64_t seed_;
-  std::vector<RowMap> maps_;
-  std::vector<ChangeTracker> changes_;
-  // Every call writes them, so they share no cache line with what it reads.
+  const RowFormat format_;
+  const RowMemory& memory_;
+  std::vector<Share> shares_;
+  // Calls write these, so they share no cache line with what calls read.
   alignas(64) TableCounters counters_;
+  std::array<std::atomic<uint64_t>, 2> sizes_ = {};
+  TableClock clock_;
+  std::array<Hand, 2> hands_;
 };
 
 }  // namespace sherwood

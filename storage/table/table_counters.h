@@ -1,9 +1,15 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 
 namespace sherwood {
+
+// Why a row or a waiting key was evicted.
+enum class Cause : uint8_t { kTtl, kMaxRows, kMemory, kShrink };
+inline constexpr std::array kCauseNames = {"ttl", "max_rows", "memory",
+                                           "shrink"};
 
 // What has been done to a table since this process first had it. A replay
 // counts for nothing, and a restore only for the rows that it had no room for.
@@ -11,8 +17,14 @@ struct TableCounters {
   std::atomic<uint64_t> pulled_keys = 0;
   std::atomic<uint64_t> pull_hits = 0;  // Of those, the keys that had a row.
   std::atomic<uint64_t> pushed_keys = 0;
+  // Of those, under an admission rule: the keys that got a row, and did not.
+  std::atomic<uint64_t> admitted = 0;
+  std::atomic<uint64_t> deferred = 0;
   std::atomic<uint64_t> overflowed = 0;
   std::atomic<uint64_t> turned_away = 0;
+  // By tier, then cause.
+  std::array<std::array<std::atomic<uint64_t>, kCauseNames.size()>, 2> evicted =
+      {};
 };
 
 }  // namespace sherwood

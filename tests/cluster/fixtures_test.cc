@@ -19,20 +19,43 @@ std::vector<TableConfig> FixtureTables() {
        {},
        Layout::kPacked},
       {"adam", 2, Adam{0.1F, 0.2F, 0.3F, 0.4F, 0.5F}, TruncatedNormal{3, 1}},
-      {"ftrl", 2, Ftrl{0.4F, 0.3F, 0.2F, 0.1F}}};
+      {"ftrl", 2, Ftrl{0.4F, 0.3F, 0.2F, 0.1F}},
+      {.name = "counted",
+       .dim = 3,
+       .optimizer = Adagrad(),
+       .dtype = Dtype::kFloat16,
+       .retention = {.min_count = 3,
+                     .ttl_seconds = 9000,
+                     .max_rows = 8000,
+                     .eviction = Eviction::kLfu,
+                     .half_life_seconds = 7000}},
+      {.name = "drawn",
+       .dim = 2,
+       .dtype = Dtype::kBfloat16,
+       .retention = {.admit_probability = 0.5F, .eviction = Eviction::kLru}}};
 }
 
 void FixtureStep(const Client& client, int step) {
   std::mt19937_64 random(step);
+  const Group group = Must(client.JoinGroup({"fixture", 1}));
   for (const TableConfig& config : FixtureTables()) {
     const Table table = Must(client.CreateTable(config));
     const Keys keys = {0, UINT64_MAX, 5, 5, Key(10 + step), Key(11 + step)};
-    Must(table.Push(
-        keys, RandomFloats(random, keys.size() * config.dim),
-        {.learning_rate = step % 2 ? 0.25F : std::optional<float>()}));
+    const Floats gradients = RandomFloats(random, keys.size() * config.dim);
+    const PushBatch batch = {
+        table,
+        keys,
+        gradients,
+        {.learning_rate = step % 2 ? 0.25F : std::optional<float>(),
+         .event_time =
+             std::chrono::system_clock::from_time_t(1'700'000'000 + step)}};
+    // Only a group's steps draw the same on every run.
+    Must(config.dtype == Dtype::kFloat32 ? client.Push({&batch, 1})
+                                         : group.Push({&batch, 1}));
     Must(table.Assign(Keys{Key(20 + step)}, RandomFloats(random, config.dim)));
     Must(table.Erase(Keys{Key(9 + step)}));
   }
+  Must(group.Leave());
 }
 
 // One more step on each shows that the optimizers' state is the same too.

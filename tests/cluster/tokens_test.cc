@@ -73,8 +73,8 @@ TEST_F(TokensTest, EveryMethodNeedsOneAndAReaderMayCallOnlyThoseThatRead) {
   }
   EXPECT_THAT(readable,
               testing::ElementsAre("DescribeTable", "GetServer", "Health",
-                                   "ListCheckpoints", "ListTables", "Pull",
-                                   "Reflection", "Scan"));
+                                   "ListCheckpoints", "ListGroups",
+                                   "ListTables", "Pull", "Reflection", "Scan"));
 }
 
 TEST_F(TokensTest, OnlyTheWholeTokenPasses) {

@@ -76,6 +76,46 @@ std::map<Key, uint32_t> Counts(const Table& table) {
   return counts;
 }
 
+TEST_P(LookupTest, KernelsRead16BitRowsAsTheyCameOverTheWire) {
+  const Keys keys = {5, 9, 5, 1, 7, 9, 9, 3};
+  const Offsets offsets = {0, 1, 1, 8};
+  for (const Dtype wire : {Dtype::kFloat16, Dtype::kBfloat16}) {
+    client_ = cluster_.Connect({.wire_dtype = wire});
+    Trainer trainer = NewTrainer();
+    std::vector<Feature> features;
+    std::vector<Matrix> outputs;
+    std::vector<Floats> expected;
+    for (const uint32_t dim : {3, 12, 16}) {
+      const Table table = Must(client_.CreateTable(
+          {absl::StrCat("t", dim), dim, Sgd(), Normal{0, 1}}));
+      Floats& rows = expected.emplace_back(3 * dim);
+      Must(table.Pull(keys, rows, PullMode::kTraining,
+                      {{Pooling::kMean, offsets}}));
+      features.push_back({table,
+                          {trainer.memory.Put(keys), 8, Pooling::kMean,
+                           trainer.memory.Put(offsets), 3}});
+      outputs.push_back({trainer.memory.Put(Floats(rows.size(), NAN)), dim});
+    }
+    Must(trainer.lookup.StartPull(features, nullptr));
+    Must(trainer.lookup.FinishPull(Dtype::kFloat32, outputs, nullptr));
+    for (size_t i = 0; i < outputs.size(); ++i)
+      EXPECT_EQ(trainer.memory.Get(static_cast<float*>(outputs[i].data),
+                                   expected[i].size()),
+                expected[i]);
+  }
+}
+
+TEST_P(LookupTest, LookupsTakeAStepTogetherInAGroup) {
+  OnThreads(2, [&](uint32_t worker) {
+    Trainer trainer = NewTrainer();
+    const Group group = Must(client_.JoinGroup({"job", 2, worker}));
+    trainer.Backward(counter_, {1, 2 + worker}, {-2, -4});
+    Must(trainer.lookup.StartPush(nullptr, {.group = group}));
+    Must(trainer.lookup.FinishPush());
+    EXPECT_EQ(Rows(counter_, {1, 2, 3}), Floats({2, 2, 2}));
+  });
+}
+
 TEST_P(LookupTest, TrainsAsTheCpuClientDoes) {
   constexpr size_t kBags = 50;
   constexpr size_t kStride = 16 + 3 + 16 + 3;
@@ -171,7 +211,7 @@ TEST_P(LookupTest, GradientsCanBeAccumulatedAndChangedBeforeThePush) {
   EXPECT_EQ(Must(counter_.Size()), 0);
 
   trainer.memory.Copy(gradients.values, Floats{-6}.data(), sizeof(float));
-  Must(trainer.lookup.StartPush(nullptr, 0.5F));
+  Must(trainer.lookup.StartPush(nullptr, {0.5F}));
   Must(trainer.lookup.FinishPush());
   EXPECT_EQ(Rows(counter_, {8, 3}), (Floats{3, 11}));
   EXPECT_FAILS(trainer.lookup.StartPush(nullptr), kFailedPrecondition,
@@ -187,9 +227,9 @@ TEST_P(LookupTest, SeveralBatchesMakeOneStep) {
     Trainer second = NewTrainer();
     first.Backward(table, {1, 2}, {-1, -1});
     second.Backward(table, {2, 3}, {-1, -1});
-    EXPECT_FAILS(first.lookup.StartPush(nullptr, {}, {{&first.lookup}}),
+    EXPECT_FAILS(first.lookup.StartPush(nullptr, {.others = {{&first.lookup}}}),
                  kInvalidArgument, "twice");
-    Must(first.lookup.StartPush(nullptr, {}, {{&second.lookup}}));
+    Must(first.lookup.StartPush(nullptr, {.others = {{&second.lookup}}}));
   }
   Must(first.lookup.FinishPush());
   EXPECT_EQ(Rows(table, {1, 2, 3}), Floats(3, 1));
@@ -248,7 +288,7 @@ TEST_P(LookupTest, CallsOnDifferentStreamsKeepTheirOrder) {
       Must(lookup.FinishPull(Dtype::kFloat32, {{{rows, 1}}},
                              held_up(streams[1])));
       Must(lookup.Reduce(Dtype::kFloat32, {{{rows, 1}}}, streams[0]));
-      Must(lookup.StartPush(streams[1], 0.25F));
+      Must(lookup.StartPush(streams[1], {0.25F}));
       Must(lookup.FinishPush());
     }
   }

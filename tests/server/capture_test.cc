@@ -6,7 +6,7 @@ namespace sherwood {
 namespace {
 
 struct Preserved final : RowSink {
-  void Preserve(uint32_t, std::span<const KeyMap::Entry> rows,
+  void Preserve(uint32_t, Tier, std::span<const KeyMap::Entry> rows,
                 size_t row_bytes) override {
     for (const auto& [key, row] : rows) batch.Add(key, row, row_bytes);
   }
@@ -43,8 +43,9 @@ TEST(Capture, HasEachRowOnceAsItWasWhileTheTableChanges) {
       change();
     }
     int steps = 0;
-    for (; captures[0].next_hash || captures[1].next_hash; ++steps) {
-      table.ReadCapture(0, captures[steps % 2], sinks[steps % 2].batch);
+    for (; captures[0].next_hash[kRows] || captures[1].next_hash[kRows];
+         ++steps) {
+      table.ReadCapture(0, kRows, captures[steps % 2], sinks[steps % 2].batch);
       if (steps < 8) change();
     }
     EXPECT_GT(steps, 8);

@@ -36,12 +36,12 @@ struct Life {
     }
     if (step == 6)
       return shard.catalog()
-          .Alter(Must(shard.catalog().Find("a"))->record.id, Adam{0.5F})
+          .Alter(Must(shard.catalog().Find("a"))->record.id, {Adam{0.5F}})
           .status();
     if (step == 3 || step == 9)
       return directory ? directory->Compact({}) : absl::OkStatus();
     Log* log = directory ? directory->log() : nullptr;
-    if (directory != nullptr) RETURN_IF_ERROR(directory->CheckRoom());
+    if (directory != nullptr) RETURN_IF_ERROR(directory->CheckRoom(SIZE_MAX));
     const WriteKind kind = step == 7    ? WriteKind::kErase
                            : step == 10 ? WriteKind::kAssign
                                         : WriteKind::kPush;
@@ -62,8 +62,14 @@ struct Life {
     return step;
   }
 
+  // A retry moves a table's clock too.
+  Contents Untimed(const std::string& table) {
+    Contents contents = ContentsOf(shard, table);
+    for (auto& [key, row] : contents) MetadataOf(row.data()).set_last_write(0);
+    return contents;
+  }
   std::pair<Contents, Contents> Tables() {
-    return {ContentsOf(shard, "a"), ContentsOf(shard, "b")};
+    return {Untimed("a"), Untimed("b")};
   }
 
   Shard shard;
@@ -297,7 +303,7 @@ TEST_F(DamagedDirectory, ADroppedTableStaysDroppedAndTheOtherIsWhole) {
   Life life;
   Must(life.Open(files_));
   EXPECT_FAILS(life.shard.catalog().Find(id), kNotFound, "dropped");
-  EXPECT_TRUE(ContentsOf(life.shard, "b") == AfterSteps().second);
+  EXPECT_TRUE(life.Untimed("b") == AfterSteps().second);
 }
 
 // Adam's steps do not commute, so the log must have each slot's exact order.

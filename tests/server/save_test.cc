@@ -39,7 +39,7 @@ TEST(Concurrent, RandomSavesAndRestoresMatchTheTablesAtTheirBegin) {
     }
     const Manifest manifest = Must(trainer->Wait(checkpoint));
     increments += manifest.tables[0].base.id != 0 ? 1 : 0;
-    ASSERT_EQ(manifest.tables[0].rows, expected.size());
+    ASSERT_EQ(manifest.tables[0].usage.rows, expected.size());
     ASSERT_TRUE(SavedRows(trainer->directory, name) == expected);
     if (random() % 3 > 0) {
       Must(serving.Restore(name, /*live=*/true));

@@ -14,7 +14,7 @@ namespace sherwood {
 // Many tests here provoke errors.
 inline const bool kLogsAreOff = (spdlog::set_level(spdlog::level::off), true);
 
-// Each row whole, but for its generation.
+// Each row whole, or a waiting key's metadata, but for its generation.
 using Contents = std::map<Key, std::vector<std::byte>>;
 
 inline void AddRows(std::span<const Key> keys, Bytes rows, Contents& contents) {
@@ -30,18 +30,18 @@ inline void AddRows(std::span<const Key> keys, Bytes rows, Contents& contents) {
 inline Contents ContentsOf(Shard& shard, const std::string& table) {
   const std::shared_ptr<StoredTable> rows =
       Must(shard.catalog().Find(table))->rows;
-  RowBatch batch;
-  for (const uint32_t slot : shard.own_slots()) {
-    shard.slot(slot).Shared([&](const SlotHistory&) {
-      for (const Key key : rows->map(slot).keys().KeysAfter({}, SIZE_MAX)) {
-        std::byte* row = nullptr;
-        rows->map(slot).Find({&key, 1}, rows->row_bytes(), &row);
-        batch.Add(key, row, rows->row_bytes());
-      }
-    });
-  }
   Contents contents;
-  AddRows(batch.keys, batch.rows, contents);
+  for (const Tier tier : kTiers) {
+    RowBatch batch;
+    for (const uint32_t slot : shard.own_slots()) {
+      shard.slot(slot).Shared([&](const SlotHistory&) {
+        const RowMap& map = rows->map(slot, tier);
+        for (const Key key : map.keys().KeysAfter({}, SIZE_MAX))
+          batch.Add(key, map.Find(key), map.row_bytes());
+      });
+    }
+    AddRows(batch.keys, batch.rows, contents);
+  }
   return contents;
 }
 

@@ -5,6 +5,7 @@
 #include "core/settings.h"
 #include "server/service/budget.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/threads.h"
 #include "tests/support/vectors.h"
 
 namespace sherwood {
@@ -15,13 +16,6 @@ Catalog::Table CountingTable(Shard& shard, const std::string& name,
   const TableConfig config = Must(Complete({name, dim, Sgd{1}, Constant{0}}));
   return Must(
       shard.catalog().Find(Must(shard.catalog().Create(config, true)).id));
-}
-
-template <typename Body>
-void OnThreads(int count, Body body) {
-  std::vector<std::jthread> threads;
-  threads.reserve(count);
-  for (int i = 0; i < count; ++i) threads.emplace_back(body, i);
 }
 
 // Every push adds 1 to all of a key's columns in two tables, one inline and one
@@ -129,18 +123,6 @@ TEST(Concurrent, ABudgetServesItsLineInOrder) {
       budget.TakeWhenFree(60, [&](const Budget::Grant&) { ++served; });
   });
   EXPECT_EQ(served, 2000);
-}
-
-TEST(Shard, WithoutMemoryItSaysHowManyKeysItTurnedAway) {
-  Shard shard(0, SlotMap::Fixed(4, 1), SystemMicros, 2 << 20);
-  const Catalog::Table table = CountingTable(shard, "t", 32);
-  const Keys keys = Range(30'000);
-  const Floats ones(keys.size() * 32, -1);
-  const uint64_t turned_away =
-      Must(shard.Write(WriteKind::kPush, {}, {{table, keys, ones.data()}}, {}))
-          .skipped.turned_away;
-  EXPECT_GT(turned_away, 0);
-  EXPECT_EQ(shard.Usage(*table).rows + turned_away, keys.size());
 }
 
 TEST(Catalog, InstallingMergesRecordsAndRespectsDrops) {

@@ -26,8 +26,7 @@ class ModelledMap {
   }
 
   void Erase(Key key) {
-    map.Erase(key);
-    model.erase(key);
+    if (model.erase(key) > 0) map.Erase(key);
   }
 
   bool Agrees(Key key) const {
@@ -120,7 +119,7 @@ TEST(RowMap, WithoutMemoryItTurnsNewKeysAwayAndKeepsTheRest) {
     Key key = 0;
     while (map.Put(key, 1)) ++key;
     EXPECT_GT(key, 2000);
-    EXPECT_EQ(memory.resident_bytes(), 2 << 20);
+    EXPECT_EQ(memory.page_bytes(), 2 << 20);
     map.CheckAll();
     for (Key old = 0; old < 500; ++old) map.Erase(old);
     EXPECT_TRUE(map.Put(0, 2)) << "erased rows were not reused";
@@ -142,9 +141,9 @@ TEST(RowMemory, BlocksNeverOverlapAndFreedPagesGoBack) {
                             static_cast<int>(random() % 9));
     std::memset(block.get(), static_cast<int>(at), SizeOf(block));
   }
-  EXPECT_GT(memory.resident_bytes(), 16 << 20);
+  EXPECT_GT(memory.page_bytes(), 16 << 20);
   blocks.clear();
-  EXPECT_EQ(memory.resident_bytes(), 4 << 20);
+  EXPECT_EQ(memory.page_bytes(), 4 << 20);
 }
 
 }  // namespace

@@ -16,14 +16,14 @@ class SlotTest : public testing::Test {
   // Adds 1 to the one row.
   absl::StatusOr<Slot::Applied> Push(WriteId id, uint64_t now = kNow,
                                      Mark seen = {}, float gradient = -0.5F) {
-    const Mutation::Part part = {&table_, &config_.optimizer, keys_, &gradient,
-                                 nullptr};
+    const Terms terms = {config_.optimizer};
+    const TableWrite part = {&table_, &terms, keys_, &gradient, nullptr};
     return slot_.Apply({WriteKind::kPush, id, now, {&part, 1}}, seen);
   }
 
   float Row() {
     float row = 0;
-    Must(slot_.Pull({{{&table_, keys_, &row}}}, true, {}));
+    Must(slot_.Pull({{{&table_, keys_, true, &row}}}, {}));
     return row;
   }
 
@@ -74,7 +74,7 @@ TEST_F(SlotTest, WritesWithNoWriterAreNotRemembered) {
 TEST_F(SlotTest, AMarkThatTheSlotDoesNotHaveIsDataLoss) {
   const Mark mark = Must(Push({})).mark;
   EXPECT_FAILS(Push({}, kNow, {kEpoch + 1, 1}), kDataLoss, "lost writes");
-  EXPECT_FAILS(slot_.Pull({}, true, {kEpoch, 2}), kDataLoss, "lost writes");
+  EXPECT_FAILS(slot_.Pull({}, {kEpoch, 2}), kDataLoss, "lost writes");
   Must(Push({}, kNow, mark));
   EXPECT_EQ(Row(), 2);
 }

@@ -9,6 +9,7 @@
 #include "core/slot_map.h"
 #include "sherwood/client.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/threads.h"
 #include "tests/support/vectors.h"
 
 namespace sherwood {
@@ -94,15 +95,6 @@ inline std::map<Key, std::vector<uint32_t>> Dump(const Table& table) {
     return true;
   }));
   return all;
-}
-
-// For what another process will bring about.
-template <typename Condition>
-void WaitUntil(Condition condition) {
-  for (int i = 0; !condition(); ++i) {
-    if (i == 6000) throw std::runtime_error("waited a minute in vain");
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
 }
 
 }  // namespace sherwood

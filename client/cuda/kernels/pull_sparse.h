@@ -16,7 +16,7 @@ inline constexpr int kShortBagsAtOnce = 4;
 inline constexpr int kLongBagKeysAtOnce = 4;
 
 struct alignas(kAccessBytes) PullJob {
-  const float* rows;        // The table's unique rows.
+  const void* rows;         // The table's unique rows.
   const uint32_t* ids;      // Of the feature's keys.
   const uint32_t* offsets;  // Null if each key is a bag.
   const float* weights;     // Or null.
@@ -30,7 +30,8 @@ struct alignas(kAccessBytes) PullJob {
   uint32_t first_block;
 };
 
-template <typename T>
+// T is the type of the output, and Row that of the rows as they came.
+template <typename T, typename Row>
 struct PullSparseKernel {
   Jobs<PullJob> jobs;
 
@@ -115,8 +116,8 @@ struct PullSparseKernel {
     for (int i = 0; i < kLoads; ++i) {
       const size_t row = ids[i] - job.first_id;
       if (exists(i))
-        rows[i] =
-            Columns<kWidth>::Load(job.rows + row * job.shape.dim + column);
+        rows[i] = Columns<kWidth>::Load(static_cast<const Row*>(job.rows) +
+                                        row * job.shape.dim + column);
     }
     if (job.weights == nullptr) {
       SHERWOOD_UNROLL

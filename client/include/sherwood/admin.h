@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "sherwood/checkpoint.h"
 #include "sherwood/client_options.h"
+#include "sherwood/group.h"
 #include "sherwood/table_config.h"
 
 namespace sherwood {
@@ -23,6 +24,33 @@ struct TableInfo {
   uint64_t bytes = 0;  // Of rows and their maps, over all shards.
   // Not 0 if a server has lost the table, or it is being created or dropped.
   uint32_t missing_shards = 0;
+  uint64_t waiting_keys = 0;   // That have yet to occur `min_count` times.
+  uint64_t waiting_bytes = 0;  // Their part of `bytes`.
+  uint64_t evicted_rows = 0;   // Since the servers started, or restored it.
+};
+
+// A row or a waiting key goes if it fails either test. 0 is no test.
+struct ShrinkOptions {
+  uint32_t max_age_seconds = 0;  // Since its last write, on the table's clock.
+  uint32_t min_count = 0;        // Occurrences in pushes; an assign is none.
+};
+
+// Too few, if a server's answer was lost on the way.
+struct Shrunk {
+  uint64_t removed_rows = 0;
+  uint64_t removed_waiting_keys = 0;
+};
+
+// A synchronous group, as shard 0 sees it.
+struct GroupInfo {
+  std::string name;
+  uint32_t size = 0;
+  Reduction reduction = Reduction::kMean;
+  uint64_t generation = 0;
+  uint64_t step = 0;              // The latest that has begun.
+  std::vector<uint32_t> left;     // Workers.
+  std::vector<uint32_t> missing;  // Those that the step waits for.
+  std::string broken;             // Why, if it is.
 };
 
 // Administration, from Client::admin. It is cheap to copy, and thread-safe.
@@ -40,6 +68,16 @@ class Admin {
   absl::Status AlterTable(const std::string& name,
                           const Optimizer& optimizer) const;
 
+  // Replaces all of the table's retention. What the new one does not keep goes
+  // soon after this has returned.
+  absl::Status AlterTable(const std::string& name,
+                          const Retention& retention) const;
+
+  // Removes rows while pulls and pushes go on, and returns their memory to the
+  // system. The timeout applies to each of its small steps.
+  absl::StatusOr<Shrunk> ShrinkTable(const std::string& name,
+                                     const ShrinkOptions& options) const;
+
   // Frees the table's rows. Calls through its handles then fail with NOT_FOUND.
   absl::Status DropTable(const std::string& name) const;
 
@@ -48,6 +86,9 @@ class Admin {
 
   // FAILED_PRECONDITION if an increment needs it.
   absl::Status DeleteCheckpoint(const std::string& name) const;
+
+  // In order of name, but for those that all workers have left.
+  absl::StatusOr<std::vector<GroupInfo>> ListGroups() const;
 
  private:
   friend class Client;
@@ -69,6 +110,8 @@ struct ServerInfo {
   uint64_t rows = 0;
   uint64_t row_memory_bytes = 0;
   uint64_t resident_bytes = 0;
+  uint64_t memory_limit_bytes = 0;
+  bool memory_full = false;  // Tables evict, or turn new keys away.
   // From its start until `time`, which is by its own clock.
   std::chrono::system_clock::time_point time;
   uint64_t pulled_keys = 0;

@@ -8,6 +8,7 @@
 #include "sherwood/admin.h"
 #include "sherwood/checkpoint.h"
 #include "sherwood/client_options.h"
+#include "sherwood/group.h"
 #include "sherwood/table.h"
 
 namespace sherwood {
@@ -104,6 +105,10 @@ class Client {
   // failure among the pushes since the last Flush that nobody has waited for.
   absl::Status Flush() const;
 
+  // Waits until all the group's workers have called this, and names those that
+  // have not by the timeout. They form a new generation, which ends the last.
+  absl::StatusOr<Group> JoinGroup(const GroupOptions& options) const;
+
   // Flushes, and fails if that does. The checkpoint holds every write that was
   // acknowledged to any client before this call, and none issued after it has
   // returned. Pulls and pushes go on meanwhile. ALREADY_EXISTS if the name is
@@ -125,6 +130,7 @@ class Client {
   Admin admin() const;
 
  private:
+  friend internal::Access;
   explicit Client(std::shared_ptr<internal::Session> session)
       : session_(std::move(session)) {}
 

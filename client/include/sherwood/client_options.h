@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "sherwood/dtype.h"
+
 namespace sherwood {
 
 // The files are read once, on connecting. With nothing set, there is no TLS.
@@ -36,6 +38,11 @@ struct ClientOptions {
   // If absent, each field comes from its variable in the environment:
   // SHERWOOD_TLS_CA, SHERWOOD_TOKEN_FILE and so on.
   std::optional<Credentials> credentials;
+
+  // How pulled rows travel, whatever their tables store. A 16-bit type halves
+  // their bytes and rounds them, unless the table has that type. A weight that
+  // is too large for it fails the pull with OUT_OF_RANGE.
+  Dtype wire_dtype = Dtype::kFloat32;
 };
 
 }  // namespace sherwood

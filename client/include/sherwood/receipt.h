@@ -3,7 +3,12 @@
 #include <cstdint>
 #include <memory>
 
+#include <map>
+#include <string>
+#include <vector>
+
 #include "absl/status/status.h"
+#include "sherwood/key.h"
 
 namespace sherwood {
 
@@ -15,7 +20,7 @@ class WriteCall;
 enum class Outcome : uint8_t {
   kApplied,
   kNotApplied,
-  kPartlyApplied,  // Some slots have applied their keys, and the rest have not.
+  kPartlyApplied,  // Some slots have not applied it, or turned keys away.
   kUnknown,        // A server may have applied keys and not been heard from.
 };
 
@@ -27,6 +32,10 @@ class Receipt {
 
   // Rows that a push left as they were, because they would have overflowed.
   uint64_t overflowed_rows() const;
+
+  // By table, the new keys that found no memory, in no useful order. The rest
+  // were applied, so to try again write only these. Resume does not.
+  std::map<std::string, std::vector<Key>> turned_away() const;
 
   // Sends what has not been acknowledged, with a new timeout. Nothing is
   // applied twice, which repeating the original call cannot promise. It works

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -32,7 +33,9 @@ struct Bags {
 
 // What a pull gives for a key that has no row.
 enum class PullMode : uint8_t {
-  kTraining,    // Its initial value, which its first push will start from.
+  // Its initial value, which its first push will start from, or zeros if the
+  // table has an admission rule.
+  kTraining,
   kEvaluation,  // Zeros.
 };
 
@@ -48,13 +51,17 @@ struct PushOptions {
   std::span<const uint32_t> counts;
   // Replaces the table's rate for this step. Zero is a valid rate.
   std::optional<float> learning_rate;
+  // When the batch's events happened, for a table's clock to follow in place of
+  // the time of day. After 1970, and at most a day ahead.
+  std::optional<std::chrono::system_clock::time_point> event_time;
 };
 
 // Valid until the function that was given it returns.
 struct ScanPage {
   std::span<const Key> keys;
   std::span<const float> rows;
-  std::span<const uint32_t> counts;  // Occurrences in pushes, up to 65,535.
+  // Occurrences in pushes, as of each row's last write, up to 65,535.
+  std::span<const uint32_t> counts;
 };
 
 // A handle on a table, from Client::CreateTable or OpenTable. It is cheap to
@@ -78,7 +85,8 @@ class Table {
                     const PullOptions& options = {}) const;
 
   // Sums the gradients of equal keys and takes one optimizer step for each,
-  // exactly once. If a sum is not finite, nothing is sent.
+  // exactly once. If a sum is not finite, nothing is sent. RESOURCE_EXHAUSTED
+  // if some new keys found no memory: the receipt has them.
   absl::Status Push(std::span<const Key> keys, std::span<const float> gradients,
                     const PushOptions& options = {},
                     Receipt* receipt = nullptr) const;

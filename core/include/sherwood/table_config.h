@@ -7,6 +7,8 @@
 #include <string>
 #include <variant>
 
+#include "sherwood/dtype.h"
+
 namespace sherwood {
 
 // Keeps no state.
@@ -83,7 +85,31 @@ enum class Layout : uint8_t {
   kPacked,  // Buckets hold an index into packed rows, whatever the width.
 };
 
-// Only the optimizer's hyperparameters can change once the table exists.
+// Which rows go when a table is at `max_rows`, or a server at its memory limit.
+enum class Eviction : uint8_t {
+  kNone,  // None do: at the memory limit, new keys are turned away.
+  kLru,   // Those written longest ago.
+  kLfu,   // Those whose keys have occurred least, by counts that decay.
+};
+
+// Which keys get a row, and for how long. By default all do, for good. Times
+// are on the table's clock, which stands still while nothing writes.
+struct Retention {
+  // Admission, by one rule or the other. Until a key is admitted it reads as
+  // zeros, and its gradients are dropped. An assign admits it at once.
+  uint32_t min_count = 1;       // Occurrences in pushes, up to 65,535.
+  float admit_probability = 1;  // For each occurrence.
+
+  uint32_t ttl_seconds = 0;             // Since the last write. 0 is for ever.
+  uint64_t max_rows = 0;                // Over all servers. 0 is no limit.
+  Eviction eviction = Eviction::kNone;  // With `max_rows`, that means kLru.
+  uint32_t half_life_seconds = 0;       // Of counts, for kLfu. 0 is an hour.
+
+  bool operator==(const Retention&) const = default;
+};
+
+// Only the optimizer's hyperparameters and the retention can change once the
+// table exists.
 struct TableConfig {
   // 1 to 128 of A-Z, a-z, 0-9, '_', '-' and '.', not starting with '-' or '.'.
   std::string name;
@@ -92,6 +118,9 @@ struct TableConfig {
   Initializer initializer;
   std::optional<uint64_t> seed;  // KeyOf(name) if not given.
   Layout layout = Layout::kAuto;
+  // Of the weights as they are stored. Optimizer state is always fp32.
+  Dtype dtype = Dtype::kFloat32;
+  Retention retention;
 
   bool operator==(const TableConfig&) const = default;
 };

@@ -38,6 +38,20 @@ struct Gradients {
   std::vector<OfTable> tables;  // In order of first appearance.
 };
 
+class Lookup;
+
+struct PushSettings {
+  // As in PushOptions, for all tables.
+  std::optional<float> learning_rate;
+  std::optional<std::chrono::system_clock::time_point> event_time;
+  // To accumulate over several batches: a key then takes one step for this
+  // lookup's gradients and these.
+  std::span<Lookup* const> others;
+  // Makes the push this worker's part in the group's next step. Finish it
+  // before starting another.
+  std::optional<Group> group;
+};
+
 // Takes batches through pull and push on a GPU, one at a time:
 //
 //   StartPull, FinishPull, then for training Reduce, StartPush, FinishPush.
@@ -80,12 +94,9 @@ class Lookup {
   // Empty before Reduce, and once the push has started.
   Gradients gradients() const;
 
-  // Queues the copy to the host, and has a thread push it. To accumulate over
-  // several batches, give their lookups as `others`: a key then takes one step
-  // for them all. Client::Flush does not wait for this push.
-  absl::Status StartPush(Stream stream,
-                         std::optional<float> learning_rate = std::nullopt,
-                         std::span<Lookup* const> others = {});
+  // Queues the copy to the host, and has a thread push it. Client::Flush does
+  // not wait for this push.
+  absl::Status StartPush(Stream stream, const PushSettings& settings = {});
 
   // Waits for the push that this lookup started.
   absl::Status FinishPush(Receipt* receipt = nullptr);

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "sherwood/dtype.h"
 #include "sherwood/pooling.h"
 
 struct CUstream_st;
@@ -13,7 +14,7 @@ namespace sherwood::cuda {
 // The same type as cudaStream_t.
 using Stream = CUstream_st*;
 
-enum class Dtype : uint8_t { kFloat32, kFloat16, kBfloat16 };
+using sherwood::Dtype;
 
 // One feature's keys. Bag i is keys[offsets[i]] up to keys[offsets[i + 1]].
 // Offsets start at 0, never decrease and end at key_count.

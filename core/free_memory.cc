@@ -1,4 +1,4 @@
-#include "server/checkpoints/free_memory.h"
+#include "core/free_memory.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -35,22 +35,24 @@ std::optional<size_t> NumberAfter(const std::string& word,
 
 // A container may see its own group at the top, under no name.
 size_t FreeInGroup(const std::filesystem::path& top,
-                   std::filesystem::path group, const GroupFiles& files) {
+                   std::filesystem::path group, const GroupFiles& files,
+                   bool less_use) {
   size_t least = SIZE_MAX;
   for (;; group = group.parent_path()) {
     if (const auto limit = NumberAfter("", top / group / files.limit)) {
       const size_t use =
-          NumberAfter(files.use, top / group / "memory.stat").value_or(0);
+          less_use
+              ? NumberAfter(files.use, top / group / "memory.stat").value_or(0)
+              : 0;
       least = std::min(least, *limit - std::min(*limit, use));
     }
     if (group.empty()) return least;
   }
 }
 
-}  // namespace
-
-size_t FreeMemoryBytes(const std::string& root) {
-  const auto kibibytes = NumberAfter("MemAvailable:", root + "/proc/meminfo");
+size_t MemoryBytes(const std::string& root, bool less_use) {
+  const auto kibibytes = NumberAfter(less_use ? "MemAvailable:" : "MemTotal:",
+                                     root + "/proc/meminfo");
   size_t least = kibibytes ? *kibibytes << 10 : SIZE_MAX;
   std::ifstream groups(root + "/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
@@ -60,12 +62,22 @@ size_t FreeMemoryBytes(const std::string& root) {
     for (const GroupFiles& files : kGroupFiles) {
       if (fields.size() < 3 || fields[1] != files.controller) continue;
       least = std::min(
-          least,
-          FreeInGroup(root + "/sys/fs/cgroup/" + files.controller,
-                      std::filesystem::path(fields[2]).relative_path(), files));
+          least, FreeInGroup(root + "/sys/fs/cgroup/" + files.controller,
+                             std::filesystem::path(fields[2]).relative_path(),
+                             files, less_use));
     }
   }
   return least;
+}
+
+}  // namespace
+
+size_t FreeMemoryBytes(const std::string& root) {
+  return MemoryBytes(root, /*less_use=*/true);
+}
+
+size_t TotalMemoryBytes(const std::string& root) {
+  return MemoryBytes(root, /*less_use=*/false);
 }
 
 }  // namespace sherwood

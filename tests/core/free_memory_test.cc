@@ -1,4 +1,4 @@
-#include "server/checkpoints/free_memory.h"
+#include "core/free_memory.h"
 
 #include <gtest/gtest.h>
 

@@ -10,4 +10,12 @@ namespace sherwood {
 // folder that has proc/ and sys/.
 size_t FreeMemoryBytes(const std::string& root = "");
 
+// The same, if nothing were in use.
+size_t TotalMemoryBytes(const std::string& root = "");
+
+inline constexpr size_t kLeastMemoryLimit = 128 << 20;
+
+// For a server. The rest is the kernel's: sockets, page tables and the cache.
+inline size_t DefaultMemoryLimit() { return TotalMemoryBytes() / 10 * 9; }
+
 }  // namespace sherwood

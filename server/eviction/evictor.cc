@@ -1,0 +1,204 @@
+#include "server/eviction/evictor.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "server/shard/shard.h"
+
+namespace sherwood {
+namespace {
+
+// One in this many of the keys that are looked at goes.
+constexpr size_t kKeysPerVictim = 12;
+// A tier that is no larger is looked at whole, and so its order is exact.
+constexpr size_t kCandidates = 4096;
+
+}  // namespace
+
+Evictor::Evictor(Shard& shard, const TableList::Entry& table, Tier tier,
+                 Cause cause)
+    : shard_(shard),
+      table_(*table.rows),
+      retention_(table.record.config.retention),
+      tier_(tier),
+      cause_(cause),
+      now_(table_.clock().ticks()),
+      half_life_(retention_.half_life_seconds * kTicksPerSecond) {}
+
+Evictor::Swept Evictor::Sweep(uint32_t slot, uint64_t hash, Rule rule) {
+  // The clock may have been ahead, and nothing must go early.
+  const uint64_t max_age =
+      rule.max_age_seconds == 0
+          ? UINT64_MAX
+          : rule.max_age_seconds * kTicksPerSecond + TableClock::kMostLeadTicks;
+  const auto doomed = [&](Key, const RowMetadata& metadata) {
+    return metadata.AgeAt(now_) > max_age ||
+           (rule.min_count > 0 &&
+            metadata.CountAt(now_, half_life_) < rule.min_count);
+  };
+  Swept swept;
+  std::vector<Key> keys;
+  shard_.slot(slot).Shared([&](const SlotHistory&) {
+    entries_.clear();
+    swept.next_hash =
+        table_.map(slot, tier_).EntriesFrom(hash, SIZE_MAX, entries_);
+    for (const auto& [key, row] : entries_) {
+      if (doomed(key, MetadataOf(row))) keys.push_back(key);
+    }
+  });
+  swept.removed = Evict(slot, keys, doomed);
+  return swept;
+}
+
+size_t Evictor::ShareOfMaxRows() const {
+  return std::max<size_t>(retention_.max_rows * shard_.own_slots().size() /
+                              shard_.slot_map().slots(),
+                          1);
+}
+
+bool Evictor::IsOverMaxRows() const {
+  return retention_.max_rows > 0 && table_.size(tier_) > ShareOfMaxRows();
+}
+
+void Evictor::KeepToMaxRows(size_t most) {
+  if (!IsOverMaxRows()) return;
+  const size_t limit = ShareOfMaxRows();
+  const std::atomic<uint64_t>& size = table_.size(tier_);
+  // A little more than it must, so that the next few keys cost nothing.
+  const size_t slack = std::min<size_t>(limit / 256, 1024);
+  const size_t target = limit - slack;
+  StoredTable::Hand& hand = table_.hand(tier_);
+  const MutexLock lock(hand.mutex);
+  for (size_t left = most + slack, now = 0;
+       left > 0 && (now = size) > target;) {
+    size_t count = std::min(left, now - target);
+    if (now <= kCandidates) hand.hash = 0;
+    const double share = GatherAround(hand.slot_index, hand.hash, kCandidates);
+    const auto keep = static_cast<size_t>(static_cast<double>(target) * share);
+    const size_t found = candidates_.size();
+    if (now > kCandidates)
+      count = std::min(count, std::max(found / kKeysPerVictim,
+                                       found - std::min(found, keep)));
+    left -= std::max<size_t>(EvictWorst(count), 1);
+  }
+}
+
+void Evictor::TrimSlot(uint32_t slot, size_t keep,
+                       std::span<const Key> spared) {
+  const absl::flat_hash_set<Key> kept(spared.begin(), spared.end());
+  for (std::optional<uint64_t> hash = 0; hash;) {
+    const KeyMap::Stretch stretch = Gather(slot, *hash);
+    std::erase_if(candidates_,
+                  [&](const Candidate& c) { return kept.contains(c.key); });
+    EvictWorst(stretch.size - std::min(stretch.size, stretch.ShareOf(keep)));
+    hash = stretch.next;
+  }
+}
+
+void Evictor::TrimCrowded(uint32_t slot, std::span<const Key> keys) {
+  const RowMap& map = table_.map(slot, tier_);
+  // Maps that fill together are not all trimmed by one write.
+  for (size_t evicted = 0; evicted < 2 * keys.size();) {
+    size_t capacity = 0;
+    const auto crowded = shard_.slot(slot).Shared([&](const SlotHistory&) {
+      capacity = map.capacity();
+      return std::ranges::find_if(keys, [&](Key key) {
+        return !map.HasRoomFor(key) && table_.map(slot).Find(key) == nullptr;
+      });
+    });
+    if (crowded == keys.end()) return;
+    const KeyMap::Stretch stretch = Gather(slot, map.keys().HashOf(*crowded));
+    const size_t keep = stretch.ShareOf(capacity - capacity / kKeysPerVictim);
+    evicted += EvictWorst(stretch.size - std::min(stretch.size, keep));
+    keys = {crowded + 1, keys.end()};
+  }
+}
+
+// The highest goes first. Ties fall at random, or they would empty one end of a
+// map and crowd the other.
+uint64_t Evictor::RankOf(Key key, const RowMetadata& metadata) const {
+  const uint64_t age = metadata.AgeAt(now_);
+  const uint64_t rarity = kMaxCount - metadata.CountAt(now_, half_life_);
+  const uint64_t order = retention_.eviction == Eviction::kLfu
+                             ? rarity << 35 | age
+                             : age << 16 | rarity;
+  return order << 13 | key * 0x9e3779b97f4a7c15 >> 51;
+}
+
+// Adds the keys of the map that has this hash to the candidates.
+KeyMap::Stretch Evictor::Gather(uint32_t slot, uint64_t hash) {
+  return shard_.slot(slot).Shared([&](const SlotHistory&) {
+    const RowMap& map = table_.map(slot, tier_);
+    const KeyMap::Stretch stretch = map.keys().StretchAt(hash);
+    entries_.clear();
+    map.EntriesFrom(stretch.first, SIZE_MAX, entries_);
+    for (const auto& [key, row] : entries_)
+      candidates_.push_back({RankOf(key, MetadataOf(row)), key});
+    return stretch;
+  });
+}
+
+// Goes through the slots in a circle, at most once. Returns what part of the
+// circle that was.
+double Evictor::GatherAround(size_t& slot_index, uint64_t& hash,
+                             size_t enough) {
+  const std::vector<uint32_t>& slots = shard_.own_slots();
+  double covered = 0;
+  for (size_t passed = 0;
+       passed < slots.size() && candidates_.size() < enough;) {
+    const KeyMap::Stretch stretch = Gather(slots[slot_index], hash);
+    covered += 1 / static_cast<double>(stretch.parts);
+    hash = stretch.next.value_or(0);
+    if (stretch.next) continue;
+    slot_index = (slot_index + 1) % slots.size();
+    ++passed;
+  }
+  return covered / static_cast<double>(slots.size());
+}
+
+// Uses the candidates up. One that has since been written is spared.
+size_t Evictor::EvictWorst(size_t count) {
+  count = std::min(count, candidates_.size());
+  std::vector<Key> keys(count);
+  uint64_t least_rank = 0;
+  if (count > 0) {
+    const auto last = candidates_.begin() + static_cast<ptrdiff_t>(count - 1);
+    std::ranges::nth_element(candidates_, last, std::greater(),
+                             &Candidate::rank);
+    std::ranges::transform(candidates_.begin(), last + 1, keys.begin(),
+                           &Candidate::key);
+    least_rank = last->rank;
+  }
+  candidates_.clear();
+
+  // It also removes a key that was gathered twice, from maps that were rebuilt.
+  const RoutedKeys routed(keys, shard_.slot_map().slots());
+  size_t evicted = 0;
+  for (uint32_t first = 0; first < routed.keys.size();) {
+    const uint32_t slot = SlotOf(routed.keys[first], shard_.slot_map().slots());
+    const uint32_t end = routed.slot_starts[slot + 1];
+    evicted += Evict(slot, routed.keys.span().subspan(first, end - first),
+                     [&](Key key, const RowMetadata& metadata) {
+                       return RankOf(key, metadata) >= least_rank;
+                     });
+    first = end;
+  }
+  return evicted;
+}
+
+size_t Evictor::Evict(uint32_t slot, std::span<const Key> keys,
+                      Slot::Doomed doomed) {
+  if (keys.empty()) return 0;
+  const size_t evicted =
+      shard_.slot(slot).Evict(table_, tier_, keys, doomed, shard_.journal());
+  table_.counters().evicted[tier_][static_cast<size_t>(cause_)] += evicted;
+  return evicted;
+}
+
+void Compact(Slot& slot, RowMap& map, double load) {
+  for (std::optional<uint64_t> hash = 0; hash;)
+    hash = slot.Exclusive(
+        [&](const SlotHistory&) { return map.Compact(*hash, load); });
+}
+
+}  // namespace sherwood

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "server/catalog/table_list.h"
+#include "storage/slot/slot.h"
+
+namespace sherwood {
+
+class Shard;
+
+// Removes keys from one tier of one table, a map at a time. It chooses under a
+// slot's shared lock, and erases, as an ordinary mutation, under the exclusive
+// one. The caller holds neither. For one thread, and one job.
+//
+// Rows lie in order of hash, so any map is a fair sample of its table. The
+// worst twelfth of a map is then, near enough, among the worst twelfth of all,
+// and no list or heap needs to be kept in order.
+class Evictor {
+ public:
+  // Keys that have gone unwritten for longer, or occurred less. 0 is no bound.
+  struct Rule {
+    uint32_t max_age_seconds = 0;
+    uint32_t min_count = 0;
+  };
+
+  struct Swept {
+    size_t removed = 0;
+    std::optional<uint64_t> next_hash;
+  };
+
+  Evictor(Shard& shard, const TableList::Entry& table, Tier tier, Cause cause);
+
+  // Applies the rule to the map that has this hash.
+  Swept Sweep(uint32_t slot, uint64_t hash, Rule rule);
+
+  // The rest choose by the table's policy.
+
+  // Brings the tier within this server's share of `max_rows`, or `most` keys
+  // closer.
+  void KeepToMaxRows(size_t most);
+  bool IsOverMaxRows() const;
+
+  // Leaves each of the slot's maps its share of `keep` keys.
+  void TrimSlot(uint32_t slot, size_t keep, std::span<const Key> spared = {});
+
+  // Makes room for these keys in those of their maps that have none.
+  void TrimCrowded(uint32_t slot, std::span<const Key> keys);
+
+ private:
+  struct Candidate {
+    uint64_t rank;
+    Key key;
+  };
+
+  size_t ShareOfMaxRows() const;
+  uint64_t RankOf(Key key, const RowMetadata& metadata) const;
+  KeyMap::Stretch Gather(uint32_t slot, uint64_t hash);
+  double GatherAround(size_t& slot_index, uint64_t& hash, size_t enough);
+  size_t EvictWorst(size_t count);
+  size_t Evict(uint32_t slot, std::span<const Key> keys, Slot::Doomed doomed);
+
+  Shard& shard_;
+  StoredTable& table_;
+  const Retention& retention_;
+  const Tier tier_;
+  const Cause cause_;
+  const uint64_t now_;
+  const uint64_t half_life_;
+  std::vector<KeyMap::Entry> entries_;
+  std::vector<Candidate> candidates_;
+};
+
+// Rebuilds a slot's maps as small as they can be at `load`, in steps.
+void Compact(Slot& slot, RowMap& map, double load);
+
+}  // namespace sherwood

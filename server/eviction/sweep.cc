@@ -1,0 +1,36 @@
+#include "server/eviction/sweep.h"
+
+#include "server/shard/shard.h"
+
+namespace sherwood {
+namespace {
+
+// Just below that at which a map grows.
+constexpr double kCompactLoad = 0.8;
+
+}  // namespace
+
+bool Sweep::Run(Shard& shard, const TableList::Entry& table,
+                SteadyClock::time_point deadline) {
+  std::array<Evictor, 2> evictors = {Evictor(shard, table, kRows, cause),
+                                     Evictor(shard, table, kWaiting, cause)};
+  while (share / 2 < shard.own_slots().size()) {
+    const uint32_t slot = shard.own_slots()[share / 2];
+    const Tier tier = kTiers[share % 2];
+    const Evictor::Swept swept = rule.max_age_seconds > 0 || rule.min_count > 0
+                                     ? evictors[tier].Sweep(slot, hash, rule)
+                                     : Evictor::Swept();
+    removed[tier] += swept.removed;
+    hash = swept.next_hash.value_or(0);
+    if (!swept.next_hash) {
+      if (compact)
+        Compact(shard.slot(slot), table.rows->share(slot).maps[tier],
+                kCompactLoad);
+      ++share;
+    }
+    if (SteadyClock::now() >= deadline) return false;
+  }
+  return true;
+}
+
+}  // namespace sherwood

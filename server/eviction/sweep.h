@@ -1,0 +1,26 @@
+#pragma once
+
+#include <array>
+
+#include "core/clock.h"
+#include "server/eviction/evictor.h"
+
+namespace sherwood {
+
+// A pass over all of a table on one server, which can stop and go on.
+struct Sweep {
+  // Until the deadline, and for one step at least. Returns whether it has
+  // ended.
+  bool Run(Shard& shard, const TableList::Entry& table,
+           SteadyClock::time_point deadline);
+
+  Evictor::Rule rule;
+  Cause cause = Cause::kTtl;
+  bool compact = false;
+
+  uint32_t share = 0;  // Which tier of which of the server's slots is next.
+  uint64_t hash = 0;
+  std::array<uint64_t, 2> removed = {};  // By tier.
+};
+
+}  // namespace sherwood

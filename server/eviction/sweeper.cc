@@ -1,0 +1,104 @@
+#include "server/eviction/sweeper.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "core/sleep.h"
+
+namespace sherwood {
+namespace {
+
+constexpr auto kIdleTime = std::chrono::milliseconds(100);
+constexpr auto kTurn = std::chrono::milliseconds(10);
+constexpr size_t kEvictionsInATurn = 16384;
+// So that expiry takes 3% of a core for each table.
+constexpr int kRestPerWork = 32;
+
+}  // namespace
+
+Sweeper::Sweeper(Shard& shard, const Durability& durability)
+    : shard_(shard),
+      durability_(durability),
+      thread_(std::bind_front(&Sweeper::Run, this)) {}
+
+void Sweeper::Run(const std::stop_token& stop) {
+  while (!stop.stop_requested()) {
+    const bool busy = durability_.CheckRoom().ok() && Tend();
+    if (busy) continue;
+    ReturnMemory();
+    Sleep(stop, kIdleTime);
+  }
+}
+
+bool Sweeper::Tend() {
+  bool busy = shard_.room_maker().Review();
+  std::map<uint64_t, Progress> kept;
+  for (const Catalog::Table& listed : shard_.catalog().List()) {
+    const uint64_t id = listed->record.id;
+    // An alteration or a restore may have come since the list was made.
+    if (const auto table = shard_.catalog().FindLoaded(id); table.ok())
+      busy |= Tend(**table, kept[id] = progress_[id]);
+  }
+  progress_ = std::move(kept);
+  // A failure shows in CheckRoom.
+  if (busy) durability_.Flush().IgnoreError();
+  return busy;
+}
+
+bool Sweeper::Tend(const Catalog::Entry& table, Progress& progress) {
+  bool over = false;
+  for (const Tier tier : kTiers) {
+    progress.peak[tier] =
+        std::max<uint64_t>(progress.peak[tier], table.rows->size(tier));
+    Evictor evictor(shard_, table, tier, Cause::kMaxRows);
+    if (!evictor.IsOverMaxRows()) continue;
+    evictor.KeepToMaxRows(kEvictionsInATurn);
+    over = true;
+  }
+
+  if (!progress.sweep) progress.sweep = NextSweep(table, progress);
+  if (!progress.sweep) return over;
+  progress.sweep->rule.max_age_seconds =
+      table.record.config.retention.ttl_seconds;
+  const auto start = SteadyClock::now();
+  const bool ended = progress.sweep->Run(shard_, table, start + kTurn);
+  const auto now = SteadyClock::now();
+  progress.spent += now - start;
+  if (ended) {
+    progress.sweep.reset();
+    progress.rested =
+        now + std::max<SteadyClock::duration>(
+                  kIdleTime, kRestPerWork * std::exchange(progress.spent, {}));
+  }
+  return true;
+}
+
+std::optional<Sweep> Sweeper::NextSweep(const Catalog::Entry& table,
+                                        Progress& progress) {
+  const std::array<uint64_t, 2> sizes = {table.rows->size(kRows),
+                                         table.rows->size(kWaiting)};
+  const auto has_dwindled = [&](Tier tier) {
+    return sizes[tier] < progress.peak[tier] - progress.peak[tier] / 4;
+  };
+  if (std::ranges::any_of(kTiers, has_dwindled)) {
+    progress.peak = sizes;
+    return Sweep{.compact = true};
+  }
+  const uint32_t ttl = table.record.config.retention.ttl_seconds;
+  const std::pair now(table.rows->clock().ticks(), ttl);
+  if (ttl == 0 || SteadyClock::now() < progress.rested ||
+      std::exchange(progress.expired_at, now) == now)
+    return std::nullopt;
+  return Sweep();
+}
+
+void Sweeper::ReturnMemory() {
+  RowMemory& memory = shard_.memory();
+  const size_t used = memory.used_bytes();
+  peak_bytes_ = std::max(peak_bytes_, used);
+  if (peak_bytes_ - used < std::max<size_t>(4 << 20, peak_bytes_ / 64)) return;
+  peak_bytes_ = used;
+  memory.ReturnFreeBlocks();
+}
+
+}  // namespace sherwood

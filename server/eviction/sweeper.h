@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <thread>
+
+#include "server/durability/durability.h"
+#include "server/eviction/sweep.h"
+#include "server/shard/shard.h"
+
+namespace sherwood {
+
+// The thread for what no write waits for: it expires keys, follows a limit that
+// has been lowered, and gives back the memory of keys that have gone.
+class Sweeper {
+ public:
+  Sweeper(Shard& shard, const Durability& durability);
+
+ private:
+  struct Progress {
+    std::optional<Sweep> sweep;
+    SteadyClock::duration spent = {};  // On that sweep.
+    SteadyClock::time_point rested;
+    // The clock and the TTL when the last expiry began.
+    std::pair<uint64_t, uint32_t> expired_at;
+    std::array<uint64_t, 2> peak = {};  // By tier, since the last compaction.
+  };
+
+  void Run(const std::stop_token& stop);
+  // These return whether there is more to do at once.
+  bool Tend();
+  bool Tend(const Catalog::Entry& table, Progress& progress);
+  static std::optional<Sweep> NextSweep(const Catalog::Entry& table,
+                                        Progress& progress);
+  void ReturnMemory();
+
+  Shard& shard_;
+  const Durability& durability_;
+  std::map<uint64_t, Progress> progress_;  // By table.
+  size_t peak_bytes_ = 0;                  // Since memory was last returned.
+  std::jthread thread_;
+};
+
+}  // namespace sherwood

@@ -1,0 +1,57 @@
+#include "server/groups/rendezvous.h"
+
+namespace sherwood {
+namespace {
+
+// Clients ask several times as often.
+constexpr auto kPresence = std::chrono::seconds(1);
+constexpr auto kMemory = std::chrono::minutes(1);
+
+}  // namespace
+
+absl::StatusOr<Rendezvous::Answer> Rendezvous::Join(
+    const Member& member, uint64_t ticket, uint64_t now_us,
+    SteadyClock::time_point now) {
+  RETURN_IF_ERROR(member.Check());
+  if (ticket == 0) return Invalid("the worker has no ticket");
+  const MutexLock lock(mutex_);
+  std::erase_if(meetings_, [&](const auto& entry) {
+    return now - entry.second.asked > kMemory;
+  });
+  if (meetings_.size() >= kMaxGroups && !meetings_.contains(member.group))
+    return absl::UnavailableError(
+        "too many groups have formed in the last minute");
+  auto& [seats, formed, generation, asked] = meetings_[member.group];
+  asked = now;
+  if (const auto own = formed.find(member.worker);
+      own != formed.end() && own->second.ticket == ticket)
+    return Answer{generation};
+
+  std::erase_if(seats, [&](const auto& entry) {
+    return now - entry.second.asked > kPresence;
+  });
+  for (const auto& [worker, seat] : seats) {
+    if (worker == member.worker) continue;
+    RETURN_IF_ERROR(member.CheckAgreesWith(seat.member));
+    break;  // They agree with each other.
+  }
+  Seat& seat = seats[member.worker];
+  if (ticket == seat.displaced)
+    return absl::AlreadyExistsError(
+        absl::StrCat("two workers are joining group '", member.group,
+                     "' as worker ", member.worker));
+  seat = {member, ticket, ticket == seat.ticket ? seat.displaced : seat.ticket,
+          now};
+
+  Answer answer;
+  for (uint32_t worker = 0; worker < member.size; ++worker) {
+    if (!seats.contains(worker)) answer.missing.push_back(worker);
+  }
+  if (!answer.missing.empty()) return answer;
+  formed = std::exchange(seats, {});
+  // By the clock, so that generations stay in order through a restart.
+  generation = std::max(generation + 1, now_us);
+  return Answer{generation};
+}
+
+}  // namespace sherwood

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/merged_write.h"
+#include "server/shard/shard.h"
+
+namespace sherwood {
+
+// One worker's gradients for one step, in a run of one server's slots.
+struct StepPiece {
+  // It names its table by id, so as not to keep a dropped one alive.
+  struct Part {
+    uint64_t table_id;
+    std::optional<float> learning_rate;
+    uint64_t event_time_us;
+    MergedWrite write;
+  };
+
+  // Checks the parts, and copies them. The slots are those of the shard's from
+  // `first_slot` up to `end_slot`.
+  static absl::StatusOr<StepPiece> Make(const Shard& shard, uint32_t first_slot,
+                                        uint32_t end_slot,
+                                        std::span<const Shard::WritePart> parts,
+                                        std::span<const SlotMark> seen);
+
+  size_t bytes() const;
+
+  std::vector<uint32_t> slots;  // In order.
+  std::vector<Mark> seen;       // For each of those.
+  std::vector<Part> parts;
+  uint64_t step = 0;
+  uint64_t sequence = 0;  // When it was first sent.
+  SteadyClock::time_point deadline;
+};
+
+// Applies one step to `slots`, which are in order: the sum of the pieces'
+// gradients there, each times `scale`, added in the order given.
+absl::Status ApplyStep(Shard& shard, WriteId id,
+                       std::span<const StepPiece* const> pieces,
+                       std::span<const uint32_t> slots, float scale);
+
+// What the piece's slots have made of its step. Those that have yet to apply it
+// fail with `otherwise`.
+Shard::Written AnswerFor(Shard& shard, WriteId id, const StepPiece& piece,
+                         const absl::Status& otherwise);
+
+}  // namespace sherwood

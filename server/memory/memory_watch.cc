@@ -1,0 +1,55 @@
+#include "server/memory/memory_watch.h"
+
+#include <malloc.h>
+#include <spdlog/spdlog.h>
+
+#include "core/free_memory.h"
+#include "core/pooled_array.h"
+#include "core/resident_bytes.h"
+#include "core/sleep.h"
+
+namespace sherwood {
+
+MemoryWatch::MemoryWatch(MemoryPlan plan, RowMemory& rows)
+    : plan_(plan), rows_(rows) {
+  Look();
+  thread_ = std::jthread([this](const std::stop_token& stop) {
+    while (Sleep(stop, std::chrono::milliseconds(100))) Look();
+  });
+}
+
+void MemoryWatch::Look() {
+  const auto now = SteadyClock::now();
+  // Buffers that are kept for speed go before any row does.
+  if (plan_.KeptBytes(OtherBytes()) > plan_.KeptBytes(0) && now >= next_trim_ &&
+      rows_.footprint_bytes() + plan_.working_bytes() >
+          plan_.ForRows(OtherBytes()).mark_bytes) {
+    FreeIdleArrays();
+    malloc_trim(0);
+    next_trim_ = now + 20 * (SteadyClock::now() - now);
+  }
+
+  // Other processes may stop rows from growing, but cannot make them shrink.
+  const size_t margin = std::min<size_t>(plan_.working_bytes(), 256 << 20);
+  const size_t free_bytes =
+      std::min(FreeMemoryBytes(), plan_.limit_bytes + margin);
+  rows_.SetLimits(plan_.ForRows(
+      OtherBytes(),
+      rows_.footprint_bytes() + free_bytes - std::min(free_bytes, margin)));
+
+  if (!rows_.is_short() || now < next_warning_) return;
+  next_warning_ = now + std::chrono::hours(1);
+  spdlog::warn(
+      "memory is full, with {} MiB of rows, a --memory-limit of {} MiB and {} "
+      "MiB free on the machine: "
+      "tables with an eviction policy evict, and others turn new keys away",
+      rows_.used_bytes() >> 20, plan_.limit_bytes >> 20,
+      FreeMemoryBytes() >> 20);
+}
+
+size_t MemoryWatch::OtherBytes() const {
+  const size_t resident = ResidentBytes();
+  return resident - std::min(resident, rows_.page_bytes());
+}
+
+}  // namespace sherwood

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "server/durability/durability.h"
+#include "server/groups/groups.h"
+#include "server/service/service.h"
+
+namespace sherwood {
+
+// The methods of sherwood.v1.Admin that are about groups.
+Service GroupMethods(Shard& shard, Durability& durability, Groups& groups);
+
+}  // namespace sherwood

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+
+#include "core/limits.h"
+#include "core/mutex.h"
+
+namespace sherwood {
+
+inline constexpr uint64_t kTicksPerSecond = 250;
+
+// What is stored of a table's clock.
+struct TableTime {
+  bool operator==(const TableTime&) const = default;
+
+  uint64_t ticks = 0;
+  uint64_t event_us = 0;  // The event time that goes with them, if any has.
+};
+
+// Measures how long a table has been written to, so that no pause ages its
+// rows. Thread-safe.
+class TableClock {
+ public:
+  // Each write gets a tick of its own, which orders a burst of them, for as
+  // long as that puts the clock no further ahead than this.
+  static constexpr uint64_t kMostLeadTicks = kTicksPerSecond / 4;
+
+  // For a write at `wall_us`. `event_us` is 0 if it gives no event time.
+  TableTime Advance(uint64_t wall_us, uint64_t event_us, uint32_t ttl_seconds) {
+    const uint64_t longest_pause_us =
+        std::min<uint64_t>(ttl_seconds > 0 ? ttl_seconds : UINT32_MAX, 40) *
+        1'000'000 / 4;
+    const MutexLock lock(mutex_);
+    if (event_us == 0) {
+      const uint64_t passed_us = Since(wall_us_, wall_us, longest_pause_us);
+      elapsed_us_ += passed_us;
+      if (event_us_ != 0) event_us_ += passed_us;
+    } else {
+      // Any longer jump would expire no more.
+      elapsed_us_ += Since(event_us_, event_us,
+                           (kMaxAgeSeconds + uint64_t{1}) * 1'000'000);
+      event_us_ = std::max(event_us_, event_us);
+    }
+    wall_us_ = wall_us;
+    const uint64_t due = elapsed_us_ / kTickUs;
+    ticks_ = std::clamp(ticks_ + 1, due, due + kMostLeadTicks);
+    return {ticks_, event_us_};
+  }
+
+  // For a load, whose rows were written by another clock.
+  void Set(TableTime time) {
+    const MutexLock lock(mutex_);
+    ticks_ = time.ticks;
+    elapsed_us_ = time.ticks * kTickUs;
+    event_us_ = time.event_us;
+    wall_us_ = 0;
+  }
+
+  TableTime Read() const {
+    const MutexLock lock(mutex_);
+    return {ticks_, event_us_};
+  }
+  uint64_t ticks() const { return ticks_; }
+
+ private:
+  static constexpr uint64_t kTickUs = 1'000'000 / kTicksPerSecond;
+
+  // Nothing has passed since a time that is unknown, or later.
+  static uint64_t Since(uint64_t then, uint64_t now, uint64_t most) {
+    return then == 0 || now < then ? 0 : std::min(now - then, most);
+  }
+
+  mutable Mutex mutex_;  // Taken last.
+  std::atomic<uint64_t> ticks_ = 0;
+  uint64_t elapsed_us_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t event_us_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t wall_us_ ABSL_GUARDED_BY(mutex_) = 0;  // Of the last write.
+};
+
+}  // namespace sherwood

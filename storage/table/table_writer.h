@@ -1,0 +1,80 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "storage/table/stored_table.h"
+
+namespace sherwood {
+
+// All that decides what a write does to a table, besides its keys and values.
+struct Terms {
+  Optimizer optimizer;
+  Retention retention;
+  TableTime time;
+  uint64_t noise = 0;  // Seeds rounding, and admission by chance.
+  // While memory is short, a new key gets only a place that its map has spare.
+  bool frugal = false;
+};
+
+// One table's part of a write, in one slot.
+struct TableWrite {
+  StoredTable* table;
+  const Terms* terms;
+  std::span<const Key> keys;  // Distinct, and all in the slot.
+  const float* values;        // table->WordsFor(kind) for each key.
+  const uint32_t* counts;     // Null if all are 1.
+};
+
+// Carries out one of those. The caller holds the slot's lock, exclusively.
+class TableWriter {
+ public:
+  struct Result {
+    uint64_t admitted = 0;
+    uint64_t deferred = 0;
+    uint64_t overflowed = 0;  // The step would have made the row not finite.
+    // The indices of keys that there was no memory for, which it left alone.
+    std::vector<uint32_t> turned_away;
+  };
+
+  static Result Apply(WriteKind kind, uint32_t slot, const TableWrite& write);
+
+  // How many keys the write would add to each tier. A shared lock will do.
+  static std::array<size_t, 2> CountNew(WriteKind kind, uint32_t slot,
+                                        const TableWrite& write);
+
+ private:
+  using Rows = std::span<std::byte* const>;
+
+  TableWriter(uint32_t slot, const TableWrite& write);
+
+  void Push();
+  void PushNew(size_t index);
+  void Step(size_t first, Rows rows);
+  void Assign();
+  void Load(Tier tier);
+  void Erase(Tier tier);
+
+  template <typename WriteOld, typename WriteNew>
+  void Upsert(Tier tier, WriteOld write_old, WriteNew write_new);
+  template <typename Write>
+  void Overwrite(Tier tier, Write write);
+  std::byte* Add(Tier tier, size_t index);
+  std::optional<Tier> TierOfNew(size_t index, std::byte* waiting) const;
+  void Touch(std::byte* row, uint32_t occurrences) const;
+  uint32_t Occurrences(size_t index) const {
+    return write_.counts != nullptr ? write_.counts[index] : 1;
+  }
+
+  const TableWrite& write_;
+  const Terms& terms_;
+  const RowFormat& format_;
+  Tiers& maps_;
+  ChangeTracker& changes_;
+  const uint64_t now_;
+  const uint64_t half_life_;  // In ticks.
+  const uint64_t noise_;
+  Result result_;
+};
+
+}  // namespace sherwood
