@@ -24,6 +24,10 @@ int main(int argc, char** argv) {
       ->check(CLI::Range(1U, sherwood::kMaxDim));
   const CLI::App* network =
       app.add_subcommand("network", "End to end, against plain gRPC and Redis");
+  CLI::App* stream = app.add_subcommand(
+      "stream", "Endless keys in bounded memory, against exact LRU");
+  stream->add_option("--dim", options.stream_dim, "The row's width")
+      ->check(CLI::Range(1U, sherwood::kMaxDim));
   const CLI::App* overhead =
       app.add_subcommand("overhead", "What metrics and TLS cost");
   CLI::App* durability = app.add_subcommand(
@@ -43,6 +47,7 @@ int main(int argc, char** argv) {
   const bool all = app.get_subcommands().empty();
   if (all || storage->parsed()) bench::RunStorageBenchmark(options);
   if (all || network->parsed()) bench::RunNetworkBenchmark(options);
+  if (all || stream->parsed()) bench::RunStreamBenchmark(options);
   if (all || overhead->parsed()) bench::RunOverheadBenchmark(options);
   if (all || durability->parsed()) bench::RunDurabilityBenchmark(options);
 }

@@ -36,6 +36,7 @@ struct Options {
   size_t rows = 10'000'000;
   int rounds = 5;
   std::vector<uint32_t> dims = {8, 16, 32, 64};
+  uint32_t stream_dim = 16;
   std::string directory = ".";  // On the disk to measure.
 };
 
@@ -84,6 +85,7 @@ inline double Median(std::vector<double> values) {
 
 void RunStorageBenchmark(const Options& options);
 void RunNetworkBenchmark(const Options& options);
+void RunStreamBenchmark(const Options& options);
 void RunOverheadBenchmark(const Options& options);
 void RunDurabilityBenchmark(const Options& options);
 
