@@ -40,7 +40,6 @@ x-shard-environment: &shard-environment
   SHERWOOD_DATA_DIR: /data
   SHERWOOD_DURABILITY: ${SHERWOOD_DURABILITY:-log}
   SHERWOOD_CHECKPOINT_DIR: /checkpoints
-  SHERWOOD_REQUEST_MEMORY: ${SHERWOOD_REQUEST_MEMORY:-512MiB}
   SHERWOOD_LOG_FORMAT: ${SHERWOOD_LOG_FORMAT:-text}
   SHERWOOD_TLS_CERT: /credentials/server/cert.pem
   SHERWOOD_TLS_KEY: /credentials/server/key.pem

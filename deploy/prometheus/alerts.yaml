@@ -55,11 +55,25 @@ groups:
           summary: "{{ $labels.instance }} may have no room for its next snapshot."
 
       - alert: SherwoodMemoryLow
-        expr: sherwood_free_memory_bytes < 0.15 * process_resident_memory_bytes
+        expr: sherwood_free_memory_bytes < 0.05 * process_resident_memory_bytes
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} is close to being killed for memory."
+          summary: "The machine or container of {{ $labels.instance }} is almost out of memory."
+
+      # Once it is full, tables evict, or another alert fires.
+      - alert: SherwoodMemoryFilling
+        expr: sherwood_row_memory_bytes > 0.85 * sherwood_row_memory_limit_bytes and sherwood_memory_full == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is near its memory limit, where tables that cannot evict turn keys away."
+
+      - alert: SherwoodGroupBroken
+        expr: increase(sherwood_group_breaks_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A synchronous group broke on {{ $labels.instance }}: 'sherwood groups' says why."
 
       - alert: SherwoodErrors
         expr: >-

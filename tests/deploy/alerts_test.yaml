@@ -98,6 +98,30 @@ tests:
         eval_time: 4m
         exp_samples: *sick
 
+  - name: MemoryFilling
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_row_memory_bytes{job="sherwood",instance="sick"}', values: 9e8x9 }
+      - { series: 'sherwood_row_memory_bytes{job="sherwood",instance="well"}', values: 1e9x9 }
+      - { series: 'sherwood_row_memory_limit_bytes{job="sherwood",instance="sick"}', values: 1e9x9 }
+      - { series: 'sherwood_row_memory_limit_bytes{job="sherwood",instance="well"}', values: 1e9x9 }
+      - { series: 'sherwood_memory_full{job="sherwood",instance="sick"}', values: 0x9 }
+      - { series: 'sherwood_memory_full{job="sherwood",instance="well"}', values: 1x9 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodMemoryFilling",alertstate="firing"})
+        eval_time: 8m
+        exp_samples: *sick
+
+  - name: GroupBroken
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_group_breaks_total{job="sherwood",instance="sick"}', values: 0x3 1x3 }
+      - { series: 'sherwood_group_breaks_total{job="sherwood",instance="well"}', values: 2x7 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodGroupBroken",alertstate="firing"})
+        eval_time: 6m
+        exp_samples: *sick
+
   - name: Errors
     interval: 1m
     input_series:

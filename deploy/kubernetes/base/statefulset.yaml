@@ -46,7 +46,6 @@ spec:
             - { name: SHERWOOD_LISTEN, value: "0.0.0.0:7440" }
             - { name: SHERWOOD_METRICS_LISTEN, value: "0.0.0.0:9440" }
             - { name: SHERWOOD_DATA_DIR, value: /data }
-            - { name: SHERWOOD_REQUEST_MEMORY, value: 512MiB }
             - { name: SHERWOOD_LOG_FORMAT, value: json }
             - { name: SHERWOOD_TLS_CERT, value: /credentials/server/cert.pem }
             - { name: SHERWOOD_TLS_KEY, value: /credentials/server/key.pem }
