@@ -197,7 +197,8 @@ absl::Status Alter(const Arguments& arguments) {
 absl::Status Shrink(const Arguments& arguments) {
   if (arguments.shrink.max_age_seconds == 0 && arguments.shrink.min_count == 0)
     return Invalid(
-        "say which rows to keep, with --max-age-seconds or --min-count");
+        "say which rows to keep, with a --max-age-seconds or --min-count above "
+        "0");
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   const Admin admin = client.admin();
   ASSIGN_OR_RETURN(const Shrunk shrunk,

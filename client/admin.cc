@@ -69,20 +69,33 @@ absl::StatusOr<Shrunk> Admin::ShrinkTable(const std::string& name,
 absl::StatusOr<std::vector<GroupInfo>> Admin::ListGroups() const {
   ASSIGN_OR_RETURN(const auto replies,
                    internal::AskAll<v1::ListGroupsReply>(
-                       cluster_->first(), method::kListGroups,
+                       cluster_->shards, method::kListGroups,
                        v1::ListGroupsRequest(), cluster_->Deadline()));
-  std::vector<GroupInfo> groups;
-  for (const v1::Group& group : replies[0].groups()) {
-    const v1::Member& member = group.member();
-    groups.push_back({member.group(),
-                      member.size(),
-                      member.sum() ? Reduction::kSum : Reduction::kMean,
-                      member.generation(),
-                      group.step(),
-                      {group.left().begin(), group.left().end()},
-                      {group.missing().begin(), group.missing().end()},
-                      group.broken()});
+  const auto merge = [](std::vector<uint32_t>& workers, const auto& more) {
+    std::vector<uint32_t> all;
+    std::ranges::set_union(workers, more, std::back_inserter(all));
+    workers = std::move(all);
+  };
+  std::map<std::pair<std::string, uint64_t>, GroupInfo> merged;
+  for (const v1::ListGroupsReply& reply : replies) {
+    for (const v1::Group& share : reply.groups()) {
+      const v1::Member& member = share.member();
+      const GroupInfo blank = {
+          member.group(), member.size(),
+          member.sum() ? Reduction::kSum : Reduction::kMean,
+          member.generation()};
+      GroupInfo& group =
+          merged.try_emplace({blank.name, blank.generation}, blank)
+              .first->second;
+      group.step = std::max(group.step, share.step());
+      merge(group.left, share.left());
+      merge(group.missing, share.missing());
+      if (group.broken.empty()) group.broken = share.broken();
+    }
   }
+  std::vector<GroupInfo> groups;
+  groups.reserve(merged.size());
+  for (auto& [name, group] : merged) groups.push_back(std::move(group));
   return groups;
 }
 

@@ -9,6 +9,26 @@
 
 namespace sherwood::internal {
 
+namespace {
+
+// Ends the generation before on every shard.
+absl::StatusOr<std::shared_ptr<Membership>> Begin(
+    std::shared_ptr<Cluster> cluster, const Member& member,
+    size_t piece_bytes) {
+  const auto channels =
+      std::make_shared<std::vector<std::unique_ptr<Channel>>>();
+  for (const auto& shard : cluster->shards) channels->push_back(shard->Twin());
+  v1::JoinGroupRequest request;
+  *request.mutable_member() = ToProto(member);
+  RETURN_IF_ERROR(AskAll<v1::JoinGroupReply>(*channels, method::kJoinGroup,
+                                             request, cluster->Deadline())
+                      .status());
+  return MakeForkSafe<Membership>(std::move(cluster),
+                                  StepOf{member, 0, piece_bytes, channels});
+}
+
+}  // namespace
+
 absl::StatusOr<std::shared_ptr<Membership>> Membership::Join(
     std::shared_ptr<Cluster> cluster, const GroupOptions& options) {
   constexpr std::chrono::milliseconds kLongestPause{200};
@@ -29,8 +49,7 @@ absl::StatusOr<std::shared_ptr<Membership>> Membership::Join(
                                    request, deadline));
     member.generation = replies[0].generation();
     if (member.generation != 0)
-      return MakeForkSafe<Membership>(
-          std::move(cluster), StepOf{member, 0, replies[0].piece_bytes()});
+      return Begin(std::move(cluster), member, replies[0].piece_bytes());
     if (SteadyClock::now() + 2 * pause > deadline)
       return absl::DeadlineExceededError(
           absl::StrCat("group '", member.group, "' timed out waiting for ",
@@ -74,9 +93,10 @@ absl::Status Membership::Leave() {
 absl::Status Membership::CheckLastStep() const {
   if (last_call_ == nullptr || last_call_->acknowledged())
     return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat(
-      "step ", last_.number, " of group '", last_.member.group,
-      "' failed: resume its receipt, or have all workers join again"));
+  return absl::FailedPreconditionError(
+      absl::StrCat("step ", last_.number, " of group '", last_.member.group,
+                   "' failed: have all workers join again or, if the group is "
+                   "not broken, resume the receipt"));
 }
 
 }  // namespace sherwood::internal

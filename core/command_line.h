@@ -33,6 +33,7 @@ inline std::string ReadAsDecimal(std::string& text) {
       std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc())
     return text + " is not a whole number from 0 to 2^64 - 1";
+  if (*rest == '.') return text + " is not a whole number";
   if (*rest == 'x' || *rest == 'X') return text + " is not in decimal";
   text = std::to_string(number) + rest;
   return "";

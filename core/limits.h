@@ -31,7 +31,7 @@ inline constexpr size_t kMaxBulkBytes = 16 << 20;
 inline constexpr size_t kMaxHeadBytes = 1 << 20;
 inline constexpr size_t kMaxMessageBytes = kMaxBulkBytes + kMaxHeadBytes;
 inline constexpr int kMaxCallsPerConnection = 16;
-// What a client may send of a request before the server has made room for it.
+// The most that a client may send of a request before the server has made room.
 inline constexpr size_t kUnreadBytesPerCall = 256 << 10;
 
 // The names and values that a checkpoint carries for its user.

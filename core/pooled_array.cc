@@ -3,6 +3,7 @@
 #include <sanitizer/asan_interface.h>
 
 #include <array>
+#include <atomic>
 #include <bit>
 #include <new>
 #include <utility>
@@ -42,7 +43,7 @@ class Pool {
 
   bool Keep(std::byte* data, size_t bytes) {
     const MutexLock lock(mutex_);
-    if (idle_bytes_ + bytes > kMostIdleBytes) return false;
+    if (idle_bytes_ + bytes > most_idle_bytes) return false;
     idle_[std::countr_zero(bytes)].push_back(data);
     idle_bytes_ += bytes;
     return true;
@@ -57,6 +58,8 @@ class Pool {
     idle_bytes_ = 0;
   }
 
+  std::atomic<size_t> most_idle_bytes = kMostIdleBytes;
+
  private:
   Mutex mutex_;
   std::array<std::vector<std::byte*>, 64> idle_ ABSL_GUARDED_BY(mutex_);
@@ -64,6 +67,8 @@ class Pool {
 };
 
 }  // namespace
+
+void LimitIdleArrays(size_t bytes) { Pool::Get().most_idle_bytes = bytes; }
 
 void FreeIdleArrays() { Pool::Get().Clear(); }
 

@@ -27,6 +27,8 @@ class PooledBytes {
 
 // Gives the arrays that wait to be recycled back to malloc.
 void FreeIdleArrays();
+// How much may wait, from now on. It starts at 128 MiB.
+void LimitIdleArrays(size_t bytes);
 
 template <typename T>
   requires std::is_trivially_copyable_v<T>

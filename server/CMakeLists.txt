@@ -2,7 +2,7 @@
 add_library(sherwood_shard STATIC
   catalog/catalog.cc catalog/table_list.cc
   checkpoints/loader.cc checkpoints/restorer.cc
-  checkpoints/saver.cc durability/data_directory.cc durability/durability.cc
+  checkpoints/saver.cc checkpoints/table_load.cc durability/data_directory.cc durability/durability.cc
   durability/newest_file.cc durability/snapshot.cc metrics/rpc_metrics.cc
   eviction/evictor.cc eviction/room_maker.cc eviction/sweep.cc eviction/sweeper.cc
   groups/barrier.cc groups/groups.cc groups/rendezvous.cc groups/step_piece.cc

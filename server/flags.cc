@@ -117,13 +117,12 @@ void CompleteMemory(const CLI::App& app, ServerFlags& flags) {
                      "allows is less"));
   if (app.count("--request-memory") == 0)
     requests = MemoryPlan::DefaultRequestBytes(limit);
-  if (requests < MemoryPlan::kLeastRequestBytes || requests > limit / 3)
+  if (requests < MemoryPlan::kLeastRequestBytes || requests > limit / 4)
     throw CLI::ValidationError(
-        "--request-memory must be at least 36MiB, and at most a third of "
+        "--request-memory must be at least 8MiB, and at most a quarter of "
         "--memory-limit, which is " +
         std::to_string(limit >> 20) + "MiB");
-  flags.durability.log_buffer_bytes =
-      std::min<uint64_t>(flags.durability.log_buffer_bytes, requests / 8);
+  flags.durability.log_buffer_bytes = flags.memory.log_buffer_bytes();
 }
 
 }  // namespace

@@ -95,13 +95,18 @@ const char* Describe(const AccessOptions& access) {
                              : "TLS and client certificates";
 }
 
-void TuneProcess() {
+void TuneProcess(const MemoryPlan& memory) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);  // The write fails instead, as on a full disk.
   // gRPC allocates a buffer for each read. Left alone, malloc would map it and
-  // fault it in every time.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  // fault it in every time. Larger arrays are pooled, and in the heap they
+  // would leave holes of three times their size.
+  mallopt(M_MMAP_THRESHOLD, 2 * kUnreadBytesPerCall);
+  mallopt(M_TRIM_THRESHOLD, static_cast<int>(memory.idle_bytes() / 2));
+  // Each arena keeps what it has freed from the others.
+  mallopt(M_ARENA_MAX, static_cast<int>(std::clamp<size_t>(
+                           memory.request_bytes >> 26, 1, 1024)));
+  LimitIdleArrays(memory.idle_bytes());
   // The usual soft limit is 1,024, and each trainer has a connection.
   if (rlimit files = {}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
@@ -111,7 +116,7 @@ void TuneProcess() {
 
 absl::Status Serve(const ServerFlags& flags) {
   const StopSignals stop({SIGINT, SIGTERM});
-  TuneProcess();
+  TuneProcess(flags.memory);
 
   ASSIGN_OR_RETURN(const auto access, Access::Open(flags.access));
   ServerMetrics metrics(flags.shard, flags.shards, *access);
@@ -124,7 +129,7 @@ absl::Status Serve(const ServerFlags& flags) {
   ASSIGN_OR_RETURN(auto checkpoints,
                    OpenCheckpoints(flags, shard, *durability));
   std::optional<Sweeper> sweeper(std::in_place, shard, *durability);
-  Groups groups(shard, flags.memory.group_bytes());
+  Groups groups(shard, flags.memory.step_bytes(), flags.memory.limit_bytes / 6);
   const size_t request_bytes = flags.memory.request_bytes;
   Budget replies(request_bytes / 2);
   RpcMetrics& rpcs = metrics.rpcs();

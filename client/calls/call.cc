@@ -11,7 +11,7 @@ absl::Status AcceptLoss(Cluster& cluster, std::span<Record> records,
                         SteadyClock::time_point deadline) {
   for (uint32_t shard = 0; shard < cluster.shards.size(); ++shard) {
     const auto lost = [&](const Exchange& e) {
-      return e.channel == cluster.shards[shard].get() &&
+      return e.channel->address() == cluster.shards[shard]->address() &&
              absl::IsDataLoss(e.status);
     };
     if (std::ranges::any_of(exchanges, lost))

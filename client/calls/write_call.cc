@@ -104,7 +104,8 @@ absl::Status NoMemoryFor(
   return absl::ResourceExhaustedError(
       absl::StrCat("the servers are at their memory limit, and turned away ",
                    count, count == 1 ? " new key" : " new keys", ", such as ",
-                   keys[0], " of table '", table, "'"));
+                   keys[0], " of table '", table,
+                   "': give it an eviction policy, or raise --memory-limit"));
 }
 
 }  // namespace
@@ -152,7 +153,9 @@ absl::Status WriteCall::Cut() {
   progress_.resize(pieces_.size());
   for (size_t i = 0; i < pieces_.size(); ++i) {
     exchanges_.push_back(
-        {.channel = cluster_->shards[pieces_[i].shard].get(),
+        {.channel =
+             (step_ ? *step_->channels : cluster_->shards)[pieces_[i].shard]
+                 .get(),
          .method = step_ ? method::kPushStep : MethodFor(kind_),
          .request = [this, i] { return Request(i); },
          .on_reply = [this, i](const Rope& reply) { return Receive(i, reply); },
@@ -186,7 +189,12 @@ Outcome WriteCall::outcome() const {
     const bool acknowledged = exchanges_[i].status.ok();
     if (!acknowledged && exchanges_[i].unanswered) return Outcome::kUnknown;
     all &= acknowledged && progress_[i].turned_away.empty();
-    some |= progress_[i].some_applied;
+    size_t kept = 0;
+    for (const Piece::Segment& segment : pieces_[i].segments)
+      kept += segment.size();
+    for (const auto& [table, keys] : progress_[i].turned_away)
+      kept -= keys.size();
+    some |= progress_[i].some_applied && kept > 0;
   }
   if (all) return Outcome::kApplied;
   return some ? Outcome::kPartlyApplied : Outcome::kNotApplied;

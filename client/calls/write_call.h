@@ -17,6 +17,8 @@ struct StepOf {
   Member member;
   uint64_t number;
   size_t piece_bytes;
+  // By shard. Steps that wait would use up a shared connection's calls.
+  std::shared_ptr<const std::vector<std::unique_ptr<Channel>>> channels;
 };
 
 // One push, assign or erase, with its own copy of the data until it succeeds.
@@ -47,7 +49,7 @@ class WriteCall {
   struct Progress {
     WriterPool::Lease id;        // The same for every try.
     std::vector<SlotMark> seen;  // What the last try carried.
-    bool some_applied = false;
+    bool some_applied = false;   // Or turned away.
     uint64_t overflowed = 0;
     std::map<uint32_t, std::vector<Key>> turned_away;  // By table.
   };

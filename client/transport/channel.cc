@@ -73,6 +73,10 @@ Channel::Channel(std::string address, const Identity& identity)
       state_(new State{identity, Open(address_, identity)}) {}
 Channel::~Channel() = default;
 
+std::unique_ptr<Channel> Channel::Twin() const {
+  return std::make_unique<Channel>(address_, state_->identity);
+}
+
 bool Channel::connected() const {
   return state_->channel->GetState(false) == GRPC_CHANNEL_READY;
 }

@@ -21,6 +21,9 @@ class Channel {
   explicit Channel(std::string address, const Identity& identity = {});
   ~Channel();
 
+  // Another connection to the same server.
+  std::unique_ptr<Channel> Twin() const;
+
   const std::string& address() const { return address_; }
   bool connected() const;
 

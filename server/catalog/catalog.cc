@@ -37,9 +37,11 @@ absl::StatusOr<TableRecord> Catalog::Create(const TableConfig& config,
                                             bool ready) {
   const MutexLock changing(change_mutex_);
   const absl::StatusOr<Table> found = Find(config.name);
-  if (!found.ok())
+  if (!found.ok()) {
+    RETURN_IF_ERROR(CheckRoomFor(List().size() + 1));
     return Put(NewEntry(
         {.id = RandomId(), .version = 1, .ready = ready, .config = config}));
+  }
   const TableRecord& existing = (*found)->record;
   if (existing.config == config) return existing;
   return absl::AlreadyExistsError(absl::StrCat(
@@ -72,6 +74,8 @@ absl::StatusOr<std::vector<TableRecord>> Catalog::Restore(
   std::vector<TableRecord> records;
   for (const TableConfig& config : configs) {
     const Table old = list.Find(config.name);
+    if (old == nullptr)
+      RETURN_IF_ERROR(CheckRoomFor(list.by_name().size() + 1));
     const bool update = live && old != nullptr && old->loading.available &&
                         SameButForAlterations(old->record.config, config);
     Entry entry =
@@ -190,6 +194,17 @@ bool Catalog::AwaitLoad(const std::stop_token& stop) {
     return std::ranges::any_of(List(), &Entry::needs_load);
   });
   return !stop.stop_requested();
+}
+
+// A table takes memory for each slot, rows or no rows.
+absl::Status Catalog::CheckRoomFor(size_t tables) const {
+  const size_t each = slots_ * sizeof(StoredTable::Share);
+  const auto [mark, most] = memory_.limits();
+  if (tables * each <= std::max<size_t>(2 * (most - mark), 8 << 20))
+    return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "there is no memory for more than ", tables - 1, " tables, at ",
+      each >> 10, " KiB each: raise --memory-limit, or use fewer --slots"));
 }
 
 TableList Catalog::Copy() const {

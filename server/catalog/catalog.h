@@ -70,6 +70,7 @@ class Catalog {
   bool AwaitLoad(const std::stop_token& stop);
 
  private:
+  absl::Status CheckRoomFor(size_t tables) const;
   TableList Copy() const;
   absl::Status Store(const TableList& list)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "server/checkpoints/saver.h"
+#include "server/checkpoints/table_load.h"
 #include "server/durability/durability.h"
 #include "storage/checkpoint/checkpoint.h"
 
@@ -25,24 +26,17 @@ class Loader {
  private:
   void Run(const std::stop_token& stop);
   absl::Status Load(const Catalog::Table& table, const std::stop_token& stop);
-  absl::Status Apply(const Catalog::Table& table, Tier tier,
-                     std::span<const Key> keys, Bytes rows,
-                     const std::stop_token& stop);
-  absl::Status EraseStale(const Catalog::Table& table, Tier tier,
-                          const Checkpoint::Stale& stale,
-                          const std::stop_token& stop);
   void Finish(uint64_t id, const Origin& origin, absl::Status status);
 
   Shard& shard_;
   const CheckpointDirectory directory_;
   Saver& saver_;
   const Durability& durability_;
-  std::atomic<uint64_t> done_bytes_ = 0;
-  std::atomic<uint64_t> activity_ = 0;
+  TableLoad::Progress progress_;
   // For the thread alone.
   std::unique_ptr<Checkpoint> checkpoint_;
   uint64_t restore_id_ = 0;
-  size_t unflushed_bytes_ = 0;
+
   std::jthread thread_;
 };
 

@@ -41,8 +41,8 @@ std::string DescribePlace(uint32_t shard, uint32_t shards, uint32_t slots) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<DataDirectory>> DataDirectory::Open(
-    FileSystem& files, const std::string& path, DurabilityMode mode,
-    Shard& shard) {
+    FileSystem& files, const DurabilityOptions& options, Shard& shard) {
+  const std::string& path = options.data_dir;
   std::unique_ptr<DataDirectory> directory(
       new DataDirectory(files, path, shard));
   RETURN_IF_ERROR(MakeDirectories(files, path));
@@ -52,11 +52,11 @@ absl::StatusOr<std::unique_ptr<DataDirectory>> DataDirectory::Open(
   if (absl::IsUnavailable(locked))
     return absl::FailedPreconditionError(path + " is in use by another server");
   RETURN_IF_ERROR(locked);
-  RETURN_IF_ERROR(directory->Recover(mode));
+  RETURN_IF_ERROR(directory->Recover(options));
   return directory;
 }
 
-absl::Status DataDirectory::Recover(DurabilityMode mode) {
+absl::Status DataDirectory::Recover(const DurabilityOptions& options) {
   const MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(const std::vector<std::string> names, files_.List(path_));
   uint64_t snapshot = 0;
@@ -103,9 +103,10 @@ absl::Status DataDirectory::Recover(DurabilityMode mode) {
   }
   RETURN_IF_ERROR(RemoveBefore(snapshot));
   last_number_ = next;
-  if (mode == DurabilityMode::kCheckpoint) return absl::OkStatus();
-  ASSIGN_OR_RETURN(
-      log_, Log::Start(files_, path_, next, mode == DurabilityMode::kFsync));
+  if (options.mode == DurabilityMode::kCheckpoint) return absl::OkStatus();
+  ASSIGN_OR_RETURN(log_, Log::Start(files_, path_, next,
+                                    options.mode == DurabilityMode::kFsync,
+                                    options.log_buffer_bytes));
   shard_.set_journal(log_.get());
   return NoteNewest(/*complete=*/false);
 }
@@ -179,11 +180,11 @@ absl::Status DataDirectory::Compact(const std::stop_token& stop) {
   return RemoveBefore(last_number_);
 }
 
-absl::Status DataDirectory::CheckRoom(size_t most_waiting_bytes) const {
+absl::Status DataDirectory::CheckRoom() const {
   if (const absl::Status settled = shard_.catalog().Settle(); !settled.ok())
     return absl::UnavailableError(
         absl::StrCat("the catalog is failing: ", settled.message()));
-  return log_ ? log_->CheckRoom(most_waiting_bytes) : absl::OkStatus();
+  return log_ ? log_->CheckRoom() : absl::OkStatus();
 }
 
 absl::Status DataDirectory::CheckDiskFor(uint64_t bytes) const {

@@ -20,8 +20,7 @@ class DataDirectory {
   // Locks the directory, recovers into a new shard, and from then on hears of
   // its changes. It takes whatever is there, whichever mode wrote it.
   static absl::StatusOr<std::unique_ptr<DataDirectory>> Open(
-      FileSystem& files, const std::string& path, DurabilityMode mode,
-      Shard& shard);
+      FileSystem& files, const DurabilityOptions& options, Shard& shard);
 
   Log* log() const { return log_.get(); }  // Null without one.
 
@@ -29,7 +28,7 @@ class DataDirectory {
   absl::Status Compact(const std::stop_token& stop) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // For before a write. An error means that it must not be applied.
-  absl::Status CheckRoom(size_t most_waiting_bytes) const;
+  absl::Status CheckRoom() const;
   // For before a restore, whose rows come here too.
   absl::Status CheckDiskFor(uint64_t bytes) const;
 
@@ -51,7 +50,8 @@ class DataDirectory {
   DataDirectory(FileSystem& files, std::string path, Shard& shard)
       : files_(files), path_(std::move(path)), shard_(shard) {}
 
-  absl::Status Recover(DurabilityMode mode) ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status Recover(const DurabilityOptions& options)
+      ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status RecoverCatalog(bool must_exist);
   absl::StatusOr<uint64_t> Replay(uint64_t segment, bool may_be_torn);
   absl::Status NoteNewest(bool complete) const

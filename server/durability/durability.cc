@@ -19,9 +19,8 @@ absl::StatusOr<std::unique_ptr<Durability>> Durability::Open(
   std::unique_ptr<Durability> durability(new Durability(options));
   if (options.data_dir.empty()) return durability;
   Durability* self = durability.get();
-  ASSIGN_OR_RETURN(
-      self->directory_,
-      DataDirectory::Open(files, options.data_dir, options.mode, shard));
+  ASSIGN_OR_RETURN(self->directory_,
+                   DataDirectory::Open(files, options, shard));
   self->compactor_ =
       std::jthread(std::bind_front(&Durability::CompactWhenDue, self));
   if (options.mode == DurabilityMode::kFsync)

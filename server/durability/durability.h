@@ -24,8 +24,7 @@ class Durability {
 
   // For before a write. An error means that it must not be applied.
   absl::Status CheckRoom() const {
-    return directory_ ? directory_->CheckRoom(options_.log_buffer_bytes)
-                      : absl::OkStatus();
+    return directory_ ? directory_->CheckRoom() : absl::OkStatus();
   }
   // For before a restore. A log takes what is loaded, and without one a
   // snapshot takes all that there will be.

@@ -18,7 +18,7 @@ struct DurabilityOptions {
   uint32_t snapshot_seconds = 300;
   // With one: how long it grows first. 0 follows the size of the tables.
   uint64_t log_limit_bytes = 0;
-  // Writes are held back while this much waits for the disk.
+  // No more than about this waits in memory for the log.
   uint64_t log_buffer_bytes = 64 << 20;
 };
 

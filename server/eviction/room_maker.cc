@@ -41,6 +41,8 @@ void RoomMaker::BeforeWrite(WriteKind kind, const TableList::Entry& table,
           memory.limits().mark_bytes)
     return;
 
+  while (memory.footprint_bytes() > GrowthLimit(memory) && Review()) {
+  }
   for (const Tier tier : kTiers) {
     if (tier == kWaiting && config.retention.min_count <= 1) return;
     size_t capacity = 0, size = 0, weight = 0, added = keys;

@@ -26,8 +26,8 @@ class RoomMaker {
   // The same, whenever memory is short, and not only once it has grown.
   void Pack() ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // For now and then. Shrinks a holding if the limit has fallen below what the
-  // rows take, and returns whether it did.
+  // For now and then. Shrinks a holding if rows take more than they may, as
+  // when the limit has fallen, and returns whether it did.
   bool Review() ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:

@@ -58,8 +58,9 @@ bool Sweeper::Tend(const Catalog::Entry& table, Progress& progress) {
 
   if (!progress.sweep) progress.sweep = NextSweep(table, progress);
   if (!progress.sweep) return over;
-  progress.sweep->rule.max_age_seconds =
-      table.record.config.retention.ttl_seconds;
+  if (!progress.sweep->compact)
+    progress.sweep->rule.max_age_seconds =
+        table.record.config.retention.ttl_seconds;
   const auto start = SteadyClock::now();
   const bool ended = progress.sweep->Run(shard_, table, start + kTurn);
   const auto now = SteadyClock::now();
@@ -84,12 +85,18 @@ std::optional<Sweep> Sweeper::NextSweep(const Catalog::Entry& table,
     progress.peak = sizes;
     return Sweep{.compact = true};
   }
+  // Nothing expires from a table that has only been loaded, unless it is
+  // altered.
   const uint32_t ttl = table.record.config.retention.ttl_seconds;
-  const std::pair now(table.rows->clock().ticks(), ttl);
-  if (ttl == 0 || SteadyClock::now() < progress.rested ||
-      std::exchange(progress.expired_at, now) == now)
-    return std::nullopt;
-  return Sweep();
+  const TableClock& clock = table.rows->clock();
+  if (!progress.swept_ttl) progress.swept_ttl = ttl;
+  const bool is_due =
+      ttl != progress.swept_ttl ||
+      (clock.has_run() && clock.ticks() != progress.swept_ticks);
+  if (!is_due || SteadyClock::now() < progress.rested) return std::nullopt;
+  progress.swept_ttl = ttl;
+  progress.swept_ticks = clock.ticks();
+  return ttl > 0 ? std::optional(Sweep()) : std::nullopt;
 }
 
 void Sweeper::ReturnMemory() {

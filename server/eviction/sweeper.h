@@ -21,8 +21,9 @@ class Sweeper {
     std::optional<Sweep> sweep;
     SteadyClock::duration spent = {};  // On that sweep.
     SteadyClock::time_point rested;
-    // The clock and the TTL when the last expiry began.
-    std::pair<uint64_t, uint32_t> expired_at;
+    // When the last expiry began.
+    uint64_t swept_ticks = 0;
+    std::optional<uint32_t> swept_ttl;
     std::array<uint64_t, 2> peak = {};  // By tier, since the last compaction.
   };
 

@@ -79,7 +79,7 @@ absl::Status Barrier::Admit(uint32_t worker, Held& held) {
   if (held.grant != nullptr) return absl::OkStatus();
   return absl::UnavailableError(
       "the server is overloaded: pushes that wait for their groups fill their "
-      "share of --request-memory");
+      "share of its memory");
 }
 
 absl::Status Barrier::CheckRates(uint32_t worker, const StepPiece& piece) {
@@ -134,7 +134,7 @@ void Barrier::Advance() {
   if (ready.empty()) return;
 
   std::vector<const StepPiece*> pieces;
-  WriteId id = {writer_, 0, step_};
+  WriteId id = {writer_, shard_.now_us(), step_};
   for (auto& [worker, held] : held_) {
     if (std::erase_if(held.waiting, is_ready) == 0) continue;
     pieces.push_back(&held.piece);

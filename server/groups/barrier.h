@@ -12,7 +12,8 @@ namespace sherwood {
 
 // What all the groups on one server have in common.
 struct GroupResources {
-  explicit GroupResources(size_t bytes) : needed(bytes), ahead(bytes) {}
+  GroupResources(size_t needed_bytes, size_t ahead_bytes)
+      : needed(needed_bytes), ahead(ahead_bytes) {}
 
   // A step cannot go on without each worker's piece for its lowest slot, so
   // pieces that are ahead of that cannot take their memory.

@@ -20,10 +20,10 @@ absl::Status Superseded(const Member& member) {
 
 }  // namespace
 
-Groups::Groups(Shard& shard, size_t bytes)
+Groups::Groups(Shard& shard, size_t bytes, size_t most_bytes)
     : shard_(shard),
       bytes_(bytes),
-      resources_(bytes),
+      resources_(most_bytes, bytes / 2),
       timer_([this](const std::stop_token& stop) {
         while (Sleep(stop, kTickEvery))
           ForEach([](Barrier& barrier) { barrier.Tick(SteadyClock::now()); });
@@ -31,9 +31,11 @@ Groups::Groups(Shard& shard, size_t bytes)
 
 absl::StatusOr<Rendezvous::Answer> Groups::Join(Member member,
                                                 uint64_t ticket) {
-  ASSIGN_OR_RETURN(const Rendezvous::Answer answer,
-                   rendezvous_.Join(member, ticket, shard_.now_us()));
-  member.generation = answer.generation;
+  Rendezvous::Answer answer = {member.generation};
+  if (member.generation == 0) {
+    ASSIGN_OR_RETURN(answer, rendezvous_.Join(member, ticket, shard_.now_us()));
+    member.generation = answer.generation;
+  }
   if (member.generation != 0)
     RETURN_IF_ERROR(With(member, [](Barrier&) { return absl::OkStatus(); }));
   return answer;
@@ -64,6 +66,8 @@ void Groups::Stop() {
 std::vector<Barrier::State> Groups::List() {
   std::vector<Barrier::State> states;
   ForEach([&](const Barrier& barrier) { states.push_back(barrier.state()); });
+  for (auto& [member, missing] : rendezvous_.Forming())
+    states.push_back({.member = member, .missing = std::move(missing)});
   return states;
 }
 

@@ -13,9 +13,11 @@ namespace sherwood {
 // thread that times their steps out. Thread-safe.
 class Groups {
  public:
-  // Pieces that wait take up to twice `bytes`.
-  Groups(Shard& shard, size_t bytes);
+  // Pieces that wait usually take up to `bytes`. Those that a step cannot do
+  // without may take `most_bytes`.
+  Groups(Shard& shard, size_t bytes, size_t most_bytes);
 
+  // A member that has its generation only tells this server of that.
   absl::StatusOr<Rendezvous::Answer> Join(Member member, uint64_t ticket);
   // So that one piece from each worker fits.
   size_t PieceBytesFor(const Member& member) const {
@@ -30,6 +32,7 @@ class Groups {
   // Tells the pieces that wait, and all later ones, to try again.
   void Stop();
 
+  // With those that are forming, whose generation is 0.
   std::vector<Barrier::State> List();
   const GroupResources& resources() const { return resources_; }
 

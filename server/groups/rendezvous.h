@@ -11,8 +11,8 @@
 namespace sherwood {
 
 // Where workers meet to form a generation of their group, on shard 0. They ask
-// until all are there. One that stops asking is soon not counted, so a job that
-// died while it was joining does not lend workers to the next. Thread-safe.
+// until all are there. Each must then ask once more, so a job that died while
+// it was joining lends no worker to the next. Thread-safe.
 class Rendezvous {
  public:
   struct Answer {
@@ -26,19 +26,29 @@ class Rendezvous {
                               SteadyClock::time_point now = SteadyClock::now())
       ABSL_LOCKS_EXCLUDED(mutex_);
 
+  // A member of each group that is forming, and who has yet to come.
+  std::vector<std::pair<Member, std::vector<uint32_t>>> Forming()
+      ABSL_LOCKS_EXCLUDED(mutex_);
+
  private:
   struct Seat {
     Member member;
     uint64_t ticket = 0;
     uint64_t displaced = 0;  // The ticket that had it before.
     SteadyClock::time_point asked;
+    uint64_t arrivals = 0;  // The meeting's, when it last asked.
   };
 
   struct Meeting {
     std::map<uint32_t, Seat> seats;   // By worker.
     std::map<uint32_t, Seat> formed;  // Those of the last generation.
     uint64_t generation = 0;
+    uint64_t arrivals = 0;
     SteadyClock::time_point asked;
+
+    // Frees the seats of those that have stopped asking.
+    void Clear(SteadyClock::time_point now);
+    std::vector<uint32_t> Absent(uint32_t size) const;
   };
 
   Mutex mutex_;

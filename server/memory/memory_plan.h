@@ -9,8 +9,7 @@ namespace sherwood {
 
 // How --memory-limit is divided between rows and all else.
 struct MemoryPlan {
-  // Each half holds the largest message.
-  static constexpr size_t kLeastRequestBytes = 36 << 20;
+  static constexpr size_t kLeastRequestBytes = 8 << 20;
   // Code, stacks and buffers.
   static constexpr size_t kProgramBytes = 32 << 20;
 
@@ -18,27 +17,28 @@ struct MemoryPlan {
     return std::clamp<size_t>(limit_bytes / 16, kLeastRequestBytes, 1 << 30);
   }
 
-  // For requests, and the copies of them that are merged and logged.
-  size_t working_bytes() const { return request_bytes / 2 * 3; }
-  // For pushes that wait for their groups, twice over. It holds the largest.
-  size_t group_bytes() const {
-    return std::max<size_t>(request_bytes / 4, 26 << 20);
+  // For requests and replies, and for all that follows from them: copies, steps
+  // that wait, the log's buffers, and what is kept for reuse.
+  size_t working_bytes() const { return 2 * request_bytes + (16 << 20); }
+  size_t log_buffer_bytes() const {
+    return std::min<size_t>(request_bytes / 8, 64 << 20);
   }
+  size_t idle_bytes() const {
+    return std::min<size_t>(request_bytes / 4, 128 << 20);
+  }
+  size_t step_bytes() const { return request_bytes / 2; }
   size_t reserve_bytes() const {
     return std::max<size_t>(limit_bytes / 64, 8 << 20);
   }
 
-  // What is kept from rows while the process has `other_bytes` besides them. It
-  // stays the same until those come near it, so that no burst evicts a row.
-  size_t KeptBytes(size_t other_bytes) const {
-    return std::max(kProgramBytes + working_bytes(),
-                    other_bytes + working_bytes() / 3);
-  }
-
-  // `allowed_bytes` is as much as the machine could give rows.
+  // The process has `other_bytes` besides rows. They count only once they are
+  // near what was planned, so that no burst evicts a row. `allowed_bytes` is as
+  // much as the machine could give rows.
   RowMemory::Limits ForRows(size_t other_bytes,
                             size_t allowed_bytes = SIZE_MAX) const {
-    const size_t kept = KeptBytes(other_bytes) + reserve_bytes();
+    const size_t kept =
+        reserve_bytes() + std::max(kProgramBytes + working_bytes(),
+                                   other_bytes + working_bytes() / 3);
     const size_t mark =
         std::min(limit_bytes - std::min(limit_bytes, kept), allowed_bytes);
     return {mark, mark + reserve_bytes()};

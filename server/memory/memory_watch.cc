@@ -21,9 +21,9 @@ MemoryWatch::MemoryWatch(MemoryPlan plan, RowMemory& rows)
 void MemoryWatch::Look() {
   const auto now = SteadyClock::now();
   // Buffers that are kept for speed go before any row does.
-  if (plan_.KeptBytes(OtherBytes()) > plan_.KeptBytes(0) && now >= next_trim_ &&
-      rows_.footprint_bytes() + plan_.working_bytes() >
-          plan_.ForRows(OtherBytes()).mark_bytes) {
+  if (now >= next_trim_ &&
+      OtherBytes() > MemoryPlan::kProgramBytes + plan_.working_bytes() / 2 &&
+      ResidentBytes() + plan_.working_bytes() > plan_.limit_bytes) {
     FreeIdleArrays();
     malloc_trim(0);
     next_trim_ = now + 20 * (SteadyClock::now() - now);

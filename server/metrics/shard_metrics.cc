@@ -68,10 +68,11 @@ void ShardMetrics::CollectGroups(Samples& samples) const {
   for (const Barrier::State& state : states) missing += state.missing.size();
   samples.Add("sherwood_groups",
               "Synchronous groups that have workers, and are not broken.",
-              std::ranges::count_if(
-                  states, [](const auto& state) { return state.broken.ok(); }));
+              std::ranges::count_if(states, [](const auto& state) {
+                return state.member.generation != 0 && state.broken.ok();
+              }));
   samples.Add("sherwood_group_missing_workers",
-              "Workers that steps are waiting for.", missing);
+              "Workers that a step or a join is waiting for.", missing);
   samples.Add("sherwood_group_steps_total", "Steps that groups have taken.",
               groups_.resources().steps.load());
   samples.Add("sherwood_group_breaks_total",

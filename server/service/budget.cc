@@ -1,5 +1,6 @@
 #include "server/service/budget.h"
 
+#include <algorithm>
 #include <deque>
 #include <optional>
 #include <utility>
@@ -61,12 +62,15 @@ class Budget::Ledger : public std::enable_shared_from_this<Ledger> {
 };
 
 Budget::Budget(size_t limit_bytes)
-    : ledger_(std::make_shared<Ledger>(limit_bytes)) {}
+    : limit_bytes_(limit_bytes),
+      ledger_(std::make_shared<Ledger>(limit_bytes)) {}
 
-Budget::Grant Budget::Take(size_t bytes) { return ledger_->Take(bytes); }
+Budget::Grant Budget::Take(size_t bytes) {
+  return ledger_->Take(std::min(bytes, limit_bytes_));
+}
 
 void Budget::TakeWhenFree(size_t bytes, std::function<void(Grant)> then) {
-  ledger_->Join({bytes, std::move(then)});
+  ledger_->Join({std::min(bytes, limit_bytes_), std::move(then)});
 }
 
 }  // namespace sherwood

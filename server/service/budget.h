@@ -6,7 +6,8 @@
 
 namespace sherwood {
 
-// A bound on the bytes that calls hold at once. Thread-safe.
+// A bound on the bytes that calls hold at once. One that wants more than all of
+// them gets them all, and so runs alone. Thread-safe.
 class Budget {
  public:
   // Returns its bytes when the last copy goes, even after the budget has.
@@ -18,11 +19,14 @@ class Budget {
   Grant Take(size_t bytes);
 
   // Waits in line without holding a thread: `then` runs here, or on the thread
-  // that frees the bytes. They must be within the limit.
+  // that frees the bytes.
   void TakeWhenFree(size_t bytes, std::function<void(Grant)> then);
+
+  size_t limit_bytes() const { return limit_bytes_; }
 
  private:
   class Ledger;
+  const size_t limit_bytes_;
   const std::shared_ptr<Ledger> ledger_;
 };
 

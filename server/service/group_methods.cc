@@ -10,8 +10,9 @@ namespace {
 
 absl::StatusOr<v1::JoinGroupReply> JoinGroup(
     Groups& groups, const v1::JoinGroupRequest& request, Shard& shard) {
-  RETURN_IF_ERROR(CheckDecides(shard, "forms groups"));
   const Member member = FromProto(request.member());
+  if (member.generation == 0)
+    RETURN_IF_ERROR(CheckDecides(shard, "forms groups"));
   ASSIGN_OR_RETURN(const Rendezvous::Answer answer,
                    groups.Join(member, request.ticket()));
   v1::JoinGroupReply reply;

@@ -21,6 +21,12 @@ namespace {
 
 constexpr auto kShutdownGrace = std::chrono::seconds(3);
 
+// What a client may send of a request before the server has made room for it.
+int WindowFor(const Budget& requests) {
+  return static_cast<int>(std::clamp<size_t>(requests.limit_bytes() / 512,
+                                             64 << 10, kUnreadBytesPerCall));
+}
+
 // One service, its completion queue, and the threads that run its handlers.
 // They share the queue, so one connection's calls spread over all of them.
 //
@@ -141,7 +147,7 @@ class Host final : public grpc::Service {
       call->declared_bytes = std::min(bytes, kMaxMessageBytes);
     call->stage = Call::kReading;
     // A request that fits the window is here already, and need not wait.
-    if (call->declared_bytes <= kUnreadBytesPerCall)
+    if (std::cmp_less_equal(call->declared_bytes, WindowFor(requests_)))
       return call->stream.Read(&call->request, call);
     requests_.TakeWhenFree(call->declared_bytes, [call](Budget::Grant grant) {
       call->grant = std::move(grant);
@@ -209,7 +215,10 @@ class GrpcServer final : public RpcServer {
     // Probing for the bandwidth would widen the window without bound.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES,
-                               static_cast<int>(kUnreadBytesPerCall));
+                               WindowFor(requests_));
+    // A few bytes that wait unread keep their whole buffer.
+    builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE,
+                               WindowFor(requests_));
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS,
                                kMaxCallsPerConnection);
     // Pings find clients that have vanished, and free what their calls hold.

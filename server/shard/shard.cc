@@ -50,8 +50,9 @@ void AddTurnedAway(const std::vector<bool>& bits,
   size_t bit = 0;
   for (const SlotRuns::Run& run : runs) {
     for (const Key key : parts[run.table].keys.subspan(run.first, run.count)) {
-      if (bit < bits.size() && bits[bit++])
+      if (bit < bits.size() && bits[bit])
         written.turned_away[run.table].push_back(key);
+      ++bit;
     }
   }
 }
@@ -157,12 +158,13 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id,
           {table, &terms[run.table], part.keys.subspan(run.first, run.count),
            Advance(part.values, size_t{run.first} * table->WordsFor(kind)),
            Advance(part.counts, run.first)});
-      if (SetsWeights(kind) && !terms[run.table].frugal)
+      if (terms[run.table].room == Terms::kOnCredit)
         room_maker_.BeforeWrite(kind, *part.table, slot, changes.back());
     }
     if (kind >= WriteKind::kLoad) room_maker_.BeforeLoad();
     const auto applied =
         slots_[slot].Apply({kind, id, now_us, changes}, marks[slot], journal_);
+    if (journal_ != nullptr) journal_->Spill();
     if (!applied.ok()) {
       written.failures.push_back({slot, applied.status()});
       continue;
@@ -181,9 +183,7 @@ absl::Status Shard::Check(WriteKind kind, const WritePart& part) const {
   RETURN_IF_ERROR(CheckFinite(config, kind, part.keys, part.values));
   // A time in the wrong unit would expire the whole table.
   if (part.event_time_us != 0 && part.event_time_us > clock_() + kDayUs)
-    return Invalid(
-        "table '", config.name,
-        "': the event time is over a day ahead of the server's clock");
+    return Invalid("the event time is over a day ahead of the server's clock");
   return CheckLearningRate(part.learning_rate);
 }
 
@@ -191,13 +191,16 @@ Terms Shard::TermsFor(WriteKind kind, const WritePart& part, uint64_t now_us,
                       uint64_t noise) const {
   const TableConfig& config = part.table->record.config;
   TableClock& clock = part.table->rows->clock();
-  Terms terms = {
-      config.optimizer, config.retention,
-      SetsWeights(kind) && !part.keys.empty()
-          ? clock.Advance(now_us, part.event_time_us,
-                          config.retention.ttl_seconds)
-          : clock.Read(),
-      noise, SetsWeights(kind) && config.retention.eviction == Eviction::kNone};
+  Terms terms = {config.optimizer, config.retention,
+                 SetsWeights(kind) && !part.keys.empty()
+                     ? clock.Advance(now_us, part.event_time_us,
+                                     config.retention.ttl_seconds)
+                     : clock.Read(),
+                 noise};
+  if (SetsWeights(kind))
+    terms.room = config.retention.eviction == Eviction::kNone
+                     ? Terms::kSparePlace
+                     : Terms::kOnCredit;
   std::visit(
       [&](auto& kind) { kind.lr = part.learning_rate.value_or(kind.lr); },
       terms.optimizer);

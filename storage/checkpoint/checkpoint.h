@@ -20,6 +20,8 @@ class Checkpoint {
     KeyRange keys = KeyRange::All();
     // The id of a base that the reader has already, or 0.
     uint64_t since = 0;
+    // Reading fails with OUT_OF_RANGE if it would keep more in memory.
+    size_t most_keys = SIZE_MAX;
   };
 
   // What a reader that had rows already must erase.

@@ -13,21 +13,23 @@ std::string Log::SegmentPath(const std::string& directory, uint64_t number) {
 absl::StatusOr<std::unique_ptr<Log>> Log::Start(FileSystem& files,
                                                 const std::string& directory,
                                                 uint64_t segment,
-                                                bool always_sync) {
-  std::unique_ptr<Log> log(new Log(files, directory, always_sync));
+                                                bool always_sync,
+                                                size_t buffer_bytes) {
+  std::unique_ptr<Log> log(
+      new Log(files, directory, always_sync, buffer_bytes));
   Log& started = *log;
   const MutexLock lock(started.write_mutex_);
   RETURN_IF_ERROR(started.StartSegment(segment));
   return log;
 }
 
-absl::Status Log::CheckRoom(size_t most_waiting_bytes) {
+absl::Status Log::CheckRoom() {
   if (const absl::Status status = failing_ ? Flush() : absl::OkStatus();
       !status.ok())
     return absl::UnavailableError(
         absl::StrCat("the log is failing: ", status.message()));
-  const MutexLock lock(append_mutex_);
-  if (appended_.bytes.size() <= most_waiting_bytes) return absl::OkStatus();
+  // Spilling keeps it lower, unless each thread is waiting for the disk.
+  if (waiting_bytes_ <= 2 * buffer_bytes_) return absl::OkStatus();
   return absl::UnavailableError(
       "the server is overloaded: its disk is not keeping up with its log");
 }
@@ -36,6 +38,12 @@ void Log::Append(uint32_t slot, Mark mark, const Mutation& mutation,
                  const Skipped& skipped) {
   const MutexLock lock(append_mutex_);
   EncodeLogRecord(slot, mark, mutation, skipped, appended_);
+  waiting_bytes_ = appended_.bytes.size();
+}
+
+// A failure shows again when the write is committed.
+void Log::Spill() {
+  if (waiting_bytes_ > buffer_bytes_ && !failing_) Flush().IgnoreError();
 }
 
 absl::Status Log::Flush(bool sync) {
@@ -79,6 +87,7 @@ absl::Status Log::FlushLocked(bool sync) {
     if (unwritten_.bytes.empty()) std::swap(unwritten_, appended_);
     unwritten_.PutArray<std::byte>(appended_.bytes);
     appended_.bytes.clear();
+    waiting_bytes_ = 0;
   }
   if (status.ok() && !unwritten_.bytes.empty()) {
     synced_ = false;

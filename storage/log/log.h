@@ -25,16 +25,17 @@ class Log final : public Journal {
   // syncs, a power loss can tear only the last frame.
   static absl::StatusOr<std::unique_ptr<Log>> Start(
       FileSystem& files, const std::string& directory, uint64_t segment,
-      bool always_sync);
+      bool always_sync, size_t buffer_bytes);
 
-  // For before a write: UNAVAILABLE while the disk is failing, or behind by
-  // more than these bytes.
-  absl::Status CheckRoom(size_t most_waiting_bytes)
-      ABSL_LOCKS_EXCLUDED(write_mutex_, append_mutex_);
+  // For before a write: UNAVAILABLE while the disk is failing or far behind.
+  absl::Status CheckRoom() ABSL_LOCKS_EXCLUDED(write_mutex_, append_mutex_);
 
   void Append(uint32_t slot, Mark mark, const Mutation& mutation,
               const Skipped& skipped) override
       ABSL_LOCKS_EXCLUDED(append_mutex_);
+
+  // Flushes if `buffer_bytes` are waiting.
+  void Spill() override;
 
   // Writes all that has been appended. What a failed write held is kept for the
   // next try. A failed sync is for good, since the system drops those pages.
@@ -52,10 +53,12 @@ class Log final : public Journal {
   uint64_t written_bytes() const { return written_bytes_; }
 
  private:
-  Log(FileSystem& files, std::string directory, bool always_sync)
+  Log(FileSystem& files, std::string directory, bool always_sync,
+      size_t buffer_bytes)
       : files_(files),
         directory_(std::move(directory)),
-        always_sync_(always_sync) {}
+        always_sync_(always_sync),
+        buffer_bytes_(buffer_bytes) {}
 
   std::shared_ptr<FrameWriter> Segment() ABSL_LOCKS_EXCLUDED(write_mutex_);
   absl::Status StartSegment(uint64_t number)
@@ -66,6 +69,8 @@ class Log final : public Journal {
   FileSystem& files_;
   const std::string directory_;
   const bool always_sync_;
+  const size_t buffer_bytes_;
+  std::atomic<size_t> waiting_bytes_ = 0;  // In `appended_`.
   std::atomic<uint64_t> written_bytes_ = 0;
   std::atomic<bool> failing_ = false;
 

@@ -29,7 +29,7 @@ RowMemory::Block RowMemory::Allocate(int bits, Purpose purpose) {
   const MutexLock lock(mutex_);
   int found = bits;
   while (found < kPageBits && free_[found].empty()) ++found;
-  if (found >= kMaxBlockBits && purpose == kToGrow &&
+  if (found >= kMaxBlockBits && purpose == kToKeep &&
       footprint_bytes_ + (size_t{1} << kMaxBlockBits) > most_bytes_) {
     short_ = true;
     return nullptr;

@@ -32,8 +32,8 @@ class RowMemory {
   using Block = std::unique_ptr<std::byte, Release>;
 
   enum Purpose : uint8_t {
-    kToGrow,
-    kToShrink,  // More is about to be freed, so the limit does not apply.
+    kToKeep,
+    kToRepay,  // As much will soon be freed, so the limit does not apply.
   };
 
   struct Limits {
@@ -47,7 +47,7 @@ class RowMemory {
   ~RowMemory();
 
   // 2^bits uninitialized bytes, or null if the limit or the system refuses.
-  Block Allocate(int bits, Purpose purpose = kToGrow)
+  Block Allocate(int bits, Purpose purpose = kToKeep)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // They bound footprint_bytes(), and may be below what that already is.

@@ -47,6 +47,10 @@ class Journal {
   virtual void Append(uint32_t slot, Mark mark, const Mutation& mutation,
                       const Skipped& skipped) = 0;
 
+  // For between one slot and the next, with no lock held. It may wait for a
+  // disk.
+  virtual void Spill() = 0;
+
  protected:
   ~Journal() = default;
 };

@@ -14,6 +14,11 @@ absl::StatusOr<std::optional<Skipped>> SeenWrites::Check(WriteId id,
       return entry.second.sequence < horizon_us_;
     });
   }
+  // A step's record is as recent as its last piece, however long the first
+  // waited.
+  const auto found = last_.find(id.writer);
+  if (id.step != 0 && found != last_.end() && found->second.step == id.step)
+    return found->second.skipped;
   if (id.sequence < horizon_us_) {
     return absl::AbortedError(
         "the write was first sent over an hour ago by this server's clock, too "
@@ -24,7 +29,6 @@ absl::StatusOr<std::optional<Skipped>> SeenWrites::Check(WriteId id,
         "the write's sequence number is over an hour ahead of this server's "
         "clock");
   }
-  const auto found = last_.find(id.writer);
   if (found == last_.end()) {
     if (last_.size() >= kMaxWritersPerSlot)
       return absl::UnavailableError("too many writers in the last hour");

@@ -79,7 +79,7 @@ void KeyMap::Prefetch(std::span<const Key> keys) const {
     Prefetch(ProbeFor(key));
 }
 
-std::byte* KeyMap::Insert(Key key) {
+std::byte* KeyMap::Insert(Key key, RowMemory::Purpose purpose) {
   if (directory_.empty()) directory_.resize(1);
   const uint64_t hash = BucketHash(key, seed_);
   while (true) {
@@ -93,7 +93,7 @@ std::byte* KeyMap::Insert(Key key) {
         return value;
       }
     }
-    if (!Grow(index)) return nullptr;
+    if (!Grow(index, purpose)) return nullptr;
   }
 }
 
@@ -168,7 +168,7 @@ void KeyMap::Compact(uint64_t hash, double load) {
        shape = After(shape)) {
     if (static_cast<double>(keys) <=
             static_cast<double>(BucketsOf(shape)) * load &&
-        Rebuild(index, shape, RowMemory::kToShrink))
+        Rebuild(index, shape, RowMemory::kToRepay))
       return;
   }
 }
@@ -186,7 +186,7 @@ void KeyMap::Reserve(size_t keys) {
   depth_ = depth;
   directory_.resize(size_t{1} << depth);
   for (size_t index = 0; index < directory_.size(); ++index) {
-    auto maps = MakeMaps(shape, {depth, shape.count}, RowMemory::kToGrow);
+    auto maps = MakeMaps(shape, {depth, shape.count}, RowMemory::kToKeep);
     if (maps.empty() || memory_->is_short()) return Compact(0, 0);
     Install(index, maps, depth, shape.block_bits);
   }
@@ -238,14 +238,16 @@ std::vector<std::unique_ptr<BlockMap>> KeyMap::MakeMaps(
 }
 
 // By chance, a small map may get more than it can hold. Then it grows further.
-bool KeyMap::Grow(size_t index) {
+bool KeyMap::Grow(size_t index, RowMemory::Purpose purpose) {
   const Group& group = directory_[index];
   for (Shape shape = {group.spread.count, group.block_bits};
        shape.count <= kMostMaps;) {
     shape = After(shape);
-    if (Rebuild(index, shape, RowMemory::kToGrow)) return true;
-    const size_t most_bytes = memory_->limits().most_bytes;
-    if (memory_->footprint_bytes() + shape.bytes() > most_bytes) break;
+    if (Rebuild(index, shape, purpose)) return true;
+    if (purpose == RowMemory::kToKeep &&
+        memory_->footprint_bytes() + shape.bytes() >
+            memory_->limits().most_bytes)
+      break;
   }
   return false;
 }

@@ -62,7 +62,7 @@ class KeyMap {
 
   // For a key that is absent. The value is uninitialized. Null if there is no
   // memory, and then nothing has changed.
-  std::byte* Insert(Key key);
+  std::byte* Insert(Key key, RowMemory::Purpose purpose);
 
   // For a key that is present.
   void Erase(Key key);
@@ -127,7 +127,7 @@ class KeyMap {
   Shape After(Shape shape) const;
   size_t BucketsOf(Shape shape) const;
   int32_t GrowsAt(Shape shape, size_t index) const;
-  bool Grow(size_t index);
+  bool Grow(size_t index, RowMemory::Purpose purpose);
   bool Rebuild(size_t index, Shape shape, RowMemory::Purpose purpose);
   std::vector<std::unique_ptr<BlockMap>> MakeMaps(Shape shape, Spread spread,
                                                   RowMemory::Purpose purpose);

@@ -6,8 +6,8 @@
 
 namespace sherwood {
 
-std::optional<uint32_t> PackedRows::Add() {
-  if (open_.empty() && !AddChunk()) return std::nullopt;
+std::optional<uint32_t> PackedRows::Add(RowMemory::Purpose purpose) {
+  if (open_.empty() && !AddChunk(purpose)) return std::nullopt;
   const uint32_t number = *open_.begin();
   Chunk& chunk = chunks_[number];
   uint32_t index = number << kRowBits;
@@ -46,13 +46,14 @@ void PackedRows::Trim() {
   }
 }
 
-bool PackedRows::AddChunk() {
+bool PackedRows::AddChunk(RowMemory::Purpose purpose) {
   if (chunks_.size() > UINT32_MAX >> kRowBits) return false;
   // Blocks grow with the table, so that the last one's slack stays small.
   const auto wanted =
       static_cast<int>(std::bit_width(std::max(bytes_ / 16, row_bytes_ * 2)));
   Block block = memory_->Allocate(
-      std::clamp(wanted, RowMemory::kMinBlockBits, RowMemory::kMaxBlockBits));
+      std::clamp(wanted, RowMemory::kMinBlockBits, RowMemory::kMaxBlockBits),
+      purpose);
   if (block == nullptr) return false;
   const auto capacity = static_cast<uint16_t>(SizeOf(block) / row_bytes_);
   capacity_ += capacity;

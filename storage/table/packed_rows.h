@@ -22,7 +22,7 @@ class PackedRows {
   }
 
   // The index of an uninitialized row, or nothing if there is no memory.
-  std::optional<uint32_t> Add();
+  std::optional<uint32_t> Add(RowMemory::Purpose purpose);
   void Remove(uint32_t index);
 
   // The first index past the fewest blocks that hold this many rows, if there
@@ -47,7 +47,7 @@ class PackedRows {
     uint16_t removed = 0;  // A list that runs through the other free places.
   };
 
-  bool AddChunk();
+  bool AddChunk(RowMemory::Purpose purpose);
 
   RowMemory* memory_;
   size_t row_bytes_;

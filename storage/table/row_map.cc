@@ -41,11 +41,11 @@ void RowMap::Find(std::span<const Key> keys, size_t wanted_bytes,
   }
 }
 
-std::byte* RowMap::Insert(Key key) {
-  if (!packed_) return keys_.Insert(key);
-  const std::optional<uint32_t> index = packed_->Add();
+std::byte* RowMap::Insert(Key key, RowMemory::Purpose purpose) {
+  if (!packed_) return keys_.Insert(key, purpose);
+  const std::optional<uint32_t> index = packed_->Add(purpose);
   if (!index) return nullptr;
-  std::byte* value = keys_.Insert(key);
+  std::byte* value = keys_.Insert(key, purpose);
   if (value == nullptr) {
     packed_->Remove(*index);
     return nullptr;
@@ -81,7 +81,8 @@ std::optional<uint64_t> RowMap::Compact(uint64_t first, double load) {
     for (const auto& [key, value] : entries) {
       uint32_t& index = IndexIn(value);
       if (index < *surplus) continue;
-      const uint32_t lower = packed_->Add().value_or(0);  // There is a place.
+      const uint32_t lower =
+          packed_->Add(RowMemory::kToKeep).value_or(0);  // There is a place.
       std::memcpy(packed_->At(lower), packed_->At(index), row_bytes_);
       packed_->Remove(std::exchange(index, lower));
     }

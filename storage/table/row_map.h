@@ -38,7 +38,7 @@ class RowMap {
       visit(first, std::span<std::byte* const>(rows.data(), count));
     }
   }
-  std::byte* Insert(Key key);
+  std::byte* Insert(Key key, RowMemory::Purpose purpose = RowMemory::kToKeep);
 
   void Erase(Key key);
 

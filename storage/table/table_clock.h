@@ -43,7 +43,9 @@ class TableClock {
                            (kMaxAgeSeconds + uint64_t{1}) * 1'000'000);
       event_us_ = std::max(event_us_, event_us);
     }
-    wall_us_ = wall_us;
+    // Writes that race read the time in one order, and come here in another.
+    if (wall_us > wall_us_ || wall_us_ - wall_us > kLongestRaceUs)
+      wall_us_ = wall_us;
     const uint64_t due = elapsed_us_ / kTickUs;
     ticks_ = std::clamp(ticks_ + 1, due, due + kMostLeadTicks);
     return {ticks_, event_us_};
@@ -63,9 +65,16 @@ class TableClock {
     return {ticks_, event_us_};
   }
   uint64_t ticks() const { return ticks_; }
+  // Whether anything has been written since it was made, or set.
+  bool has_run() const {
+    const MutexLock lock(mutex_);
+    return wall_us_ != 0;
+  }
 
  private:
   static constexpr uint64_t kTickUs = 1'000'000 / kTicksPerSecond;
+
+  static constexpr uint64_t kLongestRaceUs = 10'000'000;
 
   // Nothing has passed since a time that is unknown, or later.
   static uint64_t Since(uint64_t then, uint64_t now, uint64_t most) {

@@ -106,9 +106,14 @@ void TableWriter::Overwrite(Tier tier, Write write) {
 // any. Null, with nothing changed, if there is no memory.
 std::byte* TableWriter::Add(Tier tier, size_t index) {
   const Key key = write_.keys[index];
-  const bool refused = terms_.frugal && write_.table->memory().is_short() &&
+  const bool refused = terms_.room == Terms::kSparePlace &&
+                       write_.table->memory().is_short() &&
                        !maps_[tier].HasRoomFor(key);
-  std::byte* row = refused ? nullptr : maps_[tier].Insert(key);
+  std::byte* row = refused
+                       ? nullptr
+                       : maps_[tier].Insert(key, terms_.room == Terms::kOnCredit
+                                                     ? RowMemory::kToRepay
+                                                     : RowMemory::kToKeep);
   if (row == nullptr) {
     result_.turned_away.push_back(static_cast<uint32_t>(index));
     return nullptr;

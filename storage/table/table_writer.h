@@ -13,8 +13,13 @@ struct Terms {
   Retention retention;
   TableTime time;
   uint64_t noise = 0;  // Seeds rounding, and admission by chance.
-  // While memory is short, a new key gets only a place that its map has spare.
-  bool frugal = false;
+  // What a new key may have while memory is short.
+  enum Room : uint8_t {
+    kUpToTheLimit,  // For rows that must come back.
+    kSparePlace,    // Only one that its map has already.
+    kOnCredit,      // Whatever it takes, since eviction will repay it.
+  };
+  Room room = kUpToTheLimit;
 };
 
 // One table's part of a write, in one slot.

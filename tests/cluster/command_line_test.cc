@@ -151,8 +151,8 @@ TEST(ServerFlags, BadOnesAreNamed) {
   EXPECT_TRUE(Ends(Shell("sherwood-server --slots 100"), 2, "power of two"));
   EXPECT_TRUE(Ends(Shell("sherwood-server --shard 2 --shards 2"), 2,
                    "less than --shards"));
-  EXPECT_TRUE(Ends(Shell("sherwood-server --request-memory 1MiB"), 2,
-                   "at least 36MiB"));
+  EXPECT_TRUE(
+      Ends(Shell("sherwood-server --request-memory 1MiB"), 2, "at least 8MiB"));
   EXPECT_TRUE(
       Ends(Shell("SHERWOOD_THREADS=many sherwood-server"), 2, "--threads"));
   EXPECT_TRUE(Ends(Shell("SHERWOOD_CONFIG=/no/such/file sherwood-server"), 2,

@@ -98,7 +98,7 @@ TEST(Synchronous, GivesTheSameBitsOnAnyClusterEvenWithChance) {
 }
 
 TEST(Synchronous, StepsLargerThanTheServersMemoryForThemGoThrough) {
-  const TestCluster cluster(1, {"--request-memory=36MiB"});
+  const TestCluster cluster(1, {"--request-memory=8MiB"});
   const Keys keys = Range(20'000);
   OnThreads(4, [&](uint32_t worker) {
     const Client client = cluster.Connect();
@@ -203,6 +203,34 @@ TEST_F(TwoWorkers, TimeoutsNameWhoIsMissingAndARestartedJobStartsAnew) {
   EXPECT_FAILS(again.first.Push({}), kFailedPrecondition, "has left");
   Must(again.second.Leave());
   EXPECT_TRUE(Ends(Groups(), 0, "There are no groups."));
+}
+
+TEST(Synchronous, WorkersMayShareAClientAndHaveManyTablesAndSlots) {
+  const TestCluster cluster(1, {"--slots=4096", "--request-memory=8MiB"});
+  const Client client = cluster.Connect();
+  const Keys keys = {1};
+  const Floats gradient = {-1};
+  std::vector<PushBatch> batches;
+  while (batches.size() < 20)
+    batches.push_back(
+        {Must(client.CreateTable(Counter(absl::StrCat("t", batches.size())))),
+         keys, gradient});
+  OnThreads(20, [&](uint32_t worker) {
+    Must(Must(client.JoinGroup({"job", 20, worker, Reduction::kSum}))
+             .Push(batches));
+  });
+  EXPECT_EQ(Rows(batches[19].table, keys)[0], 20);
+}
+
+TEST_F(TwoWorkers, ANewGenerationEndsTheLastOnEveryShardAtOnce) {
+  const Group old = Must(patient_.JoinGroup({"job", 1}));
+  auto first = std::async(std::launch::async,
+                          [&] { return patient_.JoinGroup({"job", 2, 0}); });
+  WaitUntil([&] { return Ends(Groups(), 0, "forming, waiting for worker 1"); });
+  Must(patient_.JoinGroup({"job", 2, 1}));
+  Must(first.get());
+  EXPECT_FAILS(AddOneIn(old, table_, keys_), kAborted, "newer generation");
+  EXPECT_EQ(Must(table_.Size()), 0);
 }
 
 TEST(Synchronous, BadGroupsAndOversizedStepsAreRefused) {

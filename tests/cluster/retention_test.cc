@@ -109,7 +109,7 @@ TEST_F(CommandTest, SetsShowsAndAltersRetentionAndShrinks) {
                    "at least 128MiB"));
   EXPECT_TRUE(
       Ends(Shell("sherwood-server --memory-limit 1GiB --request-memory 1GiB"),
-           2, "at most a third"));
+           2, "at most a quarter"));
 }
 
 class MemoryLimit : public testing::Test {
@@ -122,24 +122,22 @@ class MemoryLimit : public testing::Test {
 #ifdef __SANITIZE_ADDRESS__
     GTEST_SKIP() << "the sanitizer's own memory would fill the limit";
 #endif
-    cluster_.emplace(1,
-                     std::vector<std::string>{"--memory-limit=192MiB",
-                                              "--metrics-listen=127.0.0.1:0"},
-                     files_.Path("data"));
-    client_ = cluster_->Connect();
   }
 
-  size_t Resident() { return ResidentBytes(cluster_->server(0).pid()); }
-  size_t Peak() { return PeakResidentBytes(cluster_->server(0).pid()); }
+  size_t Resident() { return ResidentBytes(cluster_.server(0).pid()); }
+  size_t Peak() { return PeakResidentBytes(cluster_.server(0).pid()); }
 
   const ScratchFiles files_;
-  std::optional<TestCluster> cluster_;
-  std::optional<Client> client_;
+  TestCluster cluster_{
+      1,
+      {"--memory-limit=192MiB", "--threads=16", "--metrics-listen=127.0.0.1:0"},
+      files_.Path("data")};
+  const Client client_ = cluster_.Connect();
 };
 
 TEST_F(MemoryLimit, NewKeysAreTurnedAwayByNameAndNothingElseIsLost) {
-  const Table table = Must(client_->CreateTable(Counter("t", kDim)));
-  const Table other = Must(client_->CreateTable(Counter("other")));
+  const Table table = Must(client_.CreateTable(Counter("t", kDim)));
+  const Table other = Must(client_.CreateTable(Counter("other")));
   uint64_t rows = 0;
   for (Key first = 0; first < 100 * kBatch; first += kBatch) {
     Receipt receipt;
@@ -155,33 +153,33 @@ TEST_F(MemoryLimit, NewKeysAreTurnedAwayByNameAndNothingElseIsLost) {
   const Floats ones(size_t{100} * kDim, -1);
   Receipt receipt;
   EXPECT_FAILS(
-      client_->Push({{{table, old, ones}, {other, fresh, {ones.data(), 100}}}},
-                    &receipt),
+      client_.Push({{{table, old, ones}, {other, fresh, {ones.data(), 100}}}},
+                   &receipt),
       kResourceExhausted,
       "at their memory limit, and turned away 100 new keys");
   EXPECT_EQ(receipt.outcome(), Outcome::kPartlyApplied);
   EXPECT_THAT(receipt.turned_away(),
               testing::ElementsAre(testing::Pair(
                   "other", testing::UnorderedElementsAreArray(fresh))));
-  const Group group = Must(client_->JoinGroup({"g", 1}));
+  const Group group = Must(client_.JoinGroup({"g", 1}));
   EXPECT_FAILS(group.Push({{{other, fresh, {ones.data(), 100}}}}, &receipt),
                kResourceExhausted, "100 new keys");
   Must(group.Push({{{table, old, ones}}}));
-  EXPECT_EQ(Scrape(MetricsAddress(cluster_->server(0)) + "/metrics")
+  EXPECT_EQ(Scrape(MetricsAddress(cluster_.server(0)) + "/metrics")
                 .at("sherwood_memory_full"),
             1);
-  EXPECT_TRUE(Ends(Shell("sherwood status --servers " + cluster_->addresses()),
+  EXPECT_TRUE(Ends(Shell("sherwood status --servers " + cluster_.addresses()),
                    0, "full"));
   EXPECT_LT(Peak(), kLimit);
 
-  cluster_->Restart(0);
+  cluster_.Restart(0);
   EXPECT_EQ(Must(table.Size()), rows);
   EXPECT_EQ(Rows(table, old), Floats(ones.size(), 3));
   EXPECT_LT(Peak(), kLimit);
 
   const size_t full = Resident();
   EXPECT_EQ(
-      Must(client_->admin().ShrinkTable("t", {.min_count = 2})).removed_rows,
+      Must(client_.admin().ShrinkTable("t", {.min_count = 2})).removed_rows,
       rows - 100);
   EXPECT_LT(Resident(), full - (80 << 20));
   Must(AddOne(other, fresh));
@@ -190,17 +188,17 @@ TEST_F(MemoryLimit, NewKeysAreTurnedAwayByNameAndNothingElseIsLost) {
 TEST_F(MemoryLimit, ManyWritersStreamThroughItAndADropReturnsMemory) {
   const Retention lru = {.eviction = Eviction::kLru};
   OnThreads(4, [&](Key thread) {
-    const Table table = Must(cluster_->Connect().CreateTable(
+    const Table table = Must(cluster_.Connect().CreateTable(
         Retaining(thread % 2 == 0 ? "a" : "b", lru, kDim)));
     for (Key batch = 0; batch < 40; ++batch)
       Must(AddOne(table, Range(kBatch, (thread << 40) + batch * kBatch)));
   });
   EXPECT_LT(Peak(), kLimit);
-  const TableInfo info = Must(client_->admin().DescribeTable("a"));
+  const TableInfo info = Must(client_.admin().DescribeTable("a"));
   EXPECT_EQ(info.rows + info.evicted_rows, 80 * kBatch);
 
   const size_t full = Resident();
-  Must(client_->admin().DropTable("a"));
+  Must(client_.admin().DropTable("a"));
   WaitUntil([&] { return Resident() < full - info.bytes * 3 / 4; });
 }
 

@@ -10,12 +10,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   PutFixture(files, data, size);
   Shard shard(0, SlotMap::Fixed(4, 1), SystemMicros);
   const auto directory =
-      DataDirectory::Open(files, "/shard-0", DurabilityMode::kLog, shard);
+      DataDirectory::Open(files, {"/shard-0", DurabilityMode::kLog}, shard);
   if (!directory.ok()) return 0;
   // What has been recovered can be written and recovered again.
   Shard next(0, SlotMap::Fixed(4, 1), SystemMicros);
   if (!(*directory)->Compact({}).ok() || !files.Remove("/shard-0/lock").ok() ||
-      !DataDirectory::Open(files, "/shard-0", DurabilityMode::kLog, next).ok())
+      !DataDirectory::Open(files, {"/shard-0", DurabilityMode::kLog}, next)
+           .ok())
     std::abort();
   return 0;
 }

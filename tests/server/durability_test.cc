@@ -22,7 +22,7 @@ struct Life {
 
   absl::Status Open(FileSystem& files, DurabilityMode mode = kLog) {
     ASSIGN_OR_RETURN(directory,
-                     DataDirectory::Open(files, "/data", mode, shard));
+                     DataDirectory::Open(files, {"/data", mode}, shard));
     return absl::OkStatus();
   }
 
@@ -41,7 +41,7 @@ struct Life {
     if (step == 3 || step == 9)
       return directory ? directory->Compact({}) : absl::OkStatus();
     Log* log = directory ? directory->log() : nullptr;
-    if (directory != nullptr) RETURN_IF_ERROR(directory->CheckRoom(SIZE_MAX));
+    if (directory != nullptr) RETURN_IF_ERROR(directory->CheckRoom());
     const WriteKind kind = step == 7    ? WriteKind::kErase
                            : step == 10 ? WriteKind::kAssign
                                         : WriteKind::kPush;

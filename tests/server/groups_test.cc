@@ -25,7 +25,7 @@ class Host : public ClockedShard {
  public:
   explicit Host(FileSystem& files, size_t group_bytes = 1 << 20)
       : durability_(Must(Durability::Open(files, {"/data"}, shard))),
-        groups(shard, group_bytes) {
+        groups(shard, 2 * group_bytes, group_bytes) {
     Create(Retention());
   }
   ~Host() {
@@ -80,8 +80,13 @@ class Host : public ClockedShard {
 
 class GroupsTest : public testing::Test {
  protected:
+  void Restart(size_t group_bytes = 1 << 20) {
+    host_ = nullptr;
+    host_ = std::make_unique<Host>(files_, group_bytes);
+  }
+
   MemoryFileSystem files_;
-  std::optional<Host> host_{std::in_place, files_};
+  std::unique_ptr<Host> host_ = std::make_unique<Host>(files_);
   const Keys keys_ = Range(40);
 };
 
@@ -114,7 +119,7 @@ TEST_F(GroupsTest, TheBarrierIsForEachSlotAndARetryCountsOnce) {
   EXPECT_FALSE(IsAnswered(whole) || IsAnswered(empty));
   EXPECT_THAT(host_->groups.List()[0].missing, ElementsAre(0));
 
-  host_.emplace(files_);  // With two slots done.
+  Restart();  // With two slots done.
   EXPECT_FAILS(whole.get(), kUnavailable, "stopping");
   whole = host_->Send(1, 1, {keys_});
   empty = host_->Send(2, 1, {});
@@ -122,7 +127,7 @@ TEST_F(GroupsTest, TheBarrierIsForEachSlotAndARetryCountsOnce) {
   Must(whole.get());
   Must(empty.get());
 
-  host_.emplace(files_);
+  Restart();
   Must(host_->Send(2, 1, {}).get());
   Must(host_->Send(1, 1, {keys_}).get());
   EXPECT_EQ(host_->Pull(keys_), Floats(40, 7));
@@ -138,12 +143,23 @@ TEST_F(GroupsTest, LeavingReleasesTheStepAndOutlivesARestart) {
   Must(second.get());
   Must(host_->groups.Leave(host_->MemberOf(1), 1));
 
-  host_.emplace(files_);
+  Restart();
   Must(host_->Send(0, 2, {keys_}).get());
   EXPECT_EQ(host_->Pull(keys_), Floats(40, 8));
   EXPECT_FAILS(host_->Send(1, 3, {}).get(), kFailedPrecondition, "has left");
   Must(host_->groups.Leave(host_->MemberOf(0), 2));
   EXPECT_TRUE(host_->groups.List().empty());
+}
+
+TEST_F(GroupsTest, AWorkerMayWaitLongerThanAWriteCanBeRetried) {
+  Reply early = host_->Send(0, 1, {keys_});
+  host_->now_us += 3 * kRetryWindow.count();
+  Reply late = host_->Send(1, 1, {keys_});
+  host_->now_us += 3 * kRetryWindow.count();
+  Must(host_->groups.Leave(host_->MemberOf(2), 0));
+  Must(early.get());
+  Must(late.get());
+  EXPECT_EQ(host_->Pull(keys_), Floats(40, 7));
 }
 
 TEST_F(GroupsTest, ATimeoutBreaksTheGroupUntilANewGeneration) {
@@ -176,7 +192,7 @@ TEST_F(GroupsTest, WorkersThatDisagreeBreakTheGroupBeforeAnyStep) {
 
 TEST_F(GroupsTest, PiecesThatAreAheadCannotShutOutThoseThatAreNeeded) {
   const Keys many = Range(4000);  // About 20 KB in a slot.
-  host_.emplace(files_, 80'000);
+  Restart(80'000);
   std::vector<Reply> replies;
   replies.push_back(host_->Send(0, 1, {many, -1, 1, 4}));
   EXPECT_FAILS(host_->Send(1, 1, {many, -1, 1, 4}).get(), kUnavailable,
@@ -216,11 +232,16 @@ TEST(Rendezvous, FormsOnlyFromWorkersThatAreStillAsking) {
   EXPECT_THAT(Must(join(0, 10)).missing, ElementsAre(1));
   EXPECT_FAILS(join(1, 11, 3), kInvalidArgument,
                "worker 1 has the mean of 3, and worker 0 has the mean of 2");
-  now += std::chrono::seconds(2);
+  // That worker has died, and its job has started again at once.
   EXPECT_THAT(Must(join(1, 21)).missing, ElementsAre(0));
-  EXPECT_EQ(Must(join(0, 20)).generation, 1000);
+  EXPECT_THAT(Must(join(1, 21)).missing, ElementsAre(0));
+  EXPECT_THAT(Must(join(0, 20)).missing, ElementsAre(1));
   EXPECT_EQ(Must(join(1, 21)).generation, 1000);
+  EXPECT_EQ(Must(join(0, 20)).generation, 1000);
 
+  Must(join(0, 29, 3));
+  now += std::chrono::seconds(2);
+  Must(join(1, 32));
   Must(join(0, 30));
   Must(join(0, 31));
   EXPECT_FAILS(join(0, 30), kAlreadyExists, "as worker 0");

@@ -110,7 +110,7 @@ TEST(Concurrent, WritersShareMemoryAsItsLimitFalls) {
   while (s.shard.room_maker().Review()) {
   }
   EXPECT_LE(s.shard.memory().footprint_bytes(), 5 << 20);
-  EXPECT_GT(s.shard.memory().used_bytes(), 2 << 20);
+  EXPECT_GT(s.Usage("t").rows + s.Usage("u").rows, 2000);
 }
 
 // The maps of the next life have other seeds, so other shapes.
@@ -156,11 +156,45 @@ TEST_P(FullMemory, ComesBackFromItsLogItsSnapshotAndItsCheckpoint) {
   }
 }
 
+// More keys than it may keep in memory at once, over those that it has to
+// erase.
+TEST(Memory, AFullServerRestoresIncrementsAndRestoresLive) {
+  constexpr size_t kSmall = 6 << 20;
+  MemoryFileSystem files;
+  Shards trainer(files, 1, 8, {}, kSmall), server(files, 1, 8, {}, kSmall);
+  trainer.Create({.name = "t", .dim = 1, .retention = kLru});
+  Key next = 0;
+  const auto stream = [&](size_t keys) {
+    for (const Key end = next + keys; next < end; next += 1000)
+      trainer.Write(WriteKind::kPush, Range(1000, next));
+  };
+  stream(250'000);
+  for (const char* name : {"a", "b", "c"}) {
+    stream(25'000);
+    EXPECT_EQ(
+        Must(trainer.Save(name, /*incremental=*/true)).tables[0].base.id == 0,
+        name[0] == 'a');
+  }
+  const Contents saved = trainer.Rows();
+  Must(server.Restore("c"));
+  ASSERT_TRUE(server.Rows() == saved);
+  stream(250'000);
+  Must(trainer.Restore("c", /*live=*/true));
+  ASSERT_TRUE(trainer.Rows() == saved);
+}
+
+TEST(Memory, BoundsTheNumberOfTables) {
+  ClockedShard s(4096, 8 << 20);
+  for (const char* name : {"a", "b", "c", "d"}) s.Create({}, 1, name);
+  EXPECT_FAILS(s.shard.catalog().Create(Must(Complete({"e", 1})), true),
+               kResourceExhausted, "more than 4 tables");
+}
+
 TEST(MemoryPlan, GivesRowsTheSameUntilOtherUseIsLarge) {
   const MemoryPlan plan = {1 << 30, MemoryPlan::DefaultRequestBytes(1 << 30)};
-  EXPECT_EQ(plan.ForRows(0).mark_bytes, 880 << 20);
-  EXPECT_EQ(plan.ForRows(90 << 20).mark_bytes, 880 << 20);
-  EXPECT_EQ(plan.ForRows(200 << 20).most_bytes, 792 << 20);
+  EXPECT_EQ(plan.ForRows(0).mark_bytes, 832 << 20);
+  EXPECT_EQ(plan.ForRows(90 << 20).mark_bytes, 832 << 20);
+  EXPECT_EQ(plan.ForRows(200 << 20).most_bytes, 776 << 20);
   EXPECT_EQ(plan.ForRows(size_t{2} << 30).mark_bytes, 0);
   EXPECT_EQ(plan.ForRows(0, 100 << 20).mark_bytes, 100 << 20);
 }

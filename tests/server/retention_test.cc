@@ -102,6 +102,36 @@ TEST(Clock, StandsStillWhileNothingWrites) {
   EXPECT_EQ(s.Held({Key(-1)}), 1);
 }
 
+TEST(Clock, CountsNoTimeTwiceWhenWritesRace) {
+  TableClock clock;
+  for (uint64_t second = 1; second <= 100; ++second) {
+    clock.Advance((second + 1) * 1'000'000, 0, 0);
+    clock.Advance(second * 1'000'000, 0, 0);
+  }
+  EXPECT_EQ(clock.ticks(), 99 * kTicksPerSecond + 1);
+}
+
+TEST(Clock, RowsKeepTheirAgesWhenShardsMerge) {
+  MemoryFileSystem files;
+  Shards two(files, 2, 2), one(files, 1, 2);
+  two.Create({"t", 1});
+  Must(two.servers[0].shard.catalog().Find("t"))
+      ->rows->clock()
+      .Set({1000 * kTicksPerSecond});
+  two.Write(WriteKind::kPush, Range(100));
+  Must(two.Save("two"));
+  for (const char* name : {"two", "merged"}) {
+    Must(one.Restore(name));
+    const uint64_t now =
+        Must(one.servers[0].shard.catalog().Find("t"))->rows->clock().ticks();
+    EXPECT_GT(now, 1000 * kTicksPerSecond);
+    for (auto& [key, row] : one.Rows())
+      ASSERT_EQ(MetadataOf(row.data()).AgeAt(now), 0);
+    Must(one.Save(name == std::string("two") ? "merged" : "last",
+                  /*incremental=*/true));
+  }
+}
+
 TEST(Clock, FollowsEventTimeAndNeverGoesBack) {
   constexpr uint64_t kDay = 86400, kStart = 1'500'000'000;
   ClockedShard s;

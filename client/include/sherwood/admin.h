@@ -41,16 +41,17 @@ struct Shrunk {
   uint64_t removed_waiting_keys = 0;
 };
 
-// A synchronous group, as shard 0 sees it.
+// A synchronous group.
 struct GroupInfo {
   std::string name;
   uint32_t size = 0;
   Reduction reduction = Reduction::kMean;
-  uint64_t generation = 0;
-  uint64_t step = 0;              // The latest that has begun.
-  std::vector<uint32_t> left;     // Workers.
-  std::vector<uint32_t> missing;  // Those that the step waits for.
-  std::string broken;             // Why, if it is.
+  uint64_t generation = 0;     // 0 while it is forming.
+  uint64_t step = 0;           // The latest that has begun.
+  std::vector<uint32_t> left;  // Workers.
+  std::vector<uint32_t>
+      missing;         // Those that the step, or the join, waits for.
+  std::string broken;  // Why, if it is.
 };
 
 // Administration, from Client::admin. It is cheap to copy, and thread-safe.
