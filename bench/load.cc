@@ -49,9 +49,11 @@ Client ConnectTo(const LocalCluster& cluster, const Credentials& credentials) {
       Client::Connect(cluster.addresses(), {.credentials = credentials}));
 }
 
-Callers CallersOf(const Client& client) {
-  const Table table = Must(client.CreateTable(
-      {.name = "bench", .dim = kNetworkDim, .optimizer = Sgd{kLearningRate}}));
+Callers CallersOf(const Client& client, Dtype dtype) {
+  const Table table = Must(client.CreateTable({.name = "bench",
+                                               .dim = kNetworkDim,
+                                               .optimizer = Sgd{kLearningRate},
+                                               .dtype = dtype}));
   Callers callers;
   for (auto& caller : callers) caller = std::make_unique<SherwoodClient>(table);
   return callers;

@@ -18,7 +18,7 @@ Client ConnectTo(const LocalCluster& cluster,
                  const Credentials& credentials = {});
 
 // Creates the table, unless it exists.
-Callers CallersOf(const Client& client);
+Callers CallersOf(const Client& client, Dtype dtype = Dtype::kFloat32);
 
 // Called from every caller's thread.
 using GoOn = std::function<bool()>;

@@ -73,16 +73,22 @@ void RunNetworkBenchmark(const Options& options) {
   cores.MoveTo(0);
   const LocalCluster cluster =
       Must(LocalCluster::Start(1, 0, {"--log-level=warning"}));
+  const LocalCluster halves =
+      Must(LocalCluster::Start(1, 0, {"--log-level=warning"}));
   const auto plain = Must(
       ServerProcess::Start({SiblingProgram("sherwood-bench"), "plain-server"}));
   const RedisServer redis =
       StartRedis({"--dbfilename", "sherwood-bench-none.rdb"});
   cores.MoveTo(1);
 
-  std::array<Contender, 3> contenders = {
+  const Client narrow = Must(Client::Connect(
+      halves.addresses(),
+      {.credentials = Credentials(), .wire_dtype = Dtype::kBfloat16}));
+  std::array<Contender, 4> contenders = {
       {{"Sherwood", true, CallersOf(ConnectTo(cluster))},
        {"plain gRPC", true},
-       {"Redis", false}}};
+       {"Redis", false},
+       {"Sherwood, bfloat16", true, CallersOf(narrow, Dtype::kBfloat16)}}};
   for (size_t i = 0; i < kCallsInFlight; ++i) {
     contenders[1].callers[i] = ConnectToPlainGrpc(plain->address());
     contenders[2].callers[i] = ConnectToRedis(redis.port);

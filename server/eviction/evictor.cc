@@ -103,7 +103,7 @@ void Evictor::TrimCrowded(uint32_t slot, std::span<const Key> keys) {
     const auto crowded = shard_.slot(slot).Shared([&](const SlotHistory&) {
       capacity = map.capacity();
       return std::ranges::find_if(keys, [&](Key key) {
-        return !map.HasRoomFor(key) && table_.map(slot).Find(key) == nullptr;
+        return map.IsCrowded(key) && table_.map(slot).Find(key) == nullptr;
       });
     });
     if (crowded == keys.end()) return;

@@ -53,12 +53,12 @@ class RowMap {
   size_t capacity() const {
     return std::min(keys_.capacity(), packed_ ? packed_->capacity() : SIZE_MAX);
   }
-  // Whether the key's map has less than its share of those. Keeping to that
+  // Whether the key's map has its share of those. Keeping to that
   // fills a slot evenly, so its rows fit the same memory when they are loaded
   // again, in other maps.
-  bool HasRoomFor(Key key) const {
+  bool IsCrowded(Key key) const {
     const KeyMap::Stretch stretch = keys_.StretchAt(keys_.HashOf(key));
-    return stretch.size * stretch.parts < capacity();
+    return stretch.size >= stretch.ShareOf(capacity());
   }
 
   const KeyMap& keys() const { return keys_; }

@@ -106,14 +106,13 @@ void TableWriter::Overwrite(Tier tier, Write write) {
 // any. Null, with nothing changed, if there is no memory.
 std::byte* TableWriter::Add(Tier tier, size_t index) {
   const Key key = write_.keys[index];
+  RowMap& map = maps_[tier];
   const bool refused = terms_.room == Terms::kSparePlace &&
                        write_.table->memory().is_short() &&
-                       !maps_[tier].HasRoomFor(key);
-  std::byte* row = refused
-                       ? nullptr
-                       : maps_[tier].Insert(key, terms_.room == Terms::kOnCredit
-                                                     ? RowMemory::kToRepay
-                                                     : RowMemory::kToKeep);
+                       (map.size() >= map.capacity() || map.IsCrowded(key));
+  const auto purpose = terms_.room == Terms::kOnCredit ? RowMemory::kToRepay
+                                                       : RowMemory::kToKeep;
+  std::byte* row = refused ? nullptr : map.Insert(key, purpose);
   if (row == nullptr) {
     result_.turned_away.push_back(static_cast<uint32_t>(index));
     return nullptr;

@@ -37,6 +37,9 @@ TEST_P(FullMemory,
   EXPECT_GT(Stream(s_, "t", 0, fit_), 0);
   const size_t rows = s_.Usage().rows;
   EXPECT_GT(rows, fit_ * 6 / 10);
+  const size_t bytes = s_.Usage().bytes;
+  Stream(s_, "t", fit_, fit_ / 2);
+  EXPECT_EQ(s_.Usage().bytes, bytes) << "it crept on into the reserve";
 
   Keys mixed = Range(500), fresh = Range(500, 1 << 30);
   mixed.insert(mixed.end(), fresh.begin(), fresh.end());
