@@ -152,7 +152,7 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
           "or its cgroup allows");
   AddSize(app, "--request-memory", flags.memory.request_bytes,
           "The part of it for requests and replies in flight; by default a "
-          "sixteenth, up to 1GiB");
+          "twentieth, up to 1GiB");
   app.add_option("--checkpoint-dir", flags.checkpoint_dir,
                  "Where checkpoints go; all shards must share it")
       ->type_name("DIR");

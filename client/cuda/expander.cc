@@ -41,7 +41,7 @@ void Expander::Plan(Dtype dtype, std::span<const Matrix> outputs) {
     const RowShape shape =
         ShapeFor(table.dim, WidthFor(table.dim, dtype, outputs[i]));
     const bool long_bags = feature.key_count / 2 > feature.bag_count;
-    jobs_.Add({.rows = rows_.data() + table.first_value * SizeOf(row_dtype_),
+    jobs_.Add({.rows = rows_.data() + table.first_value * BytesOf(row_dtype_),
                .ids = index_.ids() + feature.first_position,
                .offsets = index_.offsets(feature),
                .weights = index_.weights(feature),

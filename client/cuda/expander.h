@@ -27,8 +27,8 @@ class Expander {
   std::span<Row> host_rows(uint32_t table) const {
     const Layout::Table& place = index_.layout().tables[table];
     return {reinterpret_cast<Row*>(host_rows_.data() +
-                                   place.first_value * SizeOf(row_dtype_)),
-            size_t{place.unique_count} * place.dim * SizeOf(row_dtype_) /
+                                   place.first_value * BytesOf(row_dtype_)),
+            size_t{place.unique_count} * place.dim * BytesOf(row_dtype_) /
                 sizeof(Row)};
   }
 
@@ -40,7 +40,7 @@ class Expander {
 
  private:
   size_t row_bytes() const {
-    return index_.layout().value_count * SizeOf(row_dtype_);
+    return index_.layout().value_count * BytesOf(row_dtype_);
   }
   void Plan(Dtype dtype, std::span<const Matrix> outputs);
 

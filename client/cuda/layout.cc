@@ -118,7 +118,7 @@ MaybeError Layout::Check(Dtype dtype,
   for (size_t i = 0; i < features.size(); ++i) {
     if (features[i].bag_count == 0) continue;
     const auto& [data, row_stride] = matrices[i];
-    if (data == nullptr || !Aligned(data, SizeOf(dtype))) {
+    if (data == nullptr || !Aligned(data, BytesOf(dtype))) {
       return BadFeature(i, "the matrix is null, or not aligned to its dtype");
     }
     // Rows that are only read may be one row, broadcast.

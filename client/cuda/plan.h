@@ -12,6 +12,7 @@
 
 #include "client/cuda/backend.h"
 #include "client/cuda/buffer.h"
+#include "core/half.h"
 
 namespace sherwood::cuda {
 
@@ -30,16 +31,13 @@ constexpr RowShape ShapeFor(uint32_t dim, uint32_t width) {
           LaneBitsFor(dim / width)};
 }
 
-constexpr size_t SizeOf(Dtype dtype) {
-  return dtype == Dtype::kFloat32 ? 4 : 2;
-}
-
 // The most elements that one aligned access can move, in every row.
 template <typename Void>
 uint32_t WidthFor(uint32_t dim, Dtype dtype, BasicMatrix<Void> matrix) {
-  const size_t first = reinterpret_cast<uintptr_t>(matrix.data) / SizeOf(dtype);
+  const size_t first =
+      reinterpret_cast<uintptr_t>(matrix.data) / BytesOf(dtype);
   const size_t all = first | static_cast<size_t>(matrix.row_stride) | dim;
-  if (SizeOf(dtype) == 2 && all % 8 == 0) return 8;
+  if (BytesOf(dtype) == 2 && all % 8 == 0) return 8;
   return all % 4 == 0 ? 4 : 1;
 }
 

@@ -75,7 +75,7 @@ void Reducer::Plan(Dtype dtype, std::span<const ConstMatrix> gradients) {
         .lane_bits = LaneBitsFor(feature.key_count / feature.bag_count / 4)};
     trace_jobs_.Add({.gradients = static_cast<const char*>(gradients[i].data),
                      .stride_bytes = gradients[i].row_stride *
-                                     static_cast<int64_t>(SizeOf(dtype)),
+                                     static_cast<int64_t>(BytesOf(dtype)),
                      .offsets = index_.offsets(feature),
                      .weights = index_.weights(feature),
                      .sources = sources_.data() + feature.first_position,

@@ -33,15 +33,12 @@ uint64_t MemoryBytes(const TableConfig& config, const TableUsage& saved) {
                       saved.waiting_keys * StoredBytes(config, kWaiting));
 }
 
-uint64_t FileBytes(const TableConfig& config, const TableUsage& usage) {
-  return usage.rows * (sizeof(Key) + RowBytes(config)) +
-         usage.waiting_keys * (sizeof(Key) + sizeof(RowMetadata));
-}
+// In a file.
 uint64_t OtherTablesBytes(Shard& shard, const std::set<std::string>& names) {
   uint64_t bytes = 0;
   for (const Catalog::Table& table : shard.catalog().List()) {
     if (!names.contains(table->record.config.name))
-      bytes += FileBytes(table->record.config, shard.Usage(*table));
+      bytes += FileBytes(table->rows->format(), shard.Usage(*table));
   }
   return bytes;
 }
@@ -127,7 +124,7 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
     selections.push_back({name, keys});
     growth_bytes +=
         static_cast<double>(own_share(MemoryBytes(config, saved->usage)));
-    restored_bytes += own_share(FileBytes(config, saved->usage));
+    restored_bytes += own_share(FileBytes(RowFormat(config), saved->usage));
     const Catalog::Table old = shard_.catalog().Find(name).value_or(nullptr);
     if (old != nullptr)
       growth_bytes -= static_cast<double>(shard_.Usage(*old).bytes);

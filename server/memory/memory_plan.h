@@ -14,7 +14,7 @@ struct MemoryPlan {
   static constexpr size_t kProgramBytes = 32 << 20;
 
   static size_t DefaultRequestBytes(size_t limit_bytes) {
-    return std::clamp<size_t>(limit_bytes / 16, kLeastRequestBytes, 1 << 30);
+    return std::clamp<size_t>(limit_bytes / 20, kLeastRequestBytes, 1 << 30);
   }
 
   // For requests and replies, and for all that follows from them: copies, steps

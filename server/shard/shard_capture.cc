@@ -4,16 +4,6 @@
 
 namespace sherwood {
 
-namespace {
-
-uint64_t BytesToRead(const StoredTable& table, const TableUsage& usage,
-                     Tier tier) {
-  return (tier == kRows ? usage.rows : usage.waiting_keys) *
-         (sizeof(Key) + table.format().bytes(tier));
-}
-
-}  // namespace
-
 ShardCapture::ShardCapture(Shard& shard, std::span<const Source> sources,
                            RowsWriter& writer, const OnSlot& on_slot)
     : shard_(shard), writer_(writer) {
@@ -29,8 +19,7 @@ ShardCapture::ShardCapture(Shard& shard, std::span<const Source> sources,
         share = {slot, table.Usage(slot), {&writer, tag}};
         if (sources[tag].commit_last_save) table.changes(slot).CommitSave();
         table.BeginCapture(slot, sources[tag].kind, share.capture);
-        for (const Tier tier : kTiers)
-          total_bytes_ += BytesToRead(table, share.usage, tier);
+        total_bytes_ += FileBytes(table.format(), share.usage);
       }
       if (on_slot) on_slot(history);
     });
@@ -74,7 +63,7 @@ absl::Status ShardCapture::Write(const StoredTable& table, Tier tier,
                                  std::atomic<uint64_t>& done_bytes) {
   Capture& capture = share.capture;
   const std::optional<uint64_t>& next = capture.next_hash[tier];
-  const uint64_t bytes = BytesToRead(table, share.usage, tier);
+  const uint64_t bytes = FileBytes(table.format(), share.usage, tier);
   for (uint64_t reported = 0; next;) {
     if (stop.stop_requested()) return absl::CancelledError("it was cancelled");
     shard_.slot(share.slot).Shared([&](const SlotHistory&) {

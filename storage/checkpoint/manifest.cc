@@ -62,7 +62,11 @@ absl::StatusOr<Manifest> Manifest::Decode(Bytes bytes,
                    {in.Get<uint64_t>(), in.Get<uint64_t>(), in.Get<uint64_t>(),
                     in.Get<uint64_t>()},
                    in.GetBits()};
-    in.Require(table.whole.size() == slots);
+    // A restore sets memory aside for the keys, once it knows that the bytes
+    // fit.
+    const TableUsage& usage = table.usage;
+    in.Require(table.whole.size() == slots && usage.bytes >> 48 == 0 &&
+               std::max(usage.rows, usage.waiting_keys) <= usage.bytes / 16);
     while (in.ok() && table.clocks.size() < manifest.part_bytes.size())
       table.clocks.push_back(in.GetTime());
     in.Require(manifest.tables.empty() ||

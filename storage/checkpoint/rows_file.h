@@ -12,12 +12,22 @@
 #include "absl/functional/function_ref.h"
 #include "core/mutex.h"
 #include "storage/file/frames.h"
-#include "storage/table/change_tracker.h"
+#include "storage/table/stored_table.h"
 
 namespace sherwood {
 
 // Enough that a frame's costs vanish, and little enough to stay in the cache.
 inline constexpr size_t kRowsFrameBytes = 256 << 10;
+
+// What one tier of a table takes in such a file.
+inline uint64_t FileBytes(const RowFormat& format, const TableUsage& usage,
+                          Tier tier) {
+  return (tier == kRows ? usage.rows : usage.waiting_keys) *
+         (sizeof(Key) + format.bytes(tier));
+}
+inline uint64_t FileBytes(const RowFormat& format, const TableUsage& usage) {
+  return FileBytes(format, usage, kRows) + FileBytes(format, usage, kWaiting);
+}
 
 // Any thread may call Preserve. The rest is for one thread, which stops at the
 // first error.

@@ -64,11 +64,10 @@ std::optional<uint64_t> RowMap::EntriesFrom(
 }
 
 void RowMap::Erase(Key key) {
-  if (packed_) {
-    std::byte* value = nullptr;
-    keys_.Find({&key, 1}, &value);
-    packed_->Remove(IndexIn(value));
-  }
+  std::byte* value = nullptr;
+  keys_.Find({&key, 1}, &value);
+  if (value == nullptr) return;
+  if (packed_) packed_->Remove(IndexIn(value));
   keys_.Erase(key);
 }
 

@@ -40,6 +40,7 @@ class RowMap {
   }
   std::byte* Insert(Key key, RowMemory::Purpose purpose = RowMemory::kToKeep);
 
+  // The key may be absent.
   void Erase(Key key);
 
   std::optional<uint64_t> EntriesFrom(

@@ -203,6 +203,35 @@ TEST_F(ProtocolTest, UnknownSettingsAreRefused) {
                "does not know");
 }
 
+TEST_F(ProtocolTest, AStepThatMakesNoSenseIsRefused) {
+  v1::WriteRequest good =
+      PushOf({cluster_.KeyOn(0)}, Floats(Record("t").config().dim(), -1));
+  good.set_sequence(SystemMicros());
+  v1::Step& step = *good.mutable_step();
+  step.mutable_member()->set_group("g");
+  step.mutable_member()->set_generation(1);
+  step.mutable_member()->set_size(1);
+  step.set_number(1);
+  step.set_end_slot(UINT32_MAX);
+  const auto refuses = [&](const char* cause, auto change) {
+    v1::WriteRequest request = good;
+    change(*request.mutable_step());
+    EXPECT_FAILS(Call(method::kPushStep, request), kInvalidArgument, cause);
+  };
+  refuses("none of this server's slots",
+          [](v1::Step& s) { s.set_first_slot(128); });
+  refuses("not in its slots", [](v1::Step& s) { s.set_first_slot(127); });
+  refuses("count from 1", [](v1::Step& s) { s.set_number(0); });
+  refuses("30 days", [](v1::Step& s) { s.set_wait_ms(UINT64_MAX); });
+  refuses("has not joined",
+          [](v1::Step& s) { s.mutable_member()->set_generation(0); });
+  refuses("no worker 1",
+          [](v1::Step& s) { s.mutable_member()->set_worker(1); });
+  refuses("disagree", [](v1::Step& s) { s.mutable_member()->set_size(2); });
+  EXPECT_FAILS(Call(method::kPush, good), kInvalidArgument, "only PushStep");
+  EXPECT_EQ(Must(Call(method::kPushStep, good)).applied().slots_size(), 128);
+}
+
 TEST_F(ProtocolTest, OpeningFinishesWhatAnotherClientLeftHalfDone) {
   v1::TableConfig config = Record("t").config();
   config.set_name("half");

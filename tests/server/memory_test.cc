@@ -194,7 +194,7 @@ TEST(Memory, BoundsTheNumberOfTables) {
 }
 
 TEST(MemoryPlan, GivesRowsTheSameUntilOtherUseIsLarge) {
-  const MemoryPlan plan = {1 << 30, MemoryPlan::DefaultRequestBytes(1 << 30)};
+  const MemoryPlan plan = {1 << 30, 64 << 20};
   EXPECT_EQ(plan.ForRows(0).mark_bytes, 832 << 20);
   EXPECT_EQ(plan.ForRows(90 << 20).mark_bytes, 832 << 20);
   EXPECT_EQ(plan.ForRows(200 << 20).most_bytes, 776 << 20);

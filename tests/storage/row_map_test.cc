@@ -26,7 +26,8 @@ class ModelledMap {
   }
 
   void Erase(Key key) {
-    if (model.erase(key) > 0) map.Erase(key);
+    map.Erase(key);
+    model.erase(key);
   }
 
   bool Agrees(Key key) const {
@@ -90,6 +91,27 @@ TEST(RowMap, MatchesAPlainMapWhenPacked) {
 // two depths at once.
 TEST(RowMap, MatchesAPlainMapThroughSplits) {
   RunRandomOperations(kMaxInlineRowBytes, false, 200'000);
+}
+
+// The stamp is also the metadata of a waiting key, whose generation is never 0.
+TEST(RowMap, MatchesAPlainMapThroughCompactionsAndRegrowth) {
+  for (const auto& [row_bytes, packed] :
+       {std::pair(8, false), {144, false}, {200, true}}) {
+    RowMemory memory;
+    ModelledMap map(memory, row_bytes, packed);
+    std::mt19937_64 random(1);
+    for (const int kept_percent : {50, 3, 0, 10}) {
+      while (map.model.size() < 30'000) map.Put(random(), random() | 0x10000);
+      for (const Key key : map.map.keys().KeysAfter({}, SIZE_MAX)) {
+        if (static_cast<int>(random() % 100) >= kept_percent) map.Erase(key);
+      }
+      for (std::optional<uint64_t> hash = 0; hash;)
+        hash = map.map.Compact(*hash, 0.8);
+      map.CheckAll();
+      EXPECT_EQ(map.map.bytes(), memory.used_bytes());
+      EXPECT_LE(map.map.bytes(), 2 * map.model.size() * (row_bytes + 20));
+    }
+  }
 }
 
 TEST(RowMap, AScanSeesEachLastingKeyOnceWhileTheMapChanges) {
