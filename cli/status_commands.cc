@@ -75,7 +75,7 @@ absl::Status Groups(const Arguments& arguments) {
     std::string state = group.missing.empty()
                             ? "ok"
                             : "waiting for " + NameWorkers(group.missing);
-    if (group.generation == 0) state = "forming, " + state;
+    if (group.generation == 0) state.insert(0, "forming, ");
     if (!group.broken.empty()) state = Printable(group.broken);
     text.Add({group.name, WithCommas(group.size), WithCommas(group.left.size()),
               reduction, WithCommas(group.step), state});
