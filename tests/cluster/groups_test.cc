@@ -156,6 +156,10 @@ class TwoWorkers : public testing::Test {
     return {first, Must(second.get())};
   }
 
+  double Metric(uint32_t shard, const char* name) {
+    return Scrape(MetricsAddress(cluster_.server(shard)) + "/metrics").at(name);
+  }
+
   Ran Groups() {
     return Shell("sherwood groups --servers " + cluster_.addresses());
   }
@@ -180,25 +184,19 @@ TEST_F(TwoWorkers, TimeoutsNameWhoIsMissingAndARestartedJobStartsAnew) {
                "join again");
   EXPECT_FAILS(AddOneIn(second, table_, keys_), kDeadlineExceeded, "broken");
   EXPECT_TRUE(Ends(Groups(), 0, "timed out waiting for worker 1"));
-  EXPECT_EQ(Scrape(MetricsAddress(cluster_.server(1)) + "/metrics")
-                .at("sherwood_group_breaks_total"),
-            1);
+  EXPECT_EQ(Metric(1, "sherwood_group_breaks_total"), 1);
 
   const auto again = Join(patient_);
   auto push = std::async(std::launch::async,
                          [&] { return AddOneIn(again.first, table_, keys_); });
   WaitUntil([&] { return Ends(Groups(), 0, "1  waiting for worker 1"); });
-  EXPECT_EQ(Scrape(MetricsAddress(cluster_.server(0)) + "/metrics")
-                .at("sherwood_group_missing_workers"),
-            1);
+  WaitUntil([&] { return Metric(0, "sherwood_group_missing_workers") == 1; });
   EXPECT_FAILS(again.second.Push({{{table_, {{1}}, {{NAN}}}}}),
                kInvalidArgument, "NaN");
   Must(again.second.Push({}));
   Must(push.get());
   EXPECT_EQ(Rows(table_, keys_), Floats(100, 0.5F));
-  EXPECT_EQ(Scrape(MetricsAddress(cluster_.server(1)) + "/metrics")
-                .at("sherwood_group_steps_total"),
-            1);
+  EXPECT_EQ(Metric(1, "sherwood_group_steps_total"), 1);
   Must(again.first.Leave());
   EXPECT_FAILS(again.first.Push({}), kFailedPrecondition, "has left");
   Must(again.second.Leave());
