@@ -1,6 +1,10 @@
 #include "cli/commands.h"
 
+#include <unistd.h>
+
+#include <csignal>
 #include <iostream>
+#include <thread>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
@@ -88,6 +92,13 @@ size_t MemoryLimitOfEach(const Arguments& arguments) {
   return std::max(DefaultMemoryLimit() / arguments.shards, kLeastMemoryLimit);
 }
 
+void StopWhenInputEnds() {
+  char ignored[256];
+  while (read(STDIN_FILENO, ignored, sizeof(ignored)) > 0) {
+  }
+  kill(getpid(), SIGTERM);
+}
+
 absl::StatusOr<Key> ParseKey(const std::string& text, bool as_string) {
   if (as_string) return KeyOf(text);
   if (const std::optional<Key> key = formats::ParseIntegerKey(text))
@@ -114,10 +125,14 @@ absl::Status Up(const Arguments& arguments) {
                                        arguments.data_dir));
   Print(arguments, {{"servers", cluster.addresses()}},
         "export SHERWOOD_SERVERS=" + cluster.addresses() + "\n");
-  std::cerr << "The cluster is up, with its tables "
-            << (arguments.data_dir.empty() ? "in memory only"
-                                           : "kept in " + arguments.data_dir)
-            << ". Ctrl-C stops it.\n";
+  if (arguments.until_input_ends) {
+    std::thread(StopWhenInputEnds).detach();
+  } else {
+    std::cerr << "The cluster is up, with its tables "
+              << (arguments.data_dir.empty() ? "in memory only"
+                                             : "kept in " + arguments.data_dir)
+              << ". Ctrl-C stops it.\n";
+  }
   if (!arguments.credentials.tls_ca.empty() &&
       !std::getenv("SHERWOOD_TLS_CERT"))
     std::cerr << "It has no TLS, so unset SHERWOOD_TLS_CA and the other "

@@ -225,6 +225,9 @@ void AddUpFlags(CLI::App& command, Arguments& arguments) {
       .add_option("--checkpoint-dir", arguments.checkpoint_dir,
                   "Where checkpoints go")
       ->type_name("DIR");
+  command.add_flag(
+      "--until-input-ends", arguments.until_input_ends,
+      "Stop when standard input ends, as a pipe from a dead program does");
 }
 
 void AddCredentials(CLI::App& app, Credentials& credentials) {

@@ -216,7 +216,12 @@ absl::StatusOr<uint64_t> Table::Size() const {
 
 absl::Status Table::Scan(
     const std::function<bool(const ScanPage&)>& visit) const {
-  return internal::ScanTable(*table_, visit);
+  if (!visit) return Invalid("the scan has no function to call");
+  internal::ScanCall scan(*this);
+  while (true) {
+    ASSIGN_OR_RETURN(const ScanPage page, scan.Next());
+    if (page.keys.empty() || !visit(page)) return absl::OkStatus();
+  }
 }
 
 Outcome Receipt::outcome() const {

@@ -1,5 +1,11 @@
 # All are system packages, which scripts/lib/dependencies.sh lists.
 
+# pip often runs with a conda environment on the PATH, whose protobuf and Abseil
+# are not those that the system's gRPC was built on.
+if(SKBUILD)
+  set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
+endif()
+
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Protobuf REQUIRED)

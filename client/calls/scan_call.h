@@ -1,13 +1,23 @@
 #pragma once
 
-#include <functional>
+#include <memory>
 
-#include "client/session.h"
+#include "sherwood/table.h"
 
 namespace sherwood::internal {
 
-// Pages through each shard in turn.
-absl::Status ScanTable(const OpenTable& table,
-                       const std::function<bool(const ScanPage&)>& visit);
+// One pass over a table's rows. It is for one thread at a time.
+class ScanCall {
+ public:
+  explicit ScanCall(const Table& table);
+  ~ScanCall();
+
+  // The page is valid until the next call, and is empty only at the end.
+  absl::StatusOr<ScanPage> Next();
+
+ private:
+  struct State;
+  const std::unique_ptr<State> state_;
+};
 
 }  // namespace sherwood::internal

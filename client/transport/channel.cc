@@ -50,6 +50,8 @@ std::shared_ptr<grpc::Channel> Open(const std::string& address,
   return grpc::CreateCustomChannel("dns:///" + address, credentials, arguments);
 }
 
+}  // namespace
+
 struct Rpc {
   size_t tag;
   std::atomic<bool>& answered;
@@ -58,8 +60,6 @@ struct Rpc {
   grpc::ByteBuffer reply;
   grpc::Status status;
 };
-
-}  // namespace
 
 struct Channel::State {
   const Identity identity;
@@ -96,6 +96,7 @@ absl::Status Channel::CheckTls(const absl::Status& failure,
 
 struct RpcQueue::State {
   grpc::CompletionQueue queue;
+  std::vector<Rpc*> in_flight;
 };
 
 RpcQueue::RpcQueue() : state_(new State) {}
@@ -109,6 +110,7 @@ void RpcQueue::Start(const Channel& channel, const char* method,
                      const Rope& request, SteadyClock::time_point deadline,
                      size_t tag) {
   auto* rpc = new Rpc{tag, channel.state_->answered};
+  state_->in_flight.push_back(rpc);
   if (const std::string& token = channel.state_->identity.authorization;
       !token.empty())
     rpc->context.AddMetadata(kTokenHeader, token);
@@ -120,6 +122,10 @@ void RpcQueue::Start(const Channel& channel, const char* method,
   rpc->reader->Finish(&rpc->reply, &rpc->status, rpc);
 }
 
+void RpcQueue::CancelAll() {
+  for (Rpc* rpc : state_->in_flight) rpc->context.TryCancel();
+}
+
 std::optional<RpcQueue::Ended> RpcQueue::Next(SteadyClock::time_point until) {
   void* tag = nullptr;
   bool ok = false;
@@ -127,6 +133,7 @@ std::optional<RpcQueue::Ended> RpcQueue::Next(SteadyClock::time_point until) {
       grpc::CompletionQueue::GOT_EVENT)
     return std::nullopt;
   const std::unique_ptr<Rpc> rpc(static_cast<Rpc*>(tag));
+  std::erase(state_->in_flight, rpc.get());
   if (rpc->status.ok()) {
     if (!rpc->answered) rpc->answered = true;
     return Ended{rpc->tag, TakeRope(rpc->reply), false};

@@ -60,6 +60,9 @@ class RpcQueue {
   void Start(const Channel& channel, const char* method, const Rope& request,
              SteadyClock::time_point deadline, size_t tag);
 
+  // They still end through Next.
+  void CancelAll();
+
   // Nothing if no RPC has ended by `until`.
   std::optional<Ended> Next(SteadyClock::time_point until);
 

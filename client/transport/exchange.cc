@@ -5,6 +5,7 @@
 #include <set>
 
 #include "client/transport/fork_guard.h"
+#include "client/transport/interruption.h"
 #include "core/random_id.h"
 #include "core/status.h"
 #include "proto/methods.h"
@@ -39,7 +40,9 @@ class Dispatcher {
   void Run() {
     while (true) {
       const auto now = SteadyClock::now();
-      auto wake = SteadyClock::time_point::max();
+      if (!interrupted_ && Interruption::Asked(now)) Interrupt(now);
+      auto wake = interrupted_ ? SteadyClock::time_point::max()
+                               : Interruption::NextLook();
       bool busy = false;
       for (auto& [channel, line] : lines_) {
         if (now >= deadline_ && line.in_flight == 0) GiveUp(line);
@@ -121,17 +124,27 @@ class Dispatcher {
                       microseconds(RandomId() % (line.backoff.count() / 2));
   }
 
+  void Interrupt(SteadyClock::time_point now) {
+    interrupted_ = true;
+    deadline_ = now;
+    queue_.CancelAll();
+  }
+
   void GiveUp(Line& line) {
     for (const size_t index : line.waiting) {
       Exchange& exchange = exchanges_[index];
-      exchange.status = absl::DeadlineExceededError(absl::StrCat(
-          exchange.channel->address(), ": timed out: ", line.last_error));
+      exchange.status = Within(
+          exchange.channel->address(),
+          interrupted_
+              ? absl::CancelledError("interrupted")
+              : absl::DeadlineExceededError("timed out: " + line.last_error));
     }
     line.waiting.clear();
   }
 
   const std::span<Exchange> exchanges_;
-  const SteadyClock::time_point deadline_;
+  SteadyClock::time_point deadline_;
+  bool interrupted_ = false;
   std::map<const Channel*, Line> lines_;
   RpcQueue queue_;
 };

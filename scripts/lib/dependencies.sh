@@ -11,6 +11,14 @@ build_packages=(
 # shellcheck disable=SC2034
 test_packages=(libgtest-dev libgmock-dev libhiredis-dev redis-server curl openssl dpkg-dev file)
 
+# Usage: missing_packages NAME...
+missing_packages() {
+  local package
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || echo "$package"
+  done
+}
+
 # Usage: need_packages NAME...
 # Installs those that are missing. Without apt it can only list them all, and
 # then leaves it to CMake to say if one is missing.
@@ -20,12 +28,8 @@ need_packages() {
     printf '  %s\n' "$@" >&2
     return
   fi
-  local package missing=() as_root=()
-  for package in "$@"; do
-    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
-      missing+=("$package")
-    fi
-  done
+  local missing as_root=()
+  mapfile -t missing < <(missing_packages "$@")
   [[ ${#missing[@]} -gt 0 ]] || return 0
   echo "Installing with apt-get: ${missing[*]}" >&2
   [[ $EUID -eq 0 ]] || as_root=(sudo)

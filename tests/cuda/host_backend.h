@@ -21,7 +21,10 @@ class HostBackend final : public Backend {
 
   void AdoptThread() override {}
   void Begin(Stream) override {}
-  MaybeError End() override { return TakeError(); }
+  MaybeError End() override {
+    if (eager) Synchronize();
+    return TakeError();
+  }
   MaybeError TakeError() override;
   MaybeError Await(Marker marker) override;
   void* AllocatePinned(size_t bytes) override;
@@ -37,6 +40,7 @@ class HostBackend final : public Backend {
   // Runs everything that is queued.
   void Synchronize() { RunUpTo(done_ + queue_.size()); }
 
+  bool eager = false;  // Runs queued work at End.
   int allocations = 0;
   int launches = 0;
   int failing_allocation = -1;  // Counted from 0.

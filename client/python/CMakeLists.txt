@@ -1,0 +1,50 @@
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+nanobind_build_library(nanobind-static AS_SYSINCLUDE)
+# It carries a newer robin-map than the system's, and needs that one.
+target_include_directories(nanobind-static PRIVATE ${NB_DIR}/ext/robin_map/include)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+
+add_library(sherwood_bindings OBJECT
+  native/admin.cc native/edge.cc native/module.cc native/rows.cc native/settings.cc)
+target_link_libraries(sherwood_bindings PUBLIC nanobind-static sherwood_client)
+target_compile_options(sherwood_bindings PRIVATE -Os -fvisibility=hidden)
+if(SHERWOOD_HAS_CUDA)
+  target_sources(sherwood_bindings PRIVATE native/lookup.cc)
+  target_compile_definitions(sherwood_bindings PRIVATE SHERWOOD_HAS_CUDA)
+  target_link_libraries(sherwood_bindings PUBLIC sherwood_cuda)
+endif()
+
+# A shared gRPC crashes beside grpcio's own, whichever comes first, since their
+# unique symbols merge. So it is linked in and hidden. The archives of protobuf,
+# re2 and Abseil are not position-independent, and those stay shared.
+foreach(name grpc++ grpc gpr upb address_sorting)
+  find_library(SHERWOOD_ARCHIVE_${name} lib${name}.a REQUIRED)
+  list(APPEND archives ${SHERWOOD_ARCHIVE_${name}})
+endforeach()
+add_library(sherwood_hidden_grpc INTERFACE)
+target_link_libraries(sherwood_hidden_grpc INTERFACE
+  $<TARGET_FILE:sherwood_client> ${archives} gRPC::grpc++)
+target_link_options(sherwood_hidden_grpc INTERFACE
+  LINKER:--as-needed LINKER:--gc-sections
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
+
+# Links a _native into the current build folder. The arguments come first.
+function(sherwood_extension target)
+  add_library(${target} MODULE $<TARGET_OBJECTS:sherwood_bindings>)
+  target_link_libraries(${target} PRIVATE
+    ${ARGN} $<TARGET_NAME_IF_EXISTS:sherwood_cuda> sherwood_hidden_grpc sherwood_bindings)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME _native PREFIX "" SUFFIX .${Python_SOABI}.so)
+endfunction()
+
+sherwood_extension(sherwood_python)
+
+# What the wheel has beside the Python files.
+add_dependencies(sherwood_python sherwood)
+install(TARGETS sherwood_python DESTINATION sherwood COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS sherwood sherwood-server
+        DESTINATION sherwood/bin COMPONENT python EXCLUDE_FROM_ALL)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/proto/sherwood
+        DESTINATION sherwood/proto COMPONENT python EXCLUDE_FROM_ALL)

@@ -1,0 +1,204 @@
+// Administration and checkpoints. What they report is made of the package's
+// dataclasses.
+
+#include "client/python/native/settings.h"
+#include "core/settings.h"
+#include "sherwood/client.h"
+
+namespace sherwood::python {
+namespace {
+
+using namespace nb::literals;
+
+nb::object InfoClass(const char* name) {
+  return nb::module_::import_("sherwood._infos").attr(name);
+}
+
+nb::object InfoOf(std::chrono::system_clock::time_point time) {
+  const nb::module_ datetime = nb::module_::import_("datetime");
+  return datetime.attr("datetime")
+      .attr("fromtimestamp")(
+          std::chrono::duration<double>(time.time_since_epoch()).count(),
+          datetime.attr("timezone").attr("utc"));
+}
+
+nb::object InfoOf(const TableInfo& info) {
+  return InfoClass("TableInfo")("config"_a = ToPython(info.config),
+                                "rows"_a = info.rows, "bytes"_a = info.bytes,
+                                "missing_shards"_a = info.missing_shards,
+                                "waiting_keys"_a = info.waiting_keys,
+                                "waiting_bytes"_a = info.waiting_bytes,
+                                "evicted_rows"_a = info.evicted_rows);
+}
+
+nb::object InfoOf(const GroupInfo& info) {
+  return InfoClass("GroupInfo")(
+      "name"_a = info.name, "size"_a = info.size,
+      "reduction"_a = kReductionNames[static_cast<size_t>(info.reduction)],
+      "generation"_a = info.generation, "step"_a = info.step,
+      "left"_a = info.left, "missing"_a = info.missing,
+      "broken"_a = Text(info.broken));
+}
+
+nb::object InfoOf(const ServerInfo& info) {
+  return InfoClass("ServerInfo")(
+      "address"_a = info.address, "error"_a = ErrorOf(info.status),
+      "version"_a = info.version, "shard"_a = info.shard,
+      "shards"_a = info.shards, "slots"_a = info.slots,
+      "uptime_s"_a = info.uptime_s, "tables"_a = info.tables,
+      "rows"_a = info.rows, "row_memory_bytes"_a = info.row_memory_bytes,
+      "resident_bytes"_a = info.resident_bytes,
+      "memory_limit_bytes"_a = info.memory_limit_bytes,
+      "memory_full"_a = info.memory_full, "time"_a = InfoOf(info.time),
+      "pulled_keys"_a = info.pulled_keys, "written_keys"_a = info.written_keys,
+      "errors"_a = info.errors);
+}
+
+nb::object InfoOf(const CheckpointInfo& info) {
+  nb::dict metadata;
+  for (const auto& [name, value] : info.metadata)
+    metadata[Text(name)] = Text(value);
+  nb::list tables;
+  for (const auto& [config, rows, base] : info.tables) {
+    tables.append(InfoClass("SavedTable")("config"_a = ToPython(config),
+                                          "rows"_a = rows, "base"_a = base));
+  }
+  return InfoClass("CheckpointInfo")(
+      "name"_a = Text(info.name), "error"_a = ErrorOf(info.status),
+      "time"_a = InfoOf(info.time), "bytes"_a = info.bytes,
+      "metadata"_a = metadata, "tables"_a = tables);
+}
+
+template <typename Info>
+nb::list InfosOf(const std::vector<Info>& infos) {
+  nb::list list;
+  for (const Info& info : infos) list.append(InfoOf(info));
+  return list;
+}
+
+template <auto kList>
+nb::list List(const Client& client) {
+  return InfosOf(Wait([&] { return (client.admin().*kList)(); }));
+}
+
+std::string NameOf(nb::handle name) { return As<std::string>(name, "name"); }
+
+// Calls a method of Admin whose first argument is a name.
+template <auto kMethod, typename... Arguments>
+auto OnNamed(const Client& client, nb::handle name, const Arguments&... rest) {
+  return Wait([&, name = NameOf(name)] {
+    return (client.admin().*kMethod)(name, rest...);
+  });
+}
+
+template <typename Part>
+constexpr absl::Status (Admin::*kAlter)(const std::string&,
+                                        const Part&) const = &Admin::AlterTable;
+
+// Either part may be None. A wrong one leaves both as they were.
+void Alter(const Client& client, nb::handle name, nb::handle optimizer,
+           nb::handle retention) {
+  std::optional<Retention> kept;
+  if (!retention.is_none()) kept = Take(Complete(ReadRetention(retention)));
+  if (!optimizer.is_none())
+    OnNamed<kAlter<Optimizer>>(client, name, ReadOptimizer(optimizer));
+  if (kept) OnNamed<kAlter<Retention>>(client, name, *kept);
+}
+
+nb::object Shrink(const Client& client, nb::handle name,
+                  nb::handle max_age_seconds, nb::handle min_count) {
+  const Shrunk shrunk = OnNamed<&Admin::ShrinkTable>(
+      client, name,
+      ShrinkOptions{As<uint32_t>(max_age_seconds, "max_age_seconds"),
+                    As<uint32_t>(min_count, "min_count")});
+  return InfoClass("Shrunk")(shrunk.removed_rows, shrunk.removed_waiting_keys);
+}
+
+OnProgress ProgressTo(nb::handle function) {
+  if (function.is_none()) return {};
+  if (PyCallable_Check(function.ptr()) == 0)
+    RaiseMustBe("on_progress", "a function", function);
+  return [function](uint64_t done_bytes, uint64_t total_bytes) {
+    WithGil([&] { function(done_bytes, total_bytes); });
+  };
+}
+
+// To the client an empty list means all, which is None here.
+std::vector<std::string> TablesOf(nb::handle tables) {
+  if (tables.is_none()) return {};
+  std::vector<std::string> names;
+  if (nb::isinstance<nb::str>(tables) || !nb::try_cast(tables, names) ||
+      names.empty())
+    RaiseMustBe("tables", "a list of one or more names", tables);
+  return names;
+}
+
+PendingSave BeginSave(const Client& client, nb::handle name, nb::handle tables,
+                      bool incremental, nb::handle metadata) {
+  const SaveOptions options = {
+      TablesOf(tables), incremental,
+      As<std::map<std::string, std::string>>(metadata, "metadata")};
+  return Wait(
+      [&, name = NameOf(name)] { return client.BeginSave(name, options); });
+}
+
+nb::object Restore(const Client& client, nb::handle name, nb::handle tables,
+                   bool weights_only, bool live, nb::handle on_progress) {
+  const RestoreOptions options = {TablesOf(tables), weights_only, live};
+  return InfoOf(
+      Wait([&, name = NameOf(name), progress = ProgressTo(on_progress)] {
+        return client.Restore(name, options, progress);
+      }));
+}
+
+}  // namespace
+
+void BindAdmin(nb::module_& module) {
+  const auto any = nb::arg().none();
+  module.def("list_tables", List<&Admin::ListTables>);
+  module.def("list_groups", List<&Admin::ListGroups>);
+  module.def("list_checkpoints", List<&Admin::ListCheckpoints>);
+  module.def(
+      "describe_table",
+      [](const Client& client, nb::handle name) {
+        return InfoOf(OnNamed<&Admin::DescribeTable>(client, name));
+      },
+      any, any);
+  module.def("alter_table", Alter, any, any, any, any);
+  module.def("shrink_table", Shrink, any, any, any, any);
+  module.def(
+      "drop_table",
+      [](const Client& client, nb::handle name) {
+        OnNamed<&Admin::DropTable>(client, name);
+      },
+      any, any);
+  module.def(
+      "delete_checkpoint",
+      [](const Client& client, nb::handle name) {
+        OnNamed<&Admin::DeleteCheckpoint>(client, name);
+      },
+      any, any);
+  module.def(
+      "describe_servers",
+      [](nb::handle servers, nb::handle options) {
+        return InfosOf(Wait([servers = As<std::string>(servers, "servers"),
+                             options = ReadClientOptions(options)] {
+          return DescribeServers(servers, options);
+        }));
+      },
+      any, any);
+
+  nb::class_<PendingSave>(module, "PendingSave")
+      .def(
+          "wait",
+          [](const PendingSave& save, nb::handle on_progress) {
+            return InfoOf(Wait([&, progress = ProgressTo(on_progress)] {
+              return save.Wait(progress);
+            }));
+          },
+          any);
+  module.def("begin_save", BeginSave, any, any, any, any, any);
+  module.def("restore", Restore, any, any, any, any, any, any);
+}
+
+}  // namespace sherwood::python

@@ -1,0 +1,18 @@
+// sherwood._native, which is private to the package. _native.pyi has its types.
+
+#include "client/python/native/edge.h"
+#include "client/transport/fork_guard.h"
+
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
+  namespace python = sherwood::python;
+  // What a daemon thread or a traceback holds at exit is no leak.
+  nanobind::set_leak_warnings(false);
+  python::BindRows(module);
+  python::BindAdmin(module);
+#ifdef SHERWOOD_HAS_CUDA
+  python::BindLookup(module);
+#endif
+  module.attr("VERSION") = SHERWOOD_VERSION;
+  module.def("check_not_forked",
+             [] { python::Take(sherwood::internal::CheckNotForked()); });
+}

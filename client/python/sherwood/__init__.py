@@ -1,0 +1,97 @@
+"""The client of Sherwood, a sparse parameter server.
+
+    with sherwood.local(shards=2) as client:  # Or sherwood.connect("a:7440,b:7440").
+        table = client.create_table("items", dim=16, optimizer=sherwood.Adagrad(lr=0.05))
+        rows = table.pull(keys)
+        table.push(keys, gradients)
+
+`sherwood.torch` has PyTorch modules. This module does not import PyTorch.
+"""
+
+from . import _native
+from ._admin import Admin
+from ._arrays import keys_of
+from ._background import Pending
+from ._batches import Bags, PullBatch, PushBatch
+from ._client import Client, PendingSave, connect, describe_servers
+from ._errors import (
+    AbortedError,
+    AlreadyExistsError,
+    DataLossError,
+    DeadlineExceededError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfRangeError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    UnauthenticatedError,
+)
+from ._group import Group
+from ._infos import CheckpointInfo, GroupInfo, SavedTable, ServerInfo, Shrunk, TableInfo
+from ._local import local
+from ._receipt import Receipt
+from ._settings import (
+    SGD,
+    Adagrad,
+    Adam,
+    Constant,
+    Credentials,
+    Ftrl,
+    Normal,
+    RowwiseAdagrad,
+    TableConfig,
+    TruncatedNormal,
+    Uniform,
+)
+from ._table import ScanBatch, Table
+
+__version__ = _native.VERSION
+
+__all__ = [
+    "AbortedError",
+    "Adagrad",
+    "Adam",
+    "Admin",
+    "AlreadyExistsError",
+    "Bags",
+    "CheckpointInfo",
+    "Client",
+    "Constant",
+    "Credentials",
+    "DataLossError",
+    "DeadlineExceededError",
+    "Error",
+    "FailedPreconditionError",
+    "Ftrl",
+    "Group",
+    "GroupInfo",
+    "InvalidArgumentError",
+    "Normal",
+    "NotFoundError",
+    "OutOfRangeError",
+    "Pending",
+    "PendingSave",
+    "PermissionDeniedError",
+    "PullBatch",
+    "PushBatch",
+    "Receipt",
+    "ResourceExhaustedError",
+    "RowwiseAdagrad",
+    "SGD",
+    "SavedTable",
+    "ScanBatch",
+    "ServerInfo",
+    "Shrunk",
+    "Table",
+    "TableConfig",
+    "TableInfo",
+    "TruncatedNormal",
+    "UnauthenticatedError",
+    "Uniform",
+    "connect",
+    "describe_servers",
+    "keys_of",
+    "local",
+]

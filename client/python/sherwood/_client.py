@@ -1,0 +1,290 @@
+"""A connection to a cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NoReturn, overload
+
+from . import _native
+from ._admin import Admin
+from ._arrays import Rows
+from ._background import Background, Pending
+from ._batches import Found, PullBatches, PushBatches, native_pulls, native_pushes, pull_mode
+from ._errors import FailedPreconditionError
+from ._group import Group
+from ._infos import CheckpointInfo, ServerInfo
+from ._receipt import Receipt
+from ._settings import (
+    SGD,
+    ClientOptions,
+    Credentials,
+    Dtype,
+    Eviction,
+    Initializer,
+    Layout,
+    Optimizer,
+    TableConfig,
+    Uniform,
+)
+from ._table import Table
+
+OnProgress = Callable[[int, int], object]
+"""Called now and then with the bytes that are done, and an estimate of the total."""
+
+_SGD = SGD()
+_UNIFORM = Uniform()
+
+
+def connect(
+    servers: str | Sequence[str],
+    *,
+    timeout: float = 60,
+    max_async_calls: int = 4,
+    accept_data_loss: bool = False,
+    credentials: Credentials | None = None,
+    wire_dtype: Dtype = "float32",
+) -> Client:
+    """Connects to every shard of a cluster, listed in any order, as in "a:7440,b:7440".
+
+    Args:
+        timeout: Seconds for each call, and for connecting. Until then the client retries.
+        max_async_calls: How many asynchronous calls run at once. Starting one more blocks.
+        accept_data_loss: Carry on when a server has lost rows, in place of `DataLossError`.
+        credentials: By default they come from SHERWOOD_TLS_CA, SHERWOOD_TOKEN_FILE and so on.
+        wire_dtype: How pulled rows travel. They always arrive as float32.
+    """
+    options = ClientOptions(timeout, max_async_calls, accept_data_loss, credentials, wire_dtype)
+    return Client(_joined(servers), options)
+
+
+def describe_servers(
+    servers: str | Sequence[str], *, timeout: float = 60, credentials: Credentials | None = None
+) -> list[ServerInfo]:
+    """Asks each server about itself. Unlike connecting, it works when some are down."""
+    return _native.describe_servers(
+        _joined(servers), ClientOptions(timeout, credentials=credentials)
+    )
+
+
+class PendingSave:
+    """A save that has begun."""
+
+    def __init__(self, native: _native.PendingSave) -> None:
+        self._native = native
+
+    def wait(self, on_progress: OnProgress | None = None) -> CheckpointInfo:
+        """Returns once the checkpoint is durable. A failure, or Ctrl-C, cancels the save."""
+        return self._native.wait(on_progress)
+
+
+class Client:
+    """From `connect` or `local`. It is thread-safe, and as a context manager closes itself.
+
+    Once a process has connected, its forked children cannot use Sherwood: their calls fail at once.
+    """
+
+    def __init__(self, servers: str, options: ClientOptions) -> None:
+        self._servers = servers
+        self._handle: _native.Client | None = _native.connect(servers, options)
+        self._background = Background(options.max_async_calls)
+        self._after_close: Callable[[], object] = lambda: None
+
+    @property
+    def servers(self) -> str:
+        """As `connect` takes them."""
+        return self._servers
+
+    @property
+    def admin(self) -> Admin:
+        return Admin(self)
+
+    def create_table(
+        self,
+        name: str,
+        dim: int,
+        *,
+        optimizer: Optimizer = _SGD,
+        initializer: Initializer = _UNIFORM,
+        seed: int | None = None,
+        layout: Layout = "auto",
+        dtype: Dtype = "float32",
+        min_count: int = 1,
+        admit_probability: float = 1,
+        ttl_seconds: int = 0,
+        max_rows: int = 0,
+        eviction: Eviction = "none",
+        half_life_seconds: int = 0,
+    ) -> Table:
+        """Opens the table if it exists with the same settings, and otherwise names what differs.
+
+        docs/tables.md and docs/retention.md explain the settings.
+        """
+        config = TableConfig(
+            name,
+            dim,
+            optimizer,
+            initializer,
+            seed,
+            layout,
+            dtype,
+            min_count,
+            admit_probability,
+            ttl_seconds,
+            max_rows,
+            eviction,
+            half_life_seconds,
+        )
+        return Table(self, self._native.create_table(config))
+
+    def table(self, name: str) -> Table:
+        return Table(self, self._native.open_table(name))
+
+    @overload
+    def pull(
+        self, batches: PullBatches, *, training: bool = True, return_found: Literal[False] = False
+    ) -> list[Rows]: ...
+    @overload
+    def pull(
+        self, batches: PullBatches, *, training: bool = True, return_found: Literal[True]
+    ) -> list[tuple[Rows, Found]]: ...
+    def pull(
+        self, batches: PullBatches, *, training: bool = True, return_found: bool = False
+    ) -> list[Any]:
+        """`Table.pull` for many tables, in one round trip. A batch may be `(table, keys)`."""
+        return self._pull(batches, training, return_found)()
+
+    def push(self, batches: PushBatches) -> Receipt:
+        """`Table.push` for many tables, in one round trip. A batch may be `(table, keys, gradients)`.
+
+        Batches may share a table. A key then takes one step over all of them.
+        """
+        return self._push(batches)()
+
+    def pull_async(self, batches: PullBatches, *, training: bool = True) -> Pending[list[Rows]]:
+        """Starts a pull, of a copy of its input. Calls in flight run in no fixed order."""
+        return self._background.start(self._pull(batches, training, found=False, copy=True))
+
+    def push_async(self, batches: PushBatches) -> Pending[Receipt]:
+        """Starts a push, of a copy of its input. Only `wait` and `flush` report its failure."""
+        return self._background.start(self._push(batches, copy=True), write=True)
+
+    def flush(self) -> None:
+        """Waits for the calls in flight, and raises the first failed push that nobody waited for."""
+        self._check_open()
+        self._background.flush()
+
+    def join_group(
+        self, name: str, *, size: int, worker: int, reduction: Literal["mean", "sum"] = "mean"
+    ) -> Group:
+        """Waits until all the group's workers, numbered from 0, have called this."""
+        return Group(self, name, size, worker, reduction)
+
+    def begin_save(
+        self,
+        name: str,
+        *,
+        tables: Sequence[str] | None = None,
+        incremental: bool = False,
+        metadata: Mapping[str, str] | None = None,
+    ) -> PendingSave:
+        """Flushes, and starts a checkpoint of every write that has been acknowledged to any client.
+
+        Training may go on. An `incremental` one has only the changes since the last.
+        """
+        self.flush()
+        entries = dict(metadata) if isinstance(metadata, Mapping) else metadata or {}
+        return PendingSave(
+            _native.begin_save(self._native, name, tables, bool(incremental), entries)
+        )
+
+    def save(
+        self,
+        name: str,
+        *,
+        tables: Sequence[str] | None = None,
+        incremental: bool = False,
+        metadata: Mapping[str, str] | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> CheckpointInfo:
+        """`begin_save`, and its `wait`."""
+        return self.begin_save(
+            name, tables=tables, incremental=incremental, metadata=metadata
+        ).wait(on_progress)
+
+    def restore(
+        self,
+        name: str,
+        *,
+        tables: Sequence[str] | None = None,
+        weights_only: bool = False,
+        live: bool = False,
+        on_progress: OnProgress | None = None,
+    ) -> CheckpointInfo:
+        """Replaces the checkpoint's tables, and leaves others alone. Handles go on working.
+
+        `weights_only` leaves optimizer state out. `live` updates rows while pulls go on.
+        """
+        self._background.drain()
+        return _native.restore(
+            self._native, name, tables, bool(weights_only), bool(live), on_progress
+        )
+
+    def close(self) -> None:
+        """Flushes, and stops the servers if `local` started them. Later calls fail."""
+        self._close(self.flush)
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # Whoever has pressed Ctrl-C is not made to wait.
+        self._close((lambda: None) if kind is KeyboardInterrupt else self.flush)
+
+    def __repr__(self) -> str:
+        return f"<sherwood.Client of {self._servers}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise FailedPreconditionError(
+            "a Sherwood client or table cannot be copied or pickled: in another process, use "
+            "sherwood.connect(client.servers).table(name)"
+        )
+
+    @property
+    def _native(self) -> _native.Client:
+        if (handle := self._handle) is None:
+            raise FailedPreconditionError("the client has been closed")
+        return handle
+
+    def _check_open(self) -> None:
+        _ = self._native
+
+    def _close(self, finish: Callable[[], None]) -> None:
+        if self._handle is None:
+            return
+        try:
+            finish()
+        finally:
+            self._handle = None
+            self._after_close()
+
+    # These two check their input at once, and return the call to make.
+
+    def _pull(
+        self, batches: PullBatches, training: bool, found: bool, copy: bool = False
+    ) -> Callable[[], list[Any]]:
+        native, pulls = self._native, native_pulls(batches, found=found, copy=copy)
+
+        def call() -> list[Any]:
+            native.pull(pulls, pull_mode(training))
+            return [(pull.rows, pull.found) if found else pull.rows for pull in pulls]
+
+        return call
+
+    def _push(self, batches: PushBatches, copy: bool = False) -> Callable[[], Receipt]:
+        native, pushes = self._native, native_pushes(batches, copy=copy)
+        return lambda: Receipt()._write(lambda receipt: native.push(pushes, receipt))
+
+
+def _joined(servers: str | Sequence[str]) -> Any:
+    listed = isinstance(servers, Iterable) and not isinstance(servers, str | bytes)
+    return ",".join(map(str, servers)) if listed else servers

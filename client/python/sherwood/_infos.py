@@ -1,0 +1,81 @@
+"""What administration reports. The C++ headers admin.h and checkpoint.h explain each field."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from ._errors import Error
+from ._settings import TableConfig
+
+
+@dataclass(frozen=True)
+class TableInfo:
+    config: TableConfig
+    rows: int
+    bytes: int
+    missing_shards: int
+    waiting_keys: int
+    waiting_bytes: int
+    evicted_rows: int
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    removed_rows: int
+    removed_waiting_keys: int
+
+
+@dataclass(frozen=True)
+class GroupInfo:
+    name: str
+    size: int
+    reduction: Literal["mean", "sum"]
+    generation: int
+    step: int
+    left: list[int]
+    missing: list[int]
+    broken: str
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    """The rest is set only if `error` is None."""
+
+    address: str
+    error: Error | None
+    version: str
+    shard: int
+    shards: int
+    slots: int
+    uptime_s: int
+    tables: int
+    rows: int
+    row_memory_bytes: int
+    resident_bytes: int
+    memory_limit_bytes: int
+    memory_full: bool
+    time: datetime
+    pulled_keys: int
+    written_keys: int
+    errors: int
+
+
+@dataclass(frozen=True)
+class SavedTable:
+    """`base` is empty if the checkpoint has the whole table."""
+
+    config: TableConfig
+    rows: int
+    base: str
+
+
+@dataclass(frozen=True)
+class CheckpointInfo:
+    """One that is incomplete or damaged has only its `name` and an `error`."""
+
+    name: str
+    error: Error | None
+    time: datetime
+    bytes: int
+    metadata: dict[str, str]
+    tables: list[SavedTable]

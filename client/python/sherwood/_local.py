@@ -1,0 +1,137 @@
+"""A cluster of this process's own."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import weakref
+from pathlib import Path as FilePath
+from typing import Literal
+
+from . import _native
+from ._client import Client, connect
+from ._errors import FailedPreconditionError
+from ._programs import program
+from ._settings import Credentials, Dtype, Path
+
+
+def local(
+    shards: int = 1,
+    *,
+    checkpoint_dir: Path | None = None,
+    data_dir: Path | None = None,
+    durability: Literal["checkpoint", "log", "fsync"] | None = None,
+    memory_limit: int | str | None = None,
+    slots: int | None = None,
+    timeout: float = 60,
+    max_async_calls: int = 4,
+    wire_dtype: Dtype = "float32",
+) -> Client:
+    """Starts servers on free ports of loopback, and returns a client of them.
+
+    They stop when the client is closed or collected, or when this process ends in any way. Other
+    processes may connect to `client.servers`.
+
+    Args:
+        checkpoint_dir: Where checkpoints go. By default, a folder that goes with the servers.
+        data_dir: Keeps the tables from one run to the next, as surely as `durability` says.
+        memory_limit: For each server, in bytes or as in "8GiB".
+    """
+    _native.check_not_forked()
+    cluster = _Cluster()
+    try:
+        servers = cluster.start(
+            shards=shards,
+            checkpoint_dir=cluster.folder / "checkpoints"
+            if checkpoint_dir is None
+            else checkpoint_dir,
+            data_dir=data_dir,
+            durability=durability,
+            memory_limit=memory_limit,
+            slots=slots,
+        )
+        client = connect(
+            servers,
+            timeout=timeout,
+            max_async_calls=max_async_calls,
+            credentials=Credentials(),
+            wire_dtype=wire_dtype,
+        )
+    except BaseException:
+        cluster.stop()
+        raise
+    client._after_close = weakref.finalize(client, cluster.stop)
+    return client
+
+
+class _Cluster:
+    """`sherwood up`, which lives until nobody holds the pipe to its input."""
+
+    def __init__(self) -> None:
+        self.folder = FilePath(tempfile.mkdtemp(prefix="sherwood-"))
+        self._log = self.folder / "log"
+        self._owner = os.getpid()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self, **flags: object) -> str:
+        command = [str(program("sherwood")), "up", "--port=0", "--until-input-ends"]
+        for name, value in flags.items():
+            if value is not None:
+                text = os.fspath(value) if isinstance(value, os.PathLike) else value
+                command.append(f"--{name.replace('_', '-')}={text}")
+        # Any of ours are for another cluster.
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("SHERWOOD_")}
+        with self._log.open("wb") as log:
+            # In a session of its own, so that Ctrl-C at a prompt does not reach it.
+            self._process = subprocess.Popen(
+                command,
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=environment | {"SHERWOOD_LOG_LEVEL": "warning"},
+                start_new_session=True,
+            )
+        _running.add(self)
+        assert self._process.stdout is not None
+        with self._process.stdout as output:
+            line = output.readline().decode()
+        if not line:
+            self._process.wait()
+            raise FailedPreconditionError(f"the local cluster did not start: {self._take_log()}")
+        return line.strip().partition("=")[2]
+
+    def stop(self) -> None:
+        if os.getpid() != self._owner:
+            return
+        if self._process is not None:
+            self.let_go()
+            self._process.terminate()
+            self._process.wait()
+        if complaints := self._take_log():
+            print(complaints, file=sys.stderr)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def let_go(self) -> None:
+        if self._process is not None and self._process.stdin is not None:
+            self._process.stdin.close()
+
+    def _take_log(self) -> str:
+        with contextlib.suppress(FileNotFoundError):
+            text = self._log.read_text(errors="replace")
+            self._log.unlink()
+            return text.strip()
+        return ""
+
+
+_running: weakref.WeakSet[_Cluster] = weakref.WeakSet()
+
+
+def _let_go_in_child() -> None:
+    for cluster in _running:
+        cluster.let_go()
+
+
+os.register_at_fork(after_in_child=_let_go_in_child)

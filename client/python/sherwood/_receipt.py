@@ -1,0 +1,52 @@
+"""What became of a write."""
+
+import threading
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+
+
+class Receipt:
+    """What a push, assign or erase returns. If it raises, this is the exception's `receipt`."""
+
+    def __init__(self) -> None:
+        self._native = _native.Receipt()
+        self._lock = threading.RLock()
+
+    @property
+    def outcome(self) -> Literal["applied", "not_applied", "partly_applied", "unknown"]:
+        with self._lock:
+            return self._native.outcome()
+
+    @property
+    def overflowed_rows(self) -> int:
+        """Rows that a push left as they were, because they would have overflowed."""
+        with self._lock:
+            return self._native.overflowed_rows()
+
+    @property
+    def turned_away(self) -> dict[str, NDArray[np.uint64]]:
+        """By table, the new keys that found no memory. The rest were applied."""
+        with self._lock:
+            return self._native.turned_away()
+
+    def resume(self) -> None:
+        """Sends what has not been acknowledged, with a new timeout. Nothing is applied twice."""
+        self._write(_native.Receipt.resume)
+
+    def __repr__(self) -> str:
+        return f"<sherwood.Receipt: {self.outcome}>"
+
+    def _write(self, call: Callable[[_native.Receipt], None]) -> "Receipt":
+        try:
+            with self._lock:
+                call(self._native)
+        except BaseException as error:
+            # Also on KeyboardInterrupt, which leaves a write as a timeout does.
+            error.__dict__["receipt"] = self
+            raise
+        return self

@@ -1,0 +1,135 @@
+"""Settings of tables and clients. The C++ client checks them; docs/tables.md has the formulas."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+Dtype = Literal["float32", "float16", "bfloat16"]
+Eviction = Literal["none", "lru", "lfu"]
+Layout = Literal["auto", "packed"]
+Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class SGD:
+    """Keeps no state."""
+
+    _kind = "sgd"
+    lr: float = 0.01
+
+
+@dataclass(frozen=True)
+class Adagrad:
+    """Keeps a float for each weight."""
+
+    _kind = "adagrad"
+    lr: float = 0.01
+    eps: float = 1e-10
+    initial_accumulator: float = 0
+
+
+@dataclass(frozen=True)
+class RowwiseAdagrad:
+    """Keeps one float for each row."""
+
+    _kind = "rowwise_adagrad"
+    lr: float = 0.01
+    eps: float = 1e-10
+    initial_accumulator: float = 0
+
+
+@dataclass(frozen=True)
+class Adam:
+    """Keeps two floats for each weight, and counts steps for each row. It decays as AdamW does."""
+
+    _kind = "adam"
+    lr: float = 0.001
+    beta1: float = 0.9
+    beta2: float = 0.999
+    eps: float = 1e-8
+    weight_decay: float = 0
+
+
+@dataclass(frozen=True)
+class Ftrl:
+    """FTRL-Proximal. Keeps two floats for each weight."""
+
+    _kind = "ftrl"
+    lr: float = 0.05
+    beta: float = 1
+    l1: float = 0
+    l2: float = 0
+
+
+@dataclass(frozen=True)
+class Uniform:
+    _kind = "uniform"
+    low: float = -0.01
+    high: float = 0.01
+
+
+@dataclass(frozen=True)
+class Constant:
+    _kind = "constant"
+    value: float = 0
+
+
+@dataclass(frozen=True)
+class Normal:
+    _kind = "normal"
+    mean: float = 0
+    stddev: float = 0.01
+
+
+@dataclass(frozen=True)
+class TruncatedNormal:
+    """A normal distribution cut off at two `stddev` from the mean."""
+
+    _kind = "truncated_normal"
+    mean: float = 0
+    stddev: float = 0.01
+
+
+Optimizer = SGD | Adagrad | RowwiseAdagrad | Adam | Ftrl
+Initializer = Uniform | Constant | Normal | TruncatedNormal
+
+KINDS = {kind._kind: kind for kind in get_args(Optimizer) + get_args(Initializer)}
+
+
+@dataclass(frozen=True)
+class TableConfig:
+    """A table's settings, as `Client.create_table` takes them."""
+
+    name: str
+    dim: int
+    optimizer: Optimizer
+    initializer: Initializer
+    seed: int | None
+    layout: Layout
+    dtype: Dtype
+    min_count: int
+    admit_probability: float
+    ttl_seconds: int
+    max_rows: int
+    eviction: Eviction
+    half_life_seconds: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Credentials:
+    """Files that are read once, on connecting. With nothing set, there is no TLS."""
+
+    tls_ca: Path | None = None
+    tls_server_name: str | None = None
+    client_cert: Path | None = None
+    client_key: Path | None = None
+    token_file: Path | None = None
+
+
+@dataclass(frozen=True)
+class ClientOptions:
+    timeout: float = 60
+    max_async_calls: int = 4
+    accept_data_loss: bool = False
+    credentials: Credentials | None = None
+    wire_dtype: Dtype = "float32"

@@ -1,0 +1,203 @@
+"""A handle on a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+from ._arrays import Keys, Rows, as_floats, as_keys
+from ._background import Pending
+from ._batches import Bags, Found, PullBatch, PushBatch
+from ._errors import InvalidArgumentError
+from ._receipt import Receipt
+from ._settings import TableConfig
+
+if TYPE_CHECKING:
+    from ._client import Client
+
+
+class ScanBatch(NamedTuple):
+    keys: Keys
+    rows: Rows
+    counts: NDArray[np.uint32]
+    """Occurrences in pushes, as of each row's last write, up to 65,535."""
+
+
+class Table:
+    """From `Client.create_table` or `Client.table`. It is thread-safe.
+
+    Keys are integers of any type and shape, and may repeat. Rows and gradients have the keys' shape
+    and then `dim`, or with `bags` one row for each bag.
+    """
+
+    def __init__(self, client: Client, native: _native.Table) -> None:
+        self._client = client
+        self._handle = native
+        self._config = native.config()
+
+    @property
+    def client(self) -> Client:
+        return self._client
+
+    @property
+    def config(self) -> TableConfig:
+        """As it was when this handle was made."""
+        return self._config
+
+    @property
+    def name(self) -> str:
+        return self._config.name
+
+    @property
+    def dim(self) -> int:
+        return self._config.dim
+
+    @overload
+    def pull(
+        self,
+        keys: ArrayLike,
+        *,
+        training: bool = True,
+        bags: Bags | None = None,
+        out: Rows | None = None,
+        return_found: Literal[False] = False,
+    ) -> Rows: ...
+    @overload
+    def pull(
+        self,
+        keys: ArrayLike,
+        *,
+        training: bool = True,
+        bags: Bags | None = None,
+        out: Rows | None = None,
+        return_found: Literal[True],
+    ) -> tuple[Rows, Found]: ...
+    def pull(
+        self,
+        keys: ArrayLike,
+        *,
+        training: bool = True,
+        bags: Bags | None = None,
+        out: Rows | None = None,
+        return_found: bool = False,
+    ) -> Rows | tuple[Rows, Found]:
+        """Returns the keys' rows, in `out` if that is given. It never writes.
+
+        A key with no row reads as its initial value, or as zeros if `training` is false or the
+        table has an admission rule. `return_found` adds whether each key has a row.
+        """
+        batch = PullBatch(self, keys, bags=bags, out=out)
+        return self._client._pull([batch], training, return_found)()[0]
+
+    def pull_async(
+        self,
+        keys: ArrayLike,
+        *,
+        training: bool = True,
+        bags: Bags | None = None,
+        out: Rows | None = None,
+    ) -> Pending[Rows]:
+        """Starts a pull. Its input is copied."""
+        batch = PullBatch(self, keys, bags=bags, out=out)
+        pull = self._client._pull([batch], training, found=False, copy=True)
+        return self._client._background.start(lambda: pull()[0])
+
+    def push(
+        self,
+        keys: ArrayLike,
+        gradients: ArrayLike,
+        *,
+        bags: Bags | None = None,
+        counts: ArrayLike | None = None,
+        lr: float | None = None,
+        event_time: datetime | float | None = None,
+    ) -> Receipt:
+        """Sums the gradients of equal keys, and takes one optimizer step for each, exactly once.
+
+        `counts` says how often each key occurred, if you have removed duplicates. `lr` replaces the
+        table's rate for this step. `event_time` is when the batch's events happened, for the table's
+        clock to follow. If a sum is not finite, nothing is sent.
+        """
+        batch = PushBatch(
+            self, keys, gradients, bags=bags, counts=counts, lr=lr, event_time=event_time
+        )
+        return self._client.push([batch])
+
+    def push_async(
+        self,
+        keys: ArrayLike,
+        gradients: ArrayLike,
+        *,
+        bags: Bags | None = None,
+        counts: ArrayLike | None = None,
+        lr: float | None = None,
+        event_time: datetime | float | None = None,
+    ) -> Pending[Receipt]:
+        """Starts a push. Its input is copied."""
+        batch = PushBatch(
+            self, keys, gradients, bags=bags, counts=counts, lr=lr, event_time=event_time
+        )
+        return self._client.push_async([batch])
+
+    def assign(self, keys: ArrayLike, rows: ArrayLike) -> Receipt:
+        """Sets weights and resets optimizer state. Of equal keys, the last wins."""
+        key_array = as_keys(keys)
+        row_array = as_floats(rows, "rows", (*key_array.shape, self.dim))
+        return Receipt()._write(lambda receipt: self._native.assign(key_array, row_array, receipt))
+
+    def erase(self, keys: ArrayLike) -> Receipt:
+        key_array = as_keys(keys)
+        return Receipt()._write(lambda receipt: self._native.erase(key_array, receipt))
+
+    def size(self) -> int:
+        """How many rows it has."""
+        return self._native.size()
+
+    def scan(self, batch_size: int = 65536) -> Iterator[ScanBatch]:
+        """Yields every row, in no useful order. Only the last batch is short.
+
+        Writes may go on: a key that is present throughout appears exactly once.
+        """
+        if not (isinstance(batch_size, int | np.integer) and batch_size > 0):
+            raise InvalidArgumentError(f"batch_size must be a positive integer, not {batch_size!r}")
+        return self._batches(int(batch_size))
+
+    def __iter__(self) -> Iterator[ScanBatch]:
+        return self.scan()
+
+    def __repr__(self) -> str:
+        return f"<sherwood.Table {self.name!r}, dim {self.dim}>"
+
+    def __reduce__(self) -> NoReturn:
+        self._client.__reduce__()
+
+    @property
+    def _native(self) -> _native.Table:
+        self._client._check_open()
+        return self._handle
+
+    def _batches(self, size: int) -> Iterator[ScanBatch]:
+        scan = _native.Scan(self._native)
+        pages: list[ScanBatch] = []
+        held = 0
+        while True:
+            self._client._check_open()
+            keys, rows, counts = scan.next()
+            pages.append(ScanBatch(keys, rows.reshape(-1, self.dim), counts))
+            held += len(keys)
+            ended = len(keys) == 0
+            if held < size and not ended:
+                continue
+            columns = [np.concatenate(column) for column in zip(*pages, strict=True)]
+            ready = held if ended else held - held % size
+            for start in range(0, ready, size):
+                yield ScanBatch(*(column[start : start + size] for column in columns))
+            if ended:
+                return
+            pages = [ScanBatch(*(column[ready:] for column in columns))]
+            held -= ready

@@ -1,0 +1,102 @@
+"""Overlapping pulls and pushes with compute."""
+
+import itertools
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from .._errors import InvalidArgumentError
+from ._module import Prefetched, Request, TableModule
+
+_Batch = TypeVar("_Batch")
+_Started = list[tuple[TableModule, Prefetched]]
+
+
+def prefetch(
+    loader: Iterable[_Batch],
+    requests: Callable[[_Batch], Request | Iterable[Request]],
+    *,
+    staleness: int = 1,
+) -> Iterator[_Batch]:
+    """Yields the loader's batches, while a thread pulls later ones' rows and pushes the last steps.
+
+        for keys, labels in prefetch(loader, lambda batch: model.items.request(batch[0])):
+
+    A batch's rows lack this process's steps from the `staleness` batches before it, and have all
+    its earlier ones. A push that fails raises from a later step, or at the end of the loop.
+
+    Args:
+        requests: Says what the model will look up for a batch. A `forward` with equal arguments
+            gets the rows that were pulled ahead, and any other pulls for itself.
+    """
+    if not callable(requests):
+        raise InvalidArgumentError(
+            "requests must be a function from a batch to module.request(...)"
+        )
+    if not isinstance(staleness, int) or staleness < 0:
+        raise InvalidArgumentError(f"staleness must be 0 or more batches, not {staleness!r}")
+    return _prefetch(loader, requests, staleness)
+
+
+def _prefetch(
+    loader: Iterable[_Batch],
+    requests: Callable[[_Batch], Request | Iterable[Request]],
+    staleness: int,
+) -> Iterator[_Batch]:
+    # One thread makes the pulls and pushes in the order that they are queued, so the staleness is
+    # exact and a run repeats.
+    batches = iter(loader)
+    ahead: deque[tuple[_Batch, _Started]] = deque()
+    modules: set[TableModule] = set()
+    try:
+        while True:
+            for batch in itertools.islice(batches, staleness + 1 - len(ahead)):
+                ahead.append((batch, _start(requests(batch))))
+            if not ahead:
+                break
+            batch, started = ahead.popleft()
+            for module, prefetched in started:
+                if module not in modules:
+                    modules.add(module)
+                    module._prefetchers += 1
+                module._prefetched.append(prefetched)
+                module._missed_prefetch = False
+            try:
+                yield batch
+            finally:
+                _retire(started)
+    finally:
+        for _, started in ahead:
+            _retire(started)
+        for module in modules:
+            module._prefetchers -= 1
+        for module in modules:
+            module._client._background.drain()
+    for module in modules:
+        module._client._background.report()
+
+
+def _start(requests: Request | Iterable[Request]) -> _Started:
+    started = []
+    for request in requests if isinstance(requests, Iterable) else [requests]:
+        if not isinstance(request, Request):
+            raise InvalidArgumentError(
+                f"requests must return what a module's request does, not {type(request).__name__}"
+            )
+        module, pull = request._module, request._pull
+        started.append((module, Prefetched(pull, module._client._background.queue(pull.rows()))))
+    return started
+
+
+def _retire(started: _Started) -> None:
+    for module, prefetched in started:
+        prefetched.rows._cancel()
+        if prefetched in module._prefetched:
+            module._prefetched.remove(prefetched)
+            if module._missed_prefetch:
+                warnings.warn(
+                    f"prefetch gained nothing for {type(module).__name__}: its request and its "
+                    "forward had different arguments",
+                    stacklevel=3,
+                )

@@ -1,0 +1,32 @@
+# shellcheck shell=bash
+# The environment that builds and tests the Python package.
+
+python_tools=(
+  scikit-build-core==1.2.1 nanobind==3.1.0 auditwheel==6.8.2 patchelf
+  pytest==9.2.0 grpcio-tools==1.86.0 numpy matplotlib xxhash
+)
+
+# Usage: need_python_environment DIR
+# It uses the PyTorch that python3 has. Failing that it gets conda-forge's small
+# CPU build or, without micromamba, PyPI's.
+need_python_environment() {
+  local env=$1 torch=() site
+  [[ $(cat "$env/tools" 2>/dev/null) != "${python_tools[*]}" ]] || return 0
+  rm -rf "$env"
+  site=$(python3 -c 'import pathlib, torch; print(pathlib.Path(torch.__file__).parents[1])' 2>/dev/null) || true
+  if [[ -z $site ]] && command -v micromamba >/dev/null; then
+    echo "Installing PyTorch from conda-forge, into $env" >&2
+    micromamba create --yes --quiet --prefix "$env" --channel conda-forge python=3.11 pip pytorch-cpu
+  else
+    need_packages python3-venv python3-dev
+    python3 -m venv "$env"
+    if [[ -n $site ]]; then
+      echo "$site" >"$("$env/bin/python" -c 'import site; print(site.getsitepackages()[0])')/torch.pth"
+    else
+      echo "Installing PyTorch, which takes several GB, into $env" >&2
+      torch=(torch)
+    fi
+  fi
+  PIP_ROOT_USER_ACTION=ignore "$env/bin/python" -m pip install --quiet "${python_tools[@]}" "${torch[@]}"
+  echo "${python_tools[*]}" >"$env/tools"
+}
