@@ -36,6 +36,9 @@ int main(int argc, char** argv) {
       ->add_option("--dir", options.directory,
                    "A folder on the disk to measure")
       ->check(CLI::ExistingDirectory);
+  std::string servers;
+  CLI::App* caller = app.add_subcommand("caller")->group("");
+  caller->add_option("servers", servers)->required();
   const CLI::App* plain_server = app.add_subcommand("plain-server")->group("");
   sherwood::AddVariablesAndConfigFile(app);
   if (const std::optional<int> exit_code = sherwood::Parse(app, argc, argv))
@@ -43,6 +46,7 @@ int main(int argc, char** argv) {
   unsetenv("SHERWOOD_CONFIG");  // It is ours, not the servers'.
 
   if (plain_server->parsed()) bench::ServePlainGrpc();
+  if (caller->parsed()) bench::CallOnCommand(servers, options);
   // Storage goes first, since it forks, and nothing may fork after gRPC starts.
   const bool all = app.get_subcommands().empty();
   if (all || storage->parsed()) bench::RunStorageBenchmark(options);

@@ -64,6 +64,19 @@ void Print(std::span<const Contender> contenders) {
 
 }  // namespace
 
+void CallOnCommand(const std::string& servers, const Options& options) {
+  const Callers callers =
+      CallersOf(Must(Client::Connect(servers, {.credentials = Credentials()})));
+  Load load(options.rows);
+  std::string what;
+  for (double seconds = 0; std::cin >> what >> seconds;) {
+    const double rate = what == "insert" ? load.Insert(callers)
+                        : what == "pull" ? load.Pull(callers, For(seconds))
+                                         : load.Push(callers, For(seconds));
+    std::cout << rate << "\n" << std::flush;
+  }
+}
+
 void RunNetworkBenchmark(const Options& options) {
   std::cout << "End to end: " << WithCommas(options.rows)
             << " rows of dim 16, 16,384 keys a call, two in flight; millions "

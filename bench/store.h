@@ -89,4 +89,8 @@ void RunStreamBenchmark(const Options& options);
 void RunOverheadBenchmark(const Options& options);
 void RunDurabilityBenchmark(const Options& options);
 
+// The C++ client's turns in python_bench.py. For each line of input, "insert",
+// "pull" or "push" and then seconds, it prints keys a second.
+void CallOnCommand(const std::string& servers, const Options& options);
+
 }  // namespace sherwood::bench

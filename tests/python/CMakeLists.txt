@@ -12,7 +12,9 @@ endif()
 add_test(NAME Python.Installs
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install ${Python_EXECUTABLE} ${wheels}
                  --config-settings=cmake.define.SHERWOOD_CUDA=${SHERWOOD_CUDA})
-set_tests_properties(Python.Installs PROPERTIES FIXTURES_SETUP wheel TIMEOUT 1800)
+# With this build's compiler, by the same name, its objects come from the cache.
+set_tests_properties(Python.Installs PROPERTIES
+  FIXTURES_SETUP wheel TIMEOUT 1800 ENVIRONMENT CXX=${CMAKE_CXX_COMPILER})
 
 function(sherwood_pytest name)
   add_test(NAME Python.${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}

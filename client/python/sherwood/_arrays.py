@@ -19,9 +19,8 @@ _Scalar = TypeVar("_Scalar", bound=np.generic)
 
 def keys_of(strings: str | bytes | Iterable[str | bytes]) -> Keys:
     """The key of each string: the XXH3-64 hash of its UTF-8. An array keeps its shape."""
-    if not isinstance(strings, str | bytes | np.ndarray) and isinstance(strings, Iterable):
-        strings = list(strings)
-    array = np.asarray(strings, dtype=object)
+    whole = isinstance(strings, str | bytes | np.ndarray) or not isinstance(strings, Iterable)
+    array = np.asarray(strings if whole else list(strings), dtype=object)
     keys = np.empty(array.shape, np.uint64)
     _native.hash_strings(array.ravel().tolist(), keys)
     return keys

@@ -154,9 +154,10 @@ class Client:
         return self._pull(batches, training, return_found)()
 
     def push(self, batches: PushBatches) -> Receipt:
-        """`Table.push` for many tables, in one round trip. A batch may be `(table, keys, gradients)`.
+        """`Table.push` for many tables, in one round trip.
 
-        Batches may share a table. A key then takes one step over all of them.
+        A batch may be `(table, keys, gradients)`. Batches may share a table, and a key then takes
+        one step over all of them.
         """
         return self._push(batches)()
 
@@ -169,7 +170,7 @@ class Client:
         return self._background.start(self._push(batches, copy=True), write=True)
 
     def flush(self) -> None:
-        """Waits for the calls in flight, and raises the first failed push that nobody waited for."""
+        """Waits for calls in flight, and raises the first failed push that nobody waited for."""
         self._check_open()
         self._background.flush()
 

@@ -92,7 +92,8 @@ class Table:
         table has an admission rule. `return_found` adds whether each key has a row.
         """
         batch = PullBatch(self, keys, bags=bags, out=out)
-        return self._client._pull([batch], training, return_found)()[0]
+        result: Rows | tuple[Rows, Found] = self._client._pull([batch], training, return_found)()[0]
+        return result
 
     def pull_async(
         self,
@@ -120,8 +121,8 @@ class Table:
         """Sums the gradients of equal keys, and takes one optimizer step for each, exactly once.
 
         `counts` says how often each key occurred, if you have removed duplicates. `lr` replaces the
-        table's rate for this step. `event_time` is when the batch's events happened, for the table's
-        clock to follow. If a sum is not finite, nothing is sent.
+        table's rate for this step. `event_time` is when the batch's events happened, for the
+        table's clock to follow. If a sum is not finite, nothing is sent.
         """
         batch = PushBatch(
             self, keys, gradients, bags=bags, counts=counts, lr=lr, event_time=event_time

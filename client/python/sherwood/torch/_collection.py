@@ -21,7 +21,7 @@ from ._features import (
     signed_key,
     weights_of,
 )
-from ._module import Request, TableModule
+from ._module import Request, TableModule, uncompiled
 
 
 class EmbeddingBagCollection(TableModule):
@@ -56,7 +56,7 @@ class EmbeddingBagCollection(TableModule):
         self.include_last_offset = include_last_offset
         self.padding_idx = signed_key(padding_idx)
 
-    @torch.compiler.disable
+    @uncompiled
     def forward(self, features: Any) -> dict[str, Tensor]:
         """Returns each feature's pooled rows, in the order of `tables`.
 

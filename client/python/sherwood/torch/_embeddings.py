@@ -11,7 +11,7 @@ from .._arrays import as_keys
 from .._errors import InvalidArgumentError
 from .._table import Table
 from ._features import Mode, Plan, check_mode, each_key, pooled, ragged, signed_key
-from ._module import Request, TableModule
+from ._module import Request, TableModule, uncompiled
 
 _Self = TypeVar("_Self", bound="_OneTable")
 
@@ -83,7 +83,7 @@ class Embedding(_OneTable):
     or as its row in `from_pretrained`.
     """
 
-    @torch.compiler.disable
+    @uncompiled
     def forward(self, input: Tensor) -> Tensor:
         return self._look_up([self._plan(input)])[0]
 
@@ -113,7 +113,7 @@ class EmbeddingBag(_OneTable):
         self.mode = mode
         self.include_last_offset = include_last_offset
 
-    @torch.compiler.disable
+    @uncompiled
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:

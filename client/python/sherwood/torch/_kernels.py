@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from .. import _native
 from .._batches import POOLINGS, pull_mode
@@ -117,7 +118,7 @@ class KernelPull(Pull):
         for name, *views in self._lookup.reduce(
             _matrices(of_rows), stream.address, stream.device_index
         ):
-            on_device = [torch.from_dlpack(view) for view in views]
+            on_device = [from_dlpack(view) for view in views]
             # The lookup adds its next reduction to this one. The last copy waits for the zeroing,
             # so nothing of ours is in flight when another stream gets the lookup.
             values = on_device[2].to("cpu", copy=True)

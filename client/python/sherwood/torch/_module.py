@@ -17,7 +17,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +33,13 @@ from ._pull import HostPull, Pull
 PULLS: dict[str, type[HostPull | KernelPull]] = {"cpu": HostPull, "cuda": KernelPull}
 
 _OWN_PARAMETERS = ("anchor", "pending")
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def uncompiled(method: _Method) -> _Method:
+    """`torch.compile` runs it as it is, between two graphs."""
+    return cast(_Method, torch.compiler.disable(method))
 
 
 @dataclass(frozen=True)
@@ -111,7 +118,8 @@ class TableModule(nn.Module):
     def _look_up(self, plans: Sequence[Plan]) -> list[Tensor]:
         pull, rows = self._fetch(self._request(plans)._pull)
         if torch.is_grad_enabled() and self.anchor.requires_grad:
-            rows = _Attach.apply(self, pull, self.anchor, *(r.requires_grad_() for r in rows))
+            attach: Callable[..., list[Tensor]] = _Attach.apply
+            rows = attach(self, pull, self.anchor, *(r.requires_grad_() for r in rows))
         else:
             pull.release()
             rows = [r.to(self.anchor.dtype) for r in rows]

@@ -50,7 +50,9 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
         for module in self._modules:
             module._ranks_are_summed = group is not None and group.reduction == "sum"
         rates = {table.name: table.config.optimizer.lr if lr is None else lr for table in tables}
-        self._groups = [{"params": [], "table": name, "lr": rate} for name, rate in rates.items()]
+        self._groups: list[dict[str, Any]] = [
+            {"params": [], "table": name, "lr": rate} for name, rate in rates.items()
+        ]
         torch.optim.Optimizer.__init__(self, self._groups, {"lr": self._groups[0]["lr"]})
         Joinable.__init__(self)
 

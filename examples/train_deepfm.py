@@ -1,0 +1,232 @@
+"""Trains a DeepFM on a click log in Criteo's format, with every fifth line held out.
+
+    torchrun --standalone --nproc-per-node 2 examples/train_deepfm.py clicks.tsv --output run
+
+Each epoch is saved, dense and sparse together, and the same command resumes from the last. The
+learning curve goes to OUTPUT/curve.png. The ranks read the whole log into memory.
+"""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import torch.distributed as dist
+from matplotlib.figure import Figure
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
+from torch.nn.parallel import DistributedDataParallel
+
+import criteo
+import sherwood
+import sherwood.torch
+
+FACTORS = 8
+RATE = 0.02
+HELD_OUT_BATCH = 4096
+
+
+class DeepFM(nn.Module):
+    """A row has a feature's own weight, and then its factors."""
+
+    def __init__(self, table: sherwood.Table, click_rate: Tensor) -> None:
+        super().__init__()
+        self.rows = sherwood.torch.Embedding(table)
+        self.bias = nn.Parameter(click_rate.logit())
+        self.deep = nn.Sequential(
+            nn.Linear(criteo.FEATURES * FACTORS, 64), nn.ReLU(), nn.Linear(64, 1, bias=False)
+        )
+
+    def forward(self, keys: Tensor) -> Tensor:
+        weights, factors = self.rows(keys).split([1, FACTORS], dim=2)
+        pairs = (factors.sum(1).square() - factors.square().sum(1)).sum(1) / 2
+        logits: Tensor = (
+            self.bias + weights.sum((1, 2)) + pairs + self.deep(factors.flatten(1))[:, 0]
+        )
+        return logits
+
+
+class Clicks(NamedTuple):
+    keys: Tensor
+    labels: Tensor
+
+
+class Trainer:
+    def __init__(
+        self, client: sherwood.Client, flags: argparse.Namespace, click_rate: Tensor
+    ) -> None:
+        self.client, self.flags = client, flags
+        optimizer = sherwood.Adagrad(lr=RATE, initial_accumulator=1)
+        table = client.create_table(flags.name, dim=1 + FACTORS, optimizer=optimizer)
+        torch.manual_seed(1)
+        self.model = DeepFM(table, click_rate).to(flags.device)
+        self.ddp = DistributedDataParallel(self.model)
+        group = None
+        if not flags.asynchronous:
+            group = client.join_group(
+                flags.name, size=dist.get_world_size(), worker=dist.get_rank()
+            )
+        self.sparse = sherwood.torch.SparseOptimizer(self.ddp, group=group)
+        self.dense = torch.optim.Adagrad(self.ddp.parameters(), RATE, initial_accumulator_value=1)
+        self.curve: list[tuple[float, float]] = []  # Log loss and AUC, from epoch 0.
+
+    def train(self, clicks: Clicks) -> None:
+        """One epoch. Each rank has a share of every batch."""
+        seeded = torch.Generator().manual_seed(len(self.curve))
+        batches = torch.randperm(len(clicks.keys), generator=seeded).split(self.flags.batch_size)
+        ranks = dist.get_world_size()
+        shares = (batch[dist.get_rank() :: ranks] for batch in batches)
+        loader = (
+            Clicks(*(each[lines].to(self.flags.device) for each in clicks)) for lines in shares
+        )
+        self.model.train()
+        for keys, labels in sherwood.torch.prefetch(
+            loader, lambda batch: self.model.rows.request(batch.keys)
+        ):
+            # The ranks' gradients are averaged, and the loss is to be the whole batch's sum.
+            (ranks * log_loss(self.ddp(keys), labels, reduction="sum")).backward()
+            self.dense.step()
+            self.sparse.step()
+            self.dense.zero_grad()
+
+    @torch.no_grad()
+    def evaluate(self, clicks: Clicks) -> None:
+        self.model.eval()
+        batches = clicks.keys.split(HELD_OUT_BATCH)
+        logits = torch.cat([self.model(keys.to(self.flags.device)).cpu() for keys in batches])
+        self.curve.append((log_loss(logits, clicks.labels).item(), auc(logits, clicks.labels)))
+
+    def save(self) -> None:
+        """The dense file comes first, so a checkpoint that is complete always has one."""
+        name = f"{self.flags.name}-epoch-{len(self.curve) - 1}"
+        state = {
+            "model": self.model.state_dict(),
+            "dense": self.dense.state_dict(),
+            "curve": self.curve,
+        }
+        with open(self.flags.output / f"{name}.pt", "wb") as file:
+            torch.save(state, file)
+            file.flush()
+            os.fsync(file.fileno())
+        if any(each.name == name and each.error for each in self.client.admin.list_checkpoints()):
+            self.client.admin.delete_checkpoint(name)  # A crash has cut it short.
+        self.client.save(name, tables=[self.flags.name], metadata={"job": self.flags.name})
+
+    def resume(self) -> None:
+        saved = [
+            each
+            for each in self.client.admin.list_checkpoints()
+            if each.metadata.get("job") == self.flags.name
+        ]
+        if saved:
+            name = max(saved, key=lambda each: each.time).name
+            state = torch.load(self.flags.output / f"{name}.pt", map_location="cpu")
+            self.model.load_state_dict(state["model"])
+            self.dense.load_state_dict(state["dense"])
+            self.curve = state["curve"]
+            if dist.get_rank() == 0:
+                self.client.restore(name)
+                print(f"Resuming from {name}.", flush=True)
+        dist.barrier()
+
+
+def auc(scores: Tensor, labels: Tensor) -> float:
+    """The chance that a click scores above a line with none, with ties as half."""
+    clicks, others = scores[labels == 1], scores[labels == 0].sort().values
+    below = torch.searchsorted(others, clicks) + torch.searchsorted(others, clicks, right=True)
+    return below.double().mean().item() / (2 * len(others))
+
+
+def plot(curve: list[tuple[float, float]], path: Path) -> None:
+    figure = Figure((9, 3.5), layout="constrained")
+    for column, name in enumerate(["held-out log loss", "held-out AUC"]):
+        axes = figure.add_subplot(1, 2, column + 1, xlabel="epoch", title=name)
+        axes.plot([point[column] for point in curve], marker="o")
+        axes.locator_params(axis="x", integer=True)
+    figure.savefig(path)
+
+
+def read(path: Path) -> tuple[Clicks, Clicks]:
+    keys, labels = map(torch.from_numpy, criteo.read(path))
+    held = torch.arange(len(keys)) % 5 == 4
+    if not all(0 < labels[part].mean() < 1 for part in (held, ~held)):
+        raise ValueError(f"{path}: the lines for training, and those held out, need both labels")
+    return Clicks(keys[~held], labels[~held]), Clicks(keys[held], labels[held])
+
+
+def connect(flags: argparse.Namespace) -> sherwood.Client:
+    """With no --servers, rank 0 starts two."""
+    if flags.servers:
+        return sherwood.connect(flags.servers)
+    own = (
+        sherwood.local(2, checkpoint_dir=flags.output / "tables") if dist.get_rank() == 0 else None
+    )
+    servers = [own.servers if own else ""]
+    dist.broadcast_object_list(servers)
+    return own or sherwood.connect(servers[0], credentials=sherwood.Credentials())
+
+
+def run(flags: argparse.Namespace) -> None:
+    training, held_out = read(flags.log)
+    flags.output.mkdir(parents=True, exist_ok=True)
+    with connect(flags) as client:
+        trainer = Trainer(client, flags, training.labels.mean())
+        trainer.resume()
+        while (epoch := len(trainer.curve)) <= flags.epochs:
+            if epoch > 0:
+                trainer.train(training)
+            dist.barrier()  # Every rank's pushes are in.
+            trainer.evaluate(held_out)
+            if dist.get_rank() == 0:
+                trainer.save()
+                plot(trainer.curve, flags.output / "curve.png")
+                print(
+                    "epoch {}: log loss {:.6f}, auc {:.6f}".format(epoch, *trainer.curve[-1]),
+                    flush=True,
+                )
+            dist.barrier()
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError
+    return int(text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("log", type=Path)
+    parser.add_argument(
+        "--output", type=Path, required=True, help="a folder that all ranks can read"
+    )
+    parser.add_argument(
+        "--servers", help="a cluster with a --checkpoint-dir; by default, a local one"
+    )
+    parser.add_argument(
+        "--name", default="deepfm", help="of the table, the group and the checkpoints"
+    )
+    parser.add_argument("--epochs", type=positive, default=3)
+    parser.add_argument("--batch-size", type=positive, default=256, help="over all ranks")
+    parser.add_argument("--asynchronous", action="store_true", help="make each rank's push a step")
+    flags = parser.parse_args()
+    if "RANK" not in os.environ:
+        parser.error("run it with torchrun")
+    flags.device = torch.device("cpu")
+    if torch.cuda.is_available():
+        flags.device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(flags.device)
+    dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
+    try:
+        run(flags)
+    except (OSError, ValueError, sherwood.Error) as error:
+        sys.exit(f"train_deepfm: {error}")
+    finally:
+        dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,244 @@
+import copy
+import io
+
+import pytest
+import torch
+from twins import DIM, ROWS, assert_near, keys, rows_of, twins
+
+import sherwood
+from helpers import Server, eventually
+from sherwood import InvalidArgumentError
+from sherwood.torch import Embedding, EmbeddingBag, EmbeddingBagCollection, SparseOptimizer
+
+OPTIMIZERS = {
+    "sgd": (sherwood.SGD(0.1), lambda p: torch.optim.SGD(p, 0.1)),
+    "adagrad": (sherwood.Adagrad(0.1), lambda p: torch.optim.Adagrad(p, 0.1)),
+}
+
+
+def ragged(last=False):
+    """Eight bags, some of them empty."""
+    offsets = torch.randint(4, (8,)).cumsum(0)
+    offsets = torch.cat([offsets.new_zeros(1), offsets])
+    return keys(int(offsets[-1])), offsets if last else offsets[:-1]
+
+
+def weighted():
+    values, offsets = ragged()
+    return values, offsets, torch.rand(len(values))
+
+
+CASES = {
+    "keys": ("Embedding", {}, lambda: (keys(5, 3),)),
+    "strided int32 keys": ("Embedding", {}, lambda: (keys(6, 4).int().t()[::2],)),
+    "padding": ("Embedding", {"padding_idx": 3}, lambda: (keys(20),)),
+    "mean": ("EmbeddingBag", {}, ragged),
+    "sum": ("EmbeddingBag", {"mode": "sum"}, ragged),
+    "max": ("EmbeddingBag", {"mode": "max"}, ragged),
+    "2-D bags": ("EmbeddingBag", {"mode": "sum"}, lambda: (keys(5, 3), None, torch.rand(5, 3))),
+    "last offset": ("EmbeddingBag", {"include_last_offset": True}, lambda: ragged(last=True)),
+    "weights": ("EmbeddingBag", {"mode": "sum"}, weighted),
+    "padded weights": ("EmbeddingBag", {"mode": "sum", "padding_idx": 3}, weighted),
+    "padded mean": ("EmbeddingBag", {"padding_idx": 3}, ragged),
+    "padded max": ("EmbeddingBag", {"mode": "max", "padding_idx": 3}, ragged),
+}
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("case", CASES)
+def test_100_steps_match_pytorch(new_table, case, optimizer):
+    kind, options, draw = CASES[case]
+    setting, make_reference = OPTIMIZERS[optimizer]
+    table = new_table(optimizer=setting)
+    ours, theirs = twins(table, kind, **options)
+    pairs = (ours, SparseOptimizer(ours)), (theirs, make_reference(theirs.parameters()))
+    for _ in range(100):
+        arguments = draw()
+        target = torch.randn_like(theirs(*arguments))
+        assert_near(ours(*arguments), theirs(*arguments))
+        for module, step in pairs:
+            step.zero_grad()
+            (module(*arguments) - target).square().mean().backward()
+            step.step()
+    trained = torch.arange(ROWS) != options.get("padding_idx", -1)
+    assert_near(rows_of(table)[trained], theirs.weight[trained])
+
+
+def test_learned_weights_get_their_gradient(new_table):
+    table = new_table(optimizer=sherwood.SGD(1))
+    ours, theirs = twins(table, "EmbeddingBag", mode="sum", padding_idx=3)
+    values, offsets, weights = weighted()
+    both = weights.clone().requires_grad_(), weights.requires_grad_()
+    for module, each in zip((ours, theirs), both, strict=True):
+        module(values, offsets, each).square().sum().backward()
+    SparseOptimizer(ours).step()
+    assert_near(both[0].grad, both[1].grad)
+    trained = torch.arange(ROWS) != 3
+    assert_near(rows_of(table)[trained], (theirs.weight - theirs.weight.grad)[trained])
+
+
+def test_any_64_bits_are_a_key_and_padding_is_literal(new_table):
+    table = new_table(initializer=sherwood.Constant(1))
+    module = Embedding(table, padding_idx=-1)
+    output = module(torch.tensor([-1, -2, 2**63 - 1, -(2**63), 0]))
+    assert output[:, 0].tolist() == [0, 1, 1, 1, 1]
+    output.sum().backward()
+    SparseOptimizer(module).step()
+    assert table.size() == 4
+    unsigned = torch.tensor([2**64 - 1, 2**63], dtype=torch.uint64)
+    assert module(unsigned)[:, 0].tolist() == [0, pytest.approx(0.99)]
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_empty_batches(new_table, mode):
+    model = torch.nn.ModuleList([Embedding(new_table()), EmbeddingBag(new_table(), mode)])
+    outputs = model[0](keys(0, 2)), model[1](keys(0), keys(0)), model[1](keys(3, 0))
+    assert [tuple(output.shape) for output in outputs] == [(0, 2, DIM), (0, DIM), (3, DIM)]
+    assert not outputs[2].any()
+    sum(output.sum() for output in outputs).backward()
+    assert sherwood.torch.clip_grad_norm_(model, 1) == 0
+    SparseOptimizer(model).step()
+    assert [module.table.size() for module in model] == [0, 0]
+
+
+def test_from_pretrained_fills_only_missing_rows_and_freezes(new_table):
+    table = new_table(dim=1)
+    table.assign([20], [[7]])
+    module = Embedding.from_pretrained(
+        table, [[1.0], [2.0], [3.0]], keys=torch.tensor([10, 20, -5])
+    )
+    output = module(torch.tensor([10, 20, -5]))
+    assert output.ravel().tolist() == [1, 7, 3]
+    assert not output.requires_grad
+
+
+def test_eval_reads_missing_rows_as_zeros(new_table):
+    module = Embedding(new_table(initializer=sherwood.Constant(1)))
+    assert module(keys(2)).all()
+    assert not module.eval()(keys(2)).any()
+    assert module.train()(keys(2)).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_the_output_has_the_modules_dtype(new_table, dtype):
+    table = new_table(optimizer=sherwood.SGD(1), initializer=sherwood.Constant(1))
+    module = Embedding(table).to(dtype)
+    output = module(torch.tensor([5]))
+    assert output.dtype == dtype
+    output.mul_(2).sum().backward()
+    SparseOptimizer(module).step()
+    assert table.pull(5).tolist() == [-1] * DIM
+
+
+def test_the_state_has_no_rows_and_a_copy_is_refused(new_table):
+    model = torch.nn.Sequential(Embedding(new_table()), torch.nn.Linear(DIM, 1))
+    model(keys(3)).sum().backward()
+    assert list(model.state_dict()) == ["1.weight", "1.bias"]
+    model.load_state_dict(model.state_dict())
+    with pytest.raises(RuntimeError, match="Unexpected key.*0.weight"):
+        model.load_state_dict(model.state_dict() | {"0.weight": torch.zeros(ROWS, DIM)})
+    for duplicate in copy.deepcopy, lambda model: torch.save(model, io.BytesIO()):
+        with pytest.raises(sherwood.Error, match="state_dict"):
+            duplicate(model)
+
+
+class Keyed:
+    """The least that looks like TorchRec's KeyedJaggedTensor."""
+
+    def __init__(self, names, values, lengths):
+        self.keys, self.values, self.lengths = lambda: names, lambda: values, lambda: lengths
+
+
+def test_a_collection_matches_its_bags_in_any_form(new_table):
+    shared, wide = (
+        new_table(optimizer=sherwood.Adagrad(0.1)),
+        new_table(7, optimizer=sherwood.SGD(0.1)),
+    )
+    (_, items), (_, users) = twins(shared), twins(wide)
+    modes = {"seen": "mean", "user": "sum", "item": "sum"}
+    weights = {"seen": items.weight, "user": users.weight, "item": items.weight}
+    model = EmbeddingBagCollection({"seen": shared, "user": wide, "item": shared}, modes)
+    steps = (
+        SparseOptimizer(model),
+        torch.optim.Adagrad([items.weight], 0.1),
+        torch.optim.SGD([users.weight], 0.1),
+    )
+    for step in range(30):
+        (seen, offsets), user, item = ragged(last=True), keys(8), keys(8, 2)
+        bags = {"seen": (seen, offsets[:-1]), "user": (user[:, None], None), "item": (item, None)}
+        lengths = torch.cat([offsets.diff(), torch.tensor([2] * 8 + [0] * 8 + [1] * 8)])
+        forms = (
+            {"user": user, "item": item, "seen": [seen, offsets[:-1]], "other": None},
+            {
+                "user": user,
+                "item": item,
+                "seen": torch.nested.nested_tensor_from_jagged(seen, offsets),
+            },
+            Keyed(
+                ["seen", "item", "other", "user"], torch.cat([seen, item.ravel(), user]), lengths
+            ),
+        )
+        ours = model(forms[step % 3])
+        theirs = {
+            name: torch.nn.functional.embedding_bag(
+                bags[name][0], weights[name], bags[name][1], mode=mode
+            )
+            for name, mode in modes.items()
+        }
+        assert list(ours) == list(modes)
+        assert_near(ours, theirs)
+        target = torch.randn(8, 15)
+        for outputs in ours, theirs:
+            (torch.cat(list(outputs.values()), dim=1) - target).square().mean().backward()
+        for each in steps:
+            each.step()
+            each.zero_grad()
+    assert_near(rows_of(shared), items.weight)
+    assert_near(rows_of(wide), users.weight)
+
+
+def test_a_collection_is_one_call_to_each_server():
+    with Server("--metrics-listen=127.0.0.1:0") as server:
+        client = sherwood.connect(server.address)
+        model = EmbeddingBagCollection({name: client.create_table(name, 2) for name in "abc"})
+        sum(model(dict.fromkeys("abc", keys(5))).values()).sum().backward()
+        SparseOptimizer(model).step()
+        eventually(lambda: server.calls("Push") == 1)
+        assert server.calls("Pull") == 1
+
+
+def test_an_unused_feature_pushes_nothing(new_table):
+    model = EmbeddingBagCollection({"a": new_table(), "b": new_table()})
+    model({"a": torch.tensor([1]), "b": torch.tensor([1])})["b"].sum().backward()
+    SparseOptimizer(model).step()
+    assert [table.size() for table in model.tables.values()] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda t: Embedding(1000), "expected a sherwood.Table"),
+        (lambda t: Embedding(t)(torch.rand(2)), "keys must be integers, not torch.float32"),
+        (lambda t: Embedding(t)([1]), "keys must be a tensor"),
+        (lambda t: Embedding(t)(keys(1).to("meta")), "CPU or a CUDA device"),
+        (lambda t: Embedding.from_pretrained(t, torch.rand(2, 5)), r"shape \(rows, 4\)"),
+        (lambda t: EmbeddingBag(t, "median"), "mode must be"),
+        (lambda t: EmbeddingBag(t)(keys(3)), "1-D keys with a 1-D tensor of offsets"),
+        (lambda t: EmbeddingBag(t)(keys(3), torch.tensor([1])), "offsets must start at 0"),
+        (
+            lambda t: EmbeddingBag(t, padding_idx=0)(keys(3), torch.tensor([0, -1])),
+            "never decrease",
+        ),
+        (lambda t: EmbeddingBag(t, "max")(keys(3), torch.tensor([0, 9])), "never decrease"),
+        (lambda t: EmbeddingBag(t)(keys(1, 2), None, torch.rand(1, 2)), "need mode 'sum'"),
+        (lambda t: EmbeddingBag(t, "sum")(keys(1, 2), None, torch.rand(2)), "the keys' shape"),
+        (lambda t: EmbeddingBagCollection({}), "one or more tables"),
+        (lambda t: EmbeddingBagCollection({"a": t})({"b": keys(1)}), "'a' is missing"),
+        (lambda t: EmbeddingBagCollection({"a": t})({"a": torch.rand(1)}), "feature 'a': keys"),
+        (lambda t: SparseOptimizer(Embedding(t).parameters()), "takes the model"),
+        (lambda t: SparseOptimizer(torch.nn.Linear(1, 1)), "no module from sherwood.torch"),
+    ],
+)
+def test_bad_input_says_what_is_wrong(new_table, call, message):
+    with pytest.raises(InvalidArgumentError, match=message):
+        call(new_table())
