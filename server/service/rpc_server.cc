@@ -1,5 +1,6 @@
 #include "server/service/rpc_server.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/service_type.h>
@@ -54,12 +55,14 @@ class Host final : public grpc::Service {
     builder.RegisterService(this);
   }
 
-  // For after the server has shut down.
+  // It can return only once the server has begun to shut down.
+  void AwaitNoCalls() {
+    MutexLock lock(mutex_);
+    while (calls_ > 0) no_calls_.wait(lock);
+  }
+
+  // For after the server has shut down, and the calls have ended.
   void Stop() {
-    {
-      MutexLock lock(mutex_);
-      while (calls_ > 0) no_calls_.wait(lock);
-    }
     queue_->Shutdown();
     for (std::thread& thread : threads_) thread.join();
   }
@@ -244,7 +247,14 @@ class GrpcServer final : public RpcServer {
   ~GrpcServer() override {
     if (server_ == nullptr) return;
     server_->GetHealthCheckService()->Shutdown();
+    // Shutdown also waits for each client to answer a ping, and an idle one
+    // has no thread that would.
+    std::thread hang_up([this] {
+      for (Host& host : hosts_) host.AwaitNoCalls();
+      grpc_server_cancel_all_calls(server_->c_server());
+    });
     server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+    hang_up.join();
     for (Host& host : hosts_) host.Stop();
   }
 
