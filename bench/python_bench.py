@@ -119,12 +119,14 @@ def loss_of(rows: Tensor) -> Tensor:
     return rows.square().sum()
 
 
-def with_sherwood(module: sherwood.torch.Embedding, staleness: int | None) -> Train:
+def with_sherwood(
+    module: sherwood.torch.Embedding, prefetch: bool, repeatable: bool = False
+) -> Train:
     optimizer = sherwood.torch.SparseOptimizer(module)
 
     def train(batches: Iterable[Tensor]) -> None:
-        if staleness is not None:
-            batches = sherwood.torch.prefetch(batches, module.request, staleness=staleness)
+        if prefetch:
+            batches = sherwood.torch.prefetch(batches, module.request, repeatable=repeatable)
         for keys in batches:
             loss_of(module(keys)).backward()
             optimizer.step()
@@ -189,13 +191,17 @@ def measure_steps(flags: argparse.Namespace) -> None:
             print("  fbgemm-gpu-cpu is not installed.")
 
         keys = next(batches)
-        for train in with_sherwood(module, 1), *peers.values():
+        for train in with_sherwood(module, prefetch=True), *peers.values():
             train([keys])
         torch.testing.assert_close(module(keys), weights[keys])  # PyTorch trains them in place.
 
+        ways = {
+            "Sherwood, with prefetch": with_sherwood(module, prefetch=True),
+            "Sherwood, with repeatable prefetch": with_sherwood(module, True, repeatable=True),
+            "Sherwood, without": with_sherwood(module, prefetch=False),
+        }
         contenders: dict[str, Turn] = {
-            "Sherwood, with prefetch": functools.partial(turn, with_sherwood(module, 1), 1),
-            "Sherwood, without": functools.partial(turn, with_sherwood(module, None), 1),
+            name: functools.partial(turn, train, 1) for name, train in ways.items()
         }
         for (name, train), threads in itertools.product(peers.items(), (1, 2)):
             contenders[f"{name}, threads: {threads}"] = functools.partial(turn, train, threads)

@@ -83,7 +83,7 @@ class Trainer:
         )
         self.model.train()
         for keys, labels in sherwood.torch.prefetch(
-            loader, lambda batch: self.model.rows.request(batch.keys)
+            loader, lambda batch: self.model.rows.request(batch.keys), repeatable=True
         ):
             # The ranks' gradients are averaged, and the loss is to be the whole batch's sum.
             (ranks * log_loss(self.ddp(keys), labels, reduction="sum")).backward()

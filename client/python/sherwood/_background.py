@@ -46,6 +46,7 @@ class Background:
         self._most_calls = most_calls
         self._side_by_side = futures.ThreadPoolExecutor(most_calls, "sherwood")
         self._in_order = futures.ThreadPoolExecutor(1, "sherwood-in-order")
+        self._aside = futures.ThreadPoolExecutor(1, "sherwood-aside")
         self._lock = threading.Lock()
         self._running: list[futures.Future[Any]] = []
         self._queued: list[futures.Future[Any]] = []
@@ -68,6 +69,18 @@ class Background:
         with self._lock:
             _unfinished(self._queued)
             return self._submit(self._in_order, self._queued, call, write)
+
+    def queue_aside(self, call: Callable[[], _Value]) -> Pending[_Value]:
+        """The same, but later calls of `queue` do not wait for it."""
+        _native.check_not_forked()
+        with self._lock:
+            earlier = _unfinished(self._queued)
+
+            def after_earlier() -> _Value:
+                futures.wait(earlier)
+                return call()
+
+            return self._submit(self._aside, self._queued, after_earlier, write=False)
 
     def drain(self) -> None:
         """Waits for the calls that have been started or queued."""

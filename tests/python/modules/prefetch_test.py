@@ -1,9 +1,11 @@
+import threading
+
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
 import sherwood
-from helpers import Server
+from helpers import Server, eventually
 from sherwood.torch import (
     Embedding,
     EmbeddingBag,
@@ -32,13 +34,13 @@ def zeros(batches):
     return [torch.tensor([0]) for _ in range(batches)]
 
 
+@pytest.mark.parametrize("repeatable", [False, True])
 @pytest.mark.parametrize("staleness", [0, 1, 3, 50])
-def test_staleness_is_exact(counter, staleness):
-    seen = [
-        count(counter, batch.clone())
-        for batch in prefetch(zeros(20), counter.request, staleness=staleness)
-    ]
-    assert seen == [max(step - staleness, 0) for step in range(20)]
+def test_staleness_is_bounded_or_exact(counter, staleness, repeatable):
+    batches = prefetch(zeros(20), counter.request, staleness=staleness, repeatable=repeatable)
+    for step, batch in enumerate(batches):
+        oldest = max(step - staleness, 0)
+        assert oldest <= count(counter, batch.clone()) <= (oldest if repeatable else step)
     assert counter.table.pull(0) == 20
     assert count(counter, torch.tensor([0])) == 20
 
@@ -57,6 +59,23 @@ def test_steps_and_prefetched_lookups_do_not_wait_for_servers():
         assert module.table.pull(0) == 2
 
 
+def test_a_push_does_not_wait_for_a_pull(counter, monkeypatch):
+    batches = prefetch(zeros(3), counter.request)
+    next(batches)
+    pushed = threading.Event()
+    kind = type(counter.request(torch.tensor([0]))._pull)
+    rows = kind.rows
+    monkeypatch.setattr(
+        kind, "rows", lambda pull: lambda call=rows(pull): pushed.wait(60) and call()
+    )
+    try:
+        count(counter, next(batches))
+        eventually(lambda: counter.table.pull(0) == 1)
+    finally:
+        pushed.set()
+    assert count(counter, next(batches)) == 1
+
+
 def test_several_modules_and_lookups(new_table):
     table = new_table(1, **COUNTS)
     model = torch.nn.ModuleList([EmbeddingBag(table, "sum"), EmbeddingBagCollection({"a": table})])
@@ -70,7 +89,7 @@ def test_several_modules_and_lookups(new_table):
         ]
 
     seen = []
-    for batch in prefetch([torch.tensor([[0]])] * 4, requests):
+    for batch in prefetch([torch.tensor([[0]])] * 4, requests, repeatable=True):
         rows = torch.cat([model[0](batch + 1), model[0](batch), model[1]({"a": batch})["a"]])
         (-rows).sum().backward()
         sparse.step()

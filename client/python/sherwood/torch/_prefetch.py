@@ -18,17 +18,19 @@ def prefetch(
     requests: Callable[[_Batch], Request | Iterable[Request]],
     *,
     staleness: int = 1,
+    repeatable: bool = False,
 ) -> Iterator[_Batch]:
-    """Yields the loader's batches, while a thread pulls later ones' rows and pushes the last steps.
+    """Yields the loader's batches, while threads pull later ones' rows and push the last steps.
 
         for keys, labels in prefetch(loader, lambda batch: model.items.request(batch[0])):
 
-    A batch's rows lack this process's steps from the `staleness` batches before it, and have all
-    its earlier ones. A push that fails raises from a later step, or at the end of the loop.
+    A batch's rows may lack this process's steps from the `staleness` batches before it, and have
+    all its earlier ones. A push that fails raises from a later step, or at the end of the loop.
 
     Args:
         requests: Says what the model will look up for a batch. A `forward` with equal arguments
             gets the rows that were pulled ahead, and any other pulls for itself.
+        repeatable: The rows always lack those steps, since pushes wait for the pulls before them.
     """
     if not callable(requests):
         raise InvalidArgumentError(
@@ -36,23 +38,19 @@ def prefetch(
         )
     if not isinstance(staleness, int) or staleness < 0:
         raise InvalidArgumentError(f"staleness must be 0 or more batches, not {staleness!r}")
-    return _prefetch(loader, requests, staleness)
+    return _prefetch(loader, lambda batch: _start(requests(batch), repeatable), staleness)
 
 
 def _prefetch(
-    loader: Iterable[_Batch],
-    requests: Callable[[_Batch], Request | Iterable[Request]],
-    staleness: int,
+    loader: Iterable[_Batch], start: Callable[[_Batch], _Started], staleness: int
 ) -> Iterator[_Batch]:
-    # One thread makes the pulls and pushes in the order that they are queued, so the staleness is
-    # exact and a run repeats.
     batches = iter(loader)
     ahead: deque[tuple[_Batch, _Started]] = deque()
     modules: set[TableModule] = set()
     try:
         while True:
             for batch in itertools.islice(batches, staleness + 1 - len(ahead)):
-                ahead.append((batch, _start(requests(batch))))
+                ahead.append((batch, start(batch)))
             if not ahead:
                 break
             batch, started = ahead.popleft()
@@ -77,7 +75,7 @@ def _prefetch(
         module._client._background.report()
 
 
-def _start(requests: Request | Iterable[Request]) -> _Started:
+def _start(requests: Request | Iterable[Request], repeatable: bool) -> _Started:
     started = []
     for request in requests if isinstance(requests, Iterable) else [requests]:
         if not isinstance(request, Request):
@@ -85,7 +83,9 @@ def _start(requests: Request | Iterable[Request]) -> _Started:
                 f"requests must return what a module's request does, not {type(request).__name__}"
             )
         module, pull = request._module, request._pull
-        started.append((module, Prefetched(pull, module._client._background.queue(pull.rows()))))
+        background = module._client._background
+        queue = background.queue if repeatable else background.queue_aside
+        started.append((module, Prefetched(pull, queue(pull.rows()))))
     return started
 
 
