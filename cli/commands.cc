@@ -3,9 +3,12 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstring>
+#include <filesystem>
 #include <iostream>
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "cli/command_support.h"
@@ -108,6 +111,16 @@ absl::StatusOr<Key> ParseKey(const std::string& text, bool as_string) {
       "' is not a 64-bit integer; pass --strings to hash keys as strings");
 }
 
+absl::StatusOr<std::string> MakeTemporaryFolder() {
+  std::error_code error;
+  std::string path =
+      std::filesystem::temp_directory_path(error) / "sherwood-XXXXXX";
+  if (!error && mkdtemp(path.data()) != nullptr) return path;
+  return absl::FailedPreconditionError(
+      absl::StrCat("cannot make a temporary folder; check TMPDIR: ",
+                   error ? error.message() : std::strerror(errno)));
+}
+
 }  // namespace
 
 absl::Status Up(const Arguments& arguments) {
@@ -116,8 +129,17 @@ absl::Status Up(const Arguments& arguments) {
   std::vector<std::string> flags = {absl::StrCat("--slots=", arguments.slots)};
   if (!arguments.durability.empty())
     flags.push_back("--durability=" + arguments.durability);
-  if (!arguments.checkpoint_dir.empty())
-    flags.push_back("--checkpoint-dir=" + arguments.checkpoint_dir);
+  std::string checkpoint_dir = arguments.checkpoint_dir;
+  if (arguments.temporary_checkpoints) {
+    ASSIGN_OR_RETURN(checkpoint_dir, MakeTemporaryFolder());
+  }
+  const absl::Cleanup remove_temporary = [&] {
+    std::error_code ignored;
+    if (arguments.temporary_checkpoints)
+      std::filesystem::remove_all(checkpoint_dir, ignored);
+  };
+  if (!checkpoint_dir.empty())
+    flags.push_back("--checkpoint-dir=" + checkpoint_dir);
   flags.push_back(
       absl::StrCat("--memory-limit=", MemoryLimitOfEach(arguments)));
   ASSIGN_OR_RETURN(const LocalCluster cluster,

@@ -67,6 +67,7 @@ struct Arguments {
   std::string durability;
   size_t memory_limit_bytes = 0;  // 0 if not given.
   std::string checkpoint_dir;
+  bool temporary_checkpoints = false;
   bool until_input_ends = false;
 };
 

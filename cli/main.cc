@@ -221,10 +221,15 @@ void AddUpFlags(CLI::App& command, Arguments& arguments) {
       ->default_str("log")
       ->needs(data_dir)
       ->check(CLI::IsMember({"checkpoint", "log", "fsync"}));
+  CLI::Option* checkpoint_dir =
+      command
+          .add_option("--checkpoint-dir", arguments.checkpoint_dir,
+                      "Where checkpoints go")
+          ->type_name("DIR");
   command
-      .add_option("--checkpoint-dir", arguments.checkpoint_dir,
-                  "Where checkpoints go")
-      ->type_name("DIR");
+      .add_flag("--temporary-checkpoints", arguments.temporary_checkpoints,
+                "Keep them in a folder that goes when the cluster stops")
+      ->excludes(checkpoint_dir);
   command.add_flag(
       "--until-input-ends", arguments.until_input_ends,
       "Stop when standard input ends, as a pipe from a dead program does");

@@ -26,8 +26,6 @@ def read(path: Path) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
     keys, labels = [], []
     for number, (label, *cells) in _lines(path):
         try:
-            if _integer(label) not in (0, 1):
-                raise ValueError(f"the label must be 0 or 1, not {label!r}")
             keys.append(sherwood.keys_of([_name(*each) for each in enumerate(cells)]))
         except ValueError as error:
             raise ValueError(f"{path}, line {number}: {error}") from None
@@ -55,6 +53,11 @@ def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
             raise ValueError(
                 f"{path}, line {number}: it has {len(cells)} columns, and the lines before "
                 f"have {columns}"
+            )
+        if _integer(label := cells[-FEATURES - 1]) not in (0, 1):
+            hint = ": of 41 columns, the first is an Id" if columns == FEATURES + 2 else ""
+            raise ValueError(
+                f"{path}, line {number}: the label must be 0 or 1, not {label!r}{hint}"
             )
         yield number, cells[-FEATURES - 1 :]
 

@@ -1,6 +1,7 @@
 #include "sherwood/cuda/lookup.h"
 
 #include <algorithm>
+#include <atomic>
 #include <future>
 
 #include "absl/container/flat_hash_map.h"
@@ -10,6 +11,7 @@
 #include "client/cuda/reducer.h"
 #include "client/session.h"
 #include "client/transport/fork_guard.h"
+#include "client/transport/interruption.h"
 #include "core/settings.h"
 #include "core/status.h"
 
@@ -39,7 +41,15 @@ struct Lookup::State {
   ~State() { AwaitTask().IgnoreError(); }
 
   absl::Status AwaitTask() {
-    return task.valid() ? std::exchange(task, {}).get() : absl::OkStatus();
+    if (!task.valid()) return absl::OkStatus();
+    // An interruption of this thread is passed on to the worker.
+    using internal::Interruption;
+    while (!interrupted &&
+           Interruption::NextLook() != SteadyClock::time_point::max() &&
+           task.wait_until(Interruption::NextLook()) ==
+               std::future_status::timeout)
+      interrupted = Interruption::Asked(SteadyClock::now());
+    return std::exchange(task, {}).get();
   }
 
   template <typename Work>
@@ -47,7 +57,12 @@ struct Lookup::State {
     const auto job =
         std::make_shared<std::packaged_task<absl::Status()>>(std::move(work));
     task = job->get_future();
-    worker.Submit([job] { (*job)(); });
+    interrupted = false;
+    worker.Submit([this, job] {
+      const internal::Interruption passed_on(
+          [this] { return interrupted.load(); });
+      (*job)();
+    });
   }
 
   absl::Status Fetch(PullMode mode) {
@@ -93,6 +108,7 @@ struct Lookup::State {
   Stage stage = Stage::kIdle;
   Receipt receipt;
   std::shared_future<absl::Status> task;  // May be another lookup's push.
+  std::atomic<bool> interrupted = false;
   internal::WorkerPool worker{1, [this] { backend->AdoptThread(); }};
 };
 

@@ -6,8 +6,11 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -42,6 +45,21 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+@contextlib.contextmanager
+def ctrl_c():
+    """Presses it while the block waits."""
+    # A shell's background job starts with it ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    timer = threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+    try:
+        with pytest.raises(KeyboardInterrupt) as raised:
+            timer.start()
+            yield raised
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, before)
 
 
 def state_of(pid):

@@ -70,6 +70,7 @@ void WithoutGil(absl::FunctionRef<void()> work) {
     const internal::Interruption interruption([&] {
       WithGil([] {
         if (PyErr_CheckSignals() != 0) throw nb::python_error();
+        nb::module_::import_("sherwood._patience").attr("check")();
       });
       return released.raised && !std::exchange(released.ended_a_wait, true);
     });

@@ -19,8 +19,9 @@ _Scalar = TypeVar("_Scalar", bound=np.generic)
 
 def keys_of(strings: str | bytes | Iterable[str | bytes]) -> Keys:
     """The key of each string: the XXH3-64 hash of its UTF-8. An array keeps its shape."""
-    whole = isinstance(strings, str | bytes | np.ndarray) or not isinstance(strings, Iterable)
-    array = np.asarray(strings if whole else list(strings), dtype=object)
+    if isinstance(strings, Iterable) and not isinstance(strings, str | bytes | np.ndarray):
+        strings = list(strings)
+    array = np.asarray(strings, dtype=object)
     keys = np.empty(array.shape, np.uint64)
     _native.hash_strings(array.ravel().tolist(), keys)
     return keys

@@ -4,17 +4,20 @@ They have Python's threads, and not the C++ client's, so that Ctrl-C ends any wa
 interpreter finishes them before it exits.
 """
 
+import logging
 import threading
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
 from concurrent import futures
 from typing import Any, Generic, TypeVar
 
 from . import _native
+from ._patience import Patience
 
 _Result = TypeVar("_Result", covariant=True)
 _Value = TypeVar("_Value")
 
-# Failed writes keep their data, to be resumed. Past this many, starting another raises the first.
+# Failed writes keep their data, to be resumed. Past this many, each new one raises the first.
 _MOST_UNREPORTED = 1024
 
 
@@ -30,8 +33,7 @@ class Pending(Generic[_Result]):
 
     def wait(self) -> _Result:
         """Returns what the blocking call would have, or raises what it would have."""
-        _native.check_not_forked()
-        futures.wait([self._future])
+        self._background.wait([self._future])
         self._background.forget(self._future)
         return self._future.result()
 
@@ -44,24 +46,29 @@ class Background:
 
     def __init__(self, most_calls: int) -> None:
         self._most_calls = most_calls
-        self._side_by_side = futures.ThreadPoolExecutor(most_calls, "sherwood")
-        self._in_order = futures.ThreadPoolExecutor(1, "sherwood-in-order")
-        self._aside = futures.ThreadPoolExecutor(1, "sherwood-aside")
-        self._lock = threading.Lock()
+        self.patience = Patience()
+        self._side_by_side, self._in_order, self._aside = (
+            futures.ThreadPoolExecutor(threads, "sherwood", self.patience.cover_this_thread)
+            for threads in (most_calls, 1, 1)
+        )
+        self._lock = threading.RLock()  # A signal handler may flush.
         self._running: list[futures.Future[Any]] = []
         self._queued: list[futures.Future[Any]] = []
         self._writes: dict[futures.Future[Any], None] = {}  # Whose end nobody has seen.
+        weakref.finalize(self, _log_failures, self._writes)
 
     def start(self, call: Callable[[], _Value], *, write: bool = False) -> Pending[_Value]:
         """Blocks while the most calls are running."""
         _native.check_not_forked()
-        if write and len(self._writes) > _MOST_UNREPORTED:
-            self.report()
         while True:
             with self._lock:
                 if len(running := _unfinished(self._running)) < self._most_calls:
-                    return self._submit(self._side_by_side, self._running, call, write)
-            futures.wait(running, return_when=futures.FIRST_COMPLETED)
+                    pending = self._submit(self._side_by_side, self._running, call, write)
+                    break
+            self.wait(running, futures.FIRST_COMPLETED)
+        if write and len(self._writes) > _MOST_UNREPORTED:
+            self.report()
+        return pending
 
     def queue(self, call: Callable[[], _Value], *, write: bool = False) -> Pending[_Value]:
         """Runs the call after those that were queued before. The caller bounds their number."""
@@ -82,26 +89,33 @@ class Background:
 
             return self._submit(self._aside, self._queued, after_earlier, write=False)
 
+    def wait(self, calls: list[futures.Future[Any]], until: str = futures.ALL_COMPLETED) -> None:
+        _native.check_not_forked()
+        try:
+            futures.wait(calls, return_when=until)
+        except BaseException:
+            self.patience.interrupted = True
+            raise
+        self.patience.interrupted = False
+
     def drain(self) -> None:
         """Waits for the calls that have been started or queued."""
         _native.check_not_forked()
         with self._lock:
             calls = _unfinished(self._running) + _unfinished(self._queued)
-        futures.wait(calls)
+        self.wait(calls)
 
     def flush(self) -> None:
-        """Drains, and raises the first failure of a write that nobody has waited for."""
+        """Drains, and raises the first failure of a write that has not been raised before."""
         self.drain()
         self.report()
 
     def report(self) -> None:
         """The same, for the writes that have already ended."""
         with self._lock:
-            ended = [write for write in self._writes if write.done()]
-            for write in ended:
+            for write in _failed(self._writes):
                 del self._writes[write]
-        for write in ended:
-            write.result()
+                write.result()
 
     def forget(self, future: futures.Future[Any]) -> None:
         with self._lock:
@@ -117,7 +131,8 @@ class Background:
         future = executor.submit(call)
         calls.append(future)
         if write:
-            self._writes = {w: None for w in self._writes if not w.done() or w.exception()}
+            for applied in [w for w in self._writes if w.done() and not w.exception()]:
+                del self._writes[applied]
             self._writes[future] = None
         return Pending(future, self)
 
@@ -126,3 +141,17 @@ def _unfinished(calls: list[futures.Future[Any]]) -> list[futures.Future[Any]]:
     """Removes those that have ended, and returns a copy of the rest."""
     calls[:] = [call for call in calls if not call.done()]
     return calls.copy()
+
+
+def _failed(writes: Iterable[futures.Future[Any]]) -> list[futures.Future[Any]]:
+    return [write for write in writes if write.done() and write.exception()]
+
+
+def _log_failures(writes: Iterable[futures.Future[Any]]) -> None:
+    """When it is too late to raise them."""
+    if failed := _failed(writes):
+        logging.getLogger("sherwood").error(
+            "%d of Sherwood's pushes failed, and nothing waited for them. The first: %s",
+            len(failed),
+            failed[0].exception(),
+        )

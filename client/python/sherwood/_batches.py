@@ -125,7 +125,7 @@ def native_pushes(batches: PushBatches, *, copy: bool = False) -> list[NativePus
                 _own(as_floats(batch.gradients, "gradients", shape), copy),
                 None if batch.counts is None else _own(as_counts(batch.counts, keys.shape), copy),
                 batch.lr,
-                None if batch.event_time is None else _microseconds(batch.event_time),
+                microseconds(batch.event_time),
             )
         )
     return pushes
@@ -167,7 +167,9 @@ def _native_bags(batch: PullBatch | PushBatch, keys: Keys, copy: bool) -> tuple[
     return native, (max(len(offsets) - 1, 0), dim)
 
 
-def _microseconds(time: datetime | float) -> int:
+def microseconds(time: datetime | float | None) -> int | None:
+    if time is None:
+        return None
     seconds = time.timestamp() if isinstance(time, datetime) else time
     if not (isinstance(seconds, numbers.Real) and 0 < float(seconds) < _LATEST_TIME):
         raise InvalidArgumentError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NoReturn, overload
 
@@ -87,6 +88,8 @@ class Client:
         self._servers = servers
         self._handle: _native.Client | None = _native.connect(servers, options)
         self._background = Background(options.max_async_calls)
+        # For sherwood.torch, by device. Each keeps buffers and a thread, so it is used again.
+        self._idle_lookups: defaultdict[object, list[_native.Lookup]] = defaultdict(list)
         self._after_close: Callable[[], object] = lambda: None
 
     @property
@@ -170,7 +173,7 @@ class Client:
         return self._background.start(self._push(batches, copy=True), write=True)
 
     def flush(self) -> None:
-        """Waits for calls in flight, and raises the first failed push that nobody waited for."""
+        """Waits for calls in flight. Each failed push that nobody waited for fails one flush."""
         self._check_open()
         self._background.flush()
 
@@ -238,8 +241,9 @@ class Client:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        # Whoever has pressed Ctrl-C is not made to wait.
-        self._close((lambda: None) if kind is KeyboardInterrupt else self.flush)
+        if kind is KeyboardInterrupt:
+            self._background.patience.end()
+        self._close(self._background.drain if kind is KeyboardInterrupt else self.flush)
 
     def __repr__(self) -> str:
         return f"<sherwood.Client of {self._servers}>"
@@ -266,6 +270,7 @@ class Client:
             finish()
         finally:
             self._handle = None
+            self._idle_lookups.clear()
             self._after_close()
 
     # These two check their input at once, and return the call to make.

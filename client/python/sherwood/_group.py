@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
 from ._batches import PushBatches, native_pushes
+from ._errors import FailedPreconditionError
 from ._receipt import Receipt
 
 if TYPE_CHECKING:
@@ -22,6 +26,7 @@ class Group:
         self.worker = worker
         self.reduction = reduction
         self._client = client
+        self._callers: set[int] = set()
         self._native = client._native.join_group(self)
 
     def push(self, batches: PushBatches = ()) -> Receipt:
@@ -31,12 +36,27 @@ class Group:
         """
         self._client._check_open()
         pushes = native_pushes(batches)
-        return Receipt()._write(lambda receipt: self._native.push(pushes, receipt))
+        with self._not_nested():
+            return Receipt()._write(lambda receipt: self._native.push(pushes, receipt))
 
     def leave(self) -> None:
         """Later steps go on without this worker, once its steps in flight have ended."""
-        self._client.flush()
-        self._native.leave()
+        with self._not_nested():
+            self._client.flush()
+            self._native.leave()
 
     def __repr__(self) -> str:
         return f"<sherwood.Group {self.name!r}, worker {self.worker} of {self.size}>"
+
+    @contextlib.contextmanager
+    def _not_nested(self) -> Iterator[None]:
+        if (thread := threading.get_ident()) in self._callers:
+            raise FailedPreconditionError(
+                "a signal handler cannot use a group whose step it has interrupted: have it set a "
+                "flag for the training loop"
+            )
+        try:
+            self._callers.add(thread)
+            yield
+        finally:
+            self._callers.discard(thread)

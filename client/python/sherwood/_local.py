@@ -1,13 +1,10 @@
 """A cluster of this process's own."""
 
-import contextlib
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 import weakref
-from pathlib import Path as FilePath
 from typing import Literal
 
 from . import _native
@@ -44,9 +41,8 @@ def local(
     try:
         servers = cluster.start(
             shards=shards,
-            checkpoint_dir=cluster.folder / "checkpoints"
-            if checkpoint_dir is None
-            else checkpoint_dir,
+            checkpoint_dir=checkpoint_dir,
+            temporary_checkpoints="true" if checkpoint_dir is None else None,
             data_dir=data_dir,
             durability=durability,
             memory_limit=memory_limit,
@@ -70,8 +66,7 @@ class _Cluster:
     """`sherwood up`, which lives until nobody holds the pipe to its input."""
 
     def __init__(self) -> None:
-        self.folder = FilePath(tempfile.mkdtemp(prefix="sherwood-"))
-        self._log = self.folder / "log"
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._owner = os.getpid()
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -83,17 +78,16 @@ class _Cluster:
                 command.append(f"--{name.replace('_', '-')}={text}")
         # Any of ours are for another cluster.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("SHERWOOD_")}
-        with self._log.open("wb") as log:
-            # In a session of its own, so that Ctrl-C at a prompt does not reach it.
-            self._process = subprocess.Popen(
-                command,
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env=environment | {"SHERWOOD_LOG_LEVEL": "warning"},
-                start_new_session=True,
-            )
+        # In a session of its own, so that Ctrl-C at a prompt does not reach it.
+        self._process = subprocess.Popen(
+            command,
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=environment | {"SHERWOOD_LOG_LEVEL": "warning"},
+            start_new_session=True,
+        )
         _running.add(self)
         assert self._process.stdout is not None
         with self._process.stdout as output:
@@ -112,18 +106,17 @@ class _Cluster:
             self._process.wait()
         if complaints := self._take_log():
             print(complaints, file=sys.stderr)
-        shutil.rmtree(self.folder, ignore_errors=True)
 
     def let_go(self) -> None:
         if self._process is not None and self._process.stdin is not None:
             self._process.stdin.close()
 
     def _take_log(self) -> str:
-        with contextlib.suppress(FileNotFoundError):
-            text = self._log.read_text(errors="replace")
-            self._log.unlink()
-            return text.strip()
-        return ""
+        if self._log.closed:
+            return ""
+        with self._log as log:
+            log.seek(0)
+            return log.read().decode(errors="replace").strip()
 
 
 _running: weakref.WeakSet[_Cluster] = weakref.WeakSet()

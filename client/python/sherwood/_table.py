@@ -168,6 +168,9 @@ class Table:
             raise InvalidArgumentError(f"batch_size must be a positive integer, not {batch_size!r}")
         return self._batches(int(batch_size))
 
+    def __contains__(self, key: int) -> bool:
+        return bool(self.pull(key, training=False, return_found=True)[1])
+
     def __iter__(self) -> Iterator[ScanBatch]:
         return self.scan()
 

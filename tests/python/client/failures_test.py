@@ -1,4 +1,3 @@
-import contextlib
 import multiprocessing
 import os
 import signal
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 
 import sherwood
-from helpers import Server, python, run
+from helpers import Server, ctrl_c, python, run
 
 ONES = np.ones((1, 4))
 
@@ -23,21 +22,6 @@ def server(tmp_path):
 
 def counter(client):
     return client.create_table("t", 4, optimizer=sherwood.SGD(1), initializer=sherwood.Constant(0))
-
-
-@contextlib.contextmanager
-def ctrl_c():
-    """Presses it while the block waits."""
-    # A shell's background job starts with it ignored.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    timer = threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
-    try:
-        with pytest.raises(KeyboardInterrupt) as raised:
-            timer.start()
-            yield raised
-    finally:
-        timer.cancel()
-        signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.parametrize(
@@ -89,6 +73,54 @@ def test_a_signal_handler_that_returns_lets_the_wait_go_on(server):
         threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGUSR1)).start()
         assert table.push([1], ONES).outcome == "applied"
     signal.signal(signal.SIGUSR1, before)
+
+
+def test_a_signal_handler_cannot_use_the_group_that_it_interrupts(server):
+    group = sherwood.connect(server.address).join_group("job", size=1, worker=0)
+    before = signal.signal(signal.SIGUSR1, lambda *_: group.leave())
+    with server.frozen(), pytest.raises(sherwood.FailedPreconditionError, match="flag") as raised:
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+        group.push()
+    signal.signal(signal.SIGUSR1, before)
+    raised.value.receipt.resume()
+    group.leave()
+
+
+@pytest.mark.parametrize("block", ["with client", "if client"])
+def test_exit_after_ctrl_c_gives_up_pushes_and_says_so(server, block):
+    result = python(
+        f"""
+        import os, sherwood, signal, sys
+        client = sherwood.connect(sys.argv[1], timeout=3600)
+        {block}:
+            table = client.create_table("t", 1)
+            os.kill(int(sys.argv[2]), signal.SIGKILL)
+            for _ in range(3):
+                table.push_async([1], [[1]])
+            raise KeyboardInterrupt
+        """,
+        server.address,
+        server.process.pid,
+        ok=False,
+    )
+    assert "3 of Sherwood's pushes failed" in result.stderr
+
+
+def test_flushes_give_every_failed_push_to_be_resumed(server):
+    client = sherwood.connect(server.address, timeout=2)
+    table = counter(client)
+    receipts = []
+    with server.frozen():
+        for _ in range(3):
+            table.push_async([1], ONES)
+        for _ in range(3):
+            with pytest.raises(TimeoutError) as raised:
+                client.flush()
+            receipts.append(raised.value.receipt)
+        client.flush()
+    for receipt in receipts:
+        receipt.resume()
+    assert table.pull(1)[0] == -3
 
 
 def test_a_timeout_names_the_server_and_can_be_resumed(server):

@@ -1,4 +1,3 @@
-import contextlib
 import tracemalloc
 from datetime import datetime, timezone
 
@@ -222,11 +221,16 @@ def test_a_failed_push_is_reported_once(client, table):
 
 
 def test_failures_that_nobody_asks_for_are_bounded(client, table):
-    with pytest.raises(InvalidArgumentError):
-        for _ in range(2000):
-            table.push_async([1], [[np.nan] * 4])
-    with contextlib.suppress(InvalidArgumentError):
-        client.flush()
+    with pytest.raises(InvalidArgumentError), sherwood.connect(client.servers) as other:
+        same = other.table(table.name)
+        with pytest.raises(InvalidArgumentError):
+            for _ in range(2000):
+                same.push_async([1], [[np.nan] * 4])
+
+
+def test_in_says_whether_a_key_has_a_row(table):
+    table.assign([-5], [[1] * 4])
+    assert (-5 in table, 5 in table) == (True, False)
 
 
 def test_wire_dtype_rounds_pulls(client, table):

@@ -67,6 +67,7 @@ def test_the_reader_takes_each_form(tmp_path, name, data):
         (b"1,2,3", "line 1: it has 3 columns"),
         (f"{','.join(LINE)}\n1,2".encode(), "line 2: it has 2 columns"),
         (",".join(["2", *LINE[1:]]).encode(), "the label must be 0 or 1, not '2'"),
+        (",".join([*LINE, ""]).encode(), "of 41 columns, the first is an Id"),
         (",".join(LINE).replace("100", "1.5").encode(), "feature 3 must be an integer"),
         (",".join(["Id", *HEADER[1:]]).encode(), "no label column"),
         (",".join(LINE).encode("utf-16"), "not UTF-8"),

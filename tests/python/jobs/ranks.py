@@ -3,6 +3,7 @@
 import contextlib
 import sys
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -181,8 +182,22 @@ def unequal_numbers_of_batches():
         job.check()
 
 
+def gradients_left_over_at_a_join():
+    """On one rank only. The last to end then gives the others its parameters."""
+    job = Job("left-over")
+    job.ddp.requires_grad_()
+    with Join([job.ddp, job.sparse]):
+        for number in range(1 + RANK):
+            job.ddp(batch_of(RANK, number)).backward()
+            if RANK > 0:
+                job.model.zero_grad()
+    job.check()
+
+
 def leaving_under_ddps_own_join():
     job = Job("leaving")
+    with Join([job.ddp, job.sparse]):
+        pass
     with job.ddp.join():
         for number in range(3 + 4 * RANK):
             job.ddp(batch_of(RANK, number)).backward()
@@ -193,6 +208,15 @@ def leaving_under_ddps_own_join():
             [batch_of(rank, number) for rank in range(RANKS) if number < 3 + 4 * rank]
         )
     job.check()
+
+
+def joining_in_the_wrong_order():
+    job = Job("order")
+    with (
+        pytest.raises(sherwood.InvalidArgumentError, match="must come first"),
+        Join([job.sparse, job.ddp]),
+    ):
+        job.sparse.step()
 
 
 def asynchronous():

@@ -12,6 +12,8 @@ JOBS = [
     "scaled_and_clipped_sums",
     "scaled_in_bucket_views",
     "unequal_numbers_of_batches",
+    "gradients_left_over_at_a_join",
+    "joining_in_the_wrong_order",
     "leaving_under_ddps_own_join",
     "asynchronous",
 ]

@@ -130,6 +130,28 @@ def test_the_output_has_the_modules_dtype(new_table, dtype):
     assert table.pull(5).tolist() == [-1] * DIM
 
 
+def test_keys_on_the_cpu_give_rows_on_the_modules_device(new_table):
+    assert Embedding(new_table()).to("meta")(torch.tensor([1], device="cpu")).is_meta
+
+
+def test_jagged_keys_give_jagged_rows(new_table):
+    ours, theirs = twins(table := new_table(optimizer=sherwood.SGD(1)), "Embedding")
+    batch = torch.nested.nested_tensor([keys(2), keys(3)], layout=torch.jagged)
+    rows = ours(batch)
+    assert rows.shape == (*batch.shape, table.dim)
+    assert_near(rows.values(), theirs(batch).values())
+    for each in rows, theirs(batch):
+        each.values().sum().backward()
+    SparseOptimizer(ours).step()
+    assert_near(rows_of(table), theirs.weight - theirs.weight.grad)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_tracing_is_refused(new_table):
+    with pytest.raises(sherwood.FailedPreconditionError, match="cannot be traced"):
+        torch.jit.trace(Embedding(new_table()), keys(2))
+
+
 def test_the_state_has_no_rows_and_a_copy_is_refused(new_table):
     model = torch.nn.Sequential(Embedding(new_table()), torch.nn.Linear(DIM, 1))
     model(keys(3)).sum().backward()
@@ -235,6 +257,7 @@ def test_an_unused_feature_pushes_nothing(new_table):
         (lambda t: EmbeddingBagCollection({}), "one or more tables"),
         (lambda t: EmbeddingBagCollection({"a": t})({"b": keys(1)}), "'a' is missing"),
         (lambda t: EmbeddingBagCollection({"a": t})({"a": torch.rand(1)}), "feature 'a': keys"),
+        (lambda t: EmbeddingBagCollection({"a": t})({"a": [1, 2]}), "not list"),
         (lambda t: SparseOptimizer(Embedding(t).parameters()), "takes the model"),
         (lambda t: SparseOptimizer(torch.nn.Linear(1, 1)), "no module from sherwood.torch"),
     ],

@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 import torch
 from torch import nn
@@ -103,6 +105,40 @@ def test_pytorchs_own_clipping_leaves_the_rows_gradients_alone(pair):
     assert_near(norm, nn.utils.clip_grad_norm_(pair.theirs[1].parameters(), 0.01))
     pair.step()
     pair.check()
+
+
+def test_edits_to_every_gradient_leave_the_rows_gradients_alone(pair):
+    count = len(list(pair.ours.parameters()))
+    pair.backward()
+    assert len(list(pair.ours.parameters())) == count
+    for parameter in pair.ours[0].parameters():
+        parameter.grad.mul_(0).add_(parameter.data, alpha=0.1)
+        parameter.grad = parameter.grad / 2
+    pair.step()
+    pair.check()
+
+
+def test_a_bad_event_time_costs_no_gradients(pair):
+    pair.backward()
+    with pytest.raises(sherwood.InvalidArgumentError, match="event_time"):
+        pair.sparse.step(event_time="today")
+    pair.step()
+    pair.check()
+
+
+def test_a_table_that_takes_no_steps_is_warned_of(pair):
+    with pytest.warns(UserWarning, match="'t0', so it is not being trained"):
+        for _ in range(500):
+            pair.ours(keys(1)).backward()
+            pair.ours.zero_grad()
+            pair.sparse.step()
+
+
+def test_clipping_takes_one_tensor():
+    weight = torch.ones(4, requires_grad=True)
+    weight.sum().backward()
+    assert clip_grad_norm_(weight, 1) == 2
+    assert_near(weight.grad, torch.full((4,), 0.5))
 
 
 def test_freezing(pair):
@@ -227,6 +263,30 @@ def test_a_scaler_unscales_and_skips_overflows(pair, device, clip, order):
             optimizers[::order][0].zero_grad()  # The sparse one needs none.
         pair.check()
         assert ours.get_scale() == theirs.get_scale()
+
+
+def test_an_overflow_skips_one_step_even_if_its_module_is_not_used_again(new_table, device):
+    table = new_table(1, optimizer=sherwood.SGD(1), initializer=sherwood.Constant(0))
+    model = nn.ModuleList([Embedding(table), Embedding(table)])
+    sparse, scaler = SparseOptimizer(model), torch.amp.GradScaler(device)
+    for module, factor in (model[1], 1e38), (model[0], 1), (model[0], 1):
+        scaler.scale(module(torch.tensor([0])).sum() * factor).backward()
+        scaler.step(sparse)
+        scaler.update()
+    assert (table.pull(0), scaler.get_scale()) == (-2, 32768)
+
+
+def test_a_step_that_raises_leaves_the_next_ones_scale_right(new_table, device):
+    table = new_table(1, optimizer=sherwood.SGD(1), initializer=sherwood.Constant(0))
+    module = Embedding(table)
+    sparse, scaler = SparseOptimizer(module), torch.amp.GradScaler(device)
+    table.push_async([0], [[torch.nan]])
+    for outcome in pytest.raises(sherwood.InvalidArgumentError), contextlib.nullcontext():
+        scaler.scale(module(torch.tensor([0])).sum()).backward()
+        with outcome:
+            scaler.step(sparse)
+        scaler.update()
+    assert table.pull(0) == -2
 
 
 def test_autocast(pair, device):

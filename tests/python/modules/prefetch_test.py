@@ -5,7 +5,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import sherwood
-from helpers import Server, eventually
+from helpers import Server, ctrl_c, eventually
 from sherwood.torch import (
     Embedding,
     EmbeddingBag,
@@ -65,9 +65,7 @@ def test_a_push_does_not_wait_for_a_pull(counter, monkeypatch):
     pushed = threading.Event()
     kind = type(counter.request(torch.tensor([0]))._pull)
     rows = kind.rows
-    monkeypatch.setattr(
-        kind, "rows", lambda pull: lambda call=rows(pull): pushed.wait(60) and call()
-    )
+    monkeypatch.setattr(kind, "rows", lambda pull: lambda: pushed.wait(60) and rows(pull)())
     try:
         count(counter, next(batches))
         eventually(lambda: counter.table.pull(0) == 1)
@@ -122,6 +120,29 @@ def test_a_save_has_every_step_before_it(client, counter):
     client.restore("midway")
     client.admin.delete_checkpoint("midway")
     assert counter.table.pull(0) == 6
+
+
+@pytest.mark.parametrize("ahead", [False, True])
+def test_one_ctrl_c_ends_a_loop_whose_server_is_stuck(ahead):
+    with Server() as server:
+        client = sherwood.connect(server.address, timeout=3600)
+        module = Embedding(client.create_table("t", 1, **COUNTS))
+        with server.frozen(), ctrl_c():
+            for batch in prefetch(zeros(3), module.request) if ahead else zeros(3):
+                count(module, batch)
+        assert count(module, torch.tensor([0])) == 0
+
+
+def test_the_step_that_raises_an_earlier_failure_is_not_lost(counter):
+    sparse, failures = SparseOptimizer(counter), 0
+    for step, batch in enumerate(prefetch(zeros(6), counter.request, staleness=0)):
+        (counter(batch).sum() * (torch.nan if step == 1 else -1)).backward()
+        try:
+            sparse.step()
+        except sherwood.InvalidArgumentError:
+            failures += 1
+        sparse.zero_grad()
+    assert (counter.table.pull(0), failures) == (5, 1)
 
 
 @pytest.mark.parametrize("bad", [0, 4])

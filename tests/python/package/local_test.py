@@ -38,7 +38,8 @@ client = sherwood.local(shards=2)
 if os.fork() == 0:
     sys.exit()
 os.wait()
-assert client.admin.list_tables() == []
+client.create_table("t", 1)
+client.save("s")
 reader, writer = os.pipe()
 child = os.fork()
 if child == 0:
@@ -59,7 +60,7 @@ assert input() == "exit"
             eventually(lambda: all(state_of(pid) in (None, "Z") for pid in processes))
         finally:
             os.kill(child, signal.SIGKILL)
-    assert end == "kill" or list(tmp_path.iterdir()) == []
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_it_outlives_its_thread_and_ignores_another_clusters_variables(monkeypatch):

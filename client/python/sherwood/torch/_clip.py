@@ -15,18 +15,20 @@ from ._ranks import rank_count, ranks
 
 @torch.no_grad()
 def clip_grad_norm_(
-    model: nn.Module | Iterable[Tensor], max_norm: float, norm_type: float = 2.0
+    parameters: nn.Module | Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0
 ) -> Tensor:
     """`torch.nn.utils.clip_grad_norm_`, with the rows' gradients. Returns the norm before clipping.
 
-    `model` may also be its `parameters()`. Under `torch.distributed` every rank must call it. The
+    `parameters` may be a whole model. Under `torch.distributed` every rank must call it. The
     norm is then that of the ranks' mean gradient, as one process with all their data would find.
     If it is not finite, what is finite in the gradients becomes zero.
     """
     norm_type = float(norm_type)
     if not (max_norm >= 0 and norm_type > 0):
         raise InvalidArgumentError("max_norm must not be negative, and norm_type must be positive")
-    parameters = list(model.parameters() if isinstance(model, nn.Module) else model)
+    if isinstance(parameters, nn.Module):
+        parameters = parameters.parameters()
+    parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
     modules = TableModule.owners_of(parameters)
     rows = _rows_of(modules)
     if rank_count() > 1:

@@ -99,7 +99,8 @@ class EmbeddingBagCollection(TableModule):
         if isinstance(value, Tensor) and value.dim() == 1:
             value = value[:, None]
         # A DataLoader makes lists of tuples.
-        parts = value if isinstance(value, tuple | list) and len(value) in (2, 3) else (value, None)
+        several = isinstance(value, tuple | list) and len(value) in (2, 3)
+        parts = value if several and isinstance(value[0], Tensor) else (value, None)
         keys, offsets, weights = (*parts, None)[:3]
         return ragged(keys, offsets, weights, include_last_offset=include_last_offset)
 

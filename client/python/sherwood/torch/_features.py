@@ -65,6 +65,12 @@ def signed_key(key: int | None) -> int | None:
 
 def each_key(table: Table, input: Tensor, padding: int | None, padding_row: Tensor | None) -> Plan:
     """For `torch.nn.Embedding`."""
+    if isinstance(input, Tensor) and is_jagged(input):
+        flat, offsets = each_key(table, input.values(), padding, padding_row), offsets_in(input)
+        return Plan(
+            flat.feature,
+            lambda rows: torch.nested.nested_tensor_from_jagged(flat.finish(rows), offsets),
+        )
     keys = _integers(input, "keys")
     shape = (*input.shape, table.dim)
     if padding is None:
@@ -147,7 +153,7 @@ def ragged(
 
 def is_jagged(value: object) -> bool:
     if isinstance(value, Tensor):
-        return value.is_nested and hasattr(value, "offsets")
+        return value.is_nested and hasattr(value, "offsets") and value.is_contiguous()
     return hasattr(value, "values") and (hasattr(value, "offsets") or hasattr(value, "lengths"))
 
 

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-import weakref
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
@@ -14,14 +11,9 @@ from torch.utils.dlpack import from_dlpack
 
 from .. import _native
 from .._batches import POOLINGS, pull_mode
-from .._client import Client
 from .._errors import FailedPreconditionError
 from ._features import Feature
-from ._pull import Gradient, Pull
-
-# A lookup keeps its buffers and its thread, so it is used again.
-_idle: weakref.WeakKeyDictionary[Client, defaultdict[torch.device, list[_native.Lookup]]]
-_idle = weakref.WeakKeyDictionary()
+from ._pull import Gradient, Pull, on_host
 
 
 class Stream:
@@ -51,8 +43,7 @@ class KernelPull(Pull):
         super().__init__(features, training)
         self._device = features[0].keys.device
         self._stream = Stream(self._device)
-        self._pool = _idle.setdefault(self.client, defaultdict(list))[self._device]
-        self._indexed: list[bool] = []  # Which of the features the lookup has.
+        self._pool = self.client._idle_lookups[self._device]
 
     def same_as(self, other: Pull) -> bool:
         return (
@@ -64,22 +55,22 @@ class KernelPull(Pull):
     def rows(self) -> Callable[[], list[Tensor]]:
         def call() -> list[Tensor]:
             with self._stream.entered():
-                return self._fetch([True] * len(self.features), self._stream)
+                return self._fetch()
 
         return call
 
     def gradients(self, of_rows: Sequence[Tensor | None]) -> Callable[[], list[Gradient]]:
         stream = Stream(self._device)
-        used = [values is not None for values in of_rows]
+        used = [values for values in of_rows if values is not None]
 
         def call() -> list[Gradient]:
             with stream.entered():
-                # Zeros for an unused feature would give its keys rows, and Adam a step.
-                if self._lookup is None or self._indexed != used:
-                    self._fetch(used, stream)
-                return self._reduce([v.contiguous() for v in of_rows if v is not None], stream)
+                # The kernels reduce every feature, and zeros would give an unused one's keys rows.
+                if self._lookup is None or len(used) < len(of_rows):
+                    return on_host(self.features, of_rows)
+                return self._reduce([values.contiguous() for values in used], stream)
 
-        return call if any(used) else list
+        return call
 
     def release(self) -> None:
         if self._lookup is not None:
@@ -89,19 +80,17 @@ class KernelPull(Pull):
     def __del__(self) -> None:
         self.release()
 
-    def _fetch(self, used: list[bool], stream: Stream) -> list[Tensor]:
-        if self._lookup is None:
-            self._lookup = self._take_lookup()
-        features = list(itertools.compress(self.features, used))
-        rows = [torch.empty(f.shape, dtype=torch.float32, device=self._device) for f in features]
-        self._indexed = []
+    def _fetch(self) -> list[Tensor]:
+        self._lookup = self._take_lookup()
+        rows = [
+            torch.empty(f.shape, dtype=torch.float32, device=self._device) for f in self.features
+        ]
         self._lookup.pull(
-            [_described(f) for f in features],
+            [_described(f) for f in self.features],
             _matrices(rows),
-            stream.address,
+            self._stream.address,
             pull_mode(self.training),
         )
-        self._indexed = used
         return rows
 
     def _take_lookup(self) -> _native.Lookup:

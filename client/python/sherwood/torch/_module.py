@@ -7,13 +7,12 @@ whose values mean nothing:
 - `anchor` has the dtype of the output, and says whether it requires a gradient. Its own gradient
   is zero, or NaN if the rows' is not finite. `DistributedDataParallel` averages that like any
   other, which tells every rank's `GradScaler` of an overflow with no further collective.
-- `pending` exists only while gradients wait, and its gradient stands for them. So the model's
-  `zero_grad` clears them, and that of an optimizer made from `model.parameters()` does not.
+- `pending` is a `Marker`, whose gradient stands for those that wait. It keeps the anchor's NaN.
 """
 
 from __future__ import annotations
 
-import math
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -28,11 +27,14 @@ from .._errors import FailedPreconditionError, InvalidArgumentError
 from .._table import Table
 from ._features import Feature, Plan
 from ._kernels import KernelPull
+from ._marker import Marker
 from ._pull import HostPull, Pull
 
 PULLS: dict[str, type[HostPull | KernelPull]] = {"cpu": HostPull, "cuda": KernelPull}
 
 _OWN_PARAMETERS = ("anchor", "pending")
+
+_SUSPICIOUS_LOOKUPS = 500
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -70,9 +72,12 @@ class TableModule(nn.Module):
                 )
         self._client = one_client(self._tables)
         self.anchor = nn.Parameter(torch.zeros(1, device=device, dtype=dtype))
-        self.pending: nn.Parameter | None
-        self.register_parameter("pending", None)
+        self.pending = Marker.like(self.anchor)
         self._leaves: dict[Pull, Sequence[Tensor]] = {}
+        self._lookups_since_step = 0
+        # Those of the last step's modules, which share this list. A dense optimizer may step later,
+        # so their gradients stay until the next lookup.
+        self._spent_anchors: list[Tensor] = []
         self._ranks_are_summed = False
         self._prefetchers = 0
         self._prefetched: list[Prefetched] = []  # For the batch at hand.
@@ -116,14 +121,19 @@ class TableModule(nn.Module):
         return Request(self, _pull_for([plan.feature for plan in plans], self.training))
 
     def _look_up(self, plans: Sequence[Plan]) -> list[Tensor]:
+        if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+            raise FailedPreconditionError("a lookup cannot be traced: it would become a constant")
         pull, rows = self._fetch(self._request(plans)._pull)
+        while self._spent_anchors:
+            self._spent_anchors.pop().grad = None
         if torch.is_grad_enabled() and self.anchor.requires_grad:
             attach: Callable[..., list[Tensor]] = _Attach.apply
             rows = attach(self, pull, self.anchor, *(r.requires_grad_() for r in rows))
         else:
             pull.release()
             rows = [r.to(self.anchor.dtype) for r in rows]
-        return [plan.finish(r) for plan, r in zip(plans, rows, strict=True)]
+        outputs = [plan.finish(r) for plan, r in zip(plans, rows, strict=True)]
+        return [each.to(self.anchor.device) if each.is_cpu else each for each in outputs]
 
     def _fetch(self, pull: Pull) -> tuple[Pull, list[Tensor]]:
         for i, ahead in enumerate(self._prefetched):
@@ -136,12 +146,9 @@ class TableModule(nn.Module):
 
     def _gradients(self) -> dict[Pull, Sequence[Tensor]]:
         """The leaves whose gradients wait for a step."""
-        if self.pending is not None and _was_zeroed(self.pending.grad):
+        if self._leaves and self.pending.was_cleared():
             self._drop_gradients()
         return self._leaves
-
-    def _own_parameters(self) -> list[Tensor]:
-        return [self.anchor] if self.pending is None else [self.anchor, self.pending]
 
     def _scale_gradients(self, factor: Tensor) -> None:
         for leaves in self._gradients().values():
@@ -152,6 +159,8 @@ class TableModule(nn.Module):
     def _take_gradients(self) -> dict[Pull, list[Tensor | None]]:
         taken = {pull: [leaf.grad for leaf in leaves] for pull, leaves in self._gradients().items()}
         self._forget_leaves()
+        if taken:
+            self._lookups_since_step = 0
         return taken
 
     def _drop_gradients(self) -> None:
@@ -164,21 +173,28 @@ class TableModule(nn.Module):
             for leaf in leaves:
                 leaf.grad = None
         self._leaves = {}
-        self.pending = None
+        self.pending.grad = None
 
     def _expect_gradients(self, pull: Pull, leaves: Sequence[Tensor]) -> None:
         if not self._gradients():
             self.anchor.grad = None  # An overflow that it tells of is an earlier step's.
-            self.pending = nn.Parameter(torch.zeros_like(self.anchor), requires_grad=False)
-            self.pending.grad = torch.full_like(self.anchor, -0.0)
+            self.pending = Marker.like(self.anchor)
+            self.pending.mark()
         self._leaves[pull] = leaves
+        self._lookups_since_step += 1
+        if self._lookups_since_step == _SUSPICIOUS_LOOKUPS:
+            warnings.warn(
+                f"no SparseOptimizer.step() has followed {_SUSPICIOUS_LOOKUPS} backward passes "
+                f"through table {self._tables[0].name!r}, so it is not being trained",
+                stacklevel=1,
+            )
         # By then the ranks have averaged the anchor's gradient, which another optimizer's
         # zero_grad may clear before our step.
         _after_backward(lambda: self._note_overflow(self.anchor.grad))
 
     def _note_overflow(self, zero_or_nan: Tensor | None) -> None:
-        if zero_or_nan is not None and self.pending is not None and self.pending.grad is not None:
-            self.pending.grad.sub_(zero_or_nan.detach().abs().to(self.pending))
+        if zero_or_nan is not None and self.pending.grad is not None:
+            self.pending.grad.add_(zero_or_nan.detach().to(self.pending))
 
 
 class _Attach(torch.autograd.Function):
@@ -214,14 +230,6 @@ def _pull_for(features: Sequence[Feature], training: bool) -> Pull:
     if device.type not in PULLS:
         raise InvalidArgumentError(f"keys must be on the CPU or a CUDA device, not on {device}")
     return PULLS[device.type](features, training)
-
-
-def _was_zeroed(gradient: Tensor | None) -> bool:
-    """It starts as -0, which adds nothing to a norm and survives scaling, but not `zero_`."""
-    if gradient is None:
-        return True
-    value = gradient.item()
-    return value == 0 and math.copysign(1, value) > 0
 
 
 def _after_backward(call: Callable[[], None]) -> None:

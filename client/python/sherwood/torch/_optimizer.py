@@ -1,6 +1,7 @@
 """The optimizer that pushes."""
 
 import math
+import weakref
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, overload
@@ -10,7 +11,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.algorithms.join import Join, Joinable, JoinHook
 
-from .._batches import PushBatch
+from .._batches import PushBatch, microseconds
 from .._errors import InvalidArgumentError
 from .._group import Group
 from ._module import TableModule, one_client
@@ -46,7 +47,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
         if group is not None and not (isinstance(group, Group) and group._client is self._client):
             raise InvalidArgumentError("group must come from join_group of the tables' client")
         self._group = group
-        self._in_join = False
+        self._join_hooks: weakref.WeakSet[JoinHook] = weakref.WeakSet()  # Of Joins that exist.
         for module in self._modules:
             module._ranks_are_summed = group is not None and group.reduction == "sum"
         rates = {table.name: table.config.optimizer.lr if lr is None else lr for table in tables}
@@ -64,7 +65,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
             for pull, leaves in module._gradients().items():
                 for feature, leaf in zip(pull.features, leaves, strict=True):
                     params[feature.table.name].append(leaf)
-            params[module._tables[0].name] += module._own_parameters()
+            params[module._tables[0].name] += [module.anchor, module.pending]
         for group in self._groups:
             group["params"] = params[group["table"]]
         return self._groups
@@ -89,25 +90,20 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
     ) -> float | None:
         """Pushes the gradients that have accumulated, and clears them.
 
-        It returns once the servers have them or, in a `prefetch` loop, at once.
+        It returns once the servers have them or, in a `prefetch` loop, at once. There, what it
+        raises is an earlier step's failure, and this step is on its way.
         """
         loss = None
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        background = self._client._background
-        overlapped = any(module._prefetchers for module in self._modules)
-        if not overlapped:
-            background.drain()
-        background.report()
-        push = self._take_push(event_time)
-        Join.notify_join_context(self)
-        if self._in_join and self._group is not None:
-            ranks().announce_step(self._group)
-        if overlapped:
-            background.queue(push, write=True)
-        else:
-            push()
+        try:
+            self._step(event_time)
+        except BaseException:
+            # GradScaler removes them only if this returns, and would apply the scale again.
+            for name in "grad_scale", "found_inf":
+                vars(self).pop(name, None)
+            raise
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -134,8 +130,8 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
 
     def join_hook(self, **kwargs: Any) -> JoinHook:
         """For `Join([ddp, sparse])`: a rank with no more data takes part in the others' steps."""
-        self._in_join = True
-        return ranks().join_hook(self._group)
+        self._join_hooks.add(hook := ranks().join_hook(self._group))
+        return hook
 
     @property
     def join_device(self) -> torch.device:
@@ -145,10 +141,33 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
     def join_process_group(self) -> Any:
         return getattr(self._model, "process_group", dist.group.WORLD)
 
+    def _step(self, event_time: datetime | float | None) -> None:
+        microseconds(event_time)  # A bad one must not cost the gradients.
+        if self._join_hooks:
+            self._announce()
+        background = self._client._background
+        if any(module._prefetchers for module in self._modules):
+            background.queue(self._take_push(event_time), write=True)
+        else:
+            background.drain()
+            self._take_push(event_time)()
+        # Last, so that whoever resumes an earlier push and goes on has lost nothing.
+        background.report()
+
+    def _announce(self) -> None:
+        if isinstance(self._model, Joinable) and self._join_config.is_first_joinable:
+            raise InvalidArgumentError("the model must come first, as in Join([ddp, sparse])")
+        Join.notify_join_context(self)
+        if self._group is not None:
+            ranks().announce_step(self._group)
+
     def _take_push(self, event_time: datetime | float | None) -> Callable[[], None]:
         if hasattr(self, "found_inf"):
             self._unscale()
         taken = [item for module in self._modules for item in module._take_gradients().items()]
+        anchors: list[Tensor] = [module.anchor for module in self._modules]
+        for module in self._modules:
+            module._spent_anchors = anchors
         calls = [pull.gradients(of_rows) for pull, of_rows in taken]
         rates = {group["table"]: float(group["lr"]) for group in self._groups}
 

@@ -25,7 +25,8 @@ def prefetch(
         for keys, labels in prefetch(loader, lambda batch: model.items.request(batch[0])):
 
     A batch's rows may lack this process's steps from the `staleness` batches before it, and have
-    all its earlier ones. A push that fails raises from a later step, or at the end of the loop.
+    all its earlier ones. A push that fails raises from a later step or flush, or when the
+    batches run out. The loader must not reuse a batch's tensors.
 
     Args:
         requests: Says what the model will look up for a batch. A `forward` with equal arguments
@@ -70,7 +71,8 @@ def _prefetch(
         for module in modules:
             module._prefetchers -= 1
         for module in modules:
-            module._client._background.drain()
+            if not (background := module._client._background).patience.interrupted:
+                background.drain()
     for module in modules:
         module._client._background.report()
 
@@ -97,6 +99,6 @@ def _retire(started: _Started) -> None:
             if module._missed_prefetch:
                 warnings.warn(
                     f"prefetch gained nothing for {type(module).__name__}: its request and its "
-                    "forward had different arguments",
+                    "forward had different arguments, or the loader has overwritten the batch",
                     stacklevel=3,
                 )

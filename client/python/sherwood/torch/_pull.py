@@ -52,10 +52,19 @@ class HostPull(Pull):
         return lambda: [torch.from_numpy(rows) for rows in call()]
 
     def gradients(self, of_rows: Sequence[Tensor | None]) -> Callable[[], list[Gradient]]:
-        pairs = zip(self.features, of_rows, strict=True)
-        return lambda: [
-            Gradient(feature, values) for feature, values in pairs if values is not None
-        ]
+        return lambda: on_host(self.features, of_rows)
 
     def release(self) -> None:
         """It holds nothing."""
+
+
+def on_host(features: Sequence[Feature], of_rows: Sequence[Tensor | None]) -> list[Gradient]:
+    """As they are, for the client to reduce."""
+    return [
+        Gradient(
+            Feature._make(each.cpu() if isinstance(each, Tensor) else each for each in feature),
+            values.cpu(),
+        )
+        for feature, values in zip(features, of_rows, strict=True)
+        if values is not None
+    ]

@@ -8,6 +8,7 @@ their steps and clips fall among DDP's own collectives.
 import functools
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -56,11 +57,10 @@ def _ranks_of(world: object) -> "Ranks":
     return Ranks()
 
 
-class Ranks(JoinHook):
+class Ranks:
     def __init__(self) -> None:
         self._peers = dist.new_group(backend="gloo")
         self._groups: dict[str, Group] = {}
-        self._following: Future[None] | None = None
 
     def norm(self, rows: dict[str, KeyedRows], norm_type: float) -> Tensor:
         """Of the ranks' rows, summed by key. Each rank sums a share of the keys."""
@@ -84,29 +84,7 @@ class Ranks(JoinHook):
     def join_hook(self, group: Group | None) -> JoinHook:
         if group is not None:
             self._groups[group.name] = group
-        return self
-
-    def main_hook(self) -> None:
-        if self._following is None:
-            self._following = Future()
-            threading.Thread(target=self._follow_into, args=(self._following,), daemon=True).start()
-        elif self._following.done():
-            self.post_hook(is_last_joiner=False)
-
-    def post_hook(self, is_last_joiner: bool) -> None:
-        following, self._following = self._following, None
-        if following is None:
-            self._follow()
-        else:
-            following.result()
-
-    def _follow_into(self, end: Future[None]) -> None:
-        try:
-            self._follow()
-        except BaseException as error:
-            end.set_exception(error)
-        else:
-            end.set_result(None)
+        return _Follower(self._follow)
 
     def _follow(self) -> None:
         """Until no rank is doing anything."""
@@ -153,6 +131,34 @@ class Ranks(JoinHook):
         norms[me] = norm_of([summed(rows).values for rows in terms.values()], norm_type)
         dist.all_reduce(norms, group=self._peers)
         return norm_of([norms], norm_type)
+
+
+class _Follower(JoinHook):
+    def __init__(self, follow: Callable[[], None]) -> None:
+        self._follow = follow
+        self._following: Future[None] | None = None
+
+    def main_hook(self) -> None:
+        if self._following is None:
+            self._following = Future()
+            threading.Thread(target=self._follow_into, args=(self._following,), daemon=True).start()
+        elif self._following.done():
+            self.post_hook(is_last_joiner=False)
+
+    def post_hook(self, is_last_joiner: bool) -> None:
+        following, self._following = self._following, None
+        if following is None:
+            self._follow()
+        else:
+            following.result()
+
+    def _follow_into(self, end: Future[None]) -> None:
+        try:
+            self._follow()
+        except BaseException as error:
+            end.set_exception(error)
+        else:
+            end.set_result(None)
 
 
 def _size(parts: list[_Part]) -> int:
