@@ -24,6 +24,8 @@ struct Arguments {
   Credentials credentials;
 
   bool watch = false;
+  bool compare = false;
+  std::string server;
   double interval_s = 1;
 
   std::string table;
@@ -77,6 +79,7 @@ std::string FlagFor(std::string setting);
 absl::Status Up(const Arguments& arguments);
 absl::Status Status(const Arguments& arguments);
 absl::Status Ping(const Arguments& arguments);
+absl::Status Drain(const Arguments& arguments);
 absl::Status Groups(const Arguments& arguments);
 absl::Status Tables(const Arguments& arguments);
 absl::Status Create(const Arguments& arguments);

@@ -261,6 +261,11 @@ void AddStatusFlags(CLI::App& command, Arguments& arguments) {
       ->capture_default_str()
       ->check(CLI::Range(0.1, 3600.0).description(""))
       ->needs(watch);
+  command
+      .add_flag(
+          "--compare", arguments.compare,
+          "In an elastic cluster, check that each slot's copies are alike")
+      ->excludes(watch);
 }
 
 int Main(int argc, char** argv) {
@@ -272,7 +277,8 @@ int Main(int argc, char** argv) {
       "refused.");
   app.require_subcommand(0, 1)->fallthrough();
   app.add_option("--servers", arguments.servers,
-                 "Every shard's HOST:PORT, separated by commas")
+                 "Every shard's HOST:PORT, separated by commas; or any of an "
+                 "elastic cluster's")
       ->capture_default_str();
   app.add_option("--timeout", arguments.timeout_s,
                  "Seconds to wait for a server: 5 by default, or 60 for "
@@ -304,6 +310,11 @@ int Main(int argc, char** argv) {
       arguments);
   add("ping", Ping,
       "Wait until the servers answer; they may be part of a cluster");
+  add("drain", Drain,
+      "Move a server's slots to the rest of its elastic cluster")
+      .add_option("server", arguments.server,
+                  "Its HOST:PORT, as status shows it")
+      ->required();
   add("groups", Groups, "List the synchronous groups, and who they wait for");
   add("tables", Tables, "List the tables, or show one in full")
       .add_option("table", arguments.table, "The table to show");

@@ -25,6 +25,24 @@ absl::Status FirstFailure(std::span<const ServerInfo> servers) {
   return failure;
 }
 
+absl::Status Compare(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  ASSIGN_OR_RETURN(const CopiesCompared result, client.admin().CompareCopies());
+  Json differences = Json::array();
+  std::string text = absl::StrCat("Compared ", WithCommas(result.compared),
+                                  " copies with their primaries.\n");
+  for (const auto& [slot, primary, copy] : result.differences) {
+    differences.push_back(
+        {{"slot", slot}, {"primary", primary}, {"copy", copy}});
+    absl::StrAppend(&text, "Slot ", slot, " differs between ", primary, " and ",
+                    copy, ".\n");
+  }
+  Print(arguments,
+        {{"compared", result.compared}, {"differences", differences}}, text);
+  return differences.empty() ? absl::OkStatus()
+                             : absl::DataLossError("some copies differ");
+}
+
 absl::Status Watch(const Arguments& arguments) {
   constexpr char kClearScreen[] = "\x1b[H\x1b[J";
   const StopSignals stop({SIGINT, SIGTERM});
@@ -52,15 +70,32 @@ absl::Status Watch(const Arguments& arguments) {
 
 absl::Status Status(const Arguments& arguments) {
   if (arguments.watch) return Watch(arguments);
+  if (arguments.compare) return Compare(arguments);
   ASSIGN_OR_RETURN(const std::vector<ServerInfo> servers, Ask(arguments));
   const StatusView view = ViewOf(servers);
   Print(arguments, view.json, view.text);
   RETURN_IF_ERROR(FirstFailure(servers));
+  if (servers[0].redundancy.lost > 0)
+    return absl::DeadlineExceededError("some slots have no copy");
   RETURN_IF_ERROR(Connect(arguments).status());  // Are they one whole cluster?
   if (std::ranges::count(servers, servers[0].tables, &ServerInfo::tables) !=
       std::ssize(servers))
     std::cerr << "warning: some servers lack tables that others have; "
                  "'sherwood tables' names them\n";
+  return absl::OkStatus();
+}
+
+absl::Status Drain(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  uint64_t shown = UINT64_MAX;
+  RETURN_IF_ERROR(client.admin().Drain(arguments.server, [&](uint64_t done,
+                                                             uint64_t total) {
+    if (done < total && std::exchange(shown, total - done) != total - done &&
+        isatty(STDERR_FILENO))
+      std::cerr << total - done << " slots are left.\n";
+  }));
+  Print(arguments, {{"drained", arguments.server}},
+        arguments.server + " has no slots, and can be stopped.\n");
   return absl::OkStatus();
 }
 

@@ -14,6 +14,8 @@ namespace {
 using Number = std::optional<double>;
 
 const char* StateOf(const ServerInfo& server) {
+  if (server.status.ok() && server.draining)
+    return server.copies > 0 ? "draining" : "drained";
   if (server.status.ok()) return server.memory_full ? "full" : "up";
   return absl::IsUnauthenticated(server.status) ? "refused" : "down";
 }
@@ -36,6 +38,11 @@ nlohmann::ordered_json JsonOf(const ServerInfo& server) {
           {"shard", server.shard},
           {"shards", server.shards},
           {"slots", server.slots},
+          {"copies", server.copies},
+          {"replicas", server.redundancy.replicas},
+          {"lost_slots", server.redundancy.lost},
+          {"exposed_slots", server.redundancy.exposed},
+          {"moving_slots", server.redundancy.moving},
           {"tables", server.tables},
           {"rows", server.rows},
           {"row_memory_bytes", server.row_memory_bytes},
@@ -43,6 +50,21 @@ nlohmann::ordered_json JsonOf(const ServerInfo& server) {
           {"memory_limit_bytes", server.memory_limit_bytes},
           {"uptime_s", server.uptime_s},
           {"version", server.version}};
+}
+
+// One that is not in an elastic cluster's map has none.
+std::string ShardText(const ServerInfo& server, bool with_count) {
+  if (server.shard == UINT32_MAX) return "-";
+  return with_count ? absl::StrCat(server.shard, " of ", server.shards)
+                    : absl::StrCat(server.shard);
+}
+
+std::string RedundancyText(std::span<const ServerInfo> servers) {
+  if (servers.empty() || servers[0].redundancy.replicas == 0) return "";
+  const auto [replicas, lost, exposed, moving] = servers[0].redundancy;
+  return absl::StrFormat(
+      "Slots with no copy: %d. With fewer than %d: %d. Moving: %d.\n", lost,
+      replicas, exposed, moving);
 }
 
 // One server's, each second.
@@ -102,15 +124,18 @@ StatusView ViewOf(std::span<const ServerInfo> servers) {
       text.Add(SilentRow(server));
       continue;
     }
-    text.Add({server.address,
-              absl::StrFormat("%d of %d", server.shard, server.shards),
-              WithCommas(server.slots), WithCommas(server.tables),
-              WithCommas(server.rows), HumanBytes(server.row_memory_bytes),
+    text.Add({server.address, ShardText(server, true),
+              WithCommas(server.slots) +
+                  (server.copies > server.slots
+                       ? " + " + WithCommas(server.copies - server.slots)
+                       : ""),
+              WithCommas(server.tables), WithCommas(server.rows),
+              HumanBytes(server.row_memory_bytes),
               absl::StrFormat("%s of %s", HumanBytes(server.resident_bytes),
                               HumanBytes(server.memory_limit_bytes)),
               HumanSeconds(server.uptime_s), server.version, StateOf(server)});
   }
-  view.text = text.ToString();
+  view.text = text.ToString() + RedundancyText(servers);
   return view;
 }
 
@@ -147,7 +172,7 @@ StatusView LiveViewOf(std::span<const ServerInfo> servers,
                                        {"load", load[i]},
                                        {"share", rows[i]}})
       json[name] = number ? nlohmann::ordered_json(*number) : nullptr;
-    text.Add({server.address, std::to_string(server.shard), RateText(pulled),
+    text.Add({server.address, ShardText(server, false), RateText(pulled),
               RateText(written), RateText(errors), PercentText(load[i]),
               WithCommas(server.rows), PercentText(rows[i]),
               HumanBytes(server.resident_bytes), StateOf(server)});
@@ -160,7 +185,7 @@ StatusView LiveViewOf(std::span<const ServerInfo> servers,
   text.Add({"all", "", RateText(total_rates.pulled),
             RateText(total_rates.written), RateText(total_rates.errors), "",
             WithCommas(total.rows), "", HumanBytes(total.resident_bytes)});
-  view.text = text.ToString() + failures;
+  view.text = text.ToString() + RedundancyText(servers) + failures;
   return view;
 }
 

@@ -3,8 +3,9 @@ add_library(sherwood_client STATIC
   table_registry.cc
   calls/bags.cc calls/call.cc calls/pieces.cc calls/pull_call.cc
   calls/scan_call.cc calls/worker_pool.cc calls/write_call.cc
-  transport/channel.cc transport/exchange.cc transport/fork_guard.cc
-  transport/identity.cc transport/tls_probe.cc)
+  transport/exchange.cc transport/fork_guard.cc
+  transport/tls_probe.cc describe_servers.cc router.cc cluster_calls.cc
+  $<TARGET_OBJECTS:sherwood_channel>)
 target_include_directories(sherwood_client
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(sherwood_client

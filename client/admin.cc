@@ -13,6 +13,36 @@ namespace sherwood {
 
 using internal::TableRegistry;
 
+namespace {
+
+absl::Status Shrink(const internal::Cluster& cluster,
+                    const internal::SharedRoutes& routes,
+                    const v1::ShrinkTableRequest& first, Shrunk& shrunk) {
+  std::map<const internal::Channel*, v1::ShrinkTableRequest> requests;
+  for (const auto& shard : routes->shards) requests[shard.get()] = first;
+  while (!requests.empty()) {
+    std::vector<internal::Exchange> exchanges;
+    for (const auto& entry : requests) {
+      const auto on_reply = [&, shard = entry.first](const Rope& message) {
+        v1::ShrinkTableReply reply;
+        RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, reply));
+        shrunk.removed_rows += reply.removed_rows();
+        shrunk.removed_waiting_keys += reply.removed_waiting_keys();
+        *requests[shard].mutable_cursor() = reply.next();
+        if (!reply.has_next()) requests.erase(shard);
+        return absl::OkStatus();
+      };
+      exchanges.push_back({entry.first, method::kShrinkTable,
+                           [&] { return Encode(entry.second); }, on_reply});
+    }
+    RETURN_IF_ERROR(RunExchanges(exchanges, cluster.Deadline(),
+                                 cluster.router->Watch(routes)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
 absl::StatusOr<std::vector<TableInfo>> Admin::ListTables() const {
   return TableRegistry(*cluster_).List();
 }
@@ -42,34 +72,19 @@ absl::StatusOr<Shrunk> Admin::ShrinkTable(const std::string& name,
   first.set_id(record.id);
   first.set_max_age_seconds(options.max_age_seconds);
   first.set_min_count(options.min_count);
-  std::map<const internal::Channel*, v1::ShrinkTableRequest> requests;
-  for (const auto& shard : cluster_->shards) requests[shard.get()] = first;
-
   Shrunk shrunk;
-  while (!requests.empty()) {
-    std::vector<internal::Exchange> exchanges;
-    for (const auto& entry : requests) {
-      const auto on_reply = [&, shard = entry.first](const Rope& message) {
-        v1::ShrinkTableReply reply;
-        RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, reply));
-        shrunk.removed_rows += reply.removed_rows();
-        shrunk.removed_waiting_keys += reply.removed_waiting_keys();
-        *requests[shard].mutable_cursor() = reply.next();
-        if (!reply.has_next()) requests.erase(shard);
-        return absl::OkStatus();
-      };
-      exchanges.push_back({entry.first, method::kShrinkTable,
-                           [&] { return Encode(entry.second); }, on_reply});
-    }
-    RETURN_IF_ERROR(RunExchanges(exchanges, cluster_->Deadline()));
-  }
+  RETURN_IF_ERROR(
+      cluster_->Rerouting([&](const internal::SharedRoutes& routes) {
+        first.set_slot_map_epoch(routes->map.epoch);
+        return Shrink(*cluster_, routes, first, shrunk);
+      }));
   return shrunk;
 }
 
 absl::StatusOr<std::vector<GroupInfo>> Admin::ListGroups() const {
   ASSIGN_OR_RETURN(const auto replies,
                    internal::AskAll<v1::ListGroupsReply>(
-                       cluster_->shards, method::kListGroups,
+                       cluster_->all(), method::kListGroups,
                        v1::ListGroupsRequest(), cluster_->Deadline()));
   const auto merge = [](std::vector<uint32_t>& workers, const auto& more) {
     std::vector<uint32_t> all;
@@ -109,54 +124,6 @@ absl::StatusOr<std::vector<CheckpointInfo>> Admin::ListCheckpoints() const {
 
 absl::Status Admin::DeleteCheckpoint(const std::string& name) const {
   return internal::DeleteCheckpoint(*cluster_, name);
-}
-
-absl::StatusOr<std::vector<ServerInfo>> DescribeServers(
-    const std::string& servers, const ClientOptions& options) {
-  ASSIGN_OR_RETURN(const auto channels,
-                   internal::OpenChannels(servers, options));
-  std::vector<ServerInfo> infos(channels.size());
-  std::vector<internal::Exchange> exchanges;
-  for (size_t i = 0; i < channels.size(); ++i) {
-    ServerInfo& info = infos[i];
-    info.address = channels[i]->address();
-    const auto on_server = [&info](const Rope& reply) {
-      v1::Server server;
-      RETURN_IF_ERROR(Decode(reply, kMaxMessageBytes, server));
-      info.version = server.version();
-      info.shard = server.shard();
-      info.shards = server.slot_map().shards();
-      info.slots = static_cast<uint32_t>(
-          std::ranges::count(server.slot_map().owners(), server.shard()));
-      info.uptime_s = server.uptime_s();
-      info.time = std::chrono::system_clock::time_point(
-          std::chrono::microseconds(server.time_us()));
-      info.pulled_keys = server.pulled_keys();
-      info.written_keys = server.written_keys();
-      info.errors = server.errors();
-      info.row_memory_bytes = server.row_memory_bytes();
-      info.resident_bytes = server.resident_bytes();
-      info.memory_limit_bytes = server.memory_limit_bytes();
-      info.memory_full = server.memory_full();
-      return absl::OkStatus();
-    };
-    const auto on_tables = [&info](const Rope& reply) {
-      v1::ListTablesReply list;
-      RETURN_IF_ERROR(Decode(reply, kMaxMessageBytes, list));
-      info.tables = list.tables_size();
-      for (const v1::Table& table : list.tables()) info.rows += table.rows();
-      return absl::OkStatus();
-    };
-    const auto empty = [] { return Rope(); };
-    exchanges.push_back(
-        {channels[i].get(), method::kGetServer, empty, on_server});
-    exchanges.push_back(
-        {channels[i].get(), method::kListTables, empty, on_tables});
-  }
-  RunExchanges(exchanges, SteadyClock::now() + options.timeout).IgnoreError();
-  for (size_t i = 0; i < exchanges.size(); ++i)
-    infos[i / 2].status.Update(exchanges[i].status);
-  return infos;
 }
 
 }  // namespace sherwood

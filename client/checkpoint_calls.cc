@@ -37,19 +37,19 @@ absl::StatusOr<CheckpointInfo> InfoOf(const v1::Checkpoint& message) {
 // Repeats a call on every shard until all have finished, and returns their
 // last replies. It gives up on one that shows no progress for a whole timeout.
 absl::StatusOr<std::vector<v1::Progress>> PollAll(
-    const Cluster& cluster, const char* method,
-    const google::protobuf::MessageLite& request,
+    const Cluster& cluster, const Routes& routes, const Outdated& outdated,
+    const char* method, const google::protobuf::MessageLite& request,
     const OnProgress& on_progress) {
   struct Watch {
     std::pair<uint64_t, uint64_t> reached;
     SteadyClock::time_point deadline;
   };
   const auto start = SteadyClock::now();
-  std::vector<Watch> watches(cluster.shards.size(), {{}, cluster.Deadline()});
+  std::vector<Watch> watches(routes.shards.size(), {{}, cluster.Deadline()});
   while (true) {
     ASSIGN_OR_RETURN(auto replies,
-                     AskAll<v1::Progress>(cluster.shards, method, request,
-                                          cluster.Deadline()));
+                     AskAll<v1::Progress>(routes.shards, method, request,
+                                          cluster.Deadline(), outdated));
     uint64_t done_bytes = 0;
     uint64_t total_bytes = 0;
     for (size_t shard = 0; shard < replies.size(); ++shard) {
@@ -57,16 +57,22 @@ absl::StatusOr<std::vector<v1::Progress>> PollAll(
       done_bytes += reply.done_bytes();
       total_bytes += reply.total_bytes();
       const std::pair reached(reply.done_bytes(), reply.activity());
+      if (reached != watches[shard].reached && cluster.router->is_elastic()) {
+        // There a load finishes on all at once.
+        for (Watch& watch : watches) watch.deadline = cluster.Deadline();
+      }
       if (reply.finished() || reached != watches[shard].reached) {
         watches[shard] = {reached, cluster.Deadline()};
       } else if (SteadyClock::now() > watches[shard].deadline) {
         return absl::DeadlineExceededError(
-            cluster.shards[shard]->address() +
+            routes.shards[shard]->address() +
             ": timed out: it is making no progress");
       }
     }
     if (on_progress) on_progress(done_bytes, total_bytes);
     if (std::ranges::all_of(replies, &v1::Progress::finished)) return replies;
+    if (outdated && outdated(nullptr))
+      return absl::UnavailableError("the cluster has changed");
     // So the end is noticed within a twentieth of the time that it took.
     std::this_thread::sleep_for(
         std::min((SteadyClock::now() - start) / 20, kLongestPollPause));
@@ -81,7 +87,7 @@ absl::Status CheckNames(const std::string& checkpoint,
 }
 
 // Shard 0 alone cannot tell that another is still at work on a checkpoint.
-absl::Status CheckIdle(const Cluster& cluster, Channels shards,
+absl::Status CheckIdle(const Cluster& cluster, Cluster::Shards shards,
                        const std::string& checkpoint) {
   v1::CheckIdleRequest request;
   request.set_checkpoint(checkpoint);
@@ -92,6 +98,7 @@ absl::Status CheckIdle(const Cluster& cluster, Channels shards,
 
 // A restore's first phase. Returns how many bytes the servers read.
 absl::StatusOr<uint64_t> CheckRestore(const Cluster& cluster,
+                                      const SharedRoutes& routes,
                                       v1::RestorePlan plan,
                                       const OnProgress& on_progress) {
   if (plan.live()) {
@@ -102,13 +109,14 @@ absl::StatusOr<uint64_t> CheckRestore(const Cluster& cluster,
     *plan.mutable_replaced() = first[0].replaced();
   }
   ASSIGN_OR_RETURN(const auto checks,
-                   PollAll(cluster, method::kCheckRestore, plan, on_progress));
+                   PollAll(cluster, *routes, cluster.router->Watch(routes),
+                           method::kCheckRestore, plan, on_progress));
   uint64_t bytes = 0;
   for (size_t shard = 0; shard < checks.size(); ++shard) {
     bytes += checks[shard].total_bytes();
     if (checks[shard].checkpoint_id() == checks[0].checkpoint_id()) continue;
     return absl::FailedPreconditionError(
-        absl::StrCat(cluster.shards[shard]->address(), ": its checkpoint '",
+        absl::StrCat(routes->shards[shard]->address(), ": its checkpoint '",
                      plan.checkpoint(),
                      "' is not the one that shard 0 has; all servers must "
                      "share one --checkpoint-dir"));
@@ -126,8 +134,11 @@ absl::Status FinishRestore(Cluster& cluster,
     RETURN_IF_ERROR(TableRegistry(cluster).Adopt(record));
     load.add_table_ids(record.id);
   }
-  RETURN_IF_ERROR(
-      PollAll(cluster, method::kPollLoad, load, on_progress).status());
+  RETURN_IF_ERROR(cluster.Rerouting([&](const SharedRoutes& routes) {
+    return PollAll(cluster, *routes, cluster.router->Watch(routes),
+                   method::kPollLoad, load, on_progress)
+        .status();
+  }));
   if (live) return absl::OkStatus();
   return TableRegistry(cluster).ForgetWritesIfOnly(
       {load.table_ids().begin(), load.table_ids().end()});
@@ -140,10 +151,18 @@ absl::StatusOr<std::shared_ptr<const SaveCall>> SaveCall::Begin(
     const SaveOptions& options) {
   RETURN_IF_ERROR(CheckNames(name, options.tables));
   RETURN_IF_ERROR(CheckMetadata(options.metadata));
-  auto call = std::make_shared<const SaveCall>(std::move(cluster),
-                                               CheckpointRef{name, RandomId()});
-  RETURN_IF_ERROR(call->Start(options));
-  return call;
+  const auto deadline = cluster->Deadline();
+  return cluster->Rerouting(
+      [&](const SharedRoutes& routes)
+          -> absl::StatusOr<std::shared_ptr<const SaveCall>> {
+        auto call = std::make_shared<const SaveCall>(
+            cluster, routes, CheckpointRef{name, RandomId()});
+        const absl::Status status = call->Start(options);
+        if (status.ok()) return call;
+        if (!IsOutdated(status) || SteadyClock::now() < deadline) return status;
+        return absl::DeadlineExceededError(
+            "timed out: the cluster keeps changing");
+      });
 }
 
 absl::Status SaveCall::Start(const SaveOptions& options) const {
@@ -163,14 +182,17 @@ absl::Status SaveCall::Start(const SaveOptions& options) const {
     AddMark(*plan.mutable_seen(), mark);
 
   const auto deadline = cluster_->Deadline();
-  const auto decided = AskAll<v1::SavePlan>(cluster_->first(),
-                                            method::kBeginSave, plan, deadline);
+  const Outdated outdated = cluster_->router->Watch(routes_);
+  plan.set_slot_map_epoch(routes_->map.epoch);
+  const auto decided =
+      AskAll<v1::SavePlan>(cluster_->first().In(*routes_), method::kBeginSave,
+                           plan, deadline, outdated);
   const absl::Status status =
-      decided.ok()
-          ? AskAll<v1::SavePlan>(cluster_->others(), method::kBeginSave,
-                                 decided->front(), deadline)
-                .status()
-          : decided.status();
+      decided.ok() ? AskAll<v1::SavePlan>(cluster_->others().In(*routes_),
+                                          method::kBeginSave, decided->front(),
+                                          deadline, outdated)
+                         .status()
+                   : decided.status();
   if (!status.ok()) Cancel();
   return status;
 }
@@ -185,8 +207,25 @@ absl::StatusOr<CheckpointInfo> SaveCall::Wait(
 absl::StatusOr<CheckpointInfo> SaveCall::Finish(
     const OnProgress& on_progress) const {
   const v1::CheckpointRef request = ToProto(checkpoint_);
-  RETURN_IF_ERROR(
-      PollAll(*cluster_, method::kPollSave, request, on_progress).status());
+  // Slots may move meanwhile, but no server can finish another's part.
+  Router& router = *cluster_->router;
+  const auto one_has_gone = [&](const Channel* hint) {
+    router.Watch(router.routes())(hint);
+    const SharedRoutes now = router.routes();
+    return std::ranges::any_of(
+        routes_->map.addresses, [&](const std::string& address) {
+          return std::ranges::count(now->map.addresses, address) == 0;
+        });
+  };
+  const absl::Status saved =
+      PollAll(*cluster_, *routes_,
+              router.is_elastic() ? one_has_gone : Outdated(),
+              method::kPollSave, request, on_progress)
+          .status();
+  if (IsOutdated(saved))
+    return absl::AbortedError(
+        "a server left the cluster during the save, so save again");
+  RETURN_IF_ERROR(saved);
   ASSIGN_OR_RETURN(
       const auto published,
       AskAll<v1::Checkpoint>(cluster_->first(), method::kPublishSave, request,
@@ -196,9 +235,9 @@ absl::StatusOr<CheckpointInfo> SaveCall::Finish(
 
 // A server that this misses finishes its part, which harms nothing.
 void SaveCall::Cancel() const {
-  for (const Channels shards : {cluster_->others(), cluster_->first()}) {
+  for (const Cluster::Shards shards : {cluster_->others(), cluster_->first()}) {
     AskEach<v1::CancelSaveReply>(
-        shards, method::kCancelSave, ToProto(checkpoint_),
+        shards.In(*routes_), method::kCancelSave, ToProto(checkpoint_),
         std::min(cluster_->Deadline(), SteadyClock::now() + kCancelTimeout));
   }
 }
@@ -218,7 +257,10 @@ absl::StatusOr<CheckpointInfo> Restore(Cluster& cluster,
   const auto report = [&](uint64_t done, uint64_t total) {
     if (on_progress) on_progress(done / 2, total);
   };
-  ASSIGN_OR_RETURN(const uint64_t bytes, CheckRestore(cluster, plan, report));
+  ASSIGN_OR_RETURN(const uint64_t bytes,
+                   cluster.Rerouting([&](const SharedRoutes& routes) {
+                     return CheckRestore(cluster, routes, plan, report);
+                   }));
 
   v1::CommitRestoreRequest commit;
   commit.set_id(plan.id());
@@ -255,7 +297,7 @@ absl::StatusOr<std::vector<CheckpointInfo>> ListCheckpoints(
 absl::Status DeleteCheckpoint(const Cluster& cluster, const std::string& name) {
   RETURN_IF_ERROR(CheckNames(name, {}));
   // In this order, since a restore passes from shard 0 to the others.
-  for (const Channels shards : {cluster.first(), cluster.others()})
+  for (const Cluster::Shards shards : {cluster.first(), cluster.others()})
     RETURN_IF_ERROR(CheckIdle(cluster, shards, name));
   v1::DeleteCheckpointRequest request;
   request.set_name(name);

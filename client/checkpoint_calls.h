@@ -17,8 +17,11 @@ class SaveCall {
       std::shared_ptr<Cluster> cluster, const std::string& name,
       const SaveOptions& options);
 
-  SaveCall(std::shared_ptr<Cluster> cluster, CheckpointRef checkpoint)
-      : cluster_(std::move(cluster)), checkpoint_(std::move(checkpoint)) {}
+  SaveCall(std::shared_ptr<Cluster> cluster, SharedRoutes routes,
+           CheckpointRef checkpoint)
+      : cluster_(std::move(cluster)),
+        routes_(std::move(routes)),
+        checkpoint_(std::move(checkpoint)) {}
 
   absl::StatusOr<CheckpointInfo> Wait(const OnProgress& on_progress) const;
 
@@ -28,6 +31,7 @@ class SaveCall {
   void Cancel() const;
 
   const std::shared_ptr<Cluster> cluster_;
+  const SharedRoutes routes_;  // Its shards have the parts.
   const CheckpointRef checkpoint_;
 };
 

@@ -4,19 +4,35 @@
 #include <string>
 #include <vector>
 
+#include <algorithm>
 #include "absl/status/statusor.h"
 #include "client/calls/acknowledged.h"
 #include "client/calls/writer_pool.h"
 #include "client/known_tables.h"
-#include "client/transport/channel.h"
+#include "client/router.h"
+#include "client/transport/ask.h"
 #include "core/slot_map.h"
+#include "proto/channel.h"
 #include "sherwood/client_options.h"
 
 namespace sherwood::internal {
 
 // Checks the options, and opens a channel to each of a comma-separated list.
-absl::StatusOr<std::vector<std::unique_ptr<Channel>>> OpenChannels(
+absl::StatusOr<std::vector<std::shared_ptr<Channel>>> OpenChannels(
     const std::string& servers, const ClientOptions& options);
+
+inline bool IsOutdated(const absl::Status& status) {
+  return absl::IsUnavailable(status);
+}
+template <typename T>
+bool IsOutdated(const absl::StatusOr<T>& result) {
+  return IsOutdated(result.status());
+}
+template <typename T>
+bool IsOutdated(const std::vector<absl::StatusOr<T>>& results) {
+  return std::ranges::any_of(results,
+                             [](const auto& each) { return IsOutdated(each); });
+}
 
 // What a client knows of its servers. Thread-safe.
 class Cluster {
@@ -25,28 +41,70 @@ class Cluster {
   static absl::StatusOr<std::shared_ptr<Cluster>> Connect(
       const std::string& servers, const ClientOptions& options);
 
-  Cluster(const ClientOptions& options,
-          std::vector<std::unique_ptr<Channel>> shards, SlotMap slot_map,
+  // Some of the shards, in whichever map is the latest when they are asked.
+  struct Shards {
+    Channels In(const Routes& routes) const {
+      const Channels rest = Channels(routes.shards).subspan(skipped);
+      return rest.first(std::min(count, rest.size()));
+    }
+
+    const Cluster& cluster;
+    size_t skipped;
+    size_t count;
+  };
+
+  Cluster(const ClientOptions& options, std::unique_ptr<Router> router,
           uint64_t server_time_us);
 
   SteadyClock::time_point Deadline() const {
     return SteadyClock::now() + options.timeout;
   }
-  std::vector<uint32_t> SlotsOf(uint32_t shard) const;
+  // Shard 0 decides.
+  Shards first() const { return {*this, 0, 1}; }
+  Shards others() const { return {*this, 1, SIZE_MAX}; }
+  Shards all() const { return {*this, 0, SIZE_MAX}; }
 
-  // Shard 0, which decides, and the rest.
-  Channels first() const { return Channels(shards).first(1); }
-  Channels others() const { return Channels(shards).subspan(1); }
+  // Returns attempt(routes), once that is not UNAVAILABLE for a change of map.
+  template <typename Attempt>
+  auto Rerouting(Attempt attempt) const {
+    while (true) {
+      auto result = attempt(router->routes());
+      if (!router->is_elastic() || !IsOutdated(result)) return result;
+    }
+  }
 
   // For a call that is not routed by key.
   std::vector<SlotMark> MarksToCheck() const;
 
   const ClientOptions options;
-  const std::vector<std::unique_ptr<Channel>> shards;
-  const SlotMap slot_map;
+  const std::unique_ptr<Router> router;
+  const uint32_t slots;
   WriterPool writers;
   Acknowledged acknowledged;
   KnownTables known_tables;
 };
+
+// A request that can name the slot map does, so all replies are of one.
+template <typename Reply, typename Request>
+std::vector<absl::StatusOr<Reply>> AskEach(Cluster::Shards shards,
+                                           const char* method, Request request,
+                                           SteadyClock::time_point deadline) {
+  Router& router = *shards.cluster.router;
+  return shards.cluster.Rerouting([&](const SharedRoutes& routes) {
+    if constexpr (requires { request.slot_map_epoch(); }) {
+      if (router.is_elastic()) request.set_slot_map_epoch(routes->map.epoch);
+    }
+    return AskEach<Reply>(shards.In(*routes), method, request, deadline,
+                          router.Watch(routes));
+  });
+}
+
+template <typename Reply, typename Request>
+absl::StatusOr<std::vector<Reply>> AskAll(Cluster::Shards shards,
+                                          const char* method,
+                                          const Request& request,
+                                          SteadyClock::time_point deadline) {
+  return AllOf(AskEach<Reply>(shards, method, request, deadline));
+}
 
 }  // namespace sherwood::internal

@@ -15,16 +15,14 @@ namespace {
 absl::StatusOr<std::shared_ptr<Membership>> Begin(
     std::shared_ptr<Cluster> cluster, const Member& member,
     size_t piece_bytes) {
-  const auto channels =
-      std::make_shared<std::vector<std::unique_ptr<Channel>>>();
-  for (const auto& shard : cluster->shards) channels->push_back(shard->Twin());
   v1::JoinGroupRequest request;
   *request.mutable_member() = ToProto(member);
-  RETURN_IF_ERROR(AskAll<v1::JoinGroupReply>(*channels, method::kJoinGroup,
+  RETURN_IF_ERROR(AskAll<v1::JoinGroupReply>(cluster->all(), method::kJoinGroup,
                                              request, cluster->Deadline())
                       .status());
-  return MakeForkSafe<Membership>(std::move(cluster),
-                                  StepOf{member, 0, piece_bytes, channels});
+  return MakeForkSafe<Membership>(
+      std::move(cluster),
+      StepOf{member, 0, piece_bytes, std::make_shared<Twins>()});
 }
 
 }  // namespace
@@ -85,7 +83,7 @@ absl::Status Membership::Leave() {
   v1::LeaveGroupRequest request;
   *request.mutable_member() = ToProto(last_.member);
   request.set_last_step(last_.number);
-  return AskAll<v1::LeaveGroupReply>(cluster_->shards, method::kLeaveGroup,
+  return AskAll<v1::LeaveGroupReply>(cluster_->all(), method::kLeaveGroup,
                                      request, cluster_->Deadline())
       .status();
 }

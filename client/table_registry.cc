@@ -14,7 +14,7 @@ namespace {
 
 absl::StatusOr<std::vector<v1::ListTablesReply>> ListShares(
     const Cluster& cluster, SteadyClock::time_point deadline) {
-  return AskAll<v1::ListTablesReply>(cluster.shards, method::kListTables,
+  return AskAll<v1::ListTablesReply>(cluster.all(), method::kListTables,
                                      v1::ListTablesRequest(), deadline);
 }
 
@@ -89,7 +89,7 @@ absl::StatusOr<TableInfo> TableRegistry::Describe(Record record) const {
   request.set_id(record->id);
   for (const SlotMark& mark : cluster_.MarksToCheck())
     AddMark(*request.mutable_seen(), mark);
-  auto shares = AskAll<v1::Table>(cluster_.shards, method::kDescribeTable,
+  auto shares = AskAll<v1::Table>(cluster_.all(), method::kDescribeTable,
                                   request, deadline_);
   if (absl::IsAborted(shares.status())) {
     ASSIGN_OR_RETURN(const Successor successor, Follow(record));
@@ -98,11 +98,11 @@ absl::StatusOr<TableInfo> TableRegistry::Describe(Record record) const {
   if (absl::IsDataLoss(shares.status()) && cluster_.options.accept_data_loss) {
     ASSIGN_OR_RETURN(record, Recover(record));
     request.set_id(record->id);
-    shares = AskAll<v1::Table>(cluster_.shards, method::kDescribeTable, request,
+    shares = AskAll<v1::Table>(cluster_.all(), method::kDescribeTable, request,
                                deadline_);
   }
   RETURN_IF_ERROR(shares.status());
-  TableInfo info = {.missing_shards = cluster_.slot_map.shards};
+  TableInfo info = {.missing_shards = static_cast<uint32_t>(shares->size())};
   for (const v1::Table& share : *shares) RETURN_IF_ERROR(AddShare(share, info));
   return info;
 }
@@ -114,7 +114,7 @@ absl::StatusOr<std::vector<TableInfo>> TableRegistry::List() const {
     for (const v1::Table& share : list.tables()) {
       const auto entry = by_name.try_emplace(
           {share.record().config().name(), share.record().id()},
-          TableInfo{.missing_shards = cluster_.slot_map.shards});
+          TableInfo{.missing_shards = static_cast<uint32_t>(lists.size())});
       RETURN_IF_ERROR(AddShare(share, entry.first->second));
     }
   }
@@ -196,7 +196,7 @@ absl::Status TableRegistry::ForgetWritesIfOnly(
     if (std::ranges::all_of(lists[shard].tables(), [&](const v1::Table& table) {
           return ids.contains(table.record().id());
         }))
-      cluster_.acknowledged.Forget(cluster_.SlotsOf(shard));
+      cluster_.acknowledged.Forget(cluster_.router->routes()->SlotsOf(shard));
   }
   return absl::OkStatus();
 }
@@ -215,7 +215,7 @@ absl::Status TableRegistry::Succeed(const TableRecord& old,
 
 absl::StatusOr<TableRecord> TableRegistry::Spread(TableRecord record) const {
   // Returns whether the shards all came out the same.
-  const auto install = [&](Channels shards) -> absl::StatusOr<bool> {
+  const auto install = [&](Cluster::Shards shards) -> absl::StatusOr<bool> {
     v1::InstallTableRequest request;
     *request.mutable_record() = ToProto(record);
     request.set_accept_data_loss(cluster_.options.accept_data_loss);
@@ -233,8 +233,8 @@ absl::StatusOr<TableRecord> TableRegistry::Spread(TableRecord record) const {
   };
   if (!record.ready) RETURN_IF_ERROR(install(cluster_.others()).status());
   record.ready = true;
-  ASSIGN_OR_RETURN(const bool level, install(cluster_.shards));
-  if (!level) RETURN_IF_ERROR(install(cluster_.shards).status());
+  ASSIGN_OR_RETURN(const bool level, install(cluster_.all()));
+  if (!level) RETURN_IF_ERROR(install(cluster_.all()).status());
   cluster_.known_tables.Note(record.id, record);
   return record;
 }
@@ -246,7 +246,7 @@ absl::StatusOr<TableRegistry::Found> TableRegistry::Find(
   v1::DescribeTableRequest request;
   request.set_name(name);
   const auto replies = AskEach<v1::Table>(
-      cluster_.shards, method::kDescribeTable, request, deadline_);
+      cluster_.all(), method::kDescribeTable, request, deadline_);
   const auto first = std::ranges::find_if(replies, [](const auto& reply) {
     return !absl::IsNotFound(reply.status());
   });

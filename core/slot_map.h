@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include <string>
 #include "core/mix.h"
 #include "sherwood/key.h"
 
@@ -25,12 +26,18 @@ struct SlotMap {
     return map;
   }
 
+  // For a server of an elastic cluster, until it has heard of a real one.
+  static SlotMap Unassigned(uint32_t slots) {
+    return {.owners = std::vector<uint32_t>(slots)};
+  }
+
   uint32_t slots() const { return static_cast<uint32_t>(owners.size()); }
   bool operator==(const SlotMap&) const = default;
 
   uint64_t epoch = 0;
   uint32_t shards = 0;
-  std::vector<uint32_t> owners;  // The shard of each slot.
+  std::vector<uint32_t> owners;        // The shard of each slot.
+  std::vector<std::string> addresses;  // Of each shard, in an elastic cluster.
 };
 
 // A point in a slot's stream of mutations. A client keeps the last that was

@@ -20,4 +20,9 @@ target_include_directories(sherwood_proto SYSTEM
 target_link_libraries(sherwood_proto
   PUBLIC sherwood_core protobuf::libprotobuf OpenSSL::SSL)
 sherwood_install(sherwood_proto proto)
+
+# For the client, and for servers that call each other and etcd.
+add_library(sherwood_channel OBJECT channel.cc identity.cc)
+target_link_libraries(sherwood_channel PUBLIC sherwood_proto gRPC::grpc++)
+
 install(DIRECTORY sherwood DESTINATION ${CMAKE_INSTALL_DATADIR}/sherwood/proto)

@@ -21,6 +21,9 @@ inline constexpr char kJoinGroup[] = "/sherwood.v1.Admin/JoinGroup";
 inline constexpr char kLeaveGroup[] = "/sherwood.v1.Admin/LeaveGroup";
 inline constexpr char kListGroups[] = "/sherwood.v1.Admin/ListGroups";
 
+inline constexpr char kDrain[] = "/sherwood.v1.Admin/Drain";
+inline constexpr char kCompareCopies[] = "/sherwood.v1.Admin/CompareCopies";
+
 inline constexpr char kCheckIdle[] = "/sherwood.v1.Checkpoints/CheckIdle";
 inline constexpr char kBeginSave[] = "/sherwood.v1.Checkpoints/BeginSave";
 inline constexpr char kPollSave[] = "/sherwood.v1.Checkpoints/PollSave";

@@ -1,6 +1,9 @@
 # The concurrent logic, free of gRPC so that ThreadSanitizer can judge it.
 add_library(sherwood_shard STATIC
   catalog/catalog.cc catalog/table_list.cc
+  cluster/cluster_state.cc cluster/planner.cc cluster/shared_tables.cc
+  replication/batch.cc replication/replication.cc replication/slot_copy.cc
+  replication/slot_walk.cc shard/shard_replay.cc
   checkpoints/loader.cc checkpoints/restorer.cc
   checkpoints/saver.cc checkpoints/table_load.cc durability/data_directory.cc durability/durability.cc
   durability/newest_file.cc durability/snapshot.cc metrics/rpc_metrics.cc
@@ -11,14 +14,24 @@ add_library(sherwood_shard STATIC
 target_link_libraries(sherwood_shard
   PUBLIC sherwood_storage PkgConfig::PROMETHEUS PRIVATE spdlog::spdlog)
 
-add_executable(sherwood-server
+add_custom_command(
+  OUTPUT etcd.pb.cc etcd.pb.h
+  COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR}/cluster
+          --experimental_allow_proto3_optional --cpp_out=. etcd.proto
+  DEPENDS cluster/etcd.proto)
+sherwood_compile_apart(${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc)
+
+add_executable(sherwood-server ${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc
+  cluster/etcd.cc cluster/link.cc cluster/node.cc cluster/presence.cc
+  cluster/server_file.cc service/cluster_methods.cc
   flags.cc listen_address.cc logging.cc main.cc
   access/access.cc access/tokens.cc
   metrics/metrics_endpoint.cc metrics/server_metrics.cc metrics/shard_metrics.cc
   service/admin_service.cc service/checkpoints_service.cc
   service/group_methods.cc service/write_methods.cc
   service/rows_service.cc service/rpc_credentials.cc service/rpc_server.cc)
-target_link_libraries(sherwood-server PRIVATE
+target_include_directories(sherwood-server SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(sherwood-server PRIVATE sherwood_channel
   sherwood_shard sherwood_proto gRPC::grpc++ gRPC::grpc++_reflection
   CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEVENT spdlog::spdlog)
 install(TARGETS sherwood-server COMPONENT runtime)

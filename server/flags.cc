@@ -4,8 +4,10 @@
 
 #include <bit>
 
+#include "core/address.h"
 #include "core/command_line.h"
 #include "core/free_memory.h"
+#include "core/settings.h"
 
 namespace sherwood {
 namespace {
@@ -93,6 +95,89 @@ void CheckAccess(const CLI::App& app) {
   }
 }
 
+void AddCluster(CLI::App& app, ClusterOptions& options) {
+  constexpr char kGroup[] = "Elastic clusters";
+  CLI::Option* etcd =
+      app.add_option("--etcd", options.etcd,
+                     "Join an elastic cluster, through etcd at these URLs")
+          ->delimiter(',')
+          ->type_name("URL,...")
+          ->default_str("")
+          ->group(kGroup)
+          ->excludes("--shard", "--shards");
+  const auto add = [&](const char* flag, auto& value, const char* help) {
+    return app.add_option(flag, value, help)->needs(etcd)->group(kGroup);
+  };
+  etcd->needs(add("--cluster", options.name, "Its name in etcd"));
+  add("--replicas", options.replicas, "Copies of each slot, in all")
+      ->check(CLI::Range(1U, 3U));
+  add("--advertise", options.advertise,
+      "HOST:PORT at which clients and servers reach this one; by default, "
+      "where it listens");
+  AddSize(app, "--move-rate", options.move_bytes_per_second,
+          "The most rows that it copies to other servers each second; 64MiB by "
+          "default")
+      ->needs(etcd)
+      ->group(kGroup);
+  CLI::Option* etcd_ca = add("--etcd-ca", options.to_etcd.ca,
+                             "For https: the authorities that vouch for etcd");
+  CLI::Option* cert =
+      add("--etcd-cert", options.to_etcd.cert, "A client certificate for etcd")
+          ->needs(etcd_ca);
+  cert->needs(
+      add("--etcd-key", options.to_etcd.key, "Its private key")->needs(cert));
+  CLI::Option* peer_ca =
+      add("--peer-ca", options.to_peers.ca,
+          "With TLS: the authorities that vouch for other servers")
+          ->needs("--tls-cert");
+  add("--peer-server-name", options.to_peers.server_name,
+      "The name in their certificates, if not that of their host")
+      ->needs(peer_ca);
+  add("--peer-token-file", options.to_peers.token,
+      "One of their --write-tokens")
+      ->needs(peer_ca);
+}
+
+void CompleteCluster(ServerFlags& flags) {
+  ClusterOptions& options = flags.cluster;
+  const auto require = [](bool holds, const std::string& message) {
+    if (!holds) throw CLI::ValidationError(message);
+  };
+  const auto check = [&](const char* flag, const absl::Status& status) {
+    require(status.ok(), absl::StrCat(flag, ": ", status.message()));
+  };
+  const std::string scheme =
+      options.to_etcd.ca.empty() ? "http://" : "https://";
+  for (std::string& url : options.etcd) {
+    require(url.starts_with(scheme),
+            "--etcd takes http://HOST:PORT, or https://HOST:PORT with "
+            "--etcd-ca, not " +
+                url);
+    url.erase(0, scheme.size());
+    if (url.ends_with('/')) url.pop_back();
+    check("--etcd", ParseAddress(url).status());
+  }
+  check("--cluster", CheckName(options.name, "cluster"));
+  const absl::StatusOr<Address> own = ParseAddress(
+      options.advertise.empty() ? flags.listen : options.advertise);
+  check(options.advertise.empty() ? "--listen" : "--advertise", own.status());
+  require(own->host != "0.0.0.0" && own->host != "::" &&
+              (options.advertise.empty() || own->port != 0),
+          "--advertise must give an address at which others reach this server");
+  require(options.move_bytes_per_second >= 64 << 10,
+          "--move-rate must be at least 64KiB");
+  require(flags.durability.mode != DurabilityMode::kCheckpoint,
+          "--etcd needs --durability log or fsync: a snapshot may hold a slot "
+          "that was half copied");
+  require(!flags.access.has_tls() || !options.to_peers.ca.empty(),
+          "--etcd with --tls-cert needs --peer-ca");
+  require(!flags.access.has_tokens() || !options.to_peers.token.empty(),
+          "--etcd with tokens needs --peer-token-file");
+  if (flags.access.client_ca.empty()) return;
+  options.to_peers.cert = flags.access.tls_cert;
+  options.to_peers.key = flags.access.tls_key;
+}
+
 void Check(const ServerFlags& flags) {
   if (!std::has_single_bit(flags.slots))
     throw CLI::ValidationError("--slots must be a power of two");
@@ -163,12 +248,14 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
                  "Either way, an entry is one line")
       ->check(CLI::IsMember({"text", "json"}));
   AddAccess(app, flags.access);
+  AddCluster(app, flags.cluster);
   AddVariablesAndConfigFile(app);
   app.callback([&] {
     Check(flags);
     CompleteMemory(app, flags);
     CheckAccess(app);
     CheckDurability(app, flags.durability);
+    if (flags.cluster.elastic()) CompleteCluster(flags);
   });
   if (const std::optional<int> exit_code = Parse(app, argc, argv))
     return *exit_code;

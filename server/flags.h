@@ -7,6 +7,7 @@
 
 #include "core/limits.h"
 #include "server/access/options.h"
+#include "server/cluster/options.h"
 #include "server/durability/options.h"
 #include "server/memory/memory_plan.h"
 
@@ -26,6 +27,7 @@ struct ServerFlags {
   std::string log_format = "text";
   DurabilityOptions durability;
   std::string checkpoint_dir;
+  ClusterOptions cluster;
 };
 
 // Returns checked flags or, having printed help or an error, an exit code.

@@ -7,6 +7,8 @@
 
 #include "core/status.h"
 #include "core/stop_signals.h"
+#include "server/cluster/node.h"
+#include "server/cluster/server_file.h"
 #include "server/eviction/sweeper.h"
 #include "server/flags.h"
 #include "server/listen_address.h"
@@ -114,6 +116,36 @@ void TuneProcess(const MemoryPlan& memory) {
   }
 }
 
+// Waits for etcd, which may be starting too. CANCELLED on a signal.
+absl::StatusOr<ClusterState> AwaitCluster(const ServerFlags& flags, Etcd& etcd,
+                                          const StopSignals& stop) {
+  RETURN_IF_ERROR(internal::Identity::Load(flags.cluster.to_peers).status());
+  for (int tries = 0;; ++tries) {
+    auto state = Node::Found(etcd, flags.cluster, flags.slots,
+                             HasServerId(flags.durability.data_dir));
+    if (!absl::IsUnavailable(state.status())) return state;
+    if (tries % 40 == 4)
+      spdlog::warn("waiting for {}", std::string(state.status().message()));
+    if (stop.WaitUntil(SteadyClock::now() + std::chrono::milliseconds(250)))
+      return absl::CancelledError("stopped while waiting for etcd");
+  }
+}
+
+absl::StatusOr<std::unique_ptr<Node>> OpenNode(const ServerFlags& flags,
+                                               Etcd& etcd, Shard& shard,
+                                               Durability& durability,
+                                               const StopSignals& stop) {
+  ASSIGN_OR_RETURN(const ClusterState state, AwaitCluster(flags, etcd, stop));
+  const std::string& data_dir = flags.durability.data_dir;
+  ASSIGN_OR_RETURN(const uint64_t id, data_dir.empty()
+                                          ? shard.process_id()
+                                          : ServerIdIn(data_dir, state.id));
+  auto node = std::make_unique<Node>(etcd, flags.cluster, id, shard, durability,
+                                     flags.memory.tail_bytes());
+  RETURN_IF_ERROR(node->Adopt(state.Encode()));
+  return node;
+}
+
 absl::Status Serve(const ServerFlags& flags) {
   const StopSignals stop({SIGINT, SIGTERM});
   TuneProcess(flags.memory);
@@ -122,9 +154,18 @@ absl::Status Serve(const ServerFlags& flags) {
   ServerMetrics metrics(flags.shard, flags.shards, *access);
   ASSIGN_OR_RETURN(const auto endpoint, StartEndpoint(flags, *access, metrics));
   ASSIGN_OR_RETURN(const std::string address, Resolve(flags, flags.listen));
-  Shard shard(flags.shard, SlotMap::Fixed(flags.slots, flags.shards),
+  Shard shard(flags.shard,
+              flags.cluster.elastic()
+                  ? SlotMap::Unassigned(flags.slots)
+                  : SlotMap::Fixed(flags.slots, flags.shards),
               SystemMicros);
   ASSIGN_OR_RETURN(const auto durability, Recover(flags, shard));
+  std::unique_ptr<Etcd> etcd;
+  std::unique_ptr<Node> node;
+  if (flags.cluster.elastic()) {
+    ASSIGN_OR_RETURN(etcd, Etcd::Open(flags.cluster));
+    ASSIGN_OR_RETURN(node, OpenNode(flags, *etcd, shard, *durability, stop));
+  }
   const MemoryWatch memory_watch(flags.memory, shard.memory());
   ASSIGN_OR_RETURN(auto checkpoints,
                    OpenCheckpoints(flags, shard, *durability));
@@ -133,27 +174,35 @@ absl::Status Serve(const ServerFlags& flags) {
   const size_t request_bytes = flags.memory.request_bytes;
   Budget replies(request_bytes / 2);
   RpcMetrics& rpcs = metrics.rpcs();
-  ASSIGN_OR_RETURN(
-      auto server,
-      RpcServer::Start(
-          address, request_bytes / 2, *access, rpcs,
-          {{RowsService(shard, *durability, groups, replies, rpcs),
-            flags.threads},
-           {AdminService(shard, *durability, groups, flags.memory, rpcs), 1},
-           {CheckpointsService(checkpoints.get()), 1}}));
-  ShardMetrics shard_metrics(shard, *durability, groups, flags);
+  // Some of an elastic server's administration waits for etcd, or for copies.
+  std::vector<RpcServer::Hosted> services = {
+      {RowsService(shard, *durability, groups, replies, rpcs), flags.threads},
+      {AdminService(shard, *durability, groups, flags.memory, rpcs, node.get()),
+       node ? 4U : 1U},
+      {CheckpointsService(checkpoints.get()), 1}};
+  if (node) services.push_back({PeersService(node->context()), flags.threads});
+  ASSIGN_OR_RETURN(auto server,
+                   RpcServer::Start(address, request_bytes / 2, *access, rpcs,
+                                    std::move(services)));
+  ShardMetrics shard_metrics(shard, *durability, groups, flags, node.get());
   metrics.Attach(shard_metrics);
   const std::string bound =
       Announce(flags, "listening", address, server->port());
-  spdlog::info(
-      "version {}, shard {} of {}, {} slots, {} threads, {} MiB, on {} with {}",
-      SHERWOOD_VERSION, flags.shard, flags.shards, flags.slots, flags.threads,
-      flags.memory.limit_bytes >> 20, bound, Describe(flags.access));
+  if (node)
+    node->Join(flags.cluster.advertise.empty() ? bound
+                                               : flags.cluster.advertise);
+  spdlog::info("version {}, {}, {} slots, {} threads, {} MiB, on {} with {}",
+               SHERWOOD_VERSION,
+               node ? absl::StrCat("cluster '", flags.cluster.name, "'")
+                    : absl::StrCat("shard ", flags.shard, " of ", flags.shards),
+               flags.slots, flags.threads, flags.memory.limit_bytes >> 20,
+               bound, Describe(flags.access));
   NotifySystemd("READY=1");
 
   spdlog::info("stopping on SIG{}", sigabbrev_np(stop.Wait()));
   metrics.Detach();
   groups.Stop();
+  if (node) node->Leave();
   server = nullptr;
   sweeper.reset();
   checkpoints = nullptr;

@@ -5,7 +5,7 @@ sherwood_test(unit_test
           server/capture_test.cc server/save_test.cc server/restore_test.cc
           server/durability_test.cc
           core/free_memory_test.cc core/half_test.cc server/groups_test.cc
-          server/memory_test.cc server/retention_test.cc
+          server/memory_test.cc server/planner_test.cc server/retention_test.cc
           client/calls_test.cc cli/npy_test.cc cli/paddle_test.cc
           cli/progress_bar_test.cc cli/row_writer_test.cc cli/status_view_test.cc
           cli/text_test.cc support/memory_file_system.cc
@@ -20,7 +20,7 @@ sherwood_test(cluster_test
           cluster/rows_test.cc cluster/tables_test.cc
           cluster/metrics_test.cc cluster/names_test.cc cluster/tls_test.cc
           cluster/tokens_test.cc cluster/groups_test.cc cluster/halves_test.cc
-          cluster/retention_test.cc
+          cluster/retention_test.cc cluster/elastic_test.cc cluster/elastic_faults_test.cc
           examples/click_log_test.cc support/proxy.cc
   LIBRARIES sherwood_cli sherwood_client sherwood_proto click_log ZLIB::ZLIB
             nlohmann_json::nlohmann_json)

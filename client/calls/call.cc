@@ -6,16 +6,17 @@ namespace sherwood::internal {
 namespace {
 
 // Forgets the lost writes, and makes the tables again.
-absl::Status AcceptLoss(Cluster& cluster, std::span<Record> records,
+absl::Status AcceptLoss(Cluster& cluster, const Routes& routes,
+                        std::span<Record> records,
                         std::span<const Exchange> exchanges,
                         SteadyClock::time_point deadline) {
-  for (uint32_t shard = 0; shard < cluster.shards.size(); ++shard) {
+  for (uint32_t shard = 0; shard < routes.shards.size(); ++shard) {
     const auto lost = [&](const Exchange& e) {
-      return e.channel->address() == cluster.shards[shard]->address() &&
-             absl::IsDataLoss(e.status);
+      return absl::IsDataLoss(e.status) &&
+             e.channel->address() == routes.shards[shard]->address();
     };
     if (std::ranges::any_of(exchanges, lost))
-      cluster.acknowledged.Forget(cluster.SlotsOf(shard));
+      cluster.acknowledged.Forget(routes.SlotsOf(shard));
   }
   for (Record& record : records) {
     ASSIGN_OR_RETURN(record, TableRegistry(cluster, deadline).Recover(record));
@@ -57,15 +58,20 @@ absl::Status StatusOf(
   return status;
 }
 
-absl::Status RunCall(Cluster& cluster, std::span<Record> records,
-                     std::span<Exchange> exchanges,
+absl::Status RunCall(Cluster& cluster, const SharedRoutes& routes,
+                     std::span<Record> records, std::span<Exchange> exchanges,
                      SteadyClock::time_point deadline,
                      const MayFollow& may_follow) {
   while (true) {
-    const absl::Status status = RunExchanges(exchanges, deadline);
+    const absl::Status status =
+        RunExchanges(exchanges, deadline, cluster.router->Watch(routes));
+    // A primary that has been replaced lacks its successor's writes.
+    if (absl::IsDataLoss(status) && routes != cluster.router->routes())
+      return absl::UnavailableError("the cluster has changed");
     bool again = absl::IsDataLoss(status) && cluster.options.accept_data_loss;
     if (again) {
-      RETURN_IF_ERROR(AcceptLoss(cluster, records, exchanges, deadline));
+      RETURN_IF_ERROR(
+          AcceptLoss(cluster, *routes, records, exchanges, deadline));
     } else if (absl::IsAborted(status)) {
       ASSIGN_OR_RETURN(again,
                        FollowRestores(cluster, records, deadline, may_follow));

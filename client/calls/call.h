@@ -71,10 +71,10 @@ absl::StatusOr<std::vector<TableBatches>> GroupByTable(
 
 // Fills in what every request of Rows starts with. Returns its marks.
 template <typename Request>
-std::vector<SlotMark> AddRouting(const Cluster& cluster,
+std::vector<SlotMark> AddRouting(const Cluster& cluster, const Routes& routes,
                                  std::span<const uint32_t> slots,
                                  Request& request) {
-  request.set_slot_map_epoch(cluster.slot_map.epoch);
+  request.set_slot_map_epoch(routes.map.epoch);
   std::vector<SlotMark> marks = cluster.acknowledged.In(slots);
   for (const SlotMark& mark : marks) AddMark(*request.mutable_seen(), mark);
   return marks;
@@ -100,9 +100,10 @@ absl::Status StatusOf(
 using MayFollow = std::function<bool(SteadyClock::time_point restored)>;
 
 // RunExchanges, and what it takes to carry on after a restore or, if the client
-// accepts it, a loss of data. Either may replace `records`.
-absl::Status RunCall(Cluster& cluster, std::span<Record> records,
-                     std::span<Exchange> exchanges,
+// accepts it, a loss of data. Either may replace `records`. UNAVAILABLE means
+// that `routes` are outdated.
+absl::Status RunCall(Cluster& cluster, const SharedRoutes& routes,
+                     std::span<Record> records, std::span<Exchange> exchanges,
                      SteadyClock::time_point deadline,
                      const MayFollow& may_follow);
 

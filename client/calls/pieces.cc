@@ -80,4 +80,27 @@ std::vector<Piece> CutIntoPieces(std::span<const TableLoad> tables,
   return pieces;
 }
 
+std::vector<Piece> Split(const Piece& piece, std::span<const TableLoad> tables,
+                         const SlotMap& slot_map) {
+  std::vector<Piece> pieces;
+  const auto piece_for = [&](uint32_t slot) -> Piece& {
+    const auto found =
+        std::ranges::find(pieces, slot_map.owners[slot], &Piece::shard);
+    return found != pieces.end()
+               ? *found
+               : pieces.emplace_back(Piece{slot_map.owners[slot]});
+  };
+  for (const uint32_t slot : piece.slots) piece_for(slot).slots.push_back(slot);
+  for (const auto& [table, begin, end] : piece.segments) {
+    const std::vector<uint32_t>& starts = tables[table].routed->slot_starts;
+    for (uint32_t first = begin, last = 0; first < end; first = last) {
+      const auto next = std::ranges::upper_bound(starts, first);
+      last = std::min(end, *next);
+      piece_for(static_cast<uint32_t>(next - starts.begin() - 1))
+          .segments.push_back({table, first, last});
+    }
+  }
+  return pieces;
+}
+
 }  // namespace sherwood::internal

@@ -38,4 +38,8 @@ std::vector<Piece> CutIntoPieces(std::span<const TableLoad> tables,
                                  const SlotMap& slot_map, size_t piece_bytes,
                                  size_t slot_bytes, bool every_slot = false);
 
+// The same keys, in a piece for each shard that now has some of its slots.
+std::vector<Piece> Split(const Piece& piece, std::span<const TableLoad> tables,
+                         const SlotMap& slot_map);
+
 }  // namespace sherwood::internal

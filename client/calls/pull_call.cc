@@ -37,8 +37,8 @@ absl::StatusOr<std::unique_ptr<PullCall>> PullCall::Prepare(
       table.outputs.push_back(*output);
       call->report_found_ |= !output->options.found.empty();
     }
-    table.routed = std::make_shared<const RoutedKeys>(
-        group.keys, cluster->slot_map.slots());
+    table.routed =
+        std::make_shared<const RoutedKeys>(group.keys, cluster->slots);
     if (!table.direct())
       table.staged = PooledArray<float>(table.routed->keys.size() * table.dim);
 
@@ -68,19 +68,25 @@ absl::Status PullInWireType(const Client& client,
 }
 
 absl::Status PullCall::Run(SteadyClock::time_point deadline) {
+  return cluster_->Rerouting(
+      [&](const SharedRoutes& routes) { return Run(routes, deadline); });
+}
+
+absl::Status PullCall::Run(const SharedRoutes& routes,
+                           SteadyClock::time_point deadline) {
   std::vector<TableLoad> loads;
   loads.reserve(tables_.size());
   for (const TablePull& table : tables_)
     loads.push_back(
         {table.routed.get(), sizeof(Key) + table.dim * sizeof(float)});
   const std::vector<Piece> pieces =
-      CutIntoPieces(loads, cluster_->slot_map, kPieceBytes, kPieceBytes);
+      CutIntoPieces(loads, routes->map, kPieceBytes, kPieceBytes);
   std::vector<Exchange> exchanges;
   exchanges.reserve(pieces.size());
   for (const Piece& piece : pieces) {
     exchanges.push_back(
-        {cluster_->shards[piece.shard].get(), method::kPull,
-         [&] { return Request(piece); },
+        {routes->shards[piece.shard].get(), method::kPull,
+         [&] { return Request(*routes, piece); },
          [&](const Rope& reply) { return Receive(piece, reply); }});
   }
   // No pull mixes rows from before a restore with rows from after it.
@@ -91,14 +97,14 @@ absl::Status PullCall::Run(SteadyClock::time_point deadline) {
     return true;
   };
   RETURN_IF_ERROR(
-      RunCall(*cluster_, records_, exchanges, deadline, start_again));
+      RunCall(*cluster_, routes, records_, exchanges, deadline, start_again));
   for (const TablePull& table : tables_) Finish(table);
   return absl::OkStatus();
 }
 
-Rope PullCall::Request(const Piece& piece) const {
+Rope PullCall::Request(const Routes& routes, const Piece& piece) const {
   v1::PullRequest request;
-  AddRouting(*cluster_, piece.slots, request);
+  AddRouting(*cluster_, routes, piece.slots, request);
   request.set_evaluation(mode_ == PullMode::kEvaluation);
   request.set_report_found(report_found_);
   request.set_dtype(static_cast<v1::Dtype>(cluster_->options.wire_dtype));

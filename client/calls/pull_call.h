@@ -47,7 +47,9 @@ class PullCall {
 
   static absl::StatusOr<Output> OutputOf(const PullBatch& batch);
   static absl::StatusOr<Output> OutputOf(const WireBatch& batch);
-  Rope Request(const Piece& piece) const;
+  absl::Status Run(const SharedRoutes& routes,
+                   SteadyClock::time_point deadline);
+  Rope Request(const Routes& routes, const Piece& piece) const;
   absl::Status Receive(const Piece& piece, const Rope& message);
   void Finish(const TablePull& table) const;
 

@@ -117,8 +117,7 @@ absl::StatusOr<std::shared_ptr<WriteCall>> WriteCall::Prepare(
                    GroupByTable(*cluster, batches));
   auto call = MakeForkSafe<WriteCall>();
   for (const TableBatches& group : groups) {
-    ASSIGN_OR_RETURN(auto merged,
-                     Merge(kind, group, batches, cluster->slot_map.slots()));
+    ASSIGN_OR_RETURN(auto merged, Merge(kind, group, batches, cluster->slots));
     call->records_.push_back(group.record);
     uint64_t event_time_us = 0;
     for (const size_t i : group.batches)
@@ -127,6 +126,7 @@ absl::StatusOr<std::shared_ptr<WriteCall>> WriteCall::Prepare(
                              batches[group.batches[0]].options.learning_rate,
                              event_time_us});
   }
+  call->routes_ = cluster->router->routes();
   call->cluster_ = std::move(cluster);
   call->kind_ = kind;
   call->step_ = std::move(step);
@@ -134,35 +134,71 @@ absl::StatusOr<std::shared_ptr<WriteCall>> WriteCall::Prepare(
   return call;
 }
 
-absl::Status WriteCall::Cut() {
+std::vector<TableLoad> WriteCall::Loads() const {
   std::vector<TableLoad> loads;
   for (size_t i = 0; i < tables_.size(); ++i) {
     const size_t dim = kind_ == WriteKind::kErase ? 0 : records_[i]->config.dim;
     loads.push_back({&tables_[i].merged->routed(),
                      sizeof(Key) + sizeof(uint32_t) + dim * sizeof(float)});
   }
-  pieces_ = CutIntoPieces(
-      loads, cluster_->slot_map,
+  return loads;
+}
+
+absl::Status WriteCall::Cut() {
+  std::vector<Piece> pieces = CutIntoPieces(
+      Loads(), routes_->map,
       std::min(kPieceBytes, step_ ? step_->piece_bytes : SIZE_MAX),
       kMaxBulkBytes, /*every_slot=*/step_.has_value());
   if (step_ &&
-      std::ranges::adjacent_find(pieces_, {}, &Piece::slots) != pieces_.end())
+      std::ranges::adjacent_find(pieces, {}, &Piece::slots) != pieces.end())
     return Invalid(
         "a worker's part in a step has at most ", kMaxBulkBytes >> 20,
         " MiB for each slot: push less, or make the cluster with more --slots");
-  progress_.resize(pieces_.size());
-  for (size_t i = 0; i < pieces_.size(); ++i) {
-    exchanges_.push_back(
-        {.channel =
-             (step_ ? *step_->channels : cluster_->shards)[pieces_[i].shard]
-                 .get(),
-         .method = step_ ? method::kPushStep : MethodFor(kind_),
-         .request = [this, i] { return Request(i); },
-         .on_reply = [this, i](const Rope& reply) { return Receive(i, reply); },
-         .is_write = true,
-         .is_held = step_.has_value()});
-  }
+  for (Piece& piece : pieces) Add(std::move(piece), {}, false);
   return absl::OkStatus();
+}
+
+void WriteCall::Add(Piece piece, Progress progress, bool unanswered) {
+  const size_t i = pieces_.size();
+  const Channel* channel = routes_->shards[piece.shard].get();
+  pieces_.push_back(std::move(piece));
+  progress_.push_back(std::move(progress));
+  exchanges_.push_back(
+      {.channel = step_ ? step_->channels->Of(*channel) : channel,
+       .method = step_ ? method::kPushStep : MethodFor(kind_),
+       .request = [this, i] { return Request(i); },
+       .on_reply = [this, i](const Rope& reply) { return Receive(i, reply); },
+       .is_write = true,
+       .is_held = step_.has_value(),
+       .unanswered = unanswered});
+}
+
+// A slot knows a piece by its writer, so what is split keeps that. It knows a
+// step by its number, and a step's pieces must be runs of slots, so all of
+// those are cut and sent again.
+void WriteCall::Reroute(SharedRoutes routes) {
+  const bool was_sent = outcome() != Outcome::kNotApplied;
+  routes_ = std::move(routes);
+  std::vector<Piece> pieces = std::exchange(pieces_, {});
+  std::vector<Progress> progress = std::exchange(progress_, {});
+  const std::vector<Exchange> exchanges = std::exchange(exchanges_, {});
+  if (step_) {
+    Cut().IgnoreError();  // It has fitted before.
+    for (Exchange& exchange : exchanges_) exchange.unanswered = was_sent;
+    return;
+  }
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    if (exchanges[i].status.ok()) {
+      pieces_.push_back(std::move(pieces[i]));
+      progress_.push_back(std::move(progress[i]));
+      exchanges_.push_back({.status = absl::OkStatus()});
+      continue;
+    }
+    for (Piece& part : Split(pieces[i], Loads(), routes_->map))
+      Add(std::move(part),
+          {.id = progress[i].id, .some_applied = progress[i].some_applied},
+          exchanges[i].unanswered);
+  }
 }
 
 absl::Status WriteCall::Run(SteadyClock::time_point deadline) {
@@ -170,8 +206,11 @@ absl::Status WriteCall::Run(SteadyClock::time_point deadline) {
     return restored < issued_ && outcome() == Outcome::kNotApplied;
   };
   deadline_ = deadline;
-  absl::Status status =
-      RunCall(*cluster_, records_, exchanges_, deadline, came_after);
+  absl::Status status = cluster_->Rerouting([&](const SharedRoutes& routes) {
+    if (routes != routes_ && !acknowledged_) Reroute(routes);
+    return RunCall(*cluster_, routes_, records_, exchanges_, deadline,
+                   came_after);
+  });
   if (status.ok()) {
     tables_.clear();
     acknowledged_ = true;
@@ -233,11 +272,12 @@ void WriteCall::AddStep(const Piece& piece, const StepOf& of,
 }
 
 Rope WriteCall::Request(size_t piece) {
-  WriterPool::Lease& id = progress_[piece].id;
+  std::shared_ptr<WriterPool::Id>& id = progress_[piece].id;
   if (id == nullptr) id = cluster_->writers.Take();
   using Message = v1::WriteRequest;
   Message request;
-  progress_[piece].seen = AddRouting(*cluster_, pieces_[piece].slots, request);
+  progress_[piece].seen =
+      AddRouting(*cluster_, *routes_, pieces_[piece].slots, request);
   request.set_writer(id->writer);
   request.set_sequence(id->sequence);
   if (step_) AddStep(pieces_[piece], *step_, *request.mutable_step());
@@ -282,7 +322,7 @@ absl::Status WriteCall::Receive(size_t piece, const Rope& message) {
   ASSIGN_OR_RETURN(progress_[piece].turned_away,
                    ReadTurnedAway(pieces_[piece], reply, keys));
   ASSIGN_OR_RETURN(const std::vector<SlotMark> applied,
-                   FromProto(reply.applied(), cluster_->slot_map.slots()));
+                   FromProto(reply.applied(), cluster_->slots));
   exchanges_[piece].unanswered = unanswered;
 
   cluster_->acknowledged.Add(applied, progress_[piece].seen);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "client/calls/call.h"
+#include "client/calls/twins.h"
 #include "core/member.h"
 #include "core/merged_write.h"
 #include "sherwood/client.h"
@@ -17,8 +18,8 @@ struct StepOf {
   Member member;
   uint64_t number;
   size_t piece_bytes;
-  // By shard. Steps that wait would use up a shared connection's calls.
-  std::shared_ptr<const std::vector<std::unique_ptr<Channel>>> channels;
+  // Steps that wait would use up a shared connection's calls.
+  std::shared_ptr<Twins> channels;
 };
 
 // One push, assign or erase, with its own copy of the data until it succeeds.
@@ -47,20 +48,25 @@ class WriteCall {
     uint64_t event_time_us;
   };
   struct Progress {
-    WriterPool::Lease id;        // The same for every try.
+    // The same for every try, and for the pieces that this one is split into.
+    std::shared_ptr<WriterPool::Id> id;
     std::vector<SlotMark> seen;  // What the last try carried.
     bool some_applied = false;   // Or turned away.
     uint64_t overflowed = 0;
     std::map<uint32_t, std::vector<Key>> turned_away;  // By table.
   };
 
+  std::vector<TableLoad> Loads() const;
   absl::Status Cut();
+  void Add(Piece piece, Progress progress, bool unanswered);
+  void Reroute(SharedRoutes routes);
   void AddStep(const Piece& piece, const StepOf& of, v1::Step& step) const;
   Rope Request(size_t piece);
   absl::Status Receive(size_t piece, const Rope& message);
 
   const SteadyClock::time_point issued_ = SteadyClock::now();
   std::shared_ptr<Cluster> cluster_;
+  SharedRoutes routes_;
   WriteKind kind_ = WriteKind::kPush;
   std::optional<StepOf> step_;
   SteadyClock::time_point deadline_;

@@ -15,7 +15,7 @@ template <typename Reply>
 std::vector<absl::StatusOr<Reply>> AskEach(
     Channels servers, const char* method,
     const google::protobuf::MessageLite& request,
-    SteadyClock::time_point deadline) {
+    SteadyClock::time_point deadline, const Outdated& outdated = nullptr) {
   const Rope encoded = Encode(request);
   std::vector<absl::StatusOr<Reply>> replies(servers.size(), Reply());
   std::vector<Exchange> exchanges;
@@ -27,26 +27,31 @@ std::vector<absl::StatusOr<Reply>> AskEach(
                            return Decode(reply, kMaxMessageBytes, *replies[i]);
                          }});
   }
-  RunExchanges(exchanges, deadline).IgnoreError();
+  RunExchanges(exchanges, deadline, outdated).IgnoreError();
   for (size_t i = 0; i < servers.size(); ++i) {
     if (!exchanges[i].status.ok()) replies[i] = exchanges[i].status;
   }
   return replies;
 }
 
-// The same, where any failure fails the whole.
+// Any failure fails the whole.
 template <typename Reply>
-absl::StatusOr<std::vector<Reply>> AskAll(
-    Channels servers, const char* method,
-    const google::protobuf::MessageLite& request,
-    SteadyClock::time_point deadline) {
+absl::StatusOr<std::vector<Reply>> AllOf(
+    std::vector<absl::StatusOr<Reply>> each) {
   std::vector<Reply> replies;
-  for (absl::StatusOr<Reply>& reply :
-       AskEach<Reply>(servers, method, request, deadline)) {
+  for (absl::StatusOr<Reply>& reply : each) {
     RETURN_IF_ERROR(reply.status());
     replies.push_back(*std::move(reply));
   }
   return replies;
+}
+
+template <typename Reply>
+absl::StatusOr<std::vector<Reply>> AskAll(
+    Channels servers, const char* method,
+    const google::protobuf::MessageLite& request,
+    SteadyClock::time_point deadline, const Outdated& outdated = nullptr) {
+  return AllOf(AskEach<Reply>(servers, method, request, deadline, outdated));
 }
 
 }  // namespace sherwood::internal

@@ -4,8 +4,10 @@
 #include <map>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "client/transport/fork_guard.h"
 #include "client/transport/interruption.h"
+#include "client/transport/tls_probe.h"
 #include "core/random_id.h"
 #include "core/status.h"
 #include "proto/methods.h"
@@ -17,6 +19,7 @@ using std::chrono::microseconds;
 
 // Enough to keep a server's cores busy, and a bound on what a call holds there.
 constexpr int kMostInFlight = 4;
+constexpr microseconds kFirstLook{100'000};
 constexpr microseconds kFirstBackoff{5'000};
 constexpr microseconds kLongestBackoff{500'000};
 
@@ -27,10 +30,28 @@ bool IsTransient(const absl::Status& status) {
          absl::IsUnknown(status) || absl::IsDeadlineExceeded(status);
 }
 
+// For an RPC that got no answer: UNAUTHENTICATED if that is because TLS is set
+// up wrongly. Once the server has answered, it is given the benefit of the
+// doubt, since someone may be renewing its certificate.
+absl::Status CheckTls(const Channel& channel, const absl::Status& failure,
+                      SteadyClock::time_point deadline) {
+  constexpr auto kLongestProbe = std::chrono::seconds(2);
+  // After these two there was no handshake, and a probe would only wait.
+  if (channel.has_answered() || !absl::IsUnavailable(failure) ||
+      absl::StrContains(failure.message(), "DNS resolution failed") ||
+      absl::StrContains(failure.message(), "Failed to connect to remote host"))
+    return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Address address, ParseAddress(channel.address()));
+  return ProbeTls(address, channel.identity(),
+                  std::min(deadline, SteadyClock::now() + kLongestProbe));
+}
+
 class Dispatcher {
  public:
-  Dispatcher(std::span<Exchange> exchanges, SteadyClock::time_point deadline)
-      : exchanges_(exchanges), deadline_(deadline) {
+  Dispatcher(std::span<Exchange> exchanges, SteadyClock::time_point deadline,
+             const Outdated& outdated)
+      : exchanges_(exchanges), outdated_(outdated), deadline_(deadline) {
+    if (outdated) next_look_ = started_ + kFirstLook;
     for (size_t i = 0; i < exchanges.size(); ++i) {
       if (!exchanges[i].status.ok())
         lines_[exchanges[i].channel].waiting.insert(i);
@@ -40,9 +61,12 @@ class Dispatcher {
   void Run() {
     while (true) {
       const auto now = SteadyClock::now();
-      if (!interrupted_ && Interruption::Asked(now)) Interrupt(now);
-      auto wake = interrupted_ ? SteadyClock::time_point::max()
-                               : Interruption::NextLook();
+      if (ended_.ok() && Interruption::Asked(now))
+        End(absl::CancelledError("interrupted"), now);
+      if (ended_.ok() && now >= next_look_ && now < deadline_) Look(now);
+      auto wake = ended_.ok() && now < deadline_
+                      ? std::min(Interruption::NextLook(), next_look_)
+                      : SteadyClock::time_point::max();
       bool busy = false;
       for (auto& [channel, line] : lines_) {
         if (now >= deadline_ && line.in_flight == 0) GiveUp(line);
@@ -108,7 +132,7 @@ class Dispatcher {
                                            : ended.reply.status();
     if (!was_probe && !answered) exchange.unanswered = true;
     if (!answered) {
-      const absl::Status tls = exchange.channel->CheckTls(status, deadline_);
+      const absl::Status tls = CheckTls(*exchange.channel, status, deadline_);
       if (!tls.ok()) status = tls;
     }
     if (answered ? !absl::IsUnavailable(status) : !IsTransient(status)) {
@@ -119,13 +143,23 @@ class Dispatcher {
     if (!absl::IsDeadlineExceeded(status))
       line.last_error = std::string(status.message());
     line.waiting.insert(ended.tag);
+    if (outdated_) next_look_ = {};
+    if (answered) hint_ = exchange.channel;
     line.backoff = std::clamp(2 * line.backoff, kFirstBackoff, kLongestBackoff);
     line.not_before = SteadyClock::now() + line.backoff / 2 +
                       microseconds(RandomId() % (line.backoff.count() / 2));
   }
 
-  void Interrupt(SteadyClock::time_point now) {
-    interrupted_ = true;
+  void Look(SteadyClock::time_point now) {
+    if (outdated_(std::exchange(hint_, nullptr)))
+      End(absl::UnavailableError("the cluster has changed"), now);
+    next_look_ = SteadyClock::now() +
+                 std::clamp<SteadyClock::duration>((now - started_) / 8,
+                                                   kFirstLook, kLongestBackoff);
+  }
+
+  void End(absl::Status why, SteadyClock::time_point now) {
+    ended_ = std::move(why);
     deadline_ = now;
     queue_.CancelAll();
   }
@@ -135,16 +169,20 @@ class Dispatcher {
       Exchange& exchange = exchanges_[index];
       exchange.status = Within(
           exchange.channel->address(),
-          interrupted_
-              ? absl::CancelledError("interrupted")
+          !ended_.ok()
+              ? ended_
               : absl::DeadlineExceededError("timed out: " + line.last_error));
     }
     line.waiting.clear();
   }
 
   const std::span<Exchange> exchanges_;
+  const Outdated& outdated_;
+  const SteadyClock::time_point started_ = SteadyClock::now();
   SteadyClock::time_point deadline_;
-  bool interrupted_ = false;
+  SteadyClock::time_point next_look_ = SteadyClock::time_point::max();
+  const Channel* hint_ = nullptr;
+  absl::Status ended_;  // Why, if before the deadline.
   std::map<const Channel*, Line> lines_;
   RpcQueue queue_;
 };
@@ -152,14 +190,15 @@ class Dispatcher {
 }  // namespace
 
 absl::Status RunExchanges(std::span<Exchange> exchanges,
-                          SteadyClock::time_point deadline) {
+                          SteadyClock::time_point deadline,
+                          const Outdated& outdated) {
   if (const absl::Status forked = CheckNotForked(); !forked.ok()) {
     for (Exchange& exchange : exchanges) {
       if (!exchange.status.ok()) exchange.status = forked;
     }
     return forked;
   }
-  Dispatcher(exchanges, deadline).Run();
+  Dispatcher(exchanges, deadline, outdated).Run();
   absl::Status failure;
   for (const Exchange& exchange : exchanges) {
     if (absl::IsDataLoss(exchange.status)) return exchange.status;

@@ -3,7 +3,7 @@
 #include <functional>
 #include <span>
 
-#include "client/transport/channel.h"
+#include "proto/channel.h"
 
 namespace sherwood::internal {
 
@@ -25,10 +25,15 @@ struct Exchange {
   bool unanswered = false;
 };
 
+// Whether the exchanges should go to other servers. It is called now and then
+// while they wait, and after a failure, with the server if that has answered.
+using Outdated = std::function<bool(const Channel* hint)>;
+
 // Runs the exchanges that have not yet succeeded, on all servers at once. Each
 // is tried until it succeeds, fails for good or meets the deadline. Returns the
-// most telling failure.
+// most telling failure, which is UNAVAILABLE only if they are `outdated`.
 absl::Status RunExchanges(std::span<Exchange> exchanges,
-                          SteadyClock::time_point deadline);
+                          SteadyClock::time_point deadline,
+                          const Outdated& outdated = nullptr);
 
 }  // namespace sherwood::internal

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "client/transport/identity.h"
 #include "core/address.h"
 #include "core/clock.h"
+#include "proto/identity.h"
 
 namespace sherwood::internal {
 

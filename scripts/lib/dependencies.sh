@@ -9,7 +9,7 @@ build_packages=(
   zlib1g-dev libssl-dev libevent-dev prometheus-cpp-dev
 )
 # shellcheck disable=SC2034
-test_packages=(libgtest-dev libgmock-dev libhiredis-dev redis-server curl openssl dpkg-dev file)
+test_packages=(libgtest-dev libgmock-dev libhiredis-dev redis-server etcd-server curl openssl dpkg-dev file)
 
 # Usage: missing_packages NAME...
 missing_packages() {

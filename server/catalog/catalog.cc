@@ -33,6 +33,26 @@ void Catalog::Recover(const TableList& stored, Persist persist) {
   list_ = std::move(list);
 }
 
+absl::Status Catalog::Follow(const TableList& decided) {
+  const MutexLock changing(change_mutex_);
+  follows_ = true;
+  const TableList own = Copy();
+  Encoder before, after;
+  own.Encode(before);
+  decided.Encode(after);
+  if (before.bytes == after.bytes) return absl::OkStatus();
+  TableList list = decided;
+  for (const auto& [name, table] : decided.by_name()) {
+    Entry entry = own.Find(table->record.id).ok() ? *own.Find(name)
+                                                  : NewEntry(table->record);
+    TableList::Loading loading = table->loading;
+    loading.failed_restore = entry.loading.failed_restore;
+    loading.failure = entry.loading.failure;
+    RETURN_IF_ERROR(list.Put({table->record, entry.rows, loading}));
+  }
+  return Commit(std::move(list));
+}
+
 absl::StatusOr<TableRecord> Catalog::Create(const TableConfig& config,
                                             bool ready) {
   const MutexLock changing(change_mutex_);
@@ -137,7 +157,12 @@ absl::Status Catalog::SetLoading(uint64_t id,
                                  const TableList::Loading& loading) {
   const MutexLock changing(change_mutex_);
   ASSIGN_OR_RETURN(const Table table, Find(id));
-  const Entry entry = {table->record, table->rows, loading};
+  Entry entry = {table->record, table->rows, loading};
+  if (follows_) {  // All but the failure is the cluster's to say.
+    entry.loading = table->loading;
+    entry.loading.failed_restore = loading.failed_restore;
+    entry.loading.failure = loading.failure;
+  }
   if (loading.failure.ok()) return Put(entry).status();
   // A failure is not stored, and must show even if the disk is the cause.
   const WriterLock lock(mutex_);
@@ -152,7 +177,10 @@ absl::Status Catalog::Settle() {
 
 absl::StatusOr<Catalog::Table> Catalog::Find(uint64_t id) const {
   const ReaderLock lock(mutex_);
-  return list_.Find(id);
+  absl::StatusOr<Table> table = list_.Find(id);
+  if (follows_ && absl::IsDataLoss(table.status()))
+    return absl::UnavailableError("the server has yet to hear of the table");
+  return table;
 }
 
 absl::StatusOr<Catalog::Table> Catalog::FindAvailable(uint64_t id) const {

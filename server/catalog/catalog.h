@@ -30,6 +30,9 @@ class Catalog {
   // Starts from a stored list, whose entries have no rows. For before serving.
   void Recover(const TableList& stored, Persist persist);
 
+  // Takes an elastic cluster's list, whose entries have no rows.
+  absl::Status Follow(const TableList& decided);
+
   // These three decide, so only shard 0 calls them. Settings are complete.
   absl::StatusOr<TableRecord> Create(const TableConfig& config, bool ready);
   absl::StatusOr<TableRecord> Alter(uint64_t id, const Alteration& alteration);
@@ -69,8 +72,9 @@ class Catalog {
   // Returns once some table needs loading, or false on a stop.
   bool AwaitLoad(const std::stop_token& stop);
 
- private:
   absl::Status CheckRoomFor(size_t tables) const;
+
+ private:
   TableList Copy() const;
   absl::Status Store(const TableList& list)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
@@ -86,6 +90,7 @@ class Catalog {
   std::condition_variable_any changed_;
   Persist persist_ ABSL_GUARDED_BY(change_mutex_);
   std::atomic<bool> in_doubt_ = false;
+  std::atomic<bool> follows_ = false;
   mutable SharedMutex mutex_;  // Never held with a slot's.
   TableList list_ ABSL_GUARDED_BY(mutex_);
 };

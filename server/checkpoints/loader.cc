@@ -3,6 +3,8 @@
 #include <spdlog/spdlog.h>
 
 #include "core/settings.h"
+#include "core/sleep.h"
+#include "server/cluster/shared_tables.h"
 
 namespace sherwood {
 
@@ -40,26 +42,34 @@ void Loader::Run(const std::stop_token& stop) {
     for (const Catalog::Table& table : shard_.catalog().List()) {
       if (table->needs_load()) wanted.push_back(table->record.id);
     }
-    std::vector<std::pair<uint64_t, Origin>> loaded;
+    const uint64_t map_epoch = shard_.duties()->map.epoch;
+    std::vector<std::tuple<uint64_t, Origin, std::vector<uint32_t>>> loaded;
     for (const uint64_t id : wanted) {
       const Catalog::Table table = shard_.catalog().Find(id).value_or(nullptr);
       if (table == nullptr) continue;
-      const absl::Status status = Load(table, stop);
+      const std::vector<uint32_t> slots = SlotsToLoad(shard_, table->record);
+      if (slots.empty()) continue;
+      const absl::Status status = Load(table, {slots, map_epoch}, stop);
       if (stop.stop_requested()) return;
       if (status.ok()) {
-        loaded.emplace_back(id, table->record.origin);
+        loaded.emplace_back(id, table->record.origin, slots);
       } else {
-        Finish(id, table->record.origin, status);
+        Finish(id, table->record.origin, slots, status);
       }
     }
     checkpoint_ = nullptr;
-    const absl::Status persisted = durability_.Persist(stop);
+    // It is waiting for other servers, or for the cluster to settle.
+    if (loaded.empty() && Sleep(stop, std::chrono::milliseconds(50))) continue;
+    absl::Status persisted = durability_.Persist(stop);
+    if (persisted.ok()) persisted = durability_.Settle(map_epoch);
     if (stop.stop_requested()) return;
-    for (const auto& [id, origin] : loaded) Finish(id, origin, persisted);
+    for (const auto& [id, origin, slots] : loaded)
+      Finish(id, origin, slots, persisted);
   }
 }
 
 absl::Status Loader::Load(const Catalog::Table& table,
+                          const TableLoad::Share& share,
                           const std::stop_token& stop) {
   const TableRecord& record = table->record;
   const CheckpointRef& source = record.origin.checkpoint;
@@ -83,22 +93,28 @@ absl::Status Loader::Load(const Catalog::Table& table,
 
   // Until this ends, the rows are of no one checkpoint.
   const TableList::Loading& before = table->loading;
-  const uint64_t base = before.BaseFor(restore_id_);
-  if (before.holds != 0)
+  const bool is_fixed = !shard_.is_elastic();
+  const uint64_t base = is_fixed ? before.BaseFor(restore_id_) : 0;
+  if (is_fixed && before.holds != 0)
     RETURN_IF_ERROR(shard_.catalog().SetLoading(
         record.id,
         {before.available, base, before.finished_restore, restore_id_}));
-  TableLoad load(shard_, durability_, table, *checkpoint_, *saved, progress_,
-                 stop);
+  TableLoad load(shard_, durability_, table, share, *checkpoint_, *saved,
+                 progress_, stop);
   RETURN_IF_ERROR(load.Run(base));
-  if (is_exact && !before.available && !load.moved_times())
+  if (is_fixed && is_exact && !before.available && !load.moved_times())
     saver_.StartFrom(*table, source);
   return absl::OkStatus();
 }
 
-void Loader::Finish(uint64_t id, const Origin& origin, absl::Status status) {
+void Loader::Finish(uint64_t id, const Origin& origin,
+                    std::span<const uint32_t> slots, absl::Status status) {
+  if (StateKeeper* keeper = shard_.keeper()) {
+    if (status.ok()) status = NoteLoaded(*keeper, id, origin, slots);
+    if (absl::IsUnavailable(status)) return;  // It is tried again.
+  }
   ++progress_.activity;
-  if (status.ok())
+  if (status.ok() && !shard_.is_elastic())
     status = shard_.catalog().SetLoading(
         id, {true, origin.checkpoint.id, origin.restore_id});
   const Catalog::Table table = shard_.catalog().Find(id).value_or(nullptr);

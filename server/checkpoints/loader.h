@@ -25,8 +25,10 @@ class Loader {
 
  private:
   void Run(const std::stop_token& stop);
-  absl::Status Load(const Catalog::Table& table, const std::stop_token& stop);
-  void Finish(uint64_t id, const Origin& origin, absl::Status status);
+  absl::Status Load(const Catalog::Table& table, const TableLoad::Share& share,
+                    const std::stop_token& stop);
+  void Finish(uint64_t id, const Origin& origin,
+              std::span<const uint32_t> slots, absl::Status status);
 
   Shard& shard_;
   const CheckpointDirectory directory_;

@@ -6,6 +6,7 @@
 
 #include "core/free_memory.h"
 #include "core/settings.h"
+#include "server/cluster/shared_tables.h"
 
 namespace sherwood {
 namespace {
@@ -45,10 +46,9 @@ uint64_t OtherTablesBytes(Shard& shard, const std::set<std::string>& names) {
 
 }  // namespace
 
-KeyRange KeysOf(const Shard& shard) {
-  const SlotMap& map = shard.slot_map();
-  return KeyRange::Of(map.slots(), [&](uint32_t slot) {
-    return map.owners[slot] == shard.index();
+KeyRange KeysOf(const Shard& shard, std::span<const uint32_t> slots) {
+  return KeyRange::Of(shard.slot_count(), [&](uint32_t slot) {
+    return std::ranges::binary_search(slots, slot);
   });
 }
 
@@ -87,11 +87,12 @@ absl::StatusOr<Restorer::Decision> Restorer::Commit(uint64_t id) {
   ASSIGN_OR_RETURN(decision.manifest, directory_.Read(checked->checkpoint));
   spdlog::info("restoring {} tables from checkpoint '{}'",
                checked->configs.size(), checked->checkpoint.name);
-  ASSIGN_OR_RETURN(
-      decision.records,
-      shard_.catalog().Restore(checked->configs,
-                               {checked->checkpoint, id, shard_.now_us()},
-                               checked->plan.live));
+  ASSIGN_OR_RETURN(decision.records, Decided(shard_, [&](Catalog& catalog) {
+                     return catalog.Restore(
+                         checked->configs,
+                         {checked->checkpoint, id, shard_.now_us()},
+                         checked->plan.live);
+                   }));
   return decision;
 }
 
@@ -110,9 +111,21 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
   }
 
   Checked checked = {plan, checkpoint.ref()};
-  const KeyRange keys = KeysOf(shard_);
+  const auto duties = shard_.duties();
+  // Another table would come back with a part of its rows missing.
+  for (const Catalog::Table& table : shard_.catalog().List()) {
+    const std::string& name = table->record.config.name;
+    if (!duties->lost_slots.empty() && (plan.live || !names.contains(name)))
+      return absl::FailedPreconditionError(
+          absl::StrCat("every copy of some slots is gone, so the restore must "
+                       "replace table '",
+                       name, "', and not live; or drop it first"));
+  }
+  // Nobody has the lost slots yet, so all check them.
+  const KeyRange keys = ~(~KeysOf(shard_, duties->own_slots) &
+                          ~KeysOf(shard_, duties->lost_slots));
   const auto own_share = [&](uint64_t bytes) {
-    return bytes / shard_.slot_map().slots() * shard_.own_slots().size();
+    return bytes / shard_.slot_count() * duties->copies;
   };
   std::vector<Checkpoint::Selection> selections;
   double growth_bytes = 0;
@@ -127,7 +140,9 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
     restored_bytes += own_share(FileBytes(RowFormat(config), saved->usage));
     const Catalog::Table old = shard_.catalog().Find(name).value_or(nullptr);
     if (old != nullptr)
-      growth_bytes -= static_cast<double>(shard_.Usage(*old).bytes);
+      growth_bytes -=
+          static_cast<double>(shard_.Usage(*old).bytes * duties->copies /
+                              std::max<size_t>(duties->own_slots.size(), 1));
     if (!plan.live) continue;
     if (old == nullptr || !old->loading.available ||
         plan.replaced.contains(name)) {
@@ -139,7 +154,8 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
           absl::StrCat("table '", name, "' cannot be restored live: ",
                        Differences(old->record.config, config)));
     }
-    selections.back().since = old->loading.BaseFor(plan.id);
+    if (!shard_.is_elastic())
+      selections.back().since = old->loading.BaseFor(plan.id);
   }
   RETURN_IF_ERROR(CheckFits(shard_.memory(), growth_bytes));
 

@@ -22,8 +22,8 @@ struct RestorePlan {
   std::set<std::string> replaced;  // Even so, since shard 0 lacks them.
 };
 
-// The keys that a shard has.
-KeyRange KeysOf(const Shard& shard);
+// The keys of some of its slots, which are in order.
+KeyRange KeysOf(const Shard& shard, std::span<const uint32_t> slots);
 
 // A restore's first phase, which changes nothing, and its decision. The Loader
 // does the rest. For one thread at a time.

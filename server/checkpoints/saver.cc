@@ -50,22 +50,32 @@ absl::StatusOr<SavePlan> Saver::Begin(SavePlan plan) {
   const MutexLock lock(mutex_);
   if (plan.checkpoint.id == plan_.checkpoint.id) return plan_;
   RETURN_IF_ERROR(CheckIdleLocked(""));
+  ASSIGN_OR_RETURN(const auto duties, shard_.DutiesAt(plan.map_epoch));
+  RETURN_IF_ERROR(shard_.CheckNoneLost(*duties));
+  part_ = duties->index;
   ASSIGN_OR_RETURN(auto sources, SourcesFor(plan));
   std::erase_if(lineages_, [&](const auto& entry) {
     return !shard_.catalog().Find(entry.first).ok();
   });
-  if (shard_.index() == 0) {
+  if (part_ == 0) {
     RETURN_IF_ERROR(directory_.Create(plan.checkpoint.name));
     plan.time_us = shard_.now_us();
     ChooseBases(plan);
   }
-  auto writer = directory_.CreatePart(plan.checkpoint, shard_.index());
+  auto writer = directory_.CreatePart(plan.checkpoint, part_);
   if (absl::IsNotFound(writer.status()))
     return absl::FailedPreconditionError(
         absl::StrCat(writer.status().message(),
                      "; all servers must share one --checkpoint-dir"));
   RETURN_IF_ERROR(writer.status());
-  Start(plan, std::move(sources), *std::move(writer));
+  Start(plan, *duties, std::move(sources), *std::move(writer));
+  // A slot that moves from now on leaves its rows to the capture.
+  for (const uint32_t slot : duties->own_slots) {
+    if (const absl::Status open = shard_.slot(slot).Pull({}, {}); !open.ok()) {
+      task_ = nullptr;
+      return open;
+    }
+  }
   return plan_ = plan;
 }
 
@@ -74,7 +84,7 @@ absl::StatusOr<TaskProgress> Saver::Poll(const CheckpointRef& checkpoint) {
   const MutexLock lock(mutex_);
   if (task_ != nullptr && checkpoint.id == plan_.checkpoint.id)
     return task_->Poll();
-  const auto part = directory_.OpenPart(checkpoint, shard_.index());
+  const auto part = directory_.OpenPart(checkpoint, part_);
   if (part.ok()) return TaskProgress{true, part->size(), part->size()};
   return absl::AbortedError(
       "the save failed or was cancelled, or the server has restarted");
@@ -83,8 +93,7 @@ absl::StatusOr<TaskProgress> Saver::Poll(const CheckpointRef& checkpoint) {
 absl::Status Saver::Cancel(const CheckpointRef& checkpoint) {
   const MutexLock lock(mutex_);
   if (checkpoint.id == plan_.checkpoint.id) task_ = nullptr;
-  return shard_.index() == 0 ? directory_.Discard(checkpoint)
-                             : absl::OkStatus();
+  return part_ == 0 ? directory_.Discard(checkpoint) : absl::OkStatus();
 }
 
 absl::Status Saver::CheckIdle(const std::string& checkpoint) {
@@ -155,13 +164,13 @@ absl::StatusOr<std::vector<ShardCapture::Source>> Saver::SourcesFor(
   return sources;
 }
 
-void Saver::Start(const SavePlan& plan,
+void Saver::Start(const SavePlan& plan, const Shard::Duties& duties,
                   std::vector<ShardCapture::Source> sources,
                   std::shared_ptr<RowsWriter> writer) {
-  const SlotMap& map = shard_.slot_map();
-  Manifest summary = {plan.checkpoint.id, plan.time_us,
-                      shard_.index(),     plan.metadata,
-                      map.owners,         std::vector<uint64_t>(map.shards)};
+  const SlotMap& map = duties.map;
+  Manifest summary = {
+      plan.checkpoint.id, plan.time_us, part_,
+      plan.metadata,      map.owners,   std::vector<uint64_t>(map.shards)};
   for (size_t i = 0; i < sources.size(); ++i) {
     const auto& [id, base] = plan.tables[i];
     Lineage& lineage = lineages_[id];
@@ -175,8 +184,8 @@ void Saver::Start(const SavePlan& plan,
   }
   const auto job = std::make_shared<Job>(
       Job{std::move(writer), std::move(sources), nullptr, std::move(summary)});
-  job->capture =
-      std::make_unique<ShardCapture>(shard_, job->sources, *job->writer);
+  job->capture = std::make_unique<ShardCapture>(shard_, duties.own_slots,
+                                                job->sources, *job->writer);
   const auto work = [this, job, checkpoint = plan.checkpoint](
                         const std::stop_token& stop,
                         std::atomic<uint64_t>& done_bytes) {

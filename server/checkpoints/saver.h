@@ -22,6 +22,7 @@ struct SavePlan {
   bool incremental = false;
   std::map<std::string, std::string> metadata;
   std::vector<Table> tables;
+  uint64_t map_epoch = 0;  // Or any.
 };
 
 // Writes this server's part of one save at a time. checkpoints.proto has the
@@ -60,7 +61,8 @@ class Saver {
   void ChooseBases(SavePlan& plan) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<std::vector<ShardCapture::Source>> SourcesFor(
       SavePlan& plan) const;
-  void Start(const SavePlan& plan, std::vector<ShardCapture::Source> sources,
+  void Start(const SavePlan& plan, const Shard::Duties& duties,
+             std::vector<ShardCapture::Source> sources,
              std::shared_ptr<RowsWriter> writer)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -69,6 +71,7 @@ class Saver {
   Mutex mutex_;  // Taken before the catalog's or a slot's.
   std::map<uint64_t, Lineage> lineages_ ABSL_GUARDED_BY(mutex_);  // By table.
   SavePlan plan_ ABSL_GUARDED_BY(mutex_);
+  uint32_t part_ ABSL_GUARDED_BY(mutex_) = shard_.stored().index;  // Of that.
   std::unique_ptr<Task> task_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -17,19 +17,20 @@ constexpr size_t kBytesPerKeptKey = 32;
 }  // namespace
 
 TableLoad::TableLoad(Shard& shard, const Durability& durability,
-                     Catalog::Table table, Checkpoint& checkpoint,
-                     const Manifest::Table& saved, Progress& progress,
-                     std::stop_token stop)
+                     Catalog::Table table, const Share& share,
+                     Checkpoint& checkpoint, const Manifest::Table& saved,
+                     Progress& progress, std::stop_token stop)
     : shard_(shard),
       durability_(durability),
       table_(std::move(table)),
+      share_(share),
       checkpoint_(checkpoint),
       saved_(saved),
       saved_format_(saved.config),
       progress_(progress),
       stop_(std::move(stop)) {
   const Manifest& manifest = checkpoint.manifest();
-  const KeyRange keys = KeysOf(shard);
+  const KeyRange keys = KeysOf(shard, share.slots);
   const auto time_of = [&](uint32_t slot) {
     return saved.clocks[manifest.owners[slot]];
   };
@@ -50,17 +51,17 @@ absl::Status TableLoad::Run(uint64_t since) {
   rows.clock().Set(time_);
   const bool had_rows = rows.size(kRows) + rows.size(kWaiting) > 0;
   const size_t most_keys = MostKeysToKeep();
-  for (const uint32_t slot : shard_.own_slots()) {
-    shard_.Reserve(*table_, slot, saved_.usage, shard_.slot_map().slots());
+  for (const uint32_t slot : share_.slots) {
+    shard_.Reserve(*table_, slot, saved_.usage, shard_.slot_count());
     ++progress_.activity;
   }
 
   for (uint32_t first = 0, width = kMaxSlots; first < kMaxSlots;) {
     const KeyRange range = KeyRange::Of(
         kMaxSlots, [&](uint32_t slot) { return slot - first < width; });
-    const Checkpoint::Selection selection = {saved_.config.name,
-                                             KeysOf(shard_) & range, since,
-                                             width > 1 ? most_keys : SIZE_MAX};
+    const Checkpoint::Selection selection = {
+        saved_.config.name, KeysOf(shard_, share_.slots) & range, since,
+        width > 1 ? most_keys : SIZE_MAX};
     absl::Status status = had_rows ? EraseOld(selection) : absl::OkStatus();
     if (status.ok()) {
       status = checkpoint_.Read(selection, [&](const RowsChunk& chunk) {
@@ -84,8 +85,8 @@ absl::Status TableLoad::Run(uint64_t since) {
 size_t TableLoad::MostKeysToKeep() {
   const RowMemory& memory = shard_.memory();
   const auto [mark, most] = memory.limits();
-  const size_t loaded = saved_.usage.bytes / shard_.slot_map().slots() *
-                        shard_.own_slots().size();
+  const size_t loaded =
+      saved_.usage.bytes / shard_.slot_count() * shard_.duties()->copies;
   const size_t after = memory.footprint_bytes() + loaded -
                        std::min(loaded, shard_.Usage(*table_).bytes);
   const size_t spare =
@@ -107,7 +108,7 @@ absl::Status TableLoad::EraseOld(const Checkpoint::Selection& selection) {
 
 absl::Status TableLoad::EraseStale(Tier tier, const Checkpoint::Stale& stale) {
   std::vector<uint32_t> slots;
-  stale.range.ForEachSlot(shard_.slot_map().slots(),
+  stale.range.ForEachSlot(shard_.slot_count(),
                           [&](uint32_t slot) { slots.push_back(slot); });
   for (const uint32_t slot : slots) {
     for (std::optional<Key> after;;) {
@@ -149,6 +150,7 @@ absl::Status TableLoad::Apply(Tier tier, std::span<const Key> keys,
                               Bytes rows) {
   if (stop_.stop_requested()) return absl::CancelledError("it was cancelled");
   RETURN_IF_ERROR(shard_.catalog().Find(table_->record.id).status());
+  RETURN_IF_ERROR(shard_.DutiesAt(share_.map_epoch).status());
   const size_t row_bytes = keys.empty() ? 0 : rows.size() / keys.size();
   for (size_t first = 0, count = 0; first < keys.size(); first += count) {
     count = std::min(kKeysPerWrite, keys.size() - first);
@@ -158,7 +160,7 @@ absl::Status TableLoad::Apply(Tier tier, std::span<const Key> keys,
     unflushed_bytes_ += count * (sizeof(Key) + row_bytes);
     if (unflushed_bytes_ < kFlushEveryBytes) continue;
     unflushed_bytes_ = 0;
-    RETURN_IF_ERROR(durability_.Flush());
+    RETURN_IF_ERROR(durability_.Settle(share_.map_epoch));
   }
   ++progress_.activity;
   return absl::OkStatus();

@@ -18,10 +18,16 @@ class TableLoad {
     std::atomic<uint64_t> activity = 0;
   };
 
+  struct Share {
+    std::vector<uint32_t> slots;
+    uint64_t map_epoch;  // The load fails with UNAVAILABLE if that changes.
+  };
+
   // The rows of `saved` fit the table.
   TableLoad(Shard& shard, const Durability& durability, Catalog::Table table,
-            Checkpoint& checkpoint, const Manifest::Table& saved,
-            Progress& progress, std::stop_token stop);
+            const Share& share, Checkpoint& checkpoint,
+            const Manifest::Table& saved, Progress& progress,
+            std::stop_token stop);
 
   // `since` is the id of a base that the table holds, or 0.
   absl::Status Run(uint64_t since);
@@ -39,6 +45,7 @@ class TableLoad {
   Shard& shard_;
   const Durability& durability_;
   const Catalog::Table table_;
+  const Share share_;
   Checkpoint& checkpoint_;
   const Manifest::Table& saved_;
   const RowFormat saved_format_;

@@ -34,6 +34,7 @@ bool IsUnfinished(std::string_view name) {
 }
 
 std::string DescribePlace(uint32_t shard, uint32_t shards, uint32_t slots) {
+  if (shards == 0) return absl::StrCat("--etcd with --slots ", slots);
   return absl::StrCat("--shard ", shard, " --shards ", shards, " --slots ",
                       slots);
 }
@@ -128,7 +129,7 @@ absl::Status DataDirectory::RecoverCatalog(bool must_exist) {
       return Damaged(path, "its contents make no sense");
     const std::string stored = DescribePlace(place[0], place[1], place[2]);
     const std::string own = DescribePlace(
-        shard_.index(), shard_.slot_map().shards, shard_.slot_map().slots());
+        shard_.stored().index, shard_.stored().map.shards, shard_.slot_count());
     if (stored != own) {
       return absl::FailedPreconditionError(absl::StrCat(
           path_, " belongs to ", stored, ", not ", own,
@@ -147,11 +148,9 @@ absl::StatusOr<uint64_t> DataDirectory::Replay(uint64_t segment,
     return table.ok() ? (*table)->rows.get() : nullptr;
   };
   const auto apply = [&](const LogRecord& record) {
-    if (!std::ranges::binary_search(shard_.own_slots(), record.slot))
+    if (!std::ranges::binary_search(shard_.stored().own_slots, record.slot))
       return absl::DataLossError("it is another shard's log");
-    shard_.room_maker().BeforeLoad();
-    return shard_.slot(record.slot)
-        .Replay(record.mutation, record.mark, record.turned_away);
+    return shard_.Replay(record);
   };
   const std::string path = Log::SegmentPath(path_, segment);
   ASSIGN_OR_RETURN(const Replayed replayed,
@@ -214,7 +213,7 @@ absl::Status DataDirectory::NoteNewest(bool complete) const {
 absl::Status DataDirectory::WriteCatalog(const TableList& list) const {
   Encoder out;
   for (const uint32_t number :
-       {shard_.index(), shard_.slot_map().shards, shard_.slot_map().slots()})
+       {shard_.stored().index, shard_.stored().map.shards, shard_.slot_count()})
     out.Put(number);
   list.Encode(out);
   return WriteSmallFile(files_, path_ + "/catalog", kCatalogFormat, out.bytes);
@@ -239,7 +238,7 @@ std::string DataDirectory::SnapshotPath(uint64_t number) const {
 
 uint64_t DataDirectory::CountMutations() const {
   uint64_t count = 0;
-  for (const uint32_t slot : shard_.own_slots())
+  for (const uint32_t slot : shard_.stored().own_slots)
     count += shard_.slot(slot).Shared(
         [](const SlotHistory& history) { return history.end().position; });
   return count;

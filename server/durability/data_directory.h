@@ -27,6 +27,12 @@ class DataDirectory {
   // Writes a snapshot if any row has changed, and removes what that outdates.
   absl::Status Compact(const std::stop_token& stop) ABSL_LOCKS_EXCLUDED(mutex_);
 
+  void BetweenSnapshots(absl::FunctionRef<void()> body)
+      ABSL_LOCKS_EXCLUDED(mutex_) {
+    const MutexLock lock(mutex_);
+    body();
+  }
+
   // For before a write. An error means that it must not be applied.
   absl::Status CheckRoom() const;
   // For before a restore, whose rows come here too.

@@ -10,13 +10,14 @@ namespace {
 
 constexpr uint64_t kLeastLogLimitBytes = 256 << 20;
 constexpr auto kLookEvery = std::chrono::milliseconds(50);
+constexpr auto kLongestSettling = std::chrono::seconds(5);
 constexpr auto kRetryAfter = std::chrono::seconds(10);
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Durability>> Durability::Open(
     FileSystem& files, const DurabilityOptions& options, Shard& shard) {
-  std::unique_ptr<Durability> durability(new Durability(options));
+  std::unique_ptr<Durability> durability(new Durability(options, shard));
   if (options.data_dir.empty()) return durability;
   Durability* self = durability.get();
   ASSIGN_OR_RETURN(self->directory_,
@@ -35,6 +36,35 @@ void Durability::Commit(Committed committed) {
   const MutexLock lock(mutex_);
   waiting_.push_back(std::move(committed));
   some_waiting_.notify_one();
+}
+
+void Durability::Commit(const Shard::Written& written, Committed committed) {
+  if (replication_ == nullptr) return Commit(std::move(committed));
+  replication_->Announce();  // The copies work while the disk does.
+  Commit([this, map_epoch = written.map_epoch, marks = written.applied,
+          committed = std::move(committed)](const absl::Status& logged) {
+    logged.ok() ? replication_->Commit(map_epoch, marks, committed)
+                : committed(logged);
+  });
+}
+
+absl::Status Durability::Settle(uint64_t map_epoch) const {
+  RETURN_IF_ERROR(Flush());
+  if (replication_ == nullptr) return absl::OkStatus();
+  std::vector<SlotMark> ends;
+  for (const uint32_t slot : shard_.own_slots())
+    ends.push_back(
+        {slot, shard_.slot(slot).Shared(
+                   [](const SlotHistory& history) { return history.end(); })});
+  const auto committed = std::make_shared<std::promise<absl::Status>>();
+  std::future<absl::Status> result = committed->get_future();
+  replication_->Commit(map_epoch, ends,
+                       [committed](const absl::Status& status) {
+                         committed->set_value(status);
+                       });
+  if (result.wait_for(kLongestSettling) == std::future_status::ready)
+    return result.get();
+  return absl::UnavailableError("another copy does not answer");
 }
 
 absl::Status Durability::Persist(const std::stop_token& stop) const {

@@ -9,7 +9,9 @@
 #include <thread>
 #include <vector>
 
+#include "core/status.h"
 #include "server/durability/data_directory.h"
+#include "server/replication/replication.h"
 
 namespace sherwood {
 
@@ -24,6 +26,7 @@ class Durability {
 
   // For before a write. An error means that it must not be applied.
   absl::Status CheckRoom() const {
+    if (replication_ != nullptr) RETURN_IF_ERROR(replication_->CheckRoom());
     return directory_ ? directory_->CheckRoom() : absl::OkStatus();
   }
   // For before a restore. A log takes what is loaded, and without one a
@@ -37,6 +40,13 @@ class Durability {
   // Calls `committed`, now or from another thread, once all that has been
   // applied is as durable as the mode promises. Writes that wait share a sync.
   void Commit(Committed committed) ABSL_LOCKS_EXCLUDED(mutex_);
+  // The same, once every copy has the write too.
+  void Commit(const Shard::Written& written, Committed committed);
+
+  // Flushes, and waits a moment for every copy to have all that the shard's own
+  // slots do. `map_epoch` was read before the writes that matter.
+  absl::Status Settle(uint64_t map_epoch) const;
+
   absl::Status Flush() const {
     return log() ? log()->Flush() : absl::OkStatus();
   }
@@ -55,19 +65,30 @@ class Durability {
   // Nothing with no data directory. It waits for no disk.
   std::optional<Health> health() const;
 
+  // A slot's positions may go back only here, so that the log that follows a
+  // snapshot is never of an earlier stream than the snapshot.
+  void BetweenSnapshots(absl::FunctionRef<void()> body) const {
+    directory_ ? directory_->BetweenSnapshots(body) : body();
+  }
+
+  Log* log() const { return directory_ ? directory_->log() : nullptr; }
+  // For before serving.
+  void set_replication(Replication* replication) { replication_ = replication; }
+
   // For after the last write.
   absl::Status Close();
 
  private:
-  explicit Durability(DurabilityOptions options)
-      : options_(std::move(options)) {}
+  Durability(DurabilityOptions options, Shard& shard)
+      : options_(std::move(options)), shard_(shard) {}
 
-  Log* log() const { return directory_ ? directory_->log() : nullptr; }
   void CommitInGroups(const std::stop_token& stop);
   void CompactWhenDue(const std::stop_token& stop);
   uint64_t LogLimitBytes() const;
 
   const DurabilityOptions options_;
+  Shard& shard_;
+  Replication* replication_ = nullptr;
   std::unique_ptr<DataDirectory> directory_;
   std::atomic<uint64_t> snapshot_failures_ = 0;
   Mutex mutex_;

@@ -23,7 +23,7 @@ absl::StatusOr<uint64_t> WriteSnapshot(FileSystem& files,
     for (const Catalog::Table& table : tables)
       sources.push_back({table, Capture::kSnapshot});
     capture = std::make_unique<ShardCapture>(
-        shard, sources, writer,
+        shard, shard.stored().own_slots, sources, writer,
         [&](const SlotHistory& history) { history.Encode(summary); });
     summary.PutCount(tables.size());
     for (uint32_t tag = 0; tag < tables.size(); ++tag) {
@@ -43,11 +43,16 @@ absl::StatusOr<uint64_t> LoadSnapshot(FileSystem& files,
                                       const std::string& path, Shard& shard) {
   ASSIGN_OR_RETURN(RowsReader reader,
                    RowsReader::Open(files, path, kSnapshotFormat));
-  const std::vector<uint32_t>& slots = shard.own_slots();
+  const std::vector<uint32_t>& slots = shard.stored().own_slots;
   Decoder in(reader.summary());
   std::vector<SlotHistory> histories;
   while (histories.size() < slots.size())
     histories.push_back(SlotHistory::Decode(in));
+  // A server of an elastic cluster has rows in only some.
+  std::vector<uint32_t> filled;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (histories[i].end().epoch != 0) filled.push_back(slots[i]);
+  }
   std::vector<Catalog::Table> tables(in.GetCount(20));
   std::vector<size_t> row_bytes;
   for (Catalog::Table& table : tables) {
@@ -60,8 +65,8 @@ absl::StatusOr<uint64_t> LoadSnapshot(FileSystem& files,
                usage.rows <= reader.size() / table->rows->row_bytes() &&
                usage.waiting_keys <= reader.size() / sizeof(Key));
     table->rows->clock().Set(time);
-    for (size_t i = 0; in.ok() && i < slots.size(); ++i)
-      shard.Reserve(*table, slots[i], usage, slots.size());
+    for (size_t i = 0; in.ok() && i < filled.size(); ++i)
+      shard.Reserve(*table, filled[i], usage, filled.size());
   }
   if (!in.ok() || !in.done())
     return Damaged(path, "it does not fit the catalog");

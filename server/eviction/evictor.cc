@@ -51,26 +51,25 @@ Evictor::Swept Evictor::Sweep(uint32_t slot, uint64_t hash, Rule rule) {
 }
 
 size_t Evictor::ShareOfMaxRows() const {
-  return std::max<size_t>(retention_.max_rows * shard_.own_slots().size() /
-                              shard_.slot_map().slots(),
-                          1);
+  return std::max<size_t>(
+      retention_.max_rows * shard_.own_slots().size() / shard_.slot_count(), 1);
 }
 
 bool Evictor::IsOverMaxRows() const {
-  return retention_.max_rows > 0 && table_.size(tier_) > ShareOfMaxRows();
+  return retention_.max_rows > 0 &&
+         shard_.OwnKeys(table_, tier_) > ShareOfMaxRows();
 }
 
 void Evictor::KeepToMaxRows(size_t most) {
   if (!IsOverMaxRows()) return;
   const size_t limit = ShareOfMaxRows();
-  const std::atomic<uint64_t>& size = table_.size(tier_);
   // A little more than it must, so that the next few keys cost nothing.
   const size_t slack = std::min<size_t>(limit / 256, 1024);
   const size_t target = limit - slack;
   StoredTable::Hand& hand = table_.hand(tier_);
   const MutexLock lock(hand.mutex);
   for (size_t left = most + slack, now = 0;
-       left > 0 && (now = size) > target;) {
+       left > 0 && (now = shard_.OwnKeys(table_, tier_)) > target;) {
     size_t count = std::min(left, now - target);
     if (now <= kCandidates) hand.hash = 0;
     const double share = GatherAround(hand.slot_index, hand.hash, kCandidates);
@@ -142,7 +141,9 @@ KeyMap::Stretch Evictor::Gather(uint32_t slot, uint64_t hash) {
 // circle that was.
 double Evictor::GatherAround(size_t& slot_index, uint64_t& hash,
                              size_t enough) {
-  const std::vector<uint32_t>& slots = shard_.own_slots();
+  const std::vector<uint32_t> slots = shard_.own_slots();
+  if (slots.empty()) return 0;
+  slot_index %= slots.size();
   double covered = 0;
   for (size_t passed = 0;
        passed < slots.size() && candidates_.size() < enough;) {
@@ -172,10 +173,10 @@ size_t Evictor::EvictWorst(size_t count) {
   candidates_.clear();
 
   // It also removes a key that was gathered twice, from maps that were rebuilt.
-  const RoutedKeys routed(keys, shard_.slot_map().slots());
+  const RoutedKeys routed(keys, shard_.slot_count());
   size_t evicted = 0;
   for (uint32_t first = 0; first < routed.keys.size();) {
-    const uint32_t slot = SlotOf(routed.keys[first], shard_.slot_map().slots());
+    const uint32_t slot = SlotOf(routed.keys[first], shard_.slot_count());
     const uint32_t end = routed.slot_starts[slot + 1];
     evicted += Evict(slot, routed.keys.span().subspan(first, end - first),
                      [&](Key key, const RowMetadata& metadata) {

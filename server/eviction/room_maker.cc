@@ -86,7 +86,7 @@ void RoomMaker::Pack() {
   if (!memory.is_short()) return;
   const MutexLock lock(mutex_);
   for (const Catalog::Table& table : shard_.catalog().List()) {
-    for (const uint32_t slot : shard_.own_slots()) {
+    for (const uint32_t slot : shard_.stored().own_slots) {
       for (RowMap& map : table->rows->share(slot).maps)
         Compact(shard_.slot(slot), map, kPackedLoad);
     }

@@ -14,8 +14,12 @@ bool Sweep::Run(Shard& shard, const TableList::Entry& table,
                 SteadyClock::time_point deadline) {
   std::array<Evictor, 2> evictors = {Evictor(shard, table, kRows, cause),
                                      Evictor(shard, table, kWaiting, cause)};
-  while (share / 2 < shard.own_slots().size()) {
-    const uint32_t slot = shard.own_slots()[share / 2];
+  // Other copies lose their keys by the stream, and shrink by themselves.
+  const std::vector<uint32_t> slots = compact && cause != Cause::kShrink
+                                          ? shard.stored().own_slots
+                                          : shard.own_slots();
+  while (share / 2 < slots.size()) {
+    const uint32_t slot = slots[share / 2];
     const Tier tier = kTiers[share % 2];
     const Evictor::Swept swept = rule.max_age_seconds > 0 || rule.min_count > 0
                                      ? evictors[tier].Sweep(slot, hash, rule)

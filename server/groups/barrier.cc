@@ -22,15 +22,30 @@ Barrier::Barrier(Shard& shard, GroupResources& resources, const Member& member)
       member_(member),
       writer_(Mix64(KeyOf(member.group) ^ Mix64(member.generation)) | 1),
       left_(member.size),
-      arrived_(shard.slot_map().slots()) {
-  shard.slot(shard.own_slots()[0]).Shared([&](const SlotHistory& history) {
-    for (uint32_t worker = 0; worker < member.size; ++worker)
-      left_[worker] = history.seen_writes.Has(WriterFor(worker));
-  });
+      arrived_(shard.slot_count()) {
+  FollowMap();
+}
+
+// Workers cut their pieces anew for a new map. Who has left comes with the
+// slots.
+void Barrier::FollowMap() {
+  const auto before = std::exchange(duties_, shard_.duties());
+  if (before != nullptr && before->map.epoch == duties_->map.epoch) return;
+  Dismiss(absl::UnavailableError("the cluster is changing"));
+  for (const uint32_t slot : duties_->own_slots) {
+    shard_.slot(slot).Shared([&](const SlotHistory& history) {
+      for (uint32_t worker = 0; worker < member_.size; ++worker) {
+        if (history.seen_writes.Has(WriterFor(worker))) left_[worker] = true;
+      }
+    });
+  }
   active_ = static_cast<uint32_t>(std::ranges::count(left_, false));
 }
 
 void Barrier::Push(uint32_t worker, StepPiece piece, const Done& done) {
+  FollowMap();
+  if (piece.map_epoch != duties_->map.epoch)
+    return done(absl::UnavailableError("the cluster is changing"));
   // The slots may have the step, or refuse it, whatever the group's state.
   Shard::Written known =
       AnswerFor(shard_, IdOf(piece), piece, absl::OkStatus());
@@ -114,7 +129,7 @@ absl::Status Barrier::DropEarlierTry(uint32_t worker, const StepPiece& piece) {
 
 bool Barrier::IsNeededNow(const Held& held) {
   const uint64_t now_us = shard_.now_us();
-  for (const uint32_t slot : shard_.own_slots()) {
+  for (const uint32_t slot : duties_->own_slots) {
     if (slot == held.piece.slots.front()) break;
     if (!shard_.slot(slot)
              .Recall(IdOf(held.piece), now_us, {})
@@ -130,7 +145,7 @@ void Barrier::Advance() {
     return active_ > 0 && arrived_[slot] == active_;
   };
   std::vector<uint32_t> ready;
-  std::ranges::copy_if(shard_.own_slots(), std::back_inserter(ready), is_ready);
+  std::ranges::copy_if(duties_->own_slots, std::back_inserter(ready), is_ready);
   if (ready.empty()) return;
 
   std::vector<const StepPiece*> pieces;
@@ -142,13 +157,15 @@ void Barrier::Advance() {
   }
   for (const uint32_t slot : ready) arrived_[slot] = 0;
   const float scale = member_.sums ? 1 : 1 / static_cast<float>(member_.size);
-  if (const absl::Status applied = ApplyStep(shard_, id, pieces, ready, scale);
-      !applied.ok())
+  const absl::Status applied = ApplyStep(shard_, id, pieces, ready, scale);
+  if (shard_.is_elastic() && absl::IsUnavailable(applied))
+    return Dismiss(applied);
+  if (!applied.ok())
     return Break(absl::AbortedError(
         absl::StrCat("step ", step_, " failed: ", applied.message())));
 
   applied_slots_ += ready.size();
-  if (applied_slots_ == shard_.own_slots().size()) ++resources_.steps;
+  if (applied_slots_ == duties_->own_slots.size()) ++resources_.steps;
   std::erase_if(held_, [&](const auto& entry) {
     const Held& held = entry.second;
     if (held.waiting.empty())
@@ -159,7 +176,8 @@ void Barrier::Advance() {
 }
 
 absl::Status Barrier::Leave(uint32_t worker, uint64_t last_step) {
-  if (left_[worker]) return absl::OkStatus();
+  FollowMap();
+  if (left_[worker]) return RecordLeaving(worker);  // The slots may be others.
   if (held_.contains(worker) || (step_ > 0 && step_ - 1 > last_step))
     return absl::FailedPreconditionError(
         absl::StrCat("worker ", worker, " cannot leave after step ", last_step,
@@ -175,12 +193,13 @@ absl::Status Barrier::RecordLeaving(uint32_t worker) {
   ASSIGN_OR_RETURN(
       const Shard::Written written,
       shard_.Write(WriteKind::kPush, {WriterFor(worker), shard_.now_us()}, {},
-                   {}, shard_.own_slots()));
+                   {}, duties_->own_slots));
   return written.failures.empty() ? absl::OkStatus()
                                   : written.failures[0].status;
 }
 
 void Barrier::Tick(SteadyClock::time_point now) {
+  FollowMap();
   if (std::ranges::any_of(held_, [&](const auto& entry) {
         return entry.second.piece.deadline <= now;
       })) {

@@ -76,6 +76,7 @@ class Barrier {
     return Mix64(writer_ + 1 + leaver);
   }
 
+  void FollowMap();
   absl::Status Admit(uint32_t worker, Held& held);
   absl::Status CheckRates(uint32_t worker, const StepPiece& piece);
   absl::Status DropEarlierTry(uint32_t worker, const StepPiece& piece);
@@ -89,6 +90,7 @@ class Barrier {
   GroupResources& resources_;
   const Member member_;
   const uint64_t writer_;
+  std::shared_ptr<const Shard::Duties> duties_;
   std::vector<bool> left_;
   uint32_t active_ = 0;
   SteadyClock::time_point next_record_;

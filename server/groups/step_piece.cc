@@ -74,10 +74,13 @@ void AddRowless(Shard& shard, uint32_t slot, const StepPiece& piece,
 
 absl::StatusOr<StepPiece> StepPiece::Make(
     const Shard& shard, uint32_t first_slot, uint32_t end_slot,
-    std::span<const Shard::WritePart> parts, std::span<const SlotMark> seen) {
-  StepPiece piece;
+    std::span<const Shard::WritePart> parts, std::span<const SlotMark> seen,
+    uint64_t map_epoch) {
+  ASSIGN_OR_RETURN(const auto duties, shard.DutiesAt(map_epoch));
+  RETURN_IF_ERROR(shard.CheckNoneLost(*duties));
+  StepPiece piece = {.map_epoch = duties->map.epoch};
   const std::vector<Mark> marks = shard.BySlot(seen);
-  for (const uint32_t slot : shard.own_slots()) {
+  for (const uint32_t slot : duties->own_slots) {
     if (slot < first_slot || slot >= end_slot) continue;
     piece.slots.push_back(slot);
     piece.seen.push_back(marks[slot]);
@@ -89,7 +92,7 @@ absl::StatusOr<StepPiece> StepPiece::Make(
     RETURN_IF_ERROR(shard.Check(WriteKind::kPush, part));
     MergedWrite write =
         MergedWrite::Of(WriteKind::kPush, part.keys, part.values, part.counts,
-                        part.table->rows->dim(), shard.slot_map().slots());
+                        part.table->rows->dim(), shard.slot_count());
     const std::vector<uint32_t>& starts = write.routed().slot_starts;
     size_t within = 0;
     for (const uint32_t slot : piece.slots)
@@ -123,8 +126,8 @@ absl::Status ApplyStep(Shard& shard, WriteId id,
   for (const auto& [table_id, parts] : by_table) {
     ASSIGN_OR_RETURN(const Catalog::Table table,
                      shard.catalog().FindLoaded(table_id));
-    const MergedWrite& sum = sums.emplace_back(Sum(
-        parts, ranges, table->rows->dim(), shard.slot_map().slots(), scale));
+    const MergedWrite& sum = sums.emplace_back(
+        Sum(parts, ranges, table->rows->dim(), shard.slot_count(), scale));
     writes.push_back(
         {table, sum.keys(), sum.values().data(), sum.counts().data(),
          parts[0]->learning_rate,
@@ -140,7 +143,7 @@ absl::Status ApplyStep(Shard& shard, WriteId id,
 
 Shard::Written AnswerFor(Shard& shard, WriteId id, const StepPiece& piece,
                          const absl::Status& otherwise) {
-  Shard::Written written;
+  Shard::Written written = {shard.duties()->map.epoch};
   const uint64_t now_us = shard.now_us();
   for (size_t i = 0; i < piece.slots.size(); ++i) {
     const uint32_t slot = piece.slots[i];

@@ -23,13 +23,15 @@ struct StepPiece {
   static absl::StatusOr<StepPiece> Make(const Shard& shard, uint32_t first_slot,
                                         uint32_t end_slot,
                                         std::span<const Shard::WritePart> parts,
-                                        std::span<const SlotMark> seen);
+                                        std::span<const SlotMark> seen,
+                                        uint64_t map_epoch = 0);
 
   size_t bytes() const;
 
   std::vector<uint32_t> slots;  // In order.
   std::vector<Mark> seen;       // For each of those.
   std::vector<Part> parts;
+  uint64_t map_epoch = 0;
   uint64_t step = 0;
   uint64_t sequence = 0;  // When it was first sent.
   SteadyClock::time_point deadline;

@@ -26,6 +26,7 @@ struct MemoryPlan {
   size_t idle_bytes() const {
     return std::min<size_t>(request_bytes / 4, 128 << 20);
   }
+  size_t tail_bytes() const { return request_bytes / 2; }
   size_t step_bytes() const { return request_bytes / 2; }
   size_t reserve_bytes() const {
     return std::max<size_t>(limit_bytes / 64, 8 << 20);

@@ -42,11 +42,29 @@ void AddRetention(Samples& samples, const std::string& table,
 void ShardMetrics::Collect(Samples& samples) {
   samples.Add("sherwood_slots", "The slots that this server has.",
               shard_.own_slots().size());
+  if (node_ != nullptr) CollectCluster(samples);
   CollectMemory(samples);
   CollectTables(samples);
   CollectGroups(samples);
   CollectDurability(samples);
   CollectCheckpoints(samples);
+}
+
+void ShardMetrics::CollectCluster(Samples& samples) const {
+  const ClusterState::Health health = node_->state()->health();
+  samples.Add("sherwood_copies", "The slots that this server has a copy of.",
+              shard_.duties()->copies);
+  samples.Add("sherwood_lost_slots",
+              "The cluster's slots with no copy that is up.", health.lost);
+  samples.Add("sherwood_exposed_slots",
+              "Those with some, but fewer than --replicas.", health.exposed);
+  samples.Add("sherwood_moving_slots", "Those that are being copied.",
+              health.moving);
+  samples.Add("sherwood_moved_bytes_total",
+              "Rows that it has copied to other servers.",
+              node_->context().moved_bytes.load());
+  samples.Add("sherwood_etcd_reachable", "1 while it is in touch with etcd.",
+              node_->reaches_etcd());
 }
 
 void ShardMetrics::CollectMemory(Samples& samples) const {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "server/cluster/node.h"
 #include "server/durability/durability.h"
 #include "server/flags.h"
 #include "server/groups/groups.h"
@@ -17,8 +18,9 @@ namespace sherwood {
 class ShardMetrics {
  public:
   ShardMetrics(Shard& shard, const Durability& durability, Groups& groups,
-               const ServerFlags& flags)
+               const ServerFlags& flags, Node* node)
       : shard_(shard),
+        node_(node),
         durability_(durability),
         groups_(groups),
         memory_limit_bytes_(flags.memory.limit_bytes),
@@ -35,6 +37,7 @@ class ShardMetrics {
   };
 
   static Listing List(const std::string& checkpoint_dir);
+  void CollectCluster(Samples& samples) const;
   void CollectMemory(Samples& samples) const;
   void CollectTables(Samples& samples) const;
   void CollectGroups(Samples& samples) const;
@@ -42,6 +45,7 @@ class ShardMetrics {
   void CollectCheckpoints(Samples& samples);
 
   Shard& shard_;
+  Node* const node_;  // Null in a fixed cluster.
   const Durability& durability_;
   Groups& groups_;
   const size_t memory_limit_bytes_;

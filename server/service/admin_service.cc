@@ -8,7 +8,9 @@
 #include "proto/marks_codec.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"
+#include "server/cluster/shared_tables.h"
 #include "server/eviction/sweep.h"
+#include "server/service/cluster_methods.h"
 #include "server/service/group_methods.h"
 #include "server/service/unary.h"
 
@@ -54,8 +56,13 @@ absl::StatusOr<v1::Server> GetServer(Shard& shard, const v1::GetServerRequest&,
                                      RpcMetrics& metrics) {
   v1::Server server;
   server.set_version(SHERWOOD_VERSION);
-  server.set_shard(shard.index());
-  const SlotMap& map = shard.slot_map();
+  const auto duties = shard.duties();
+  server.set_shard(duties->index);
+  if (shard.keeper() != nullptr)
+    *server.mutable_cluster() = Describe(*shard.keeper()->state());
+  const SlotMap& map = duties->map;
+  server.mutable_slot_map()->mutable_addresses()->Add(map.addresses.begin(),
+                                                      map.addresses.end());
   server.mutable_slot_map()->set_epoch(map.epoch);
   server.mutable_slot_map()->set_shards(map.shards);
   server.mutable_slot_map()->mutable_owners()->Add(map.owners.begin(),
@@ -80,7 +87,9 @@ absl::StatusOr<v1::TableRecord> CreateTable(Shard& shard,
   RETURN_IF_ERROR(CheckDecides(shard));
   ASSIGN_OR_RETURN(const TableConfig config, FromProto(request));
   return Logged(shard.catalog().Find(config.name), [&] {
-    return shard.catalog().Create(config, shard.slot_map().shards == 1);
+    return Decided(shard, [&](Catalog& catalog) {
+      return catalog.Create(config, shard.stored().map.shards <= 1);
+    });
   });
 }
 
@@ -97,13 +106,20 @@ absl::StatusOr<v1::TableRecord> AlterTable(
     ASSIGN_OR_RETURN(alteration.retention, FromProto(request.retention()));
   }
   return Logged(shard.catalog().Find(request.id()), [&] {
-    return shard.catalog().Alter(request.id(), alteration);
+    return Decided(shard, [&](Catalog& catalog) {
+      return catalog.Alter(request.id(), alteration);
+    });
   });
 }
 
 absl::StatusOr<v1::TableRecord> InstallTable(
     Shard& shard, const v1::InstallTableRequest& request) {
   ASSIGN_OR_RETURN(const TableRecord record, FromProto(request.record()));
+  if (shard.is_elastic()) {
+    ASSIGN_OR_RETURN(const Catalog::Table own, shard.catalog().Find(record.id));
+    if (own->record.version >= record.version) return ToProto(own->record);
+    return absl::UnavailableError("the server has yet to hear of the change");
+  }
   return Logged(shard.catalog().Find(record.id), [&] {
     return shard.catalog().Install(record, request.accept_data_loss());
   });
@@ -112,7 +128,9 @@ absl::StatusOr<v1::TableRecord> InstallTable(
 absl::StatusOr<v1::DropTableReply> DropTable(
     Shard& shard, const v1::DropTableRequest& request) {
   ASSIGN_OR_RETURN(const Catalog::Table table,
-                   shard.catalog().Drop(request.id()));
+                   Decided(shard, [&](Catalog& catalog) {
+                     return catalog.Drop(request.id());
+                   }));
   if (table != nullptr)
     spdlog::info("dropped table '{}'", table->record.config.name);
   return v1::DropTableReply();
@@ -120,21 +138,27 @@ absl::StatusOr<v1::DropTableReply> DropTable(
 
 absl::StatusOr<v1::Table> DescribeTable(
     Shard& shard, const v1::DescribeTableRequest& request) {
+  RETURN_IF_ERROR(shard.DutiesAt(request.slot_map_epoch()).status());
   const bool by_id = request.table_case() == v1::DescribeTableRequest::kId;
   ASSIGN_OR_RETURN(const Catalog::Table table,
                    by_id ? shard.catalog().FindAvailable(request.id())
                          : shard.catalog().Find(request.name()));
   ASSIGN_OR_RETURN(const std::vector<SlotMark> seen,
-                   FromProto(request.seen(), shard.slot_map().slots()));
+                   FromProto(request.seen(), shard.slot_count()));
   RETURN_IF_ERROR(shard.CheckHas(seen));
-  return Describe(shard, *table);
+  const v1::Table share = Describe(shard, *table);
+  ASSIGN_OR_RETURN(const auto duties, shard.DutiesAt(request.slot_map_epoch()));
+  if (by_id) RETURN_IF_ERROR(shard.CheckNoneLost(*duties));
+  return share;
 }
 
-absl::StatusOr<v1::ListTablesReply> ListTables(Shard& shard,
-                                               const v1::ListTablesRequest&) {
+absl::StatusOr<v1::ListTablesReply> ListTables(
+    Shard& shard, const v1::ListTablesRequest& request) {
+  RETURN_IF_ERROR(shard.DutiesAt(request.slot_map_epoch()).status());
   v1::ListTablesReply reply;
   for (const Catalog::Table& table : shard.catalog().List())
     *reply.add_tables() = Describe(shard, *table);
+  RETURN_IF_ERROR(shard.DutiesAt(request.slot_map_epoch()).status());
   return reply;
 }
 
@@ -144,6 +168,7 @@ absl::StatusOr<v1::ShrinkTableReply> ShrinkTable(
   // The service's one thread has other calls to answer.
   constexpr auto kTurn = std::chrono::milliseconds(50);
   RETURN_IF_ERROR(CheckShrink(request.max_age_seconds(), request.min_count()));
+  ASSIGN_OR_RETURN(const auto duties, shard.DutiesAt(request.slot_map_epoch()));
   RETURN_IF_ERROR(durability.CheckRoom());
   ASSIGN_OR_RETURN(const Catalog::Table table,
                    shard.catalog().FindLoaded(request.id()));
@@ -164,7 +189,7 @@ absl::StatusOr<v1::ShrinkTableReply> ShrinkTable(
     reply.mutable_next()->set_share(sweep.share);
     reply.mutable_next()->set_hash(sweep.hash);
   }
-  RETURN_IF_ERROR(AfterCommit(durability.Flush()));
+  RETURN_IF_ERROR(AfterCommit(durability.Settle(duties->map.epoch)));
   reply.set_removed_rows(sweep.removed[kRows]);
   reply.set_removed_waiting_keys(sweep.removed[kWaiting]);
   return reply;
@@ -173,7 +198,8 @@ absl::StatusOr<v1::ShrinkTableReply> ShrinkTable(
 }  // namespace
 
 Service AdminService(Shard& shard, Durability& durability, Groups& groups,
-                     const MemoryPlan& memory, RpcMetrics& metrics) {
+                     const MemoryPlan& memory, RpcMetrics& metrics,
+                     Node* node) {
   Service service = {
       {method::kGetServer,
        {Role::kReader, HandlerFor(shard, GetServer, memory, metrics)}},
@@ -187,6 +213,7 @@ Service AdminService(Shard& shard, Durability& durability, Groups& groups,
       {method::kShrinkTable,
        {Role::kWriter, HandlerFor(shard, ShrinkTable, durability)}}};
   service.merge(GroupMethods(shard, durability, groups));
+  service.merge(ClusterMethods(node));
   return service;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "server/cluster/node.h"
 #include "server/durability/durability.h"
 #include "server/groups/groups.h"
 #include "server/memory/memory_plan.h"
@@ -9,8 +10,8 @@
 
 namespace sherwood {
 
-// sherwood.v1.Admin.
+// sherwood.v1.Admin. `node` is null in a fixed cluster.
 Service AdminService(Shard& shard, Durability& durability, Groups& groups,
-                     const MemoryPlan& memory, RpcMetrics& metrics);
+                     const MemoryPlan& memory, RpcMetrics& metrics, Node* node);
 
 }  // namespace sherwood

@@ -22,14 +22,8 @@ struct Batch {
 template <typename Request>
 absl::StatusOr<std::vector<SlotMark>> CheckRouting(const Shard& shard,
                                                    const Request& request) {
-  const SlotMap& map = shard.slot_map();
-  if (request.slot_map_epoch() != 0 && request.slot_map_epoch() != map.epoch) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "the slot map's epoch is not the caller's: the server now has "
-        "--shards ",
-        map.shards, " --slots ", map.slots(), ", so connect again"));
-  }
-  return FromProto(request.seen(), map.slots());
+  RETURN_IF_ERROR(shard.DutiesAt(request.slot_map_epoch()).status());
+  return FromProto(request.seen(), shard.slot_count());
 }
 
 inline absl::Status CheckSize(const char* field, const Rope& bytes,

@@ -56,12 +56,13 @@ absl::StatusOr<v1::SavePlan> BeginSave(Checkpoints& checkpoints,
                                        const v1::SavePlan& request) {
   const Shard& shard = checkpoints.shard;
   ASSIGN_OR_RETURN(const std::vector<SlotMark> seen,
-                   FromProto(request.seen(), shard.slot_map().slots()));
+                   FromProto(request.seen(), shard.slot_count()));
   RETURN_IF_ERROR(shard.CheckHas(seen));
   SavePlan plan = {FromProto(request.checkpoint()),
                    request.time_us(),
                    request.incremental(),
                    {request.metadata().begin(), request.metadata().end()}};
+  plan.map_epoch = request.slot_map_epoch();
   for (const v1::SavePlan::Table& table : request.tables())
     plan.tables.push_back({table.id(), FromProto(table.base())});
   ASSIGN_OR_RETURN(plan, checkpoints.saver.Begin(plan));
@@ -158,12 +159,9 @@ absl::StatusOr<v1::DeleteCheckpointReply> DeleteCheckpoint(
 }  // namespace
 
 Service CheckpointsService(Checkpoints* checkpoints) {
-  const auto handler = [checkpoints](auto* function) -> Handler {
-    if (checkpoints != nullptr) return HandlerFor(*checkpoints, function);
-    return [](const Rope&, const Respond& respond) {
-      respond(absl::FailedPreconditionError(
-          "the server was started with no --checkpoint-dir"));
-    };
+  const auto handler = [checkpoints](auto* function) {
+    return HandlerIf(checkpoints, function,
+                     "the server was started with no --checkpoint-dir");
   };
   return {
       {method::kCheckIdle, {Role::kWriter, handler(CheckIdle)}},

@@ -23,12 +23,14 @@ absl::StatusOr<v1::JoinGroupReply> JoinGroup(
 }
 
 absl::StatusOr<v1::LeaveGroupReply> LeaveGroup(
-    Groups& groups, const v1::LeaveGroupRequest& request,
+    Groups& groups, const v1::LeaveGroupRequest& request, Shard& shard,
     Durability& durability) {
+  ASSIGN_OR_RETURN(const auto duties, shard.DutiesAt(request.slot_map_epoch()));
+  RETURN_IF_ERROR(shard.CheckNoneLost(*duties));
   RETURN_IF_ERROR(durability.CheckRoom());
   RETURN_IF_ERROR(
       groups.Leave(FromProto(request.member()), request.last_step()));
-  RETURN_IF_ERROR(AfterCommit(durability.Flush()));
+  RETURN_IF_ERROR(AfterCommit(durability.Settle(duties->map.epoch)));
   return v1::LeaveGroupReply();
 }
 
@@ -53,7 +55,7 @@ Service GroupMethods(Shard& shard, Durability& durability, Groups& groups) {
       {method::kJoinGroup,
        {Role::kWriter, HandlerFor(groups, JoinGroup, shard)}},
       {method::kLeaveGroup,
-       {Role::kWriter, HandlerFor(groups, LeaveGroup, durability)}},
+       {Role::kWriter, HandlerFor(groups, LeaveGroup, shard, durability)}},
       {method::kListGroups, {Role::kReader, HandlerFor(groups, ListGroups)}}};
 }
 

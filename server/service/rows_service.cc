@@ -119,8 +119,17 @@ absl::StatusOr<Rope> Scan(Shard& shard, Budget& replies,
   const auto output = std::make_shared<std::pair<Budget::Grant, RowPage>>();
   auto& [grant, page] = *output;
   ASSIGN_OR_RETURN(grant, Admit(replies, limit * row_bytes));
+  uint32_t end_slot = shard.slot_count();
+  if (request.has_only_slot()) {
+    if (request.only_slot() >= end_slot)
+      return Invalid("there is no slot ", request.only_slot());
+    cursor.slot = request.only_slot();
+    end_slot = cursor.slot + 1;
+  }
   ASSIGN_OR_RETURN(const std::optional<Shard::Cursor> next,
-                   shard.Scan(*table, cursor, limit, seen, page));
+                   shard.Scan(*table, cursor, end_slot, limit, seen, page));
+  // A slot that has just moved was passed over.
+  RETURN_IF_ERROR(shard.DutiesAt(request.slot_map_epoch()).status());
   metrics.CountKeys(page.keys.size());
   v1::ScanReply reply;
   if (next) {

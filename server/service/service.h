@@ -17,9 +17,11 @@ using Respond = std::function<void(const absl::StatusOr<Rope>& reply)>;
 
 // What to tell the caller of a change whose commit has ended so.
 inline absl::Status AfterCommit(const absl::Status& committed) {
-  return committed.ok() ? committed
-                        : absl::UnknownError("the log is failing: " +
-                                             std::string(committed.message()));
+  if (committed.ok()) return committed;
+  // Only the wait for other copies fails so.
+  const char* cause =
+      absl::IsUnavailable(committed) ? "" : "the log is failing: ";
+  return absl::UnknownError(cause + std::string(committed.message()));
 }
 
 using Handler =

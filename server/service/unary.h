@@ -25,10 +25,19 @@ Handler HandlerFor(Context& context,
   };
 }
 
+// The same, for a method that not every server has the context for.
+template <typename Context, typename Function>
+Handler HandlerIf(Context* context, Function* function, const char* otherwise) {
+  if (context != nullptr) return HandlerFor(*context, function);
+  return [otherwise](const Rope&, const Respond& respond) {
+    respond(absl::FailedPreconditionError(otherwise));
+  };
+}
+
 inline absl::Status CheckDecides(
     const Shard& shard,
     const char* what = "creates, alters and restores tables") {
-  if (shard.index() == 0) return absl::OkStatus();
+  if (shard.is_elastic() || shard.index() == 0) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(
       "only shard 0 ", what, ", and this is shard ", shard.index()));
 }

@@ -88,9 +88,10 @@ class WriteMethod {
     const v1::Step& step = write.request.step();
     if (step.wait_ms() > kMaxWaitMs)
       return Invalid("a step waits for at most 30 days");
-    ASSIGN_OR_RETURN(StepPiece piece,
-                     StepPiece::Make(shard_, step.first_slot(), step.end_slot(),
-                                     write.parts, write.batch.seen));
+    ASSIGN_OR_RETURN(
+        StepPiece piece,
+        StepPiece::Make(shard_, step.first_slot(), step.end_slot(), write.parts,
+                        write.batch.seen, write.request.slot_map_epoch()));
     piece.step = step.number();
     piece.sequence = write.request.sequence();
     piece.deadline =
@@ -105,11 +106,11 @@ class WriteMethod {
   void Finish(const absl::StatusOr<Shard::Written>& written,
               const Respond& respond) const {
     if (!written.ok()) return respond(written.status());
-    durability_.Commit(
-        [respond, reply = ReplyFor(*written)](const absl::Status& committed) {
-          if (committed.ok()) return respond(reply);
-          respond(AfterCommit(committed));
-        });
+    durability_.Commit(*written, [respond, reply = ReplyFor(*written)](
+                                     const absl::Status& committed) {
+      if (committed.ok()) return respond(reply);
+      respond(AfterCommit(committed));
+    });
   }
 
  private:

@@ -37,6 +37,15 @@ MergedWrite Merge(WriteKind kind, Shard::WritePart& part, uint32_t slots) {
   return merged;
 }
 
+Shard::Duties DutiesIn(SlotMap map, uint32_t index) {
+  Shard::Duties duties = {std::move(map), index};
+  for (uint32_t slot = 0; slot < duties.map.slots(); ++slot) {
+    if (duties.map.owners[slot] == index) duties.own_slots.push_back(slot);
+  }
+  duties.copies = duties.own_slots.size();
+  return duties;
+}
+
 bool SetsWeights(WriteKind kind) {
   return kind == WriteKind::kPush || kind == WriteKind::kAssign;
 }
@@ -61,27 +70,56 @@ void AddTurnedAway(const std::vector<bool>& bits,
 
 Shard::Shard(uint32_t index, SlotMap slot_map, WallClock clock,
              size_t memory_limit_bytes)
-    : index_(index),
-      process_id_(RandomId()),
-      slot_map_(std::move(slot_map)),
+    : process_id_(RandomId()),
+      stored_(DutiesIn(std::move(slot_map), index)),
       clock_(std::move(clock)),
       memory_(memory_limit_bytes),
-      catalog_(slot_map_.slots(), memory_) {
-  for (uint32_t slot = 0; slot < slot_map_.slots(); ++slot) {
+      catalog_(slot_count(), memory_),
+      duties_(std::make_shared<const Duties>(stored_)) {
+  const absl::Status foreign = absl::FailedPreconditionError(absl::StrCat(
+      "this is shard ", index, ", and some of the keys belong to another"));
+  for (uint32_t slot = 0; slot < slot_count(); ++slot) {
     slots_.emplace_back(slot, process_id_);
-    if (slot_map_.owners[slot] == index_) own_slots_.push_back(slot);
+    if (stored_.map.owners[slot] != index) slots_.back().Close(foreign);
   }
+}
+
+std::shared_ptr<const Shard::Duties> Shard::duties() const {
+  const MutexLock lock(mutex_);
+  return duties_;
+}
+
+absl::StatusOr<std::shared_ptr<const Shard::Duties>> Shard::DutiesAt(
+    uint64_t map_epoch) const {
+  std::shared_ptr<const Duties> now = duties();
+  // One that has restarted knows the map of its last life, and has no part in
+  // it.
+  if (map_epoch == 0 ||
+      (map_epoch == now->map.epoch && now->index != Duties::kNoIndex))
+    return now;
+  if (is_elastic())
+    return absl::UnavailableError(
+        "the slot map's epoch is not the caller's: the cluster is changing");
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the slot map's epoch is not the caller's: the server now has --shards ",
+      now->map.shards, " --slots ", slot_count(), ", so connect again"));
+}
+
+void Shard::set_duties(Duties duties) {
+  auto shared = std::make_shared<const Duties>(std::move(duties));
+  const MutexLock lock(mutex_);
+  duties_ = std::move(shared);
 }
 
 std::vector<Shard::SlotFailure> Shard::Pull(
     std::span<const PullPart> parts, bool training,
     std::span<const SlotMark> seen) const {
-  const SlotRuns runs(KeysOf(parts), slot_map_.slots());
+  const SlotRuns runs(KeysOf(parts), slot_count());
   const std::vector<Mark> marks = BySlot(seen);
   std::vector<SlotFailure> failures;
   std::vector<Slot::Read> reads;
   std::vector<size_t> hits(parts.size());
-  for (uint32_t slot = 0; slot < slot_map_.slots(); ++slot) {
+  for (uint32_t slot = 0; slot < slot_count(); ++slot) {
     reads.clear();
     for (const SlotRuns::Run& run : runs.In(slot)) {
       const PullPart& part = parts[run.table];
@@ -93,8 +131,7 @@ std::vector<Shard::SlotFailure> Shard::Pull(
            Advance(part.found, run.first), &hits[run.table]});
     }
     if (reads.empty()) continue;
-    absl::Status status = CheckOwns(slot);
-    if (status.ok()) status = slots_[slot].Pull(reads, marks[slot]);
+    absl::Status status = slots_[slot].Pull(reads, marks[slot]);
     if (status.ok()) continue;
     failures.push_back({slot, std::move(status)});
     // The buffers are recycled, and would show someone else's rows.
@@ -116,7 +153,7 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id,
                                             std::vector<WritePart> parts,
                                             std::span<const SlotMark> seen,
                                             std::span<const uint32_t> also) {
-  const uint32_t slots = slot_map_.slots();
+  const uint32_t slots = slot_count();
   SlotRuns runs(KeysOf(parts), slots);
   std::vector<MergedWrite> merged;
   if (!runs.IsMerged(KeysOf(parts))) {
@@ -140,16 +177,13 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id,
 
   // Writes start at different slots, so as not to queue behind each other.
   const uint32_t start = ScaleHash(random, slots);
-  Written written;
+  Written written = {duties()->map.epoch};
   std::vector<TableWrite> changes;
   for (uint32_t i = 0; i < slots; ++i) {
     const uint32_t slot = start + i - (start + i < slots ? 0 : slots);
     if (runs.In(slot).empty() && !std::ranges::binary_search(also, slot))
       continue;
-    if (absl::Status owned = CheckOwns(slot); !owned.ok()) {
-      written.failures.push_back({slot, std::move(owned)});
-      continue;
-    }
+
     changes.clear();
     for (const SlotRuns::Run& run : runs.In(slot)) {
       const WritePart& part = parts[run.table];
@@ -239,11 +273,12 @@ void Shard::Reserve(const Catalog::Entry& table, uint32_t slot,
 }
 
 absl::StatusOr<std::optional<Shard::Cursor>> Shard::Scan(
-    const Catalog::Entry& table, Cursor cursor, size_t limit,
+    const Catalog::Entry& table, Cursor cursor, uint32_t end_slot, size_t limit,
     std::span<const SlotMark> seen, RowPage& page) const {
   const std::vector<Mark> marks = BySlot(seen);
-  for (; cursor.slot < slot_map_.slots(); cursor = {cursor.slot + 1}) {
-    if (slot_map_.owners[cursor.slot] != index_) continue;
+  const std::shared_ptr<const Duties> now = duties();
+  for (; cursor.slot < end_slot; cursor = {cursor.slot + 1}) {
+    if (now->map.owners[cursor.slot] != now->index) continue;
     RETURN_IF_ERROR(slots_[cursor.slot].Scan(*table.rows, cursor.after,
                                              limit - page.keys.size(),
                                              marks[cursor.slot], page));
@@ -254,28 +289,36 @@ absl::StatusOr<std::optional<Shard::Cursor>> Shard::Scan(
 
 TableUsage Shard::Usage(const Catalog::Entry& table) const {
   TableUsage total;
-  for (const Slot& slot : slots_) total += slot.Usage(*table.rows);
+  for (const uint32_t slot : own_slots())
+    total += slots_[slot].Usage(*table.rows);
   return total;
 }
 
+size_t Shard::OwnKeys(StoredTable& table, Tier tier) const {
+  if (!is_elastic()) return table.size(tier);
+  TableUsage total;
+  for (const uint32_t slot : own_slots()) total += slots_[slot].Usage(table);
+  return tier == kRows ? total.rows : total.waiting_keys;
+}
+
+absl::Status Shard::CheckNoneLost(const Duties& duties) const {
+  return duties.lost_slots.empty() ? absl::OkStatus()
+                                   : slots_[duties.lost_slots[0]].Pull({}, {});
+}
+
 absl::Status Shard::CheckHas(std::span<const SlotMark> seen) const {
+  const std::shared_ptr<const Duties> now = duties();
   for (const auto& [slot, mark] : seen) {
-    if (slot_map_.owners[slot] == index_)
+    if (now->map.owners[slot] == now->index)
       RETURN_IF_ERROR(slots_[slot].Pull({}, mark));
   }
   return absl::OkStatus();
 }
 
-absl::Status Shard::CheckOwns(uint32_t slot) const {
-  if (slot_map_.owners[slot] == index_) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat(
-      "this is shard ", index_, ", and some of the keys belong to another"));
-}
-
 // Across a restart a caller may have several marks for a slot. The one to check
 // is any that the slot lacks.
 std::vector<Mark> Shard::BySlot(std::span<const SlotMark> marks) const {
-  std::vector<Mark> by_slot(slot_map_.slots());
+  std::vector<Mark> by_slot(slot_count());
   for (const auto& [slot, mark] : marks) {
     Mark& chosen = by_slot[slot];
     const auto has = [&](const SlotHistory& history) {

@@ -11,7 +11,9 @@
 #include "core/clock.h"
 #include "core/slot_map.h"
 #include "server/catalog/catalog.h"
+#include "server/cluster/cluster_state.h"
 #include "server/eviction/room_maker.h"
+#include "storage/log/log_record.h"
 #include "storage/memory/row_memory.h"
 #include "storage/slot/slot.h"
 
@@ -42,6 +44,7 @@ class Shard {
     absl::Status status;
   };
   struct Written {
+    uint64_t map_epoch = 0;  // From before it began.
     std::vector<SlotMark> applied;
     std::vector<SlotFailure> failures;
     uint64_t overflowed = 0;
@@ -53,6 +56,19 @@ class Shard {
     std::optional<Key> after;
   };
 
+  // What one slot map means for this server.
+  struct Duties {
+    static constexpr uint32_t kNoIndex = UINT32_MAX;
+
+    SlotMap map;
+    uint32_t index = 0;
+    std::vector<uint32_t> own_slots;   // That it is the primary of.
+    std::vector<uint32_t> lost_slots;  // That have no copy anywhere.
+    size_t copies = 0;                 // How many slots it has rows of.
+  };
+
+  // With an unassigned map it is for an elastic cluster, and has all the slots
+  // while it recovers.
   Shard(uint32_t index, SlotMap slot_map, WallClock clock,
         size_t memory_limit_bytes = SIZE_MAX);
 
@@ -74,17 +90,30 @@ class Shard {
   absl::Status Load(const Catalog::Table& table, Tier tier,
                     std::span<const Key> keys, Bytes rows);
 
+  // Takes a record of the log, or of another server's.
+  absl::Status Replay(const LogRecord& record);
+  // Removes a closed slot's rows, in steps.
+  void Reset(uint32_t slot, SlotHistory history);
+  void ForgetChanges(uint32_t slot);
+
   // For a load: a slot's part of what `slots` of them held.
   void Reserve(const Catalog::Entry& table, uint32_t slot,
                const TableUsage& usage, size_t slots);
 
-  // Fills `page` with up to `limit` rows. Returns where to go on, if anywhere.
+  // Fills `page` with up to `limit` rows. Returns where to go on, if anywhere
+  // before `end_slot`.
   absl::StatusOr<std::optional<Cursor>> Scan(const Catalog::Entry& table,
-                                             Cursor cursor, size_t limit,
+                                             Cursor cursor, uint32_t end_slot,
+                                             size_t limit,
                                              std::span<const SlotMark> seen,
                                              RowPage& page) const;
 
+  // In its own slots.
   TableUsage Usage(const Catalog::Entry& table) const;
+  size_t OwnKeys(StoredTable& table, Tier tier) const;
+
+  // UNAVAILABLE, saying why, if some slot of the cluster has no copy.
+  absl::Status CheckNoneLost(const Duties& duties) const;
 
   // DATA_LOSS if one of this shard's slots has lost a write.
   absl::Status CheckHas(std::span<const SlotMark> seen) const;
@@ -92,18 +121,28 @@ class Shard {
   // For before serving.
   void set_journal(Journal* journal) { journal_ = journal; }
   Journal* journal() const { return journal_; }
+  void set_keeper(StateKeeper* keeper) { keeper_ = keeper; }
+  StateKeeper* keeper() const { return keeper_; }  // Null in a fixed cluster.
 
-  const std::vector<uint32_t>& own_slots() const { return own_slots_; }
+  std::shared_ptr<const Duties> duties() const ABSL_LOCKS_EXCLUDED(mutex_);
+  // The same, unless the caller has another map. 0 is any.
+  absl::StatusOr<std::shared_ptr<const Duties>> DutiesAt(
+      uint64_t map_epoch) const;
+  void set_duties(Duties duties) ABSL_LOCKS_EXCLUDED(mutex_);
+  // As they were at the start. The data directory has these slots.
+  const Duties& stored() const { return stored_; }
+  bool is_elastic() const { return stored_.map.shards == 0; }
+
+  std::vector<uint32_t> own_slots() const { return duties()->own_slots; }
   Slot& slot(uint32_t index) { return slots_[index]; }
-  uint32_t index() const { return index_; }
+  uint32_t index() const { return duties()->index; }
   uint64_t process_id() const { return process_id_; }
   uint64_t now_us() const { return clock_(); }
-  const SlotMap& slot_map() const { return slot_map_; }
+  uint32_t slot_count() const { return stored_.map.slots(); }
   RowMemory& memory() { return memory_; }
   RoomMaker& room_maker() { return room_maker_; }
   Catalog& catalog() { return catalog_; }
 
-  absl::Status CheckOwns(uint32_t slot) const;
   // The mark that each slot is to check.
   std::vector<Mark> BySlot(std::span<const SlotMark> marks) const;
 
@@ -112,14 +151,15 @@ class Shard {
                  uint64_t noise) const;
   void FinishWrite(WriteKind kind, const WritePart& part);
 
-  const uint32_t index_;
   const uint64_t process_id_;
-  const SlotMap slot_map_;
+  const Duties stored_;
   const WallClock clock_;
   RowMemory memory_;
   Catalog catalog_;
   std::deque<Slot> slots_;
-  std::vector<uint32_t> own_slots_;
+  mutable Mutex mutex_;  // Taken last.
+  std::shared_ptr<const Duties> duties_ ABSL_GUARDED_BY(mutex_);
+  StateKeeper* keeper_ = nullptr;
   RoomMaker room_maker_{*this};
   Journal* journal_ = nullptr;
   std::atomic<uint64_t> writes_ = 0;

@@ -4,10 +4,10 @@
 
 namespace sherwood {
 
-ShardCapture::ShardCapture(Shard& shard, std::span<const Source> sources,
-                           RowsWriter& writer, const OnSlot& on_slot)
+ShardCapture::ShardCapture(Shard& shard, std::span<const uint32_t> slots,
+                           std::span<const Source> sources, RowsWriter& writer,
+                           const OnSlot& on_slot)
     : shard_(shard), writer_(writer) {
-  const std::vector<uint32_t>& slots = shard.own_slots();
   for (const Source& source : sources)
     tables_.push_back({source.table->rows, std::vector<Share>(slots.size())});
   for (size_t i = 0; i < slots.size(); ++i) {
@@ -86,7 +86,7 @@ TableUsage ShardCapture::usage(uint32_t tag) const {
 }
 
 std::vector<bool> ShardCapture::whole_slots(uint32_t tag) const {
-  std::vector<bool> whole(shard_.slot_map().slots());
+  std::vector<bool> whole(shard_.slot_count());
   for (const Share& share : tables_[tag].shares)
     whole[share.slot] = shard_.slot(share.slot).Shared([&](const SlotHistory&) {
       return share.capture.whole();

@@ -25,8 +25,9 @@ class ShardCapture {
 
   // Takes no time for each row. A table's tag is its place among `sources`.
   // `on_slot` is called at each slot's moment.
-  ShardCapture(Shard& shard, std::span<const Source> sources,
-               RowsWriter& writer, const OnSlot& on_slot = {});
+  ShardCapture(Shard& shard, std::span<const uint32_t> slots,
+               std::span<const Source> sources, RowsWriter& writer,
+               const OnSlot& on_slot = {});
   ShardCapture(const ShardCapture&) = delete;
   ~ShardCapture();
 

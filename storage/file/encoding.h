@@ -78,6 +78,7 @@ class Decoder {
 
   void Require(bool condition) { ok_ &= condition; }
   bool ok() const { return ok_; }
+  Bytes rest() const { return rest_; }
   bool done() const { return rest_.empty(); }
 
  private:

@@ -41,6 +41,12 @@ void Log::Append(uint32_t slot, Mark mark, const Mutation& mutation,
   waiting_bytes_ = appended_.bytes.size();
 }
 
+void Log::Append(Bytes record) {
+  const MutexLock lock(append_mutex_);
+  appended_.PutArray(record);
+  waiting_bytes_ = appended_.bytes.size();
+}
+
 // A failure shows again when the write is committed.
 void Log::Spill() {
   if (waiting_bytes_ > buffer_bytes_ && !failing_) Flush().IgnoreError();

@@ -34,6 +34,9 @@ class Log final : public Journal {
               const Skipped& skipped) override
       ABSL_LOCKS_EXCLUDED(append_mutex_);
 
+  // One that has been encoded.
+  void Append(Bytes record) ABSL_LOCKS_EXCLUDED(append_mutex_);
+
   // Flushes if `buffer_bytes` are waiting.
   void Spill() override;
 

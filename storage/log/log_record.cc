@@ -62,13 +62,15 @@ bool Fits(const Optimizer& optimizer, const RowFormat& format) {
 }  // namespace
 
 void EncodeLogRecord(uint32_t slot, Mark mark, const Mutation& mutation,
-                     const Skipped& skipped, Encoder& out) {
+                     const Skipped& skipped, Encoder& out,
+                     LogRecord::Purpose purpose) {
   const WriteId& id = mutation.id;
   for (const uint64_t number :
        {mark.epoch, mark.position, id.writer, id.sequence, id.step})
     out.Put(number);
   out.Put(static_cast<uint16_t>(slot));
-  out.Put(static_cast<uint16_t>(mutation.kind));
+  out.Put(static_cast<uint8_t>(mutation.kind));
+  out.Put(static_cast<uint8_t>(purpose));
   out.Put(skipped.turned_away);
   out.PutCount(mutation.parts.size());
   size_t first = 0;
@@ -76,15 +78,23 @@ void EncodeLogRecord(uint32_t slot, Mark mark, const Mutation& mutation,
     PutPart(mutation.kind, part, skipped.turned_away, first, out);
     first += part.keys.size();
   }
+  out.Align();
 }
 
-void LogRecord::Decode(Decoder& in, FindTable find) {
+void EncodeReset(uint32_t slot, const SlotHistory& history, Encoder& out) {
+  EncodeLogRecord(slot, {}, {}, {}, out, LogRecord::kReset);
+  history.Encode(out);
+  out.Align();
+}
+
+void LogRecord::Decode(Decoder& in, FindTable find, bool is_live) {
   mark = {in.Get<uint64_t>(), in.Get<uint64_t>()};
   mutation.id = {in.Get<uint64_t>(), in.Get<uint64_t>(), in.Get<uint64_t>()};
   slot = in.Get<uint16_t>();
-  const auto kind =
-      static_cast<WriteKind>(std::min<uint16_t>(in.Get<uint16_t>(), UINT8_MAX));
-  in.Require(mark.epoch != 0 && kind <= WriteKind::kLoadWaiting);
+  const auto kind = static_cast<WriteKind>(in.Get<uint8_t>());
+  purpose = static_cast<Purpose>(in.Get<uint8_t>());
+  in.Require(kind <= WriteKind::kLoadWaiting && purpose <= kReset &&
+             (mark.epoch != 0 || purpose == kReset));
   mutation.kind = kind;
   turned_away = in.GetBits();
   parts_.clear();
@@ -95,6 +105,7 @@ void LogRecord::Decode(Decoder& in, FindTable find) {
     const auto words = in.Get<uint16_t>();
     const bool counted = in.GetBool();
     if (kind != WriteKind::kErase) terms = GetTerms(in);
+    if (is_live && purpose == kMutation) terms.room = Terms::kOnCredit;
     in.Align();
     const TableWrite part = {
         table, &terms, in.GetArray<Key>(count),
@@ -108,6 +119,10 @@ void LogRecord::Decode(Decoder& in, FindTable find) {
     parts_.push_back(part);
   }
   mutation.parts = parts_;
+  in.Align();
+  if (purpose != kReset) return;
+  history = SlotHistory::Decode(in);
+  in.Align();
 }
 
 }  // namespace sherwood

@@ -56,7 +56,12 @@ class RowMemory {
 
   // From when the mark is passed until there is a little room below it again.
   // What is left above the mark is for maps that cannot do without.
-  bool is_short() const { return short_.load(std::memory_order_relaxed); }
+  bool is_short_here() const { return short_.load(std::memory_order_relaxed); }
+  // Or it is so on a server that has copies of these rows.
+  bool is_short() const {
+    return is_short_here() || short_elsewhere_.load(std::memory_order_relaxed);
+  }
+  void SetShortElsewhere(bool is_short) { short_elsewhere_ = is_short; }
 
   // Gives free blocks to the system, even in pages that are partly in use.
   void ReturnFreeBlocks() ABSL_LOCKS_EXCLUDED(mutex_);
@@ -73,8 +78,9 @@ class RowMemory {
   void Recount() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void WishForHugePages(bool wish) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  // Every insertion reads this, so it has a cache line to itself.
+  // Every insertion reads these, so they have a cache line to themselves.
   alignas(64) std::atomic<bool> short_ = false;
+  std::atomic<bool> short_elsewhere_ = false;
   // These change only under the lock.
   alignas(64) std::atomic<size_t> mark_bytes_ = 0;
   std::atomic<size_t> most_bytes_ = 0;

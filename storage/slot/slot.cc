@@ -33,15 +33,18 @@ void Count(const TableWriter::Result& result, TableCounters& counters) {
     counters.turned_away += result.turned_away.size();
 }
 
-// A write has moved its table's clock on. A load may have set it back.
-void ReplayTime(WriteKind kind, const TableWrite& part) {
-  TableClock& clock = part.table->clock();
-  const TableTime time = part.terms->time;
-  if (kind == WriteKind::kErase) return;
-  if (kind >= WriteKind::kLoad || time.ticks >= clock.ticks()) clock.Set(time);
+}  // namespace
+
+void Slot::Close(absl::Status refusal) {
+  const WriterLock lock(mutex_);
+  refusal_ = std::move(refusal);
 }
 
-}  // namespace
+void Slot::Open(uint64_t epoch) {
+  const WriterLock lock(mutex_);
+  refusal_ = absl::OkStatus();
+  epoch_ = epoch;
+}
 
 absl::StatusOr<Slot::Applied> Slot::Apply(const Mutation& mutation, Mark seen,
                                           Journal* journal) {
@@ -63,6 +66,7 @@ size_t Slot::Evict(StoredTable& table, Tier tier, std::span<const Key> keys,
   std::vector<Key> victims;
   victims.reserve(keys.size());
   const WriterLock lock(mutex_);
+  if (!refusal_.ok()) return 0;
   table.map(index_, tier)
       .ForBatches(keys, sizeof(RowMetadata),
                   [&](size_t index, std::span<std::byte* const> rows) {
@@ -89,11 +93,19 @@ absl::Status Slot::Replay(const Mutation& mutation, Mark mark,
                                             position + 1, " to ",
                                             mark.position - 1, " are missing"));
   }
-  for (const TableWrite& part : mutation.parts) ReplayTime(mutation.kind, part);
+
   const Skipped skipped = Change(mutation, /*is_replay=*/true);
   if (!skipped.turned_away.empty()) return NoMemoryForRows();
   Record(mutation.id, mark, {skipped.overflowed, turned_away});
   return absl::OkStatus();
+}
+
+absl::Status Slot::Overwrite(const Mutation& mutation, uint64_t position) {
+  const WriterLock lock(mutex_);
+  if (position != history_.end().position) return absl::OkStatus();
+  return Change(mutation, /*is_replay=*/true).turned_away.empty()
+             ? absl::OkStatus()
+             : NoMemoryForRows();
 }
 
 absl::StatusOr<std::optional<Slot::Applied>> Slot::RecallLocked(WriteId id,
@@ -163,7 +175,7 @@ TableUsage Slot::Usage(const StoredTable& table) const {
 }
 
 absl::Status Slot::CheckHas(Mark seen) const {
-  if (history_.Has(seen)) return absl::OkStatus();
+  if (!refusal_.ok() || history_.Has(seen)) return refusal_;
   return absl::DataLossError(
       "the server has restarted, and lost writes that it had acknowledged");
 }

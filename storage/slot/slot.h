@@ -41,6 +41,11 @@ class Slot {
 
   Slot(uint32_t index, uint64_t epoch) : index_(index), epoch_(epoch) {}
 
+  // A closed slot refuses its callers, and only replays. Each opening is a
+  // life.
+  void Close(absl::Status refusal) ABSL_LOCKS_EXCLUDED(mutex_);
+  void Open(uint64_t epoch) ABSL_LOCKS_EXCLUDED(mutex_);
+
   // Readers see all of the mutation or none. A
   // retry changes nothing, and gets the first answer.
   absl::StatusOr<Applied> Apply(const Mutation& mutation, Mark seen,
@@ -62,6 +67,11 @@ class Slot {
   // the keys that were `turned_away`. DATA_LOSS if one before it is missing.
   absl::Status Replay(const Mutation& mutation, Mark mark,
                       const std::vector<bool>& turned_away)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Changes rows outside the stream, to copy the slot or clear it, if the slot
+  // is at `position`.
+  absl::Status Overwrite(const Mutation& mutation, uint64_t position)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   absl::Status Pull(std::span<const Read> reads, Mark seen) const
@@ -100,8 +110,9 @@ class Slot {
   absl::Status CheckHas(Mark seen) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
 
   const uint32_t index_;
-  const uint64_t epoch_;
   mutable SharedMutex mutex_;  // Never held with another slot's.
+  uint64_t epoch_ ABSL_GUARDED_BY(mutex_);
+  absl::Status refusal_ ABSL_GUARDED_BY(mutex_);
   SlotHistory history_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -40,10 +40,8 @@ void ChangeTracker::NoteErased(const Tiers& maps, Key key) {
   erased_.push_back(key);
   if (erased_.size() >
       kErasuresAlwaysKept +
-          (maps[kRows].size() + maps[kWaiting].size()) / kRowsPerErasure) {
-    erased_ = std::vector<Key>();
-    forgotten_ = generation_;
-  }
+          (maps[kRows].size() + maps[kWaiting].size()) / kRowsPerErasure)
+    Forget();
 }
 
 void ChangeTracker::Begin(const Tiers& maps, Capture::Kind kind,

@@ -82,6 +82,12 @@ class ChangeTracker {
   // The last save that began was published, so increments start from it.
   void CommitSave() { base_ = last_save_; }
 
+  // Another server may save the slot next, so the next save here is whole.
+  void Forget() {
+    erased_ = std::vector<Key>();
+    forgotten_ = generation_;
+  }
+
  private:
   void Renumber(const Tiers& maps);
 

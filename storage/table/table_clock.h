@@ -60,6 +60,18 @@ class TableClock {
     wall_us_ = 0;
   }
 
+  // For a write that another server has stamped, whose lead must not add up.
+  void CatchUp(TableTime time, uint64_t wall_us) {
+    const MutexLock lock(mutex_);
+    ticks_ = std::max<uint64_t>(ticks_, time.ticks);
+    event_us_ = std::max(event_us_, time.event_us);
+    const uint64_t least_us =
+        (time.ticks - std::min(time.ticks, kMostLeadTicks)) * kTickUs;
+    if (least_us <= elapsed_us_) return;
+    elapsed_us_ = least_us;
+    wall_us_ = wall_us;
+  }
+
   TableTime Read() const {
     const MutexLock lock(mutex_);
     return {ticks_, event_us_};

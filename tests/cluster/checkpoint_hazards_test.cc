@@ -31,8 +31,9 @@ class CheckpointHazards : public testing::Test {
                   const google::protobuf::Message& request) const {
     const auto cluster =
         Must(internal::Cluster::Connect(cluster_->addresses(), {}));
-    return Must(internal::AskAll<Reply>(cluster->first(), method, request,
-                                        cluster->Deadline()))[0];
+    return Must(
+        internal::AskAll<Reply>(cluster->first().In(*cluster->router->routes()),
+                                method, request, cluster->Deadline()))[0];
   }
 
   const ScratchFiles files_;

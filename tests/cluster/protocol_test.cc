@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "client/transport/channel.h"
 #include "core/limits.h"
+#include "proto/channel.h"
 #include "proto/methods.h"
 #include "sherwood/v1/admin.pb.h"
 #include "sherwood/v1/rows.pb.h"

@@ -71,7 +71,7 @@ class ClockedShard {
               const std::string& name = "t") {
     const Catalog::Table found = table(name);
     return std::ranges::count_if(keys, [&](Key key) {
-      const uint32_t slot = SlotOf(key, shard.slot_map().slots());
+      const uint32_t slot = SlotOf(key, shard.slot_count());
       return shard.slot(slot).Shared([&](const SlotHistory&) {
         return found->rows->map(slot, tier).Find(key) != nullptr;
       });

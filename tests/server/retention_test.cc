@@ -22,7 +22,7 @@ TEST(Admission, CountsEveryOccurrenceAndTheAdmittingPushApplies) {
   s.Push({1, 2, 3});
   EXPECT_THAT(s.Pull({1, 2, 3}), ElementsAre(0, 6, 9));
   RowPage page;
-  Must(s.shard.Scan(*s.table(), {}, 10, {}, page));
+  Must(s.shard.Scan(*s.table(), {}, s.shard.slot_count(), 10, {}, page));
   EXPECT_THAT(page.counts, testing::UnorderedElementsAre(3, 4));
   EXPECT_EQ(s.table()->rows->counters().admitted, 2);
   EXPECT_EQ(s.table()->rows->counters().deferred, 3);

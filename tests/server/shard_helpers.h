@@ -50,7 +50,7 @@ inline absl::StatusOr<Shard::Written> WriteTo(Shard& shard,
                                               const std::string& table,
                                               WriteKind kind, Keys keys,
                                               uint64_t seed, WriteId id = {}) {
-  const SlotMap& map = shard.slot_map();
+  const SlotMap& map = shard.stored().map;
   std::erase_if(keys, [&](Key key) {
     return map.owners[SlotOf(key, map.slots())] != shard.index();
   });

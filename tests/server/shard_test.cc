@@ -53,7 +53,7 @@ TEST(Concurrent, PushesApplyOnceAndReadersSeeWholeMutations) {
         pull();
       } else {
         RowPage page;
-        Must(shard.Scan(*wide, {}, 100, {}, page));
+        Must(shard.Scan(*wide, {}, shard.slot_count(), 100, {}, page));
         EXPECT_LE(shard.Usage(*narrow).rows, kKeys);
       }
     }

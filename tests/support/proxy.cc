@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <arpa/inet.h>
 #include <stdexcept>
 #include <vector>
 
@@ -28,9 +29,7 @@ int NewSocket() {
 }  // namespace
 
 Proxy::Proxy(const std::string& server_address)
-    : server_port_(
-          std::stoi(server_address.substr(server_address.rfind(':') + 1))),
-      listener_(NewSocket()) {
+    : server_(ParseAddress(server_address).value()), listener_(NewSocket()) {
   sockaddr_in own = Loopback(0);
   auto* raw = reinterpret_cast<sockaddr*>(&own);
   socklen_t size = sizeof(own);
@@ -52,6 +51,10 @@ void Proxy::Relay(const std::stop_token& stop) {
   std::vector<pollfd> fds = {{listener_, POLLIN}};
   for (bool last = false; !last;) {
     last = stop.stop_requested();
+    if (cut && !last) {
+      poll(nullptr, 0, 5);
+      continue;
+    }
     const bool break_all = last || break_now;
     for (size_t i = 2; i < fds.size(); i += 2)
       fds[i].events = stall_replies ? 0 : POLLIN;
@@ -72,7 +75,8 @@ void Proxy::Relay(const std::stop_token& stop) {
     }
     if (break_all) break_now = false;
     if (fds[0].revents == 0 || last) continue;
-    const sockaddr_in target = Loopback(server_port_);
+    sockaddr_in target = Loopback(server_.port);
+    inet_pton(AF_INET, server_.host.c_str(), &target.sin_addr);
     fds.push_back({accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC), POLLIN});
     fds.push_back({NewSocket(), POLLIN});
     // If this fails, so does the first read.

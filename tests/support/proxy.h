@@ -4,11 +4,12 @@
 #include <random>
 #include <string>
 #include <thread>
+#include "core/address.h"
 
 namespace sherwood {
 
-// Relays TCP to a server on loopback. Requests always get through; replies can
-// be made to vanish.
+// Relays TCP to a server on loopback. Replies can be made to vanish, and all
+// traffic to wait.
 class Proxy {
  public:
   explicit Proxy(const std::string& server_address);
@@ -16,6 +17,8 @@ class Proxy {
 
   const std::string& address() const { return address_; }
 
+  // Holds all traffic back, to arrive late.
+  std::atomic<bool> cut = false;
   // Throws away whatever the server sends.
   std::atomic<bool> swallow_replies = false;
   // Leaves whatever the server sends unread.
@@ -30,7 +33,7 @@ class Proxy {
   void Relay(const std::stop_token& stop);
   bool Forward(int from, int to, bool is_reply);
 
-  const uint16_t server_port_;
+  const Address server_;
   const int listener_;
   std::string address_;
   std::mt19937_64 random_{1};

@@ -54,6 +54,17 @@ struct GroupInfo {
   std::string broken;  // Why, if it is.
 };
 
+struct CopiesCompared {
+  struct Difference {
+    uint32_t slot = 0;
+    std::string primary;  // Addresses.
+    std::string copy;
+  };
+
+  uint64_t compared = 0;  // Copies, each with its primary.
+  std::vector<Difference> differences;
+};
+
 // Administration, from Client::admin. It is cheap to copy, and thread-safe.
 class Admin {
  public:
@@ -91,6 +102,16 @@ class Admin {
   // In order of name, but for those that all workers have left.
   absl::StatusOr<std::vector<GroupInfo>> ListGroups() const;
 
+  // The rest need an elastic cluster.
+
+  // Moves a server's slots to the others, and returns once it can be stopped.
+  // Progress is in slots. It takes slots again when it restarts.
+  absl::Status Drain(const std::string& address,
+                     const OnProgress& on_progress = {}) const;
+
+  // Compares every bit of every copy, while training goes on.
+  absl::StatusOr<CopiesCompared> CompareCopies() const;
+
  private:
   friend class Client;
   explicit Admin(std::shared_ptr<internal::Cluster> cluster)
@@ -99,11 +120,19 @@ class Admin {
   std::shared_ptr<internal::Cluster> cluster_;
 };
 
+// Of a whole elastic cluster, in slots.
+struct Redundancy {
+  uint32_t replicas = 0;  // 0 in a fixed cluster.
+  uint32_t lost = 0;      // With no copy that is up.
+  uint32_t exposed = 0;   // With some, but fewer than `replicas`.
+  uint32_t moving = 0;
+};
+
 struct ServerInfo {
   std::string address;
   absl::Status status;  // The rest is set only if this is OK.
   std::string version;
-  uint32_t shard = 0;
+  uint32_t shard = 0;  // UINT32_MAX if an elastic cluster gives it no part.
   uint32_t shards = 0;
   uint32_t slots = 0;  // That this server has.
   uint64_t uptime_s = 0;
@@ -118,10 +147,14 @@ struct ServerInfo {
   uint64_t pulled_keys = 0;
   uint64_t written_keys = 0;  // Pushed, assigned or erased.
   uint64_t errors = 0;        // Calls that failed.
+
+  uint32_t copies = 0;  // With the slots that it follows, or is being given.
+  bool draining = false;
+  Redundancy redundancy;
 };
 
 // Asks each of the comma-separated servers about itself. Unlike connecting, it
-// works when some are down or missing.
+// works when some are down or missing. Of an elastic cluster it asks them all.
 absl::StatusOr<std::vector<ServerInfo>> DescribeServers(
     const std::string& servers, const ClientOptions& options = {});
 

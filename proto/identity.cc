@@ -1,27 +1,12 @@
-#include "client/transport/identity.h"
+#include "proto/identity.h"
 
 #include <cstdlib>
 
 #include "core/status.h"
 
 namespace sherwood::internal {
-namespace {
-
-Credentials FromEnvironment() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return value != nullptr ? value : "";
-  };
-  return {variable("SHERWOOD_TLS_CA"), variable("SHERWOOD_TLS_SERVER_NAME"),
-          variable("SHERWOOD_CLIENT_CERT"), variable("SHERWOOD_CLIENT_KEY"),
-          variable("SHERWOOD_TOKEN_FILE")};
-}
-
-}  // namespace
-
-absl::StatusOr<Identity> Identity::Load(const ClientOptions& options) {
-  const auto [ca, server_name, cert, key, token_file] =
-      options.credentials.value_or(FromEnvironment());
+absl::StatusOr<Identity> Identity::Load(const IdentityFiles& files) {
+  const auto& [ca, server_name, cert, key, token_file] = files;
   if (cert.empty() != key.empty())
     return Invalid(
         "SHERWOOD_CLIENT_CERT and SHERWOOD_CLIENT_KEY go together, and only "

@@ -4,13 +4,17 @@
 #include <string>
 
 #include "proto/credentials.h"
-#include "sherwood/client_options.h"
 
 namespace sherwood::internal {
 
-// A client's credentials, read and checked.
+// Paths, but for the name. Each may be empty.
+struct IdentityFiles {
+  std::string ca, server_name, cert, key, token;
+};
+
+// A caller's credentials, read and checked.
 struct Identity {
-  static absl::StatusOr<Identity> Load(const ClientOptions& options);
+  static absl::StatusOr<Identity> Load(const IdentityFiles& files);
 
   std::optional<Tls> tls;
   std::string server_name;

@@ -1,4 +1,4 @@
-#include "client/transport/channel.h"
+#include "proto/channel.h"
 
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
@@ -7,7 +7,6 @@
 #include <atomic>
 
 #include "absl/strings/match.h"
-#include "client/transport/tls_probe.h"
 #include "proto/grpc_edge.h"
 
 namespace sherwood::internal {
@@ -73,26 +72,13 @@ Channel::Channel(std::string address, const Identity& identity)
       state_(new State{identity, Open(address_, identity)}) {}
 Channel::~Channel() = default;
 
-std::unique_ptr<Channel> Channel::Twin() const {
-  return std::make_unique<Channel>(address_, state_->identity);
-}
-
 bool Channel::connected() const {
   return state_->channel->GetState(false) == GRPC_CHANNEL_READY;
 }
 
-absl::Status Channel::CheckTls(const absl::Status& failure,
-                               SteadyClock::time_point deadline) const {
-  constexpr auto kLongestProbe = std::chrono::seconds(2);
-  // After these two there was no handshake, and a probe would only wait.
-  if (state_->answered || !absl::IsUnavailable(failure) ||
-      absl::StrContains(failure.message(), "DNS resolution failed") ||
-      absl::StrContains(failure.message(), "Failed to connect to remote host"))
-    return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Address address, ParseAddress(address_));
-  return ProbeTls(address, state_->identity,
-                  std::min(deadline, SteadyClock::now() + kLongestProbe));
-}
+const Identity& Channel::identity() const { return state_->identity; }
+
+bool Channel::has_answered() const { return state_->answered; }
 
 struct RpcQueue::State {
   grpc::CompletionQueue queue;
@@ -143,6 +129,20 @@ std::optional<RpcQueue::Ended> RpcQueue::Next(SteadyClock::time_point until) {
       rpc->tag, FromGrpc(rpc->status),
       rpc->status.error_code() == grpc::UNAUTHENTICATED ||
           rpc->context.GetServerTrailingMetadata().contains(kRefusedTrailer)};
+}
+
+absl::StatusOr<Rope> CallOnce(const Channel& channel, const char* method,
+                              const Rope& request,
+                              SteadyClock::time_point deadline,
+                              const std::stop_token& stop) {
+  RpcQueue queue;
+  queue.Start(channel, method, request, deadline, 0);
+  while (true) {
+    if (auto ended =
+            queue.Next(SteadyClock::now() + std::chrono::milliseconds(20)))
+      return std::move(ended->reply);
+    if (stop.stop_requested()) queue.CancelAll();
+  }
 }
 
 }  // namespace sherwood::internal

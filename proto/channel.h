@@ -1,4 +1,4 @@
-// Single tries of RPCs. This is the client's only use of gRPC.
+// Single tries of RPCs. Nothing else makes one.
 
 #pragma once
 
@@ -8,9 +8,10 @@
 #include <span>
 #include <string>
 
+#include <stop_token>
 #include "absl/status/statusor.h"
-#include "client/transport/identity.h"
 #include "core/clock.h"
+#include "proto/identity.h"
 #include "proto/rope.h"
 
 namespace sherwood::internal {
@@ -21,17 +22,11 @@ class Channel {
   explicit Channel(std::string address, const Identity& identity = {});
   ~Channel();
 
-  // Another connection to the same server.
-  std::unique_ptr<Channel> Twin() const;
-
   const std::string& address() const { return address_; }
   bool connected() const;
 
-  // For an RPC that got no answer: UNAUTHENTICATED if that is because TLS is
-  // set up wrongly. Once the server has answered, it is given the benefit of
-  // the doubt, since someone may be renewing its certificate.
-  absl::Status CheckTls(const absl::Status& failure,
-                        SteadyClock::time_point deadline) const;
+  const Identity& identity() const;
+  bool has_answered() const;
 
  private:
   friend class RpcQueue;
@@ -41,7 +36,7 @@ class Channel {
   const std::unique_ptr<State> state_;
 };
 
-using Channels = std::span<const std::unique_ptr<Channel>>;
+using Channels = std::span<const std::shared_ptr<Channel>>;
 
 // RPCs in flight for one thread. That thread does gRPC's work while it waits,
 // so a reply reaches it with no hand-over.
@@ -70,5 +65,10 @@ class RpcQueue {
   struct State;
   const std::unique_ptr<State> state_;
 };
+
+absl::StatusOr<Rope> CallOnce(const Channel& channel, const char* method,
+                              const Rope& request,
+                              SteadyClock::time_point deadline,
+                              const std::stop_token& stop = {});
 
 }  // namespace sherwood::internal

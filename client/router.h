@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "client/transport/exchange.h"
+#include "core/mutex.h"
+#include "core/slot_map.h"
+#include "sherwood/v1/admin.pb.h"
+
+namespace sherwood::internal {
+
+// One slot map, and a connection to each of its shards.
+struct Routes {
+  std::vector<uint32_t> SlotsOf(uint32_t shard) const;
+
+  SlotMap map;
+  std::vector<std::shared_ptr<Channel>> shards;
+};
+
+using SharedRoutes = std::shared_ptr<const Routes>;
+
+// A fixed cluster's routes, or the latest of an elastic one's. It has no
+// thread: calls that fail or wait ask the servers for a newer map. Thread-safe.
+class Router {
+ public:
+  // `replies` are the seeds' accounts of themselves. A fixed cluster's must be
+  // all its shards, and for an elastic one any reply will do.
+  static absl::StatusOr<std::unique_ptr<Router>> Open(
+      Channels seeds, std::span<const absl::StatusOr<v1::Server>> replies);
+
+  SharedRoutes routes() const ABSL_LOCKS_EXCLUDED(mutex_);
+  bool is_elastic() const { return cluster_id_ != 0; }
+
+  // For exchanges that were routed so.
+  Outdated Watch(SharedRoutes used);
+
+ private:
+  void Refresh(const Channel* hint) ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status Adopt(const v1::Server& server) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  std::vector<std::shared_ptr<Channel>> seeds_;
+  uint64_t cluster_id_ = 0;
+
+  Mutex refresh_mutex_;  // Held while one thread asks, for all.
+  size_t turn_ = 0;      // Guarded by that.
+  mutable Mutex mutex_;
+  SharedRoutes routes_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace sherwood::internal

@@ -1,0 +1,171 @@
+#include "server/cluster/cluster_state.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/limits.h"
+
+namespace sherwood {
+namespace {
+
+constexpr uint32_t kStateVersion = 1;
+
+using Copy = ClusterState::Copy;
+
+void PutCopy(const Copy& copy, Encoder& out) {
+  out.Put(copy.server);
+  out.Put(copy.since);
+}
+
+Copy GetCopy(const ClusterState& state, Decoder& in) {
+  const Copy copy = {in.Get<uint64_t>(), in.Get<uint64_t>()};
+  in.Require(copy.server == 0 || state.Find(copy.server) != nullptr);
+  return copy;
+}
+
+}  // namespace
+
+const Copy* ClusterState::Placement::Of(uint64_t server) const {
+  const auto found = std::ranges::find(copies, server, &Copy::server);
+  return found == copies.end() ? nullptr : &*found;
+}
+
+std::vector<std::byte> ClusterState::Encode() const {
+  Encoder out;
+  out.Put(kStateVersion);
+  out.Put(replicas);
+  for (const uint64_t number : {id, epoch, map_epoch}) out.Put(number);
+  out.PutCount(servers.size());
+  for (const Server& server : servers) {
+    out.Put(server.id);
+    out.Put(server.life);
+    out.Put(server.address);
+    out.Put(server.up);
+    out.Put(server.draining);
+  }
+  out.PutCount(slots.size());
+  for (const Placement& slot : slots) {
+    out.PutCount(slot.copies.size());
+    for (const Copy& copy : slot.copies) PutCopy(copy, out);
+    out.Put(slot.term);
+    PutCopy(slot.learner, out);
+    out.Put(slot.leaving);
+  }
+  tables.Encode(out);
+  out.PutCount(loaded.size());
+  for (const auto& [restore, done] : loaded) {
+    out.Put(restore.first);
+    out.Put(restore.second);
+    out.Put(done);
+  }
+  return std::move(out.bytes);
+}
+
+absl::StatusOr<ClusterState> ClusterState::Decode(Bytes bytes) {
+  Decoder in(bytes);
+  if (in.Get<uint32_t>() > kStateVersion)
+    return absl::FailedPreconditionError(
+        "the cluster's state is of a newer format: upgrade this server");
+  ClusterState state = {.replicas = in.Get<uint32_t>()};
+  for (uint64_t* number : {&state.id, &state.epoch, &state.map_epoch})
+    *number = in.Get<uint64_t>();
+  state.servers.resize(in.GetCount(22));
+  for (Server& server : state.servers) {
+    server = {in.Get<uint64_t>(), in.Get<uint64_t>(), in.GetString(),
+              in.GetBool(), in.GetBool()};
+    in.Require(server.id != 0);
+  }
+  in.Require(state.servers.size() <= kMaxSlots);
+  state.slots.resize(in.GetCount(36));
+  for (Placement& slot : state.slots) {
+    slot.copies.resize(in.GetCount(sizeof(Copy)));
+    for (Copy& copy : slot.copies) copy = GetCopy(state, in);
+    slot.term = in.Get<uint64_t>();
+    slot.learner = GetCopy(state, in);
+    slot.leaving = in.Get<uint64_t>();
+    in.Require(slot.Of(0) == nullptr);
+  }
+  state.tables = TableList::Decode(in);
+  for (uint32_t left = in.GetCount(20); left > 0; --left) {
+    std::vector<bool>& done =
+        state.loaded[{in.Get<uint64_t>(), in.Get<uint64_t>()}];
+    done = in.GetBits();
+    in.Require(done.size() == state.slots.size());
+  }
+  if (in.ok() && in.done() && std::has_single_bit(state.slots.size()) &&
+      state.slots.size() <= kMaxSlots)
+    return state;
+  return absl::DataLossError("the cluster's state makes no sense");
+}
+
+const ClusterState::Server* ClusterState::Find(uint64_t id) const {
+  const auto found = std::ranges::find(servers, id, &Server::id);
+  return found == servers.end() ? nullptr : &*found;
+}
+
+bool ClusterState::IsUp(uint64_t id) const {
+  const Server* server = Find(id);
+  return server != nullptr && server->up;
+}
+
+size_t ClusterState::CopiesOn(uint64_t server) const {
+  return std::ranges::count_if(slots, [&](const Placement& slot) {
+    return slot.Of(server) != nullptr || slot.learner.server == server;
+  });
+}
+
+ClusterState::Health ClusterState::health() const {
+  Health health;
+  for (const Placement& slot : slots) {
+    health.lost += IsLost(slot);
+    health.exposed += !IsLost(slot) && slot.copies.size() < replicas;
+    health.moving += slot.learner.server != 0 || slot.copies.size() > replicas;
+  }
+  return health;
+}
+
+std::vector<const ClusterState::Server*> ClusterState::Shards() const {
+  std::vector<const Server*> shards;
+  for (const Server& server : servers) {
+    if (server.up && !(server.draining && CopiesOn(server.id) == 0))
+      shards.push_back(&server);
+  }
+  return shards;
+}
+
+SlotMap ClusterState::Map() const {
+  SlotMap map = {.epoch = map_epoch};
+  std::map<uint64_t, uint32_t> shard_of;
+  for (const Server* server : Shards()) {
+    shard_of[server->id] = map.shards++;
+    map.addresses.push_back(server->address);
+  }
+  for (const Placement& slot : slots)
+    map.owners.push_back(IsLost(slot) ? 0 : shard_of[slot.copies[0].server]);
+  return map;
+}
+
+bool ClusterState::AwaitsLoad(const TableList::Entry& table,
+                              uint32_t slot) const {
+  const auto done =
+      loaded.find({table.record.id, table.record.origin.restore_id});
+  return !table.loaded() && (done == loaded.end() || !done->second[slot]);
+}
+
+void ClusterState::Succeed(const ClusterState& before) {
+  const auto as_routed = [](const ClusterState& state) {
+    std::vector<std::pair<uint64_t, bool>> terms;
+    terms.reserve(state.slots.size());
+    for (const Placement& slot : state.slots)
+      terms.emplace_back(slot.term, state.IsLost(slot));
+    return std::pair(state.Map(), terms);
+  };
+  if (as_routed(*this) != as_routed(before)) map_epoch = epoch;
+  std::erase_if(loaded, [&](const auto& entry) {
+    const auto table = tables.Find(entry.first.first);
+    return !table.ok() || (*table)->loaded() ||
+           (*table)->record.origin.restore_id != entry.first.second;
+  });
+}
+
+}  // namespace sherwood

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "core/slot_map.h"
+#include "server/catalog/table_list.h"
+
+namespace sherwood {
+
+// All that an elastic cluster has decided. It is one value in etcd, which
+// changes by compare-and-swap, and servers also pass it to each other.
+struct ClusterState {
+  struct Server {
+    bool operator==(const Server&) const = default;
+
+    uint64_t id = 0;    // Of its data directory, or else the same as `life`.
+    uint64_t life = 0;  // Of its process.
+    std::string address;
+    bool up = true;  // One that is down stays while it has a slot's last copy.
+    bool draining = false;
+  };
+
+  struct Copy {
+    bool operator==(const Copy&) const = default;
+
+    uint64_t server = 0;  // Or none.
+    uint64_t since = 0;   // The epoch at which it was given the slot.
+  };
+
+  struct Placement {
+    bool operator==(const Placement&) const = default;
+    // Null unless the server has one of `copies`.
+    const Copy* Of(uint64_t server) const;
+
+    // Each has every acknowledged write. The first is the *primary*, and the
+    // rest are its *followers*. It is empty only for a slot with no rows to
+    // keep.
+    std::vector<Copy> copies;
+    uint64_t term = 0;     // The epoch at which the primary became that.
+    Copy learner;          // Being filled, to join them.
+    uint64_t leaving = 0;  // The server whose place the learner takes, if any.
+  };
+
+  // Counts of slots.
+  struct Health {
+    uint32_t lost = 0;
+    uint32_t exposed = 0;  // With some copies, but fewer than `replicas`.
+    uint32_t moving = 0;
+  };
+
+  std::vector<std::byte> Encode() const;
+  static absl::StatusOr<ClusterState> Decode(Bytes bytes);
+
+  const Server* Find(uint64_t id) const;  // Or null.
+  bool IsUp(uint64_t id) const;
+  bool IsLost(const Placement& slot) const {
+    return slot.copies.empty() || !IsUp(slot.copies[0].server);
+  }
+  // With those that it is learning.
+  size_t CopiesOn(uint64_t server) const;
+
+  Health health() const;
+
+  // The servers that clients talk to: those that are up, and not drained.
+  std::vector<const Server*> Shards() const;
+  // A lost slot goes to shard 0, which says what has become of it.
+  SlotMap Map() const;
+
+  // Whether the table waits for a restore to load the slot.
+  bool AwaitsLoad(const TableList::Entry& table, uint32_t slot) const;
+
+  // For a changed copy of `before`, whose `epoch` is already the next.
+  void Succeed(const ClusterState& before);
+
+  uint64_t id = 0;  // Random, so that another cluster of this name differs.
+  uint64_t epoch = 0;
+  uint64_t map_epoch = 0;  // When clients last had to route anew.
+  uint32_t replicas = 0;
+  std::vector<Server> servers;
+  std::vector<Placement> slots;
+  TableList tables;  // They have no rows.
+  // The slots that are done, for each table and restore that is under way.
+  std::map<std::pair<uint64_t, uint64_t>, std::vector<bool>> loaded;
+};
+
+// One server's way to the state. Thread-safe.
+class StateKeeper {
+ public:
+  using Edit = absl::FunctionRef<absl::Status(ClusterState&)>;
+
+  // The latest that this server has heard of.
+  virtual std::shared_ptr<const ClusterState> state() const = 0;
+
+  // Edits the latest, whose epoch is already the next, as often as it takes to
+  // win. This server then acts on it. UNAVAILABLE if it may or may not be done.
+  virtual absl::Status Change(Edit edit) = 0;
+
+ protected:
+  ~StateKeeper() = default;
+};
+
+}  // namespace sherwood

@@ -1,0 +1,190 @@
+#include "server/replication/replication.h"
+
+#include <algorithm>
+
+#include "core/status.h"
+#include "storage/log/log_record.h"
+
+namespace sherwood {
+namespace {
+
+Shard::Duties DutiesOf(const ClusterState& state, uint64_t self,
+                       bool recognized) {
+  Shard::Duties duties = {state.Map(), Shard::Duties::kNoIndex};
+  const auto shards = state.Shards();
+  for (uint32_t i = 0; recognized && i < shards.size(); ++i) {
+    if (shards[i]->id == self) duties.index = i;
+  }
+  for (uint32_t slot = 0; slot < state.slots.size(); ++slot) {
+    if (state.IsLost(state.slots[slot])) {
+      duties.lost_slots.push_back(slot);
+    } else if (duties.map.owners[slot] == duties.index) {
+      duties.own_slots.push_back(slot);
+    }
+  }
+  duties.copies = state.CopiesOn(self);
+  return duties;
+}
+
+}  // namespace
+
+bool Replication::Outgoing::is_urgent() const {
+  return std::ranges::any_of(sent, [](const SlotCopy::Sent& each) {
+    return each.section.bytes > 0 || each.section.purpose != Section::kRecords;
+  });
+}
+
+Parts<Section> Replication::Outgoing::ToSend() const {
+  Parts<Section> batch = {.records = draft.records.bytes};
+  for (const SlotCopy::Sent& each : sent) batch.parts.push_back(each.section);
+  return batch;
+}
+
+Replication::Replication(Shard& shard, Log* log, uint64_t self,
+                         size_t most_tail_bytes)
+    : context_{shard, log, self}, most_tail_bytes_(most_tail_bytes) {
+  for (uint32_t slot = 0; slot < shard.slot_count(); ++slot)
+    copies_.emplace_back(context_, slot);
+  shard.set_journal(this);
+}
+
+absl::Status Replication::Adopt(const ClusterState& state) {
+  Shard& shard = context_.shard;
+  RETURN_IF_ERROR(shard.catalog().Follow(state.tables));
+  // Before any slot changes hands, and the shard's map only after all have.
+  {
+    const MutexLock lock(mutex_);
+    map_epoch_ = state.map_epoch;
+  }
+  const ClusterState::Server* self = state.Find(context_.self);
+  const bool recognized = self != nullptr && self->life == shard.process_id();
+  for (SlotCopy& copy : copies_) copy.Assign(state, recognized);
+  shard.set_duties(DutiesOf(state, context_.self, recognized));
+  Announce();
+  Release();
+  return absl::OkStatus();
+}
+
+void Replication::Append(uint32_t slot, Mark mark, const Mutation& mutation,
+                         const Skipped& skipped) {
+  constexpr size_t kMostKeptBytes = 1 << 20;
+  thread_local Encoder record;
+  record.bytes.clear();
+  EncodeLogRecord(slot, mark, mutation, skipped, record);
+  copies_[slot].Append(mark.position, record.bytes);
+  if (context_.log != nullptr) context_.log->Append(record.bytes);
+  if (record.bytes.size() > kMostKeptBytes) record = {};
+}
+
+void Replication::Spill() {
+  if (context_.log != nullptr) context_.log->Spill();
+}
+
+absl::Status Replication::CheckRoom() const {
+  if (context_.tail_bytes <= most_tail_bytes_) return absl::OkStatus();
+  return absl::UnavailableError(
+      "the server is overloaded: other copies are not keeping up with it");
+}
+
+void Replication::Commit(uint64_t map_epoch, std::vector<SlotMark> marks,
+                         Committed committed) {
+  {
+    const MutexLock lock(mutex_);
+    waiters_.push_back({map_epoch, std::move(marks), std::move(committed)});
+  }
+  Announce();
+  Release();
+}
+
+void Replication::Stop() {
+  {
+    const MutexLock lock(mutex_);
+    stopped_ = true;
+  }
+  Release();
+}
+
+void Replication::Release() {
+  std::vector<std::pair<Committed, bool>> ended;
+  {
+    const MutexLock lock(mutex_);
+    const uint64_t current = stopped_ ? 0 : map_epoch_;
+    std::erase_if(waiters_, [&](Waiter& waiter) {
+      while (!waiter.marks.empty() &&
+             copies_[waiter.marks.back().slot].committed() >=
+                 waiter.marks.back().mark.position)
+        waiter.marks.pop_back();
+      const bool is_current = waiter.map_epoch == current;
+      if (is_current && !waiter.marks.empty()) return false;
+      ended.emplace_back(std::move(waiter.committed), is_current);
+      return true;
+    });
+  }
+  for (const auto& [committed, is_current] : ended)
+    committed(is_current ? absl::OkStatus()
+                         : absl::UnavailableError(
+                               "the cluster changed before every copy had it"));
+}
+
+Replication::Outgoing Replication::Gather(uint64_t server, size_t chunk_bytes) {
+  Outgoing batch = {.draft = {.chunk_bytes_left = chunk_bytes}};
+  for (SlotCopy& copy : copies_) {
+    if (auto sent = copy.Gather(server, batch.draft))
+      batch.sent.push_back(*std::move(sent));
+  }
+  return batch;
+}
+
+bool Replication::Acknowledge(uint64_t server, const Outgoing& batch,
+                              const Parts<Answer>& answers) {
+  bool needs_change = false;
+  Bytes records = answers.records;
+  for (size_t i = 0; i < batch.sent.size() && i < answers.parts.size(); ++i) {
+    const Answer& answer = answers.parts[i];
+    needs_change |= copies_[batch.sent[i].section.slot].Acknowledge(
+        server, batch.sent[i], answer, records.first(answer.bytes));
+    records = records.subspan(answer.bytes);
+  }
+  // The other followers may lack what this one had more.
+  if (!answers.records.empty()) Announce();
+  Release();
+  return needs_change;
+}
+
+absl::StatusOr<Parts<Answer>> Replication::Receive(const Parts<Section>& batch,
+                                                   Encoder& reply) {
+  Parts<Answer> answers;
+  Bytes records = batch.records;
+  for (const Section& section : batch.parts) {
+    if (section.slot >= copies_.size())
+      return Invalid("there is no slot ", section.slot);
+    answers.parts.push_back(copies_[section.slot].Receive(
+        section, records.first(section.bytes), reply));
+    records = records.subspan(section.bytes);
+  }
+  answers.records = reply.bytes;
+  return answers;
+}
+
+uint64_t Replication::news() const {
+  const MutexLock lock(mutex_);
+  return news_;
+}
+
+void Replication::AwaitNews(uint64_t known, SteadyClock::time_point deadline,
+                            const std::stop_token& stop) {
+  MutexLock lock(mutex_);
+  announced_.wait_until(
+      lock, stop, deadline,
+      [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return news_ != known; });
+}
+
+void Replication::Announce() {
+  {
+    const MutexLock lock(mutex_);
+    ++news_;
+  }
+  announced_.notify_all();
+}
+
+}  // namespace sherwood

@@ -1,0 +1,325 @@
+#include "server/replication/slot_copy.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "core/random_id.h"
+#include "core/status.h"
+#include "storage/log/log_record.h"
+
+namespace sherwood {
+namespace {
+
+constexpr size_t kBatchBytes = 4 << 20;
+
+absl::Status WhyClosed(const ClusterState& state,
+                       const ClusterState::Placement& slot) {
+  if (slot.copies.empty() || !state.IsLost(slot))
+    return absl::UnavailableError("some of the keys' slots are changing hands");
+  return absl::UnavailableError(absl::StrCat(
+      "every copy of some slots is gone: start ",
+      absl::StrJoin(slot.copies, " or ",
+                    [&](std::string* out, const ClusterState::Copy& copy) {
+                      *out += state.Find(copy.server)->address;
+                    }),
+      " again with its data directory, or restore a checkpoint"));
+}
+
+}  // namespace
+
+SlotCopy::SlotCopy(Context& context, uint32_t index)
+    : context_(context),
+      index_(index),
+      slot_(context.shard.slot(index)),
+      tail_(context.tail_bytes) {}
+
+void SlotCopy::Assign(const ClusterState& state, bool recognized) {
+  const ClusterState::Placement& placement = state.slots[index_];
+  const ClusterState::Copy* own = placement.Of(context_.self);
+  Role role = own == placement.copies.data() ? kPrimary : kFollower;
+  if (own == nullptr) {
+    role = placement.learner.server == context_.self ? kLearner : kNone;
+    if (role == kLearner) own = &placement.learner;
+  }
+  if (own != nullptr && !recognized) role = kUnrecognized;
+  const uint64_t since = own != nullptr ? own->since : 0;
+
+  const MutexLock lock(mutex_);
+  if (role != kPrimary || placement.term != term_) {
+    slot_.Close(WhyClosed(state, placement));
+    if (std::exchange(open_, false)) context_.shard.ForgetChanges(index_);
+    peers_.clear();
+    floor_ = 0;
+  }
+  if (role >= kFollower) {
+    contents_ = kStream;
+  } else if (since != since_ && contents_ == kStream) {
+    contents_ = kStale;
+    tail_.DropThrough(UINT64_MAX);
+  }
+  role_ = role;
+  term_ = placement.term;
+  since_ = since;
+  if (role == kPrimary) AssignPeers(placement);
+}
+
+void SlotCopy::AssignPeers(const ClusterState::Placement& placement) {
+  std::vector<Peer> before = std::exchange(peers_, {});
+  const auto add = [&](const ClusterState::Copy& copy, bool in_sync) {
+    const auto known = std::ranges::find(before, copy, &Peer::copy);
+    peers_.push_back(known != before.end() ? std::move(*known) : Peer{copy});
+    peers_.back().in_sync = in_sync;
+  };
+  for (const auto& copy : std::span(placement.copies).subspan(1))
+    add(copy, true);
+  if (placement.learner.server != 0) add(placement.learner, false);
+  Settle();
+}
+
+SlotCopy::Peer* SlotCopy::Find(uint64_t server) {
+  const auto found = std::ranges::find_if(
+      peers_, [&](const Peer& peer) { return peer.copy.server == server; });
+  return found == peers_.end() ? nullptr : &*found;
+}
+
+std::optional<SlotCopy::Sent> SlotCopy::Gather(uint64_t server, Draft& draft) {
+  const MutexLock lock(mutex_);
+  const Peer* peer = Find(server);
+  if (peer == nullptr || peer->stage == Peer::kFailed) return std::nullopt;
+  Sent sent = {{index_, term_, peer->copy.since, Section::kRecords,
+                peer->acknowledged, floor_}};
+  Section& section = sent.section;
+  if (peer->stage == Peer::kAsking) {
+    section.purpose = Section::kAsk;
+    section.position = End().position;
+    return sent;
+  }
+
+  const size_t first = draft.records.bytes.size();
+  draft.records.PutArray<std::byte>(peer->reset);
+  uint64_t through = UINT64_MAX;
+  if (peer->stage == Peer::kCopying) {
+    GatherChunks(*peer, draft, sent);
+  } else if (!peer->comparisons.empty()) {
+    std::tie(sent.digest, through) = DigestOf(context_.shard, index_);
+  }
+  section.position =
+      tail_.Read(section.position, through, kBatchBytes, draft.records);
+  if (section.position == through) section.purpose = Section::kDigest;
+  section.bytes = static_cast<uint32_t>(draft.records.bytes.size() - first);
+  if (section.bytes == 0 && section.purpose == Section::kRecords &&
+      !sent.walk && peer->told_floor == floor_)
+    return std::nullopt;
+  return sent;
+}
+
+void SlotCopy::GatherChunks(const Peer& peer, Draft& draft, Sent& sent) {
+  if (draft.chunk_bytes_left == 0 || !peer.walk) return;
+  SlotWalk& walk = sent.walk.emplace(*peer.walk);
+  uint64_t& reached = sent.section.position;
+  while (!walk.done() && draft.chunk_bytes_left > 0) {
+    SlotWalk further = walk;
+    Encoder chunk;
+    const uint64_t place = further.Read(context_.shard, index_, chunk);
+    reached = tail_.Read(reached, place, kBatchBytes, draft.records);
+    if (reached < place) return;
+    walk = std::move(further);
+    draft.records.PutArray<std::byte>(chunk.bytes);
+    draft.chunk_bytes_left -=
+        std::min(draft.chunk_bytes_left, chunk.bytes.size());
+  }
+  if (walk.done()) sent.section.purpose = Section::kLastOfCopy;
+}
+
+bool SlotCopy::Acknowledge(uint64_t server, const Sent& sent,
+                           const Answer& answer, Bytes records) {
+  const Section& section = sent.section;
+  const MutexLock lock(mutex_);
+  Peer* peer = Find(server);
+  if (peer == nullptr || section.term != term_ ||
+      section.since != peer->copy.since || answer.result == Answer::kNotYet)
+    return false;
+  if (answer.result != Answer::kDone) {
+    peer->stage = Peer::kFailed;
+  } else if (section.purpose != Section::kAsk) {
+    peer->acknowledged = section.position;
+    peer->told_floor = section.floor;
+    peer->reset.clear();
+    if (sent.walk) peer->walk = sent.walk;
+  } else if (!peer->in_sync) {
+    BeginCopy(*peer);
+  } else if (!Level(*peer, answer.end, records)) {
+    peer->stage = Peer::kFailed;
+  }
+  if (peer->stage == Peer::kFailed) return true;
+
+  if (section.purpose == Section::kDigest &&
+      answer.digest.tables == sent.digest.tables) {
+    for (Comparison& alike : std::exchange(peer->comparisons, {}))
+      std::unique_ptr<Promise>(alike.release())
+          ->set_value(answer.digest.rows == sent.digest.rows);
+  }
+  if (section.purpose == Section::kLastOfCopy) {
+    peer->stage = Peer::kStreaming;
+    // In this order, so that no write past `must_have` is committed without it.
+    committed_ = std::min<uint64_t>(committed_, peer->acknowledged);
+    peer->must_have = End().position;
+  }
+  Settle();
+  return !peer->in_sync &&
+         peer->acknowledged >= peer->must_have.value_or(UINT64_MAX);
+}
+
+// False if the two have too little of their streams left to meet.
+bool SlotCopy::Level(Peer& peer, Mark end, Bytes records) {
+  if (!records.empty() && (open_ || !Apply(records).ok())) return false;
+  const uint64_t own = End().position;
+  if (end.position > own) return !records.empty();  // There is more to ask for.
+  peer.stage = Peer::kStreaming;
+  peer.acknowledged = end.position;
+  return slot_.Shared([&](const SlotHistory& h) { return h.Has(end); }) &&
+         (end.position == own || tail_.Has(end.position + 1));
+}
+
+void SlotCopy::BeginCopy(Peer& peer) {
+  Encoder reset;
+  slot_.Shared([&](const SlotHistory& history) {
+    keeps_tail_ = true;
+    EncodeReset(index_, history, reset);
+    peer.acknowledged = history.end().position;
+  });
+  peer.reset = std::move(reset.bytes);
+  peer.walk.emplace(context_.shard.catalog().List());
+  peer.stage = Peer::kCopying;
+}
+
+void SlotCopy::Settle() {
+  uint64_t committed = UINT64_MAX;
+  uint64_t floor = UINT64_MAX;
+  bool level = true;
+  for (const Peer& peer : peers_) {
+    if (peer.counts()) committed = std::min(committed, peer.acknowledged);
+    if (peer.in_sync || peer.stage != Peer::kAsking)
+      floor = std::min(floor, peer.acknowledged);
+    level &= !peer.in_sync || peer.stage == Peer::kStreaming;
+  }
+  committed_ = committed;
+  keeps_tail_ = floor != UINT64_MAX;
+  tail_.DropThrough(floor);
+  floor_ = keeps_tail_ ? floor : 0;
+  if (level && !std::exchange(open_, true)) slot_.Open(RandomId());
+}
+
+std::vector<std::pair<uint64_t, std::future<std::optional<bool>>>>
+SlotCopy::Compare() {
+  const MutexLock lock(mutex_);
+  std::vector<std::pair<uint64_t, std::future<std::optional<bool>>>> results;
+  for (Peer& peer : peers_) {
+    if (peer.in_sync)
+      results.emplace_back(
+          peer.copy.server,
+          peer.comparisons.emplace_back(new Promise)->get_future());
+  }
+  return results;
+}
+
+void SlotCopy::Amend(const std::set<uint64_t>& silent, ClusterState& state) {
+  ClusterState::Placement& placement = state.slots[index_];
+  const MutexLock lock(mutex_);
+  if (placement.term != term_) return;
+  if (role_ == kLearner && contents_ == kEmpty && placement.copies.empty() &&
+      placement.learner == ClusterState::Copy{context_.self, since_})
+    placement = {{placement.learner}, state.epoch};
+  for (const Peer& peer : peers_) {
+    const bool is_learner = placement.learner == peer.copy;
+    if (peer.stage == Peer::kFailed || silent.contains(peer.copy.server)) {
+      std::erase(placement.copies, peer.copy);
+      if (is_learner) placement.learner = {};
+    } else if (is_learner &&
+               peer.acknowledged >= peer.must_have.value_or(UINT64_MAX)) {
+      placement.copies.push_back(std::exchange(placement.learner, {}));
+    }
+  }
+}
+
+Answer SlotCopy::Receive(const Section& section, Bytes records,
+                         Encoder& reply) {
+  const MutexLock lock(mutex_);
+  if ((role_ != kFollower && role_ != kLearner) || section.term != term_ ||
+      section.since != since_ || contents_ == kStale)
+    return {Answer::kNotYet};
+  if (section.purpose == Section::kAsk) {
+    if (reply.bytes.size() >= kBatchBytes ||
+        (role_ == kLearner && context_.shard.memory().is_short_here()))
+      return {Answer::kNotYet};
+    Encoder own;
+    tail_.Read(section.position, UINT64_MAX, kBatchBytes, own);
+    reply.PutArray<std::byte>(own.bytes);
+    return {Answer::kDone, End(), {}, static_cast<uint32_t>(own.bytes.size())};
+  }
+  if (const absl::Status status = Apply(records); !status.ok()) {
+    spdlog::error("cannot copy slot {}: {}", index_,
+                  std::string(status.message()));
+    return {Answer::kFailed};
+  }
+  tail_.DropThrough(section.floor);
+  Answer answer = {Answer::kDone};
+  if (section.purpose == Section::kDigest) {
+    const auto [digest, position] = DigestOf(context_.shard, index_);
+    if (position != section.position) return {Answer::kNotYet};
+    answer.digest = digest;
+  }
+  return answer;
+}
+
+absl::Status SlotCopy::Apply(Bytes records) {
+  std::vector<Catalog::Table> held;
+  const auto find = [&](uint64_t id) -> StoredTable* {
+    if (held.empty() || !held.back() || held.back()->record.id != id)
+      held.push_back(context_.shard.catalog().Find(id).value_or(nullptr));
+    return held.back() ? held.back()->rows.get() : nullptr;
+  };
+  LogRecord record;
+  for (Decoder in(records); !in.done();) {
+    const Bytes rest = in.rest();
+    record.Decode(in, find, /*is_live=*/true);
+    if (!in.ok() || record.slot != index_)
+      return Invalid("a record makes no sense");
+    const Bytes bytes = rest.first(rest.size() - in.rest().size());
+    const bool is_mutation = record.purpose == LogRecord::kMutation;
+    if (record.purpose == LogRecord::kReset) {
+      if (std::exchange(contents_, kStream) == kStream) continue;
+    } else if (contents_ != kStream) {
+      return Invalid("the copy has not begun");
+    } else if (record.mark.position + (is_mutation ? 0 : 1) <= End().position) {
+      continue;
+    }
+    RETURN_IF_ERROR(context_.shard.Replay(record));
+    if (is_mutation) tail_.Add(record.mark.position, bytes);
+    if (context_.log != nullptr) context_.log->Append(bytes);
+  }
+  return absl::OkStatus();
+}
+
+bool SlotCopy::NeedsWipe() {
+  const MutexLock lock(mutex_);
+  return contents_ == kStale && role_ != kUnrecognized;
+}
+
+void SlotCopy::Wipe() {
+  context_.shard.Reset(index_, {});
+  tail_.DropThrough(UINT64_MAX);
+  Encoder reset;
+  EncodeReset(index_, {}, reset);
+  if (context_.log != nullptr) context_.log->Append(reset.bytes);
+  const MutexLock lock(mutex_);
+  contents_ = kEmpty;
+}
+
+Mark SlotCopy::End() const {
+  return slot_.Shared([](const SlotHistory& history) { return history.end(); });
+}
+
+}  // namespace sherwood

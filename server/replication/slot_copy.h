@@ -1,0 +1,143 @@
+#pragma once
+
+#include <future>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "server/cluster/cluster_state.h"
+#include "server/replication/slot_walk.h"
+#include "server/replication/tail.h"
+#include "storage/log/log.h"
+
+namespace sherwood {
+
+// One server's part in keeping one slot's copies alike. Thread-safe.
+//
+// All copies hold a prefix of one stream of mutations. A copy takes records
+// only in the term that it knows, so once it has heard of a new primary, the
+// old one can get no write committed. The new one first asks each follower
+// where it ends, takes what that has more, and only then opens the slot.
+class SlotCopy {
+ public:
+  struct Context {
+    Shard& shard;
+    Log* log;  // May be null.
+    uint64_t self;
+    std::atomic<size_t> tail_bytes = 0;
+  };
+
+  // A section on its way, and what its answer will confirm.
+  struct Sent {
+    Section section;
+    std::optional<SlotWalk> walk;
+    SlotDigest digest;
+  };
+
+  // For all the sections of one batch.
+  struct Draft {
+    Encoder records;
+    size_t chunk_bytes_left = 0;
+  };
+
+  SlotCopy(Context& context, uint32_t index);
+
+  // A server that has restarted has no role until it is `recognized`.
+  void Assign(const ClusterState& state, bool recognized)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // As the primary.
+
+  // Under the slot's lock.
+  void Append(uint64_t position, Bytes record) {
+    if (keeps_tail_) tail_.Add(position, record);
+  }
+  // Every copy that counts has this much.
+  uint64_t committed() const { return committed_; }
+
+  std::optional<Sent> Gather(uint64_t server, Draft& draft)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+  // Returns whether the state now needs a change.
+  bool Acknowledge(uint64_t server, const Sent& sent, const Answer& answer,
+                   Bytes records) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // For each follower, whether it holds what this copy does, or nothing if the
+  // copies change first.
+  std::vector<std::pair<uint64_t, std::future<std::optional<bool>>>> Compare()
+      ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Admits a learner that is ready, and removes copies that have failed or are
+  // `silent`, if this is still their primary.
+  void Amend(const std::set<uint64_t>& silent, ClusterState& state)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // As another copy.
+
+  Answer Receive(const Section& section, Bytes records, Encoder& reply)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Whether it has rows that it should not. It stays so until Wipe.
+  bool NeedsWipe() ABSL_LOCKS_EXCLUDED(mutex_);
+  void Wipe() ABSL_LOCKS_EXCLUDED(mutex_);
+
+ private:
+  enum Role : uint8_t { kNone, kUnrecognized, kLearner, kFollower, kPrimary };
+  enum Contents : uint8_t { kStale, kEmpty, kStream };
+
+  // It answers with nothing if it is dropped.
+  using Promise = std::promise<std::optional<bool>>;
+  struct Abandon {
+    void operator()(Promise* promise) const {
+      promise->set_value(std::nullopt);
+      delete promise;
+    }
+  };
+  using Comparison = std::unique_ptr<Promise, Abandon>;
+
+  // Another copy, as its primary sees it.
+  struct Peer {
+    enum Stage : uint8_t { kAsking, kCopying, kStreaming, kFailed };
+
+    // A learner does from when it has all the rows.
+    bool counts() const { return in_sync || must_have.has_value(); }
+
+    ClusterState::Copy copy;
+    bool in_sync = false;
+    Stage stage = kAsking;
+    uint64_t acknowledged = 0;
+    uint64_t told_floor = 0;
+    std::vector<std::byte> reset;  // A learner's first record, until it has it.
+    std::optional<SlotWalk> walk;
+    std::optional<uint64_t> must_have;  // All that was committed without it.
+    std::vector<Comparison> comparisons;
+  };
+
+  Peer* Find(uint64_t server) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AssignPeers(const ClusterState::Placement& placement)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void GatherChunks(const Peer& peer, Draft& draft, Sent& sent);
+  bool Level(Peer& peer, Mark end, Bytes records)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void BeginCopy(Peer& peer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Settle() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Apply(Bytes records) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Mark End() const;
+
+  Context& context_;
+  const uint32_t index_;
+  Slot& slot_;
+  Tail tail_;
+  std::atomic<bool> keeps_tail_ = false;
+  std::atomic<uint64_t> committed_ = 0;
+
+  Mutex mutex_;  // Taken before the catalog's or the slot's.
+  Role role_ ABSL_GUARDED_BY(mutex_) = kUnrecognized;
+  Contents contents_ ABSL_GUARDED_BY(mutex_) = kStale;
+  uint64_t term_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t since_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool open_ ABSL_GUARDED_BY(mutex_) = false;
+  uint64_t floor_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::vector<Peer> peers_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace sherwood

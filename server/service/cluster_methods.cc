@@ -1,0 +1,102 @@
+#include "server/service/cluster_methods.h"
+
+#include <algorithm>
+
+#include "proto/methods.h"
+#include "server/service/batch.h"
+#include "server/service/unary.h"
+
+namespace sherwood {
+namespace {
+
+absl::StatusOr<v1::DrainReply> Drain(Node& node,
+                                     const v1::DrainRequest& request) {
+  RETURN_IF_ERROR(node.Change([&](ClusterState& state) {
+    ClusterState::Server* chosen = nullptr;
+    bool has_other = false;
+    for (ClusterState::Server& server : state.servers) {
+      if (server.up && server.address == request.address()) chosen = &server;
+      has_other |= server.up && !server.draining && &server != chosen;
+    }
+    if (chosen == nullptr)
+      return absl::NotFoundError(absl::StrCat(
+          "no server of the cluster is up at '", request.address(), "'"));
+    chosen->draining = true;
+    return has_other ? absl::OkStatus()
+                     : absl::FailedPreconditionError(
+                           "there is no other server to take its slots");
+  }));
+  v1::DrainReply reply;
+  const auto state = node.state();
+  for (const ClusterState::Server& server : state->servers) {
+    if (server.address == request.address())
+      reply.set_copies(reply.copies() + state->CopiesOn(server.id));
+  }
+  return reply;
+}
+
+absl::StatusOr<v1::CompareCopiesReply> CompareCopies(
+    Node& node, const v1::CompareCopiesRequest& request) {
+  // The service's threads have other calls to answer.
+  constexpr auto kTurn = std::chrono::milliseconds(50);
+  constexpr auto kLongestWait = std::chrono::seconds(10);
+  LinkContext& context = node.context();
+  ASSIGN_OR_RETURN(const auto duties,
+                   context.shard.DutiesAt(request.slot_map_epoch()));
+  const auto state = node.state();
+  const auto start = SteadyClock::now();
+  v1::CompareCopiesReply reply;
+  for (const uint32_t slot : duties->own_slots) {
+    if (slot < request.first_slot()) continue;
+    if (SteadyClock::now() > start + kTurn) {
+      reply.set_next_slot(slot);
+      break;
+    }
+    auto results = context.replication.copies()[slot].Compare();
+    context.replication.Announce();
+    for (auto& [id, result] : results) {
+      const ClusterState::Server* server = state->Find(id);
+      const std::optional<bool> alike =
+          result.wait_for(kLongestWait) == std::future_status::ready
+              ? result.get()
+              : std::nullopt;
+      if (!alike || server == nullptr)
+        return absl::UnavailableError("a copy has gone, or does not answer");
+      reply.set_compared(reply.compared() + 1);
+      if (*alike) continue;
+      v1::CompareCopiesReply::Difference& difference = *reply.add_differences();
+      difference.set_slot(slot);
+      difference.set_address(server->address);
+    }
+  }
+  return reply;
+}
+
+}  // namespace
+
+v1::Cluster Describe(const ClusterState& state) {
+  v1::Cluster cluster;
+  cluster.set_id(state.id);
+  cluster.set_replicas(state.replicas);
+  for (const ClusterState::Server& server : state.servers) {
+    v1::Cluster::Member& member = *cluster.add_members();
+    member.set_address(server.address);
+    member.set_up(server.up);
+    member.set_draining(server.draining);
+    member.set_copies(state.CopiesOn(server.id));
+  }
+  const ClusterState::Health health = state.health();
+  cluster.set_lost_slots(health.lost);
+  cluster.set_exposed_slots(health.exposed);
+  cluster.set_moving_slots(health.moving);
+  return cluster;
+}
+
+Service ClusterMethods(Node* node) {
+  static constexpr char kFixed[] = "this is a fixed cluster, with no --etcd";
+  return {{method::kDrain, {Role::kWriter, HandlerIf(node, Drain, kFixed)}},
+          {method::kCompareCopies,
+           {Role::kReader, HandlerIf(node, CompareCopies, kFixed)}}};
+}
+
+}  // namespace sherwood
