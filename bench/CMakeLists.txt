@@ -8,7 +8,8 @@ add_custom_command(
   DEPENDS plain.proto)
 
 add_executable(sherwood-bench
-  durability_bench.cc load.cc main.cc network_bench.cc overhead_bench.cc
+  durability_bench.cc elastic_bench.cc
+  load.cc main.cc network_bench.cc overhead_bench.cc
   plain_grpc.cc redis.cc storage_bench.cc stream_bench.cc
   plain.pb.cc plain.grpc.pb.cc)
 target_include_directories(sherwood-bench SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -36,6 +36,8 @@ int main(int argc, char** argv) {
       ->add_option("--dir", options.directory,
                    "A folder on the disk to measure")
       ->check(CLI::ExistingDirectory);
+  const CLI::App* elastic = app.add_subcommand(
+      "elastic", "A second copy, a new server and a dead one; it needs etcd");
   std::string servers;
   CLI::App* caller = app.add_subcommand("caller")->group("");
   caller->add_option("servers", servers)->required();
@@ -54,4 +56,5 @@ int main(int argc, char** argv) {
   if (all || stream->parsed()) bench::RunStreamBenchmark(options);
   if (all || overhead->parsed()) bench::RunOverheadBenchmark(options);
   if (all || durability->parsed()) bench::RunDurabilityBenchmark(options);
+  if (all || elastic->parsed()) bench::RunElasticBenchmark(options);
 }

@@ -181,8 +181,10 @@ def measure_steps(flags: argparse.Namespace) -> None:
         train(keys for keys, _ in zip(until(start + flags.seconds, batches), steps, strict=False))
         return next(steps) * BATCH / (time.perf_counter() - start)
 
-    with on_cores(CORES), sherwood.local() as client:
-        table = client.create_table("steps", DIM, optimizer=sherwood.Adagrad(RATE))
+    with on_cores(CORES), sherwood.local(flags.shards) as client:
+        table = client.create_table(
+            "steps", DIM, optimizer=sherwood.Adagrad(RATE), layout=flags.layout
+        )
         module = sherwood.torch.Embedding.from_pretrained(table, weights, freeze=False)
         peers = {"torch.nn.Embedding(sparse=True)": with_pytorch(weights)}
         if importlib.util.find_spec("fbgemm_gpu"):
@@ -215,6 +217,8 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--rounds", type=int, default=15, help="a rate is the median of this many")
     parser.add_argument("--seconds", type=float, default=1, help="of each turn")
+    parser.add_argument("--shards", type=int, default=2, help="for the step")
+    parser.add_argument("--layout", choices=["auto", "packed"], default="packed", help="the same")
     parser.add_argument("--bin", type=Path, default=Path("build/bin"), help="has sherwood-bench")
     flags = parser.parse_args()
     if flags.rows < 20_000 or flags.rounds < 1:

@@ -88,6 +88,7 @@ void RunNetworkBenchmark(const Options& options);
 void RunStreamBenchmark(const Options& options);
 void RunOverheadBenchmark(const Options& options);
 void RunDurabilityBenchmark(const Options& options);
+void RunElasticBenchmark(const Options& options);
 
 // The C++ client's turns in python_bench.py. For each line of input, "insert",
 // "pull" or "push" and then seconds, it prints keys a second.

@@ -6,6 +6,7 @@
 #include "cli/command_support.h"
 #include "cli/status_view.h"
 #include "cli/text_table.h"
+#include "client/describe_servers.h"
 #include "core/clock.h"
 #include "core/member.h"
 #include "core/printable.h"
@@ -129,8 +130,7 @@ absl::Status Groups(const Arguments& arguments) {
 }
 
 absl::Status Ping(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const std::vector<ServerInfo> servers, Ask(arguments));
-  RETURN_IF_ERROR(FirstFailure(servers));
+  RETURN_IF_ERROR(internal::Ping(arguments.servers, OptionsOf(arguments)));
   Print(arguments, {{"ready", true}}, "Ready.\n");
   return absl::OkStatus();
 }

@@ -14,6 +14,7 @@ namespace {
 using Number = std::optional<double>;
 
 const char* StateOf(const ServerInfo& server) {
+  if (server.status.ok() && server.lacks_etcd) return "no etcd";
   if (server.status.ok() && server.draining)
     return server.copies > 0 ? "draining" : "drained";
   if (server.status.ok()) return server.memory_full ? "full" : "up";

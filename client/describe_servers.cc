@@ -1,9 +1,9 @@
+#include "client/describe_servers.h"
+
 #include <algorithm>
 
-#include "absl/strings/str_join.h"
 #include "client/cluster.h"
 #include "proto/methods.h"
-#include "sherwood/admin.h"
 
 namespace sherwood {
 namespace {
@@ -14,7 +14,11 @@ void Fill(const v1::Server& server, ServerInfo& info) {
   info.shards = server.slot_map().shards();
   info.slots = static_cast<uint32_t>(
       std::ranges::count(server.slot_map().owners(), server.shard()));
+  // The map sends lost slots to shard 0.
+  if (info.shard == 0)
+    info.slots -= std::min(info.slots, server.cluster().lost_slots());
   info.copies = info.slots;
+  info.lacks_etcd = server.cluster().lacks_etcd();
   info.uptime_s = server.uptime_s();
   info.time = std::chrono::system_clock::time_point(
       std::chrono::microseconds(server.time_us()));
@@ -72,6 +76,15 @@ absl::StatusOr<std::vector<ServerInfo>> Ask(
 
 }  // namespace
 
+absl::Status internal::Ping(const std::string& servers,
+                            const ClientOptions& options) {
+  ASSIGN_OR_RETURN(const auto channels, OpenChannels(servers, options));
+  return AskAll<v1::Server>(channels, method::kGetServer,
+                            v1::GetServerRequest(),
+                            SteadyClock::now() + options.timeout)
+      .status();
+}
+
 absl::StatusOr<std::vector<ServerInfo>> DescribeServers(
     const std::string& servers, const ClientOptions& options) {
   std::optional<v1::Cluster> cluster;
@@ -79,16 +92,27 @@ absl::StatusOr<std::vector<ServerInfo>> DescribeServers(
                    Ask(servers, options, cluster));
   if (!cluster) return infos;
   const v1::Cluster seen = *cluster;
-  const auto address = [](std::string* out, const v1::Cluster::Member& member) {
-    *out += member.address();
-  };
-  ASSIGN_OR_RETURN(infos, Ask(absl::StrJoin(seen.members(), ",", address),
-                              options, cluster));
-  for (int i = 0; i < seen.members_size() && i < std::ssize(infos); ++i) {
-    infos[i].copies = seen.members(i).copies();
-    infos[i].draining = seen.members(i).draining();
-    infos[i].redundancy = {seen.replicas(), seen.lost_slots(),
-                           seen.exposed_slots(), seen.moving_slots()};
+  std::string up;
+  for (const v1::Cluster::Member& member : seen.members()) {
+    if (member.up()) up += member.address() + ",";
+  }
+  if (!up.empty()) {
+    ASSIGN_OR_RETURN(infos, Ask(up, options, cluster));
+  }
+  auto next = infos.begin();
+  for (const v1::Cluster::Member& member : seen.members()) {
+    if (!member.up())
+      next = infos.insert(
+          next,
+          {member.address(),
+           absl::DeadlineExceededError(
+               member.address() +
+               ": it has left the cluster, or come back without its data")});
+    if (next == infos.end()) break;
+    next->copies = member.copies();
+    next->draining = member.draining();
+    next++->redundancy = {seen.replicas(), seen.lost_slots(),
+                          seen.exposed_slots(), seen.moving_slots()};
   }
   return infos;
 }

@@ -114,7 +114,8 @@ absl::StatusOr<std::vector<TableInfo>> TableRegistry::List() const {
     for (const v1::Table& share : list.tables()) {
       const auto entry = by_name.try_emplace(
           {share.record().config().name(), share.record().id()},
-          TableInfo{.missing_shards = static_cast<uint32_t>(lists.size())});
+          TableInfo{.missing_shards = static_cast<uint32_t>(
+                        lists.size() + list.incomplete())});
       RETURN_IF_ERROR(AddShare(share, entry.first->second));
     }
   }

@@ -35,6 +35,15 @@ CMD ["sherwood-server"]
 FROM server AS trainer
 COPY --from=build /source/build/bin/train_fm /source/build/bin/make_click_log /usr/local/bin/
 
+FROM ${BASE_IMAGE} AS etcd
+RUN apt-get update -qq \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends etcd-server \
+    && apt-get clean \
+    && rm -rf /var/lib/apt/lists/* \
+    && install -d -o etcd -g etcd /data
+USER etcd
+CMD ["etcd"]
+
 FROM ${CUDA_IMAGE} AS cuda
 
 FROM build AS gpu-build

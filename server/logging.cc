@@ -9,6 +9,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/str_cat.h"
 #include "core/printable.h"
 
 namespace sherwood {
@@ -45,10 +46,12 @@ void StartLogging(const ServerFlags& flags) {
   const bool json = flags.log_format == "json";
   auto formatter = std::make_unique<spdlog::pattern_formatter>(
       spdlog::pattern_time_type::utc);
+  const char* shard = json ? R"("shard":%n,)" : "[shard %n] ";
+  if (flags.cluster.elastic()) shard = "";
   formatter->add_flag<SafeMessage>('*', json).set_pattern(
-      json
-          ? R"({"time":"%Y-%m-%dT%T.%fZ","level":"%l","shard":%n,"message":%*})"
-          : "[%Y-%m-%dT%T.%eZ] [shard %n] [%^%l%$] %*");
+      json ? absl::StrCat(R"({"time":"%Y-%m-%dT%T.%fZ","level":"%l",)", shard,
+                          R"("message":%*})")
+           : absl::StrCat("[%Y-%m-%dT%T.%eZ] ", shard, "[%^%l%$] %*"));
   spdlog::set_default_logger(
       spdlog::stderr_color_mt(std::to_string(flags.shard)));
   spdlog::set_formatter(std::move(formatter));

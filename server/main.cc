@@ -151,7 +151,8 @@ absl::Status Serve(const ServerFlags& flags) {
   TuneProcess(flags.memory);
 
   ASSIGN_OR_RETURN(const auto access, Access::Open(flags.access));
-  ServerMetrics metrics(flags.shard, flags.shards, *access);
+  ServerMetrics metrics(flags.shard, flags.cluster.elastic() ? 0 : flags.shards,
+                        *access);
   ASSIGN_OR_RETURN(const auto endpoint, StartEndpoint(flags, *access, metrics));
   ASSIGN_OR_RETURN(const std::string address, Resolve(flags, flags.listen));
   Shard shard(flags.shard,

@@ -132,3 +132,26 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The certificate of {{ $labels.instance }} expires within two weeks."
+
+  - name: sherwood-elastic
+    rules:
+      - alert: SherwoodSlotsLost
+        expr: sherwood_lost_slots > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Some slots have no copy, so calls for their keys time out."
+
+      - alert: SherwoodSlotsExposed
+        expr: sherwood_exposed_slots > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "Some slots have too few copies: are there enough servers, with enough memory?"
+
+      - alert: SherwoodEtcdUnreachable
+        expr: sherwood_etcd_reachable == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach etcd, so nothing can fail over."

@@ -85,14 +85,14 @@ absl::StatusOr<Restorer::Decision> Restorer::Commit(uint64_t id) {
   RETURN_IF_ERROR(checked->task->Poll().status());
   decision.checkpoint = checked->checkpoint;
   ASSIGN_OR_RETURN(decision.manifest, directory_.Read(checked->checkpoint));
-  spdlog::info("restoring {} tables from checkpoint '{}'",
-               checked->configs.size(), checked->checkpoint.name);
   ASSIGN_OR_RETURN(decision.records, Decided(shard_, [&](Catalog& catalog) {
                      return catalog.Restore(
                          checked->configs,
                          {checked->checkpoint, id, shard_.now_us()},
                          checked->plan.live);
                    }));
+  spdlog::info("restoring {} tables from checkpoint '{}'",
+               checked->configs.size(), checked->checkpoint.name);
   return decision;
 }
 

@@ -70,11 +70,9 @@ absl::StatusOr<SavePlan> Saver::Begin(SavePlan plan) {
   RETURN_IF_ERROR(writer.status());
   Start(plan, *duties, std::move(sources), *std::move(writer));
   // A slot that moves from now on leaves its rows to the capture.
-  for (const uint32_t slot : duties->own_slots) {
-    if (const absl::Status open = shard_.slot(slot).Pull({}, {}); !open.ok()) {
-      task_ = nullptr;
-      return open;
-    }
+  if (const absl::Status open = shard_.CheckServes(*duties); !open.ok()) {
+    task_ = nullptr;
+    return open;
   }
   return plan_ = plan;
 }

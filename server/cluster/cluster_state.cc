@@ -42,6 +42,7 @@ std::vector<std::byte> ClusterState::Encode() const {
     out.Put(server.address);
     out.Put(server.up);
     out.Put(server.draining);
+    out.Put(server.joined);
   }
   out.PutCount(slots.size());
   for (const Placement& slot : slots) {
@@ -72,7 +73,7 @@ absl::StatusOr<ClusterState> ClusterState::Decode(Bytes bytes) {
   state.servers.resize(in.GetCount(22));
   for (Server& server : state.servers) {
     server = {in.Get<uint64_t>(), in.Get<uint64_t>(), in.GetString(),
-              in.GetBool(), in.GetBool()};
+              in.GetBool(),       in.GetBool(),       in.Get<uint64_t>()};
     in.Require(server.id != 0);
   }
   in.Require(state.servers.size() <= kMaxSlots);
@@ -108,6 +109,10 @@ bool ClusterState::IsUp(uint64_t id) const {
   return server != nullptr && server->up;
 }
 
+bool ClusterState::Trusts(const Copy& copy) const {
+  return IsUp(copy.server) && copy.since >= Find(copy.server)->joined;
+}
+
 size_t ClusterState::CopiesOn(uint64_t server) const {
   return std::ranges::count_if(slots, [&](const Placement& slot) {
     return slot.Of(server) != nullptr || slot.learner.server == server;
@@ -118,8 +123,12 @@ ClusterState::Health ClusterState::health() const {
   Health health;
   for (const Placement& slot : slots) {
     health.lost += IsLost(slot);
-    health.exposed += !IsLost(slot) && slot.copies.size() < replicas;
-    health.moving += slot.learner.server != 0 || slot.copies.size() > replicas;
+    const size_t trusted = std::ranges::count_if(
+        slot.copies, [&](const Copy& copy) { return Trusts(copy); });
+    health.exposed += !IsLost(slot) && trusted < replicas;
+    health.moving += slot.learner.server != 0 ||
+                     slot.copies.size() > replicas ||
+                     (!IsLost(slot) && trusted < slot.copies.size());
   }
   return health;
 }

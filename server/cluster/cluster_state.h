@@ -20,8 +20,9 @@ struct ClusterState {
     uint64_t id = 0;    // Of its data directory, or else the same as `life`.
     uint64_t life = 0;  // Of its process.
     std::string address;
-    bool up = true;  // One that is down stays while it has a slot's last copy.
+    bool up = true;  // One that is down stays for as long as it has copies.
     bool draining = false;
+    uint64_t joined = 0;  // The epoch at which this life did.
   };
 
   struct Copy {
@@ -57,6 +58,8 @@ struct ClusterState {
 
   const Server* Find(uint64_t id) const;  // Or null.
   bool IsUp(uint64_t id) const;
+  // Its server is up, and has not restarted, which may lose the last writes.
+  bool Trusts(const Copy& copy) const;
   bool IsLost(const Placement& slot) const {
     return slot.copies.empty() || !IsUp(slot.copies[0].server);
   }

@@ -42,8 +42,9 @@ absl::StatusOr<Reply> Etcd::Call(const char* method,
                                   : message.status();
   if (status.ok()) return reply;
   current_.compare_exchange_strong(tried, (tried + 1) % endpoints_.size());
-  return absl::UnavailableError(
-      absl::StrCat("etcd at ", endpoint.address(), ": ", status.message()));
+  return absl::UnavailableError(absl::StrCat(
+      "etcd at ", endpoint.address(), ": ",
+      status.message().empty() ? "it is not etcd" : status.message()));
 }
 
 absl::StatusOr<std::optional<Etcd::Entry>> Etcd::Get(const std::string& key,

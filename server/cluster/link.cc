@@ -146,6 +146,7 @@ absl::StatusOr<bool> Link::Send(
   peer_epoch_ = envelope.epoch;
   short_ = envelope.is_short;
   failing_since_.reset();
+  answered_ = true;
   if (silent_.exchange(false)) spdlog::info("{} answers again", peer_.address);
   if (context_.replication.Acknowledge(peer_.id, *batch, answers))
     context_.host.WantChange();
@@ -158,7 +159,7 @@ void Link::NoteFailure(const absl::Status& status) {
   const auto now = SteadyClock::now();
   if (!failing_since_) failing_since_ = now;
   if (now - *failing_since_ < kSilence || silent_.exchange(true)) return;
-  spdlog::warn("cannot replicate to {}: {}", peer_.address,
+  spdlog::warn("cannot reach the server at {}: {}", peer_.address,
                std::string(status.message()));
   context_.host.WantChange();
 }

@@ -44,6 +44,7 @@ class Link {
   Link(LinkContext& context, ClusterState::Server peer);
 
   const ClusterState::Server& peer() const { return peer_; }
+  bool has_answered() const { return answered_; }
   // It has failed for so long that writes should go on without it.
   bool is_silent() const { return silent_; }
   bool is_short_of_memory() const { return short_ && !silent_; }
@@ -57,6 +58,7 @@ class Link {
 
   LinkContext& context_;
   const ClusterState::Server peer_;
+  std::atomic<bool> answered_ = false;
   std::atomic<bool> silent_ = false;
   std::atomic<bool> short_ = false;
 

@@ -41,7 +41,9 @@ absl::StatusOr<std::optional<std::vector<std::byte>>> Edited(
 void LogNews(const ClusterState& before, const ClusterState& after) {
   for (const ClusterState::Server& server : before.servers) {
     if (server.up && !after.IsUp(server.id))
-      spdlog::warn("{} has left the cluster", server.address);
+      spdlog::log(before.CopiesOn(server.id) > 0 ? spdlog::level::warn
+                                                 : spdlog::level::info,
+                  "{} has left the cluster", server.address);
   }
   for (const ClusterState::Server& server : after.servers) {
     const ClusterState::Server* old = before.Find(server.id);
@@ -49,6 +51,10 @@ void LogNews(const ClusterState& before, const ClusterState& after) {
       spdlog::info("{} {}", server.address,
                    server.draining ? "is draining" : "has joined the cluster");
   }
+  const ClusterState::Health was = before.health(), is = after.health();
+  if ((was.lost > 0) != (is.lost > 0) || (was.exposed > 0) != (is.exposed > 0))
+    spdlog::info("{} slots have no copy, and {} have too few", is.lost,
+                 is.exposed);
 }
 
 }  // namespace
@@ -90,10 +96,9 @@ Node::Node(Etcd& etcd, const ClusterOptions& options, uint64_t id, Shard& shard,
 }
 
 void Node::Join(const std::string& address) {
-  presence_.emplace(
-      etcd_, ClusterState::Server{id_, context_.shard.process_id(), address});
+  const ClusterState::Server self = {id_, context_.shard.process_id(), address};
   wiper_ = std::jthread(std::bind_front(&Node::WipeStaleSlots, this));
-  tender_ = std::jthread(std::bind_front(&Node::Tend, this));
+  tender_ = std::jthread(std::bind_front(&Node::Tend, this, self));
 }
 
 void Node::Leave() {
@@ -161,10 +166,36 @@ void Node::WantChange() {
   woken_.notify_all();
 }
 
-void Node::Tend(const std::stop_token& stop) {
+// With a wrong address it would hold clients up, or displace another server.
+bool Node::AwaitOwnAnswer(const ClusterState::Server& self,
+                          const std::stop_token& stop) {
+  const Link link(context_, self);
+  for (bool warned = false; !link.has_answered();) {
+    if (link.is_silent() && !std::exchange(warned, true))
+      spdlog::error(
+          "not joining until it reaches itself at {}: check --advertise and "
+          "--peer-*",
+          self.address);
+    if (!Sleep(stop, std::chrono::milliseconds(5))) return false;
+  }
+  return true;
+}
+
+void Node::Tend(const ClusterState::Server& self, const std::stop_token& stop) {
+  if (!AwaitOwnAnswer(self, stop)) return;
+  presence_ = std::make_unique<Presence>(etcd_, self);
   constexpr auto kShortestPause = kLookAtEtcdEvery / 10;
   while (Sleep(stop, kShortestPause)) {
-    const absl::Status status = Look(TendLinks());
+    TendLinks();
+    const absl::Status status = Look();
+    // With a failing disk it would hold up its slots and, as the planner, all.
+    const Log* log = context_.durability.log();
+    const bool logs =
+        log == nullptr || !log->failing() || context_.durability.Flush().ok();
+    const auto known = state();
+    presence_->is_fit = (logs || known->replicas == 1) &&
+                        (status.ok() || absl::IsUnavailable(status) ||
+                         adopted_epoch_ == known->epoch);
     if (reaches_etcd_.exchange(status.ok()) != status.ok()) {
       if (status.ok()) spdlog::info("in touch with etcd again");
       if (!status.ok())
@@ -179,7 +210,7 @@ void Node::Tend(const std::stop_token& stop) {
   }
 }
 
-absl::Status Node::Look(const std::set<uint64_t>& silent) {
+absl::Status Node::Look() {
   ASSIGN_OR_RETURN(const auto entry, etcd_.Get(kStateKey, revision_));
   if (entry) {
     RETURN_IF_ERROR(Adopt(BytesOf(*entry)));
@@ -188,20 +219,23 @@ absl::Status Node::Look(const std::set<uint64_t>& silent) {
   const auto known = state();
   ASSIGN_OR_RETURN(const auto living,
                    roll_.Call(context_.shard.process_id(), *known));
+  std::set<uint64_t> silent, unfit;
+  if (context_.shard.memory().is_short_here()) unfit.insert(id_);
+  for (const Link& link : links_) {
+    if (link.is_silent()) silent.insert(link.peer().id);
+    if (link.is_silent() || link.is_short_of_memory())
+      unfit.insert(link.peer().id);
+  }
   const auto edit = [&](ClusterState& state) {
     for (SlotCopy& copy : replication_.copies()) copy.Amend(silent, state);
-    if (living) Plan(*living, state);
+    if (living) Plan(*living, unfit, state);
     return absl::OkStatus();
   };
   ASSIGN_OR_RETURN(const auto needed, Edited(*known, edit));
-  if (!needed) return absl::OkStatus();
-  // A slot that it takes as empty must be so after a restart too.
-  RETURN_IF_ERROR(context_.durability.Flush());
-  return Change(edit);
+  return needed ? Change(edit) : absl::OkStatus();
 }
 
-// Returns the servers that are silent.
-std::set<uint64_t> Node::TendLinks() {
+void Node::TendLinks() {
   const auto known = state();
   const auto is_to = [](const ClusterState::Server& server, const Link& link) {
     return server.up && server.life == link.peer().life;
@@ -219,11 +253,11 @@ std::set<uint64_t> Node::TendLinks() {
   context_.shard.memory().SetShortElsewhere(
       known->replicas > 1 &&
       std::ranges::any_of(links_, &Link::is_short_of_memory));
-  std::set<uint64_t> silent;
   for (const Link& link : links_) {
-    if (link.is_silent()) silent.insert(link.peer().id);
+    if (!link.is_silent()) continue;
+    for (SlotCopy& copy : replication_.copies())
+      copy.StopCopyingTo(link.peer().id);
   }
-  return silent;
 }
 
 void Node::WipeStaleSlots(const std::stop_token& stop) {

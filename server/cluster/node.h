@@ -40,9 +40,11 @@ class Node final : public LinkHost {
   LinkContext& context() { return context_; }
 
  private:
-  void Tend(const std::stop_token& stop);
-  absl::Status Look(const std::set<uint64_t>& silent);
-  std::set<uint64_t> TendLinks();
+  void Tend(const ClusterState::Server& self, const std::stop_token& stop);
+  bool AwaitOwnAnswer(const ClusterState::Server& self,
+                      const std::stop_token& stop);
+  absl::Status Look();
+  void TendLinks();
   void WipeStaleSlots(const std::stop_token& stop);
 
   Etcd& etcd_;
@@ -63,7 +65,7 @@ class Node final : public LinkHost {
   int64_t revision_ = 0;
   std::list<Link> links_;
 
-  std::optional<Presence> presence_;
+  std::unique_ptr<Presence> presence_;
   std::jthread wiper_;
   std::jthread tender_;
 };

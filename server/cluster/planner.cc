@@ -13,21 +13,16 @@ using Server = ClusterState::Server;
 // Slots that one server learns at once. Each costs it that slot's writes.
 constexpr int kMostLearned = 32;
 
-// Returns those that have restarted, and so may have lost their last writes.
-std::set<uint64_t> NoteWhoLives(std::span<const Server> living,
-                                ClusterState& state) {
-  std::set<uint64_t> restarted;
-  for (Server& server : state.servers) {
-    const auto now = std::ranges::find(living, server.id, &Server::id);
-    server.up = now != living.end();
-    if (!server.up || now->life == server.life) continue;
-    restarted.insert(server.id);
-    server = *now;
+void NoteWhoLives(std::span<const Server> living, ClusterState& state) {
+  for (Server& server : state.servers) server.up = false;
+  for (const Server& now : living) {
+    const auto known = std::ranges::find(state.servers, now.id, &Server::id);
+    Server& server =
+        known != state.servers.end() ? *known : state.servers.emplace_back();
+    if (server.life != now.life)
+      server = {now.id, now.life, now.address, true, false, state.epoch};
+    server.up = true;
   }
-  for (const Server& server : living) {
-    if (state.Find(server.id) == nullptr) state.servers.push_back(server);
-  }
-  return restarted;
 }
 
 // Puts a copy first, or notes that the first is another. A learner was the last
@@ -38,37 +33,33 @@ void BeginTerm(uint64_t epoch, Placement& slot, size_t primary = 0) {
   slot.learner = {};
 }
 
-void FailOver(const std::set<uint64_t>& restarted, ClusterState& state,
-              uint32_t index) {
+void FailOver(ClusterState& state, uint32_t index) {
   Placement& slot = state.slots[index];
-  const auto is_gone = [&](const Copy& copy) {
-    return !state.IsUp(copy.server) || restarted.contains(copy.server);
-  };
-  if (is_gone(slot.learner)) slot.learner = {};
-  if (slot.copies.empty()) return;
-  const Copy primary = slot.copies[0];
-  const auto back = std::ranges::find_if(
-      slot.copies, [&](const Copy& copy) { return state.IsUp(copy.server); });
+  std::vector<Copy>& copies = slot.copies;
+  const auto is_trusted = [&](const Copy& copy) { return state.Trusts(copy); };
+  const auto is_up = [&](const Copy& copy) { return state.IsUp(copy.server); };
   const auto is_to_be_replaced = [&](const auto& table) {
     return !table.second->loading.available &&
            state.AwaitsLoad(*table.second, index);
   };
-  if (!std::ranges::all_of(slot.copies, is_gone)) {
-    std::erase_if(slot.copies, is_gone);
-  } else if (back != slot.copies.end()) {
-    slot.copies = {*back};
+  if (!is_trusted(slot.learner)) slot.learner = {};
+  if (copies.empty() || is_trusted(copies[0])) return;
+  slot.learner = {};
+  auto next = std::ranges::find_if(copies, is_trusted);
+  if (next == copies.end()) next = std::ranges::find_if(copies, is_up);
+  if (next != copies.end()) {
+    if (!is_trusted(*next)) next->since = state.epoch;
+    BeginTerm(state.epoch, slot, next - copies.begin());
   } else if (std::ranges::all_of(state.tables.by_name(), is_to_be_replaced)) {
-    slot.copies.clear();
-  } else {
-    slot.learner = {};
-    return;
+    copies.clear();
+    BeginTerm(state.epoch, slot);
   }
-  if (is_gone(primary)) BeginTerm(state.epoch, slot);
 }
 
 class Balancer {
  public:
-  explicit Balancer(ClusterState& state) : state_(state) {
+  Balancer(ClusterState& state, const std::set<uint64_t>& unfit)
+      : state_(state), unfit_(unfit) {
     for (const Server& server : state.servers) {
       if (server.up && !server.draining) loads_[server.id];
     }
@@ -77,7 +68,9 @@ class Balancer {
       if (slot.Of(slot.leaving) == nullptr ||
           (slot.learner.server == 0 && Usable(slot) <= wanted_))
         slot.leaving = 0;
-      if (!loads_.contains(slot.learner.server)) slot.learner = {};
+      if (!loads_.contains(slot.learner.server) ||
+          unfit.contains(slot.learner.server))
+        slot.learner = {};
       Count(slot, 1);
     }
   }
@@ -92,7 +85,9 @@ class Balancer {
                             &Balancer::HandOver}) {
       for (Placement& slot : state_.slots) {
         if (wanted_ == 0 || slot.learner.server != 0 ||
-            (!slot.copies.empty() && state_.IsLost(slot)))
+            !std::ranges::all_of(slot.copies, [&](const Copy& copy) {
+              return state_.Trusts(copy);
+            }))
           continue;
         Count(slot, -1);
         (this->*step)(slot);
@@ -146,7 +141,7 @@ class Balancer {
   uint64_t Emptiest(const Placement& slot) const {
     uint64_t best = 0;
     for (const auto& [server, load] : loads_) {
-      if (slot.Of(server) == nullptr &&
+      if (slot.Of(server) == nullptr && !unfit_.contains(server) &&
           load.copies < LoadOf(best, &Load::copies))
         best = server;
     }
@@ -185,7 +180,8 @@ class Balancer {
     // Only from the fullest of all to the emptiest, or it would move twice.
     for (const auto& [server, load] : loads_) {
       const int copies = load.copies + (slot.Of(server) != nullptr);
-      if (copies > loads_[from].copies + 1 || copies < loads_[to].copies)
+      if (copies > loads_[from].copies + 1 ||
+          (copies < loads_[to].copies && !unfit_.contains(server)))
         return;
     }
     slot.learner = {to, state_.epoch};
@@ -200,20 +196,22 @@ class Balancer {
   }
 
   ClusterState& state_;
+  const std::set<uint64_t>& unfit_;
   std::map<uint64_t, Load> loads_;  // Of the servers that may have copies.
   size_t wanted_ = 0;
 };
 
 }  // namespace
 
-void Plan(std::span<const Server> living, ClusterState& state) {
-  const std::set<uint64_t> restarted = NoteWhoLives(living, state);
+void Plan(std::span<const Server> living, const std::set<uint64_t>& unfit,
+          ClusterState& state) {
+  NoteWhoLives(living, state);
   for (uint32_t slot = 0; slot < state.slots.size(); ++slot)
-    FailOver(restarted, state, slot);
+    FailOver(state, slot);
   std::erase_if(state.servers, [&](const Server& server) {
     return !server.up && state.CopiesOn(server.id) == 0;
   });
-  Balancer(state).Run();
+  Balancer(state, unfit).Run();
 }
 
 }  // namespace sherwood

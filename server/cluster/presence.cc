@@ -29,7 +29,8 @@ Presence::Presence(Etcd& etcd, const ClusterState::Server& self)
 
 void Presence::Run(const std::stop_token& stop) {
   do {
-    Renew().IgnoreError();  // The roll says so when etcd is out of reach.
+    // The roll says so when etcd is out of reach.
+    if (is_fit) Renew().IgnoreError();
   } while (Sleep(stop, kRenewEvery));
   if (lease_ != 0) etcd_.Revoke(lease_).IgnoreError();
 }

@@ -16,6 +16,9 @@ class Presence {
  public:
   Presence(Etcd& etcd, const ClusterState::Server& self);
 
+  // While it is not, its lease is left to lapse.
+  std::atomic<bool> is_fit = true;
+
  private:
   void Run(const std::stop_token& stop);
   absl::Status Renew();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/limits.h"
 #include "core/status.h"
 
 namespace sherwood {
@@ -48,6 +49,25 @@ MergedWrite Sum(std::span<const StepPiece::Part* const> parts,
                       write.counts().empty() ? 1 : write.counts()[i], scale);
           });
   return sum;
+}
+
+// A slot's step goes to its other copies in one message.
+absl::Status CheckFitsAMessage(std::span<const MergedWrite> sums,
+                               std::span<const uint32_t> slots) {
+  for (const uint32_t slot : slots) {
+    size_t bytes = 0;
+    for (const MergedWrite& sum : sums) {
+      const std::vector<uint32_t>& starts = sum.routed().slot_starts;
+      const size_t dim =
+          sum.values().size() / std::max<size_t>(sum.keys().size(), 1);
+      bytes += (starts[slot + 1] - starts[slot]) *
+               (sizeof(Key) + sizeof(uint32_t) + dim * sizeof(float));
+    }
+    if (bytes > kMaxBulkBytes)
+      return Invalid("in an elastic cluster a whole step has at most ",
+                     kMaxBulkBytes >> 20, " MiB for each slot");
+  }
+  return absl::OkStatus();
 }
 
 // A slot remembers only that it turned some of the step's keys away. No later
@@ -134,6 +154,7 @@ absl::Status ApplyStep(Shard& shard, WriteId id,
          std::ranges::max(parts, {}, &StepPiece::Part::event_time_us)
              ->event_time_us});
   }
+  if (shard.is_elastic()) RETURN_IF_ERROR(CheckFitsAMessage(sums, slots));
   ASSIGN_OR_RETURN(
       const Shard::Written written,
       shard.Write(WriteKind::kPush, id, std::move(writes), {}, slots));

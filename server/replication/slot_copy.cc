@@ -43,7 +43,9 @@ void SlotCopy::Assign(const ClusterState& state, bool recognized) {
     role = placement.learner.server == context_.self ? kLearner : kNone;
     if (role == kLearner) own = &placement.learner;
   }
-  if (own != nullptr && !recognized) role = kUnrecognized;
+  if (own != nullptr &&
+      !(recognized && own->since >= state.Find(context_.self)->joined))
+    role = kUnrecognized;
   const uint64_t since = own != nullptr ? own->since : 0;
 
   const MutexLock lock(mutex_);
@@ -201,7 +203,7 @@ void SlotCopy::Settle() {
   bool level = true;
   for (const Peer& peer : peers_) {
     if (peer.counts()) committed = std::min(committed, peer.acknowledged);
-    if (peer.in_sync || peer.stage != Peer::kAsking)
+    if (peer.counts() || peer.stage == Peer::kCopying)
       floor = std::min(floor, peer.acknowledged);
     level &= !peer.in_sync || peer.stage == Peer::kStreaming;
   }
@@ -225,6 +227,14 @@ SlotCopy::Compare() {
   return results;
 }
 
+void SlotCopy::StopCopyingTo(uint64_t server) {
+  const MutexLock lock(mutex_);
+  Peer* peer = Find(server);
+  if (peer == nullptr || peer->stage != Peer::kCopying) return;
+  peer->stage = Peer::kFailed;
+  Settle();
+}
+
 void SlotCopy::Amend(const std::set<uint64_t>& silent, ClusterState& state) {
   ClusterState::Placement& placement = state.slots[index_];
   const MutexLock lock(mutex_);
@@ -234,7 +244,9 @@ void SlotCopy::Amend(const std::set<uint64_t>& silent, ClusterState& state) {
     placement = {{placement.learner}, state.epoch};
   for (const Peer& peer : peers_) {
     const bool is_learner = placement.learner == peer.copy;
-    if (peer.stage == Peer::kFailed || silent.contains(peer.copy.server)) {
+    // A learner that has not begun holds nothing up, and would be named again.
+    if (peer.stage == Peer::kFailed || !state.Trusts(peer.copy) ||
+        (peer.counts() && silent.contains(peer.copy.server))) {
       std::erase(placement.copies, peer.copy);
       if (is_learner) placement.learner = {};
     } else if (is_learner &&
@@ -309,11 +321,18 @@ bool SlotCopy::NeedsWipe() {
 }
 
 void SlotCopy::Wipe() {
+  Log* log = context_.log;
+  if (log != nullptr && log->failing()) return;
+  const bool had_writes = End().epoch != 0;
   context_.shard.Reset(index_, {});
   tail_.DropThrough(UINT64_MAX);
-  Encoder reset;
-  EncodeReset(index_, {}, reset);
-  if (context_.log != nullptr) context_.log->Append(reset.bytes);
+  if (log != nullptr && had_writes) {
+    Encoder reset;
+    EncodeReset(index_, {}, reset);
+    log->Append(reset.bytes);
+    // A slot that it takes as empty must be so after a restart too.
+    if (!log->Flush().ok()) return;
+  }
   const MutexLock lock(mutex_);
   contents_ = kEmpty;
 }

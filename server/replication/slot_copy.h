@@ -66,8 +66,11 @@ class SlotCopy {
   std::vector<std::pair<uint64_t, std::future<std::optional<bool>>>> Compare()
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Admits a learner that is ready, and removes copies that have failed or are
-  // `silent`, if this is still their primary.
+  // So that the tail need not be kept for it.
+  void StopCopyingTo(uint64_t server) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Admits a learner that is ready, and removes copies that have failed, are
+  // not trusted or are `silent`, if this is still their primary.
   void Amend(const std::set<uint64_t>& silent, ClusterState& state)
       ABSL_LOCKS_EXCLUDED(mutex_);
 

@@ -4,6 +4,7 @@
 #include <deque>
 #include <vector>
 
+#include "core/limits.h"
 #include "core/mutex.h"
 #include "storage/file/encoding.h"
 
@@ -30,7 +31,9 @@ class Tail {
     for (const auto& [position, bytes] : records_) {
       if (position <= after) continue;
       if (position != after + 1 || position > through ||
-          (!out.bytes.empty() && out.bytes.size() + bytes.size() > most_bytes))
+          out.bytes.size() >= most_bytes ||
+          (!out.bytes.empty() &&
+           out.bytes.size() + bytes.size() > kMaxBulkBytes))
         break;
       out.PutArray<std::byte>(bytes);
       ++after;

@@ -51,15 +51,13 @@ v1::Table Describe(const Shard& shard, const Catalog::Entry& table) {
   return message;
 }
 
-absl::StatusOr<v1::Server> GetServer(Shard& shard, const v1::GetServerRequest&,
-                                     const MemoryPlan& memory,
-                                     RpcMetrics& metrics) {
+v1::Server GetServer(Shard& shard, const MemoryPlan& memory,
+                     RpcMetrics& metrics, const Node* node) {
   v1::Server server;
   server.set_version(SHERWOOD_VERSION);
   const auto duties = shard.duties();
   server.set_shard(duties->index);
-  if (shard.keeper() != nullptr)
-    *server.mutable_cluster() = Describe(*shard.keeper()->state());
+  if (node != nullptr) *server.mutable_cluster() = Describe(*node);
   const SlotMap& map = duties->map;
   server.mutable_slot_map()->mutable_addresses()->Add(map.addresses.begin(),
                                                       map.addresses.end());
@@ -156,6 +154,7 @@ absl::StatusOr<v1::ListTablesReply> ListTables(
     Shard& shard, const v1::ListTablesRequest& request) {
   RETURN_IF_ERROR(shard.DutiesAt(request.slot_map_epoch()).status());
   v1::ListTablesReply reply;
+  reply.set_incomplete(!shard.duties()->lost_slots.empty());
   for (const Catalog::Table& table : shard.catalog().List())
     *reply.add_tables() = Describe(shard, *table);
   RETURN_IF_ERROR(shard.DutiesAt(request.slot_map_epoch()).status());
@@ -169,6 +168,7 @@ absl::StatusOr<v1::ShrinkTableReply> ShrinkTable(
   constexpr auto kTurn = std::chrono::milliseconds(50);
   RETURN_IF_ERROR(CheckShrink(request.max_age_seconds(), request.min_count()));
   ASSIGN_OR_RETURN(const auto duties, shard.DutiesAt(request.slot_map_epoch()));
+  RETURN_IF_ERROR(shard.CheckServes(*duties));
   RETURN_IF_ERROR(durability.CheckRoom());
   ASSIGN_OR_RETURN(const Catalog::Table table,
                    shard.catalog().FindLoaded(request.id()));
@@ -202,7 +202,10 @@ Service AdminService(Shard& shard, Durability& durability, Groups& groups,
                      Node* node) {
   Service service = {
       {method::kGetServer,
-       {Role::kReader, HandlerFor(shard, GetServer, memory, metrics)}},
+       {Role::kReader,
+        [&, node](const Rope&, const Respond& respond) {
+          respond(Encode(GetServer(shard, memory, metrics, node)));
+        }}},
       {method::kCreateTable, {Role::kWriter, HandlerFor(shard, CreateTable)}},
       {method::kAlterTable, {Role::kWriter, HandlerFor(shard, AlterTable)}},
       {method::kInstallTable, {Role::kWriter, HandlerFor(shard, InstallTable)}},

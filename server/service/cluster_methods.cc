@@ -74,8 +74,11 @@ absl::StatusOr<v1::CompareCopiesReply> CompareCopies(
 
 }  // namespace
 
-v1::Cluster Describe(const ClusterState& state) {
+v1::Cluster Describe(const Node& node) {
+  const auto known = node.state();
+  const ClusterState& state = *known;
   v1::Cluster cluster;
+  cluster.set_lacks_etcd(!node.reaches_etcd());
   cluster.set_id(state.id);
   cluster.set_replicas(state.replicas);
   for (const ClusterState::Server& server : state.servers) {

@@ -6,7 +6,7 @@
 
 namespace sherwood {
 
-v1::Cluster Describe(const ClusterState& state);
+v1::Cluster Describe(const Node& node);
 
 // The methods of sherwood.v1.Admin that need an elastic cluster. They fail if
 // `node` is null.

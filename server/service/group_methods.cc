@@ -10,6 +10,7 @@ namespace {
 
 absl::StatusOr<v1::JoinGroupReply> JoinGroup(
     Groups& groups, const v1::JoinGroupRequest& request, Shard& shard) {
+  RETURN_IF_ERROR(shard.DutiesAt(request.slot_map_epoch()).status());
   const Member member = FromProto(request.member());
   if (member.generation == 0)
     RETURN_IF_ERROR(CheckDecides(shard, "forms groups"));

@@ -301,6 +301,12 @@ size_t Shard::OwnKeys(StoredTable& table, Tier tier) const {
   return tier == kRows ? total.rows : total.waiting_keys;
 }
 
+absl::Status Shard::CheckServes(const Duties& duties) const {
+  for (const uint32_t slot : duties.own_slots)
+    RETURN_IF_ERROR(slots_[slot].Pull({}, {}));
+  return CheckNoneLost(duties);
+}
+
 absl::Status Shard::CheckNoneLost(const Duties& duties) const {
   return duties.lost_slots.empty() ? absl::OkStatus()
                                    : slots_[duties.lost_slots[0]].Pull({}, {});

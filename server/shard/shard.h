@@ -114,6 +114,8 @@ class Shard {
 
   // UNAVAILABLE, saying why, if some slot of the cluster has no copy.
   absl::Status CheckNoneLost(const Duties& duties) const;
+  // Also if one of its own is not open.
+  absl::Status CheckServes(const Duties& duties) const;
 
   // DATA_LOSS if one of this shard's slots has lost a write.
   absl::Status CheckHas(std::span<const SlotMark> seen) const;

@@ -1,4 +1,6 @@
+#include <sys/resource.h>
 #include "tests/support/elastic_cluster.h"
+#include "tests/support/secure_cluster.h"
 #include "tests/support/shell.h"
 
 namespace sherwood {
@@ -29,6 +31,17 @@ TEST(Elastic, TrainingGoesOnWhenAServerDiesAndCopiesAreMadeAgain) {
   }
   workers.StopAndCheck();
   EXPECT_TRUE(Ends(Command(cluster, "status"), 0, "With fewer than 2: 16."));
+}
+
+TEST(Elastic, MetricsCountSlotsThatLackCopies) {
+  ElasticCluster cluster(
+      {.servers = 1, .flags = {"--metrics-listen=127.0.0.1:0"}});
+  const Scraped samples =
+      Scrape(MetricsAddress(*cluster[0].process) + "/metrics");
+  EXPECT_EQ(samples.at("sherwood_copies"), 16);
+  EXPECT_EQ(samples.at("sherwood_exposed_slots"), 16);
+  EXPECT_EQ(samples.at("sherwood_lost_slots"), 0);
+  EXPECT_EQ(samples.at("sherwood_etcd_reachable"), 1);
 }
 
 TEST(Elastic, AnyOneServerLeadsToTheRestAndTablesAreEverywhere) {
@@ -140,6 +153,7 @@ TEST(Elastic, LostSlotsSaySoUntilTheirDataReturnsOrARestore) {
         Must(cluster.Connect(std::chrono::seconds(1)).OpenTable("t"));
     EXPECT_FAILS(TryRows(impatient, Range(99)), kDeadlineExceeded,
                  "every copy");
+    EXPECT_GT(Must(client.admin().ListTables())[0].missing_shards, 0);
     EXPECT_FAILS(impatient.Size(), kDeadlineExceeded, cluster[1].address());
   };
   lose();
@@ -166,6 +180,29 @@ TEST(Elastic, AllServersComeBackFromTheirDisks) {
   EXPECT_TRUE(Dump(table) == rows);
   cluster.AwaitSettled();
   cluster.ExpectAlike();
+}
+
+TEST(Elastic, OneOfTwoThatDiedTogetherComesBackAlone) {
+  ElasticCluster cluster({.servers = 2});
+  const Table table = Filled(cluster.Connect(), Counter("t"));
+  const auto rows = Dump(table);
+  for (const size_t i : {0, 1}) cluster.Stop(i, SIGKILL);
+  cluster.Start(0);
+  EXPECT_TRUE(Dump(table) == rows);
+}
+
+TEST(Elastic, APlannerWhoseDiskIsFullIsReplaced) {
+  ElasticCluster cluster({.servers = 1});
+  cluster.Add();
+  cluster.AwaitSettled();
+  CountingWorkers workers(cluster, "t", 2);
+  workers.AwaitProgress();
+  const rlimit nothing = {0, RLIM_INFINITY};
+  ASSERT_EQ(prlimit(cluster[0].process->pid(), RLIMIT_FSIZE, &nothing, nullptr),
+            0);
+  workers.AwaitProgress();
+  workers.StopAndCheck();
+  cluster.Stop(0, SIGKILL);
 }
 
 TEST(Elastic, CheckpointsFollowMovesAndPassBetweenTheModes) {
@@ -275,6 +312,16 @@ TEST(Elastic, ServersAndEtcdUseTlsAndTokens) {
       Client::Connect(cluster.addresses(),
                       {.credentials = Credentials{cert, "", cert, key}}),
       kUnauthenticated, "token");
+}
+
+TEST(Elastic, AServerThatAdvertisesAnothersAddressDoesNotJoin) {
+  ElasticCluster cluster({.servers = 1, .replicas = 1});
+  const Table table = Filled(cluster.Connect(), Counter("t"));
+  const LoggedServer impostor({"--etcd=http://" + cluster.etcd_address(),
+                               "--cluster=test", "--slots=16", "--replicas=1",
+                               "--advertise=" + cluster[0].address()});
+  impostor.AwaitLog("check --advertise");
+  EXPECT_EQ(Must(table.Size()), 5000);
 }
 
 TEST(Elastic, MistakesAreNamed) {

@@ -71,10 +71,10 @@ TEST_F(TokensTest, EveryMethodNeedsOneAndAReaderMayCallOnlyThoseThatRead) {
     if (code(path, ours_.Of("reader")) != absl::StatusCode::kPermissionDenied)
       readable.insert(name);
   }
-  EXPECT_THAT(readable,
-              testing::ElementsAre("DescribeTable", "GetServer", "Health",
-                                   "ListCheckpoints", "ListGroups",
-                                   "ListTables", "Pull", "Reflection", "Scan"));
+  EXPECT_THAT(readable, testing::ElementsAre(
+                            "CompareCopies", "DescribeTable", "GetServer",
+                            "Health", "ListCheckpoints", "ListGroups",
+                            "ListTables", "Pull", "Reflection", "Scan"));
 }
 
 TEST_F(TokensTest, OnlyTheWholeTokenPasses) {

@@ -209,3 +209,33 @@ tests:
       - expr: count by (instance) (ALERTS{alertname="SherwoodCertificateExpiring",alertstate="firing"})
         eval_time: 1m
         exp_samples: *sick
+
+  - name: SlotsLost
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_lost_slots{job="sherwood",instance="sick"}', values: 1x3 }
+      - { series: 'sherwood_lost_slots{job="sherwood",instance="well"}', values: 0x3 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodSlotsLost",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: *sick
+
+  - name: SlotsExposed
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_exposed_slots{job="sherwood",instance="sick"}', values: 1x32 }
+      - { series: 'sherwood_exposed_slots{job="sherwood",instance="well"}', values: 0x32 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodSlotsExposed",alertstate="firing"})
+        eval_time: 32m
+        exp_samples: *sick
+
+  - name: EtcdUnreachable
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_etcd_reachable{job="sherwood",instance="sick"}', values: 0x3 }
+      - { series: 'sherwood_etcd_reachable{job="sherwood",instance="well"}', values: 1x3 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodEtcdUnreachable",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: *sick

@@ -37,6 +37,18 @@ class ComposeTest(DeployTest):
         for shard in self.shards:
             self.assert_all_are_flags(shard["environment"])
 
+    def test_each_replicated_server_has_a_place_and_a_volume_of_its_own(self):
+        file = DEPLOY / "compose.replicated.yaml"
+        config = json.loads(self.call("docker-compose", "-f", file, "config", "--format", "json"))
+        for i in range(3):
+            server = config["services"][f"server-{i}"]
+            self.assert_all_are_flags(server["environment"])
+            self.assertEqual(server["environment"]["SHERWOOD_ADVERTISE"], f"server-{i}:7440")
+            self.assertFalse({"SHERWOOD_SHARD", "SHERWOOD_SHARDS"} & server["environment"].keys())
+            self.assertNotIn("ports", server)
+            volumes = {volume["target"]: volume["source"] for volume in server["volumes"]}
+            self.assertEqual(volumes["/data"], f"data-{i}")
+
     def test_the_alerts_fire_when_they_should(self):
         self.call("promtool", "test", "rules", DEPLOY.parent / "tests/deploy/alerts_test.yaml")
 
@@ -78,7 +90,8 @@ class ComposeTest(DeployTest):
             )
 
         alerts = (DEPLOY / "prometheus/alerts.yaml").read_text()
-        for expression in expressions + re.findall(r"\b(?:sherwood|process)_\w+", alerts):
+        fixed = alerts.partition("name: sherwood-elastic")[0]
+        for expression in expressions + re.findall(r"\b(?:sherwood|process)_\w+", fixed):
             self.eventually(lambda expression=expression: has_data(expression))
         self.assertEqual(query("sum(sherwood_table_rows)")[0]["value"][1], "100")
 

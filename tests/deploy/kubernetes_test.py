@@ -85,3 +85,14 @@ class KubernetesTest(DeployTest):
                 for i in range(stateful_set["replicas"])
             ]
             self.sherwood(",".join(servers), "status")
+
+    def test_the_replicated_overlay_passes_too(self):
+        self.kubectl("create", "namespace", "sherwood")
+        self.kubectl("label", "namespace", "sherwood", "pod-security.kubernetes.io/warn=restricted")
+        self.kubectl("apply", "--validate=strict", "-k", DEPLOY / "kubernetes/replicated")
+        stateful_set = json.loads(self.kubectl("get", "-n=sherwood", "sts", "sherwood", "-o=json"))
+        [container] = stateful_set["spec"]["template"]["spec"]["containers"]
+        names = {entry["name"] for entry in container["env"]}
+        self.assert_all_are_flags(names - {"POD_NAME", "POD_NAMESPACE"})
+        self.assertNotIn("SHERWOOD_SHARDS", names)
+        self.assertEqual(container["args"][0], "--advertise")

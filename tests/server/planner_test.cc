@@ -30,7 +30,7 @@ struct Planned {
     for (int round = 0; round < 200; ++round) {
       const auto before = state.slots;
       ++state.epoch;
-      Plan(living, state);
+      Plan(living, unfit, state);
       state = Must(ClusterState::Decode(state.Encode()));
       if (state.slots == before) return copied;
       for (ClusterState::Placement& slot : state.slots) {
@@ -55,6 +55,7 @@ struct Planned {
 
   ClusterState state;
   std::vector<ClusterState::Server> living;
+  std::set<uint64_t> unfit;
   uint64_t last_id = 0;
 };
 
@@ -72,7 +73,9 @@ TEST(Planner, SpreadsCopiesEvenlyAndMovesOnlyWhatItMust) {
       const auto leaver = cluster.living.begin() +
                           static_cast<long>(random() % cluster.living.size());
       const size_t had = cluster.state.CopiesOn(leaver->id);
-      std::ranges::find(cluster.state.servers, *leaver)->draining = true;
+      std::ranges::find(cluster.state.servers, leaver->id,
+                        &ClusterState::Server::id)
+          ->draining = true;
       EXPECT_LE(cluster.Settle(), had + had / 4);
       EXPECT_EQ(cluster.state.CopiesOn(leaver->id), 0);
       cluster.living.erase(leaver);
@@ -94,15 +97,23 @@ TEST(Planner, KeepsTheLastCopiesAndTrustsARestartedOneOnlyAlone) {
 
   cluster.living = both;
   ++cluster.living[0].life;
-  for (const ClusterState::Server& trusted : {both[1], both[0]}) {
-    ClusterState state = cluster.state;
-    Plan(cluster.living, state);
-    for (const ClusterState::Placement& slot : state.slots) {
-      ASSERT_EQ(slot.copies.size(), 1);
-      EXPECT_EQ(slot.copies[0].server, trusted.id);
+  for (const ClusterState::Server& primary : {both[1], both[0]}) {
+    cluster.Settle();
+    for (const ClusterState::Placement& slot : cluster.state.slots) {
+      ASSERT_EQ(slot.copies.size(), 2);
+      EXPECT_EQ(slot.copies[0].server, primary.id);
     }
-    cluster.living.pop_back();
+    cluster.living.pop_back();  // It was dead all along.
   }
+}
+
+TEST(Planner, RepairsAroundAServerThatIsUnfit) {
+  Planned cluster(2);
+  for (int servers = 0; servers < 3; ++servers) cluster.Add();
+  cluster.unfit = {2};
+  cluster.Settle();
+  EXPECT_EQ(cluster.state.CopiesOn(2), 0);
+  EXPECT_EQ(cluster.state.health().exposed, 0);
 }
 
 }  // namespace

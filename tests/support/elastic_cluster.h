@@ -5,7 +5,7 @@
 #include <numeric>
 #include <random>
 #include "absl/strings/str_join.h"
-#include "core/random_id.h"
+#include "bench/local_etcd.h"
 #include "core/status.h"
 #include "tests/support/proxy.h"
 #include "tests/support/scratch_files.h"
@@ -15,7 +15,7 @@
 namespace sherwood {
 
 // A real etcd, and real servers that each reach it, and are reached, through a
-// proxy. All of loopback is ours, so each has an address that no test shares.
+// proxy.
 class ElasticCluster {
  public:
   struct Server {
@@ -55,19 +55,8 @@ class ElasticCluster {
   }
 
   void StartEtcd() {
-    const std::string client = options_.etcd_scheme + etcd_address();
-    const std::string peer = "http://" + network_ + "200:2380";
-    etcd = Must(ServerProcess::Start(
-        {"sh", "-c",
-         absl::StrCat(
-             "echo listening on; exec etcd --data-dir=", files.Path("etcd"),
-             " --listen-client-urls=", client,
-             " --advertise-client-urls=", client, " --listen-peer-urls=", peer,
-             " --initial-advertise-peer-urls=", peer,
-             " --initial-cluster=default=", peer,
-             " --enable-grpc-gateway=false ", options_.etcd_flags, " 2>>",
-             files.Path("etcd.log"))},
-        "listening on"));
+    etcd = Must(sherwood::StartEtcd(network_ + "200", files.folder(),
+                                    options_.etcd_scheme, options_.etcd_flags));
   }
 
   size_t Add() {
@@ -157,8 +146,7 @@ class ElasticCluster {
 
  private:
   const Options options_;
-  const std::string network_ =
-      absl::StrCat("127.", 1 + RandomId() % 250, ".", RandomId() % 256, ".");
+  const std::string network_ = RandomLoopbackNetwork();
   std::deque<Server> servers_;
 };
 

@@ -150,6 +150,7 @@ struct ServerInfo {
 
   uint32_t copies = 0;  // With the slots that it follows, or is being given.
   bool draining = false;
+  bool lacks_etcd = false;
   Redundancy redundancy;
 };
 

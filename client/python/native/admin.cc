@@ -51,7 +51,11 @@ nb::object InfoOf(const ServerInfo& info) {
       "memory_limit_bytes"_a = info.memory_limit_bytes,
       "memory_full"_a = info.memory_full, "time"_a = InfoOf(info.time),
       "pulled_keys"_a = info.pulled_keys, "written_keys"_a = info.written_keys,
-      "errors"_a = info.errors);
+      "errors"_a = info.errors, "copies"_a = info.copies,
+      "draining"_a = info.draining, "lacks_etcd"_a = info.lacks_etcd,
+      "redundancy"_a = InfoClass("Redundancy")(
+          info.redundancy.replicas, info.redundancy.lost,
+          info.redundancy.exposed, info.redundancy.moving));
 }
 
 nb::object InfoOf(const CheckpointInfo& info) {
@@ -133,6 +137,22 @@ std::vector<std::string> TablesOf(nb::handle tables) {
   return names;
 }
 
+void Drain(const Client& client, nb::handle address, nb::handle on_progress) {
+  Wait([&, address = As<std::string>(address, "address"),
+        progress = ProgressTo(on_progress)] {
+    return client.admin().Drain(address, progress);
+  });
+}
+
+nb::object CompareCopies(const Client& client) {
+  const CopiesCompared result =
+      Wait([&] { return client.admin().CompareCopies(); });
+  nb::list differences;
+  for (const auto& [slot, primary, copy] : result.differences)
+    differences.append(InfoClass("CopyDifference")(slot, primary, copy));
+  return InfoClass("CopiesCompared")(result.compared, differences);
+}
+
 PendingSave BeginSave(const Client& client, nb::handle name, nb::handle tables,
                       bool incremental, nb::handle metadata) {
   const SaveOptions options = {
@@ -164,6 +184,8 @@ void BindAdmin(nb::module_& module) {
         return InfoOf(OnNamed<&Admin::DescribeTable>(client, name));
       },
       any, any);
+  module.def("drain", Drain, any, any, any);
+  module.def("compare_copies", CompareCopies);
   module.def("alter_table", Alter, any, any, any, any);
   module.def("shrink_table", Shrink, any, any, any, any);
   module.def(

@@ -29,7 +29,17 @@ from ._errors import (
     UnauthenticatedError,
 )
 from ._group import Group
-from ._infos import CheckpointInfo, GroupInfo, SavedTable, ServerInfo, Shrunk, TableInfo
+from ._infos import (
+    CheckpointInfo,
+    CopiesCompared,
+    CopyDifference,
+    GroupInfo,
+    Redundancy,
+    SavedTable,
+    ServerInfo,
+    Shrunk,
+    TableInfo,
+)
 from ._local import local
 from ._receipt import Receipt
 from ._settings import (
@@ -59,6 +69,8 @@ __all__ = [
     "CheckpointInfo",
     "Client",
     "Constant",
+    "CopiesCompared",
+    "CopyDifference",
     "Credentials",
     "DataLossError",
     "DeadlineExceededError",
@@ -77,6 +89,7 @@ __all__ = [
     "PullBatch",
     "PushBatch",
     "Receipt",
+    "Redundancy",
     "ResourceExhaustedError",
     "RowwiseAdagrad",
     "SGD",

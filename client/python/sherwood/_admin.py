@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._errors import InvalidArgumentError
-from ._infos import CheckpointInfo, GroupInfo, Shrunk, TableInfo
+from ._infos import CheckpointInfo, CopiesCompared, GroupInfo, Shrunk, TableInfo
 from ._settings import Eviction, Optimizer
 
 if TYPE_CHECKING:
-    from ._client import Client
+    from ._client import Client, OnProgress
 
 
 class Admin:
@@ -75,3 +75,11 @@ class Admin:
 
     def list_groups(self) -> list[GroupInfo]:
         return _native.list_groups(self._client._native)
+
+    def drain(self, address: str, *, on_progress: OnProgress | None = None) -> None:
+        """Moves a server's slots to the rest of its elastic cluster. Progress is in slots."""
+        _native.drain(self._client._native, address, on_progress)
+
+    def compare_copies(self) -> CopiesCompared:
+        """Compares every bit of an elastic cluster's copies, while training goes on."""
+        return _native.compare_copies(self._client._native)

@@ -47,6 +47,8 @@ def connect(
 ) -> Client:
     """Connects to every shard of a cluster, listed in any order, as in "a:7440,b:7440".
 
+    Of an elastic cluster, any of its servers will do.
+
     Args:
         timeout: Seconds for each call, and for connecting. Until then the client retries.
         max_async_calls: How many asynchronous calls run at once. Starting one more blocks.

@@ -38,6 +38,27 @@ class GroupInfo:
 
 
 @dataclass(frozen=True)
+class CopyDifference:
+    slot: int
+    primary: str
+    copy: str
+
+
+@dataclass(frozen=True)
+class CopiesCompared:
+    compared: int
+    differences: list[CopyDifference]
+
+
+@dataclass(frozen=True)
+class Redundancy:
+    replicas: int
+    lost: int
+    exposed: int
+    moving: int
+
+
+@dataclass(frozen=True)
 class ServerInfo:
     """The rest is set only if `error` is None."""
 
@@ -58,6 +79,10 @@ class ServerInfo:
     pulled_keys: int
     written_keys: int
     errors: int
+    copies: int
+    draining: bool
+    lacks_etcd: bool
+    redundancy: Redundancy
 
 
 @dataclass(frozen=True)
