@@ -92,13 +92,17 @@ Link::Link(LinkContext& context, ClusterState::Server peer)
 
 void Link::Run(const std::stop_token& stop) {
   SteadyClock::time_point next_heartbeat;
+  std::shared_ptr<Replication::Outgoing> batch;
   while (!stop.stop_requested()) {
     const uint64_t news = context_.replication.news();
     const auto now = SteadyClock::now();
     const SteadyClock::time_point next_chunk = context_.next_chunk;
     const size_t allowed = now >= next_chunk ? kChunkBytesInBatch : 0;
-    const auto batch = std::make_shared<Replication::Outgoing>(
-        context_.replication.Gather(peer_.id, allowed));
+    // New memory would cost a fault for each page. gRPC may still hold the
+    // last.
+    if (batch.use_count() != 1)
+      batch = std::make_shared<Replication::Outgoing>();
+    context_.replication.Gather(peer_.id, allowed, *batch);
     if (const size_t bytes = allowed - batch->draft.chunk_bytes_left) {
       const std::chrono::microseconds cost(
           bytes * 1'000'000 / context_.options.move_bytes_per_second);
@@ -117,8 +121,9 @@ void Link::Run(const std::stop_token& stop) {
         NoteFailure(moved_on.status());
         Sleep(stop, 5 * kAskAgain);
       }
-      if (moved_on.value_or(true)) continue;
+      if (!moved_on.ok() || (*moved_on && batch->may_have_more())) continue;
       wake = SteadyClock::now() + kAskAgain;
+      if (!batch->is_urgent()) batch = nullptr;  // It is idle.
     }
     context_.replication.AwaitNews(news, wake, stop);
   }

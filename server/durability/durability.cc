@@ -58,6 +58,7 @@ absl::Status Durability::Settle(uint64_t map_epoch) const {
                    [](const SlotHistory& history) { return history.end(); })});
   const auto committed = std::make_shared<std::promise<absl::Status>>();
   std::future<absl::Status> result = committed->get_future();
+  replication_->Announce();
   replication_->Commit(map_epoch, ends,
                        [committed](const absl::Status& status) {
                          committed->set_value(status);

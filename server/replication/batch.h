@@ -11,6 +11,9 @@
 
 namespace sherwood {
 
+// No record is added to a batch that has this much.
+inline constexpr size_t kBatchBytes = 4 << 20;
+
 // What a slot holds, in a form that ignores order.
 struct SlotDigest {
   uint64_t tables = 0;
@@ -31,7 +34,7 @@ struct Section {
   uint64_t since = 0;  // Of the receiver's copy.
   Purpose purpose = kRecords;
   uint64_t position = 0;  // Where the records end.
-  uint64_t floor = 0;     // Every copy has this much.
+  uint64_t floor = 0;     // Every other copy has this much.
   uint32_t bytes = 0;     // Of records.
 };
 

@@ -34,6 +34,13 @@ bool Replication::Outgoing::is_urgent() const {
   });
 }
 
+bool Replication::Outgoing::may_have_more() const {
+  return draft.records.bytes.size() >= kBatchBytes / 2 ||
+         std::ranges::any_of(sent, [](const SlotCopy::Sent& each) {
+           return each.walk || each.section.purpose != Section::kRecords;
+         });
+}
+
 Parts<Section> Replication::Outgoing::ToSend() const {
   Parts<Section> batch = {.records = draft.records.bytes};
   for (const SlotCopy::Sent& each : sent) batch.parts.push_back(each.section);
@@ -68,11 +75,13 @@ absl::Status Replication::Adopt(const ClusterState& state) {
 void Replication::Append(uint32_t slot, Mark mark, const Mutation& mutation,
                          const Skipped& skipped) {
   constexpr size_t kMostKeptBytes = 1 << 20;
+  Tail* tail = copies_[slot].tail();
+  if (tail == nullptr && context_.log == nullptr) return;
   thread_local Encoder record;
   record.bytes.clear();
   EncodeLogRecord(slot, mark, mutation, skipped, record);
-  copies_[slot].Append(mark.position, record.bytes);
   if (context_.log != nullptr) context_.log->Append(record.bytes);
+  if (tail != nullptr) tail->Add(mark.position, record.bytes);
   if (record.bytes.size() > kMostKeptBytes) record = {};
 }
 
@@ -92,7 +101,6 @@ void Replication::Commit(uint64_t map_epoch, std::vector<SlotMark> marks,
     const MutexLock lock(mutex_);
     waiters_.push_back({map_epoch, std::move(marks), std::move(committed)});
   }
-  Announce();
   Release();
 }
 
@@ -126,13 +134,14 @@ void Replication::Release() {
                                "the cluster changed before every copy had it"));
 }
 
-Replication::Outgoing Replication::Gather(uint64_t server, size_t chunk_bytes) {
-  Outgoing batch = {.draft = {.chunk_bytes_left = chunk_bytes}};
+void Replication::Gather(uint64_t server, size_t chunk_bytes, Outgoing& batch) {
+  batch.sent.clear();
+  batch.draft.records.bytes.clear();
+  batch.draft.chunk_bytes_left = chunk_bytes;
   for (SlotCopy& copy : copies_) {
     if (auto sent = copy.Gather(server, batch.draft))
       batch.sent.push_back(*std::move(sent));
   }
-  return batch;
 }
 
 bool Replication::Acknowledge(uint64_t server, const Outgoing& batch,
@@ -154,12 +163,13 @@ bool Replication::Acknowledge(uint64_t server, const Outgoing& batch,
 absl::StatusOr<Parts<Answer>> Replication::Receive(const Parts<Section>& batch,
                                                    Encoder& reply) {
   Parts<Answer> answers;
+  SlotCopy::Scratch scratch;
   Bytes records = batch.records;
   for (const Section& section : batch.parts) {
     if (section.slot >= copies_.size())
       return Invalid("there is no slot ", section.slot);
     answers.parts.push_back(copies_[section.slot].Receive(
-        section, records.first(section.bytes), reply));
+        section, records.first(section.bytes), scratch, reply));
     records = records.subspan(section.bytes);
   }
   answers.records = reply.bytes;

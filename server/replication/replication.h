@@ -20,6 +20,8 @@ class Replication final : public Journal {
   struct Outgoing {
     // Whether it should not wait for a heartbeat.
     bool is_urgent() const;
+    // Or else the next can wait for news, and so take whole writes.
+    bool may_have_more() const;
     Parts<Section> ToSend() const;
 
     std::vector<SlotCopy::Sent> sent;
@@ -41,7 +43,7 @@ class Replication final : public Journal {
 
   // Calls `committed`, now or from another thread, once every copy has these.
   // It fails if the slot map is no longer that of `map_epoch`, which was read
-  // before they were applied.
+  // before they were applied. They go out at the next Announce.
   void Commit(uint64_t map_epoch, std::vector<SlotMark> marks,
               Committed committed) ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -49,7 +51,8 @@ class Replication final : public Journal {
   void Stop() ABSL_LOCKS_EXCLUDED(mutex_);
 
   // With about `chunk_bytes` of rows for the slots that the server is learning.
-  Outgoing Gather(uint64_t server, size_t chunk_bytes);
+  // It replaces what `batch` had, and keeps its memory.
+  void Gather(uint64_t server, size_t chunk_bytes, Outgoing& batch);
   // Returns whether the state now needs a change.
   bool Acknowledge(uint64_t server, const Outgoing& batch,
                    const Parts<Answer>& answers) ABSL_LOCKS_EXCLUDED(mutex_);

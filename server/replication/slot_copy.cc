@@ -12,8 +12,6 @@
 namespace sherwood {
 namespace {
 
-constexpr size_t kBatchBytes = 4 << 20;
-
 absl::Status WhyClosed(const ClusterState& state,
                        const ClusterState::Placement& slot) {
   if (slot.copies.empty() || !state.IsLost(slot))
@@ -53,7 +51,6 @@ void SlotCopy::Assign(const ClusterState& state, bool recognized) {
     slot_.Close(WhyClosed(state, placement));
     if (std::exchange(open_, false)) context_.shard.ForgetChanges(index_);
     peers_.clear();
-    floor_ = 0;
   }
   if (role >= kFollower) {
     contents_ = kStream;
@@ -91,7 +88,7 @@ std::optional<SlotCopy::Sent> SlotCopy::Gather(uint64_t server, Draft& draft) {
   const Peer* peer = Find(server);
   if (peer == nullptr || peer->stage == Peer::kFailed) return std::nullopt;
   Sent sent = {{index_, term_, peer->copy.since, Section::kRecords,
-                peer->acknowledged, floor_}};
+                peer->acknowledged, Floor(peer)}};
   Section& section = sent.section;
   if (peer->stage == Peer::kAsking) {
     section.purpose = Section::kAsk;
@@ -112,7 +109,7 @@ std::optional<SlotCopy::Sent> SlotCopy::Gather(uint64_t server, Draft& draft) {
   if (section.position == through) section.purpose = Section::kDigest;
   section.bytes = static_cast<uint32_t>(draft.records.bytes.size() - first);
   if (section.bytes == 0 && section.purpose == Section::kRecords &&
-      !sent.walk && peer->told_floor == floor_)
+      !sent.walk && peer->told_floor == section.floor)
     return std::nullopt;
   return sent;
 }
@@ -176,7 +173,9 @@ bool SlotCopy::Acknowledge(uint64_t server, const Sent& sent,
 
 // False if the two have too little of their streams left to meet.
 bool SlotCopy::Level(Peer& peer, Mark end, Bytes records) {
-  if (!records.empty() && (open_ || !Apply(records).ok())) return false;
+  Scratch scratch;
+  if (!records.empty() && (open_ || !Apply(records, 0, scratch).ok()))
+    return false;
   const uint64_t own = End().position;
   if (end.position > own) return !records.empty();  // There is more to ask for.
   peer.stage = Peer::kStreaming;
@@ -197,20 +196,27 @@ void SlotCopy::BeginCopy(Peer& peer) {
   peer.stage = Peer::kCopying;
 }
 
+uint64_t SlotCopy::Floor(const Peer* except) const {
+  uint64_t floor = UINT64_MAX;
+  for (const Peer& peer : peers_) {
+    if (&peer != except && peer.needs_tail())
+      floor = std::min(floor, peer.acknowledged);
+  }
+  return floor;
+}
+
 void SlotCopy::Settle() {
   uint64_t committed = UINT64_MAX;
-  uint64_t floor = UINT64_MAX;
+  const uint64_t floor = Floor(nullptr);
   bool level = true;
   for (const Peer& peer : peers_) {
     if (peer.counts()) committed = std::min(committed, peer.acknowledged);
-    if (peer.counts() || peer.stage == Peer::kCopying)
-      floor = std::min(floor, peer.acknowledged);
+
     level &= !peer.in_sync || peer.stage == Peer::kStreaming;
   }
   committed_ = committed;
   keeps_tail_ = floor != UINT64_MAX;
   tail_.DropThrough(floor);
-  floor_ = keeps_tail_ ? floor : 0;
   if (level && !std::exchange(open_, true)) slot_.Open(RandomId());
 }
 
@@ -257,7 +263,7 @@ void SlotCopy::Amend(const std::set<uint64_t>& silent, ClusterState& state) {
 }
 
 Answer SlotCopy::Receive(const Section& section, Bytes records,
-                         Encoder& reply) {
+                         Scratch& scratch, Encoder& reply) {
   const MutexLock lock(mutex_);
   if ((role_ != kFollower && role_ != kLearner) || section.term != term_ ||
       section.since != since_ || contents_ == kStale)
@@ -271,7 +277,8 @@ Answer SlotCopy::Receive(const Section& section, Bytes records,
     reply.PutArray<std::byte>(own.bytes);
     return {Answer::kDone, End(), {}, static_cast<uint32_t>(own.bytes.size())};
   }
-  if (const absl::Status status = Apply(records); !status.ok()) {
+  if (const absl::Status status = Apply(records, section.floor, scratch);
+      !status.ok()) {
     spdlog::error("cannot copy slot {}: {}", index_,
                   std::string(status.message()));
     return {Answer::kFailed};
@@ -286,14 +293,14 @@ Answer SlotCopy::Receive(const Section& section, Bytes records,
   return answer;
 }
 
-absl::Status SlotCopy::Apply(Bytes records) {
-  std::vector<Catalog::Table> held;
+absl::Status SlotCopy::Apply(Bytes records, uint64_t floor, Scratch& scratch) {
   const auto find = [&](uint64_t id) -> StoredTable* {
-    if (held.empty() || !held.back() || held.back()->record.id != id)
-      held.push_back(context_.shard.catalog().Find(id).value_or(nullptr));
-    return held.back() ? held.back()->rows.get() : nullptr;
+    auto [table, is_new] = scratch.tables.try_emplace(id);
+    if (is_new)
+      table->second = context_.shard.catalog().Find(id).value_or(nullptr);
+    return table->second ? table->second->rows.get() : nullptr;
   };
-  LogRecord record;
+  LogRecord& record = scratch.record;
   for (Decoder in(records); !in.done();) {
     const Bytes rest = in.rest();
     record.Decode(in, find, /*is_live=*/true);
@@ -309,7 +316,10 @@ absl::Status SlotCopy::Apply(Bytes records) {
       continue;
     }
     RETURN_IF_ERROR(context_.shard.Replay(record));
-    if (is_mutation) tail_.Add(record.mark.position, bytes);
+    if (is_mutation && record.mark.position > floor) {
+      std::vector<std::byte> copy(bytes.begin(), bytes.end());
+      tail_.Add(record.mark.position, copy);
+    }
     if (context_.log != nullptr) context_.log->Append(bytes);
   }
   return absl::OkStatus();

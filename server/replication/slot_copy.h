@@ -40,6 +40,12 @@ class SlotCopy {
     size_t chunk_bytes_left = 0;
   };
 
+  // The same, at the other end.
+  struct Scratch {
+    LogRecord record;
+    absl::flat_hash_map<uint64_t, Catalog::Table> tables;  // Null if dropped.
+  };
+
   SlotCopy(Context& context, uint32_t index);
 
   // A server that has restarted has no role until it is `recognized`.
@@ -48,10 +54,8 @@ class SlotCopy {
 
   // As the primary.
 
-  // Under the slot's lock.
-  void Append(uint64_t position, Bytes record) {
-    if (keeps_tail_) tail_.Add(position, record);
-  }
+  // Under the slot's lock. Null if no other copy needs the records.
+  Tail* tail() { return keeps_tail_ ? &tail_ : nullptr; }
   // Every copy that counts has this much.
   uint64_t committed() const { return committed_; }
 
@@ -76,8 +80,8 @@ class SlotCopy {
 
   // As another copy.
 
-  Answer Receive(const Section& section, Bytes records, Encoder& reply)
-      ABSL_LOCKS_EXCLUDED(mutex_);
+  Answer Receive(const Section& section, Bytes records, Scratch& scratch,
+                 Encoder& reply) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Whether it has rows that it should not. It stays so until Wipe.
   bool NeedsWipe() ABSL_LOCKS_EXCLUDED(mutex_);
@@ -101,6 +105,7 @@ class SlotCopy {
   struct Peer {
     enum Stage : uint8_t { kAsking, kCopying, kStreaming, kFailed };
 
+    bool needs_tail() const { return counts() || stage == kCopying; }
     // A learner does from when it has all the rows.
     bool counts() const { return in_sync || must_have.has_value(); }
 
@@ -122,8 +127,12 @@ class SlotCopy {
   bool Level(Peer& peer, Mark end, Bytes records)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void BeginCopy(Peer& peer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // What all have, but for one.
+  uint64_t Floor(const Peer* except) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Settle() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Apply(Bytes records) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Apply(Bytes records, uint64_t floor, Scratch& scratch)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Mark End() const;
 
   Context& context_;
@@ -139,7 +148,6 @@ class SlotCopy {
   uint64_t term_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t since_ ABSL_GUARDED_BY(mutex_) = 0;
   bool open_ ABSL_GUARDED_BY(mutex_) = false;
-  uint64_t floor_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<Peer> peers_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -4,6 +4,7 @@
 #include <deque>
 #include <vector>
 
+#include <utility>
 #include "core/limits.h"
 #include "core/mutex.h"
 #include "storage/file/encoding.h"
@@ -16,11 +17,11 @@ class Tail {
   // `total_bytes` is shared by all tails.
   explicit Tail(std::atomic<size_t>& total_bytes) : total_bytes_(total_bytes) {}
 
-  void Add(uint64_t position, Bytes record) {
-    std::vector<std::byte> copy(record.begin(), record.end());
+  // Takes the record, and may leave in its place the memory of an old one.
+  void Add(uint64_t position, std::vector<std::byte>& record) {
     total_bytes_ += record.size();
     const MutexLock lock(mutex_);
-    records_.push_back({position, std::move(copy)});
+    records_.push_back({position, std::exchange(record, std::move(spare_))});
   }
 
   // Appends those after `after`, up to `through`, until `out` has `most_bytes`.
@@ -51,11 +52,15 @@ class Tail {
     const MutexLock lock(mutex_);
     while (!records_.empty() && records_.front().position <= position) {
       total_bytes_ -= records_.front().bytes.size();
+      if (records_.front().bytes.capacity() <= kMostSpareBytes)
+        spare_ = std::move(records_.front().bytes);
       records_.pop_front();
     }
   }
 
  private:
+  static constexpr size_t kMostSpareBytes = 16 << 10;
+
   struct Record {
     uint64_t position;
     std::vector<std::byte> bytes;
@@ -64,6 +69,7 @@ class Tail {
   std::atomic<size_t>& total_bytes_;
   mutable Mutex mutex_;  // Taken last, under the slot's lock.
   std::deque<Record> records_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::byte> spare_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace sherwood
