@@ -157,7 +157,7 @@ absl::StatusOr<std::shared_ptr<const SaveCall>> SaveCall::Begin(
           -> absl::StatusOr<std::shared_ptr<const SaveCall>> {
         auto call = std::make_shared<const SaveCall>(
             cluster, routes, CheckpointRef{name, RandomId()});
-        const absl::Status status = call->Start(options);
+        absl::Status status = call->Start(options);
         if (status.ok()) return call;
         if (!IsOutdated(status) || SteadyClock::now() < deadline) return status;
         return absl::DeadlineExceededError(

@@ -139,10 +139,11 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
         static_cast<double>(own_share(MemoryBytes(config, saved->usage)));
     restored_bytes += own_share(FileBytes(RowFormat(config), saved->usage));
     const Catalog::Table old = shard_.catalog().Find(name).value_or(nullptr);
-    if (old != nullptr)
-      growth_bytes -=
-          static_cast<double>(shard_.Usage(*old).bytes * duties->copies /
-                              std::max<size_t>(duties->own_slots.size(), 1));
+    if (old != nullptr) {
+      const size_t freed_bytes = shard_.Usage(*old).bytes * duties->copies /
+                                 std::max<size_t>(duties->own_slots.size(), 1);
+      growth_bytes -= static_cast<double>(freed_bytes);
+    }
     if (!plan.live) continue;
     if (old == nullptr || !old->loading.available ||
         plan.replaced.contains(name)) {

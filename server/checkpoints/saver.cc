@@ -70,7 +70,7 @@ absl::StatusOr<SavePlan> Saver::Begin(SavePlan plan) {
   RETURN_IF_ERROR(writer.status());
   Start(plan, *duties, std::move(sources), *std::move(writer));
   // A slot that moves from now on leaves its rows to the capture.
-  if (const absl::Status open = shard_.CheckServes(*duties); !open.ok()) {
+  if (absl::Status open = shard_.CheckServes(*duties); !open.ok()) {
     task_ = nullptr;
     return open;
   }

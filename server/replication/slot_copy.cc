@@ -66,7 +66,8 @@ void SlotCopy::Assign(const ClusterState& state, bool recognized) {
 
 void SlotCopy::AssignPeers(const ClusterState::Placement& placement) {
   std::vector<Peer> before = std::exchange(peers_, {});
-  const auto add = [&](const ClusterState::Copy& copy, bool in_sync) {
+  const auto add = [&](const ClusterState::Copy& copy,
+                       bool in_sync) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const auto known = std::ranges::find(before, copy, &Peer::copy);
     peers_.push_back(known != before.end() ? std::move(*known) : Peer{copy});
     peers_.back().in_sync = in_sync;
@@ -140,18 +141,18 @@ bool SlotCopy::Acknowledge(uint64_t server, const Sent& sent,
   if (peer == nullptr || section.term != term_ ||
       section.since != peer->copy.since || answer.result == Answer::kNotYet)
     return false;
-  if (answer.result != Answer::kDone) {
-    peer->stage = Peer::kFailed;
-  } else if (section.purpose != Section::kAsk) {
+  bool follows = answer.result == Answer::kDone;
+  if (follows && section.purpose != Section::kAsk) {
     peer->acknowledged = section.position;
     peer->told_floor = section.floor;
     peer->reset.clear();
     if (sent.walk) peer->walk = sent.walk;
-  } else if (!peer->in_sync) {
+  } else if (follows && !peer->in_sync) {
     BeginCopy(*peer);
-  } else if (!Level(*peer, answer.end, records)) {
-    peer->stage = Peer::kFailed;
+  } else if (follows) {
+    follows = Level(*peer, answer.end, records);
   }
+  if (!follows) peer->stage = Peer::kFailed;
   if (peer->stage == Peer::kFailed) return true;
 
   if (section.purpose == Section::kDigest &&

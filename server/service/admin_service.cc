@@ -144,7 +144,7 @@ absl::StatusOr<v1::Table> DescribeTable(
   ASSIGN_OR_RETURN(const std::vector<SlotMark> seen,
                    FromProto(request.seen(), shard.slot_count()));
   RETURN_IF_ERROR(shard.CheckHas(seen));
-  const v1::Table share = Describe(shard, *table);
+  v1::Table share = Describe(shard, *table);
   ASSIGN_OR_RETURN(const auto duties, shard.DutiesAt(request.slot_map_epoch()));
   if (by_id) RETURN_IF_ERROR(shard.CheckNoneLost(*duties));
   return share;
