@@ -7,6 +7,7 @@ option(SHERWOOD_CUDA "Build sherwood::cuda if nvcc is found" ON)
 option(SHERWOOD_PYTHON "Build the Python package's extension" OFF)
 option(SHERWOOD_KERNELS_ONLY
        "Build only the CUDA kernels, their tests and their benchmark" OFF)
+option(SHERWOOD_FUZZ "Build the libFuzzer targets, as scripts/fuzz does" OFF)
 set(SHERWOOD_SANITIZE "" CACHE STRING "A value for -fsanitize, such as thread")
 
 include(GNUInstallDirs)

@@ -8,14 +8,14 @@ add_custom_command(
   DEPENDS plain.proto)
 
 add_executable(sherwood-bench
-  durability_bench.cc elastic_bench.cc
-  load.cc main.cc network_bench.cc overhead_bench.cc
-  plain_grpc.cc redis.cc storage_bench.cc stream_bench.cc
+  contest.cc durability_bench.cc elastic_bench.cc load.cc main.cc
+  network_bench.cc overhead_bench.cc own_cluster.cc plain_grpc.cc raw_tcp.cc
+  redis.cc soak.cc storage_bench.cc stream_bench.cc workloads_bench.cc
   plain.pb.cc plain.grpc.pb.cc)
 target_include_directories(sherwood-bench SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(sherwood-bench PRIVATE
   sherwood_cli sherwood_client sherwood_shard gRPC::grpc++ protobuf::libprotobuf
-  CLI11::CLI11 PkgConfig::HIREDIS)
+  absl::synchronization CLI11::CLI11 PkgConfig::HIREDIS)
 add_dependencies(sherwood-bench sherwood-server)
 install(TARGETS sherwood-bench)
 sherwood_compile_unoptimized(main.cc)

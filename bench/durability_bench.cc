@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "bench/benchmarks.h"
 #include "bench/load.h"
 #include "bench/scratch_folder.h"
 #include "cli/text_table.h"
@@ -112,7 +113,7 @@ class DurabilityBenchmark {
     const std::vector<std::string> redis_flags = {"--dir", folder_};
     {
       const RedisServer redis = StartRedis(redis_flags);
-      load_.Insert({ConnectToRedis(redis.port), ConnectToRedis(redis.port)});
+      load_.Insert(EachWith([&] { return ConnectToRedis(redis.port); }));
       SaveRedis(redis.port);
     }
     std::vector<double> restores, redis_loads;
@@ -126,8 +127,7 @@ class DurabilityBenchmark {
       }
       RedisServer redis;
       redis_loads.push_back(Seconds([&] { redis = StartRedis(redis_flags); }));
-      load_.Pull({ConnectToRedis(redis.port), ConnectToRedis(redis.port)},
-                 For(0));
+      load_.Pull(EachWith([&] { return ConnectToRedis(redis.port); }), For(0));
     }
     AddTimes("restore", Median(restores), "Redis loading", Median(redis_loads));
   }

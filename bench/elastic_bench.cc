@@ -6,10 +6,12 @@
 #include <thread>
 
 #include "absl/strings/str_format.h"
+#include "bench/benchmarks.h"
 #include "bench/load.h"
 #include "bench/local_etcd.h"
 #include "bench/scratch_folder.h"
 #include "cli/text_table.h"
+#include "client/compare_copies.h"
 #include "core/mutex.h"
 
 namespace sherwood::bench {
@@ -142,7 +144,7 @@ void RunElastic(const Options& options, const std::string& folder) {
     // Describing the cluster would wait for it too, until it has been removed.
     Must(ConnectTo(two.local).admin().ListTables());
   });
-  if (!Must(ConnectTo(two.local).admin().CompareCopies()).differences.empty())
+  if (!Must(internal::CompareCopies(ConnectTo(two.local))).differences.empty())
     Fail("the copies differ");
   std::cout << "Elastic: " << WithCommas(options.rows)
             << " rows of dim 16, on two servers\n"

@@ -2,8 +2,9 @@
 
 #pragma once
 
-#include <array>
 #include <functional>
+#include <memory>
+#include <vector>
 
 #include "bench/peers.h"
 #include "sherwood/client.h"
@@ -11,14 +12,29 @@
 namespace sherwood::bench {
 
 inline constexpr size_t kCallsInFlight = 2;
-using Callers = std::array<std::unique_ptr<Store>, kCallsInFlight>;
+// Each has a thread.
+using Callers = std::vector<std::unique_ptr<Store>>;
+
+template <typename Connect>
+Callers EachWith(Connect connect) {
+  Callers callers(kCallsInFlight);
+  for (auto& caller : callers) caller = connect();
+  return callers;
+}
 
 // With these credentials, whatever the environment has.
 Client ConnectTo(const LocalCluster& cluster,
                  const Credentials& credentials = {});
 
-// Creates the table, unless it exists.
-Callers CallersOf(const Client& client, Dtype dtype = Dtype::kFloat32);
+inline TableConfig UsualTable() {
+  return {"bench", kNetworkDim, Sgd{kLearningRate}};
+}
+
+// Creates the table, unless it exists. With several, each has an equal part of
+// every batch, and a number after its name.
+Callers CallersOf(const Client& client,
+                  const TableConfig& config = UsualTable(),
+                  size_t callers = kCallsInFlight, size_t tables = 1);
 
 // Called from every caller's thread.
 using GoOn = std::function<bool()>;
@@ -30,23 +46,38 @@ inline GoOn For(double seconds) {
 
 GoOn ForKeys(size_t keys);
 
+struct LoadShape {
+  static constexpr size_t kUsualBatch = 16384;
+
+  uint32_t dim = kNetworkDim;
+  size_t batch = kUsualBatch;
+  double zipf_exponent = 0;  // 0 draws keys uniformly.
+};
+
 // Each method returns keys a second.
 class Load {
  public:
-  static constexpr size_t kUsualBatch = 16384;
+  // It has the whole batches that fit in `rows`, and at least one.
+  explicit Load(size_t rows, const LoadShape& shape = {});
 
-  // Loads of as many rows have the same keys, whatever their batch.
-  explicit Load(size_t rows, size_t batch = kUsualBatch);
-
-  // Pushes each key once.
-  double Insert(const Callers& callers) const;
+  // Pushes each key once, or those of one of so many parts.
+  double Insert(const Callers& callers, size_t part = 0,
+                size_t parts = 1) const;
   double Pull(const Callers& callers, const GoOn& go_on);
   double Push(const Callers& callers, const GoOn& go_on);
+
+  // The same two, which add the seconds that each call took.
+  double TimePulls(const Callers& callers, const GoOn& go_on,
+                   std::vector<double>& seconds);
+  double TimePushes(const Callers& callers, const GoOn& go_on,
+                    std::vector<double>& seconds);
+
+  size_t rows() const { return batches_ * shape_.batch; }
 
  private:
   std::span<const Key> DrawnBatch(size_t number) const;
 
-  const size_t batch_;
+  const LoadShape shape_;
   const size_t batches_;
   std::mt19937_64 random_{1};
   std::vector<Key> drawn_;  // Beforehand, and far more than any cache holds.

@@ -1,60 +1,127 @@
-#include "bench/peers.h"
+#include "bench/benchmarks.h"
 #include "core/command_line.h"
 #include "core/limits.h"
 
-int main(int argc, char** argv) {
-  namespace bench = sherwood::bench;
-  bench::Options options;
+namespace sherwood::bench {
+namespace {
+
+struct Benchmark {
+  const char* name;
+  const char* help;
+  void (*run)(const Options&);
+};
+
+// In the order that they must run in.
+constexpr Benchmark kBenchmarks[] = {
+    {"storage", "Memory, rates and stalls, against other maps",
+     RunStorageBenchmark},
+    {"scale", "Storage with ten times the rows", RunScaleBenchmark},
+    {"network", "End to end, against plain gRPC, Redis and raw TCP",
+     RunNetworkBenchmark},
+    {"workloads", "Many tables, Zipf keys, other widths and optimizers",
+     RunWorkloadsBenchmark},
+    {"stream", "Endless keys in bounded memory, against exact LRU",
+     RunStreamBenchmark},
+    {"overhead", "What metrics and TLS cost", RunOverheadBenchmark},
+    {"durability", "Saves, restores and the log, against dd and Redis",
+     RunDurabilityBenchmark},
+    {"elastic", "A second copy, a new server and a dead one; it needs etcd",
+     RunElasticBenchmark}};
+
+void AddCommands(CLI::App& app, Options& options) {
+  for (const auto& [name, help, run] : kBenchmarks)
+    app.add_subcommand(name, help);
+  app.add_subcommand("soak",
+                     "A long mixed run, which watches for leaks; only if named")
+      ->add_option("--minutes", options.soak_minutes, "How long")
+      ->check(CLI::Range(0.01, 1440.0));
+  app.get_subcommand("storage")
+      ->add_option("--dims", options.dims, "Row widths")
+      ->delimiter(',')
+      ->check(CLI::Range(1U, kMaxDim));
+  app.get_subcommand("stream")
+      ->add_option("--dim", options.stream_dim, "The row's width")
+      ->check(CLI::Range(1U, kMaxDim));
+  for (const char* name : {"durability", "soak"}) {
+    app.get_subcommand(name)
+        ->add_option("--dir", options.directory, "A folder on the disk to use")
+        ->check(CLI::ExistingDirectory);
+  }
+}
+
+CLI::Option* AddOwnCluster(CLI::App& app, OwnCluster& own) {
+  constexpr char kGroup[] = "Your own cluster";
+  CLI::Option* servers =
+      app.add_option(
+             "--servers", own.servers,
+             "Load these instead, in a table that is dropped afterwards")
+          ->type_name("HOST:PORT,...")
+          ->group(kGroup);
+  const auto add = [&](const char* flag, auto& value, const char* help,
+                       size_t most) {
+    app.add_option(flag, value, help)
+        ->needs(servers)
+        ->group(kGroup)
+        ->check(CLI::Range(size_t{1}, most));
+  };
+  add("--table-dim", own.dim, "The row's width", kMaxDim);
+  add("--batch", own.batch, "Keys in a call", 1 << 20);
+  add("--callers", own.callers, "Calls in flight", 256);
+  return servers;
+}
+
+int Main(int argc, char** argv) {
+  Options options;
+  OwnCluster own;
   CLI::App app(
       "Measures Sherwood beside its peers. With no command, runs all the "
       "benchmarks.",
       "sherwood-bench");
   app.require_subcommand(0, 1)->fallthrough();
   app.option_defaults()->always_capture_default();
-  app.add_option("--rows", options.rows, "Rows in each table")
-      ->check(CLI::Range(size_t{20'000}, size_t{10'000'000'000}));
-  app.add_option("--rounds", options.rounds,
-                 "A rate is the median of this many")
-      ->check(CLI::Range(1, 1000));
-  const CLI::App* storage = app.add_subcommand(
-      "storage", "Memory, rates and stalls against the pointer baseline");
-  app.get_subcommand("storage")
-      ->add_option("--dims", options.dims, "Row widths")
-      ->delimiter(',')
-      ->check(CLI::Range(1U, sherwood::kMaxDim));
-  const CLI::App* network =
-      app.add_subcommand("network", "End to end, against plain gRPC and Redis");
-  CLI::App* stream = app.add_subcommand(
-      "stream", "Endless keys in bounded memory, against exact LRU");
-  stream->add_option("--dim", options.stream_dim, "The row's width")
-      ->check(CLI::Range(1U, sherwood::kMaxDim));
-  const CLI::App* overhead =
-      app.add_subcommand("overhead", "What metrics and TLS cost");
-  CLI::App* durability = app.add_subcommand(
-      "durability", "Saves, restores and the log, against dd and Redis");
-  durability
-      ->add_option("--dir", options.directory,
-                   "A folder on the disk to measure")
-      ->check(CLI::ExistingDirectory);
-  const CLI::App* elastic = app.add_subcommand(
-      "elastic", "A second copy, a new server and a dead one; it needs etcd");
-  std::string servers;
-  CLI::App* caller = app.add_subcommand("caller")->group("");
-  caller->add_option("servers", servers)->required();
-  const CLI::App* plain_server = app.add_subcommand("plain-server")->group("");
-  sherwood::AddVariablesAndConfigFile(app);
-  if (const std::optional<int> exit_code = sherwood::Parse(app, argc, argv))
+  CLI::Option* rows =
+      app.add_option("--rows", options.rows, "Rows in each table")
+          ->check(CLI::Range(size_t{20'000}, size_t{10'000'000'000}));
+  CLI::Option* rounds =
+      app.add_option("--rounds", options.rounds,
+                     "Each is several turns, and a rate is their median")
+          ->check(CLI::Range(1, 1000));
+  AddCommands(app, options);
+  app.get_subcommand("soak")->excludes(rows)->excludes(rounds);
+  CLI::Option* servers = AddOwnCluster(app, own);
+  app.add_subcommand("caller")
+      ->group("")
+      ->add_option("servers", own.servers)
+      ->required();
+  for (const char* name : {"plain-server", "raw-server"})
+    app.add_subcommand(name)->group("");
+  AddVariablesAndConfigFile(app);
+  // Many shells have SHERWOOD_SERVERS set, to a cluster that is at work.
+  servers->envname("");
+  app.callback([&] {
+    if (servers->count() > 0 && !app.get_subcommands().empty())
+      throw CLI::ValidationError(
+          "--servers takes no command: each starts servers of its own");
+  });
+  if (const std::optional<int> exit_code = Parse(app, argc, argv))
     return *exit_code;
   unsetenv("SHERWOOD_CONFIG");  // It is ours, not the servers'.
 
-  if (plain_server->parsed()) bench::ServePlainGrpc();
-  if (caller->parsed()) bench::CallOnCommand(servers, options);
-  // Storage goes first, since it forks, and nothing may fork after gRPC starts.
-  const bool all = app.get_subcommands().empty();
-  if (all || storage->parsed()) bench::RunStorageBenchmark(options);
-  if (all || network->parsed()) bench::RunNetworkBenchmark(options);
-  if (all || stream->parsed()) bench::RunStreamBenchmark(options);
-  if (all || overhead->parsed()) bench::RunOverheadBenchmark(options);
-  if (all || durability->parsed()) bench::RunDurabilityBenchmark(options);
-  if (all || elastic->parsed()) bench::RunElasticBenchmark(options);
+  if (servers->count() > 0) {
+    LoadOwnCluster(own, options);
+    return 0;
+  }
+  if (app.got_subcommand("plain-server")) ServePlainGrpc();
+  if (app.got_subcommand("raw-server")) ServeRawTcp();
+  if (app.got_subcommand("caller")) CallOnCommand(own.servers, options);
+  if (app.got_subcommand("soak")) RunSoak(options);
+  for (const auto& [name, help, run] : kBenchmarks) {
+    if (app.get_subcommands().empty() || app.got_subcommand(name)) run(options);
+  }
+  return 0;
 }
+
+}  // namespace
+}  // namespace sherwood::bench
+
+int main(int argc, char** argv) { return sherwood::bench::Main(argc, argv); }

@@ -1,7 +1,6 @@
 // What metrics and TLS cost, with one core for the client and one for the
 // server.
 
-#include <netinet/in.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -9,34 +8,28 @@
 #include <thread>
 
 #include "absl/strings/str_format.h"
+#include "bench/benchmarks.h"
 #include "bench/cores.h"
 #include "bench/load.h"
+#include "bench/loopback.h"
 #include "bench/scratch_folder.h"
 #include "cli/text_table.h"
-#include "core/address.h"
 #include "server/metrics/rpc_metrics.h"
 #include "storage/table/table_counters.h"
 
 namespace sherwood::bench {
 namespace {
 
-// The machine's speed drifts by far more than 2%, so turns are short and many.
-constexpr double kTurnSeconds = 0.25;
+// The machine's speed drifts by far more than 2%, so turns are many.
 constexpr int kTurnsPerRound = 16;
 constexpr size_t kSmallBatch = 16;
 constexpr int kTables = 26;
 
 void Scrape(const ServerProcess& server) {
-  const sockaddr_in address = {
-      .sin_family = AF_INET,
-      .sin_port = htons(Must(ParseAddress(server.After("metrics on "))).port),
-      .sin_addr = {htonl(INADDR_LOOPBACK)}};
   const std::string_view request = "GET /metrics HTTP/1.0\r\n\r\n";
-  const int fd = socket(AF_INET, SOCK_STREAM, 0);
+  const int fd = ConnectOnLoopback(server.After("metrics on "));
   std::string reply(1 << 20, '\0');
-  if (connect(fd, reinterpret_cast<const sockaddr*>(&address),
-              sizeof(address)) != 0 ||
-      send(fd, request.data(), request.size(), 0) < 0 ||
+  if (send(fd, request.data(), request.size(), 0) < 0 ||
       recv(fd, reply.data(), reply.size(), MSG_WAITALL) < 0 ||
       reply.find("sherwood_table_rows") == std::string::npos)
     Fail("cannot scrape the server");
@@ -65,16 +58,14 @@ double CountingSeconds() {
 void Compare(const std::string& name, const Options& options, TextTable& table,
              const std::function<double()>& with,
              const std::function<double()>& without) {
-  std::vector<double> withs, withouts, ratios;
+  std::vector<double> withs, withouts;
   for (int turn = 0; turn < options.rounds * kTurnsPerRound; ++turn) {
     if (turn % 2 == 0) withs.push_back(with());
     withouts.push_back(without());
     if (turn % 2 != 0) withs.push_back(with());
-    ratios.push_back(withs.back() / withouts.back());
   }
-  table.Add({name, absl::StrFormat("%.2f", Median(withs) / 1e6),
-             absl::StrFormat("%.2f", Median(withouts) / 1e6),
-             absl::StrFormat("%.3fx", Median(ratios))});
+  table.Add({name, Millions(Median(withs)), Millions(Median(withouts)),
+             absl::StrFormat("%.3fx", MedianRatio(withs, withouts))});
 }
 
 void Run(const Options& options, const std::string& folder) {
@@ -101,9 +92,7 @@ void Run(const Options& options, const std::string& folder) {
   load.Insert(callers);
   load.Insert(tls_callers);
 
-  // A test of the benchmark itself has few rows, and need not wait.
-  const double seconds =
-      std::min(kTurnSeconds, static_cast<double>(options.rows) / 4e6);
+  const double seconds = TurnSeconds(options);
   TextTable table({"WHAT", "WITH", "WITHOUT", "SPEED"});
   for (const auto& [name, run] :
        {std::pair("pull", &Load::Pull), {"push", &Load::Push}}) {
@@ -127,9 +116,9 @@ void Run(const Options& options, const std::string& folder) {
                                kTables,
                                SecondsSince(start) / kTurnsPerRound * 1e3);
   const double counting = CountingSeconds();
-  const double calls =
-      Load(options.rows, kSmallBatch).Pull(callers, For(4 * seconds)) /
-      kSmallBatch;
+  const double calls = Load(load.rows(), {.batch = kSmallBatch})
+                           .Pull(callers, For(4 * seconds)) /
+                       kSmallBatch;
   std::cout << absl::StrFormat(
       "Counting takes %.0f ns a call: %.2f%% of a pull of %d keys.\n\n",
       counting * 1e9, counting * calls * 100, kSmallBatch);

@@ -11,9 +11,18 @@ namespace sherwood::bench {
 inline constexpr uint32_t kNetworkDim = 16;
 
 // Default gRPC settings, `repeated` fields, and the pointer baseline behind a
-// mutex. It serves on a free port until it is killed.
-void ServePlainGrpc();
-std::unique_ptr<Store> ConnectToPlainGrpc(const std::string& address);
+// mutex. Without gRPC's retries, a small call is faster.
+std::unique_ptr<Store> ConnectToPlainGrpc(const std::string& address,
+                                          bool retries = true);
+
+// Moves the bytes of keys and rows over a socket, and does nothing with them.
+std::unique_ptr<Store> ConnectToRawTcp(const std::string& address);
+
+// One of those two servers, by its hidden command.
+inline std::unique_ptr<ServerProcess> StartPeer(const std::string& command) {
+  return Must(
+      ServerProcess::Start({SiblingProgram("sherwood-bench"), command}));
+}
 
 // Debian's redis-server on loopback, once it has loaded any file. It writes
 // nothing by itself.

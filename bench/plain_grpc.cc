@@ -2,6 +2,8 @@
 
 #include <mutex>
 
+#include "absl/synchronization/mutex.h"
+#include "bench/benchmarks.h"
 #include "bench/peers.h"
 #include "bench/pointer_table.h"
 #include "plain.grpc.pb.h"
@@ -39,9 +41,8 @@ class PlainService final : public plain::Table::Service {
 
 class PlainClient final : public Store {
  public:
-  explicit PlainClient(const std::string& address)
-      : stub_(
-            grpc::CreateChannel(address, grpc::InsecureChannelCredentials())) {}
+  explicit PlainClient(const std::shared_ptr<grpc::Channel>& channel)
+      : stub_(channel) {}
 
   void Push(std::span<const Key> keys,
             std::span<const float> gradients) override {
@@ -73,6 +74,8 @@ class PlainClient final : public Store {
 }  // namespace
 
 void ServePlainGrpc() {
+  // As in sherwood-server.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   PlainService service;
   int port = 0;
   grpc::ServerBuilder builder;
@@ -84,8 +87,12 @@ void ServePlainGrpc() {
   server->Wait();
 }
 
-std::unique_ptr<Store> ConnectToPlainGrpc(const std::string& address) {
-  return std::make_unique<PlainClient>(address);
+std::unique_ptr<Store> ConnectToPlainGrpc(const std::string& address,
+                                          bool retries) {
+  grpc::ChannelArguments arguments;
+  if (!retries) arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  return std::make_unique<PlainClient>(grpc::CreateCustomChannel(
+      address, grpc::InsecureChannelCredentials(), arguments));
 }
 
 }  // namespace sherwood::bench

@@ -20,10 +20,7 @@ class PointerTable final : public Store {
       if (record == nullptr) {
         record = std::make_shared<Record>();
         record->values.resize(dim_ + 1);
-        for (uint32_t j = 0; j < dim_; ++j)
-          record->values[j] =
-              static_cast<float>(Mix64(keys[i] + j) >> 40) * 0x1p-24F * 0.02F -
-              0.01F;
+        DrawWeights(keys[i], std::span(record->values).first(dim_));
       }
       ++record->counters[0];
       for (uint32_t j = 0; j < dim_; ++j)

@@ -1,10 +1,9 @@
 #include <hiredis/hiredis.h>
-#include <netinet/in.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <cstring>
 
+#include "bench/loopback.h"
 #include "bench/peers.h"
 
 namespace sherwood::bench {
@@ -13,19 +12,6 @@ namespace {
 // Several commands for each batch, so that both sides work at once.
 constexpr size_t kKeysPerCommand = 1024;
 constexpr size_t kRowBytes = kNetworkDim * sizeof(float);
-
-uint16_t FreePort() {
-  sockaddr_in address = {.sin_family = AF_INET,
-                         .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t size = sizeof(address);
-  const int fd = socket(AF_INET, SOCK_STREAM, 0);
-  if (bind(fd, reinterpret_cast<sockaddr*>(&address), size) != 0 ||
-      getsockname(fd, reinterpret_cast<sockaddr*>(&address), &size) != 0) {
-    Fail("there is no free port");
-  }
-  close(fd);
-  return ntohs(address.sin_port);
-}
 
 class RedisClient final : public Store {
  public:
@@ -104,7 +90,8 @@ class RedisClient final : public Store {
 }  // namespace
 
 RedisServer StartRedis(const std::vector<std::string>& flags) {
-  const uint16_t port = FreePort();
+  const auto [holder, port] = BindOnLoopback();
+  close(holder);
   std::vector<std::string> command = {"redis-server",
                                       "--bind",
                                       "127.0.0.1",

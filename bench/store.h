@@ -5,14 +5,17 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <functional>
 #include <iostream>
 #include <memory>
+#include <mutex>
 #include <random>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/str_format.h"
 #include "core/clock.h"
 #include "core/mix.h"
 #include "sherwood/key.h"
@@ -38,9 +41,12 @@ struct Options {
   std::vector<uint32_t> dims = {8, 16, 32, 64};
   uint32_t stream_dim = 16;
   std::string directory = ".";  // On the disk to measure.
+  double soak_minutes = 20;
 };
 
 [[noreturn]] inline void Fail(const std::string& message) {
+  static std::mutex first;  // Other threads may fail too.
+  first.lock();
   std::cerr << "sherwood-bench: " << message << "\n";
   std::quick_exit(1);
 }
@@ -67,6 +73,12 @@ inline void FillAtRandom(std::mt19937_64& random, size_t rows,
   for (Key& key : keys) key = KeyAt(random() % rows);
 }
 
+// A peer's initial value.
+inline void DrawWeights(Key key, std::span<float> weights) {
+  for (float& weight : weights)
+    weight = static_cast<float>(Mix64(key++) >> 40) * 0x1p-24F * 0.02F - 0.01F;
+}
+
 // A store that skipped its work would be fast.
 inline void CheckTrained(std::span<const float> rows) {
   if (!std::ranges::all_of(
@@ -78,20 +90,29 @@ inline double SecondsSince(SteadyClock::time_point start) {
   return std::chrono::duration<double>(SteadyClock::now() - start).count();
 }
 
-inline double Median(std::vector<double> values) {
+inline double Percentile(std::vector<double> values, size_t percent) {
   std::ranges::sort(values);
-  return values[values.size() / 2];
+  return values[values.size() * percent / 100];
+}
+inline double Median(std::vector<double> values) {
+  return Percentile(std::move(values), 50);
 }
 
-void RunStorageBenchmark(const Options& options);
-void RunNetworkBenchmark(const Options& options);
-void RunStreamBenchmark(const Options& options);
-void RunOverheadBenchmark(const Options& options);
-void RunDurabilityBenchmark(const Options& options);
-void RunElasticBenchmark(const Options& options);
+// Of two contenders' turns, pair by pair.
+inline double MedianRatio(std::vector<double> ours,
+                          std::span<const double> theirs) {
+  std::ranges::transform(ours, theirs, ours.begin(), std::divides());
+  return Median(std::move(ours));
+}
 
-// The C++ client's turns in python_bench.py. For each line of input, "insert",
-// "pull" or "push" and then seconds, it prints keys a second.
-void CallOnCommand(const std::string& servers, const Options& options);
+inline std::string Millions(double rate) {
+  return rate < 1e5 ? absl::StrFormat("%.2g", rate / 1e6)
+                    : absl::StrFormat("%.2f", rate / 1e6);
+}
+
+// A test of the benchmark itself has few rows, and need not wait.
+inline double TurnSeconds(const Options& options) {
+  return std::min(0.25, static_cast<double>(options.rows) / 1e6);
+}
 
 }  // namespace sherwood::bench

@@ -7,6 +7,7 @@
 
 #include "absl/random/zipf_distribution.h"
 #include "absl/strings/str_format.h"
+#include "bench/benchmarks.h"
 #include "bench/cores.h"
 #include "bench/exact_lru.h"
 #include "bench/load.h"
@@ -17,7 +18,7 @@
 namespace sherwood::bench {
 namespace {
 
-constexpr size_t kBatch = Load::kUsualBatch;
+constexpr size_t kBatch = LoadShape::kUsualBatch;
 constexpr size_t kBatchesInATurn = 64;
 // For each of --rows: keys in the stream, keys that could be, and the limit.
 constexpr size_t kDrawsPerRow = 10;

@@ -10,10 +10,12 @@ target_include_directories(sherwood_cli PUBLIC ${PROJECT_SOURCE_DIR}/client/incl
 
 add_executable(sherwood
   checkpoint_commands.cc command_support.cc commands.cc main.cc
-  status_commands.cc transfer_commands.cc)
+  status_commands.cc transfer_commands.cc up_command.cc)
 target_link_libraries(sherwood PRIVATE
   sherwood_cli sherwood_client sherwood_formats sherwood_storage CLI11::CLI11
   nlohmann_json::nlohmann_json)
 add_dependencies(sherwood sherwood-server)
+# Its loops are in the libraries.
+target_compile_options(sherwood PRIVATE $<$<CONFIG:Release>:-O1>)
 install(TARGETS sherwood COMPONENT runtime)
 sherwood_compile_unoptimized(main.cc)

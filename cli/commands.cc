@@ -1,24 +1,14 @@
 #include "cli/commands.h"
 
-#include <unistd.h>
-
-#include <csignal>
-#include <cstring>
-#include <filesystem>
 #include <iostream>
-#include <thread>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "cli/command_support.h"
 #include "cli/formats/cells.h"
-#include "cli/server_process.h"
 #include "cli/text_table.h"
-#include "core/free_memory.h"
 #include "core/settings.h"
 #include "core/status.h"
-#include "core/stop_signals.h"
 #include "sherwood/client.h"
 
 namespace sherwood::cli {
@@ -89,19 +79,6 @@ absl::Status Show(const Arguments& arguments, const Client& client) {
   return absl::OkStatus();
 }
 
-// By default the servers share what one would take.
-size_t MemoryLimitOfEach(const Arguments& arguments) {
-  if (arguments.memory_limit_bytes > 0) return arguments.memory_limit_bytes;
-  return std::max(DefaultMemoryLimit() / arguments.shards, kLeastMemoryLimit);
-}
-
-void StopWhenInputEnds() {
-  char ignored[256];
-  while (read(STDIN_FILENO, ignored, sizeof(ignored)) > 0) {
-  }
-  kill(getpid(), SIGTERM);
-}
-
 absl::StatusOr<Key> ParseKey(const std::string& text, bool as_string) {
   if (as_string) return KeyOf(text);
   if (const std::optional<Key> key = formats::ParseIntegerKey(text))
@@ -111,69 +88,7 @@ absl::StatusOr<Key> ParseKey(const std::string& text, bool as_string) {
       "' is not a 64-bit integer; pass --strings to hash keys as strings");
 }
 
-absl::StatusOr<std::string> MakeTemporaryFolder() {
-  std::error_code error;
-  std::string path =
-      std::filesystem::temp_directory_path(error) / "sherwood-XXXXXX";
-  if (!error && mkdtemp(path.data()) != nullptr) return path;
-  return absl::FailedPreconditionError(
-      absl::StrCat("cannot make a temporary folder; check TMPDIR: ",
-                   error ? error.message() : std::strerror(errno)));
-}
-
 }  // namespace
-
-absl::Status Up(const Arguments& arguments) {
-  const StopSignals stop({SIGINT, SIGTERM, SIGHUP, SIGCHLD});
-  unsetenv("SHERWOOD_CONFIG");  // It is ours, not the servers'.
-  std::vector<std::string> flags = {absl::StrCat("--slots=", arguments.slots)};
-  if (!arguments.durability.empty())
-    flags.push_back("--durability=" + arguments.durability);
-  std::string checkpoint_dir = arguments.checkpoint_dir;
-  if (arguments.temporary_checkpoints) {
-    ASSIGN_OR_RETURN(checkpoint_dir, MakeTemporaryFolder());
-  }
-  const absl::Cleanup remove_temporary = [&] {
-    std::error_code ignored;
-    if (arguments.temporary_checkpoints)
-      std::filesystem::remove_all(checkpoint_dir, ignored);
-  };
-  if (!checkpoint_dir.empty())
-    flags.push_back("--checkpoint-dir=" + checkpoint_dir);
-  flags.push_back(
-      absl::StrCat("--memory-limit=", MemoryLimitOfEach(arguments)));
-  ASSIGN_OR_RETURN(const LocalCluster cluster,
-                   LocalCluster::Start(arguments.shards, arguments.port, flags,
-                                       arguments.data_dir));
-  Print(arguments, {{"servers", cluster.addresses()}},
-        "export SHERWOOD_SERVERS=" + cluster.addresses() + "\n");
-  if (arguments.until_input_ends) {
-    std::thread(StopWhenInputEnds).detach();
-  } else {
-    std::cerr << "The cluster is up, with its tables "
-              << (arguments.data_dir.empty() ? "in memory only"
-                                             : "kept in " + arguments.data_dir)
-              << ". Ctrl-C stops it.\n";
-  }
-  if (!arguments.credentials.tls_ca.empty() &&
-      !std::getenv("SHERWOOD_TLS_CERT"))
-    std::cerr << "It has no TLS, so unset SHERWOOD_TLS_CA and the other "
-                 "credentials to reach it.\n";
-  // The rest go on when one ends, since stopping them may lose their rows.
-  std::vector<ServerProcess*> running;
-  running.reserve(cluster.servers.size());
-  for (const auto& server : cluster.servers) running.push_back(server.get());
-  while (!running.empty() && stop.Wait() == SIGCHLD) {
-    std::erase_if(running, [](ServerProcess* server) {
-      if (server->Running()) return false;
-      std::cerr << "The server on " << server->address()
-                << " ended with exit code " << server->Stop(SIGTERM) << ".\n";
-      return true;
-    });
-  }
-  return running.empty() ? absl::InternalError("every server has ended")
-                         : absl::OkStatus();
-}
 
 absl::Status Tables(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));

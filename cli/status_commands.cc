@@ -6,6 +6,7 @@
 #include "cli/command_support.h"
 #include "cli/status_view.h"
 #include "cli/text_table.h"
+#include "client/compare_copies.h"
 #include "client/describe_servers.h"
 #include "core/clock.h"
 #include "core/member.h"
@@ -28,7 +29,7 @@ absl::Status FirstFailure(std::span<const ServerInfo> servers) {
 
 absl::Status Compare(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
-  ASSIGN_OR_RETURN(const CopiesCompared result, client.admin().CompareCopies());
+  ASSIGN_OR_RETURN(const auto result, internal::CompareCopies(client));
   Json differences = Json::array();
   std::string text = absl::StrCat("Compared ", WithCommas(result.compared),
                                   " copies with their primaries.\n");

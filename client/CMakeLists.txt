@@ -4,7 +4,7 @@ add_library(sherwood_client STATIC
   calls/bags.cc calls/call.cc calls/pieces.cc calls/pull_call.cc
   calls/scan_call.cc calls/worker_pool.cc calls/write_call.cc
   transport/exchange.cc transport/fork_guard.cc
-  transport/tls_probe.cc describe_servers.cc router.cc cluster_calls.cc
+  transport/tls_probe.cc describe_servers.cc router.cc compare_copies.cc
   $<TARGET_OBJECTS:sherwood_channel>)
 target_include_directories(sherwood_client
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)

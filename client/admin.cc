@@ -1,10 +1,12 @@
 #include "sherwood/admin.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "client/checkpoint_calls.h"
 #include "client/table_registry.h"
 #include "client/transport/ask.h"
+#include "client/transport/interruption.h"
 #include "core/settings.h"
 #include "proto/methods.h"
 #include "sherwood/v1/admin.pb.h"
@@ -124,6 +126,24 @@ absl::StatusOr<std::vector<CheckpointInfo>> Admin::ListCheckpoints() const {
 
 absl::Status Admin::DeleteCheckpoint(const std::string& name) const {
   return internal::DeleteCheckpoint(*cluster_, name);
+}
+
+absl::Status Admin::Drain(const std::string& address,
+                          const OnProgress& on_progress) const {
+  constexpr auto kLookEvery = std::chrono::milliseconds(50);
+  v1::DrainRequest request;
+  request.set_address(address);
+  for (uint32_t most = 0;; std::this_thread::sleep_for(kLookEvery)) {
+    ASSIGN_OR_RETURN(const auto replies, internal::AskAll<v1::DrainReply>(
+                                             cluster_->first(), method::kDrain,
+                                             request, cluster_->Deadline()));
+    const uint32_t left = replies[0].copies();
+    most = std::max(most, left);
+    if (on_progress) on_progress(most - left, most);
+    if (left == 0) return absl::OkStatus();
+    if (internal::Interruption::Asked(SteadyClock::now()))
+      return absl::CancelledError("interrupted");
+  }
 }
 
 }  // namespace sherwood

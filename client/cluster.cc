@@ -9,6 +9,7 @@
 #include "client/transport/ask.h"
 #include "client/transport/fork_guard.h"
 #include "core/address.h"
+#include "core/unix_socket.h"
 #include "proto/methods.h"
 #include "sherwood/v1/admin.pb.h"
 
@@ -77,7 +78,9 @@ absl::StatusOr<std::vector<std::shared_ptr<Channel>>> OpenChannels(
   for (const absl::string_view entry :
        absl::StrSplit(servers, ',', absl::SkipWhitespace())) {
     const std::string address(absl::StripAsciiWhitespace(entry));
-    RETURN_IF_ERROR(ParseAddress(address).status());
+    const std::optional<std::string> socket = SocketPathOf(address);
+    RETURN_IF_ERROR(socket ? SocketAddressOf(*socket).status()
+                           : ParseAddress(address).status());
     WatchForForks();
     channels.push_back(std::make_shared<Channel>(address, identity));
   }

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "core/address.h"
 #include "core/limits.h"
 #include "core/random_id.h"
 #include "core/status.h"
+#include "core/unix_socket.h"
 #include "proto/methods.h"
 #include "proto/wire.h"
 
@@ -89,6 +91,12 @@ absl::StatusOr<std::unique_ptr<Router>> Router::Open(
   self.seeds_.assign(seeds.begin(), seeds.end());
   self.turn_ = RandomId();
   for (size_t i = 0; i < seeds.size(); ++i) {
+    if (!replies[i].ok() || !SocketPathOf(seeds[i]->address())) continue;
+    const auto& addresses = replies[i]->slot_map().addresses();
+    if (std::cmp_less(replies[i]->shard(), addresses.size()))
+      self.local_[addresses[static_cast<int>(replies[i]->shard())]] = seeds[i];
+  }
+  for (size_t i = 0; i < seeds.size(); ++i) {
     if (replies[i].ok())
       RETURN_IF_ERROR(Within(seeds[i]->address(), self.Adopt(*replies[i])));
   }
@@ -140,6 +148,7 @@ absl::Status Router::Adopt(const v1::Server& server) {
   for (const std::string& address : routes.map.addresses) {
     RETURN_IF_ERROR(ParseAddress(address).status());
     auto channel = known != nullptr ? FindAt(known->shards, address) : nullptr;
+    if (local_.contains(address)) channel = local_.at(address);
     if (channel == nullptr) channel = FindAt(seeds_, address);
     if (channel == nullptr)
       channel = std::make_shared<Channel>(address, seeds_[0]->identity());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -41,6 +42,8 @@ class Router {
   absl::Status Adopt(const v1::Server& server) ABSL_LOCKS_EXCLUDED(mutex_);
 
   std::vector<std::shared_ptr<Channel>> seeds_;
+  // The seeds that are Unix sockets, by the address that the map has for each.
+  std::map<std::string, std::shared_ptr<Channel>> local_;
   uint64_t cluster_id_ = 0;
 
   Mutex refresh_mutex_;  // Held while one thread asks, for all.

@@ -37,6 +37,12 @@ if(SHERWOOD_SANITIZE)
   list(APPEND flags -fsanitize=${SHERWOOD_SANITIZE} -fno-sanitize-recover=all
                     -g1 -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${SHERWOOD_SANITIZE})
+  # nvcc sanitizes nothing, so with a release's flags its objects are cached.
+  set(CMAKE_CUDA_FLAGS "-O3 -DNDEBUG" CACHE STRING "")
+endif()
+# Clang 18 renamed some templates, which the system's Abseil has by GCC's names.
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 18)
+  list(APPEND flags -fclang-abi-compat=17)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 

@@ -5,18 +5,24 @@
 
 namespace sherwood {
 
-// For most rows, calling memcpy costs more than the copy does.
-inline void CopyRow(const float* from, size_t dim, float* to) {
+// For most rows, calling memcpy costs more than the copy does. `from` need not
+// be aligned.
+inline void CopyRow(const void* from, size_t dim, float* to) {
   constexpr size_t kStep = 4;
   if (dim < kStep || dim > 32) {
     if (dim > 0) std::memcpy(to, from, dim * sizeof(float));
     return;
   }
-  for (size_t i = 0; i + kStep < dim; i += kStep) {
-    std::memcpy(to + i, from + i, kStep * sizeof(float));
+  const auto copy = [&](size_t column) {
+    std::memcpy(to + column,
+                static_cast<const char*>(from) + column * sizeof(float),
+                kStep * sizeof(float));
+  };
+  for (size_t column = 0; column + kStep < dim; column += kStep) {
+    copy(column);
     asm("" ::: "memory");  // Or the compiler makes the loop a call again.
   }
-  std::memcpy(to + dim - kStep, from + dim - kStep, kStep * sizeof(float));
+  copy(dim - kStep);
 }
 
 }  // namespace sherwood

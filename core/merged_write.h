@@ -6,6 +6,7 @@
 
 #include "core/copy_row.h"
 #include "core/pooled_array.h"
+#include "core/prefetch.h"
 #include "core/routed_keys.h"
 
 namespace sherwood {
@@ -44,6 +45,10 @@ class MergedWrite {
     const uint32_t index = routed_.index_of[position_];
     const bool first =
         !sums_ || !routed_.has_duplicates() || routed_.IsFirst(position_);
+    if (const size_t ahead = position_ + kScatteredRowsAhead;
+        dim_ > 0 && ahead < routed_.index_of.size())
+      PrefetchRow(&values_[size_t{routed_.index_of[ahead]} * dim_],
+                  dim_ * sizeof(float));
     ++position_;
     float* value = values_.data() + size_t{index} * dim_;
     if (first && scale == 1) {

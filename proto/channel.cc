@@ -6,7 +6,8 @@
 
 #include <atomic>
 
-#include "absl/strings/match.h"
+#include "core/mutex.h"
+#include "core/unix_socket.h"
 #include "proto/grpc_edge.h"
 
 namespace sherwood::internal {
@@ -39,14 +40,35 @@ std::shared_ptr<grpc::Channel> Open(const std::string& address,
   // A connection that goes silent is replaced well within the default timeout.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 15'000);
-  if (!identity.server_name.empty())
+  const std::optional<std::string> socket = SocketPathOf(address);
+  if (!identity.server_name.empty()) {
     arguments.SetSslTargetNameOverride(identity.server_name);
+  } else if (socket) {
+    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, "localhost");
+  }
   auto credentials = grpc::InsecureChannelCredentials();
   if (identity.tls) {
     const auto& [ca, cert, key] = identity.tls->contents;
     credentials = grpc::SslCredentials({ca, key, cert});
   }
-  return grpc::CreateCustomChannel("dns:///" + address, credentials, arguments);
+  return grpc::CreateCustomChannel(
+      socket ? SocketUri(*socket) : "dns:///" + address, credentials,
+      arguments);
+}
+
+// gRPC 1.51 never closes a connection whose channel went during its handshake.
+// So such a channel is kept, until a later one goes.
+void Close(std::shared_ptr<grpc::Channel> channel) {
+  struct Kept {
+    Mutex mutex;
+    std::vector<std::shared_ptr<grpc::Channel>> channels ABSL_GUARDED_BY(mutex);
+  };
+  static Kept& kept = *new Kept;  // gRPC may be gone at exit.
+  const MutexLock lock(kept.mutex);
+  kept.channels.push_back(std::move(channel));
+  std::erase_if(kept.channels, [](const auto& each) {
+    return each->GetState(false) != GRPC_CHANNEL_CONNECTING;
+  });
 }
 
 }  // namespace
@@ -70,7 +92,7 @@ struct Channel::State {
 Channel::Channel(std::string address, const Identity& identity)
     : address_(std::move(address)),
       state_(new State{identity, Open(address_, identity)}) {}
-Channel::~Channel() = default;
+Channel::~Channel() { Close(state_->channel); }
 
 bool Channel::connected() const {
   return state_->channel->GetState(false) == GRPC_CHANNEL_READY;

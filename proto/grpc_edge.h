@@ -48,10 +48,11 @@ inline absl::Status FromGrpc(const grpc::Status& status) {
           status.error_message()};
 }
 
-// Shares the large strands, and joins the small ones: each slice costs gRPC
-// more than copying a page does.
+// Each slice costs gRPC more than copying a page does.
+inline constexpr size_t kLeastSharedBytes = 4096;
+
+// Shares the large strands, and joins the small ones.
 inline grpc::ByteBuffer ToByteBuffer(const Rope& rope) {
-  constexpr size_t kLeastSharedBytes = 4096;
   std::vector<grpc::Slice> slices;
   std::string small;
   for (const auto& [bytes, owner] : rope.strands()) {

@@ -21,18 +21,24 @@ add_custom_command(
   DEPENDS cluster/etcd.proto)
 sherwood_compile_apart(${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc)
 
-add_executable(sherwood-server ${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc
+# The rest of the server, which a fuzzer links too.
+add_library(sherwood_serving STATIC ${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc
   cluster/etcd.cc cluster/link.cc cluster/node.cc cluster/presence.cc
   cluster/server_file.cc service/cluster_methods.cc
-  flags.cc listen_address.cc logging.cc main.cc
+  listen_address.cc logging.cc serve.cc
   access/access.cc access/tokens.cc
   metrics/metrics_endpoint.cc metrics/server_metrics.cc metrics/shard_metrics.cc
   service/admin_service.cc service/checkpoints_service.cc
   service/group_methods.cc service/write_methods.cc
-  service/rows_service.cc service/rpc_credentials.cc service/rpc_server.cc)
-target_include_directories(sherwood-server SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(sherwood-server PRIVATE sherwood_channel
-  sherwood_shard sherwood_proto gRPC::grpc++ gRPC::grpc++_reflection
-  CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::LIBEVENT spdlog::spdlog)
+  service/rows_service.cc service/rpc_credentials.cc service/rpc_server.cc
+  $<TARGET_OBJECTS:sherwood_channel>)
+target_include_directories(sherwood_serving SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(sherwood_serving
+  PUBLIC sherwood_shard sherwood_proto spdlog::spdlog
+  PRIVATE gRPC::grpc++ gRPC::grpc++_reflection nlohmann_json::nlohmann_json
+          PkgConfig::LIBEVENT absl::synchronization)
+
+add_executable(sherwood-server flags.cc main.cc)
+target_link_libraries(sherwood-server PRIVATE sherwood_serving CLI11::CLI11)
+target_compile_options(sherwood-server PRIVATE -O0)  # CLI11 is slow to optimize.
 install(TARGETS sherwood-server COMPONENT runtime)
-sherwood_compile_unoptimized(flags.cc)

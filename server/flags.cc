@@ -219,6 +219,10 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
   app.add_option("--listen", flags.listen,
                  "HOST:PORT to serve on; port 0 picks a free one");
   app.add_option(
+         "--unix-socket", flags.unix_socket,
+         "Also serve here, for clients on this host to list as unix:PATH")
+      ->type_name("PATH");
+  app.add_option(
       "--metrics-listen", flags.metrics_listen,
       "HOST:PORT for Prometheus's /metrics, and for /ready and /live");
   app.add_flag("--insecure", flags.insecure,

@@ -15,6 +15,7 @@ namespace sherwood {
 
 struct ServerFlags {
   std::string listen = "127.0.0.1:7440";
+  std::string unix_socket;
   std::string metrics_listen;
   bool insecure = false;
   AccessOptions access;

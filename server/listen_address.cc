@@ -3,6 +3,7 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -10,6 +11,7 @@
 
 #include "core/resolve.h"
 #include "core/status.h"
+#include "core/unix_socket.h"
 
 namespace sherwood {
 namespace {
@@ -25,13 +27,13 @@ bool IsLoopback(const addrinfo& info) {
 }
 
 // gRPC does not say why it cannot bind. Returns errno, or 0.
-int TryBind(const addrinfo& info) {
-  const int socket_fd = socket(info.ai_family, SOCK_STREAM, 0);
+int Try(int (*call)(int, const sockaddr*, socklen_t), const addrinfo& info) {
+  const int socket_fd = socket(info.ai_family, SOCK_STREAM | SOCK_NONBLOCK, 0);
   if (socket_fd < 0) return errno;
   const int on = 1;
   setsockopt(socket_fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
   const int error =
-      bind(socket_fd, info.ai_addr, info.ai_addrlen) == 0 ? 0 : errno;
+      call(socket_fd, info.ai_addr, info.ai_addrlen) == 0 ? 0 : errno;
   close(socket_fd);
   return error;
 }
@@ -54,7 +56,7 @@ absl::StatusOr<std::string> ResolveListenAddress(const std::string& address,
                    "--write-tokens or --client-ca, or else --insecure if the "
                    "network is private");
   }
-  if (const int error = TryBind(*chosen)) {
+  if (const int error = Try(bind, *chosen)) {
     return absl::UnavailableError(
         absl::StrCat("cannot listen on ", address, ": ", std::strerror(error)));
   }
@@ -64,6 +66,28 @@ absl::StatusOr<std::string> ResolveListenAddress(const std::string& address,
   return chosen->ai_family == AF_INET6
              ? absl::StrCat("[", host, "]:", parsed.port)
              : absl::StrCat(host, ":", parsed.port);
+}
+
+absl::StatusOr<std::string> ResolveSocketPath(const std::string& path) {
+  ASSIGN_OR_RETURN(sockaddr_un address, SocketAddressOf(path));
+  const addrinfo info = {.ai_family = AF_UNIX,
+                         .ai_addrlen = sizeof(address),
+                         .ai_addr = reinterpret_cast<sockaddr*>(&address)};
+  const auto refuse = [&](const char* cause) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot listen on ", path, ": ", cause));
+  };
+  // gRPC would remove any socket that is there, even another server's.
+  if (struct stat file = {}; lstat(path.c_str(), &file) == 0) {
+    if (!S_ISSOCK(file.st_mode)) return refuse("it exists, and is no socket");
+    if (const int error = Try(connect, info); error != ECONNREFUSED)
+      return refuse(error == 0 ? "another process serves there"
+                               : std::strerror(error));
+    unlink(path.c_str());
+  }
+  if (const int error = Try(bind, info)) return refuse(std::strerror(error));
+  unlink(path.c_str());
+  return SocketUri(path);
 }
 
 }  // namespace sherwood

@@ -7,7 +7,7 @@ add_library(sherwood_storage STATIC
   optimizer/initializer.cc optimizer/optimizer.cc
   slot/seen_writes.cc slot/slot.cc
   table/block_map.cc table/key_map.cc table/packed_rows.cc table/row_map.cc
-  table/change_tracker.cc table/row_format.cc table/stored_table.cc
+  table/change_tracker.cc table/row_finder.cc table/row_format.cc table/stored_table.cc
   table/table_writer.cc)
 target_include_directories(sherwood_storage PRIVATE ${XXHASH_INCLUDE_DIRS})
 target_link_libraries(sherwood_storage
@@ -16,3 +16,6 @@ target_link_libraries(sherwood_storage
 sherwood_optimize_when_sanitized(sherwood_storage)
 # Highway includes these again for each instruction set.
 sherwood_compile_apart(optimizer/initializer.cc optimizer/optimizer.cc)
+if(SHERWOOD_FUZZ)
+  target_compile_definitions(sherwood_storage PRIVATE SHERWOOD_FUZZ)
+endif()

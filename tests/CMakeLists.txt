@@ -21,6 +21,7 @@ sherwood_test(cluster_test
           cluster/metrics_test.cc cluster/names_test.cc cluster/tls_test.cc
           cluster/tokens_test.cc cluster/groups_test.cc cluster/halves_test.cc
           cluster/retention_test.cc cluster/elastic_test.cc cluster/elastic_faults_test.cc
+          cluster/stress_test.cc cluster/unix_socket_test.cc
           examples/click_log_test.cc support/proxy.cc
   LIBRARIES sherwood_cli sherwood_client sherwood_proto click_log ZLIB::ZLIB
             nlohmann_json::nlohmann_json)
@@ -42,10 +43,8 @@ if(NOT SHERWOOD_SANITIZE)
   if(SHERWOOD_BENCHMARKS)
     # It checks the rows that it pulls. Its figures mean nothing at this size.
     add_test(NAME Benchmark.Runs COMMAND sherwood-bench --rows 20000 --rounds 1)
+    add_test(NAME Benchmark.Soaks COMMAND sherwood-bench soak --minutes 0.05)
   endif()
 endif()
 
-option(SHERWOOD_FUZZ "Build the libFuzzer targets, as scripts/fuzz does" OFF)
-if(SHERWOOD_FUZZ)
-  add_subdirectory(fuzz)
-endif()
+add_subdirectory(fuzz)

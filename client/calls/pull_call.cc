@@ -2,6 +2,7 @@
 
 #include "client/calls/bags.h"
 #include "core/half.h"
+#include "core/prefetch.h"
 #include "proto/methods.h"
 #include "proto/wire.h"
 
@@ -139,10 +140,9 @@ absl::Status PullCall::Receive(const Piece& piece, const Rope& message) {
 
   RopeReader found_reader(found);
   RopeReader row_reader(rows);
+  std::array<uint16_t, kMaxDim> halves;
   const auto read_row = [&](float* row, size_t dim) {
-    if (dtype == Dtype::kFloat32)
-      return row_reader.Read(row, dim * sizeof(float));
-    std::array<uint16_t, kMaxDim> halves;
+    if (dtype == Dtype::kFloat32) return row_reader.ReadRow(row, dim);
     row_reader.Read(halves.data(), dim * sizeof(uint16_t));
     Widen(dtype, halves.data(), {row, dim});
   };
@@ -158,13 +158,19 @@ absl::Status PullCall::Receive(const Piece& piece, const Rope& message) {
     }
     const Output& output = table.outputs[0];
     const size_t wire_bytes = dim * BytesOf(dtype);
-    for (const uint32_t position : table.routed->first_position.span().subspan(
-             segment.begin, segment.size())) {
-      if (output.wire_rows.empty()) {
-        read_row(&output.rows[position * dim], dim);
-      } else {
+    const std::span<const uint32_t> positions =
+        table.routed->first_position.span().subspan(segment.begin,
+                                                    segment.size());
+    if (!output.wire_rows.empty()) {
+      for (const uint32_t position : positions)
         row_reader.Read(&output.wire_rows[position * wire_bytes], wire_bytes);
-      }
+      continue;
+    }
+    for (size_t i = 0; i < positions.size(); ++i) {
+      if (i + kScatteredRowsAhead < positions.size())
+        PrefetchRow(&output.rows[positions[i + kScatteredRowsAhead] * dim],
+                    dim * sizeof(float));
+      read_row(&output.rows[positions[i] * dim], dim);
     }
   }
   return absl::OkStatus();

@@ -41,8 +41,7 @@ absl::Status CheckTls(const Channel& channel, const absl::Status& failure,
       absl::StrContains(failure.message(), "DNS resolution failed") ||
       absl::StrContains(failure.message(), "Failed to connect to remote host"))
     return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Address address, ParseAddress(channel.address()));
-  return ProbeTls(address, channel.identity(),
+  return ProbeTls(channel.address(), channel.identity(),
                   std::min(deadline, SteadyClock::now() + kLongestProbe));
 }
 

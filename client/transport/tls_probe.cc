@@ -9,6 +9,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "core/owned.h"
 #include "core/resolve.h"
+#include "core/unix_socket.h"
 
 namespace sherwood::internal {
 namespace {
@@ -114,29 +115,39 @@ std::string Diagnose(int socket, const std::string& name,
                "authority in the server's --client-ca?";
 }
 
+absl::Status ProbeAt(const sockaddr* address, socklen_t size,
+                     const std::string& host, const Identity& identity,
+                     SteadyClock::time_point deadline) {
+  const int socket_fd =
+      socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  if (socket_fd < 0) return absl::OkStatus();
+  const absl::Cleanup tidy = [socket_fd] {
+    close(socket_fd);
+    ERR_clear_error();
+  };
+  if (connect(socket_fd, address, size) != 0 && errno != EINPROGRESS)
+    return absl::OkStatus();
+  const std::string fault = Diagnose(
+      socket_fd, identity.server_name.empty() ? host : identity.server_name,
+      identity, deadline);
+  return fault.empty() ? absl::OkStatus() : absl::UnauthenticatedError(fault);
+}
+
 }  // namespace
 
-absl::Status ProbeTls(const Address& address, const Identity& identity,
+absl::Status ProbeTls(const std::string& address, const Identity& identity,
                       SteadyClock::time_point deadline) {
-  const auto list = ResolveHost(address);
-  if (!list.ok()) return absl::OkStatus();
-  for (const addrinfo* at = list->get(); at != nullptr; at = at->ai_next) {
-    const int socket_fd =
-        socket(at->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (socket_fd < 0) continue;
-    const absl::Cleanup tidy = [socket_fd] {
-      close(socket_fd);
-      ERR_clear_error();
-    };
-    if (connect(socket_fd, at->ai_addr, at->ai_addrlen) != 0 &&
-        errno != EINPROGRESS)
-      continue;
-    const std::string fault = Diagnose(
-        socket_fd,
-        identity.server_name.empty() ? address.host : identity.server_name,
-        identity, deadline);
-    if (!fault.empty()) return absl::UnauthenticatedError(fault);
+  if (const std::optional<std::string> path = SocketPathOf(address)) {
+    ASSIGN_OR_RETURN(const sockaddr_un local, SocketAddressOf(*path));
+    return ProbeAt(reinterpret_cast<const sockaddr*>(&local), sizeof(local),
+                   "localhost", identity, deadline);
   }
+  ASSIGN_OR_RETURN(const Address parsed, ParseAddress(address));
+  const auto list = ResolveHost(parsed);
+  if (!list.ok()) return absl::OkStatus();
+  for (const addrinfo* at = list->get(); at != nullptr; at = at->ai_next)
+    RETURN_IF_ERROR(
+        ProbeAt(at->ai_addr, at->ai_addrlen, parsed.host, identity, deadline));
   return absl::OkStatus();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "core/address.h"
+#include <string>
+
 #include "core/clock.h"
 #include "proto/identity.h"
 
@@ -9,7 +10,7 @@ namespace sherwood::internal {
 // gRPC reports a failed handshake as it does a server that is down. This tries
 // one of its own, which sends no token, and returns UNAUTHENTICATED with the
 // cause if the two sides' settings can never meet. OK says nothing.
-absl::Status ProbeTls(const Address& address, const Identity& identity,
+absl::Status ProbeTls(const std::string& address, const Identity& identity,
                       SteadyClock::time_point deadline);
 
 }  // namespace sherwood::internal

@@ -226,7 +226,8 @@ bool Catalog::AwaitLoad(const std::stop_token& stop) {
 
 // A table takes memory for each slot, rows or no rows.
 absl::Status Catalog::CheckRoomFor(size_t tables) const {
-  const size_t each = slots_ * sizeof(StoredTable::Share);
+  const size_t each =
+      slots_ * (sizeof(StoredTable::Share) + sizeof(PackedRows));
   const auto [mark, most] = memory_.limits();
   if (tables * each <= std::max<size_t>(2 * (most - mark), 8 << 20))
     return absl::OkStatus();

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "storage/memory/row_memory.h"
+#include "storage/slot/seen_writes.h"
 
 namespace sherwood {
 
@@ -30,6 +31,14 @@ struct MemoryPlan {
   size_t step_bytes() const { return request_bytes / 2; }
   size_t reserve_bytes() const {
     return std::max<size_t>(limit_bytes / 64, 8 << 20);
+  }
+
+  // Each slot remembers each writer for an hour. That may take about an eighth
+  // of the limit, from rows.
+  size_t WritersPerSlot(size_t slots) const {
+    return std::clamp<size_t>(
+        limit_bytes / 8 / (slots * SeenWrites::kWriterBytes), 1024,
+        kMaxWritersPerSlot);
   }
 
   // The process has `other_bytes` besides rows. They count only once they are

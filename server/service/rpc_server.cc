@@ -8,10 +8,14 @@
 #include <spdlog/spdlog.h>
 
 #include <deque>
+#include <set>
 #include <thread>
+#include <unordered_map>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "core/mutex.h"
+#include "core/sleep.h"
 #include "core/status.h"
 #include "proto/grpc_edge.h"
 #include "server/service/budget.h"
@@ -21,6 +25,10 @@ namespace sherwood {
 namespace {
 
 constexpr auto kShutdownGrace = std::chrono::seconds(3);
+// A client that stops sending a request, or reading a reply, keeps its memory
+// for this long. Others wait for that, and by default give up after 60 s.
+constexpr std::chrono::milliseconds kLongestTransfer = std::chrono::seconds(20);
+constexpr int kPingMs = kLongestTransfer.count() / 2;
 
 // What a client may send of a request before the server has made room for it.
 int WindowFor(const Budget& requests) {
@@ -67,6 +75,24 @@ class Host final : public grpc::Service {
     for (std::thread& thread : threads_) thread.join();
   }
 
+  // For clients that still answer pings, and may have set no deadline. Their
+  // calls that wait in line go too, or each would stall in its turn.
+  void CancelStalled() {
+    const MutexLock lock(mutex_);
+    std::set<std::string> peers;
+    for (const auto& [call, due] : transfers_) {
+      if (SteadyClock::now() > due) peers.insert(call->context.peer());
+    }
+    if (peers.empty()) return;
+    for (auto& [call, due] : transfers_) {
+      if (!peers.contains(call->context.peer())) continue;
+      call->context.TryCancel();
+      due = SteadyClock::time_point::max();
+    }
+    spdlog::warn("cancelled the calls of {}, which stopped sending or reading",
+                 absl::StrJoin(peers, " and "));
+  }
+
   // As in "sherwood.v1.Rows".
   std::string name() const {
     const std::string& path = hosted_.service.begin()->first;
@@ -92,6 +118,7 @@ class Host final : public grpc::Service {
 
     int method;
     Stage stage = kExpected;
+    bool is_watched = false;
     SteadyClock::time_point arrived;
     size_t received_bytes = 0;
     size_t declared_bytes = kMaxMessageBytes;
@@ -117,6 +144,10 @@ class Host final : public grpc::Service {
     bool ok = false;
     while (queue_->Next(&tag, &ok)) {
       auto* call = static_cast<Call*>(tag);
+      if (std::exchange(call->is_watched, false)) {
+        const MutexLock lock(mutex_);
+        transfers_.erase(call);
+      }
       if (call->stage == Call::kExpected && ok) {
         Expect(call->method);
         Admit(call);
@@ -152,10 +183,21 @@ class Host final : public grpc::Service {
     // A request that fits the window is here already, and need not wait.
     if (std::cmp_less_equal(call->declared_bytes, WindowFor(requests_)))
       return call->stream.Read(&call->request, call);
-    requests_.TakeWhenFree(call->declared_bytes, [call](Budget::Grant grant) {
-      call->grant = std::move(grant);
-      call->stream.Read(&call->request, call);
-    });
+    Watch(call, SteadyClock::time_point::max());
+    requests_.TakeWhenFree(call->declared_bytes,
+                           [this, call](Budget::Grant grant) {
+                             call->grant = std::move(grant);
+                             Watch(call);
+                             call->stream.Read(&call->request, call);
+                           });
+  }
+
+  // Until its next event.
+  void Watch(Call* call, SteadyClock::time_point due = SteadyClock::now() +
+                                                       kLongestTransfer) {
+    call->is_watched = true;
+    const MutexLock lock(mutex_);
+    transfers_[call] = due;
   }
 
   void Handle(Call* call, bool was_read) {
@@ -163,7 +205,7 @@ class Host final : public grpc::Service {
     const Rope request = TakeRope(call->request);
     call->received_bytes = request.size();
     if (!was_read)
-      return Finish(call, Invalid("the request is missing, or over ",
+      return Finish(call, Invalid("the request is missing, cancelled, or over ",
                                   kMaxMessageBytes, " bytes"));
     if (request.size() > call->declared_bytes)
       return Finish(call, Invalid("the request is larger than its ",
@@ -174,13 +216,15 @@ class Host final : public grpc::Service {
         });
   }
 
-  void Finish(Call* call, const absl::StatusOr<Rope>& reply) const {
+  void Finish(Call* call, const absl::StatusOr<Rope>& reply) {
     call->stage = Call::kAnswering;
     const RpcMetrics::Method& metrics = routes_[call->method].metrics;
     metrics.CountCall(SteadyClock::now() - call->arrived, call->received_bytes,
                       reply.ok() ? reply->size() : 0);
-    if (reply.ok())
+    if (reply.ok()) {
+      if (reply->size() >= kLeastSharedBytes) Watch(call);
       return call->stream.Finish(ToByteBuffer(*reply), grpc::Status::OK, call);
+    }
     metrics.CountError(reply.status().code());
     spdlog::debug("refused a call from {}: {}", call->context.peer(),
                   reply.status().ToString());
@@ -198,19 +242,26 @@ class Host final : public grpc::Service {
   Mutex mutex_;
   std::condition_variable no_calls_;
   size_t calls_ ABSL_GUARDED_BY(mutex_) = 0;  // Expected or in progress.
+  // The calls that want memory, or hold it while their client sends or reads,
+  // and when that must have ended.
+  std::unordered_map<Call*, SteadyClock::time_point> transfers_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 class GrpcServer final : public RpcServer {
  public:
-  GrpcServer(const std::string& address, size_t request_bytes,
+  GrpcServer(std::span<const std::string> addresses, size_t request_bytes,
              const Access& access, RpcMetrics& metrics,
              std::vector<Hosted> services)
-      : requests_(request_bytes),
-        credentials_(CredentialsFor(access, metrics)) {
+      : requests_(request_bytes) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address, credentials_, &port_);
+    for (const std::string& address : addresses) {
+      credentials_.push_back(CredentialsFor(access, metrics));
+      builder.AddListeningPort(address, credentials_.back(),
+                               credentials_.size() == 1 ? &port_ : nullptr);
+    }
     for (const auto& [name, value] : kTransportArguments)
       builder.AddChannelArgument(name, value);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
@@ -225,8 +276,8 @@ class GrpcServer final : public RpcServer {
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS,
                                kMaxCallsPerConnection);
     // Pings find clients that have vanished, and free what their calls hold.
-    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
-    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 30'000);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kPingMs);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingMs);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
     // A compressed message could expand past the size limit.
     builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
@@ -242,10 +293,16 @@ class GrpcServer final : public RpcServer {
       host.Serve();
       server_->GetHealthCheckService()->SetServingStatus(host.name(), true);
     }
+    watchdog_ = std::jthread([this](const std::stop_token& stop) {
+      while (Sleep(stop, std::chrono::seconds(1))) {
+        for (Host& host : hosts_) host.CancelStalled();
+      }
+    });
   }
 
   ~GrpcServer() override {
     if (server_ == nullptr) return;
+    watchdog_ = {};
     server_->GetHealthCheckService()->Shutdown();
     // Shutdown also waits for each client to answer a ping, and an idle one
     // has no thread that would.
@@ -264,21 +321,24 @@ class GrpcServer final : public RpcServer {
  private:
   int port_ = 0;
   Budget requests_;
-  const std::shared_ptr<grpc::ServerCredentials> credentials_;
+  // One for each address, since each follows the certificate for itself.
+  std::vector<std::shared_ptr<grpc::ServerCredentials>> credentials_;
   std::deque<Host> hosts_;
   std::unique_ptr<grpc::Server> server_;
+  std::jthread watchdog_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
-    const std::string& address, size_t request_bytes, const Access& access,
-    RpcMetrics& metrics, std::vector<Hosted> services) {
+    std::span<const std::string> addresses, size_t request_bytes,
+    const Access& access, RpcMetrics& metrics, std::vector<Hosted> services) {
   KeepGrpcRunning();
-  auto server = std::make_unique<GrpcServer>(address, request_bytes, access,
+  auto server = std::make_unique<GrpcServer>(addresses, request_bytes, access,
                                              metrics, std::move(services));
   if (!server->started())
-    return absl::UnavailableError(absl::StrCat("cannot listen on ", address));
+    return absl::UnavailableError(
+        absl::StrCat("cannot listen on ", absl::StrJoin(addresses, " and ")));
   return server;
 }
 

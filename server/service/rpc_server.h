@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -25,12 +26,13 @@ class RpcServer {
 
   // Large requests wait with their senders while others hold `request_bytes`.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
-      const std::string& address, size_t request_bytes, const Access& access,
-      RpcMetrics& metrics, std::vector<Hosted> services);
+      std::span<const std::string> addresses, size_t request_bytes,
+      const Access& access, RpcMetrics& metrics, std::vector<Hosted> services);
 
   // Gives calls in flight a few seconds to end, then cancels them.
   virtual ~RpcServer() = default;
 
+  // Of the first address.
   virtual uint16_t port() const = 0;
 };
 

@@ -119,16 +119,20 @@ std::vector<Shard::SlotFailure> Shard::Pull(
   std::vector<SlotFailure> failures;
   std::vector<Slot::Read> reads;
   std::vector<size_t> hits(parts.size());
+  std::vector<Slot::Read> whole;
+  whole.reserve(parts.size());
+  for (const auto& [table, keys, rows, found] : parts) {
+    whole.push_back({table->rows.get(), keys,
+                     training && !HasAdmission(table->record.config.retention),
+                     rows, found, &hits[whole.size()]});
+  }
   for (uint32_t slot = 0; slot < slot_count(); ++slot) {
     reads.clear();
     for (const SlotRuns::Run& run : runs.In(slot)) {
-      const PullPart& part = parts[run.table];
-      const StoredTable* table = part.table->rows.get();
-      reads.push_back(
-          {table, part.keys.subspan(run.first, run.count),
-           training && !HasAdmission(part.table->record.config.retention),
-           part.rows + size_t{run.first} * table->dim(),
-           Advance(part.found, run.first), &hits[run.table]});
+      Slot::Read& read = reads.emplace_back(whole[run.table]);
+      read.keys = read.keys.subspan(run.first, run.count);
+      read.rows += size_t{run.first} * read.table->dim();
+      read.found = Advance(read.found, run.first);
     }
     if (reads.empty()) continue;
     absl::Status status = slots_[slot].Pull(reads, marks[slot]);

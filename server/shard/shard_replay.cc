@@ -31,9 +31,9 @@ absl::Status Shard::Replay(const LogRecord& record) {
     }
   }
   if (!is_live) room_maker_.BeforeLoad();
-  return is_chunk
-             ? slot.Overwrite(record.mutation, record.mark.position)
-             : slot.Replay(record.mutation, record.mark, record.turned_away);
+  return is_chunk ? slot.Overwrite(record.mutation, record.mark.position)
+                  : slot.Replay(record.mutation, record.mark,
+                                record.turned_away, clock_());
 }
 
 void Shard::Reset(uint32_t index, SlotHistory history) {

@@ -11,6 +11,10 @@
 #include "core/random_id.h"
 #include "core/status.h"
 
+#ifdef SHERWOOD_FUZZ
+extern "C" [[gnu::weak]] int LLVMFuzzerTestOneInput(const uint8_t*, size_t);
+#endif
+
 namespace sherwood {
 namespace {
 
@@ -34,14 +38,12 @@ uint64_t ChecksumOf(const Frame& frame, uint64_t offset) {
   return XXH3_64bits_withSeed(&frame, offsetof(Frame, checksum), offset);
 }
 
-// A fuzzer would never get past a checksum.
-bool Matches([[maybe_unused]] uint64_t stored,
-             [[maybe_unused]] uint64_t computed) {
-#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
-  return true;
-#else
-  return stored == computed;
+bool Matches(uint64_t stored, uint64_t computed) {
+#ifdef SHERWOOD_FUZZ
+  // A fuzzer would never get past a checksum. Tests share its build.
+  if (&LLVMFuzzerTestOneInput != nullptr) return true;
 #endif
+  return stored == computed;
 }
 
 template <typename T>

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "storage/optimizer/optimizer.h"
 
 namespace sherwood {
@@ -57,6 +58,14 @@ bool Fits(const Optimizer& optimizer, const RowFormat& format) {
   return format.state_offset() +
              sizeof(float) * StateWords(optimizer, format.dim()) ==
          format.bytes();
+}
+
+bool HasEachTableOnce(std::span<const TableWrite> parts) {
+  if (parts.size() < 2) return true;
+  absl::flat_hash_set<const StoredTable*> tables(parts.size());
+  return std::ranges::all_of(parts, [&](const TableWrite& part) {
+    return tables.insert(part.table).second;
+  });
 }
 
 }  // namespace
@@ -118,6 +127,7 @@ void LogRecord::Decode(Decoder& in, FindTable find, bool is_live) {
         (kind == WriteKind::kErase || Fits(terms.optimizer, table->format())));
     parts_.push_back(part);
   }
+  in.Require(HasEachTableOnce(parts_));
   mutation.parts = parts_;
   in.Align();
   if (purpose != kReset) return;

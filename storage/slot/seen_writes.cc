@@ -1,24 +1,21 @@
 #include "storage/slot/seen_writes.h"
-
-#include "core/limits.h"
+#include "absl/strings/str_cat.h"
 
 namespace sherwood {
+namespace {
+
+constexpr uint64_t kWindowUs = kRetryWindow.count();
+
+}  // namespace
 
 absl::StatusOr<std::optional<Skipped>> SeenWrites::Check(WriteId id,
-                                                         uint64_t now_us) {
-  constexpr uint64_t kWindowUs = kRetryWindow.count();
-  constexpr uint64_t kSweepEveryUs = kWindowUs / 60;
-  if (now_us > horizon_us_ + kWindowUs + kSweepEveryUs) {
-    horizon_us_ = now_us - kWindowUs;
-    absl::erase_if(last_, [&](const auto& entry) {
-      return entry.second.sequence < horizon_us_;
-    });
-  }
+                                                         uint64_t now_us,
+                                                         size_t most_writers) {
+  ForgetOld(now_us);
   // A step's record is as recent as its last piece, however long the first
   // waited.
-  const auto found = last_.find(id.writer);
-  if (id.step != 0 && found != last_.end() && found->second.step == id.step)
-    return found->second.skipped;
+  const Details& details = DetailsOf(id.writer);
+  if (id.step != 0 && details.step == id.step) return details.skipped;
   if (id.sequence < horizon_us_) {
     return absl::AbortedError(
         "the write was first sent over an hour ago by this server's clock, too "
@@ -29,27 +26,58 @@ absl::StatusOr<std::optional<Skipped>> SeenWrites::Check(WriteId id,
         "the write's sequence number is over an hour ahead of this server's "
         "clock");
   }
-  if (found == last_.end()) {
-    if (last_.size() >= kMaxWritersPerSlot)
-      return absl::UnavailableError("too many writers in the last hour");
-    return std::nullopt;
+  const auto last = last_.find(id.writer);
+  if (last == last_.end()) {
+    if (last_.size() < most_writers) return std::nullopt;
+    return absl::UnavailableError(absl::StrCat(
+        "too many writers in the last hour: this server remembers ",
+        most_writers, ", so keep clients for longer",
+        most_writers < kMaxWritersPerSlot ? ", or raise --memory-limit" : ""));
   }
-  const Piece& last = found->second;
   const auto order =
-      id.step != 0 ? id.step <=> last.step : id.sequence <=> last.sequence;
+      id.step != 0 ? id.step <=> details.step : id.sequence <=> last->second;
   if (order < 0)
     return absl::AbortedError("the writer has since sent a later write");
-  return order == 0 ? std::optional(last.skipped) : std::nullopt;
+  return order == 0 ? std::optional(details.skipped) : std::nullopt;
+}
+
+void SeenWrites::Record(WriteId id, const Skipped& skipped) {
+  last_[id.writer] = id.sequence;
+  if (id.step != 0 || skipped.overflowed > 0 || !skipped.turned_away.empty()) {
+    details_[id.writer] = {id.step, skipped};
+  } else if (!details_.empty()) {
+    details_.erase(id.writer);
+  }
+}
+
+const SeenWrites::Details& SeenWrites::DetailsOf(uint64_t writer) const {
+  static const Details kNone;
+  if (details_.empty()) return kNone;
+  const auto found = details_.find(writer);
+  return found == details_.end() ? kNone : found->second;
+}
+
+void SeenWrites::ForgetOld(uint64_t now_us) {
+  constexpr uint64_t kSweepEveryUs = kWindowUs / 60;
+  if (now_us <= horizon_us_ + kWindowUs + kSweepEveryUs) return;
+  horizon_us_ = now_us - kWindowUs;
+  absl::erase_if(last_,
+                 [&](const auto& entry) { return entry.second < horizon_us_; });
+  absl::erase_if(details_, [&](const auto& entry) {
+    return !last_.contains(entry.first);
+  });
+  last_.rehash(0);
+  details_.rehash(0);
 }
 
 void SeenWrites::Encode(Encoder& out) const {
   out.Put(horizon_us_);
   out.PutCount(last_.size());
-  for (const auto& [writer, piece] : last_) {
-    for (const uint64_t number :
-         {writer, piece.sequence, piece.step, piece.skipped.overflowed})
+  for (const auto& [writer, sequence] : last_) {
+    const auto& [step, skipped] = DetailsOf(writer);
+    for (const uint64_t number : {writer, sequence, step, skipped.overflowed})
       out.Put(number);
-    out.Put(piece.skipped.turned_away);
+    out.Put(skipped.turned_away);
   }
 }
 

@@ -7,22 +7,23 @@
 namespace sherwood {
 namespace {
 
-// Calls visit(part) for each part, with the next few tables' keys on their way
-// to the cache: a call over many tables has only a few keys for each map.
-template <typename Part, typename Visit>
-void ForParts(uint32_t slot, std::span<const Part> parts, Visit visit) {
-  constexpr size_t kKeysAhead = 8;
-  size_t next = 1;
-  size_t keys_ahead = 0;
-  for (size_t i = 0; i < parts.size(); ++i) {
-    if (i > 0) keys_ahead -= parts[i].keys.size();
-    for (; next < parts.size() && (keys_ahead < kKeysAhead || next == i + 1);
-         ++next) {
-      parts[next].table->Prefetch(slot, parts[next].keys);
-      keys_ahead += parts[next].keys.size();
+void CopyOut(const Slot::Read& read, size_t first, FoundRows rows) {
+  const RowFormat& format = read.table->format();
+  size_t hits = 0;
+  for (size_t index = first; const std::byte* row : rows) {
+    float* out = read.rows + index * format.dim();
+    if (row != nullptr) {
+      format.GetWeights(row, out);
+      ++hits;
+    } else if (read.initial) {
+      format.GetInitialWeights(read.keys[index], out);
+    } else {
+      std::fill_n(out, format.dim(), 0);
     }
-    visit(parts[i]);
+    if (read.found != nullptr) read.found[index] = row != nullptr;
+    ++index;
   }
+  if (read.hits != nullptr) *read.hits += hits;
 }
 
 void Count(const TableWriter::Result& result, TableCounters& counters) {
@@ -46,6 +47,11 @@ void Slot::Open(uint64_t epoch) {
   epoch_ = epoch;
 }
 
+void Slot::LimitWriters(size_t most) {
+  const WriterLock lock(mutex_);
+  most_writers_ = most;
+}
+
 absl::StatusOr<Slot::Applied> Slot::Apply(const Mutation& mutation, Mark seen,
                                           Journal* journal) {
   const WriterLock lock(mutex_);
@@ -67,15 +73,14 @@ size_t Slot::Evict(StoredTable& table, Tier tier, std::span<const Key> keys,
   victims.reserve(keys.size());
   const WriterLock lock(mutex_);
   if (!refusal_.ok()) return 0;
-  table.map(index_, tier)
-      .ForBatches(keys, sizeof(RowMetadata),
-                  [&](size_t index, std::span<std::byte* const> rows) {
-                    for (std::byte* row : rows) {
-                      const Key key = keys[index++];
-                      if (row != nullptr && doomed(key, MetadataOf(row)))
-                        victims.push_back(key);
-                    }
-                  });
+  RowFinder::ForBatches({&table.map(index_, tier), keys, sizeof(RowMetadata)},
+                        [&](size_t index, FoundRows rows) {
+                          for (std::byte* row : rows) {
+                            const Key key = keys[index++];
+                            if (row != nullptr && doomed(key, MetadataOf(row)))
+                              victims.push_back(key);
+                          }
+                        });
   if (victims.empty()) return 0;
   const Terms terms;
   const TableWrite part = {&table, &terms, victims};
@@ -84,7 +89,8 @@ size_t Slot::Evict(StoredTable& table, Tier tier, std::span<const Key> keys,
 }
 
 absl::Status Slot::Replay(const Mutation& mutation, Mark mark,
-                          const std::vector<bool>& turned_away) {
+                          const std::vector<bool>& turned_away,
+                          uint64_t now_us) {
   const WriterLock lock(mutex_);
   const uint64_t position = history_.end().position;
   if (mark.position <= position) return absl::OkStatus();
@@ -96,6 +102,7 @@ absl::Status Slot::Replay(const Mutation& mutation, Mark mark,
 
   const Skipped skipped = Change(mutation, /*is_replay=*/true);
   if (!skipped.turned_away.empty()) return NoMemoryForRows();
+  history_.seen_writes.ForgetOld(now_us);
   Record(mutation.id, mark, {skipped.overflowed, turned_away});
   return absl::OkStatus();
 }
@@ -114,7 +121,7 @@ absl::StatusOr<std::optional<Slot::Applied>> Slot::RecallLocked(WriteId id,
   RETURN_IF_ERROR(CheckHas(seen));
   if (id.writer == 0) return std::nullopt;
   ASSIGN_OR_RETURN(std::optional<Skipped> before,
-                   history_.seen_writes.Check(id, now_us));
+                   history_.seen_writes.Check(id, now_us, most_writers_));
   if (!before) return std::nullopt;
   return Applied{history_.end(), *std::move(before)};
 }
@@ -130,18 +137,24 @@ Slot::Applied Slot::ApplyNew(const Mutation& mutation, Journal* journal) {
 
 Skipped Slot::Change(const Mutation& mutation, bool is_replay) {
   Skipped skipped;
-  size_t keys = 0;
-  ForParts(index_, mutation.parts, [&](const TableWrite& part) {
-    const TableWriter::Result result =
-        TableWriter::Apply(mutation.kind, index_, part);
+  // Where each part's keys start among all, once some are turned away.
+  std::vector<size_t> firsts;
+  const auto note = [&](const TableWrite& part,
+                        const TableWriter::Result& result) {
     if (!is_replay) Count(result, part.table->counters());
     skipped.overflowed += result.overflowed;
-    const size_t first = std::exchange(keys, keys + part.keys.size());
-    if (!result.turned_away.empty() || !skipped.turned_away.empty())
-      skipped.turned_away.resize(keys);
+    if (result.turned_away.empty()) return;
+    if (firsts.empty()) {
+      firsts.push_back(0);
+      for (const TableWrite& each : mutation.parts)
+        firsts.push_back(firsts.back() + each.keys.size());
+      skipped.turned_away.resize(firsts.back());
+    }
+    const size_t first = firsts[&part - mutation.parts.data()];
     for (const uint32_t index : result.turned_away)
       skipped.turned_away[first + index] = true;
-  });
+  };
+  TableWriter::Apply(mutation.kind, index_, mutation.parts, note);
   return skipped;
 }
 
@@ -153,11 +166,11 @@ void Slot::Record(WriteId id, Mark mark, const Skipped& skipped) {
 absl::Status Slot::Pull(std::span<const Read> reads, Mark seen) const {
   const ReaderLock lock(mutex_);
   RETURN_IF_ERROR(CheckHas(seen));
-  ForParts(index_, reads, [&](const Read& read) {
-    const size_t hits = read.table->Pull(index_, read.keys, read.initial,
-                                         read.rows, read.found);
-    if (read.hits != nullptr) *read.hits += hits;
-  });
+  const auto search_of = [&](const Read& read) -> Search {
+    return {&read.table->map(index_), read.keys,
+            read.table->format().state_offset()};
+  };
+  RowFinder::ForBatches(reads, search_of, CopyOut);
   return absl::OkStatus();
 }
 

@@ -46,8 +46,11 @@ class Slot {
   void Close(absl::Status refusal) ABSL_LOCKS_EXCLUDED(mutex_);
   void Open(uint64_t epoch) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Readers see all of the mutation or none. A
-  // retry changes nothing, and gets the first answer.
+  // How many it remembers. It refuses further ones.
+  void LimitWriters(size_t most) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Readers see all of the mutation or none. A retry changes nothing, and gets
+  // the first answer.
   absl::StatusOr<Applied> Apply(const Mutation& mutation, Mark seen,
                                 Journal* journal = nullptr)
       ABSL_LOCKS_EXCLUDED(mutex_);
@@ -66,7 +69,7 @@ class Slot {
   // Applies a mutation from a journal, unless the slot has it already. It lacks
   // the keys that were `turned_away`. DATA_LOSS if one before it is missing.
   absl::Status Replay(const Mutation& mutation, Mark mark,
-                      const std::vector<bool>& turned_away)
+                      const std::vector<bool>& turned_away, uint64_t now_us)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Changes rows outside the stream, to copy the slot or clear it, if the slot
@@ -112,6 +115,7 @@ class Slot {
   const uint32_t index_;
   mutable SharedMutex mutex_;  // Never held with another slot's.
   uint64_t epoch_ ABSL_GUARDED_BY(mutex_);
+  size_t most_writers_ ABSL_GUARDED_BY(mutex_) = kMaxWritersPerSlot;
   absl::Status refusal_ ABSL_GUARDED_BY(mutex_);
   SlotHistory history_ ABSL_GUARDED_BY(mutex_);
 };

@@ -5,19 +5,21 @@
 #include <memory>
 #include <span>
 
-#include "absl/functional/function_ref.h"
 #include "core/mix.h"
 #include "sherwood/key.h"
 #include "storage/memory/row_memory.h"
+#include "storage/table/buckets.h"
 #include "storage/table/row.h"
 
 namespace sherwood {
 
-// The value sizes that have a map type. A row takes the first that holds it,
-// 4 is for the index of a packed row, and 8 for a waiting key.
+// The value sizes that have a map type. A row takes the first that holds it.
 inline constexpr size_t kValueSizes[] = {4,  8,  12, 16, 24, 32,  40,  48,
                                          56, 64, 72, 80, 96, 112, 136, 144};
 inline constexpr size_t kMaxInlineRowBytes = 144;
+// These two are no rows.
+inline constexpr size_t kIndexBytes = sizeof(uint32_t);  // Of a packed row.
+inline constexpr size_t kWaitingBytes = sizeof(RowMetadata);
 
 // How `count` maps share, in order, the hashes that have one prefix of `depth`
 // bits. Buckets are in hash order too, so moving rows to a larger group of maps
@@ -46,18 +48,22 @@ struct Spread {
 // their leading bits, and chosen keys could force endless growth.
 inline uint64_t BucketHash(Key key, uint64_t seed) { return Mix64(key ^ seed); }
 
-// A tsl::robin_map whose buckets fill one block, and which never grows. This is
-// the only code that is compiled for each value size.
-class alignas(64) BlockMap {
+// A robin-hood map that fills one block, and never grows. Its subclasses are
+// the only code that is compiled for each value size. Lookups read the block
+// alone: see Buckets.
+class BlockMap {
  public:
   // No map takes more. Its owner grows it well before that, memory allowing.
   static constexpr float kFullLoad = 0.95F;
 
-  // A bucket has 4 bytes of tsl's own, then the key and the value. But see
-  // WaitingMap.
+  // Nobody can guess which keys collide, but a scan shows it, since its pages
+  // are in order of hash. Such keys *clog* a map that is far from full, and
+  // make each operation slow. Random keys never lie this far from home.
+  static constexpr int kCloggedDistance = 512;
+
+  // A row's bucket starts with 4 bytes of tsl::robin_map's own.
   static constexpr size_t BucketBytes(size_t value_bytes) {
-    return (value_bytes == sizeof(RowMetadata) ? 0 : 4) + sizeof(Key) +
-           value_bytes;
+    return (value_bytes > kWaitingBytes ? 4 : 0) + sizeof(Key) + value_bytes;
   }
 
   // `value_bytes` is one of kValueSizes.
@@ -65,31 +71,64 @@ class alignas(64) BlockMap {
                                         uint64_t seed, Spread spread);
   virtual ~BlockMap() = default;
 
-  // Probing starts at bucket ScaleHash(within, buckets()).
-  const std::byte* first_bucket() const { return block_.get(); }
-  uint32_t buckets() const { return buckets_; }
+  const Buckets& buckets() const { return buckets_; }
+  size_t size() const { return size_; }
 
-  // Values stay in place until the next Insert or Erase.
-  virtual std::byte* Find(Key key, uint64_t within) = 0;
-  // For a key that is absent. The value is uninitialized. Null if full.
-  virtual std::byte* Insert(Key key) = 0;
-  virtual void Erase(Key key) = 0;
-  virtual size_t size() const = 0;
-  virtual void ForEach(absl::FunctionRef<void(Key, std::byte*)> visit) = 0;
-  // Copies every entry to its place among `maps`. False if one became full.
-  virtual bool CopyTo(std::span<const std::unique_ptr<BlockMap>> maps,
-                      Spread spread) const = 0;
+  // For a key that is absent. Null if the map is full, or clogged. The value is
+  // uninitialized, and stays in place until the next Insert or Erase.
+  std::byte* Insert(Key key, uint64_t hash);
+  // For a key that is present.
+  void Erase(Key key, uint64_t hash);
+
+  // Calls visit(key, value).
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    for (size_t at = 0; at < buckets_.count; ++at) {
+      if (buckets_.tags()[at] != 0)
+        visit(Buckets::KeyOf(buckets_.Value(at)), buckets_.Value(at));
+    }
+  }
+
+  // Copies every entry of `from` to its place in `to`: the empty maps of one
+  // group, or of its two halves. False if one of those fills, or gets keys well
+  // over `most_distance` from home.
+  using Group = std::span<const std::unique_ptr<BlockMap>>;
+  static bool Copy(Group from, Group to, int most_distance);
 
  protected:
-  BlockMap(Block block, size_t bucket_bytes)
-      : block_(std::move(block)),
-        buckets_(static_cast<uint32_t>(SizeOf(block_) / bucket_bytes)),
-        capacity_(
-            static_cast<uint32_t>(static_cast<float>(buckets_) * kFullLoad)) {}
+  struct Moved {
+    Key key;
+    const std::byte* value;
+    uint64_t hash;
+  };
+
+  BlockMap(Block block, size_t value_bytes, uint64_t seed, Spread spread);
+
+  uint32_t HomeOf(uint64_t hash) const {
+    return ScaleHash(spread_.Within(hash), buckets_.count);
+  }
 
   const Block block_;
-  const uint32_t buckets_;
-  const uint32_t capacity_;
+  const Buckets buckets_;
+  const uint64_t seed_;
+  const Spread spread_;
+
+ private:
+  // These keep the tags true, and there is room.
+  virtual std::byte* Add(Key key, uint64_t hash) = 0;
+  virtual void Remove(Key key, uint64_t hash) = 0;
+  // The tags need not be true again until Retag.
+  virtual void AddAll(std::span<const Moved> entries) = 0;
+  virtual void Retag() {}
+  // From its key's home, or -1 for an empty bucket.
+  virtual int DistanceAt(uint32_t index) const = 0;
+
+  bool Take(std::span<const Moved> entries, int most_distance);
+  bool HasDistanceOver(int limit) const;
+
+  const uint16_t capacity_;
+  uint16_t size_ = 0;
+  uint16_t unaudited_ = 0;  // Insertions since it was last seen not clogged.
 };
 
 }  // namespace sherwood

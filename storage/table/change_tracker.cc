@@ -1,4 +1,5 @@
 #include "storage/table/change_tracker.h"
+#include "storage/table/row_finder.h"
 
 #include <algorithm>
 #include <array>
@@ -19,7 +20,7 @@ void ChangeTracker::BeforeChange(const Tiers& maps, Tier tier,
   const RowMap& map = maps[tier];
   for (const Capture* capture : captures_) {
     if (!capture->next_hash[tier]) continue;
-    std::array<KeyMap::Entry, KeyMap::kBatch> unread;
+    std::array<KeyMap::Entry, kRowBatch> unread;
     size_t count = 0;
     for (size_t i = 0; i < rows.size(); ++i) {
       if (rows[i] != nullptr && capture->Wants(rows[i]) &&

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <utility>
 
 #include "storage/table/row.h"
@@ -13,13 +14,13 @@ namespace {
 // rate do not all grow in the same batch.
 constexpr double kLeastLoad = 0.82;
 constexpr double kMostLoad = 0.88;
+// Waiting keys are many and cheap to move, and with this none takes over 24
+// bytes.
+constexpr double kMoreLoadForWaiting = 0.03;
 // Smaller maps fill too unevenly to be used in groups.
 constexpr size_t kLeastSharedBuckets = 64;
-// A key is seldom farther than this many buckets from its home.
-constexpr size_t kPrefetchedBuckets = 3;
-// An insertion shifts about this many more along.
-constexpr size_t kMovedBuckets = 8;
-constexpr size_t kPrefetchDistance = 12;
+// Growing may join two clogged runs. Past 8,192, tsl::robin_map would rehash.
+constexpr int kMostDistanceInGrowth = 6 * BlockMap::kCloggedDistance;
 
 }  // namespace
 
@@ -27,67 +28,34 @@ KeyMap::KeyMap(RowMemory& memory, size_t value_bytes, uint64_t seed,
                uint32_t stagger)
     : seed_(seed),
       value_bytes_(static_cast<uint8_t>(value_bytes)),
-      probe_lines_(static_cast<uint8_t>(kPrefetchedBuckets *
-                                            BlockMap::BucketBytes(value_bytes) /
-                                            kCacheLineBytes +
-                                        2)),
+      bucket_bytes_(static_cast<uint8_t>(BlockMap::BucketBytes(value_bytes))),
       stagger_(stagger),
       memory_(&memory) {}
 
-inline size_t KeyMap::GroupOf(uint64_t hash) const {
-  const size_t index = hash >> 1 >> (63 - depth_);
-  return index & SIZE_MAX << (depth_ - directory_[index].spread.depth);
-}
-
-inline KeyMap::Probe KeyMap::ProbeFor(Key key) const {
-  const uint64_t hash = BucketHash(key, seed_);
-  const Group& group = directory_[GroupOf(hash)];
-  const uint32_t map = group.spread.MapOf(hash);
-  const uint64_t within = group.spread.Within(hash);
-  return {group.maps[map].get(), within,
-          group.first_buckets[map] + ScaleHash(within, group.buckets) *
-                                         BlockMap::BucketBytes(value_bytes_)};
-}
-
-inline void KeyMap::Prefetch(const Probe& probe) const {
-  PrefetchLines(probe.home, probe_lines_);
-  PrefetchLines(probe.map, 2);
-}
-
 void KeyMap::PrefetchInsert(Key key) const {
-  if (size_ > 0)
-    PrefetchLines(
-        ProbeFor(key).home + probe_lines_ * kCacheLineBytes,
-        kMovedBuckets * BlockMap::BucketBytes(value_bytes_) / kCacheLineBytes);
-}
-
-void KeyMap::Find(std::span<const Key> keys, std::byte** values) const {
-  if (size_ == 0) return std::fill(values, values + keys.size(), nullptr);
-  std::array<Probe, kBatch> probes;
-  for (size_t i = 0; i < keys.size(); ++i) probes[i] = ProbeFor(keys[i]);
-  for (size_t i = 0; i < keys.size() + kPrefetchDistance; ++i) {
-    if (i < keys.size()) Prefetch(probes[i]);
-    if (i < kPrefetchDistance) continue;
-    const size_t ready = i - kPrefetchDistance;
-    values[ready] = probes[ready].map->Find(keys[ready], probes[ready].within);
-  }
-}
-
-void KeyMap::Prefetch(std::span<const Key> keys) const {
+  constexpr size_t kMostMoved = 32;
   if (size_ == 0) return;
-  for (const Key key : keys.first(std::min(keys.size(), kPrefetchDistance)))
-    Prefetch(ProbeFor(key));
+  const uint64_t hash = HashOf(key);
+  const auto [buckets, home] = HomeOf(hash);
+  const uint8_t* run = buckets.tags() + home;
+  const size_t most = std::min<size_t>(kMostMoved, buckets.count - home);
+  const auto* empty = static_cast<const uint8_t*>(std::memchr(run, 0, most));
+  const size_t touched = empty != nullptr ? empty - run + 1 : most;
+  PrefetchBytes(buckets.Bucket(home), touched * bucket_bytes_);
+  const Group& group = directory_[GroupOf(hash)];
+  PrefetchBytes(group.maps[group.spread.MapOf(hash)].get(),
+                2 * kCacheLineBytes);
 }
 
 std::byte* KeyMap::Insert(Key key, RowMemory::Purpose purpose) {
   if (directory_.empty()) directory_.resize(1);
-  const uint64_t hash = BucketHash(key, seed_);
+  const uint64_t hash = HashOf(key);
   while (true) {
     const size_t index = GroupOf(hash);
     Group& group = directory_[index];
     if (group.room > 0 || (group.spread.count > 0 && memory_->is_short())) {
       if (std::byte* value =
-              group.maps[group.spread.MapOf(hash)]->Insert(key)) {
+              group.maps[group.spread.MapOf(hash)]->Insert(key, hash)) {
         --group.room;
         ++size_;
         return value;
@@ -98,8 +66,10 @@ std::byte* KeyMap::Insert(Key key, RowMemory::Purpose purpose) {
 }
 
 void KeyMap::Erase(Key key) {
-  ProbeFor(key).map->Erase(key);
-  ++directory_[GroupOf(BucketHash(key, seed_))].room;
+  const uint64_t hash = HashOf(key);
+  Group& group = directory_[GroupOf(hash)];
+  group.maps[group.spread.MapOf(hash)]->Erase(key, hash);
+  ++group.room;
   --size_;
 }
 
@@ -107,7 +77,7 @@ std::vector<Key> KeyMap::KeysAfter(std::optional<Key> after,
                                    size_t limit) const {
   std::vector<Key> keys;
   if (size_ == 0) return keys;
-  const auto hash_of = [&](Key key) { return BucketHash(key, seed_); };
+  const auto hash_of = [&](Key key) { return HashOf(key); };
   const uint64_t start = after ? hash_of(*after) : 0;
   size_t index = GroupOf(start);
   for (size_t map = directory_[index].spread.MapOf(start);
@@ -168,7 +138,7 @@ void KeyMap::Compact(uint64_t hash, double load) {
        shape = After(shape)) {
     if (static_cast<double>(keys) <=
             static_cast<double>(BucketsOf(shape)) * load &&
-        Rebuild(index, shape, RowMemory::kToRepay))
+        Rebuild(index, shape, RowMemory::kToRepay, BlockMap::kCloggedDistance))
       return;
   }
 }
@@ -195,23 +165,23 @@ void KeyMap::Reserve(size_t keys) {
 }
 
 KeyMap::Shape KeyMap::After(Shape shape) const {
-  const size_t bucket_bytes = BlockMap::BucketBytes(value_bytes_);
   if (shape.count == 0) {
-    return {1, static_cast<uint8_t>(std::max<int>(
-                   RowMemory::kMinBlockBits,
-                   static_cast<int>(std::bit_width(2 * bucket_bytes))))};
+    const size_t least = 2 * (size_t{bucket_bytes_} + 1) + Buckets::kWindow;
+    return {1, static_cast<uint8_t>(
+                   std::max<int>(RowMemory::kMinBlockBits,
+                                 static_cast<int>(std::bit_width(least))))};
   }
   const auto doubled = static_cast<uint8_t>(shape.block_bits + 1);
-  if ((size_t{1} << shape.block_bits) < kLeastSharedBuckets * bucket_bytes)
+  if ((size_t{1} << shape.block_bits) < kLeastSharedBuckets * bucket_bytes_)
     return {1, doubled};
   if (shape.count < kMostMaps)
     return {static_cast<uint8_t>(shape.count + 1), shape.block_bits};
-  return doubled <= RowMemory::kMaxBlockBits ? Shape{4, doubled}
-                                             : Shape{8, shape.block_bits};
+  if (doubled <= RowMemory::kMaxBlockBits) return {4, doubled};
+  return {static_cast<uint8_t>(shape.count / 2 * 2 + 2), shape.block_bits};
 }
 
 size_t KeyMap::BucketsOf(Shape shape) const {
-  return (size_t{1} << shape.block_bits) / BlockMap::BucketBytes(value_bytes_) *
+  return Buckets::CountIn(size_t{1} << shape.block_bits, bucket_bytes_) *
          shape.count;
 }
 
@@ -221,7 +191,8 @@ int32_t KeyMap::GrowsAt(Shape shape, size_t index) const {
       0x1p-32;
   return static_cast<int32_t>(
       static_cast<double>(BucketsOf(shape)) *
-      (kLeastLoad + fraction * (kMostLoad - kLeastLoad)));
+      (kLeastLoad + fraction * (kMostLoad - kLeastLoad) +
+       (value_bytes_ == kWaitingBytes ? kMoreLoadForWaiting : 0)));
 }
 
 // None if there is no memory.
@@ -237,13 +208,17 @@ std::vector<std::unique_ptr<BlockMap>> KeyMap::MakeMaps(
   return maps;
 }
 
-// By chance, a small map may get more than it can hold. Then it grows further.
+// A map may get more than it can hold, and then the group grows further. With
+// twice the maps, each has a part of what one had before.
 bool KeyMap::Grow(size_t index, RowMemory::Purpose purpose) {
   const Group& group = directory_[index];
-  for (Shape shape = {group.spread.count, group.block_bits};
-       shape.count <= kMostMaps;) {
+  Shape shape = {group.spread.count, group.block_bits};
+  if (value_bytes_ == kIndexBytes && (shape.count == 4 || shape.count == 6) &&
+      !memory_->is_short())
+    ++shape.count;
+  while (shape.count < 2 * kMostMaps) {
     shape = After(shape);
-    if (Rebuild(index, shape, purpose)) return true;
+    if (Rebuild(index, shape, purpose, kMostDistanceInGrowth)) return true;
     if (purpose == RowMemory::kToKeep &&
         memory_->footprint_bytes() + shape.bytes() >
             memory_->limits().most_bytes)
@@ -253,17 +228,18 @@ bool KeyMap::Grow(size_t index, RowMemory::Purpose purpose) {
 }
 
 // False, with nothing changed, if there is no memory or the keys do not fit.
-bool KeyMap::Rebuild(size_t index, Shape shape, RowMemory::Purpose purpose) {
+bool KeyMap::Rebuild(size_t index, Shape shape, RowMemory::Purpose purpose,
+                     int most_distance) {
   const Spread old_spread = directory_[index].spread;
   const Spread spread = {old_spread.depth, shape.count};
   // The halves of a split spread their hashes one bit deeper.
-  const Spread half = {static_cast<uint8_t>(spread.depth + 1), 4};
+  const Spread half = {static_cast<uint8_t>(spread.depth + 1),
+                       static_cast<uint8_t>(shape.count / 2)};
   const bool splits = shape.count > kMostMaps;
   auto maps = MakeMaps(shape, splits ? half : spread, purpose);
   if (maps.empty() ||
-      !std::ranges::all_of(
-          std::span(directory_[index].maps).first(old_spread.count),
-          [&](const auto& map) { return map->CopyTo(maps, spread); }))
+      !BlockMap::Copy(std::span(directory_[index].maps).first(old_spread.count),
+                      maps, most_distance))
     return false;
   bytes_ += shape.bytes() -
             Shape{old_spread.count, directory_[index].block_bits}.bytes();
@@ -289,9 +265,9 @@ void KeyMap::Split(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
     ++depth_;
     index *= 2;
   }
-  Install(index, maps.first(4), depth, block_bits);
-  Install(index + (size_t{1} << (depth_ - depth)), maps.last(4), depth,
-          block_bits);
+  Install(index, maps.first(maps.size() / 2), depth, block_bits);
+  Install(index + (size_t{1} << (depth_ - depth)), maps.last(maps.size() / 2),
+          depth, block_bits);
 }
 
 void KeyMap::FindCapacity() {
@@ -309,11 +285,11 @@ void KeyMap::Install(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
   const auto count = static_cast<uint8_t>(maps.size());
   Group group = {.spread = {depth, count},
                  .block_bits = block_bits,
-                 .buckets = static_cast<uint16_t>(maps[0]->buckets()),
+                 .buckets = maps[0]->buckets().count,
                  .room = GrowsAt({count, block_bits}, index)};
   for (size_t i = 0; i < count; ++i) {
     group.room -= static_cast<int32_t>(maps[i]->size());
-    group.first_buckets[i] = maps[i]->first_bucket();
+    group.blocks[i] = maps[i]->buckets().data;
     group.maps[i] = std::move(maps[i]);
   }
   directory_[index] = std::move(group);

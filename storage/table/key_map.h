@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "core/prefetch.h"
 #include "storage/table/block_map.h"
 
 namespace sherwood {
@@ -17,16 +18,15 @@ namespace sherwood {
 // The leading bits of a key's hash pick a *group* of 4 to 7 BlockMaps. A group
 // that fills is rebuilt with one map more, so it grows by 14 to 25%. An eighth
 // map doubles the block size instead or, at the largest size, splits the group
-// in two. No step moves more than 1.75 MiB, however large the table is.
+// in two. No step moves more than 1.75 MiB, however large the table is. Maps of
+// indices are a small part of their table, so they grow two at a time, and are
+// rebuilt half as often.
 //
 // While memory is short, a group grows only once one of its maps is full.
 //
 // The const methods may run concurrently.
 class KeyMap {
  public:
-  // The most keys that one Find takes.
-  static constexpr size_t kBatch = 128;
-
   // How full maps are kept while memory is short.
   static constexpr double kTightLoad = 0.88;
 
@@ -50,12 +50,31 @@ class KeyMap {
   KeyMap(RowMemory& memory, size_t value_bytes, uint64_t seed,
          uint32_t stagger);
 
-  // Sets values[i] to the value of keys[i], or null. Values stay in place until
-  // the next Insert or Erase.
-  void Find(std::span<const Key> keys, std::byte** values) const;
+  // Where a search starts.
+  struct Home {
+    Buckets buckets;
+    uint32_t index;
+  };
 
-  // Starts loading what finding these keys will read.
-  void Prefetch(std::span<const Key> keys) const;
+  // The key's value, or null. It stays in place until the next Insert or Erase.
+  // RowFinder is faster for many keys.
+  std::byte* Find(Key key) const {
+    if (size_ == 0) return nullptr;
+    const auto [buckets, home] = HomeOf(HashOf(key));
+    return buckets.Find(key, home);
+  }
+
+  // These two are for a map that is not empty. The first starts loading what
+  // the second reads.
+  void PrefetchGroup(uint64_t hash) const {
+    Prefetch(&directory_[EntryOf(hash)]);
+  }
+  Home HomeOf(uint64_t hash) const {
+    const Group& group = directory_[GroupOf(hash)];
+    return {{group.blocks[group.spread.MapOf(hash)], group.buckets,
+             bucket_bytes_, value_bytes_},
+            ScaleHash(group.spread.Within(hash), group.buckets)};
+  }
 
   // Starts loading the buckets that inserting a key, just found absent, moves.
   void PrefetchInsert(Key key) const;
@@ -108,27 +127,23 @@ class KeyMap {
     Spread spread;
     uint8_t block_bits = 0;
     uint16_t buckets = 0;  // In each map.
-    // The maps' buckets, so that loading one need not wait for the map itself.
-    std::array<const std::byte*, kMostMaps> first_buckets = {};
+    // With these, the first cache line is all that a lookup needs.
+    std::array<std::byte*, kMostMaps> blocks = {};
     std::array<std::unique_ptr<BlockMap>, kMostMaps> maps;
     int32_t room = 0;  // Keys that it takes before it grows.
   };
 
-  // Where to look for a key.
-  struct Probe {
-    BlockMap* map;
-    uint64_t within;
-    const std::byte* home;  // The first bucket to look in.
-  };
-
-  size_t GroupOf(uint64_t hash) const;
-  Probe ProbeFor(Key key) const;
-  void Prefetch(const Probe& probe) const;
+  size_t EntryOf(uint64_t hash) const { return hash >> 1 >> (63 - depth_); }
+  size_t GroupOf(uint64_t hash) const {
+    const size_t entry = EntryOf(hash);
+    return entry & SIZE_MAX << (depth_ - directory_[entry].spread.depth);
+  }
   Shape After(Shape shape) const;
   size_t BucketsOf(Shape shape) const;
   int32_t GrowsAt(Shape shape, size_t index) const;
   bool Grow(size_t index, RowMemory::Purpose purpose);
-  bool Rebuild(size_t index, Shape shape, RowMemory::Purpose purpose);
+  bool Rebuild(size_t index, Shape shape, RowMemory::Purpose purpose,
+               int most_distance);
   std::vector<std::unique_ptr<BlockMap>> MakeMaps(Shape shape, Spread spread,
                                                   RowMemory::Purpose purpose);
   void Split(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
@@ -141,9 +156,9 @@ class KeyMap {
   uint64_t seed_;
   uint8_t depth_ = 0;
   uint8_t value_bytes_;
-  uint8_t probe_lines_;
+  uint8_t bucket_bytes_;
   uint32_t stagger_;
-  size_t size_ = 0;
+  size_t size_ = 0;  // Lookups read no further than this.
   size_t bytes_ = 0;
   size_t capacity_ = 0;
   RowMemory* memory_;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -42,23 +41,11 @@ struct RowMetadata {
 };
 static_assert(sizeof(RowMetadata) == 8);
 
-inline constexpr size_t kCacheLineBytes = 64;
-
 inline RowMetadata& MetadataOf(std::byte* row) {
   return *reinterpret_cast<RowMetadata*>(row);
 }
 inline float* WeightsOf(std::byte* row) {
   return reinterpret_cast<float*>(row + sizeof(RowMetadata));
-}
-
-// Starts loading cache lines, from the one that holds `data`.
-inline void PrefetchLines(const void* data, size_t lines) {
-  const auto first = reinterpret_cast<uintptr_t>(data);
-  for (size_t line = 0; line < lines; ++line) {
-    // In integers, since it may pass the array's end.
-    __builtin_prefetch(
-        std::bit_cast<const void*>(first + line * kCacheLineBytes), 0, 2);
-  }
 }
 
 }  // namespace sherwood

@@ -30,7 +30,7 @@ class RowFormat {
     const std::byte* stored = row + sizeof(RowMetadata);
     if (dtype_ != Dtype::kFloat32)
       return Widen(dtype_, stored, {weights, dim_});
-    CopyRow(reinterpret_cast<const float*>(stored), dim_, weights);
+    CopyRow(stored, dim_, weights);
   }
 
   // The weights that a key's row starts with, as they would be stored.

@@ -7,39 +7,16 @@
 #include "storage/table/row.h"
 
 namespace sherwood {
-namespace {
-
-// Past this much of a row, the processor's own prefetcher has caught on.
-constexpr size_t kMostPrefetchedLines = 5;
-
-uint32_t& IndexIn(std::byte* value) {
-  return *reinterpret_cast<uint32_t*>(value);
-}
-
-}  // namespace
 
 RowMap::RowMap(RowMemory& memory, size_t row_bytes, bool packed, uint64_t seed,
                uint32_t stagger)
-    : keys_(memory,
-            packed ? sizeof(uint32_t)
+    : packed_(packed ? std::make_unique<PackedRows>(memory, row_bytes)
+                     : nullptr),
+      keys_(memory,
+            packed ? kIndexBytes
                    : *std::ranges::lower_bound(kValueSizes, row_bytes),
             seed, stagger),
-      row_bytes_(row_bytes) {
-  if (packed) packed_.emplace(memory, row_bytes);
-}
-
-void RowMap::Find(std::span<const Key> keys, size_t wanted_bytes,
-                  std::byte** rows) const {
-  keys_.Find(keys, rows);
-  const size_t lines =
-      std::min((wanted_bytes - 4) / kCacheLineBytes + 1, kMostPrefetchedLines);
-  for (std::byte*& row : std::span(rows, keys.size())) {
-    if (row == nullptr) continue;
-    if (packed_) row = packed_->At(IndexIn(row));
-    if (packed_) PrefetchLines(row, lines);
-    PrefetchLines(row + wanted_bytes - 1, 1);
-  }
-}
+      row_bytes_(row_bytes) {}
 
 std::byte* RowMap::Insert(Key key, RowMemory::Purpose purpose) {
   if (!packed_) return keys_.Insert(key, purpose);
@@ -64,8 +41,7 @@ std::optional<uint64_t> RowMap::EntriesFrom(
 }
 
 void RowMap::Erase(Key key) {
-  std::byte* value = nullptr;
-  keys_.Find({&key, 1}, &value);
+  std::byte* value = keys_.Find(key);
   if (value == nullptr) return;
   if (packed_) packed_->Remove(IndexIn(value));
   keys_.Erase(key);

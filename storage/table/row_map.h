@@ -1,10 +1,9 @@
 #pragma once
 
-#include <cstddef>
-#include <optional>
-#include <span>
-
 #include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <optional>
 
 #include "storage/table/key_map.h"
 #include "storage/table/packed_rows.h"
@@ -13,30 +12,16 @@ namespace sherwood {
 
 // One tier of one table in one slot, inline or packed. Its methods keep the
 // contracts of their namesakes in KeyMap.
-class RowMap {
+class alignas(kCacheLineBytes) RowMap {
  public:
   RowMap(RowMemory& memory, size_t row_bytes, bool packed, uint64_t seed,
          uint32_t stagger);
 
-  // Also starts loading each row's first `wanted_bytes`.
-  void Find(std::span<const Key> keys, size_t wanted_bytes,
-            std::byte** rows) const;
-  std::byte* Find(Key key) const {
-    std::byte* row = nullptr;
-    if (size() > 0) Find({&key, 1}, sizeof(RowMetadata), &row);
-    return row;
-  }
-  // Calls visit(first, rows) with the rows of keys[first] and on, a batch at a
-  // time. A key with no row has null.
-  template <typename Visit>
-  void ForBatches(std::span<const Key> keys, size_t wanted_bytes,
-                  Visit visit) const {
-    std::array<std::byte*, KeyMap::kBatch> rows;
-    for (size_t first = 0; first < keys.size(); first += rows.size()) {
-      const size_t count = std::min(rows.size(), keys.size() - first);
-      Find(keys.subspan(first, count), wanted_bytes, rows.data());
-      visit(first, std::span<std::byte* const>(rows.data(), count));
-    }
+  std::byte* Find(Key key) const { return RowAt(keys_.Find(key)); }
+  // From a value of keys(), or null.
+  std::byte* RowAt(std::byte* value) const {
+    return is_packed() && value != nullptr ? packed_->At(IndexIn(value))
+                                           : value;
   }
   std::byte* Insert(Key key, RowMemory::Purpose purpose = RowMemory::kToKeep);
 
@@ -62,6 +47,7 @@ class RowMap {
     return stretch.size >= stretch.ShareOf(capacity());
   }
 
+  bool is_packed() const { return packed_ != nullptr; }
   const KeyMap& keys() const { return keys_; }
   size_t size() const { return keys_.size(); }
   size_t row_bytes() const { return row_bytes_; }
@@ -70,9 +56,13 @@ class RowMap {
   }
 
  private:
+  static uint32_t& IndexIn(std::byte* value) {
+    return *reinterpret_cast<uint32_t*>(value);
+  }
+
+  std::unique_ptr<PackedRows> packed_;
   KeyMap keys_;
   size_t row_bytes_;
-  std::optional<PackedRows> packed_;
 };
 
 }  // namespace sherwood

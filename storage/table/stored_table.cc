@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/random_id.h"
+#include "storage/table/row_finder.h"
 
 namespace sherwood {
 namespace {
@@ -16,12 +17,11 @@ bool IsPacked(const TableConfig& config) {
 
 size_t StoredBytes(const TableConfig& config, Tier tier) {
   const auto at_usual_load = [](size_t value_bytes) {
-    return BlockMap::BucketBytes(value_bytes) * 128 / 100;
+    return (BlockMap::BucketBytes(value_bytes) + 1) * 128 / 100;
   };
   const size_t bytes = RowFormat(config).bytes(tier);
-  return tier == kRows && IsPacked(config)
-             ? bytes + at_usual_load(sizeof(uint32_t))
-             : at_usual_load(bytes);
+  return tier == kRows && IsPacked(config) ? bytes + at_usual_load(kIndexBytes)
+                                           : at_usual_load(bytes);
 }
 
 StoredTable::StoredTable(uint64_t id, const TableConfig& config, uint32_t slots,
@@ -31,8 +31,8 @@ StoredTable::StoredTable(uint64_t id, const TableConfig& config, uint32_t slots,
   shares_.reserve(slots);
   for (uint32_t slot = 0; slot < slots; ++slot) {
     shares_.push_back(
-        {{RowMap(memory, row_bytes(), IsPacked(config), seed, slot),
-          RowMap(memory, format_.bytes(kWaiting), false, seed, slot)}});
+        {.maps = {RowMap(memory, row_bytes(), IsPacked(config), seed, slot),
+                  RowMap(memory, format_.bytes(kWaiting), false, seed, slot)}});
   }
 }
 
@@ -43,40 +43,18 @@ uint32_t StoredTable::WordsFor(WriteKind kind) const {
       format_.bytes(kind == WriteKind::kLoad ? kRows : kWaiting) / 4);
 }
 
-size_t StoredTable::Pull(uint32_t slot, std::span<const Key> keys, bool initial,
-                         float* rows, bool* found) const {
-  size_t hits = 0;
-  const auto read = [&](size_t index, std::span<std::byte* const> stored) {
-    for (const std::byte* row : stored) {
-      float* out = rows + index * dim();
-      if (row != nullptr) {
-        format_.GetWeights(row, out);
-        ++hits;
-      } else if (initial) {
-        format_.GetInitialWeights(keys[index], out);
-      } else {
-        std::fill_n(out, dim(), 0);
-      }
-      if (found != nullptr) found[index] = row != nullptr;
-      ++index;
-    }
-  };
-  map(slot).ForBatches(keys, format_.state_offset(), read);
-  return hits;
-}
-
 void StoredTable::Scan(uint32_t slot, std::optional<Key> after, size_t limit,
                        RowPage& page) const {
   const std::vector<Key> keys = map(slot).keys().KeysAfter(after, limit);
   page.keys.insert(page.keys.end(), keys.begin(), keys.end());
   page.rows.resize(page.keys.size() * dim());
-  const auto read = [&](size_t, std::span<std::byte* const> rows) {
+  const auto read = [&](size_t, FoundRows rows) {
     for (std::byte* row : rows) {
       format_.GetWeights(row, &page.rows[page.counts.size() * dim()]);
       page.counts.push_back(MetadataOf(row).count);
     }
   };
-  map(slot).ForBatches(keys, format_.state_offset(), read);
+  RowFinder::ForBatches({&map(slot), keys, format_.state_offset()}, read);
 }
 
 void StoredTable::ReadCapture(uint32_t slot, Tier tier, Capture& capture,
@@ -90,7 +68,7 @@ void StoredTable::ReadCapture(uint32_t slot, Tier tier, Capture& capture,
   next = map(slot, tier).EntriesFrom(*next, kStepBytes / bytes, entries);
   for (size_t i = 0; i < entries.size(); ++i) {
     if (i + kRowsAhead < entries.size())
-      PrefetchLines(entries[i + kRowsAhead].value, 2);
+      PrefetchRow(entries[i + kRowsAhead].value, bytes);
     const auto [key, row] = entries[i];
     if (capture.Wants(row)) batch.Add(key, row, bytes);
   }

@@ -50,8 +50,8 @@ size_t StoredBytes(const TableConfig& config, Tier tier);
 class StoredTable {
  public:
   struct Share {
+    ChangeTracker changes;  // Beside the rows' map, since a push reads both.
     Tiers maps;
-    ChangeTracker changes;
   };
 
   // `config` is complete. `memory` outlives the table.
@@ -66,16 +66,6 @@ class StoredTable {
 
   // How many 4-byte words go with each key of a write.
   uint32_t WordsFor(WriteKind kind) const;
-
-  // Starts loading what the first of these keys will need.
-  void Prefetch(uint32_t slot, std::span<const Key> keys) const {
-    map(slot).keys().Prefetch(keys);
-  }
-
-  // A key with no row reads as its initial value if `initial`, or as zeros.
-  // `found` may be null. Returns how many of the keys had a row.
-  size_t Pull(uint32_t slot, std::span<const Key> keys, bool initial,
-              float* rows, bool* found) const;
 
   // Appends up to `limit` rows that follow `after`.
   void Scan(uint32_t slot, std::optional<Key> after, size_t limit,

@@ -24,32 +24,30 @@ TableWriter::TableWriter(uint32_t slot, const TableWrite& write)
       half_life_(terms_.retention.half_life_seconds * kTicksPerSecond),
       noise_(Mix64(Mix64(terms_.noise) ^ format_.seed())) {}
 
-TableWriter::Result TableWriter::Apply(WriteKind kind, uint32_t slot,
-                                       const TableWrite& write) {
-  TableWriter writer(slot, write);
-  const size_t before[] = {writer.maps_[kRows].size(),
-                           writer.maps_[kWaiting].size()};
-  switch (kind) {
-    case WriteKind::kPush:
-      writer.Push();
-      break;
-    case WriteKind::kAssign:
-      writer.Assign();
-      break;
-    case WriteKind::kErase:
-      for (const Tier tier : kTiers) writer.Erase(tier);
-      break;
-    case WriteKind::kLoad:
-      writer.Load(kRows);
-      break;
-    case WriteKind::kLoadWaiting:
-      writer.Load(kWaiting);
-  }
+void TableWriter::Apply(
+    WriteKind kind, uint32_t slot, std::span<const TableWrite> parts,
+    absl::FunctionRef<void(const TableWrite&, const Result&)> note) {
   for (const Tier tier : kTiers) {
-    if (const size_t after = writer.maps_[tier].size(); after != before[tier])
-      write.table->size(tier) += after - before[tier];
+    if (kind != WriteKind::kErase &&
+        (tier == kWaiting) != (kind == WriteKind::kLoadWaiting))
+      continue;
+    const auto search_of = [&](const TableWrite& part) -> Search {
+      Prefetch(&part.table->changes(slot));
+      return {&part.table->map(slot, tier), part.keys,
+              part.table->format().bytes(tier)};
+    };
+    const auto write = [&](const TableWrite& part, size_t first,
+                           FoundRows rows) {
+      TableWriter writer(slot, part);
+      writer.Write(kind, tier, first, rows);
+      for (const Tier each : kTiers) {
+        if (writer.growth_[each] != 0)
+          part.table->size(each) += writer.growth_[each];
+      }
+      note(part, writer.result_);
+    };
+    RowFinder::ForBatches(parts, search_of, write);
   }
-  return std::move(writer.result_);
 }
 
 std::array<size_t, 2> TableWriter::CountNew(WriteKind kind, uint32_t slot,
@@ -67,39 +65,50 @@ std::array<size_t, 2> TableWriter::CountNew(WriteKind kind, uint32_t slot,
   return added;
 }
 
-// Calls write_old(first, rows) for each batch, and only then, since adding a
-// row moves others, write_new(index) for each key that had none.
-template <typename WriteOld, typename WriteNew>
-void TableWriter::Upsert(Tier tier, WriteOld write_old, WriteNew write_new) {
-  const RowMap& map = maps_[tier];
-  const KeyMap& other = maps_[Other(tier)].keys();
-  map.ForBatches(write_.keys, map.row_bytes(), [&](size_t first, Rows rows) {
-    const std::span<const Key> keys = write_.keys.subspan(first);
-    for (size_t i = 0; other.size() > 0 && i < rows.size(); ++i) {
-      if (rows[i] == nullptr) other.Prefetch(keys.subspan(i, 1));
+// Adding a row moves others, so the keys that have none come last.
+void TableWriter::Write(WriteKind kind, Tier tier, size_t first,
+                        FoundRows rows) {
+  const std::span<const Key> keys = write_.keys.subspan(first);
+  changes_.BeforeChange(maps_, tier, keys, rows);
+  if (kind == WriteKind::kPush) {
+    Step(first, rows);
+    return ForAbsent(tier, first, rows, [&](size_t index) { PushNew(index); });
+  }
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (rows[i] == nullptr) continue;
+    if (kind != WriteKind::kErase) {
+      Overwrite(kind, tier, first + i, rows[i]);
+      continue;
     }
-    changes_.BeforeChange(maps_, tier, keys, rows);
-    write_old(first, rows);
-    for (size_t i = 0; i < rows.size(); ++i) {
-      if (rows[i] != nullptr) continue;
-      if (i + 1 < rows.size() && rows[i + 1] == nullptr)
-        map.keys().PrefetchInsert(keys[i + 1]);
-      write_new(first + i);
-    }
+    maps_[tier].Erase(keys[i]);
+    --growth_[tier];
+    changes_.NoteErased(maps_, keys[i]);
+  }
+  if (kind == WriteKind::kErase) return;
+  ForAbsent(tier, first, rows, [&](size_t index) {
+    if (std::byte* row = Add(tier, index)) Overwrite(kind, tier, index, row);
   });
 }
 
-// Calls write(index, row) for old rows and new ones alike.
-template <typename Write>
-void TableWriter::Overwrite(Tier tier, Write write) {
-  const auto write_old = [&](size_t first, Rows rows) {
-    for (size_t i = 0; i < rows.size(); ++i) {
-      if (rows[i] != nullptr) write(first + i, rows[i]);
+// Calls write_new(index) for each key that has no row.
+template <typename WriteNew>
+void TableWriter::ForAbsent(Tier tier, size_t first, FoundRows rows,
+                            WriteNew write_new) {
+  constexpr size_t kKeysAhead = 4;
+  std::array<uint32_t, kRowBatch> absent;
+  size_t count = 0;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    absent[count] = static_cast<uint32_t>(first + i);
+    count += rows[i] == nullptr ? 1 : 0;
+  }
+  for (size_t i = 0, ahead = 0; i < count; ++i) {
+    for (; ahead < std::min(count, i + kKeysAhead); ++ahead) {
+      const Key key = write_.keys[absent[ahead]];
+      maps_[tier].keys().PrefetchInsert(key);
+      maps_[Other(tier)].keys().PrefetchInsert(key);
     }
-  };
-  Upsert(tier, write_old, [&](size_t index) {
-    if (std::byte* row = Add(tier, index)) write(index, row);
-  });
+    write_new(absent[i]);
+  }
 }
 
 // Gives a key a place in a tier, with the metadata that it had in the other, if
@@ -117,11 +126,13 @@ std::byte* TableWriter::Add(Tier tier, size_t index) {
     result_.turned_away.push_back(static_cast<uint32_t>(index));
     return nullptr;
   }
+  ++growth_[tier];
   MetadataOf(row) = {};
   if (std::byte* old = maps_[Other(tier)].Find(key)) {
     changes_.BeforeChange(maps_, Other(tier), {&key, 1}, {&old, 1});
     MetadataOf(row) = MetadataOf(old);
     maps_[Other(tier)].Erase(key);
+    --growth_[Other(tier)];
   }
   changes_.Stamp(row);
   return row;
@@ -132,12 +143,6 @@ void TableWriter::Touch(std::byte* row, uint32_t occurrences) const {
   metadata.count = static_cast<uint16_t>(std::min<uint64_t>(
       uint64_t{metadata.CountAt(now_, half_life_)} + occurrences, kMaxCount));
   metadata.set_last_write(now_);
-}
-
-void TableWriter::Push() {
-  Upsert(
-      kRows, [&](size_t first, Rows rows) { Step(first, rows); },
-      [&](size_t index) { PushNew(index); });
 }
 
 // Where a push leaves a key that has no row, if anywhere.
@@ -179,8 +184,8 @@ void TableWriter::PushNew(size_t index) {
   ++result_.deferred;
 }
 
-void TableWriter::Step(size_t first, Rows rows) {
-  std::array<float*, KeyMap::kBatch> weights;
+void TableWriter::Step(size_t first, FoundRows rows) {
+  std::array<float*, kRowBatch> weights;
   for (size_t i = 0; i < rows.size(); ++i) {
     weights[i] = rows[i] ? WeightsOf(rows[i]) : nullptr;
     if (rows[i] != nullptr) Touch(rows[i], Occurrences(first + i));
@@ -191,34 +196,16 @@ void TableWriter::Step(size_t first, Rows rows) {
                {format_.dtype(), &write_.keys[first], noise_});
 }
 
-void TableWriter::Assign() {
-  Overwrite(kRows, [&](size_t index, std::byte* row) {
+void TableWriter::Overwrite(WriteKind kind, Tier tier, size_t index,
+                            std::byte* row) {
+  const float* values = write_.values + index * write_.table->WordsFor(kind);
+  if (kind == WriteKind::kAssign) {
     Touch(row, 0);
-    format_.Reset(row, write_.values + index * format_.dim(), terms_.optimizer);
-  });
-}
-
-void TableWriter::Load(Tier tier) {
-  const size_t bytes = format_.bytes(tier);
-  Overwrite(tier, [&](size_t index, std::byte* row) {
-    std::memcpy(row, write_.values + index * (bytes / sizeof(float)), bytes);
+    format_.Reset(row, values, terms_.optimizer);
+  } else {
+    std::memcpy(row, values, format_.bytes(tier));
     changes_.Stamp(row);
-  });
-}
-
-void TableWriter::Erase(Tier tier) {
-  RowMap& map = maps_[tier];
-  if (map.size() == 0) return;
-  map.ForBatches(write_.keys, sizeof(RowMetadata),
-                 [&](size_t first, Rows rows) {
-                   const std::span<const Key> keys = write_.keys.subspan(first);
-                   changes_.BeforeChange(maps_, tier, keys, rows);
-                   for (size_t i = 0; i < rows.size(); ++i) {
-                     if (rows[i] == nullptr) continue;
-                     map.Erase(keys[i]);
-                     changes_.NoteErased(maps_, keys[i]);
-                   }
-                 });
+  }
 }
 
 }  // namespace sherwood

@@ -3,6 +3,8 @@
 #include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "storage/table/row_finder.h"
 #include "storage/table/stored_table.h"
 
 namespace sherwood {
@@ -31,7 +33,7 @@ struct TableWrite {
   const uint32_t* counts;     // Null if all are 1.
 };
 
-// Carries out one of those. The caller holds the slot's lock, exclusively.
+// Carries those out. The caller holds the slot's lock, exclusively.
 class TableWriter {
  public:
   struct Result {
@@ -42,28 +44,25 @@ class TableWriter {
     std::vector<uint32_t> turned_away;
   };
 
-  static Result Apply(WriteKind kind, uint32_t slot, const TableWrite& write);
+  // No table may have two of the parts. `note` hears of each batch of a part.
+  static void Apply(
+      WriteKind kind, uint32_t slot, std::span<const TableWrite> parts,
+      absl::FunctionRef<void(const TableWrite&, const Result&)> note);
 
   // How many keys the write would add to each tier. A shared lock will do.
   static std::array<size_t, 2> CountNew(WriteKind kind, uint32_t slot,
                                         const TableWrite& write);
 
  private:
-  using Rows = std::span<std::byte* const>;
-
   TableWriter(uint32_t slot, const TableWrite& write);
 
-  void Push();
+  // `rows` are those of the keys from `first` on, in the tier.
+  void Write(WriteKind kind, Tier tier, size_t first, FoundRows rows);
   void PushNew(size_t index);
-  void Step(size_t first, Rows rows);
-  void Assign();
-  void Load(Tier tier);
-  void Erase(Tier tier);
-
-  template <typename WriteOld, typename WriteNew>
-  void Upsert(Tier tier, WriteOld write_old, WriteNew write_new);
-  template <typename Write>
-  void Overwrite(Tier tier, Write write);
+  void Step(size_t first, FoundRows rows);
+  void Overwrite(WriteKind kind, Tier tier, size_t index, std::byte* row);
+  template <typename WriteNew>
+  void ForAbsent(Tier tier, size_t first, FoundRows rows, WriteNew write_new);
   std::byte* Add(Tier tier, size_t index);
   std::optional<Tier> TierOfNew(size_t index, std::byte* waiting) const;
   void Touch(std::byte* row, uint32_t occurrences) const;
@@ -79,6 +78,7 @@ class TableWriter {
   const uint64_t now_;
   const uint64_t half_life_;  // In ticks.
   const uint64_t noise_;
+  std::array<int64_t, 2> growth_ = {};  // By tier.
   Result result_;
 };
 

@@ -344,12 +344,12 @@ TEST(Elastic, MistakesAreNamed) {
            {"sherwood-server --cluster c --etcd https://localhost:1", 2,
             "--etcd-ca"},
            {"sherwood-server --replicas 2", 2, "--etcd"},
-           {server + " --slots 16 --cluster other" + data, 1,
+           {absl::StrCat(server, " --slots 16 --cluster other", data), 1,
             "etcd has no key"},
            {"sherwood-server --listen 127.0.0.1:0" + data, 1,
             "belongs to --etcd"}})
     EXPECT_TRUE(Ends(Shell(command), code, text)) << command;
-  EXPECT_FAILS(TestCluster(1).Connect().admin().CompareCopies(),
+  EXPECT_FAILS(internal::CompareCopies(TestCluster(1).Connect()),
                kFailedPrecondition, "fixed cluster");
 }
 

@@ -119,7 +119,7 @@ class MemoryLimit : public testing::Test {
   static constexpr uint32_t kDim = 32;
 
   void SetUp() override {
-#ifdef __SANITIZE_ADDRESS__
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
     GTEST_SKIP() << "the sanitizer's own memory would fill the limit";
 #endif
   }

@@ -287,7 +287,7 @@ TEST(LargeBatch, MayPassTwoGibibytes) {
   sysinfo(&machine);
   if (machine.totalram * machine.mem_unit < uint64_t{15} << 30)
     GTEST_SKIP() << "needs 16 GB of memory";
-#ifdef __SANITIZE_ADDRESS__
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
   GTEST_SKIP() << "too slow under AddressSanitizer";
 #endif
   CheckLargeBatch(TestCluster(1), 132'000);

@@ -1,3 +1,12 @@
+if(NOT SHERWOOD_FUZZ)
+  # Never built: it tells the linter how to read the fuzzers, all as one file.
+  file(GLOB fuzzers *_fuzzer.cc)
+  add_library(fuzzers_for_lint OBJECT EXCLUDE_FROM_ALL ${fuzzers})
+  target_link_libraries(fuzzers_for_lint PRIVATE click_log sherwood_formats sherwood_serving)
+  set_target_properties(fuzzers_for_lint PROPERTIES UNITY_BUILD_UNIQUE_ID FUZZER)
+  target_compile_definitions(fuzzers_for_lint PRIVATE LLVMFuzzerTestOneInput=FUZZER SHERWOOD_FIXTURE="")
+  return()
+endif()
 if(NOT SHERWOOD_SANITIZE MATCHES "fuzzer-no-link")
   message(FATAL_ERROR "SHERWOOD_FUZZ needs Clang, and fuzzer-no-link in "
                       "SHERWOOD_SANITIZE; scripts/fuzz sets both")
@@ -37,3 +46,4 @@ target_link_libraries(stored_files PUBLIC sherwood_shard spdlog::spdlog)
 target_compile_definitions(stored_files INTERFACE SHERWOOD_FIXTURE="${fixture}")
 sherwood_fuzzer(checkpoint LIBRARIES stored_files SEEDS ${fixture}/checkpoints)
 sherwood_fuzzer(data_directory LIBRARIES stored_files SEEDS ${fixture}/shard-0)
+sherwood_fuzzer(handlers LIBRARIES stored_files sherwood_serving)

@@ -113,7 +113,8 @@ class Server:
 
     def kill(self):
         self.process.kill()
-        self.process.communicate()
+        self.process.wait()
+        self.process.stdout.close()
 
     @contextlib.contextmanager
     def frozen(self):

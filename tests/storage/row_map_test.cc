@@ -1,9 +1,11 @@
 #include "storage/table/row_map.h"
 
 #include <cstring>
+#include <deque>
 #include <set>
 #include <unordered_map>
 
+#include "storage/table/row_finder.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/vectors.h"
 
@@ -52,7 +54,9 @@ class ModelledMap {
  private:
   std::byte* Find(Key key) const {
     std::byte* row = nullptr;
-    map.Find({&key, 1}, words_ * 4, &row);
+    RowFinder::ForBatches({&map, {&key, 1}, words_ * 4},
+                          [&](size_t, FoundRows rows) { row = rows[0]; });
+    EXPECT_EQ(row, map.Find(key));
     return row;
   }
 
@@ -77,7 +81,7 @@ void RunRandomOperations(size_t row_bytes, bool packed, uint32_t operations) {
 }
 
 TEST(RowMap, MatchesAPlainMapAtEveryInlineSize) {
-  for (size_t bytes = 12; bytes <= kMaxInlineRowBytes; bytes += 4)
+  for (size_t bytes = 8; bytes <= kMaxInlineRowBytes; bytes += 4)
     RunRandomOperations(bytes, false, 4000);
 }
 
@@ -93,7 +97,6 @@ TEST(RowMap, MatchesAPlainMapThroughSplits) {
   RunRandomOperations(kMaxInlineRowBytes, false, 200'000);
 }
 
-// The stamp is also the metadata of a waiting key, whose generation is never 0.
 TEST(RowMap, MatchesAPlainMapThroughCompactionsAndRegrowth) {
   for (const auto& [row_bytes, packed] :
        {std::pair(8, false), {144, false}, {200, true}}) {
@@ -101,7 +104,7 @@ TEST(RowMap, MatchesAPlainMapThroughCompactionsAndRegrowth) {
     ModelledMap map(memory, row_bytes, packed);
     std::mt19937_64 random(1);
     for (const int kept_percent : {50, 3, 0, 10}) {
-      while (map.model.size() < 30'000) map.Put(random(), random() | 0x10000);
+      while (map.model.size() < 30'000) map.Put(random(), random());
       for (const Key key : map.map.keys().KeysAfter({}, SIZE_MAX)) {
         if (static_cast<int>(random() % 100) >= kept_percent) map.Erase(key);
       }
@@ -132,6 +135,78 @@ TEST(RowMap, AScanSeesEachLastingKeyOnceWhileTheMapChanges) {
   ASSERT_GT(map.map.bytes(), 7 << RowMemory::kMaxBlockBits)
       << "the map did not split";
   for (Key key = 0; key < 6000; ++key) ASSERT_EQ(seen.count(key), 1) << key;
+}
+
+// As the pages of a scan are: all in a narrow range of hashes.
+Keys CollidingKeys(const KeyMap& map, size_t count, uint64_t first_hash) {
+  Keys keys;
+  for (Key key = 0; keys.size() < count; ++key) {
+    if (map.HashOf(key) - first_hash < UINT64_MAX / 64) keys.push_back(key);
+  }
+  std::ranges::sort(keys, {}, [&](Key key) { return map.HashOf(key); });
+  return keys;
+}
+
+uint32_t FarthestFromHome(const KeyMap& map, const Keys& keys) {
+  uint32_t farthest = 0;
+  for (const Key key : keys) {
+    const auto [buckets, home] = map.HomeOf(map.HashOf(key));
+    const size_t at = (map.Find(key) - buckets.data) / buckets.bucket_bytes;
+    farthest = std::max<uint32_t>(farthest,
+                                  (at + buckets.count - home) % buckets.count);
+  }
+  return farthest;
+}
+
+TEST(RowMap, KeysThatCollideGetRoomAndStayNearHome) {
+  for (const auto& [row_bytes, packed] :
+       {std::pair(8, false), {12, false}, {144, false}, {12, true}}) {
+    for (const bool backwards : {false, true}) {
+      RowMemory memory;
+      ModelledMap map(memory, row_bytes, packed);
+      // Across the middle, or the end, of the hashes.
+      Keys keys =
+          CollidingKeys(map.map.keys(), 10'000,
+                        (backwards ? 0 : uint64_t{1} << 63) - UINT64_MAX / 200);
+      if (backwards) std::ranges::reverse(keys);
+      for (const Key key : keys) ASSERT_TRUE(map.Put(key, key));
+      for (std::optional<uint64_t> hash = 0; hash;)
+        hash = map.map.Compact(*hash, 0.8);
+      map.CheckAll();
+      EXPECT_LT(FarthestFromHome(map.map.keys(), keys),
+                3 * BlockMap::kCloggedDistance);
+      for (const Key key : keys) map.Erase(key);
+      map.CheckAll();
+    }
+  }
+}
+
+TEST(RowFinder, FindsTheKeysOfManyMapsAtOnce) {
+  RowMemory memory;
+  std::mt19937_64 random(1);
+  std::deque<ModelledMap> maps;
+  std::vector<Keys> keys(60);
+  std::vector<Search> searches;
+  for (Keys& wanted : keys) {
+    ModelledMap& map =
+        maps.emplace_back(memory, 12 + random() % 30 * 4, random() % 3 == 0);
+    for (size_t left = random() % 4 * 500; left > 0; --left)
+      map.Put(random() % 3000, 1);
+    wanted = Range(random() % 2 == 0 ? random() % 3 : random() % 300,
+                   random() % 2000);
+    searches.push_back({&map.map, wanted, 12});
+  }
+  std::vector<Keys> visited(keys.size());
+  RowFinder::ForBatches<Search>(
+      searches, std::identity(),
+      [&](const Search& search, size_t index, FoundRows rows) {
+        for (const std::byte* row : rows) {
+          const Key key = search.keys[index++];
+          EXPECT_EQ(row, search.map->Find(key));
+          visited[&search - searches.data()].push_back(key);
+        }
+      });
+  EXPECT_EQ(visited, keys);
 }
 
 TEST(RowMap, WithoutMemoryItTurnsNewKeysAwayAndKeepsTheRest) {

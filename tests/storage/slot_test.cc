@@ -86,7 +86,35 @@ TEST(SeenWrites, AreBoundedAndExpire) {
   EXPECT_FAILS(seen.Check({UINT64_MAX, kNow}, kNow), kUnavailable,
                "too many writers");
   Must(seen.Check({UINT64_MAX, kNow + 2 * kHour}, kNow + 2 * kHour));
-  EXPECT_EQ(seen.writers(), 0);
+  EXPECT_FALSE(seen.Has(1));
+}
+
+TEST(SeenWrites, KeepWhatOnlyTheLastPieceSkipped) {
+  SeenWrites seen;
+  seen.Record({1, kNow}, {.overflowed = 7});
+  EXPECT_EQ(Must(seen.Check({1, kNow}, kNow)).value_or(Skipped()).overflowed,
+            7);
+  seen.Record({1, kNow + 1}, {});
+  EXPECT_EQ(
+      Must(seen.Check({1, kNow + 1}, kNow)).value_or(Skipped{1}).overflowed, 0);
+}
+
+TEST(SeenWrites, ACopyThatOnlyFollowsForgetsByItsOwnClock) {
+  Slot slot(0, 1);
+  const auto follow = [&](WriteId id, uint64_t now_us) {
+    Must(slot.Replay({.id = id}, {1, id.writer}, {}, now_us));
+  };
+  const auto has = [&](uint64_t writer) {
+    return slot.Shared([&](const SlotHistory& history) {
+      return history.seen_writes.Has(writer);
+    });
+  };
+  follow({1, kNow}, kNow);
+  follow({2, kNow + 24 * kHour}, kNow);  // From a primary whose clock is wrong.
+  EXPECT_TRUE(has(1));
+  follow({3, kNow + 2 * kHour}, kNow + 2 * kHour);
+  EXPECT_FALSE(has(1));
+  EXPECT_TRUE(has(2));
 }
 
 }  // namespace

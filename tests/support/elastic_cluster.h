@@ -6,6 +6,7 @@
 #include <random>
 #include "absl/strings/str_join.h"
 #include "bench/local_etcd.h"
+#include "client/compare_copies.h"
 #include "core/status.h"
 #include "tests/support/proxy.h"
 #include "tests/support/scratch_files.h"
@@ -112,7 +113,7 @@ class ElasticCluster {
   }
 
   void ExpectAlike() const {
-    const CopiesCompared result = Must(Connect().admin().CompareCopies());
+    const auto result = Must(internal::CompareCopies(Connect()));
     EXPECT_GE(result.compared, options_.replicas > 1 ? kSlots : 0);
     EXPECT_TRUE(result.differences.empty())
         << "slot " << result.differences[0].slot;

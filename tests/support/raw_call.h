@@ -5,6 +5,8 @@
 #include <string>
 
 #include "client/cluster.h"
+#include "core/limits.h"
+#include "proto/methods.h"
 #include "proto/wire.h"
 #include "tests/support/status_matchers.h"
 
@@ -17,6 +19,16 @@ inline absl::StatusOr<Rope> SendRaw(const internal::Channel& channel,
               SteadyClock::now() + std::chrono::minutes(1), 0);
   const auto ended = queue.Next(SteadyClock::time_point::max());
   return ended ? ended->reply : absl::UnknownError("no reply");
+}
+
+inline uint64_t TableIdOn(const internal::Channel& channel,
+                          const std::string& name) {
+  v1::DescribeTableRequest request;
+  request.set_name(name);
+  v1::Table reply;
+  Must(Decode(Must(SendRaw(channel, method::kDescribeTable, Encode(request))),
+              kMaxHeadBytes, reply));
+  return reply.record().id();
 }
 
 // On a connection of its own.

@@ -54,17 +54,6 @@ struct GroupInfo {
   std::string broken;  // Why, if it is.
 };
 
-struct CopiesCompared {
-  struct Difference {
-    uint32_t slot = 0;
-    std::string primary;  // Addresses.
-    std::string copy;
-  };
-
-  uint64_t compared = 0;  // Copies, each with its primary.
-  std::vector<Difference> differences;
-};
-
 // Administration, from Client::admin. It is cheap to copy, and thread-safe.
 class Admin {
  public:
@@ -102,15 +91,11 @@ class Admin {
   // In order of name, but for those that all workers have left.
   absl::StatusOr<std::vector<GroupInfo>> ListGroups() const;
 
-  // The rest need an elastic cluster.
-
-  // Moves a server's slots to the others, and returns once it can be stopped.
-  // Progress is in slots. It takes slots again when it restarts.
+  // In an elastic cluster, moves a server's slots to the others, and returns
+  // once it can be stopped. Progress is in slots. It takes slots again when it
+  // restarts.
   absl::Status Drain(const std::string& address,
                      const OnProgress& on_progress = {}) const;
-
-  // Compares every bit of every copy, while training goes on.
-  absl::StatusOr<CopiesCompared> CompareCopies() const;
 
  private:
   friend class Client;

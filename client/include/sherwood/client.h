@@ -73,7 +73,8 @@ class PendingPush {
 // calls fail at once.
 class Client {
  public:
-  // `servers` lists every shard, in any order, as in "a:7440,b:7440".
+  // `servers` lists every shard, in any order, as in "a:7440,b:7440". One
+  // that has a --unix-socket on this host may be listed as "unix:PATH".
   static absl::StatusOr<Client> Connect(const std::string& servers,
                                         const ClientOptions& options = {});
 

@@ -144,15 +144,6 @@ void Drain(const Client& client, nb::handle address, nb::handle on_progress) {
   });
 }
 
-nb::object CompareCopies(const Client& client) {
-  const CopiesCompared result =
-      Wait([&] { return client.admin().CompareCopies(); });
-  nb::list differences;
-  for (const auto& [slot, primary, copy] : result.differences)
-    differences.append(InfoClass("CopyDifference")(slot, primary, copy));
-  return InfoClass("CopiesCompared")(result.compared, differences);
-}
-
 PendingSave BeginSave(const Client& client, nb::handle name, nb::handle tables,
                       bool incremental, nb::handle metadata) {
   const SaveOptions options = {
@@ -185,7 +176,6 @@ void BindAdmin(nb::module_& module) {
       },
       any, any);
   module.def("drain", Drain, any, any, any);
-  module.def("compare_copies", CompareCopies);
   module.def("alter_table", Alter, any, any, any, any);
   module.def("shrink_table", Shrink, any, any, any, any);
   module.def(

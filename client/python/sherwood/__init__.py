@@ -31,8 +31,6 @@ from ._errors import (
 from ._group import Group
 from ._infos import (
     CheckpointInfo,
-    CopiesCompared,
-    CopyDifference,
     GroupInfo,
     Redundancy,
     SavedTable,
@@ -69,8 +67,6 @@ __all__ = [
     "CheckpointInfo",
     "Client",
     "Constant",
-    "CopiesCompared",
-    "CopyDifference",
     "Credentials",
     "DataLossError",
     "DeadlineExceededError",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._errors import InvalidArgumentError
-from ._infos import CheckpointInfo, CopiesCompared, GroupInfo, Shrunk, TableInfo
+from ._infos import CheckpointInfo, GroupInfo, Shrunk, TableInfo
 from ._settings import Eviction, Optimizer
 
 if TYPE_CHECKING:
@@ -79,7 +79,3 @@ class Admin:
     def drain(self, address: str, *, on_progress: OnProgress | None = None) -> None:
         """Moves a server's slots to the rest of its elastic cluster. Progress is in slots."""
         _native.drain(self._client._native, address, on_progress)
-
-    def compare_copies(self) -> CopiesCompared:
-        """Compares every bit of an elastic cluster's copies, while training goes on."""
-        return _native.compare_copies(self._client._native)

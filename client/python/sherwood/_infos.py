@@ -38,19 +38,6 @@ class GroupInfo:
 
 
 @dataclass(frozen=True)
-class CopyDifference:
-    slot: int
-    primary: str
-    copy: str
-
-
-@dataclass(frozen=True)
-class CopiesCompared:
-    compared: int
-    differences: list[CopyDifference]
-
-
-@dataclass(frozen=True)
 class Redundancy:
     replicas: int
     lost: int

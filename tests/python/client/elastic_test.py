@@ -5,7 +5,7 @@ import sherwood
 from helpers import Server, eventually
 
 
-def test_an_elastic_cluster_is_described_compared_and_drained(tmp_path):
+def test_an_elastic_cluster_is_described_and_drained(tmp_path):
     host = f"http://127.{random.SystemRandom().randint(1, 250)}.0.1"
     etcd = subprocess.Popen(
         [
@@ -20,12 +20,11 @@ def test_an_elastic_cluster_is_described_compared_and_drained(tmp_path):
     flags = f"--etcd={host}:2379", "--cluster=c", "--slots=4"
     try:
         with Server(*flags) as first, Server(*flags) as second:
+            whole = sherwood.Redundancy(replicas=2, lost=0, exposed=0, moving=0)
+            eventually(lambda: sherwood.describe_servers(first.address)[0].redundancy == whole)
             client = sherwood.connect(first.address)
             table = client.create_table("t", 1)
             table.assign(range(100), [[5]] * 100)
-            whole = sherwood.Redundancy(replicas=2, lost=0, exposed=0, moving=0)
-            eventually(lambda: sherwood.describe_servers(first.address)[0].redundancy == whole)
-            assert client.admin.compare_copies() == sherwood.CopiesCompared(4, [])
             client.admin.drain(first.address)
             infos = {info.address: info for info in sherwood.describe_servers(first.address)}
             assert (infos[first.address].draining, infos[second.address].copies) == (True, 4)

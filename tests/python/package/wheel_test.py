@@ -1,13 +1,15 @@
 import os
 import re
 import sys
+import threading
+import time
 from pathlib import Path
 
 import numpy
 import pytest
 
 import sherwood
-from helpers import python, run
+from helpers import Server, python, run
 
 PACKAGE = Path(sherwood.__file__).parent
 
@@ -114,3 +116,23 @@ def test_a_stock_grpc_client_works_beside_it(stubs, order):
         stubs,
         order,
     )
+
+
+def test_a_stock_client_that_never_sends_its_request_holds_nobody_up_for_long():
+    """It has no deadline, and answers pings."""
+    import grpc
+
+    ended = threading.Event()
+    with Server("--memory-limit=128MiB") as server:
+        channel = grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)])
+        grpc.channel_ready_future(channel).result(timeout=60)
+        push = channel.stream_unary("/sherwood.v1.Rows/Push")
+        calls = [push.future(iter(ended.wait, True)) for _ in range(5)]
+        try:
+            time.sleep(1)
+            table = sherwood.connect(server.address).create_table("t", 1024)
+            table.assign(numpy.arange(500), numpy.ones((500, 1024)))
+            assert {call.code() for call in calls} == {grpc.StatusCode.CANCELLED}
+            assert table.size() == 500
+        finally:
+            ended.set()

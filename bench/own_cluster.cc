@@ -1,0 +1,64 @@
+// Loads on servers that someone else has started.
+
+#include <thread>
+
+#include "bench/benchmarks.h"
+#include "bench/contest.h"
+#include "cli/text_table.h"
+#include "client/describe_servers.h"
+#include "core/random_id.h"
+#include "core/stop_signals.h"
+
+namespace sherwood::bench {
+
+void LoadOwnCluster(const OwnCluster& cluster, const Options& options) {
+  const StopSignals signals({SIGINT, SIGTERM, SIGHUP});
+  std::thread([signals] {
+    signals.Wait();
+    Fail("interrupted");
+  }).detach();
+
+  Must(internal::Ping(cluster.servers, {.timeout = std::chrono::seconds(5)}));
+  // Static, so that the table goes however the run ends.
+  static const Client client = Must(Client::Connect(cluster.servers));
+  static const TableConfig config = {
+      absl::StrFormat("sherwood-bench-%016x", RandomId()), cluster.dim,
+      Sgd{kLearningRate}};
+  const auto drop = [] {
+    std::cerr << "Dropping the table.\n";
+    const absl::Status dropped = client.admin().DropTable(config.name);
+    if (!dropped.ok() && !absl::IsNotFound(dropped))
+      std::cerr << "sherwood-bench: " << dropped.message()
+                << ". Run: sherwood drop " << config.name << "\n";
+  };
+  std::at_quick_exit(drop);
+
+  Load load(options.rows, {cluster.dim, cluster.batch});
+  std::cout << "Table '" << config.name << "': " << WithCommas(load.rows())
+            << " rows of dim " << cluster.dim << ", "
+            << WithCommas(cluster.batch) << " keys a call, " << cluster.callers
+            << " in flight; millions of keys a second\n"
+            << std::flush;
+  Contender contender = {"Sherwood", &load,
+                         CallersOf(client, config, cluster.callers)};
+  Compete({&contender, 1}, options);
+  TextTable table(Contender::Headings());
+  table.Add(contender.Cells());
+  std::cout << table.ToString() << std::flush;
+  drop();
+}
+
+void CallOnCommand(const std::string& servers, const Options& options) {
+  const Callers callers =
+      CallersOf(Must(Client::Connect(servers, {.credentials = Credentials()})));
+  Load load(options.rows);
+  std::string what;
+  for (double seconds = 0; std::cin >> what >> seconds;) {
+    const double rate = what == "insert" ? load.Insert(callers)
+                        : what == "pull" ? load.Pull(callers, For(seconds))
+                                         : load.Push(callers, For(seconds));
+    std::cout << rate << "\n" << std::flush;
+  }
+}
+
+}  // namespace sherwood::bench

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+namespace sherwood {
+
+inline constexpr size_t kCacheLineBytes = 64;
+
+// Starts loading the cache line that holds data[offset], which need not exist.
+inline void Prefetch(const void* data, size_t offset = 0) {
+  __builtin_prefetch(
+      std::bit_cast<const void*>(reinterpret_cast<uintptr_t>(data) + offset), 0,
+      2);
+  // Or GCC takes a function that only prefetches for one that does nothing.
+  asm volatile("");
+}
+
+// It takes as many steps wherever the bytes start, so its loop is predicted.
+inline void PrefetchBytes(const void* data, size_t bytes) {
+  for (size_t offset = 0; offset < bytes; offset += kCacheLineBytes)
+    Prefetch(data, offset);
+  Prefetch(data, bytes - 1);
+}
+
+// Just the start of a wide one: the processor's own prefetcher catches on.
+inline void PrefetchRow(const void* row, size_t bytes) {
+  PrefetchBytes(row, std::min(bytes, 5 * kCacheLineBytes));
+}
+
+// A batch's rows are scattered on their way to and from the order of slots, and
+// each would wait for its cache line. This is how far ahead to ask for those.
+inline constexpr size_t kScatteredRowsAhead = 12;
+
+}  // namespace sherwood

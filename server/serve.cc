@@ -1,0 +1,244 @@
+#include "server/serve.h"
+
+#include <malloc.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+
+#include <cstdio>
+#include <cstring>
+
+#include "absl/synchronization/mutex.h"
+#include "core/status.h"
+#include "core/stop_signals.h"
+#include "server/cluster/node.h"
+#include "server/cluster/server_file.h"
+#include "server/eviction/sweeper.h"
+#include "server/flags.h"
+#include "server/listen_address.h"
+#include "server/logging.h"
+#include "server/memory/memory_watch.h"
+#include "server/metrics/metrics_endpoint.h"
+#include "server/notify_systemd.h"
+#include "server/service/admin_service.h"
+#include "server/service/checkpoints_service.h"
+#include "server/service/rows_service.h"
+#include "server/service/rpc_server.h"
+
+namespace sherwood {
+namespace {
+
+absl::StatusOr<std::unique_ptr<Durability>> Recover(const ServerFlags& flags,
+                                                    Shard& shard) {
+  const auto start = SteadyClock::now();
+  shard.memory().SetLimits(flags.memory.ForRecovery());
+  ASSIGN_OR_RETURN(auto durability, Durability::Open(FileSystem::Real(),
+                                                     flags.durability, shard));
+  shard.room_maker().Pack();
+  const std::vector<Catalog::Table> tables = shard.catalog().List();
+  uint64_t rows = 0;
+  for (const Catalog::Table& table : tables) rows += shard.Usage(*table).rows;
+  if (!tables.empty()) {
+    spdlog::info(
+        "recovered {} tables and {} rows in {:.1f} s", tables.size(), rows,
+        std::chrono::duration<double>(SteadyClock::now() - start).count());
+  }
+  return durability;
+}
+
+// Null if there is no directory.
+absl::StatusOr<std::unique_ptr<Checkpoints>> OpenCheckpoints(
+    const ServerFlags& flags, Shard& shard, const Durability& durability) {
+  if (flags.checkpoint_dir.empty()) {
+    if (std::ranges::none_of(shard.catalog().List(),
+                             &Catalog::Entry::needs_load))
+      return nullptr;
+    return Invalid(
+        "a restore was cut short, and finishing it needs --checkpoint-dir");
+  }
+  RETURN_IF_ERROR(MakeDirectories(FileSystem::Real(), flags.checkpoint_dir));
+  return std::make_unique<Checkpoints>(
+      shard, CheckpointDirectory(FileSystem::Real(), flags.checkpoint_dir),
+      durability);
+}
+
+absl::StatusOr<std::string> Resolve(const ServerFlags& flags,
+                                    const std::string& address) {
+  return ResolveListenAddress(address, flags.insecure || flags.access.closed());
+}
+
+absl::StatusOr<std::vector<std::string>> AddressesOf(
+    const ServerFlags& flags, const std::string& resolved) {
+  std::vector<std::string> addresses = {resolved};
+  if (!flags.unix_socket.empty()) {
+    ASSIGN_OR_RETURN(addresses.emplace_back(),
+                     ResolveSocketPath(flags.unix_socket));
+  }
+  return addresses;
+}
+
+// Launchers wait for these lines, the only ones on standard output. Returns the
+// address, with the port that it got.
+std::string Announce(const ServerFlags& flags, const char* what,
+                     const std::string& address, uint16_t port) {
+  std::string bound =
+      absl::StrCat(address.substr(0, address.rfind(':') + 1), port);
+  // A container's log has both streams.
+  std::printf(flags.log_format == "json" ? "{\"message\":\"%s on %s\"}\n"
+                                         : "%s on %s\n",
+              what, bound.c_str());
+  std::fflush(stdout);
+  return bound;
+}
+
+// Null if there is to be none.
+absl::StatusOr<std::unique_ptr<MetricsEndpoint>> StartEndpoint(
+    const ServerFlags& flags, const Access& access, ServerMetrics& metrics) {
+  if (flags.metrics_listen.empty()) return nullptr;
+  ASSIGN_OR_RETURN(const std::string address,
+                   Resolve(flags, flags.metrics_listen));
+  ASSIGN_OR_RETURN(auto endpoint,
+                   MetricsEndpoint::Start(address, access, metrics));
+  Announce(flags, "metrics", address, endpoint->port());
+  return endpoint;
+}
+
+const char* Describe(const AccessOptions& access) {
+  if (!access.has_tls()) return "no TLS";
+  if (access.client_ca.empty())
+    return access.has_tokens() ? "TLS and tokens" : "TLS, open to all";
+  return access.has_tokens() ? "TLS, client certificates and tokens"
+                             : "TLS and client certificates";
+}
+
+void TuneProcess(const MemoryPlan& memory) {
+  // Debian's Abseil has this on, and gRPC takes its locks all the time.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);  // The write fails instead, as on a full disk.
+  // gRPC allocates a buffer for each read. Left alone, malloc would map it and
+  // fault it in every time. Larger arrays are pooled, and in the heap they
+  // would leave holes of three times their size.
+  mallopt(M_MMAP_THRESHOLD, 2 * kUnreadBytesPerCall);
+  mallopt(M_TRIM_THRESHOLD, static_cast<int>(memory.idle_bytes() / 2));
+  // Each arena keeps what it has freed from the others.
+  mallopt(M_ARENA_MAX, static_cast<int>(std::clamp<size_t>(
+                           memory.request_bytes >> 26, 1, 1024)));
+  LimitIdleArrays(memory.idle_bytes());
+  // The usual soft limit is 1,024, and each trainer has a connection.
+  if (rlimit files = {}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+}
+
+// Waits for etcd, which may be starting too. CANCELLED on a signal.
+absl::StatusOr<ClusterState> AwaitCluster(const ServerFlags& flags, Etcd& etcd,
+                                          const StopSignals& stop) {
+  RETURN_IF_ERROR(internal::Identity::Load(flags.cluster.to_peers).status());
+  for (int tries = 0;; ++tries) {
+    auto state = Node::Found(etcd, flags.cluster, flags.slots,
+                             HasServerId(flags.durability.data_dir));
+    if (!absl::IsUnavailable(state.status())) return state;
+    if (tries % 40 == 4)
+      spdlog::warn("waiting for {}", std::string(state.status().message()));
+    if (stop.WaitUntil(SteadyClock::now() + std::chrono::milliseconds(250)))
+      return absl::CancelledError("stopped while waiting for etcd");
+  }
+}
+
+absl::StatusOr<std::unique_ptr<Node>> OpenNode(const ServerFlags& flags,
+                                               Etcd& etcd, Shard& shard,
+                                               Durability& durability,
+                                               const StopSignals& stop) {
+  ASSIGN_OR_RETURN(const ClusterState state, AwaitCluster(flags, etcd, stop));
+  const std::string& data_dir = flags.durability.data_dir;
+  ASSIGN_OR_RETURN(const uint64_t id, data_dir.empty()
+                                          ? shard.process_id()
+                                          : ServerIdIn(data_dir, state.id));
+  auto node = std::make_unique<Node>(etcd, flags.cluster, id, shard, durability,
+                                     flags.memory.tail_bytes());
+  RETURN_IF_ERROR(node->Adopt(state.Encode()));
+  return node;
+}
+
+absl::Status Serve(const ServerFlags& flags) {
+  const StopSignals stop({SIGINT, SIGTERM});
+  TuneProcess(flags.memory);
+
+  ASSIGN_OR_RETURN(const auto access, Access::Open(flags.access));
+  ServerMetrics metrics(flags.shard, flags.cluster.elastic() ? 0 : flags.shards,
+                        *access);
+  ASSIGN_OR_RETURN(const auto endpoint, StartEndpoint(flags, *access, metrics));
+  ASSIGN_OR_RETURN(const std::string address, Resolve(flags, flags.listen));
+  RETURN_IF_ERROR(AddressesOf(flags, address).status());
+  Shard shard(flags.shard,
+              flags.cluster.elastic()
+                  ? SlotMap::Unassigned(flags.slots)
+                  : SlotMap::Fixed(flags.slots, flags.shards),
+              SystemMicros);
+  for (uint32_t slot = 0; slot < flags.slots; ++slot)
+    shard.slot(slot).LimitWriters(
+        flags.memory.WritersPerSlot(shard.stored().own_slots.size()));
+  ASSIGN_OR_RETURN(const auto durability, Recover(flags, shard));
+  std::unique_ptr<Etcd> etcd;
+  std::unique_ptr<Node> node;
+  if (flags.cluster.elastic()) {
+    ASSIGN_OR_RETURN(etcd, Etcd::Open(flags.cluster));
+    ASSIGN_OR_RETURN(node, OpenNode(flags, *etcd, shard, *durability, stop));
+  }
+  const MemoryWatch memory_watch(flags.memory, shard.memory());
+  ASSIGN_OR_RETURN(auto checkpoints,
+                   OpenCheckpoints(flags, shard, *durability));
+  std::optional<Sweeper> sweeper(std::in_place, shard, *durability);
+  Groups groups(shard, flags.memory.step_bytes(), flags.memory.limit_bytes / 6);
+  const size_t request_bytes = flags.memory.request_bytes;
+  Budget replies(request_bytes / 2);
+  RpcMetrics& rpcs = metrics.rpcs();
+  // Some of an elastic server's administration waits for etcd, or for copies.
+  std::vector<RpcServer::Hosted> services = {
+      {RowsService(shard, *durability, groups, replies, rpcs), flags.threads},
+      {AdminService(shard, *durability, groups, flags.memory, rpcs, node.get()),
+       node ? 4U : 1U},
+      {CheckpointsService(checkpoints.get()), 1}};
+  if (node) services.push_back({PeersService(node->context()), flags.threads});
+  // Again, since another server may have taken the socket during recovery.
+  ASSIGN_OR_RETURN(const auto addresses, AddressesOf(flags, address));
+  ASSIGN_OR_RETURN(auto server,
+                   RpcServer::Start(addresses, request_bytes / 2, *access, rpcs,
+                                    std::move(services)));
+  ShardMetrics shard_metrics(shard, *durability, groups, flags, node.get());
+  metrics.Attach(shard_metrics);
+  const std::string bound =
+      Announce(flags, "listening", address, server->port());
+  if (node)
+    node->Join(flags.cluster.advertise.empty() ? bound
+                                               : flags.cluster.advertise);
+  spdlog::info("version {}, {}, {} slots, {} threads, {} MiB, on {} with {}",
+               SHERWOOD_VERSION,
+               node ? absl::StrCat("cluster '", flags.cluster.name, "'")
+                    : absl::StrCat("shard ", flags.shard, " of ", flags.shards),
+               flags.slots, flags.threads, flags.memory.limit_bytes >> 20,
+               bound, Describe(flags.access));
+  NotifySystemd("READY=1");
+
+  spdlog::info("stopping on SIG{}", sigabbrev_np(stop.Wait()));
+  metrics.Detach();
+  groups.Stop();
+  if (node) node->Leave();
+  server = nullptr;
+  sweeper.reset();
+  checkpoints = nullptr;
+  return durability->Close();
+}
+
+}  // namespace
+
+int RunServer(const ServerFlags& flags) {
+  StartLogging(flags);
+  const absl::Status status = Serve(flags);
+  if (!status.ok()) spdlog::error(std::string(status.message()));
+  if (absl::IsInvalidArgument(status)) return 2;  // As for any bad flag.
+  return status.ok() ? 0 : 1;
+}
+
+}  // namespace sherwood
