@@ -1,0 +1,98 @@
+"""Draws docs/charts/ from the tables in docs/benchmarks.md, where each figure stands once."""
+
+import re
+from pathlib import Path
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+OURS = ["#1b7837", "#7fbf7b", "#b8dcb0"]
+THEIRS = ["#4d4d4d", "#8c8c8c", "#bfbfbf"]
+
+Table = list[dict[str, str]]
+
+
+def table_under(heading: str) -> Table:
+    """The first one. An empty first cell repeats the one above."""
+    section = (DOCS / "benchmarks.md").read_text().partition(f"## {heading}\n")[2]
+    lines = re.findall(r"(?:^\|.*\n)+", section, re.MULTILINE)[0].splitlines()
+    names, _, *rows = ([cell.strip(" *`") for cell in line.split("|")[1:-1]] for line in lines)
+    for above, row in zip(rows, rows[1:], strict=False):
+        row[0] = row[0] or above[0]
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def number(cell: str) -> float:
+    """Its first, or 0."""
+    found = re.search(r"[0-9.]+", cell)
+    return float(found[0]) if found else 0
+
+
+def colours(names: list[str]) -> list[str]:
+    ours, theirs = iter(OURS), iter(THEIRS)
+    return [next(ours if name.startswith("Sherwood") else theirs) for name in names]
+
+
+def panels(titles: list[str], height: float) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(10, height), layout="constrained")
+    all_axes = [figure.add_subplot(1, len(titles), i + 1) for i in range(len(titles))]
+    for axes, title in zip(all_axes, titles, strict=True):
+        axes.set_title(title, loc="left", fontsize=10)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, all_axes
+
+
+def storage() -> Figure:
+    rows = table_under("Storage")
+    dims = list(dict.fromkeys(row["dim"] for row in rows))
+    layouts = list(dict.fromkeys(row["layout"] for row in rows))
+    titles = ["Bytes per row", "Millions of inserts a second", "Millions of pulled keys a second"]
+    figure, all_axes = panels(titles, 3.4)
+    for axes, column in zip(all_axes, ["bytes per row", "insert", "pull"], strict=True):
+        for i, (layout, colour) in enumerate(zip(layouts, colours(layouts), strict=True)):
+            own = [row for row in rows if row["layout"] == layout]
+            places = [dims.index(row["dim"]) + (i - 2) / 6 for row in own]
+            axes.bar(places, [number(row[column]) for row in own], 1 / 6, color=colour)
+        axes.set_xticks(range(len(dims)), [f"dim {dim}" for dim in dims])
+    labels = [layout.replace("`", "") for layout in layouts]
+    figure.legend(labels, loc="outside lower center", ncols=len(layouts), frameon=False)
+    return figure
+
+
+def end_to_end() -> Figure:
+    rows = [row for row in table_under("End to end") if row["server"] != "raw TCP"]
+    names = [row["server"].replace("`", "") for row in rows]
+    columns = ["insert", "pull", "push"]
+    figure, all_axes = panels([f"{column}: millions of keys a second" for column in columns], 2.2)
+    for axes, column in zip(all_axes, columns, strict=True):
+        bars = axes.barh(names, [number(row[column]) for row in rows], color=colours(names))
+        axes.bar_label(bars, [row[column] for row in rows], padding=3)
+        axes.margins(x=0.2)
+        axes.invert_yaxis()
+        axes.tick_params(labelleft=column == columns[0])
+    return figure
+
+
+def key_cost() -> Figure:
+    *rows, _ = table_under("Where a key's time goes")
+    stage, *sides = rows[0]
+    figure, [axes] = panels(["Nanoseconds for each key"], 3)
+    ends = [0.0] * len(sides)
+    for row in rows:
+        widths = [number(row[side]) for side in sides]
+        axes.barh(sides, widths, left=ends, label=row[stage].replace("`", ""))
+        ends = [end + width for end, width in zip(ends, widths, strict=True)]
+    axes.invert_yaxis()
+    figure.legend(loc="outside right center", frameon=False)
+    return figure
+
+
+if __name__ == "__main__":
+    # Text stays text, and the same tables give the same files.
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "sherwood"})
+    (DOCS / "charts").mkdir(exist_ok=True)
+    for draw in storage, end_to_end, key_cost:
+        path = DOCS / "charts" / f"{draw.__name__.replace('_', '-')}.svg"
+        draw().savefig(path, metadata={"Date": None, "Creator": None})
