@@ -23,7 +23,7 @@ sherwood_test(cluster_test
           cluster/retention_test.cc cluster/elastic_test.cc cluster/elastic_faults_test.cc
           cluster/stress_test.cc cluster/unix_socket_test.cc
           examples/click_log_test.cc support/proxy.cc
-  LIBRARIES sherwood_cli sherwood_client sherwood_proto click_log ZLIB::ZLIB
+  LIBRARIES sherwood_cli sherwood_client sherwood_proto sherwood_storage click_log ZLIB::ZLIB
             nlohmann_json::nlohmann_json)
 add_dependencies(cluster_test sherwood)
 target_compile_definitions(cluster_test

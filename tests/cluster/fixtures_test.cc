@@ -1,9 +1,14 @@
-// Files that each format version's first release wrote must open for good. So a
-// fixture is never changed: a new version gets a new one, which this test
-// writes to the folder that SHERWOOD_WRITE_FIXTURE names.
+// What a release stored must open for good, with the same bits. So a fixture is
+// never changed, and a new version gets new ones. This test writes some to the
+// folder that SHERWOOD_WRITE_FIXTURE names, and fixtures/write.py the rest.
 
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "bench/local_etcd.h"
+#include "cli/open_checkpoint.h"
 #include "tests/support/scratch_files.h"
-#include "tests/support/test_cluster.h"
+#include "tests/support/shell.h"
 
 namespace sherwood {
 namespace {
@@ -113,6 +118,105 @@ TEST(Fixtures, WhatThisVersionWritesOpens) {
 }
 
 TEST(Fixtures, Version1Opens) { CheckFixture(SHERWOOD_FIXTURES "/v1"); }
+
+// A copy of what fixtures/write.py wrote.
+class Stored : public testing::TestWithParam<const char*> {
+ protected:
+  void Copy(const std::string& kind) const {
+    std::filesystem::copy(
+        absl::StrCat(SHERWOOD_FIXTURES "/", GetParam(), "/", kind),
+        files_.folder(), std::filesystem::copy_options::recursive);
+  }
+
+  // Saves what the servers hold as `name`, to see their optimizer state too.
+  void ExpectTheSameBits(const Client& client, const std::string& name) const {
+    std::set<std::string> scanned;
+    for (const TableInfo& info : Must(client.admin().ListTables())) {
+      for (const auto& [key, row] :
+           Dump(Must(client.OpenTable(info.config.name))))
+        scanned.insert(absl::StrCat(info.config.name, " ", key, " ",
+                                    absl::StrJoin(row, " ")));
+    }
+    const std::set<std::string> recorded =
+        absl::StrSplit(files_.Read("rows.txt"), '\n', absl::SkipEmpty());
+    EXPECT_GT(recorded.size(), 200);
+    EXPECT_EQ(scanned, recorded);
+    Must(client.Save(name));
+    EXPECT_TRUE(WholeRowsIn(name) == WholeRowsIn("end"));
+  }
+
+  const ScratchFiles files_;
+  const std::string saves_ = "--checkpoint-dir=" + files_.Path("saves");
+
+ private:
+  using WholeRows =
+      std::map<std::pair<std::string, Key>, std::vector<std::byte>>;
+
+  WholeRows WholeRowsIn(const std::string& name) const {
+    WholeRows all;
+    Checkpoint saved = Must(cli::OpenCheckpoint(files_.Path("saves/" + name)));
+    for (const Manifest::Table& table : saved.manifest().tables) {
+      Must(saved.Read({table.config.name}, [&](const RowsChunk& chunk) {
+        const size_t bytes = RowFormat(table.config).bytes(chunk.tier);
+        for (size_t i = 0; i < chunk.rows.size() / bytes; ++i) {
+          const Bytes row = chunk.rows.subspan(i * bytes, bytes);
+          all[{table.config.name, chunk.keys[i]}].assign(row.begin(),
+                                                         row.end());
+        }
+        return absl::OkStatus();
+      }));
+    }
+    return all;
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Fixtures, Stored, testing::Values("v1"));
+
+TEST_P(Stored, ADataDirectoryOpensWithEveryOptimizerAndRowType) {
+  Copy("fixed");
+  TestCluster cluster(1, {saves_, "--slots=2"}, files_.folder());
+  ExpectTheSameBits(cluster.Connect(), "first");
+  cluster.Restart(0);
+  ExpectTheSameBits(cluster.Connect(), "second");
+}
+
+TEST_P(Stored, ACheckpointOpensWithEveryOptimizerAndRowType) {
+  Copy("fixed");
+  const TestCluster cluster(3, {saves_});
+  Must(cluster.Connect().Restore("end"));
+  ExpectTheSameBits(cluster.Connect(), "again");
+}
+
+TEST_P(Stored, AnElasticClusterOpensFromEitherServer) {
+  Copy("elastic");
+  for (const std::string folder : {"data-0", "data-1"}) {
+    const ScratchFiles etcd_files;
+    const std::string host = RandomLoopbackNetwork() + "200";
+    const auto etcd = Must(StartEtcd(host, etcd_files.folder(), "http://",
+                                     "--enable-grpc-gateway=true"));
+    const std::string request = etcd_files.Write(
+        "put", nlohmann::json(
+                   {{"key", absl::Base64Escape("sherwood/test/state")},
+                    {"value", absl::Base64Escape(files_.Read("state"))}})
+                   .dump());
+    WaitUntil([&] {
+      return Shell(absl::StrCat("curl -sf --noproxy '*' -d @", request,
+                                " http://", host, ":2379/v3/kv/put"))
+                 .exit_code == 0;
+    });
+    const auto server = Must(ServerProcess::Start(
+        {SiblingProgram("sherwood-server"), "--listen=127.0.0.1:0", saves_,
+         "--etcd=http://" + host + ":2379", "--cluster=test", "--slots=2",
+         "--data-dir=" + files_.Path(folder), "--log-level=error"}));
+    WaitUntil([&] {
+      const ServerInfo info = Must(DescribeServers(
+          server->address(), {.timeout = std::chrono::milliseconds(200)}))[0];
+      return info.status.ok() && info.slots == 2 && info.redundancy.lost == 0;
+    });
+    ExpectTheSameBits(Must(Client::Connect(server->address())), folder);
+    EXPECT_EQ(server->Stop(SIGTERM), 0);
+    etcd->Stop(SIGKILL);
+  }
+}
 
 }  // namespace
 }  // namespace sherwood
