@@ -63,8 +63,8 @@ absl::StatusOr<Client> Client::Connect(const std::string& servers,
   return Client(internal::MakeForkSafe<Session>(std::move(cluster)));
 }
 
-absl::StatusOr<Table> Client::CreateTable(const TableConfig& config) const {
-  return HandleOn(session_, TableRegistry(*session_->cluster).Create(config));
+absl::StatusOr<Table> Client::CreateTable(const TableConfig& config, const CreateOptions& options) const {
+  return HandleOn(session_, TableRegistry(*session_->cluster).Create(config, options.exist_ok));
 }
 
 absl::StatusOr<Table> Client::OpenTable(const std::string& name) const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <future>
+#include <iostream>
 #include <memory>
 
 #include "client/calls/unreported.h"
@@ -28,6 +29,14 @@ struct Session {
   explicit Session(std::shared_ptr<Cluster> connected)
       : cluster(std::move(connected)),
         workers(cluster->options.max_async_calls) {}
+
+  // No push fails in silence, even if the program never flushes.
+  ~Session() {
+    workers.Drain();
+    if (const absl::Status failure = unreported->Take(); !failure.ok())
+      std::cerr << "sherwood: a push that nobody waited for failed: " << failure
+                << "\n";
+  }
 
   const std::shared_ptr<Cluster> cluster;
   const std::shared_ptr<Unreported> unreported = std::make_shared<Unreported>();

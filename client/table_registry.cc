@@ -34,18 +34,19 @@ absl::Status AddShare(const v1::Table& share, TableInfo& info) {
 
 }  // namespace
 
-absl::StatusOr<TableRecord> TableRegistry::Create(
-    const TableConfig& config) const {
+absl::StatusOr<TableRecord> TableRegistry::Create(const TableConfig& config,
+                                                  bool exist_ok) const {
   ASSIGN_OR_RETURN(const TableConfig complete, Complete(config));
   // If shard 0 has lost the table, it must not make another of the same name.
   if (auto existing = Open(config.name);
-      existing.ok() ? existing->config == complete
+      existing.ok() ? exist_ok && Describes(complete, *existing)
                     : !absl::IsNotFound(existing.status()))
     return existing;
-  ASSIGN_OR_RETURN(
-      const auto created,
-      AskAll<v1::TableRecord>(cluster_.first(), method::kCreateTable,
-                              ToProto(complete), deadline_));
+  v1::TableConfig request = ToProto(complete);
+  if (!exist_ok) request.set_new_id(RandomId());
+  ASSIGN_OR_RETURN(const auto created,
+                   AskAll<v1::TableRecord>(cluster_.first(), method::kCreateTable,
+                                           request, deadline_));
   ASSIGN_OR_RETURN(TableRecord record, FromProto(created[0]));
   if (!record.ready) return Spread(record);
   cluster_.known_tables.Note(record.id, record);

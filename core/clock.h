@@ -16,4 +16,10 @@ inline uint64_t SystemMicros() {
 
 using SteadyClock = std::chrono::steady_clock;
 
+// One moment on both clocks. Only the steady one is never set.
+struct Now {
+  uint64_t wall_us = 0;
+  SteadyClock::time_point steady;
+};
+
 }  // namespace sherwood

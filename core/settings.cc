@@ -236,6 +236,26 @@ bool SameButForAlterations(TableConfig a, const TableConfig& b) {
   return a == b;
 }
 
+SettingSet Alterations(TableConfig a, TableConfig b) {
+  SettingSet differing = 0;
+  const Settings of_a = SettingsOf(a.optimizer), of_b = SettingsOf(b.optimizer);
+  for (size_t i = 0; i < std::min(of_a.size(), of_b.size()); ++i)
+    differing |= SettingSet{*of_a[i].value != *of_b[i].value} << i;
+  const Retention &x = a.retention, &y = b.retention;
+  int bit = 16;
+  for (const bool differs :
+       {x.min_count != y.min_count, x.admit_probability != y.admit_probability,
+        x.ttl_seconds != y.ttl_seconds, x.max_rows != y.max_rows,
+        x.eviction != y.eviction, x.half_life_seconds != y.half_life_seconds})
+    differing |= SettingSet{differs} << bit++;
+  return differing;
+}
+
+bool Describes(const TableConfig& config, const TableRecord& table) {
+  return SameButForAlterations(table.config, config) &&
+         (Alterations(table.config, config) & ~table.altered) == 0;
+}
+
 std::string Differences(const TableConfig& existing,
                         const TableConfig& wanted) {
   std::vector<std::string> found;

@@ -12,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "core/table_record.h"
 #include "sherwood/table_config.h"
 
 namespace sherwood {
@@ -84,6 +85,13 @@ absl::StatusOr<TableConfig> Complete(TableConfig config);
 
 // Whether they agree on all that cannot be altered.
 bool SameButForAlterations(TableConfig a, const TableConfig& b);
+
+// The settings that can be altered, and that they do not agree on.
+SettingSet Alterations(TableConfig a, TableConfig b);
+
+// Whether creating a table with `config` opens this one: they agree on all that
+// has not been altered.
+bool Describes(const TableConfig& config, const TableRecord& table);
 
 // Names each setting that differs. Empty if none does.
 std::string Differences(const TableConfig& existing, const TableConfig& wanted);

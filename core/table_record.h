@@ -14,6 +14,11 @@ struct Alteration {
   std::optional<Retention> retention;
 };
 
+// A bit for each setting that can be altered: the optimizer's, in order, from
+// bit 0, and the retention's from bit 16.
+using SettingSet = uint32_t;
+inline constexpr SettingSet kEverySetting = UINT32_MAX;
+
 // A name can be used again once its checkpoint is deleted. An id cannot.
 struct CheckpointRef {
   auto operator<=>(const CheckpointRef&) const = default;
@@ -39,6 +44,9 @@ struct TableRecord {
   bool ready = false;
   TableConfig config;
   Origin origin;
+  // What an alteration or a restore has changed. A job that creates the table
+  // again need not know those values.
+  SettingSet altered = 0;
 };
 
 }  // namespace sherwood

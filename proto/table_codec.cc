@@ -85,6 +85,7 @@ v1::TableRecord ToProto(const TableRecord& record) {
   message.set_id(record.id);
   message.set_version(record.version);
   message.set_ready(record.ready);
+  message.set_altered(record.altered);
   *message.mutable_config() = ToProto(record.config);
   if (const Origin& origin = record.origin; origin.checkpoint.id != 0) {
     *message.mutable_origin()->mutable_checkpoint() =
@@ -154,7 +155,8 @@ absl::StatusOr<TableRecord> FromProto(const v1::TableRecord& message) {
       message.version(),
       message.ready(),
       std::move(config),
-      {FromProto(origin.checkpoint()), origin.restore_id(), origin.time_us()}};
+      {FromProto(origin.checkpoint()), origin.restore_id(), origin.time_us()},
+ message.altered()};
 }
 
 }  // namespace sherwood

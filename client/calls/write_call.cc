@@ -201,16 +201,35 @@ void WriteCall::Reroute(SharedRoutes routes) {
   }
 }
 
-absl::Status WriteCall::Run(SteadyClock::time_point deadline) {
+// Slots remember a piece for kRetryWindow. After that they refuse it, but can
+// tell its age only by clocks that may have been set since. A step is known by
+// its number.
+absl::Status WriteCall::SendWhileRemembered() {
   const auto came_after = [this](SteadyClock::time_point restored) {
     return restored < issued_ && outcome() == Outcome::kNotApplied;
   };
+  while (true) {
+    const auto now = SteadyClock::now();
+    const auto forgotten = step_ || acknowledged_
+                               ? SteadyClock::time_point::max()
+                               : first_sent_.value_or(now) + kRetryWindow;
+    if (now >= forgotten)
+      return absl::AbortedError(
+          "the write was first sent over an hour ago, too long to tell if it "
+          "was applied");
+    absl::Status status = cluster_->Rerouting([&](const SharedRoutes& routes) {
+      if (routes != routes_ && !acknowledged_) Reroute(routes);
+      return RunCall(*cluster_, routes_, records_, exchanges_,
+                     std::min(deadline_, forgotten), came_after);
+    });
+    if (!absl::IsDeadlineExceeded(status) || deadline_ <= forgotten)
+      return status;
+  }
+}
+
+absl::Status WriteCall::Run(SteadyClock::time_point deadline) {
   deadline_ = deadline;
-  absl::Status status = cluster_->Rerouting([&](const SharedRoutes& routes) {
-    if (routes != routes_ && !acknowledged_) Reroute(routes);
-    return RunCall(*cluster_, routes_, records_, exchanges_, deadline,
-                   came_after);
-  });
+  absl::Status status = SendWhileRemembered();
   if (status.ok()) {
     tables_.clear();
     acknowledged_ = true;
@@ -274,6 +293,7 @@ void WriteCall::AddStep(const Piece& piece, const StepOf& of,
 Rope WriteCall::Request(size_t piece) {
   std::shared_ptr<WriterPool::Id>& id = progress_[piece].id;
   if (id == nullptr) id = cluster_->writers.Take();
+  if (!first_sent_) first_sent_ = SteadyClock::now();
   using Message = v1::WriteRequest;
   Message request;
   progress_[piece].seen =
@@ -293,6 +313,7 @@ Rope WriteCall::Request(size_t piece) {
         AddSegment(*records_[segment.table], segment, request);
     if (learning_rate) part.set_learning_rate(*learning_rate);
     part.set_event_time_us(event_time_us);
+    if (event_time_us != 0) request.set_push_id(push_id_);
     const size_t dim = merged->values().size() / merged->keys().size();
     keys.Append(merged->keys().subspan(segment.begin, segment.size()), merged);
     values.Append(

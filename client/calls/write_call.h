@@ -58,6 +58,7 @@ class WriteCall {
 
   std::vector<TableLoad> Loads() const;
   absl::Status Cut();
+  absl::Status SendWhileRemembered();
   void Add(Piece piece, Progress progress, bool unanswered);
   void Reroute(SharedRoutes routes);
   void AddStep(const Piece& piece, const StepOf& of, v1::Step& step) const;
@@ -65,6 +66,8 @@ class WriteCall {
   absl::Status Receive(size_t piece, const Rope& message);
 
   const SteadyClock::time_point issued_ = SteadyClock::now();
+  const uint64_t push_id_ = RandomId();
+  std::optional<SteadyClock::time_point> first_sent_;
   std::shared_ptr<Cluster> cluster_;
   SharedRoutes routes_;
   WriteKind kind_ = WriteKind::kPush;

@@ -42,13 +42,19 @@ class WriterPool {
   Lease Take() {
     const MutexLock lock(mutex_);
     const uint64_t now_us = own_clock_() + offset_us_;
-    // If the servers' clock has gone back, they would refuse these writers.
-    while (!idle_.empty() &&
-           idle_.back()->sequence > now_us + kRetryWindow.count() / 2)
-      idle_.pop_back();
-    if (idle_.empty()) idle_.push_back(std::make_unique<Id>(Id{RandomId(), 0}));
-    Lease lease(idle_.back().release(), Return{this});
-    idle_.pop_back();
+    // A writer that is ahead was stamped by a clock that has since been set
+    // back, or by another server's. It is kept for when that time is seen again.
+    const uint64_t latest_us = now_us + kRetryWindow.count() / 4;
+    auto chosen = idle_.end();
+    for (auto id = idle_.begin(); id != idle_.end(); ++id) {
+      if ((*id)->sequence <= latest_us &&
+          (chosen == idle_.end() || (*id)->sequence > (*chosen)->sequence))
+        chosen = id;
+    }
+    if (chosen == idle_.end())
+      chosen = idle_.insert(chosen, std::make_unique<Id>(Id{RandomId(), 0}));
+    Lease lease(chosen->release(), Return{this});
+    idle_.erase(chosen);
     lease->sequence = std::max(lease->sequence + 1, now_us);
     return lease;
   }

@@ -54,16 +54,22 @@ absl::Status Catalog::Follow(const TableList& decided) {
 }
 
 absl::StatusOr<TableRecord> Catalog::Create(const TableConfig& config,
-                                            bool ready) {
+                                            bool ready, uint64_t new_id) {
   const MutexLock changing(change_mutex_);
   const absl::StatusOr<Table> found = Find(config.name);
   if (!found.ok()) {
+    const uint64_t id = new_id != 0 ? new_id : RandomId();
+    if (!absl::IsDataLoss(Find(id).status()))
+      return absl::AbortedError("a table has had that id");
     RETURN_IF_ERROR(CheckRoomFor(List().size() + 1));
-    return Put(NewEntry(
-        {.id = RandomId(), .version = 1, .ready = ready, .config = config}));
+    return Put(
+        NewEntry({.id = id, .version = 1, .ready = ready, .config = config}));
   }
   const TableRecord& existing = (*found)->record;
-  if (existing.config == config) return existing;
+  if (new_id != 0 && new_id != existing.id)
+    return absl::AlreadyExistsError(
+        absl::StrCat("table '", config.name, "' exists"));
+  if (Describes(config, existing)) return existing;
   return absl::AlreadyExistsError(absl::StrCat(
       "table '", config.name,
       "' exists with other settings: ", Differences(existing.config, config)));
@@ -83,16 +89,17 @@ absl::StatusOr<TableRecord> Catalog::Alter(uint64_t id,
   }
   config.optimizer = optimizer;
   config.retention = alteration.retention.value_or(config.retention);
+  entry.record.altered |= Alterations(table->record.config, config);
   ++entry.record.version;
   return Put(entry);
 }
 
 absl::StatusOr<std::vector<TableRecord>> Catalog::Restore(
-    std::span<const TableConfig> configs, const Origin& origin, bool live) {
+    std::span<const Saved> tables, const Origin& origin, bool live) {
   const MutexLock changing(change_mutex_);
   TableList list = Copy();
   std::vector<TableRecord> records;
-  for (const TableConfig& config : configs) {
+  for (const auto& [config, altered] : tables) {
     const Table old = list.Find(config.name);
     if (old == nullptr)
       RETURN_IF_ERROR(CheckRoomFor(list.by_name().size() + 1));
@@ -104,11 +111,14 @@ absl::StatusOr<std::vector<TableRecord>> Catalog::Restore(
             : NewEntry({.id = RandomId(), .config = config, .origin = origin});
     TableRecord& record = entry.record;
     // Not ready, so that a shard which has lost the table loads all of it.
-    record = {record.id, record.version + 1, false, config, origin};
-    // Other shards order restores by this, whatever the clock has done.
-    if (old != nullptr)
+    record = {record.id, record.version + 1, false, config, origin, altered};
+    if (old != nullptr) {
+      record.altered |=
+          old->record.altered | Alterations(old->record.config, config);
+      // Other shards order restores by this, whatever the clock has done.
       record.origin.time_us =
           std::max(origin.time_us, old->record.origin.time_us + 1);
+    }
     RETURN_IF_ERROR(list.Put(entry));
     records.push_back(record);
   }

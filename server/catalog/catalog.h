@@ -25,6 +25,12 @@ class Catalog {
   // UNKNOWN if a restart might find the list even so.
   using Persist = std::function<absl::Status(const TableList&)>;
 
+  // A table as a checkpoint has it.
+  struct Saved {
+    TableConfig config;
+    SettingSet altered = 0;
+  };
+
   Catalog(uint32_t slots, RowMemory& memory) : slots_(slots), memory_(memory) {}
 
   // Starts from a stored list, whose entries have no rows. For before serving.
@@ -34,12 +40,14 @@ class Catalog {
   absl::Status Follow(const TableList& decided);
 
   // These three decide, so only shard 0 calls them. Settings are complete.
-  absl::StatusOr<TableRecord> Create(const TableConfig& config, bool ready);
+  // With a `new_id`, the table must be new, and gets that id.
+  absl::StatusOr<TableRecord> Create(const TableConfig& config, bool ready,
+                                     uint64_t new_id = 0);
   absl::StatusOr<TableRecord> Alter(uint64_t id, const Alteration& alteration);
   // Replaces the tables of these names, all or none. With `live`, one that is
   // available and fits is to be brought up to date instead.
   absl::StatusOr<std::vector<TableRecord>> Restore(
-      std::span<const TableConfig> configs, const Origin& origin, bool live);
+      std::span<const Saved> tables, const Origin& origin, bool live);
 
   absl::StatusOr<TableRecord> Install(TableRecord record,
                                       bool accept_data_loss);

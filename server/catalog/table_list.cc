@@ -72,6 +72,7 @@ void TableList::Encode(Encoder& out) const {
     out.Put(table->loading.holds);
     out.Put(table->loading.finished_restore);
     out.Put(table->loading.partial_restore);
+    out.Put(record.altered);
   }
 }
 
@@ -82,7 +83,7 @@ TableList TableList::Decode(Decoder& in) {
     list.Remove(id, in.GetBool() ? kReplaced : kDropped);
   }
   for (uint32_t left = in.GetCount(1); left > 0 && in.ok(); --left) {
-    const Entry entry = {.record = {in.Get<uint64_t>(),
+    Entry entry = {.record = {in.Get<uint64_t>(),
                                     in.Get<uint64_t>(),
                                     in.GetBool(),
                                     in.GetConfig(),
@@ -90,7 +91,14 @@ TableList TableList::Decode(Decoder& in) {
                                      in.Get<uint64_t>()}},
                          .loading = {in.GetBool(), in.Get<uint64_t>(),
                                      in.Get<uint64_t>(), in.Get<uint64_t>()}};
-    in.Require(!list.by_id_.contains(entry.record.id) && list.Put(entry).ok());
+    TableRecord& record = entry.record;
+    // Version 1 shows only whether any setting may have been altered.
+    if (in.version() > 1) {
+      record.altered = in.Get<SettingSet>();
+    } else if (record.version > 1 || record.origin.restore_id != 0) {
+      record.altered = kEverySetting;
+    }
+    in.Require(!list.by_id_.contains(record.id) && list.Put(entry).ok());
   }
   return list;
 }

@@ -132,7 +132,8 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
   uint64_t restored_bytes = 0;
   for (const std::string& name : names) {
     ASSIGN_OR_RETURN(const Manifest::Table* saved, checkpoint.Find(name));
-    TableConfig& config = checked.configs.emplace_back(saved->config);
+    checked.configs.push_back({saved->config, saved->altered});
+    TableConfig& config = checked.configs.back().config;
     if (plan.weights_only) config.optimizer = Sgd();  // It has no state.
     selections.push_back({name, keys});
     growth_bytes +=

@@ -52,7 +52,7 @@ class Restorer {
   struct Checked {
     RestorePlan plan;
     CheckpointRef checkpoint;
-    std::vector<TableConfig> configs;
+    std::vector<Catalog::Saved> configs;
     std::vector<std::string> replaced;
     std::unique_ptr<Task> task;
   };

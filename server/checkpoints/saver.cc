@@ -178,7 +178,9 @@ void Saver::Start(const SavePlan& plan, const Shard::Duties& duties,
     if (plan.incremental && base.id != 0 && base.id == lineage.base.id)
       sources[i].kind = Capture::kIncrement;
     lineage.last = plan.checkpoint;
-    summary.tables.push_back({sources[i].table->record.config, base});
+    const TableRecord& record = sources[i].table->record;
+    summary.tables.push_back(
+        {.config = record.config, .base = base, .altered = record.altered});
   }
   const auto job = std::make_shared<Job>(
       Job{std::move(writer), std::move(sources), nullptr, std::move(summary)});

@@ -8,8 +8,6 @@
 namespace sherwood {
 namespace {
 
-constexpr uint32_t kStateVersion = 1;
-
 using Copy = ClusterState::Copy;
 
 void PutCopy(const Copy& copy, Encoder& out) {
@@ -32,7 +30,7 @@ const Copy* ClusterState::Placement::Of(uint64_t server) const {
 
 std::vector<std::byte> ClusterState::Encode() const {
   Encoder out;
-  out.Put(kStateVersion);
+  out.Put(kFormatVersion);
   out.Put(replicas);
   for (const uint64_t number : {id, epoch, map_epoch}) out.Put(number);
   out.PutCount(servers.size());
@@ -64,7 +62,7 @@ std::vector<std::byte> ClusterState::Encode() const {
 
 absl::StatusOr<ClusterState> ClusterState::Decode(Bytes bytes) {
   Decoder in(bytes);
-  if (in.Get<uint32_t>() > kStateVersion)
+  if (in.GetVersion() > kFormatVersion)
     return absl::FailedPreconditionError(
         "the cluster's state is of a newer format: upgrade this server");
   ClusterState state = {.replicas = in.Get<uint32_t>()};

@@ -27,6 +27,7 @@ struct Envelope {
                        uint64_t other_epoch) {
     const auto state = context.host.state();
     Encoder out;
+    out.Put(kFormatVersion);
     out.Put(life);
     out.Put(context.host.adopted_epoch());
     out.Put(context.shard.memory().is_short_here());
@@ -42,6 +43,11 @@ struct Envelope {
   absl::StatusOr<Parts<Part>> Open(LinkHost& host, uint64_t life,
                                    Bytes message) {
     Decoder in(message);
+    if (in.GetVersion() != kFormatVersion)
+      return absl::FailedPreconditionError(absl::StrCat(
+          "the servers are of different versions: one takes only batches of "
+          "format version ",
+          kFormatVersion));
     const bool fits = in.Get<uint64_t>() == life;
     epoch = in.Get<uint64_t>();
     is_short = in.GetBool();

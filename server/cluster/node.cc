@@ -38,6 +38,24 @@ absl::StatusOr<std::optional<std::vector<std::byte>>> Edited(
   return encoded;
 }
 
+// Servers of two versions cannot exchange batches. So the first of a new one
+// waits until the old ones have stopped, and then stores the state in a form
+// that keeps them out.
+absl::Status Upgrade(Etcd& etcd, const Etcd::Entry& stored,
+                     const ClusterState& state) {
+  const uint32_t version = Decoder(BytesOf(stored)).GetVersion();
+  if (version == kFormatVersion) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto running, etcd.List(kServersFolder));
+  if (running.empty()) {
+    ASSIGN_OR_RETURN(const bool won, etcd.Put(kStateKey, TextOf(state.Encode()),
+                                              stored.modified));
+    if (won) return absl::OkStatus();
+  }
+  return absl::UnavailableError(absl::StrCat(
+      "the cluster's servers of format version ", version,
+      " to stop: they cannot run beside this one, of version ", kFormatVersion));
+}
+
 void LogNews(const ClusterState& before, const ClusterState& after) {
   for (const ClusterState::Server& server : before.servers) {
     if (server.up && !after.IsUp(server.id))
@@ -74,14 +92,14 @@ absl::StatusOr<ClusterState> Node::Found(Etcd& etcd,
     entry = etcd.Get(kStateKey);
   }
   RETURN_IF_ERROR(entry.status());
-  ASSIGN_OR_RETURN(
-      ClusterState state,
-      ClusterState::Decode(BytesOf(entry->value_or(Etcd::Entry()))));
-  if (state.slots.size() == slots && state.replicas == options.replicas)
-    return state;
-  return Invalid("cluster '", options.name, "' was made with --slots ",
-                 state.slots.size(), " --replicas ", state.replicas,
-                 ", which all its servers must have");
+  const Etcd::Entry stored = entry->value_or(Etcd::Entry());
+  ASSIGN_OR_RETURN(ClusterState state, ClusterState::Decode(BytesOf(stored)));
+  if (state.slots.size() != slots || state.replicas != options.replicas)
+    return Invalid("cluster '", options.name, "' was made with --slots ",
+                   state.slots.size(), " --replicas ", state.replicas,
+                   ", which all its servers must have");
+  RETURN_IF_ERROR(Upgrade(etcd, stored, state));
+  return state;
 }
 
 Node::Node(Etcd& etcd, const ClusterOptions& options, uint64_t id, Shard& shard,

@@ -14,6 +14,7 @@ namespace sherwood {
 class Node final : public LinkHost {
  public:
   // Reads the cluster's state, or makes the cluster unless `must_exist`.
+  // UNAVAILABLE while etcd is away, or servers of an earlier version run.
   static absl::StatusOr<ClusterState> Found(Etcd& etcd,
                                             const ClusterOptions& options,
                                             uint32_t slots, bool must_exist);

@@ -54,7 +54,7 @@ absl::Status Presence::Renew() {
   ASSIGN_OR_RETURN(
       listed_,
       etcd_.Put(
-          absl::StrCat("servers/", absl::Hex(self_.id)),
+          absl::StrCat(kServersFolder, "/", absl::Hex(self_.id)),
           {reinterpret_cast<const char*>(out.bytes.data()), out.bytes.size()},
           was_listed_ ? std::optional(0) : std::nullopt, lease_));
   was_listed_ = true;
@@ -65,7 +65,7 @@ absl::StatusOr<std::optional<std::vector<ClusterState::Server>>> Roll::Call(
     uint64_t own_life, const ClusterState& state) {
   using Server = ClusterState::Server;
   ASSIGN_OR_RETURN(const std::vector<Etcd::Entry> entries,
-                   etcd_.List("servers"));
+                   etcd_.List(kServersFolder));
   const auto now = SteadyClock::now();
   if (now - std::exchange(last_call_, now) > kStall) steady_since_ = now;
 

@@ -11,6 +11,9 @@
 
 namespace sherwood {
 
+// Where in etcd the servers are listed.
+inline constexpr char kServersFolder[] = "servers";
+
 // Keeps a server listed for as long as it exists.
 class Presence {
  public:

@@ -8,11 +8,11 @@
 namespace sherwood {
 namespace {
 
-constexpr Format kServerFormat = {"serv", 1};
+constexpr FileKind kServerKind = "serv";
 
-absl::StatusOr<std::vector<std::byte>> ReadServerFile(
+absl::StatusOr<VersionedBytes> ReadServerFile(
     const std::string& folder) {
-  return ReadSmallFile(FileSystem::Real(), folder + "/server", kServerFormat);
+  return ReadSmallFile(FileSystem::Real(), folder + "/server", kServerKind);
 }
 
 }  // namespace
@@ -26,11 +26,11 @@ absl::StatusOr<uint64_t> ServerIdIn(const std::string& data_dir,
     out.Put(cluster_id);
     out.Put(id);
     RETURN_IF_ERROR(WriteSmallFile(FileSystem::Real(), data_dir + "/server",
-                                   kServerFormat, out.bytes));
+                                   kServerKind, out.bytes));
     return id;
   }
   RETURN_IF_ERROR(bytes.status());
-  Decoder in(*bytes);
+  Decoder in = bytes->decoder();
   const uint64_t ids[] = {in.Get<uint64_t>(), in.Get<uint64_t>()};
   if (!in.ok() || !in.done())
     return Damaged(data_dir + "/server", "its contents make no sense");

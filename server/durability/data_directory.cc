@@ -114,14 +114,14 @@ absl::Status DataDirectory::Recover(const DurabilityOptions& options) {
 
 absl::Status DataDirectory::RecoverCatalog(bool must_exist) {
   const std::string path = path_ + "/catalog";
-  const auto bytes = ReadSmallFile(files_, path, kCatalogFormat);
+  const auto bytes = ReadSmallFile(files_, path, kCatalogKind);
   TableList list;
   if (absl::IsNotFound(bytes.status())) {
     if (must_exist) return absl::DataLossError(path + " is missing");
     RETURN_IF_ERROR(WriteCatalog(list));
   } else {
     RETURN_IF_ERROR(bytes.status());
-    Decoder in(*bytes);
+    Decoder in = bytes->decoder();
     const uint32_t place[] = {in.Get<uint32_t>(), in.Get<uint32_t>(),
                               in.Get<uint32_t>()};
     list = TableList::Decode(in);
@@ -216,7 +216,7 @@ absl::Status DataDirectory::WriteCatalog(const TableList& list) const {
        {shard_.stored().index, shard_.stored().map.shards, shard_.slot_count()})
     out.Put(number);
   list.Encode(out);
-  return WriteSmallFile(files_, path_ + "/catalog", kCatalogFormat, out.bytes);
+  return WriteSmallFile(files_, path_ + "/catalog", kCatalogKind, out.bytes);
 }
 
 absl::Status DataDirectory::RemoveBefore(uint64_t number) const {

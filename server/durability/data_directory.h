@@ -11,7 +11,7 @@
 
 namespace sherwood {
 
-inline constexpr Format kCatalogFormat = {"cata", 1};
+inline constexpr FileKind kCatalogKind = "cata";
 
 // One server's own files: its catalog, its last snapshot, and the log since.
 // Snapshot N is followed by the log's segments from N on. Thread-safe.

@@ -7,17 +7,17 @@
 namespace sherwood {
 namespace {
 
-constexpr Format kNewestFormat = {"newe", 1};
+constexpr FileKind kNewestKind = "newe";
 
 }  // namespace
 
 absl::StatusOr<std::optional<NewestFile>> NewestFile::Read(
     FileSystem& files, const std::string& directory) {
   const std::string path = NotePath(directory);
-  const auto bytes = ReadSmallFile(files, path, kNewestFormat);
+  const auto bytes = ReadSmallFile(files, path, kNewestKind);
   if (absl::IsNotFound(bytes.status())) return std::nullopt;
   RETURN_IF_ERROR(bytes.status());
-  Decoder in(*bytes);
+  Decoder in = bytes->decoder();
   const NewestFile newest = {in.Get<uint64_t>(), in.GetBool(), in.GetBool()};
   if (!in.ok() || !in.done())
     return Damaged(path, "its contents make no sense");
@@ -30,7 +30,7 @@ absl::Status NewestFile::Write(FileSystem& files,
   out.Put(number);
   out.Put(is_segment);
   out.Put(complete);
-  return WriteSmallFile(files, NotePath(directory), kNewestFormat, out.bytes);
+  return WriteSmallFile(files, NotePath(directory), kNewestKind, out.bytes);
 }
 
 }  // namespace sherwood

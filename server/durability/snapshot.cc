@@ -12,7 +12,7 @@ absl::StatusOr<uint64_t> WriteSnapshot(FileSystem& files,
                                        const std::stop_token& stop,
                                        std::atomic<uint64_t>& done_bytes) {
   ASSIGN_OR_RETURN(auto file,
-                   FrameWriter::Create(files, path, kSnapshotFormat));
+                   FrameWriter::Create(files, path, kSnapshotKind));
   RowsWriter writer(std::move(file));
   Encoder summary;
   std::unique_ptr<ShardCapture> capture;
@@ -42,9 +42,9 @@ absl::StatusOr<uint64_t> WriteSnapshot(FileSystem& files,
 absl::StatusOr<uint64_t> LoadSnapshot(FileSystem& files,
                                       const std::string& path, Shard& shard) {
   ASSIGN_OR_RETURN(RowsReader reader,
-                   RowsReader::Open(files, path, kSnapshotFormat));
+                   RowsReader::Open(files, path, kSnapshotKind));
   const std::vector<uint32_t>& slots = shard.stored().own_slots;
-  Decoder in(reader.summary());
+  Decoder in = reader.summary().decoder();
   std::vector<SlotHistory> histories;
   while (histories.size() < slots.size())
     histories.push_back(SlotHistory::Decode(in));

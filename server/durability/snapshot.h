@@ -12,7 +12,7 @@
 
 namespace sherwood {
 
-inline constexpr Format kSnapshotFormat = {"snap", 1};
+inline constexpr FileKind kSnapshotKind = "snap";
 
 // Both return the file's size.
 absl::StatusOr<uint64_t> WriteSnapshot(FileSystem& files,

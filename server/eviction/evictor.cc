@@ -33,7 +33,8 @@ Evictor::Swept Evictor::Sweep(uint32_t slot, uint64_t hash, Rule rule) {
           : rule.max_age_seconds * kTicksPerSecond + TableClock::kMostLeadTicks;
   const auto doomed = [&](Key, const RowMetadata& metadata) {
     return metadata.AgeAt(now_) > max_age ||
-           (rule.min_count > 0 &&
+           // A count of 0 is of a row that was only assigned, or imported.
+           (rule.min_count > 0 && metadata.count > 0 &&
             metadata.CountAt(now_, half_life_) < rule.min_count);
   };
   Swept swept;

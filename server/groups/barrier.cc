@@ -128,11 +128,11 @@ absl::Status Barrier::DropEarlierTry(uint32_t worker, const StepPiece& piece) {
 }
 
 bool Barrier::IsNeededNow(const Held& held) {
-  const uint64_t now_us = shard_.now_us();
+  const Now now = shard_.now();
   for (const uint32_t slot : duties_->own_slots) {
     if (slot == held.piece.slots.front()) break;
     if (!shard_.slot(slot)
-             .Recall(IdOf(held.piece), now_us, {})
+             .Recall(IdOf(held.piece), now, {})
              .value_or(std::nullopt))
       return false;
   }
@@ -190,9 +190,10 @@ absl::Status Barrier::Leave(uint32_t worker, uint64_t last_step) {
 }
 
 absl::Status Barrier::RecordLeaving(uint32_t worker) {
+  last_sequence_ = std::max(last_sequence_ + 1, shard_.now_us());
   ASSIGN_OR_RETURN(
       const Shard::Written written,
-      shard_.Write(WriteKind::kPush, {WriterFor(worker), shard_.now_us()}, {},
+      shard_.Write(WriteKind::kPush, {WriterFor(worker), last_sequence_}, {},
                    {}, duties_->own_slots));
   return written.failures.empty() ? absl::OkStatus()
                                   : written.failures[0].status;

@@ -94,6 +94,7 @@ class Barrier {
   std::vector<bool> left_;
   uint32_t active_ = 0;
   SteadyClock::time_point next_record_;
+  uint64_t last_sequence_ = 0;  // Of those records, whatever the clock does.
   absl::Status broken_;
 
   uint64_t step_ = 0;

@@ -33,7 +33,10 @@ absl::StatusOr<Rendezvous::Answer> Groups::Join(Member member,
                                                 uint64_t ticket) {
   Rendezvous::Answer answer = {member.generation};
   if (member.generation == 0) {
-    ASSIGN_OR_RETURN(answer, rendezvous_.Join(member, ticket, shard_.now_us()));
+    ASSIGN_OR_RETURN(
+        answer,
+        rendezvous_.Join(member, ticket,
+                         std::max(shard_.now_us(), last_generation_ + 1)));
     member.generation = answer.generation;
   }
   if (member.generation != 0)
@@ -85,6 +88,7 @@ absl::Status Groups::With(const Member& member,
   if (member.generation > generation) {
     if (barrier) barrier->Dismiss(Superseded(member));
     barrier = std::make_unique<Barrier>(shard_, resources_, member);
+    last_generation_ = std::max<uint64_t>(last_generation_, member.generation);
   }
   RETURN_IF_ERROR(member.CheckAgreesWith(barrier->member()));
   return body(*barrier);

@@ -55,6 +55,8 @@ class Groups {
   GroupResources resources_;
   Rendezvous rendezvous_;
   std::atomic<bool> stopped_ = false;
+  // The next is later, even if the clock has been set back.
+  std::atomic<uint64_t> last_generation_ = 0;
   Mutex mutex_;
   std::map<std::string, std::shared_ptr<Group>> groups_ ABSL_GUARDED_BY(mutex_);
   std::jthread timer_;

@@ -120,7 +120,7 @@ absl::StatusOr<StepPiece> StepPiece::Make(
     if (within < write.keys().size())
       return Invalid("some of the piece's keys are not in its slots");
     piece.parts.push_back({part.table->record.id, part.learning_rate,
-                           part.event_time_us, std::move(write)});
+                           part.event_time.us, std::move(write)});
   }
   return piece;
 }
@@ -151,8 +151,8 @@ absl::Status ApplyStep(Shard& shard, WriteId id,
     writes.push_back(
         {table, sum.keys(), sum.values().data(), sum.counts().data(),
          parts[0]->learning_rate,
-         std::ranges::max(parts, {}, &StepPiece::Part::event_time_us)
-             ->event_time_us});
+         {std::ranges::max(parts, {}, &StepPiece::Part::event_time_us)
+             ->event_time_us, id.writer + id.step}});
   }
   if (shard.is_elastic()) RETURN_IF_ERROR(CheckFitsAMessage(sums, slots));
   ASSIGN_OR_RETURN(
@@ -165,10 +165,10 @@ absl::Status ApplyStep(Shard& shard, WriteId id,
 Shard::Written AnswerFor(Shard& shard, WriteId id, const StepPiece& piece,
                          const absl::Status& otherwise) {
   Shard::Written written = {shard.duties()->map.epoch};
-  const uint64_t now_us = shard.now_us();
+  const Now now = shard.now();
   for (size_t i = 0; i < piece.slots.size(); ++i) {
     const uint32_t slot = piece.slots[i];
-    const auto recalled = shard.slot(slot).Recall(id, now_us, piece.seen[i]);
+    const auto recalled = shard.slot(slot).Recall(id, now, piece.seen[i]);
     const std::optional<Slot::Applied> applied =
         recalled.value_or(std::nullopt);
     if (!applied) {

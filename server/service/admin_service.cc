@@ -86,7 +86,8 @@ absl::StatusOr<v1::TableRecord> CreateTable(Shard& shard,
   ASSIGN_OR_RETURN(const TableConfig config, FromProto(request));
   return Logged(shard.catalog().Find(config.name), [&] {
     return Decided(shard, [&](Catalog& catalog) {
-      return catalog.Create(config, shard.stored().map.shards <= 1);
+      return catalog.Create(config, shard.stored().map.shards <= 1,
+ request.new_id());
     });
   });
 }

@@ -54,7 +54,8 @@ absl::Status DecodeWrite(Shard& shard, WriteKind kind, const Rope& message,
                      .keys = batch.keys.span().subspan(key, part.key_count()),
                      .values = has_values ? values.data() + value : nullptr,
                      .counts = has_counts ? counts.data() + key : nullptr,
-                     .event_time_us = part.event_time_us()});
+                     .event_time = {part.event_time_us(),
+ request.push_id() != 0 ? request.push_id() : part.event_time_us()}});
     if (part.has_learning_rate())
       parts.back().learning_rate = part.learning_rate();
     key += part.key_count();

@@ -122,8 +122,7 @@ std::vector<Shard::SlotFailure> Shard::Pull(
   std::vector<Slot::Read> whole;
   whole.reserve(parts.size());
   for (const auto& [table, keys, rows, found] : parts) {
-    whole.push_back({table->rows.get(), keys,
-                     training && !HasAdmission(table->record.config.retention),
+    whole.push_back({table->rows.get(), keys, training,
                      rows, found, &hits[whole.size()]});
   }
   for (uint32_t slot = 0; slot < slot_count(); ++slot) {
@@ -170,14 +169,14 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id,
   }
 
   const std::vector<Mark> marks = BySlot(seen);
-  const uint64_t now_us = clock_();
+  const Now time = now();
   const uint64_t random =
       Mix64(process_id_ + writes_.fetch_add(1, std::memory_order_relaxed));
   std::vector<Terms> terms;
   terms.reserve(parts.size());
   for (const WritePart& part : parts)  // A group's steps are repeatable.
     terms.push_back(
-        TermsFor(kind, part, now_us, id.step != 0 ? id.step : random));
+        TermsFor(kind, part, time.wall_us, id.step != 0 ? id.step : random));
 
   // Writes start at different slots, so as not to queue behind each other.
   const uint32_t start = ScaleHash(random, slots);
@@ -201,7 +200,7 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id,
     }
     if (kind >= WriteKind::kLoad) room_maker_.BeforeLoad();
     const auto applied =
-        slots_[slot].Apply({kind, id, now_us, changes}, marks[slot], journal_);
+        slots_[slot].Apply({kind, id, time, changes}, marks[slot], journal_);
     if (journal_ != nullptr) journal_->Spill();
     if (!applied.ok()) {
       written.failures.push_back({slot, applied.status()});
@@ -220,7 +219,7 @@ absl::Status Shard::Check(WriteKind kind, const WritePart& part) const {
   const TableConfig& config = part.table->record.config;
   RETURN_IF_ERROR(CheckFinite(config, kind, part.keys, part.values));
   // A time in the wrong unit would expire the whole table.
-  if (part.event_time_us != 0 && part.event_time_us > clock_() + kDayUs)
+  if (part.event_time.us != 0 && part.event_time.us > clock_() + kDayUs)
     return Invalid("the event time is over a day ahead of the server's clock");
   return CheckLearningRate(part.learning_rate);
 }
@@ -229,12 +228,11 @@ Terms Shard::TermsFor(WriteKind kind, const WritePart& part, uint64_t now_us,
                       uint64_t noise) const {
   const TableConfig& config = part.table->record.config;
   TableClock& clock = part.table->rows->clock();
-  Terms terms = {config.optimizer, config.retention,
-                 SetsWeights(kind) && !part.keys.empty()
-                     ? clock.Advance(now_us, part.event_time_us,
-                                     config.retention.ttl_seconds)
-                     : clock.Read(),
-                 noise};
+  const auto [time, lead_ticks] =
+      SetsWeights(kind) && !part.keys.empty()
+          ? clock.Advance(now_us, part.event_time, config.retention.ttl_seconds)
+          : TableClock::Stamp{clock.Read()};
+  Terms terms = {config.optimizer, config.retention, time, noise, lead_ticks};
   if (SetsWeights(kind))
     terms.room = config.retention.eviction == Eviction::kNone
                      ? Terms::kSparePlace

@@ -36,7 +36,7 @@ class Shard {
     const float* values;     // Null for an erase.
     const uint32_t* counts;  // Null if all are 1.
     std::optional<float> learning_rate;
-    uint64_t event_time_us = 0;  // Or none.
+    EventTime event_time;
   };
 
   struct SlotFailure {
@@ -140,6 +140,7 @@ class Shard {
   uint32_t index() const { return duties()->index; }
   uint64_t process_id() const { return process_id_; }
   uint64_t now_us() const { return clock_(); }
+  Now now() const { return {clock_(), SteadyClock::now()}; }
   uint32_t slot_count() const { return stored_.map.slots(); }
   RowMemory& memory() { return memory_; }
   RoomMaker& room_maker() { return room_maker_; }

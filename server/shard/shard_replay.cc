@@ -33,7 +33,7 @@ absl::Status Shard::Replay(const LogRecord& record) {
   if (!is_live) room_maker_.BeforeLoad();
   return is_chunk ? slot.Overwrite(record.mutation, record.mark.position)
                   : slot.Replay(record.mutation, record.mark,
-                                record.turned_away, clock_());
+                                record.turned_away, now());
 }
 
 void Shard::Reset(uint32_t index, SlotHistory history) {

@@ -56,7 +56,7 @@ absl::StatusOr<Manifest> CheckpointDirectory::Read(
         "checkpoint '", name, "' is incomplete: there is no ", path));
   }
   ASSIGN_OR_RETURN(const auto bytes,
-                   ReadSmallFile(*files_, path, kManifestFormat));
+                   ReadSmallFile(*files_, path, kManifestKind));
   return Manifest::Decode(bytes, path);
 }
 
@@ -125,13 +125,13 @@ absl::StatusOr<std::unique_ptr<RowsWriter>> CheckpointDirectory::CreatePart(
     const CheckpointRef& checkpoint, uint32_t part) const {
   ASSIGN_OR_RETURN(
       auto file,
-      FrameWriter::Create(*files_, PartPath(checkpoint, part), kPartFormat));
+      FrameWriter::Create(*files_, PartPath(checkpoint, part), kPartKind));
   return std::make_unique<RowsWriter>(std::move(file));
 }
 
 absl::StatusOr<RowsReader> CheckpointDirectory::OpenPart(
     const CheckpointRef& checkpoint, uint32_t part) const {
-  return RowsReader::Open(*files_, PartPath(checkpoint, part), kPartFormat);
+  return RowsReader::Open(*files_, PartPath(checkpoint, part), kPartKind);
 }
 
 std::string CheckpointDirectory::PartPath(const CheckpointRef& checkpoint,
@@ -147,7 +147,7 @@ absl::StatusOr<Manifest> CheckpointDirectory::Publish(
     // Another server may have renamed its part, and not yet synced that.
     RETURN_IF_ERROR(files_->SyncDirectory(PathOf(checkpoint.name)));
     RETURN_IF_ERROR(WriteSmallFile(*files_, ManifestPath(checkpoint.name),
-                                   kManifestFormat, manifest.Encode()));
+                                   kManifestKind, manifest.Encode()));
   }
   RETURN_IF_ERROR(files_->SyncDirectory(PathOf(checkpoint.name)));
   RETURN_IF_ERROR(files_->SyncDirectory(path_));

@@ -31,13 +31,15 @@ std::vector<std::byte> Manifest::Encode() const {
       out.Put(number);
     out.Put(table.whole);
     for (const TableTime& time : table.clocks) out.Put(time);
+    out.Put(table.altered);
   }
+  out.Put(overwrites);
   return std::move(out.bytes);
 }
 
-absl::StatusOr<Manifest> Manifest::Decode(Bytes bytes,
+absl::StatusOr<Manifest> Manifest::Decode(const VersionedBytes& stored,
                                           const std::string& path) {
-  Decoder in(bytes);
+  Decoder in = stored.decoder();
   Manifest manifest = {in.Get<uint64_t>(), in.Get<uint64_t>(),
                        in.Get<uint32_t>()};
   for (uint32_t left = in.GetCount(8); left > 0; --left) {
@@ -69,10 +71,13 @@ absl::StatusOr<Manifest> Manifest::Decode(Bytes bytes,
                std::max(usage.rows, usage.waiting_keys) <= usage.bytes / 16);
     while (in.ok() && table.clocks.size() < manifest.part_bytes.size())
       table.clocks.push_back(in.GetTime());
+    // Version 1 did not say, so any setting may have been.
+    table.altered = in.version() > 1 ? in.Get<SettingSet>() : kEverySetting;
     in.Require(manifest.tables.empty() ||
                manifest.tables.back().config.name < table.config.name);
     manifest.tables.push_back(std::move(table));
   }
+  manifest.overwrites = in.version() > 1 && in.GetBool();
   if (!in.ok() || !in.done())
     return Damaged(path, "its contents make no sense");
   return manifest;

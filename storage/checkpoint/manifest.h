@@ -13,8 +13,8 @@
 
 namespace sherwood {
 
-inline constexpr Format kManifestFormat = {"mani", 1};
-inline constexpr Format kPartFormat = {"part", 1};
+inline constexpr FileKind kManifestKind = "mani";
+inline constexpr FileKind kPartKind = "part";
 
 // What a checkpoint holds. Each part's summary is one too, which counts only
 // that server's rows and slots, so any server can merge them and publish.
@@ -25,11 +25,12 @@ struct Manifest {
     TableUsage usage;    // What it was in memory.
     std::vector<bool> whole;        // For each slot.
     std::vector<TableTime> clocks;  // For each part.
+    SettingSet altered = 0;         // As in TableRecord.
   };
 
   std::vector<std::byte> Encode() const;
   // `path` is for the error.
-  static absl::StatusOr<Manifest> Decode(Bytes bytes, const std::string& path);
+  static absl::StatusOr<Manifest> Decode(const VersionedBytes& stored, const std::string& path);
 
   uint32_t slots() const { return static_cast<uint32_t>(owners.size()); }
   uint64_t bytes() const {
@@ -45,6 +46,7 @@ struct Manifest {
   std::vector<uint32_t> owners;      // The part that has each slot.
   std::vector<uint64_t> part_bytes;  // Zeros in a summary.
   std::vector<Table> tables;         // In order of name.
+  bool overwrites = false;  // It takes the place of a checkpoint of its name.
 };
 
 }  // namespace sherwood

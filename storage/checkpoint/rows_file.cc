@@ -102,10 +102,10 @@ void RowsWriter::WritePreserved(const Batches& batches) {
 
 absl::StatusOr<RowsReader> RowsReader::Open(FileSystem& files,
                                             const std::string& path,
-                                            Format format) {
+                                            FileKind kind) {
   RowsReader reader;
   FrameReader& frames = reader.frames_;
-  ASSIGN_OR_RETURN(frames, FrameReader::Open(files, path, format));
+  ASSIGN_OR_RETURN(frames, FrameReader::Open(files, path, kind));
   const absl::StatusOr<Bytes> end =
       PayloadAt(frames, frames.size() - kEndBytes, kEnd);
   if (absl::IsDataLoss(end.status()))
@@ -114,7 +114,7 @@ absl::StatusOr<RowsReader> RowsReader::Open(FileSystem& files,
   reader.summary_offset_ = Decoder(*end).Get<uint64_t>();
   ASSIGN_OR_RETURN(const Bytes summary,
                    PayloadAt(frames, reader.summary_offset_, kSummary));
-  reader.summary_.assign(summary.begin(), summary.end());
+  reader.summary_ = {{summary.begin(), summary.end()}, frames.version()};
   return reader;
 }
 

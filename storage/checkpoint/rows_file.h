@@ -78,9 +78,9 @@ class RowsReader {
  public:
   static absl::StatusOr<RowsReader> Open(FileSystem& files,
                                          const std::string& path,
-                                         Format format);
+                                         FileKind kind);
 
-  Bytes summary() const { return summary_; }
+  const VersionedBytes& summary() const { return summary_; }
   uint64_t size() const { return frames_.size(); }
 
   // Checks and visits the chunks of one table, or of all. `row_bytes` has an
@@ -91,7 +91,7 @@ class RowsReader {
  private:
   FrameReader frames_;
   uint64_t summary_offset_ = 0;
-  std::vector<std::byte> summary_;
+  VersionedBytes summary_;
 };
 
 }  // namespace sherwood

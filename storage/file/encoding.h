@@ -14,6 +14,10 @@
 
 namespace sherwood {
 
+// The version of all that this Sherwood writes: files, the state in etcd, and
+// batches between servers. It reads what any earlier version stored.
+inline constexpr uint32_t kFormatVersion = 2;
+
 class Encoder {
  public:
   template <typename T>
@@ -46,7 +50,13 @@ class Encoder {
 // is wrong every value is empty, so callers need check ok() only at the end.
 class Decoder {
  public:
-  explicit Decoder(Bytes bytes) : size_(bytes.size()), rest_(bytes) {}
+  explicit Decoder(Bytes bytes, uint32_t version = kFormatVersion)
+      : size_(bytes.size()), rest_(bytes), version_(version) {}
+
+  // The format version that the input was written in.
+  uint32_t version() const { return version_; }
+  // Reads that version from an input that starts with it.
+  uint32_t GetVersion() { return version_ = Get<uint32_t>(); }
 
   template <typename T>
     requires std::is_arithmetic_v<T> && (!std::is_same_v<T, bool>)
@@ -86,6 +96,7 @@ class Decoder {
 
   size_t size_;
   Bytes rest_;
+  uint32_t version_;
   bool ok_ = true;
 };
 

@@ -28,9 +28,9 @@ struct FileHeader {
 };
 static_assert(sizeof(FileHeader) == kFirstFrameOffset && sizeof(Frame) == 32);
 
-FileHeader HeaderFor(Format format) {
-  FileHeader header = {.version = format.version};
-  format.kind.copy(header.kind.data(), header.kind.size());
+FileHeader HeaderFor(FileKind kind) {
+  FileHeader header = {.version = kFormatVersion};
+  kind.copy(header.kind.data(), header.kind.size());
   return header;
 }
 
@@ -66,11 +66,11 @@ FrameWriter::FrameWriter(FileSystem& files, const std::string& path)
                                    std::string(kUnfinishedSuffix))) {}
 
 absl::StatusOr<std::unique_ptr<FrameWriter>> FrameWriter::Create(
-    FileSystem& files, const std::string& path, Format format) {
+    FileSystem& files, const std::string& path, FileKind kind) {
   std::unique_ptr<FrameWriter> writer(new FrameWriter(files, path));
   ASSIGN_OR_RETURN(writer->file_,
                    files.Open(writer->temporary_path_, FileSystem::kCreate));
-  FileHeader header = HeaderFor(format);
+  FileHeader header = HeaderFor(kind);
   RETURN_IF_ERROR(writer->file_->Write(0, BytesOf(header)));
   return writer;
 }
@@ -119,7 +119,7 @@ absl::Status FrameWriter::SyncAhead() const {
 
 absl::StatusOr<FrameReader> FrameReader::Open(FileSystem& files,
                                               const std::string& path,
-                                              Format format) {
+                                              FileKind kind) {
   FrameReader reader;
   reader.path_ = path;
   ASSIGN_OR_RETURN(reader.file_, files.Open(path, FileSystem::kRead));
@@ -127,16 +127,17 @@ absl::StatusOr<FrameReader> FrameReader::Open(FileSystem& files,
   FileHeader header;
   if (reader.size_ < sizeof(header)) return Damaged(path, "it is cut short");
   RETURN_IF_ERROR(reader.file_->Read(0, BytesOf(header)));
-  const FileHeader expected = HeaderFor(format);
+  const FileHeader expected = HeaderFor(kind);
   if (header.magic != expected.magic || header.kind != expected.kind ||
       header.version == 0)
     return Damaged(path, "it does not start as this kind of file does");
-  if (header.version > format.version) {
+  if (header.version > kFormatVersion) {
     return absl::FailedPreconditionError(
         absl::StrCat(path, " has format version ", header.version,
-                     ", and this Sherwood reads up to ", format.version,
+                     ", and this Sherwood reads up to ", kFormatVersion,
                      ": use a newer one"));
   }
+  reader.version_ = header.version;
   return reader;
 }
 
@@ -183,21 +184,21 @@ absl::StatusOr<bool> FrameReader::HasFrameAfter(uint64_t offset) const {
 }
 
 absl::Status WriteSmallFile(FileSystem& files, const std::string& path,
-                            Format format, Bytes payload) {
-  ASSIGN_OR_RETURN(const auto writer, FrameWriter::Create(files, path, format));
+                            FileKind kind, Bytes payload) {
+  ASSIGN_OR_RETURN(const auto writer, FrameWriter::Create(files, path, kind));
   RETURN_IF_ERROR(writer->Append(0, 0, {payload}));
   return writer->Publish();
 }
 
-absl::StatusOr<std::vector<std::byte>> ReadSmallFile(FileSystem& files,
+absl::StatusOr<VersionedBytes> ReadSmallFile(FileSystem& files,
                                                      const std::string& path,
-                                                     Format format) {
-  ASSIGN_OR_RETURN(FrameReader reader, FrameReader::Open(files, path, format));
+                                                     FileKind kind) {
+  ASSIGN_OR_RETURN(FrameReader reader, FrameReader::Open(files, path, kind));
   ASSIGN_OR_RETURN(const Frame frame, reader.Next());
   ASSIGN_OR_RETURN(const Bytes payload, reader.Payload(frame));
   if (reader.offset() != reader.size())
     return Damaged(path, "it goes on past its end");
-  return std::vector(payload.begin(), payload.end());
+  return VersionedBytes{{payload.begin(), payload.end()}, reader.version()};
 }
 
 }  // namespace sherwood

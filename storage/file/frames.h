@@ -11,14 +11,12 @@
 #include <string_view>
 
 #include "core/pooled_array.h"
+#include "storage/file/encoding.h"
 #include "storage/file/file_system.h"
 
 namespace sherwood {
 
-struct Format {
-  std::string_view kind;  // Four letters.
-  uint32_t version;
-};
+using FileKind = std::string_view;  // Four letters.
 
 struct Frame {
   uint32_t type;
@@ -38,7 +36,7 @@ absl::Status Damaged(const std::string& path, std::string_view how);
 class FrameWriter {
  public:
   static absl::StatusOr<std::unique_ptr<FrameWriter>> Create(
-      FileSystem& files, const std::string& path, Format format);
+      FileSystem& files, const std::string& path, FileKind kind);
   ~FrameWriter();
 
   // After a failure, the next frame goes where this one would have.
@@ -68,7 +66,7 @@ class FrameReader {
  public:
   static absl::StatusOr<FrameReader> Open(FileSystem& files,
                                           const std::string& path,
-                                          Format format);
+                                          FileKind kind);
 
   // The header of the frame at offset(), and moves past the frame.
   absl::StatusOr<Frame> Next();
@@ -82,20 +80,30 @@ class FrameReader {
   uint64_t offset() const { return offset_; }
   uint64_t size() const { return size_; }
   const std::string& path() const { return path_; }
+  uint32_t version() const { return version_; }
 
  private:
   std::string path_;
   std::unique_ptr<File> file_;
+  uint32_t version_ = 0;
   uint64_t size_ = 0;
   uint64_t offset_ = kFirstFrameOffset;
   PooledArray<std::byte> buffer_;
 };
 
+// A frame's payload, kept with the format version of its file.
+struct VersionedBytes {
+  Decoder decoder() const { return Decoder(bytes, version); }
+
+  std::vector<std::byte> bytes;
+  uint32_t version = 0;
+};
+
 // For files of one frame.
 absl::Status WriteSmallFile(FileSystem& files, const std::string& path,
-                            Format format, Bytes payload);
-absl::StatusOr<std::vector<std::byte>> ReadSmallFile(FileSystem& files,
+                            FileKind kind, Bytes payload);
+absl::StatusOr<VersionedBytes> ReadSmallFile(FileSystem& files,
                                                      const std::string& path,
-                                                     Format format);
+                                                     FileKind kind);
 
 }  // namespace sherwood

@@ -75,7 +75,7 @@ std::shared_ptr<FrameWriter> Log::Segment() {
 absl::Status Log::StartSegment(uint64_t number) {
   ASSIGN_OR_RETURN(
       auto segment,
-      FrameWriter::Create(files_, SegmentPath(directory_, number), kLogFormat));
+      FrameWriter::Create(files_, SegmentPath(directory_, number), kLogKind));
   // The new segment may exist even if this fails, and then the old one must not
   // grow: only the last may have a torn tail.
   broken_ = segment->Publish();

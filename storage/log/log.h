@@ -11,7 +11,7 @@
 
 namespace sherwood {
 
-inline constexpr Format kLogFormat = {"log ", 1};
+inline constexpr FileKind kLogKind = "log ";
 
 // Writes the mutations of all a server's slots to numbered files, its
 // *segments*. Mutations wait in memory for a Flush, which writes them as one

@@ -8,6 +8,9 @@
 namespace sherwood {
 namespace {
 
+// What a part has besides its keys and values.
+enum PartFlag : uint8_t { kHasCounts = 1, kHasLead = 2 };
+
 // Of the retention, only what bears on a write.
 void PutTerms(const Terms& terms, Encoder& out) {
   out.Put(terms.optimizer);
@@ -16,15 +19,19 @@ void PutTerms(const Terms& terms, Encoder& out) {
   out.Put(terms.retention.half_life_seconds);
   out.Put(terms.time);
   out.Put(terms.noise);
+  if (terms.lead_ticks != 0) out.Put(terms.lead_ticks);
 }
 
-Terms GetTerms(Decoder& in) {
+Terms GetTerms(Decoder& in, uint8_t flags) {
   return {in.GetOptimizer(),
           {.min_count = in.Get<uint16_t>(),
            .admit_probability = in.Get<float>(),
            .half_life_seconds = in.Get<uint32_t>()},
           in.GetTime(),
-          in.Get<uint64_t>()};
+          in.Get<uint64_t>(),
+          (flags & kHasLead) != 0 ? in.Get<uint64_t>() : 0,
+          // A replay gives the bits that the writer of the log computed.
+          in.version() > 1 ? StepFrom::kWeights : StepFrom::kState};
 }
 
 // The part's keys are those from `first` on in `turned_away`.
@@ -45,7 +52,8 @@ void PutPart(WriteKind kind, const TableWrite& part,
   out.Put(part.table->id());
   out.PutCount(kept);
   out.Put(static_cast<uint16_t>(words));
-  out.Put(part.counts != nullptr);
+  out.Put<uint8_t>((part.counts != nullptr ? kHasCounts : 0) |
+                   (part.terms->lead_ticks != 0 ? kHasLead : 0));
   if (kind != WriteKind::kErase) PutTerms(*part.terms, out);
   out.Align();
   put_kept(part.keys.data(), 1);
@@ -112,14 +120,14 @@ void LogRecord::Decode(Decoder& in, FindTable find, bool is_live) {
     StoredTable* table = find(in.Get<uint64_t>());
     const size_t count = in.GetCount(sizeof(Key));
     const auto words = in.Get<uint16_t>();
-    const bool counted = in.GetBool();
-    if (kind != WriteKind::kErase) terms = GetTerms(in);
+    const auto flags = in.Get<uint8_t>();
+    if (kind != WriteKind::kErase) terms = GetTerms(in, flags);
     if (is_live && purpose == kMutation) terms.room = Terms::kOnCredit;
     in.Align();
     const TableWrite part = {
         table, &terms, in.GetArray<Key>(count),
         in.GetArray<float>(count * words).data(),
-        counted ? in.GetArray<uint32_t>(count).data() : nullptr};
+        (flags & kHasCounts) != 0 ? in.GetArray<uint32_t>(count).data() : nullptr};
     in.Align();
     if (table == nullptr) continue;
     in.Require(

@@ -17,7 +17,7 @@ absl::StatusOr<Replayed> ReplaySegment(
     FileSystem& files, const std::string& path, bool may_be_torn,
     FindTable find, absl::FunctionRef<absl::Status(const LogRecord&)> apply) {
   ASSIGN_OR_RETURN(FrameReader reader,
-                   FrameReader::Open(files, path, kLogFormat));
+                   FrameReader::Open(files, path, kLogKind));
   LogRecord record;
   uint64_t end = reader.offset();
   for (; end < reader.size(); end = reader.offset()) {
@@ -31,7 +31,7 @@ absl::StatusOr<Replayed> ReplaySegment(
           " bytes, and remove any later logs and the file 'newest'"));
     }
     RETURN_IF_ERROR(payload.status());
-    for (Decoder in(*payload); !in.done();) {
+    for (Decoder in(*payload, reader.version()); !in.done();) {
       record.Decode(in, find);
       if (!in.ok()) return Damaged(path, "a record makes no sense");
       RETURN_IF_ERROR(Within(path, apply(record)));

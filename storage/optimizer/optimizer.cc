@@ -43,6 +43,8 @@ struct Step {
   size_t dim;
   const float* gradient;
   float* next;
+  StepFrom from;
+  Dtype dtype;
   const float* weights = nullptr;
   const float* state = nullptr;
   bool finite = true;
@@ -109,6 +111,44 @@ HWY_INLINE void Take(const Adam& o, Step& s) {
   });
 }
 
+// FTRL's weight is its z, shrunk by l1, over this.
+template <typename D>
+HWY_INLINE hn::Vec<D> ScaleOf(const Ftrl& o, D d, hn::Vec<D> root) {
+  return hn::Add(hn::Div(hn::Add(hn::Set(d, o.beta), root), hn::Set(d, o.lr)),
+                 hn::Set(d, o.l2));
+}
+
+template <typename D>
+HWY_INLINE hn::Vec<D> WeightOf(const Ftrl& o, D d, hn::Vec<D> z,
+                               hn::Vec<D> scale) {
+  const auto l1 = hn::Set(d, o.l1);
+  return hn::IfThenElseZero(
+      hn::Gt(hn::Abs(z), l1),
+      hn::Div(hn::Sub(hn::CopySignToAbs(l1, z), z), scale));
+}
+
+// Replaces a z that does not give the weight `w` by one that does. A z within
+// l1 stays, so that raising l1 still prunes.
+template <typename D>
+HWY_INLINE hn::Vec<D> FittedTo(const Ftrl& o, D d, hn::Vec<D> z, hn::Vec<D> w,
+                               hn::Vec<D> scale, Dtype dtype) {
+  // A 16-bit weight was rounded, by up to a unit in its last place.
+  const float rounding = dtype == Dtype::kFloat32   ? 0
+                         : dtype == Dtype::kFloat16 ? 0x1p-10F
+                                                    : 0x1p-7F;
+  const auto slack = hn::Mul(hn::Max(hn::Abs(w), hn::Set(d, 0x1p-14F)),
+                             hn::Set(d, rounding));
+  const auto zero = hn::Zero(d);
+  const auto l1 = hn::Set(d, o.l1);
+  const auto differs =
+      hn::Gt(hn::Abs(hn::Sub(WeightOf(o, d, z, scale), w)), slack);
+  const auto may_move = hn::AndNot(
+      hn::Eq(w, zero), hn::Or(hn::Eq(z, zero), hn::Gt(hn::Abs(z), l1)));
+  return hn::IfThenElse(
+      hn::And(differs, may_move),
+      hn::Neg(hn::Add(hn::Mul(w, scale), hn::CopySignToAbs(l1, w))), z);
+}
+
 HWY_INLINE void Take(const Ftrl& o, Step& s) {
   ForColumns(s.dim, [&](auto d, size_t i) HWY_ATTR {
     const auto g = s.Gradient(d, i);
@@ -118,16 +158,18 @@ HWY_INLINE void Take(const Ftrl& o, Step& s) {
     const auto n = hn::Add(old_n, hn::Mul(g, g));
     // The formula divides by the rate. At zero, only n moves.
     if (o.lr > 0) {
-      const auto lr = hn::Set(d, o.lr);
-      const auto l1 = hn::Set(d, o.l1);
+      const bool from_weights = s.from == StepFrom::kWeights;
+      const auto old_root = hn::Sqrt(old_n);
+      if (from_weights)
+        z = FittedTo(o, d, z, w, ScaleOf(o, d, old_root), s.dtype);
       const auto root = hn::Sqrt(n);
-      const auto sigma = hn::Div(hn::Sub(root, hn::Sqrt(old_n)), lr);
+      const auto sigma = hn::Div(hn::Sub(root, old_root), hn::Set(d, o.lr));
       z = hn::Add(z, hn::Sub(g, hn::Mul(sigma, w)));
-      const auto scale = hn::Add(hn::Div(hn::Add(hn::Set(d, o.beta), root), lr),
-                                 hn::Set(d, o.l2));
-      w = hn::IfThenElseZero(
-          hn::Gt(hn::Abs(z), l1),
-          hn::Div(hn::Sub(hn::CopySignToAbs(l1, z), z), scale));
+      const auto scale = ScaleOf(o, d, root);
+      const auto stepped = WeightOf(o, d, z, scale);
+      // With no beta, l2 or gradient yet, no z can give a weight.
+      w = from_weights ? hn::IfThenElse(hn::Eq(scale, hn::Zero(d)), w, stepped)
+                       : stepped;
     }
     s.Put(d, 0, i, w);
     s.Put(d, 1, i, z);
@@ -183,14 +225,14 @@ HWY_INLINE bool StepHalves(const Settings& settings, Step step,
 
 size_t StepAll(const Optimizer& optimizer, uint32_t dim,
                std::span<float* const> rows, const float* gradients,
-               const Rounding& rounding) {
+               StepFrom from, const Rounding& rounding) {
   const size_t state_words = StateWords(optimizer, dim);
   const auto step_all = [&](const auto settings) HWY_ATTR {
     HWY_ALIGN float next[3 * kMaxDim + 1];
     size_t overflowed = 0;
     for (size_t i = 0; i < rows.size(); ++i) {
       if (rows[i] == nullptr) continue;
-      const Step step = {dim, gradients + i * dim, next};
+      const Step step = {dim, gradients + i * dim, next, from, rounding.dtype};
       bool taken = false;
       if (rounding.dtype == Dtype::kFloat32) {
         taken = StepFloats(settings, step, state_words, rows[i]);
@@ -236,9 +278,8 @@ void ResetState(const Optimizer& optimizer, uint32_t dim, float* state) {
 
 size_t StepRows(const Optimizer& optimizer, uint32_t dim,
                 std::span<float* const> rows, const float* gradients,
-                const Rounding& rounding) {
-  return HWY_DYNAMIC_DISPATCH(StepAll)(optimizer, dim, rows, gradients,
-                                       rounding);
+                StepFrom from, const Rounding& rounding) {
+  return HWY_DYNAMIC_DISPATCH(StepAll)(optimizer, dim, rows, gradients, from, rounding);
 }
 
 }  // namespace sherwood

@@ -27,11 +27,16 @@ struct Rounding {
   uint64_t noise = 0;
 };
 
+// FTRL computes its weights from its state. This says what a step goes on from
+// where the two disagree, as after an assign or a change of rate. The other
+// optimizers always go on from the weights.
+enum class StepFrom : uint8_t { kWeights, kState };
+
 // Steps rows[i], which points at weights and then state, by the i-th row of
 // `gradients`. Null rows are passed over. A row that would no longer be finite
 // stays as it was; returns how many did.
 size_t StepRows(const Optimizer& optimizer, uint32_t dim,
                 std::span<float* const> rows, const float* gradients,
-                const Rounding& rounding = {});
+                StepFrom from, const Rounding& rounding = {});
 
 }  // namespace sherwood

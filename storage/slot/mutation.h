@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 
+#include "core/clock.h"
 #include "core/merged_write.h"
 #include "core/slot_map.h"
 #include "sherwood/table_config.h"
@@ -36,7 +37,7 @@ struct Skipped {
 struct Mutation {
   WriteKind kind;
   WriteId id;
-  uint64_t time_us;  // Since 1970.
+  Now time;
   std::span<const TableWrite> parts;
 };
 

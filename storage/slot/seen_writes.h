@@ -13,8 +13,10 @@ namespace sherwood {
 
 // Each writer's last piece in one slot, so that no retry is applied twice.
 //
-// Pieces older than kRetryWindow are forgotten, and from then on refused. Since
-// a retry keeps its sequence number, that is safe whatever the clocks do.
+// A piece is remembered for kRetryWindow by the steady clock, so setting the
+// wall clock forgets nothing. From then on its sequence number is refused,
+// unless that is about the present time. Such a piece is new, and was stamped
+// after the wall clock had been set back.
 class SeenWrites {
  public:
   // The most that one takes, unless its last piece left some rows alone.
@@ -23,12 +25,12 @@ class SeenWrites {
   // What the piece did if it has been applied, or nothing if it is new. An
   // error if it must not be applied.
   absl::StatusOr<std::optional<Skipped>> Check(
-      WriteId id, uint64_t now_us, size_t most_writers = kMaxWritersPerSlot);
+      WriteId id, Now now, size_t most_writers = kMaxWritersPerSlot);
 
   void Record(WriteId id, const Skipped& skipped);
 
   // Check does this, but a copy that only follows is never asked to check.
-  void ForgetOld(uint64_t now_us);
+  void ForgetOld(Now now);
 
   bool Has(uint64_t writer) const { return last_.contains(writer); }
 
@@ -36,6 +38,13 @@ class SeenWrites {
   static SeenWrites Decode(Decoder& in);
 
  private:
+  static constexpr int kSequenceBits = 54;  // Enough until the year 2540.
+
+  struct Last {
+    uint64_t sequence : kSequenceBits;
+    uint64_t minute : 64 - kSequenceBits;  // When it came. This wraps around.
+  };
+
   // What few pieces have.
   struct Details {
     uint64_t step = 0;
@@ -44,9 +53,12 @@ class SeenWrites {
 
   const Details& DetailsOf(uint64_t writer) const;
 
-  absl::flat_hash_map<uint64_t, uint64_t> last_;  // Sequences, by writer.
+  // Both are by writer.
+  absl::flat_hash_map<uint64_t, Last> last_;
   absl::flat_hash_map<uint64_t, Details> details_;
-  uint64_t horizon_us_ = 0;  // Nothing before it is remembered or accepted.
+  uint64_t horizon_us_ = 0;  // Every sequence that it has forgotten is lower.
+  uint64_t minute_ = 0;      // Counted from the first call.
+  std::optional<SteadyClock::time_point> minute_began_;
 };
 
 }  // namespace sherwood

@@ -56,15 +56,15 @@ absl::StatusOr<Slot::Applied> Slot::Apply(const Mutation& mutation, Mark seen,
                                           Journal* journal) {
   const WriterLock lock(mutex_);
   ASSIGN_OR_RETURN(std::optional<Applied> before,
-                   RecallLocked(mutation.id, mutation.time_us, seen));
+                   RecallLocked(mutation.id, mutation.time, seen));
   return before ? *std::move(before) : ApplyNew(mutation, journal);
 }
 
 absl::StatusOr<std::optional<Slot::Applied>> Slot::Recall(WriteId id,
-                                                          uint64_t now_us,
+                                                          Now now,
                                                           Mark seen) {
   const WriterLock lock(mutex_);
-  return RecallLocked(id, now_us, seen);
+  return RecallLocked(id, now, seen);
 }
 
 size_t Slot::Evict(StoredTable& table, Tier tier, std::span<const Key> keys,
@@ -90,7 +90,7 @@ size_t Slot::Evict(StoredTable& table, Tier tier, std::span<const Key> keys,
 
 absl::Status Slot::Replay(const Mutation& mutation, Mark mark,
                           const std::vector<bool>& turned_away,
-                          uint64_t now_us) {
+                          Now now) {
   const WriterLock lock(mutex_);
   const uint64_t position = history_.end().position;
   if (mark.position <= position) return absl::OkStatus();
@@ -102,7 +102,7 @@ absl::Status Slot::Replay(const Mutation& mutation, Mark mark,
 
   const Skipped skipped = Change(mutation, /*is_replay=*/true);
   if (!skipped.turned_away.empty()) return NoMemoryForRows();
-  history_.seen_writes.ForgetOld(now_us);
+  history_.seen_writes.ForgetOld(now);
   Record(mutation.id, mark, {skipped.overflowed, turned_away});
   return absl::OkStatus();
 }
@@ -116,12 +116,12 @@ absl::Status Slot::Overwrite(const Mutation& mutation, uint64_t position) {
 }
 
 absl::StatusOr<std::optional<Slot::Applied>> Slot::RecallLocked(WriteId id,
-                                                                uint64_t now_us,
+                                                                Now now,
                                                                 Mark seen) {
   RETURN_IF_ERROR(CheckHas(seen));
   if (id.writer == 0) return std::nullopt;
   ASSIGN_OR_RETURN(std::optional<Skipped> before,
-                   history_.seen_writes.Check(id, now_us, most_writers_));
+                   history_.seen_writes.Check(id, now, most_writers_));
   if (!before) return std::nullopt;
   return Applied{history_.end(), *std::move(before)};
 }

@@ -56,7 +56,7 @@ class Slot {
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // That answer, or nothing if the slot has yet to apply the write.
-  absl::StatusOr<std::optional<Applied>> Recall(WriteId id, uint64_t now_us,
+  absl::StatusOr<std::optional<Applied>> Recall(WriteId id, Now now,
                                                 Mark seen)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -69,7 +69,7 @@ class Slot {
   // Applies a mutation from a journal, unless the slot has it already. It lacks
   // the keys that were `turned_away`. DATA_LOSS if one before it is missing.
   absl::Status Replay(const Mutation& mutation, Mark mark,
-                      const std::vector<bool>& turned_away, uint64_t now_us)
+                      const std::vector<bool>& turned_away, Now now)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Changes rows outside the stream, to copy the slot or clear it, if the slot
@@ -100,7 +100,7 @@ class Slot {
 
  private:
   absl::StatusOr<std::optional<Applied>> RecallLocked(WriteId id,
-                                                      uint64_t now_us,
+                                                      Now now,
                                                       Mark seen)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Applied ApplyNew(const Mutation& mutation, Journal* journal)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdint>
 
@@ -19,6 +20,12 @@ struct TableTime {
   uint64_t event_us = 0;  // The event time that goes with them, if any has.
 };
 
+// A time that a push has given for its data.
+struct EventTime {
+  uint64_t us = 0;    // Since 1970, or 0 for none.
+  uint64_t push = 0;  // The same for all the pieces and tries of one push.
+};
+
 // Measures how long a table has been written to, so that no pause ages its
 // rows. Thread-safe.
 class TableClock {
@@ -27,28 +34,35 @@ class TableClock {
   // long as that puts the clock no further ahead than this.
   static constexpr uint64_t kMostLeadTicks = kTicksPerSecond / 4;
 
-  // For a write at `wall_us`. `event_us` is 0 if it gives no event time.
-  TableTime Advance(uint64_t wall_us, uint64_t event_us, uint32_t ttl_seconds) {
+  // When a write takes place.
+  struct Stamp {
+    TableTime time;
+    // How much later its event time is, which has yet to move the clock.
+    uint64_t lead_ticks = 0;
+  };
+
+  // For a write at `wall_us`.
+  Stamp Advance(uint64_t wall_us, EventTime event, uint32_t ttl_seconds) {
     const uint64_t longest_pause_us =
         std::min<uint64_t>(ttl_seconds > 0 ? ttl_seconds : UINT32_MAX, 40) *
         1'000'000 / 4;
     const MutexLock lock(mutex_);
-    if (event_us == 0) {
+    if (event.us == 0) {
       const uint64_t passed_us = Since(wall_us_, wall_us, longest_pause_us);
       elapsed_us_ += passed_us;
       if (event_us_ != 0) event_us_ += passed_us;
     } else {
-      // Any longer jump would expire no more.
-      elapsed_us_ += Since(event_us_, event_us,
-                           (kMaxAgeSeconds + uint64_t{1}) * 1'000'000);
-      event_us_ = std::max(event_us_, event_us);
+      const uint64_t agreed_us = AgreedWith(event);
+      elapsed_us_ += Since(event_us_, agreed_us, kLongestJumpUs);
+      event_us_ = std::max(event_us_, agreed_us);
     }
     // Writes that race read the time in one order, and come here in another.
     if (wall_us > wall_us_ || wall_us_ - wall_us > kLongestRaceUs)
       wall_us_ = wall_us;
     const uint64_t due = elapsed_us_ / kTickUs;
     ticks_ = std::clamp(ticks_ + 1, due, due + kMostLeadTicks);
-    return {ticks_, event_us_};
+    return {{ticks_, event_us_},
+            Since(event_us_, event.us, kLongestJumpUs) / kTickUs};
   }
 
   // For a load, whose rows were written by another clock.
@@ -58,6 +72,7 @@ class TableClock {
     elapsed_us_ = time.ticks * kTickUs;
     event_us_ = time.event_us;
     wall_us_ = 0;
+    recent_ = {};
   }
 
   // For a write that another server has stamped, whose lead must not add up.
@@ -87,10 +102,23 @@ class TableClock {
   static constexpr uint64_t kTickUs = 1'000'000 / kTicksPerSecond;
 
   static constexpr uint64_t kLongestRaceUs = 10'000'000;
+  // Any longer jump would expire no more.
+  static constexpr uint64_t kLongestJumpUs =
+      (kMaxAgeSeconds + uint64_t{1}) * 1'000'000;
 
   // Nothing has passed since a time that is unknown, or later.
   static uint64_t Since(uint64_t then, uint64_t now, uint64_t most) {
     return then == 0 || now < then ? 0 : std::min(now - then, most);
+  }
+
+  // The median of the last three pushes' times, which one wrong time cannot
+  // move. It is 0 until there are three, if the clock has no event time yet.
+  uint64_t AgreedWith(EventTime event) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (std::ranges::count(recent_, event.push, &EventTime::push) == 0)
+      recent_ = {recent_[1], recent_[2], event};
+    const auto [a, b, c] = recent_;
+    if (event_us_ == 0 && a.us == 0) return 0;
+    return std::clamp(a.us, std::min(b.us, c.us), std::max(b.us, c.us));
   }
 
   mutable Mutex mutex_;  // Taken last.
@@ -98,6 +126,7 @@ class TableClock {
   uint64_t elapsed_us_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t event_us_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t wall_us_ ABSL_GUARDED_BY(mutex_) = 0;  // Of the last write.
+  std::array<EventTime, 3> recent_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace sherwood

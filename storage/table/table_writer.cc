@@ -20,7 +20,7 @@ TableWriter::TableWriter(uint32_t slot, const TableWrite& write)
       format_(write.table->format()),
       maps_(write.table->share(slot).maps),
       changes_(write.table->changes(slot)),
-      now_(terms_.time.ticks),
+      now_(terms_.time.ticks + terms_.lead_ticks),
       half_life_(terms_.retention.half_life_seconds * kTicksPerSecond),
       noise_(Mix64(Mix64(terms_.noise) ^ format_.seed())) {}
 
@@ -71,7 +71,7 @@ void TableWriter::Write(WriteKind kind, Tier tier, size_t first,
   const std::span<const Key> keys = write_.keys.subspan(first);
   changes_.BeforeChange(maps_, tier, keys, rows);
   if (kind == WriteKind::kPush) {
-    Step(first, rows);
+    Step(first, rows, terms_.step_from);
     return ForAbsent(tier, first, rows, [&](size_t index) { PushNew(index); });
   }
   for (size_t i = 0; i < rows.size(); ++i) {
@@ -171,7 +171,8 @@ void TableWriter::PushNew(size_t index) {
     std::byte* row = Add(kRows, index);
     if (row == nullptr) return;
     format_.ResetToInitial(row, key, terms_.optimizer);
-    Step(index, {&row, 1});
+    // FTRL's l1 could never prune a weight that went on from random noise.
+    Step(index, {&row, 1}, StepFrom::kState);
     result_.admitted += HasAdmission(terms_.retention) ? 1 : 0;
     return;
   }
@@ -184,7 +185,7 @@ void TableWriter::PushNew(size_t index) {
   ++result_.deferred;
 }
 
-void TableWriter::Step(size_t first, FoundRows rows) {
+void TableWriter::Step(size_t first, FoundRows rows, StepFrom from) {
   std::array<float*, kRowBatch> weights;
   for (size_t i = 0; i < rows.size(); ++i) {
     weights[i] = rows[i] ? WeightsOf(rows[i]) : nullptr;
@@ -192,7 +193,7 @@ void TableWriter::Step(size_t first, FoundRows rows) {
   }
   result_.overflowed +=
       StepRows(terms_.optimizer, format_.dim(), {weights.data(), rows.size()},
-               write_.values + first * format_.dim(),
+               write_.values + first * format_.dim(), from,
                {format_.dtype(), &write_.keys[first], noise_});
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "storage/optimizer/optimizer.h"
 #include "storage/table/row_finder.h"
 #include "storage/table/stored_table.h"
 
@@ -15,6 +16,8 @@ struct Terms {
   Retention retention;
   TableTime time;
   uint64_t noise = 0;  // Seeds rounding, and admission by chance.
+  uint64_t lead_ticks = 0;  // How far the write is ahead of the table's `time`.
+  StepFrom step_from = StepFrom::kWeights;  // For rows that exist.
   // What a new key may have while memory is short.
   enum Room : uint8_t {
     kUpToTheLimit,  // For rows that must come back.
@@ -59,7 +62,7 @@ class TableWriter {
   // `rows` are those of the keys from `first` on, in the tier.
   void Write(WriteKind kind, Tier tier, size_t first, FoundRows rows);
   void PushNew(size_t index);
-  void Step(size_t first, FoundRows rows);
+  void Step(size_t first, FoundRows rows, StepFrom from);
   void Overwrite(WriteKind kind, Tier tier, size_t index, std::byte* row);
   template <typename WriteNew>
   void ForAbsent(Tier tier, size_t first, FoundRows rows, WriteNew write_new);

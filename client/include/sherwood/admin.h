@@ -32,7 +32,7 @@ struct TableInfo {
 // A row or a waiting key goes if it fails either test. 0 is no test.
 struct ShrinkOptions {
   uint32_t max_age_seconds = 0;  // Since its last write, on the table's clock.
-  uint32_t min_count = 0;        // Occurrences in pushes; an assign is none.
+  uint32_t min_count = 0;  // Occurrences in pushes. A row with none is spared.
 };
 
 // Too few, if a server's answer was lost on the way.

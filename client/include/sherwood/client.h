@@ -18,6 +18,10 @@ struct AsyncResult;
 struct Session;
 }  // namespace internal
 
+struct CreateOptions {
+  bool exist_ok = true;  // Or else any table of the name is ALREADY_EXISTS.
+};
+
 // The arguments of Table::Pull and Table::Push, for calls over many tables.
 struct PullBatch {
   Table table;
@@ -82,8 +86,10 @@ class Client {
   Client& operator=(const Client&) = default;
 
   // Opens the table if it exists with the same settings. If they differ, fails
-  // with ALREADY_EXISTS and names them.
-  absl::StatusOr<Table> CreateTable(const TableConfig& config) const;
+  // with ALREADY_EXISTS and names them. A setting that has been altered is not
+  // compared, and keeps its altered value.
+  absl::StatusOr<Table> CreateTable(const TableConfig& config,
+                                    const CreateOptions& options = {}) const;
   absl::StatusOr<Table> OpenTable(const std::string& name) const;
 
   // These cost one round trip, however many tables they cover. Batches may

@@ -163,9 +163,9 @@ void BindRows(nb::module_& module) {
            [](const Group& group) { Wait([&] { return group.Leave(); }); });
   nb::class_<Client>(module, "Client")
       .def("create_table",
-           [](const Client& client, nb::handle config) {
+           [](const Client& client, nb::handle config, bool exist_ok) {
              return Wait([&, config = ReadTableConfig(config)] {
-               return client.CreateTable(config);
+               return client.CreateTable(config, {exist_ok});
              });
            })
       .def(

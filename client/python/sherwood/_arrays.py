@@ -18,8 +18,12 @@ _Scalar = TypeVar("_Scalar", bound=np.generic)
 
 
 def keys_of(strings: str | bytes | Iterable[str | bytes]) -> Keys:
-    """The key of each string: the XXH3-64 hash of its UTF-8. An array keeps its shape."""
-    if isinstance(strings, Iterable) and not isinstance(strings, str | bytes | np.ndarray):
+    """The key of each string: the XXH3-64 hash of its UTF-8.
+
+    An array or a data frame keeps its shape.
+    """
+    is_array = hasattr(strings, "__array__")  # Iterating over a frame would give its headings.
+    if isinstance(strings, Iterable) and not (is_array or isinstance(strings, str | bytes)):
         strings = list(strings)
     array = np.asarray(strings, dtype=object)
     keys = np.empty(array.shape, np.uint64)

@@ -119,10 +119,13 @@ class Client:
         max_rows: int = 0,
         eviction: Eviction = "none",
         half_life_seconds: int = 0,
+        exist_ok: bool = True,
     ) -> Table:
         """Opens the table if it exists with the same settings, and otherwise names what differs.
 
-        docs/tables.md and docs/retention.md explain the settings.
+        A setting that has been altered is not compared, and keeps its altered value. With
+        `exist_ok=False` the table must be new. docs/tables.md and docs/retention.md explain the
+        settings.
         """
         config = TableConfig(
             name,
@@ -139,7 +142,7 @@ class Client:
             eviction,
             half_life_seconds,
         )
-        return Table(self, self._native.create_table(config))
+        return Table(self, self._native.create_table(config, bool(exist_ok)))
 
     def table(self, name: str) -> Table:
         return Table(self, self._native.open_table(name))

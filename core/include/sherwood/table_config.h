@@ -95,8 +95,8 @@ enum class Eviction : uint8_t {
 // Which keys get a row, and for how long. By default all do, for good. Times
 // are on the table's clock, which stands still while nothing writes.
 struct Retention {
-  // Admission, by one rule or the other. Until a key is admitted it reads as
-  // zeros, and its gradients are dropped. An assign admits it at once.
+  // Admission, by one rule or the other. Until a key is admitted it has no
+  // row, and its gradients are dropped. An assign admits it at once.
   uint32_t min_count = 1;       // Occurrences in pushes, up to 65,535.
   float admit_probability = 1;  // For each occurrence.
 
