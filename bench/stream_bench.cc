@@ -12,7 +12,7 @@
 #include "bench/exact_lru.h"
 #include "bench/load.h"
 #include "cli/text_table.h"
-#include "core/free_memory.h"
+#include "core/machine.h"
 #include "core/resident_bytes.h"
 
 namespace sherwood::bench {

@@ -81,6 +81,34 @@ std::vector<std::string> RowFor(const CheckpointInfo& info) {
           MetadataText(info)};
 }
 
+bool IsChosen(const Arguments& arguments, const std::string& table) {
+  return arguments.tables.empty() ||
+         std::ranges::count(arguments.tables, table) > 0;
+}
+
+// It asks nothing if no table would be replaced.
+absl::Status AskToRestore(const Arguments& arguments, const Admin& admin) {
+  ASSIGN_OR_RETURN(const auto checkpoints, admin.ListCheckpoints());
+  ASSIGN_OR_RETURN(const auto tables, admin.ListTables());
+  const auto checkpoint = std::ranges::find(checkpoints, arguments.checkpoint,
+                                            &CheckpointInfo::name);
+  if (checkpoint == checkpoints.end()) return absl::OkStatus();
+  TextTable text({"TABLE", "ROWS NOW", "ROWS AFTER"});
+  bool replaces = false;
+  for (const CheckpointInfo::Table& saved : checkpoint->tables) {
+    for (const TableInfo& table : tables) {
+      const std::string& name = table.config.name;
+      if (name != saved.config.name || !IsChosen(arguments, name)) continue;
+      text.Add({name, WithCommas(table.rows), WithCommas(saved.rows)});
+      replaces = true;
+    }
+  }
+  if (!replaces) return absl::OkStatus();
+  return Ask(absl::StrCat(
+      "This would take these tables back to ", TimeText(checkpoint->time),
+      ", and undo every write to them since:\n", text.ToString()));
+}
+
 // Runs a save or a restore under a progress bar, which is gone when it returns.
 template <typename Work>
 auto WithBar(const char* label, Work work) {
@@ -91,7 +119,8 @@ auto WithBar(const char* label, Work work) {
 }  // namespace
 
 absl::Status Save(const Arguments& arguments) {
-  SaveOptions options = {arguments.tables, arguments.incremental};
+  SaveOptions options = {
+      arguments.tables, arguments.incremental, {}, arguments.overwrite};
   for (const std::string& entry : arguments.metadata) {
     const size_t equals = entry.find('=');
     if (equals == std::string::npos)
@@ -111,6 +140,8 @@ absl::Status Save(const Arguments& arguments) {
 
 absl::Status Restore(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  if (AsksFirst(arguments))
+    RETURN_IF_ERROR(AskToRestore(arguments, client.admin()));
   ASSIGN_OR_RETURN(
       CheckpointInfo info,
       WithBar("Restoring", [&](const OnProgress& on_progress) {
@@ -120,8 +151,7 @@ absl::Status Restore(const Arguments& arguments) {
             on_progress);
       }));
   std::erase_if(info.tables, [&](const CheckpointInfo::Table& table) {
-    return !arguments.tables.empty() &&
-           std::ranges::count(arguments.tables, table.config.name) == 0;
+    return !IsChosen(arguments, table.config.name);
   });
   PrintCheckpoint(
       arguments,

@@ -1,9 +1,12 @@
 #include "cli/command_support.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 #include <iostream>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "core/status.h"
 
@@ -45,6 +48,21 @@ std::string ToText(const Json& json, int indent) {
 void Print(const Arguments& arguments, const Json& json,
            const std::string& text) {
   std::cout << (arguments.json ? ToText(json, 2) : text) << std::flush;
+}
+
+bool AsksFirst(const Arguments& arguments) {
+  return !arguments.yes && isatty(STDIN_FILENO) != 0 &&
+         isatty(STDERR_FILENO) != 0;
+}
+
+absl::Status Ask(const std::string& what_will_happen) {
+  std::cerr << what_will_happen << "Go on? [y/N] ";
+  std::string answer;
+  std::getline(std::cin, answer);
+  answer = absl::AsciiStrToLower(absl::StripAsciiWhitespace(answer));
+  return answer == "y" || answer == "yes"
+             ? absl::OkStatus()
+             : absl::CancelledError("nothing has changed");
 }
 
 absl::Status ApplySettings(const Arguments& arguments,

@@ -25,6 +25,11 @@ std::string ToText(const Json& json, int indent);
 void Print(const Arguments& arguments, const Json& json,
            const std::string& text);
 
+// Whether a command that removes rows asks first: on a terminal, unless --yes.
+bool AsksFirst(const Arguments& arguments);
+// Says what will happen, and is CANCELLED unless the answer is yes.
+absl::Status Ask(const std::string& what_will_happen);
+
 // Sets what the flags give, and refuses a flag that fits none of `settings`.
 absl::Status ApplySettings(const Arguments& arguments,
                            const std::vector<Setting>& settings,

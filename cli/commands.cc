@@ -53,6 +53,21 @@ Json ToJson(const TableInfo& table) {
           {"missing_shards", table.missing_shards}};
 }
 
+Json ToJson(const Shrunk& shrunk, const TableInfo& table, bool is_dry_run) {
+  return {{"table", table.config.name},
+          {"removed_rows", shrunk.removed_rows},
+          {"removed_waiting_keys", shrunk.removed_waiting_keys},
+          {"rows", table.rows},
+          {"bytes", table.bytes},
+          {"dry_run", is_dry_run}};
+}
+
+std::string Describe(const Shrunk& shrunk, const TableInfo& table) {
+  return absl::StrCat(CountOf(shrunk.removed_rows, "row"), " and ",
+                      CountOf(shrunk.removed_waiting_keys, "waiting key"),
+                      " from table '", table.config.name, "'");
+}
+
 std::string BytesPerRow(const TableInfo& table) {
   return table.rows == 0
              ? "-"
@@ -153,18 +168,27 @@ absl::Status Shrink(const Arguments& arguments) {
         "0");
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   const Admin admin = client.admin();
+  if (arguments.shrink.dry_run || AsksFirst(arguments)) {
+    ShrinkOptions preview = arguments.shrink;
+    preview.dry_run = true;
+    ASSIGN_OR_RETURN(const Shrunk shrunk,
+                     admin.ShrinkTable(arguments.table, preview));
+    ASSIGN_OR_RETURN(const TableInfo table,
+                     admin.DescribeTable(arguments.table));
+    const std::string text =
+        absl::StrCat("This would remove ", Describe(shrunk, table),
+                     ", which has ", CountOf(table.rows, "row"), ".\n");
+    if (arguments.shrink.dry_run) {
+      Print(arguments, ToJson(shrunk, table, /*is_dry_run=*/true), text);
+      return absl::OkStatus();
+    }
+    RETURN_IF_ERROR(Ask(text));
+  }
   ASSIGN_OR_RETURN(const Shrunk shrunk,
                    admin.ShrinkTable(arguments.table, arguments.shrink));
   ASSIGN_OR_RETURN(const TableInfo table, admin.DescribeTable(arguments.table));
-  Print(arguments,
-        {{"table", arguments.table},
-         {"removed_rows", shrunk.removed_rows},
-         {"removed_waiting_keys", shrunk.removed_waiting_keys},
-         {"rows", table.rows},
-         {"bytes", table.bytes}},
-        absl::StrCat("Removed ", CountOf(shrunk.removed_rows, "row"), " and ",
-                     CountOf(shrunk.removed_waiting_keys, "waiting key"),
-                     " from table '", arguments.table, "', which now has ",
+  Print(arguments, ToJson(shrunk, table, /*is_dry_run=*/false),
+        absl::StrCat("Removed ", Describe(shrunk, table), ", which now has ",
                      CountOf(table.rows, "row"), " in ",
                      HumanBytes(table.bytes), ".\n"));
   return absl::OkStatus();
@@ -172,6 +196,16 @@ absl::Status Shrink(const Arguments& arguments) {
 
 absl::Status Drop(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  if (AsksFirst(arguments)) {
+    // A list has even a table that a server has lost, or failed to restore.
+    ASSIGN_OR_RETURN(const auto tables, client.admin().ListTables());
+    for (const TableInfo& table : tables) {
+      if (table.config.name != arguments.table) continue;
+      RETURN_IF_ERROR(
+          Ask(absl::StrCat("This would delete table '", arguments.table,
+                           "' and its ", CountOf(table.rows, "row"), ".\n")));
+    }
+  }
   RETURN_IF_ERROR(client.admin().DropTable(arguments.table));
   Print(arguments, {{"dropped", arguments.table}},
         "Dropped table '" + arguments.table + "'.\n");

@@ -46,6 +46,7 @@ struct Arguments {
   std::optional<uint32_t> half_life_seconds;
 
   ShrinkOptions shrink;
+  bool yes = false;
 
   formats::Location file;
   std::optional<formats::KeyType> key_type;
@@ -55,6 +56,7 @@ struct Arguments {
   std::vector<std::string> tables;
   std::vector<std::string> metadata;  // Each is NAME=VALUE.
   bool incremental = false;
+  bool overwrite = false;
   bool weights_only = false;
   bool live = false;
 
@@ -66,9 +68,11 @@ struct Arguments {
   uint16_t port = 7440;
   uint32_t slots = kDefaultSlots;
   std::string data_dir;
+  bool in_memory = false;
   std::string durability;
   size_t memory_limit_bytes = 0;  // 0 if not given.
   std::string checkpoint_dir;
+  bool checkpoint_dir_on_demand = false;
   bool temporary_checkpoints = false;
   bool until_input_ends = false;
 };

@@ -94,13 +94,22 @@ void AddRetention(CLI::App& command, Arguments& arguments) {
       "Of lfu's counts; 3600 by default");
 }
 
+CLI::App& AddYes(CLI::App& command, Arguments& arguments) {
+  command.add_flag("-y,--yes", arguments.yes,
+                   "Do not ask first, on a terminal");
+  return command;
+}
+
 void AddShrinkFlags(CLI::App& command, Arguments& arguments) {
   command.add_option(
       "--max-age-seconds", arguments.shrink.max_age_seconds,
       "Remove rows last written longer ago, on the table's clock");
-  command.add_option(
-      "--min-count", arguments.shrink.min_count,
-      "Remove rows whose keys have occurred less often in pushes");
+  command.add_option("--min-count", arguments.shrink.min_count,
+                     "Remove rows whose keys have occurred less often in "
+                     "pushes, but not those "
+                     "that were only assigned or imported");
+  command.add_flag("--dry-run", arguments.shrink.dry_run,
+                   "Only say how many rows would go");
 }
 
 void AddTableSettings(CLI::App& command, Arguments& arguments) {
@@ -127,15 +136,13 @@ void AddTableSettings(CLI::App& command, Arguments& arguments) {
 }
 
 void AddKeysFile(CLI::App& command, Arguments& arguments) {
-  command.add_option(
-      "--keys", arguments.file.keys_path,
-      "For npy, the file of keys; NAME.keys.npy for NAME.npy by default");
+  AddPath(command, "--keys", arguments.file.keys_path,
+          "For npy, the file of keys; NAME.keys.npy for NAME.npy by default");
 }
 
 void AddImportFlags(CLI::App& command, Arguments& arguments) {
-  command
-      .add_option("file", arguments.file.path,
-                  "A file, gzipped or not, or a Paddle table's folder")
+  AddPath(command, "file", arguments.file.path,
+          "A file, gzipped or not, or a Paddle table's folder")
       ->required();
   AddChoice(command, "--format", arguments.file.format, formats::kFormatNames,
             "Detected by default; fastText's .vec is word2vec");
@@ -156,18 +163,16 @@ void AddImportFlags(CLI::App& command, Arguments& arguments) {
 }
 
 void AddExportFlags(CLI::App& command, Arguments& arguments) {
-  command
-      .add_option("file", arguments.file.path,
-                  "Replaced if it exists, and gzipped if it ends in .gz")
+  AddPath(command, "file", arguments.file.path,
+          "Replaced if it exists, and gzipped if it ends in .gz")
       ->required();
   AddChoice(command, "--format", arguments.file.format,
             std::span(formats::kFormatNames).first(formats::kWritableFormats),
             "By default from the name: .npy, .csv, .tsv, or .vec or .txt for "
             "word2vec");
   AddKeysFile(command, arguments);
-  command
-      .add_option("--from-checkpoint", arguments.checkpoint,
-                  "Read this checkpoint's folder, with no server")
+  AddPath(command, "--from-checkpoint", arguments.checkpoint,
+          "Read this checkpoint's folder, with no server")
       ->type_name("DIR");
 }
 
@@ -183,6 +188,8 @@ void AddSaveFlags(CLI::App& command, Arguments& arguments) {
   AddTables(command, arguments);
   command.add_flag("--incremental", arguments.incremental,
                    "Only what has changed since the last save");
+  command.add_flag("--overwrite", arguments.overwrite,
+                   "Replace a checkpoint of that name, once this one is whole");
   command
       .add_option("--metadata", arguments.metadata,
                   "To keep with it, as in step=100; may be repeated")
@@ -210,22 +217,21 @@ void AddUpFlags(CLI::App& command, Arguments& arguments) {
       ->capture_default_str();
   AddSize(command, "--memory-limit", arguments.memory_limit_bytes,
           "For each server; by default they share what one would take");
-  CLI::Option* data_dir =
-      command
-          .add_option("--data-dir", arguments.data_dir,
-                      "Keeps the tables, in a folder for each shard")
-          ->type_name("DIR");
+  AddPath(
+      command, "--data-dir", arguments.data_dir,
+      "Keeps the tables, in a folder for each shard; by default each server "
+      "has ./sherwood-PORT, or none with --port 0")
+      ->type_name("DIR");
+  command.add_flag("--in-memory", arguments.in_memory,
+                   "Keep no files, and lose the tables when the cluster stops");
   command
       .add_option("--durability", arguments.durability,
                   "As for sherwood-server")
       ->default_str("log")
-      ->needs(data_dir)
       ->check(CLI::IsMember({"checkpoint", "log", "fsync"}));
-  CLI::Option* checkpoint_dir =
-      command
-          .add_option("--checkpoint-dir", arguments.checkpoint_dir,
-                      "Where checkpoints go")
-          ->type_name("DIR");
+  CLI::Option* checkpoint_dir = AddCheckpointDir(
+      command, arguments.checkpoint_dir, arguments.checkpoint_dir_on_demand,
+      "Where checkpoints go");
   command
       .add_flag("--temporary-checkpoints", arguments.temporary_checkpoints,
                 "Keep them in a folder that goes when the cluster stops")
@@ -336,8 +342,9 @@ int Main(int argc, char** argv) {
   CLI::App& shrink =
       add("shrink", Shrink, "Remove old or rare rows, and return their memory");
   add_table(shrink);
-  AddShrinkFlags(shrink, arguments);
-  add_table(add("drop", Drop, "Delete a table and all its rows"));
+  AddShrinkFlags(AddYes(shrink, arguments), arguments);
+  add_table(
+      AddYes(add("drop", Drop, "Delete a table and all its rows"), arguments));
 
   CLI::App& get = add(
       "get", Get, "Print rows, or the initial values of keys that have none");
@@ -357,16 +364,17 @@ int Main(int argc, char** argv) {
   AddSaveFlags(
       named(add("save", Save, "Save a checkpoint, while training goes on")),
       arguments);
-  AddRestoreFlags(
-      named(add("restore", Restore, "Replace tables with a checkpoint's")),
-      arguments);
+  AddRestoreFlags(AddYes(named(add("restore", Restore,
+                                   "Replace tables with a checkpoint's")),
+                         arguments),
+                  arguments);
   add("checkpoints", Checkpoints, "List the checkpoints, or show one in full")
       .add_option("name", arguments.checkpoint, "The checkpoint to show");
   named(add("delete-checkpoint", DeleteCheckpoint,
             "Delete a checkpoint, unless an increment needs it"));
-  add("verify", Verify,
-      "Check every byte of a checkpoint and its bases, with no server")
-      .add_option("path", arguments.checkpoint, "The checkpoint's folder")
+  AddPath(add("verify", Verify,
+              "Check every byte of a checkpoint and its bases, with no server"),
+          "path", arguments.checkpoint, "The checkpoint's folder")
       ->required();
 
   CLI::App& importer = add(

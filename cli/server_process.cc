@@ -126,9 +126,13 @@ absl::StatusOr<LocalCluster> LocalCluster::Start(
                                         absl::StrCat("--shard=", shard),
                                         absl::StrCat("--shards=", shards)};
     command.insert(command.end(), flags.begin(), flags.end());
-    if (!data_dir.empty())
+    if (!data_dir.empty()) {
       command.push_back(
           absl::StrCat("--data-dir=", data_dir, "/shard-", shard));
+    } else if (first_port == 0) {
+      command.emplace_back(
+          "--in-memory");  // Even when it has a port to go back to.
+    }
     cluster.commands.push_back(command);
     command.push_back(absl::StrCat("--listen=127.0.0.1:",
                                    first_port == 0 ? 0 : first_port + shard));

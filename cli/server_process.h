@@ -51,7 +51,7 @@ std::string SiblingProgram(const std::string& name);
 // One sherwood-server for each shard, on loopback.
 struct LocalCluster {
   // Shard i gets first_port + i or, if that is 0, a free port. With `data_dir`,
-  // each has a folder in it.
+  // each has a folder in it. Without, those on free ports keep no files.
   static absl::StatusOr<LocalCluster> Start(
       uint32_t shards, uint16_t first_port,
       const std::vector<std::string>& flags, const std::string& data_dir = "");

@@ -10,7 +10,8 @@
 #include "cli/command_support.h"
 #include "cli/commands.h"
 #include "cli/server_process.h"
-#include "core/free_memory.h"
+#include "core/default_data_dir.h"
+#include "core/machine.h"
 #include "core/status.h"
 #include "core/stop_signals.h"
 
@@ -21,6 +22,31 @@ namespace {
 size_t MemoryLimitOfEach(const Arguments& arguments) {
   if (arguments.memory_limit_bytes > 0) return arguments.memory_limit_bytes;
   return std::max(DefaultMemoryLimit() / arguments.shards, kLeastMemoryLimit);
+}
+
+bool KeepsRows(const Arguments& arguments) {
+  return !arguments.in_memory &&
+         (!arguments.data_dir.empty() || arguments.port != 0);
+}
+
+absl::Status CheckFlags(const Arguments& arguments) {
+  if (arguments.in_memory && !arguments.data_dir.empty())
+    return Invalid("--in-memory and --data-dir exclude each other");
+  if (arguments.durability.empty() || KeepsRows(arguments))
+    return absl::OkStatus();
+  return Invalid(arguments.in_memory
+                     ? "--durability and --in-memory exclude each other"
+                     : "--durability needs --data-dir");
+}
+
+std::string WhereTablesAre(const Arguments& arguments) {
+  if (!KeepsRows(arguments)) return "in memory only";
+  if (!arguments.data_dir.empty()) return "kept in " + arguments.data_dir;
+  std::string folders = "kept in ./" + DefaultDataDir(arguments.port);
+  if (arguments.shards > 1)
+    absl::StrAppend(&folders, arguments.shards > 2 ? " to ./" : " and ./",
+                    DefaultDataDir(arguments.port + arguments.shards - 1));
+  return folders;
 }
 
 void StopWhenInputEnds() {
@@ -43,9 +69,15 @@ absl::StatusOr<std::string> MakeTemporaryFolder() {
 }  // namespace
 
 absl::Status Up(const Arguments& arguments) {
+  RETURN_IF_ERROR(CheckFlags(arguments));
   const StopSignals stop({SIGINT, SIGTERM, SIGHUP, SIGCHLD});
   unsetenv("SHERWOOD_CONFIG");  // It is ours, not the servers'.
   std::vector<std::string> flags = {absl::StrCat("--slots=", arguments.slots)};
+  // It is given either way, since the servers see SHERWOOD_IN_MEMORY too.
+  flags.emplace_back(KeepsRows(arguments) ? "--in-memory=false"
+                                          : "--in-memory");
+  if (arguments.checkpoint_dir_on_demand)
+    flags.emplace_back("--checkpoint-dir-on-demand");
   if (!arguments.durability.empty())
     flags.push_back("--durability=" + arguments.durability);
   std::string checkpoint_dir = arguments.checkpoint_dir;
@@ -70,9 +102,7 @@ absl::Status Up(const Arguments& arguments) {
     std::thread(StopWhenInputEnds).detach();
   } else {
     std::cerr << "The cluster is up, with its tables "
-              << (arguments.data_dir.empty() ? "in memory only"
-                                             : "kept in " + arguments.data_dir)
-              << ". Ctrl-C stops it.\n";
+              << WhereTablesAre(arguments) << ". Ctrl-C stops it.\n";
   }
   if (!arguments.credentials.tls_ca.empty() &&
       !std::getenv("SHERWOOD_TLS_CERT"))

@@ -19,7 +19,9 @@ namespace {
 
 absl::Status Shrink(const internal::Cluster& cluster,
                     const internal::SharedRoutes& routes,
-                    const v1::ShrinkTableRequest& first, Shrunk& shrunk) {
+                    const v1::ShrinkTableRequest& first, bool dry_run,
+                    Shrunk& shrunk) {
+  if (dry_run) shrunk = {};  // An earlier pass would be counted again.
   std::map<const internal::Channel*, v1::ShrinkTableRequest> requests;
   for (const auto& shard : routes->shards) requests[shard.get()] = first;
   while (!requests.empty()) {
@@ -34,8 +36,9 @@ absl::Status Shrink(const internal::Cluster& cluster,
         if (!reply.has_next()) requests.erase(shard);
         return absl::OkStatus();
       };
-      exchanges.push_back({entry.first, method::kShrinkTable,
-                           [&] { return Encode(entry.second); }, on_reply});
+      exchanges.push_back(
+          {entry.first, dry_run ? method::kPreviewShrink : method::kShrinkTable,
+           [&] { return Encode(entry.second); }, on_reply});
     }
     RETURN_IF_ERROR(RunExchanges(exchanges, cluster.Deadline(),
                                  cluster.router->Watch(routes)));
@@ -78,7 +81,7 @@ absl::StatusOr<Shrunk> Admin::ShrinkTable(const std::string& name,
   RETURN_IF_ERROR(
       cluster_->Rerouting([&](const internal::SharedRoutes& routes) {
         first.set_slot_map_epoch(routes->map.epoch);
-        return Shrink(*cluster_, routes, first, shrunk);
+        return Shrink(*cluster_, routes, first, options.dry_run, shrunk);
       }));
   return shrunk;
 }

@@ -3,6 +3,7 @@
 #include <set>
 #include <thread>
 
+#include "absl/strings/str_join.h"
 #include "client/table_registry.h"
 #include "client/transport/ask.h"
 #include "core/settings.h"
@@ -111,6 +112,16 @@ absl::StatusOr<uint64_t> CheckRestore(const Cluster& cluster,
   ASSIGN_OR_RETURN(const auto checks,
                    PollAll(cluster, *routes, cluster.router->Watch(routes),
                            method::kCheckRestore, plan, on_progress));
+  std::set<std::string> written;
+  for (const v1::Progress& check : checks)
+    written.insert(check.written().begin(), check.written().end());
+  if (!written.empty())
+    return absl::FailedPreconditionError(absl::StrCat(
+        "checkpoint '", plan.checkpoint(),
+        "' also has tables that this client has not opened, and that have been "
+        "written since: '",
+        absl::StrJoin(written, "', '"),
+        "'. Nothing has changed. Name the tables to restore"));
   uint64_t bytes = 0;
   for (size_t shard = 0; shard < checks.size(); ++shard) {
     bytes += checks[shard].total_bytes();
@@ -172,7 +183,10 @@ absl::Status SaveCall::Start(const SaveOptions& options) const {
   if (ids.empty())
     return absl::FailedPreconditionError("there are no tables to save");
   RETURN_IF_ERROR(CheckIdle(*cluster_, cluster_->others(), ""));
+  if (options.overwrite)
+    RETURN_IF_ERROR(CheckIdle(*cluster_, cluster_->all(), checkpoint_.name));
   v1::SavePlan plan;
+  plan.set_overwrite(options.overwrite);
   *plan.mutable_checkpoint() = ToProto(checkpoint_);
   plan.set_incremental(options.incremental);
   plan.mutable_metadata()->insert(options.metadata.begin(),
@@ -253,6 +267,8 @@ absl::StatusOr<CheckpointInfo> Restore(Cluster& cluster,
   plan.mutable_tables()->Add(options.tables.begin(), options.tables.end());
   plan.set_weights_only(options.weights_only);
   plan.set_live(options.live);
+  for (const std::string& table : cluster.known_tables.opened())
+    plan.add_open_tables(table);
   // The files are read twice, so each phase is shown as half.
   const auto report = [&](uint64_t done, uint64_t total) {
     if (on_progress) on_progress(done / 2, total);

@@ -44,6 +44,7 @@ absl::Status WriteNow(WriteKind kind, const PushBatch& batch,
 absl::StatusOr<Table> HandleOn(const std::shared_ptr<Session>& session,
                                absl::StatusOr<TableRecord> record) {
   RETURN_IF_ERROR(record.status());
+  session->cluster->known_tables.NoteOpened(record->config.name);
   return Access::Make(
       {session, std::make_shared<const TableRecord>(*std::move(record))});
 }
@@ -63,8 +64,11 @@ absl::StatusOr<Client> Client::Connect(const std::string& servers,
   return Client(internal::MakeForkSafe<Session>(std::move(cluster)));
 }
 
-absl::StatusOr<Table> Client::CreateTable(const TableConfig& config, const CreateOptions& options) const {
-  return HandleOn(session_, TableRegistry(*session_->cluster).Create(config, options.exist_ok));
+absl::StatusOr<Table> Client::CreateTable(const TableConfig& config,
+                                          const CreateOptions& options) const {
+  return HandleOn(
+      session_,
+      TableRegistry(*session_->cluster).Create(config, options.exist_ok));
 }
 
 absl::StatusOr<Table> Client::OpenTable(const std::string& name) const {

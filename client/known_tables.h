@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -47,9 +48,20 @@ class KnownTables {
     return records;
   }
 
+  // The names of the tables that this client has had handles on.
+  void NoteOpened(const std::string& name) {
+    const MutexLock lock(mutex_);
+    opened_.insert(name);
+  }
+  std::set<std::string> opened() const {
+    const MutexLock lock(mutex_);
+    return opened_;
+  }
+
  private:
   mutable Mutex mutex_;
   absl::flat_hash_map<uint64_t, Record> by_id_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> opened_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace sherwood::internal

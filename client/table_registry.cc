@@ -44,9 +44,10 @@ absl::StatusOr<TableRecord> TableRegistry::Create(const TableConfig& config,
     return existing;
   v1::TableConfig request = ToProto(complete);
   if (!exist_ok) request.set_new_id(RandomId());
-  ASSIGN_OR_RETURN(const auto created,
-                   AskAll<v1::TableRecord>(cluster_.first(), method::kCreateTable,
-                                           request, deadline_));
+  ASSIGN_OR_RETURN(
+      const auto created,
+      AskAll<v1::TableRecord>(cluster_.first(), method::kCreateTable, request,
+                              deadline_));
   ASSIGN_OR_RETURN(TableRecord record, FromProto(created[0]));
   if (!record.ready) return Spread(record);
   cluster_.known_tables.Note(record.id, record);
@@ -92,9 +93,11 @@ absl::StatusOr<TableInfo> TableRegistry::Describe(Record record) const {
     AddMark(*request.mutable_seen(), mark);
   auto shares = AskAll<v1::Table>(cluster_.all(), method::kDescribeTable,
                                   request, deadline_);
-  if (absl::IsAborted(shares.status())) {
-    ASSIGN_OR_RETURN(const Successor successor, Follow(record));
-    if (successor.record->id != record->id) return Describe(successor.record);
+  if (absl::IsAborted(shares.status()) || absl::IsDataLoss(shares.status())) {
+    const absl::StatusOr<Successor> successor = Follow(record);
+    if (successor.ok() && successor->record->id != record->id)
+      return Describe(successor->record);
+    if (absl::IsAborted(shares.status())) RETURN_IF_ERROR(successor.status());
   }
   if (absl::IsDataLoss(shares.status()) && cluster_.options.accept_data_loss) {
     ASSIGN_OR_RETURN(record, Recover(record));

@@ -21,7 +21,8 @@ class TableRegistry {
   TableRegistry(Cluster& cluster, SteadyClock::time_point deadline)
       : cluster_(cluster), deadline_(deadline) {}
 
-  absl::StatusOr<TableRecord> Create(const TableConfig& config, bool exist_ok) const;
+  absl::StatusOr<TableRecord> Create(const TableConfig& config,
+                                     bool exist_ok) const;
   absl::StatusOr<TableRecord> Open(const std::string& name) const;
   absl::Status Alter(const std::string& name,
                      const Alteration& alteration) const;

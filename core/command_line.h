@@ -8,6 +8,7 @@
 #include <cctype>
 #include <charconv>
 #include <cstdlib>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -20,6 +21,37 @@ inline CLI::Option* AddSize(CLI::App& app, const char* flag, size_t& bytes,
       ->transform(CLI::AsSizeValue(true).description(""))
       ->type_name("SIZE")
       ->default_str("");
+}
+
+// Or a URL would be taken for a relative path, and make a folder named "s3:".
+// Path libraries turn its two slashes into one.
+inline std::string RefuseUrl(const std::string& path) {
+  const size_t colon = path.find(":/");
+  const bool has_scheme =
+      colon != std::string::npos && std::isalpha(path[0]) != 0 &&
+      std::all_of(path.data(), path.data() + colon, [](unsigned char c) {
+        return std::isalnum(c) != 0 || c == '+' || c == '-' || c == '.';
+      });
+  return has_scheme ? path +
+                          " is a URL, and Sherwood takes only local paths: "
+                          "mount the storage, and give its folder"
+                    : "";
+}
+
+// A flag or an argument that names a local file or folder.
+inline CLI::Option* AddPath(CLI::App& app, const char* name, std::string& path,
+                            const char* help) {
+  return app.add_option(name, path, help)->check(RefuseUrl, "");
+}
+
+inline CLI::Option* AddCheckpointDir(CLI::App& app, std::string& path,
+                                     bool& on_demand, const char* help) {
+  CLI::Option* option =
+      AddPath(app, "--checkpoint-dir", path, help)->type_name("DIR");
+  app.add_flag("--checkpoint-dir-on-demand", on_demand,
+               "Make that folder at the first save, and not at the start")
+      ->needs(option);
+  return option;
 }
 
 inline constexpr int kExitFailure = 1;
@@ -68,10 +100,31 @@ inline void AddVariablesAndConfigFile(CLI::App& app) {
   app.set_version_flag("--version", SHERWOOD_VERSION);
 }
 
-// Returns an exit code if the program should stop, having said why.
-inline std::optional<int> Parse(CLI::App& app, int argc, char** argv) {
+// CLI11 2.4 and later pass over a variable whose value fails its flag's check,
+// and the flag then has its default. This gives them that value again.
+inline void RefuseIgnoredVariables(CLI::App& app) {
+  for (CLI::Option* option : app.get_options()) {
+    const std::string& name = option->get_envname();
+    const char* value = std::getenv(name.c_str());
+    if (value == nullptr || *value == '\0' || option->count() > 0 ||
+        option == app.get_config_ptr())
+      continue;
+    option->add_result(value)->run_callback();
+    throw CLI::ValidationError(name + " is set, and could not be used");
+  }
+  for (CLI::App* command : app.get_subcommands())
+    RefuseIgnoredVariables(*command);
+}
+
+// Returns an exit code if the program should stop, having said why. `complete`
+// is called once every flag has been read, and may throw a CLI::ParseError.
+inline std::optional<int> Parse(
+    CLI::App& app, int argc, char** argv,
+    const std::function<void()>& complete = [] {}) {
   try {
     app.parse(argc, argv);
+    RefuseIgnoredVariables(app);
+    complete();
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitUsage;

@@ -29,6 +29,8 @@ RUN groupadd --gid 10001 sherwood \
     && install -d -o sherwood -g sherwood /data /checkpoints \
         /credentials/authority /credentials/server /credentials/writer /credentials/reader
 USER 10001:10001
+# A server with no --data-dir makes its own here.
+WORKDIR /data
 EXPOSE 7440 9440
 CMD ["sherwood-server"]
 

@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "core/mutex.h"
+#include "core/random_id.h"
 #include "core/unix_socket.h"
 #include "proto/grpc_edge.h"
 
@@ -85,13 +86,16 @@ struct Rpc {
 struct Channel::State {
   const Identity identity;
   std::shared_ptr<grpc::Channel> channel;
+  const std::string client;  // Its name on a Unix socket, and otherwise empty.
   grpc::GenericStub stub{channel};
   std::atomic<bool> answered = false;
 };
 
 Channel::Channel(std::string address, const Identity& identity)
     : address_(std::move(address)),
-      state_(new State{identity, Open(address_, identity)}) {}
+      state_(new State{
+          identity, Open(address_, identity),
+          SocketPathOf(address_) ? std::to_string(RandomId()) : ""}) {}
 Channel::~Channel() { Close(state_->channel); }
 
 bool Channel::connected() const {
@@ -122,6 +126,8 @@ void RpcQueue::Start(const Channel& channel, const char* method,
   if (const std::string& token = channel.state_->identity.authorization;
       !token.empty())
     rpc->context.AddMetadata(kTokenHeader, token);
+  if (const std::string& client = channel.state_->client; !client.empty())
+    rpc->context.AddMetadata(kClientHeader, client);
   rpc->context.set_deadline(ToTimespec(deadline));
   rpc->context.AddMetadata(kSizeHeader, std::to_string(request.size()));
   rpc->reader = channel.state_->stub.PrepareUnaryCall(

@@ -23,6 +23,9 @@ inline constexpr char kRefusedTrailer[] = "sherwood-refused";
 // or, without the header, enough for the largest.
 inline constexpr char kSizeHeader[] = "sherwood-bytes";
 
+// The header that tells the clients of a Unix socket apart.
+inline constexpr char kClientHeader[] = "sherwood-client";
+
 inline constexpr std::pair<const char*, int> kTransportArguments[] = {
     {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, static_cast<int>(kMaxMessageBytes)},
     {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, (1 << 24) - 1},

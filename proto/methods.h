@@ -17,6 +17,7 @@ inline constexpr char kDropTable[] = "/sherwood.v1.Admin/DropTable";
 inline constexpr char kDescribeTable[] = "/sherwood.v1.Admin/DescribeTable";
 inline constexpr char kListTables[] = "/sherwood.v1.Admin/ListTables";
 inline constexpr char kShrinkTable[] = "/sherwood.v1.Admin/ShrinkTable";
+inline constexpr char kPreviewShrink[] = "/sherwood.v1.Admin/PreviewShrink";
 inline constexpr char kJoinGroup[] = "/sherwood.v1.Admin/JoinGroup";
 inline constexpr char kLeaveGroup[] = "/sherwood.v1.Admin/LeaveGroup";
 inline constexpr char kListGroups[] = "/sherwood.v1.Admin/ListGroups";

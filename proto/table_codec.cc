@@ -156,7 +156,7 @@ absl::StatusOr<TableRecord> FromProto(const v1::TableRecord& message) {
       message.ready(),
       std::move(config),
       {FromProto(origin.checkpoint()), origin.restore_id(), origin.time_us()},
- message.altered()};
+      message.altered()};
 }
 
 }  // namespace sherwood

@@ -4,13 +4,14 @@ add_library(sherwood_shard STATIC
   cluster/cluster_state.cc cluster/planner.cc cluster/shared_tables.cc
   replication/batch.cc replication/replication.cc replication/slot_copy.cc
   replication/slot_walk.cc shard/shard_replay.cc
-  checkpoints/loader.cc checkpoints/restorer.cc
+  checkpoints/loader.cc checkpoints/restore_check.cc checkpoints/restorer.cc
   checkpoints/saver.cc checkpoints/table_load.cc durability/data_directory.cc durability/durability.cc
-  durability/newest_file.cc durability/snapshot.cc metrics/rpc_metrics.cc
+  durability/disk_room.cc durability/newest_file.cc durability/snapshot.cc metrics/rpc_metrics.cc
   eviction/evictor.cc eviction/room_maker.cc eviction/sweep.cc eviction/sweeper.cc
   groups/barrier.cc groups/groups.cc groups/rendezvous.cc groups/step_piece.cc
-  memory/memory_watch.cc
-  service/budget.cc shard/shard.cc shard/shard_capture.cc shard/slot_runs.cc)
+  memory/compactor.cc memory/memory_watch.cc
+  service/budget.cc service/transfers.cc
+  shard/row_spool.cc shard/shard.cc shard/shard_capture.cc shard/slot_runs.cc)
 target_link_libraries(sherwood_shard
   PUBLIC sherwood_storage PkgConfig::PROMETHEUS PRIVATE spdlog::spdlog)
 

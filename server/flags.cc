@@ -1,32 +1,28 @@
 #include "server/flags.h"
 
-#include <sched.h>
-
 #include <bit>
 
 #include "core/address.h"
 #include "core/command_line.h"
-#include "core/free_memory.h"
+#include "core/default_data_dir.h"
+#include "core/machine.h"
 #include "core/settings.h"
 
 namespace sherwood {
 namespace {
 
-unsigned UsableCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores)
-                                                          : 1;
-}
-
-void AddDurability(CLI::App& app, DurabilityOptions& options) {
+void AddDurability(CLI::App& app, DurabilityOptions& options, bool& in_memory) {
   static const std::map<std::string, DurabilityMode> modes = {
       {"checkpoint", DurabilityMode::kCheckpoint},
       {"log", DurabilityMode::kLog},
       {"fsync", DurabilityMode::kFsync}};
-  app.add_option("--data-dir", options.data_dir,
-                 "This server's own files, to recover from; without it, tables "
-                 "are in memory only")
+  AddPath(
+      app, "--data-dir", options.data_dir,
+      "This server's own files, to recover from; by default ./sherwood-PORT, "
+      "or none on port 0")
       ->type_name("DIR");
+  app.add_flag("--in-memory", in_memory,
+               "Keep no files, and lose the tables when the server stops");
   app.add_option_function<std::string>(
          "--durability",
          [&options](const std::string& name) { options.mode = modes.at(name); },
@@ -42,11 +38,21 @@ void AddDurability(CLI::App& app, DurabilityOptions& options) {
           "last snapshot, and at least 256MiB");
 }
 
-void CheckDurability(const CLI::App& app, const DurabilityOptions& options) {
+void CompleteDurability(const CLI::App& app, bool in_memory,
+                        ServerFlags& flags) {
+  DurabilityOptions& options = flags.durability;
+  if (in_memory && !options.data_dir.empty())
+    throw CLI::ValidationError("--in-memory and --data-dir exclude each other");
+  if (const auto listen = ParseAddress(flags.listen);
+      options.data_dir.empty() && !in_memory && listen.ok() &&
+      listen->port != 0)
+    options.data_dir = DefaultDataDir(listen->port);
   for (const std::string flag :
        {"--durability", "--snapshot-seconds", "--log-limit"}) {
     if (options.data_dir.empty() && app.count(flag) > 0)
-      throw CLI::ValidationError(flag + " needs --data-dir");
+      throw CLI::ValidationError(
+          flag + (in_memory ? " and --in-memory exclude each other"
+                            : " needs --data-dir"));
   }
   const bool logs = options.mode != DurabilityMode::kCheckpoint;
   if (logs && app.count("--snapshot-seconds") > 0)
@@ -234,7 +240,8 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
                  "A power of two, the same on every shard")
       ->check(CLI::Range(1U, kMaxSlots));
   app.add_option("--threads", flags.threads,
-                 "For pulls and pushes; one for each core by default")
+                 "For pulls and pushes; by default one for each core that the "
+                 "machine or its cgroup allows")
       ->check(CLI::Range(1U, 1024U));
   AddSize(app, "--memory-limit", flags.memory.limit_bytes,
           "For the whole process; by default nine tenths of what the machine "
@@ -242,10 +249,10 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
   AddSize(app, "--request-memory", flags.memory.request_bytes,
           "The part of it for requests and replies in flight; by default a "
           "twentieth, up to 1GiB");
-  app.add_option("--checkpoint-dir", flags.checkpoint_dir,
-                 "Where checkpoints go; all shards must share it")
-      ->type_name("DIR");
-  AddDurability(app, flags.durability);
+  AddCheckpointDir(app, flags.checkpoint_dir, flags.checkpoint_dir_on_demand,
+                   "Where checkpoints go; all shards must share it");
+  bool in_memory = false;
+  AddDurability(app, flags.durability, in_memory);
   app.add_option("--log-level", flags.log_level, "Logs go to standard error")
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
   app.add_option("--log-format", flags.log_format,
@@ -254,14 +261,14 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
   AddAccess(app, flags.access);
   AddCluster(app, flags.cluster);
   AddVariablesAndConfigFile(app);
-  app.callback([&] {
+  const auto complete = [&] {
     Check(flags);
     CompleteMemory(app, flags);
     CheckAccess(app);
-    CheckDurability(app, flags.durability);
+    CompleteDurability(app, in_memory, flags);
     if (flags.cluster.elastic()) CompleteCluster(flags);
-  });
-  if (const std::optional<int> exit_code = Parse(app, argc, argv))
+  };
+  if (const std::optional<int> exit_code = Parse(app, argc, argv, complete))
     return *exit_code;
   return flags;
 }

@@ -28,6 +28,7 @@ struct ServerFlags {
   std::string log_format = "text";
   DurabilityOptions durability;
   std::string checkpoint_dir;
+  bool checkpoint_dir_on_demand = false;
   ClusterOptions cluster;
 };
 

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "absl/synchronization/mutex.h"
+#include "core/sleep.h"
 #include "core/status.h"
 #include "core/stop_signals.h"
 #include "server/cluster/node.h"
@@ -31,9 +32,9 @@ absl::StatusOr<std::unique_ptr<Durability>> Recover(const ServerFlags& flags,
                                                     Shard& shard) {
   const auto start = SteadyClock::now();
   shard.memory().SetLimits(flags.memory.ForRecovery());
-  ASSIGN_OR_RETURN(auto durability, Durability::Open(FileSystem::Real(),
+  ASSIGN_OR_RETURN(auto durability, Durability::Open(FileSystem::Private(),
                                                      flags.durability, shard));
-  shard.room_maker().Pack();
+  shard.room_maker().BeforeLoad();
   const std::vector<Catalog::Table> tables = shard.catalog().List();
   uint64_t rows = 0;
   for (const Catalog::Table& table : tables) rows += shard.Usage(*table).rows;
@@ -55,9 +56,12 @@ absl::StatusOr<std::unique_ptr<Checkpoints>> OpenCheckpoints(
     return Invalid(
         "a restore was cut short, and finishing it needs --checkpoint-dir");
   }
-  RETURN_IF_ERROR(MakeDirectories(FileSystem::Real(), flags.checkpoint_dir));
+  if (!flags.checkpoint_dir_on_demand)
+    RETURN_IF_ERROR(MakeDirectories(FileSystem::Real(), flags.checkpoint_dir));
   return std::make_unique<Checkpoints>(
-      shard, CheckpointDirectory(FileSystem::Real(), flags.checkpoint_dir),
+      shard,
+      CheckpointDirectory(FileSystem::Real(), flags.checkpoint_dir,
+                          flags.checkpoint_dir_on_demand),
       durability);
 }
 
@@ -108,6 +112,27 @@ const char* Describe(const AccessOptions& access) {
     return access.has_tokens() ? "TLS and tokens" : "TLS, open to all";
   return access.has_tokens() ? "TLS, client certificates and tokens"
                              : "TLS and client certificates";
+}
+
+std::string WhereRowsAre(const DurabilityOptions& options) {
+  if (options.data_dir.empty())
+    return "the rows are in memory only, and go when the server stops";
+  return "the rows are kept in " +
+         FileSystem::Real().RealPath(options.data_dir);
+}
+
+// A thread that is stuck on --checkpoint-dir cannot be stopped. By the time
+// that this gives up on it no call is being answered, so the rows can be made
+// safe.
+std::jthread LeaveIfStuck(const Durability& durability) {
+  return std::jthread([&durability](const std::stop_token& stop) {
+    if (!Sleep(stop, std::chrono::seconds(8))) return;
+    spdlog::warn(
+        "not waiting for work that is stuck, as on a hung --checkpoint-dir");
+    const absl::Status status = durability.Persist({});
+    if (!status.ok()) spdlog::error(std::string(status.message()));
+    std::_Exit(status.ok() ? 0 : 1);
+  });
 }
 
 void TuneProcess(const MemoryPlan& memory) {
@@ -191,23 +216,22 @@ absl::Status Serve(const ServerFlags& flags) {
                    OpenCheckpoints(flags, shard, *durability));
   std::optional<Sweeper> sweeper(std::in_place, shard, *durability);
   Groups groups(shard, flags.memory.step_bytes(), flags.memory.limit_bytes / 6);
-  const size_t request_bytes = flags.memory.request_bytes;
-  Budget replies(request_bytes / 2);
+  Transfers transfers(flags.memory.request_bytes / 2);
   RpcMetrics& rpcs = metrics.rpcs();
   // Some of an elastic server's administration waits for etcd, or for copies.
   std::vector<RpcServer::Hosted> services = {
-      {RowsService(shard, *durability, groups, replies, rpcs), flags.threads},
+      {RowsService(shard, *durability, groups, rpcs), flags.threads},
       {AdminService(shard, *durability, groups, flags.memory, rpcs, node.get()),
        node ? 4U : 1U},
       {CheckpointsService(checkpoints.get()), 1}};
   if (node) services.push_back({PeersService(node->context()), flags.threads});
   // Again, since another server may have taken the socket during recovery.
   ASSIGN_OR_RETURN(const auto addresses, AddressesOf(flags, address));
-  ASSIGN_OR_RETURN(auto server,
-                   RpcServer::Start(addresses, request_bytes / 2, *access, rpcs,
-                                    std::move(services)));
-  ShardMetrics shard_metrics(shard, *durability, groups, flags, node.get());
-  metrics.Attach(shard_metrics);
+  ASSIGN_OR_RETURN(auto server, RpcServer::Start(addresses, transfers, *access,
+                                                 rpcs, std::move(services)));
+  std::optional<ShardMetrics> shard_metrics(std::in_place, shard, *durability,
+                                            groups, flags, node.get());
+  metrics.Attach(*shard_metrics);
   const std::string bound =
       Announce(flags, "listening", address, server->port());
   if (node)
@@ -219,15 +243,20 @@ absl::Status Serve(const ServerFlags& flags) {
                     : absl::StrCat("shard ", flags.shard, " of ", flags.shards),
                flags.slots, flags.threads, flags.memory.limit_bytes >> 20,
                bound, Describe(flags.access));
+  spdlog::info(WhereRowsAre(flags.durability));
   NotifySystemd("READY=1");
 
   spdlog::info("stopping on SIG{}", sigabbrev_np(stop.Wait()));
   metrics.Detach();
   groups.Stop();
   if (node) node->Leave();
-  server = nullptr;
-  sweeper.reset();
-  checkpoints = nullptr;
+  {
+    const std::jthread watch = LeaveIfStuck(*durability);
+    server = nullptr;
+    sweeper.reset();
+    checkpoints = nullptr;
+    shard_metrics.reset();
+  }
   return durability->Close();
 }
 

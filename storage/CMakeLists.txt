@@ -3,7 +3,7 @@ add_library(sherwood_storage STATIC
   checkpoint/manifest.cc checkpoint/rows_file.cc
   file/encoding.cc file/file_system.cc file/frames.cc
   log/log.cc log/log_record.cc log/replay.cc
-  memory/row_memory.cc
+  memory/block_pool.cc memory/row_memory.cc
   optimizer/initializer.cc optimizer/optimizer.cc
   slot/seen_writes.cc slot/slot.cc
   table/block_map.cc table/key_map.cc table/packed_rows.cc table/row_map.cc
@@ -11,7 +11,8 @@ add_library(sherwood_storage STATIC
   table/table_writer.cc)
 target_include_directories(sherwood_storage PRIVATE ${XXHASH_INCLUDE_DIRS})
 target_link_libraries(sherwood_storage
-  PUBLIC sherwood_core absl::flat_hash_map absl::flat_hash_set PkgConfig::HIGHWAY
+  PUBLIC sherwood_core absl::btree absl::flat_hash_map absl::flat_hash_set
+         PkgConfig::HIGHWAY
   PRIVATE tsl::robin_map)
 sherwood_optimize_when_sanitized(sherwood_storage)
 # Highway includes these again for each instruction set.

@@ -66,6 +66,10 @@ absl::Status OutputFile::Publish() {
   return Check(std::rename(temporary_.c_str(), target_.c_str()) == 0);
 }
 
+absl::Status OutputFile::RemoveOld() {
+  return Check(unlink(target_.c_str()) == 0 || errno == ENOENT);
+}
+
 absl::Status OutputFile::OpenStream(const char* gzip_mode) {
   stream_ = gzdopen(fcntl(descriptor_, F_DUPFD_CLOEXEC, 0),
                     path_.ends_with(".gz") ? gzip_mode : "wT");

@@ -31,6 +31,8 @@ class OutputFile {
 
   // Puts the finished file in the place of any that has its name.
   absl::Status Publish();
+  // Removes that one beforehand.
+  absl::Status RemoveOld();
 
  private:
   absl::Status OpenStream(const char* gzip_mode);

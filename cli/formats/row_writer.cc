@@ -27,6 +27,8 @@ class NpyWriter : public RowWriter {
   absl::Status Commit() override {
     RETURN_IF_ERROR(values_->Finish(ValuesHead()));
     RETURN_IF_ERROR(keys_->Finish(KeysHead()));
+    // In this order, so that no crash leaves new values beside old keys.
+    RETURN_IF_ERROR(keys_->RemoveOld());
     RETURN_IF_ERROR(values_->Publish());
     return keys_->Publish();
   }

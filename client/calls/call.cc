@@ -75,6 +75,11 @@ absl::Status RunCall(Cluster& cluster, const SharedRoutes& routes,
     } else if (absl::IsAborted(status)) {
       ASSIGN_OR_RETURN(again,
                        FollowRestores(cluster, records, deadline, may_follow));
+    } else if (absl::IsDataLoss(status)) {
+      // A server that has lost a table cannot say what a restore has made of
+      // it.
+      again = FollowRestores(cluster, records, deadline, may_follow)
+                  .value_or(false);
     }
     if (!again)
       return records.size() == 1 ? InTable(*records[0], status) : status;

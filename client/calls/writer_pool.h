@@ -43,7 +43,8 @@ class WriterPool {
     const MutexLock lock(mutex_);
     const uint64_t now_us = own_clock_() + offset_us_;
     // A writer that is ahead was stamped by a clock that has since been set
-    // back, or by another server's. It is kept for when that time is seen again.
+    // back, or by another server's. It is kept for when that time is seen
+    // again.
     const uint64_t latest_us = now_us + kRetryWindow.count() / 4;
     auto chosen = idle_.end();
     for (auto id = idle_.begin(); id != idle_.end(); ++id) {

@@ -3,7 +3,7 @@
 
 python_tools=(
   scikit-build-core==1.2.1 nanobind==3.1.0 auditwheel==6.8.2 patchelf
-  pytest==9.2.0 grpcio-tools==1.86.0 numpy matplotlib xxhash
+  pytest==9.2.0 grpcio-tools==1.86.0 numpy matplotlib pandas xxhash
 )
 
 # Usage: need_python_environment DIR

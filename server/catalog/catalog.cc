@@ -238,8 +238,8 @@ bool Catalog::AwaitLoad(const std::stop_token& stop) {
 absl::Status Catalog::CheckRoomFor(size_t tables) const {
   const size_t each =
       slots_ * (sizeof(StoredTable::Share) + sizeof(PackedRows));
-  const auto [mark, most] = memory_.limits();
-  if (tables * each <= std::max<size_t>(2 * (most - mark), 8 << 20))
+  if (tables * each <=
+      std::max<size_t>(2 * memory_.limits().reserve_bytes(), 8 << 20))
     return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat(
       "there is no memory for more than ", tables - 1, " tables, at ",
@@ -264,6 +264,13 @@ absl::Status Catalog::Commit(TableList list) {
     return stored;
   }
   const WriterLock lock(mutex_);
+  for (const auto& [name, table] : list.by_name()) {
+    const Table old = list_.Find(name);
+    if (old != nullptr &&
+        old->record.origin.restore_id == table->record.origin.restore_id &&
+        old->record.config.retention != table->record.config.retention)
+      table->rows->may_be_over().Set();
+  }
   std::swap(list, list_);
   changed_.notify_all();
   return absl::OkStatus();

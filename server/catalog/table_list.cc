@@ -84,13 +84,13 @@ TableList TableList::Decode(Decoder& in) {
   }
   for (uint32_t left = in.GetCount(1); left > 0 && in.ok(); --left) {
     Entry entry = {.record = {in.Get<uint64_t>(),
-                                    in.Get<uint64_t>(),
-                                    in.GetBool(),
-                                    in.GetConfig(),
-                                    {in.GetCheckpointRef(), in.Get<uint64_t>(),
-                                     in.Get<uint64_t>()}},
-                         .loading = {in.GetBool(), in.Get<uint64_t>(),
-                                     in.Get<uint64_t>(), in.Get<uint64_t>()}};
+                              in.Get<uint64_t>(),
+                              in.GetBool(),
+                              in.GetConfig(),
+                              {in.GetCheckpointRef(), in.Get<uint64_t>(),
+                               in.Get<uint64_t>()}},
+                   .loading = {in.GetBool(), in.Get<uint64_t>(),
+                               in.Get<uint64_t>(), in.Get<uint64_t>()}};
     TableRecord& record = entry.record;
     // Version 1 shows only whether any setting may have been altered.
     if (in.version() > 1) {

@@ -15,8 +15,8 @@ struct Checkpoints {
       : shard(shard),
         directory(directory),
         saver(shard, directory),
-        restorer(shard, directory, saver, durability),
-        loader(shard, directory, saver, durability) {}
+        restorer(shard, directory, saver, durability, checked),
+        loader(shard, directory, saver, durability, checked) {}
 
   // Fails if this server is saving or restoring that checkpoint or, given no
   // name, if it is saving any.
@@ -39,6 +39,7 @@ struct Checkpoints {
   Shard& shard;
   const CheckpointDirectory directory;
   Saver saver;
+  CheckedRestores checked;
   Restorer restorer;
   Loader loader;
 };

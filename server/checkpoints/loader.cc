@@ -9,11 +9,12 @@
 namespace sherwood {
 
 Loader::Loader(Shard& shard, CheckpointDirectory directory, Saver& saver,
-               const Durability& durability)
+               const Durability& durability, CheckedRestores& checked)
     : shard_(shard),
       directory_(std::move(directory)),
       saver_(saver),
       durability_(durability),
+      checked_(checked),
       thread_(std::bind_front(&Loader::Run, this)) {}
 
 absl::StatusOr<TaskProgress> Loader::Poll(
@@ -37,73 +38,126 @@ absl::StatusOr<TaskProgress> Loader::Poll(
 
 void Loader::Run(const std::stop_token& stop) {
   while (shard_.catalog().AwaitLoad(stop)) {
-    // Ids, since holding a table that is replaced would keep its rows.
-    std::vector<uint64_t> wanted;
-    for (const Catalog::Table& table : shard_.catalog().List()) {
-      if (table->needs_load()) wanted.push_back(table->record.id);
-    }
     const uint64_t map_epoch = shard_.duties()->map.epoch;
-    std::vector<std::tuple<uint64_t, Origin, std::vector<uint32_t>>> loaded;
-    for (const uint64_t id : wanted) {
-      const Catalog::Table table = shard_.catalog().Find(id).value_or(nullptr);
-      if (table == nullptr) continue;
-      const std::vector<uint32_t> slots = SlotsToLoad(shard_, table->record);
-      if (slots.empty()) continue;
-      const absl::Status status = Load(table, {slots, map_epoch}, stop);
-      if (stop.stop_requested()) return;
-      if (status.ok()) {
-        loaded.emplace_back(id, table->record.origin, slots);
-      } else {
-        Finish(id, table->record.origin, slots, status);
-      }
-    }
-    checkpoint_ = nullptr;
-    // It is waiting for other servers, or for the cluster to settle.
-    if (loaded.empty() && Sleep(stop, std::chrono::milliseconds(50))) continue;
-    absl::Status persisted = durability_.Persist(stop);
-    if (persisted.ok()) persisted = durability_.Settle(map_epoch);
+    std::list<Job> jobs = NextJobs(map_epoch);
+    LoadAll(jobs, stop);
     if (stop.stop_requested()) return;
-    for (const auto& [id, origin, slots] : loaded)
-      Finish(id, origin, slots, persisted);
+    const bool some_loaded = std::ranges::any_of(
+        jobs, [](const Job& job) { return job.status.ok(); });
+    absl::Status persisted;
+    if (some_loaded) persisted = durability_.Persist(stop);
+    if (some_loaded && persisted.ok())
+      persisted = durability_.Settle(map_epoch);
+    if (stop.stop_requested()) return;
+    PutBack(jobs);
+    for (const Job& job : jobs) {
+      const TableRecord& record = job.table->record;
+      Finish(record.id, record.origin, job.share.slots,
+             job.status.ok() ? persisted : job.status);
+    }
+    jobs.clear();
+    // It is waiting for other servers, or for the cluster to settle.
+    if (!some_loaded) Sleep(stop, std::chrono::milliseconds(50));
   }
 }
 
-absl::Status Loader::Load(const Catalog::Table& table,
-                          const TableLoad::Share& share,
-                          const std::stop_token& stop) {
-  const TableRecord& record = table->record;
-  const CheckpointRef& source = record.origin.checkpoint;
-  if (std::exchange(restore_id_, record.origin.restore_id) !=
-      record.origin.restore_id)
-    progress_.done_bytes = 0;
-
-  if (checkpoint_ == nullptr || checkpoint_->ref().id != source.id) {
-    ASSIGN_OR_RETURN(Checkpoint opened, Checkpoint::Open(directory_, source));
-    checkpoint_ = std::make_unique<Checkpoint>(std::move(opened));
+// A restore's tables may reach this server one by one, so what its check found
+// is kept for the rest.
+void Loader::PutBack(std::list<Job>& jobs) {
+  if (restore_ == nullptr) return;
+  for (Job& job : jobs) {
+    job.load = nullptr;
+    if (!absl::IsUnavailable(job.status))
+      restore_->tables.erase(job.table->record.config.name);
   }
+  if (!restore_->tables.empty()) checked_.Put(restore_id_, std::move(restore_));
+  restore_ = nullptr;
+}
+
+// All are of one restore.
+std::list<Loader::Job> Loader::NextJobs(uint64_t map_epoch) const {
+  std::list<Job> jobs;
+  for (const Catalog::Table& table : shard_.catalog().List()) {
+    if (!table->needs_load() ||
+        (!jobs.empty() && table->record.origin.restore_id !=
+                              jobs.front().table->record.origin.restore_id))
+      continue;
+    std::vector<uint32_t> slots = SlotsToLoad(shard_, table->record);
+    if (!slots.empty()) jobs.push_back({table, {std::move(slots), map_epoch}});
+  }
+  return jobs;
+}
+
+void Loader::LoadAll(std::list<Job>& jobs, const std::stop_token& stop) {
+  if (jobs.empty()) return;
+  const absl::Status opened = OpenFor(jobs.front().table->record.origin);
+  for (Job& job : jobs) job.status = opened.ok() ? Begin(job, stop) : opened;
+  // Without a claim, nobody has checked that evicting would make room.
+  if (opened.ok() && !restore_->claims.empty()) shard_.room_maker().Repay();
+  for (Job& job : jobs) {
+    if (job.status.ok()) job.status = Load(job);
+    if (!job.status.ok()) job.table->rows->changed().Set();
+  }
+}
+
+// After a restart, or a long wait, nothing is left of the restore's check.
+absl::Status Loader::OpenFor(const Origin& origin) {
+  if (std::exchange(restore_id_, origin.restore_id) != origin.restore_id)
+    progress_.done_bytes = 0;
+  restore_ = checked_.Take(restore_id_);
+  if (restore_ == nullptr) {
+    ASSIGN_OR_RETURN(Checkpoint opened,
+                     Checkpoint::Open(directory_, origin.checkpoint));
+    restore_ =
+        std::make_unique<CheckedRestore>(CheckedRestore{std::move(opened)});
+  }
+  restore_->Claim(shard_.memory());
+  return absl::OkStatus();
+}
+
+absl::Status Loader::Begin(Job& job, const std::stop_token& stop) {
+  const TableRecord& record = job.table->record;
   ASSIGN_OR_RETURN(const Manifest::Table* saved,
-                   checkpoint_->Find(record.config.name));
+                   restore_->checkpoint.Find(record.config.name));
   const RowFormat saved_format(saved->config);
-  const RowFormat& format = table->rows->format();
-  const bool is_exact = SameButForAlterations(saved->config, record.config);
+  const RowFormat& format = job.table->rows->format();
+  job.is_exact = SameButForAlterations(saved->config, record.config);
   if (saved_format.dim() != format.dim() ||
       saved_format.dtype() != format.dtype() ||
-      !(is_exact || std::holds_alternative<Sgd>(record.config.optimizer)))
-    return Invalid("the table does not fit checkpoint '", source.name, "'");
+      !(job.is_exact || std::holds_alternative<Sgd>(record.config.optimizer)))
+    return Invalid("the table does not fit checkpoint '",
+                   record.origin.checkpoint.name, "'");
 
   // Until this ends, the rows are of no one checkpoint.
-  const TableList::Loading& before = table->loading;
+  const TableList::Loading& before = job.table->loading;
   const bool is_fixed = !shard_.is_elastic();
-  const uint64_t base = is_fixed ? before.BaseFor(restore_id_) : 0;
+  const bool has_changed = job.table->rows->changed().Take();
+  if (is_fixed && !has_changed) job.base = before.BaseFor(restore_id_);
   if (is_fixed && before.holds != 0)
     RETURN_IF_ERROR(shard_.catalog().SetLoading(
         record.id,
-        {before.available, base, before.finished_restore, restore_id_}));
-  TableLoad load(shard_, durability_, table, share, *checkpoint_, *saved,
-                 progress_, stop);
-  RETURN_IF_ERROR(load.Run(base));
-  if (is_fixed && is_exact && !before.available && !load.moved_times())
-    saver_.StartFrom(*table, source);
+        {before.available, job.base, before.finished_restore, restore_id_}));
+  job.load = std::make_unique<TableLoad>(shard_, durability_, job.table,
+                                         job.share, restore_->checkpoint,
+                                         *saved, progress_, stop);
+  return job.load->EraseOld(job.base);
+}
+
+absl::Status Loader::Load(Job& job) {
+  const TableRecord& record = job.table->record;
+  const auto checked = restore_->tables.find(record.config.name);
+  RETURN_IF_ERROR(job.load->Load(job.base, checked != restore_->tables.end()
+                                               ? &checked->second.counts
+                                               : nullptr));
+  // A write that was under way before a live restore may have landed since.
+  while (job.table->loading.available && !shard_.is_elastic() &&
+         job.table->rows->changed().Take()) {
+    RETURN_IF_ERROR(job.load->EraseOld(0));
+    RETURN_IF_ERROR(job.load->Load(0, nullptr));
+  }
+  if (!shard_.is_elastic() && job.is_exact && !job.table->loading.available &&
+      !job.load->moved_times())
+    saver_.StartFrom(*job.table, record.origin.checkpoint);
   return absl::OkStatus();
 }
 

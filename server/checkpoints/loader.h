@@ -1,10 +1,11 @@
 #pragma once
 
 #include <atomic>
-#include <optional>
+#include <list>
 #include <span>
 #include <thread>
 
+#include "server/checkpoints/checked_restores.h"
 #include "server/checkpoints/saver.h"
 #include "server/checkpoints/table_load.h"
 #include "server/durability/durability.h"
@@ -18,15 +19,29 @@ namespace sherwood {
 class Loader {
  public:
   Loader(Shard& shard, CheckpointDirectory directory, Saver& saver,
-         const Durability& durability);
+         const Durability& durability, CheckedRestores& checked);
 
   // Finished once these tables are loaded, and durable. It has no total.
   absl::StatusOr<TaskProgress> Poll(std::span<const uint64_t> table_ids) const;
 
  private:
+  // One table's load.
+  struct Job {
+    Catalog::Table table;
+    TableLoad::Share share;
+    absl::Status status;
+    std::unique_ptr<TableLoad> load;
+    uint64_t base = 0;      // A checkpoint that the table equals.
+    bool is_exact = false;  // It gets all that was saved.
+  };
+
   void Run(const std::stop_token& stop);
-  absl::Status Load(const Catalog::Table& table, const TableLoad::Share& share,
-                    const std::stop_token& stop);
+  std::list<Job> NextJobs(uint64_t map_epoch) const;
+  void LoadAll(std::list<Job>& jobs, const std::stop_token& stop);
+  void PutBack(std::list<Job>& jobs);
+  absl::Status OpenFor(const Origin& origin);
+  absl::Status Begin(Job& job, const std::stop_token& stop);
+  absl::Status Load(Job& job);
   void Finish(uint64_t id, const Origin& origin,
               std::span<const uint32_t> slots, absl::Status status);
 
@@ -34,10 +49,11 @@ class Loader {
   const CheckpointDirectory directory_;
   Saver& saver_;
   const Durability& durability_;
+  CheckedRestores& checked_;
   TableLoad::Progress progress_;
   // For the thread alone.
-  std::unique_ptr<Checkpoint> checkpoint_;
   uint64_t restore_id_ = 0;
+  std::unique_ptr<CheckedRestore> restore_;  // Of that id, while it loads.
 
   std::jthread thread_;
 };

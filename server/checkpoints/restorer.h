@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "server/checkpoints/restore_check.h"
 #include "server/checkpoints/saver.h"
 #include "server/checkpoints/task.h"
 #include "server/durability/durability.h"
@@ -20,21 +21,21 @@ struct RestorePlan {
   bool weights_only = false;
   bool live = false;
   std::set<std::string> replaced;  // Even so, since shard 0 lacks them.
+  // The caller's. If it has some and names none, any other table is guarded.
+  std::set<std::string> open_tables;
 };
-
-// The keys of some of its slots, which are in order.
-KeyRange KeysOf(const Shard& shard, std::span<const uint32_t> slots);
 
 // A restore's first phase, which changes nothing, and its decision. The Loader
 // does the rest. For one thread at a time.
 class Restorer {
  public:
   Restorer(Shard& shard, CheckpointDirectory directory, Saver& saver,
-           const Durability& durability)
+           const Durability& durability, CheckedRestores& checked)
       : shard_(shard),
         directory_(std::move(directory)),
         saver_(saver),
-        durability_(durability) {}
+        durability_(durability),
+        checked_(checked) {}
 
   // Starts checking that this server's files are sound and that its rows will
   // fit or, for a plan that it has seen, says how far that has got.
@@ -54,6 +55,7 @@ class Restorer {
     CheckpointRef checkpoint;
     std::vector<Catalog::Saved> configs;
     std::vector<std::string> replaced;
+    std::shared_ptr<RestoreCheck> check;
     std::unique_ptr<Task> task;
   };
 
@@ -64,6 +66,7 @@ class Restorer {
   const CheckpointDirectory directory_;
   Saver& saver_;
   const Durability& durability_;
+  CheckedRestores& checked_;
   std::deque<Checked> checks_;  // The last few.
 };
 

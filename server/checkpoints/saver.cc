@@ -58,7 +58,8 @@ absl::StatusOr<SavePlan> Saver::Begin(SavePlan plan) {
     return !shard_.catalog().Find(entry.first).ok();
   });
   if (part_ == 0) {
-    RETURN_IF_ERROR(directory_.Create(plan.checkpoint.name));
+    ASSIGN_OR_RETURN(plan.replaces,
+                     directory_.Create(plan.checkpoint.name, plan.overwrite));
     plan.time_us = shard_.now_us();
     ChooseBases(plan);
   }
@@ -80,8 +81,12 @@ absl::StatusOr<SavePlan> Saver::Begin(SavePlan plan) {
 absl::StatusOr<TaskProgress> Saver::Poll(const CheckpointRef& checkpoint) {
   RETURN_IF_ERROR(CheckName(checkpoint.name, "checkpoint"));
   const MutexLock lock(mutex_);
-  if (task_ != nullptr && checkpoint.id == plan_.checkpoint.id)
-    return task_->Poll();
+  if (task_ != nullptr && checkpoint.id == plan_.checkpoint.id) {
+    if (!stalled_) return task_->Poll();
+    return absl::AbortedError(
+        "the save was given up, since --checkpoint-dir hangs and writes were "
+        "waiting for it");
+  }
   const auto part = directory_.OpenPart(checkpoint, part_);
   if (part.ok()) return TaskProgress{true, part->size(), part->size()};
   return absl::AbortedError(
@@ -137,7 +142,8 @@ void Saver::ChooseBases(SavePlan& plan) {
     table.base = {};
     for (const CheckpointRef& candidate : {lineage.base, lineage.last}) {
       if (!usable.contains(candidate.id))
-        usable[candidate.id] = check(candidate).ok();
+        usable[candidate.id] =
+            candidate.name != plan.checkpoint.name && check(candidate).ok();
       if (usable[candidate.id]) table.base = candidate;
     }
   }
@@ -169,6 +175,7 @@ void Saver::Start(const SavePlan& plan, const Shard::Duties& duties,
   Manifest summary = {
       plan.checkpoint.id, plan.time_us, part_,
       plan.metadata,      map.owners,   std::vector<uint64_t>(map.shards)};
+  summary.replaces = plan.replaces;
   for (size_t i = 0; i < sources.size(); ++i) {
     const auto& [id, base] = plan.tables[i];
     Lineage& lineage = lineages_[id];
@@ -184,8 +191,15 @@ void Saver::Start(const SavePlan& plan, const Shard::Duties& duties,
   }
   const auto job = std::make_shared<Job>(
       Job{std::move(writer), std::move(sources), nullptr, std::move(summary)});
-  job->capture = std::make_unique<ShardCapture>(shard_, duties.own_slots,
-                                                job->sources, *job->writer);
+  stalled_ = false;
+  const auto on_stall = [this,
+                         name = plan.checkpoint.name](const absl::Status& why) {
+    stalled_ = true;
+    spdlog::error("gave up checkpoint '{}': {}", name,
+                  std::string(why.message()));
+  };
+  job->capture = std::make_unique<ShardCapture>(
+      shard_, duties.own_slots, job->sources, *job->writer, nullptr, on_stall);
   const auto work = [this, job, checkpoint = plan.checkpoint](
                         const std::stop_token& stop,
                         std::atomic<uint64_t>& done_bytes) {

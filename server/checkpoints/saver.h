@@ -23,6 +23,8 @@ struct SavePlan {
   std::map<std::string, std::string> metadata;
   std::vector<Table> tables;
   uint64_t map_epoch = 0;  // Or any.
+  bool overwrite = false;
+  uint64_t replaces = 0;  // Shard 0 fills this in, for its own part.
 };
 
 // Writes this server's part of one save at a time. checkpoints.proto has the
@@ -72,6 +74,7 @@ class Saver {
   std::map<uint64_t, Lineage> lineages_ ABSL_GUARDED_BY(mutex_);  // By table.
   SavePlan plan_ ABSL_GUARDED_BY(mutex_);
   uint32_t part_ ABSL_GUARDED_BY(mutex_) = shard_.stored().index;  // Of that.
+  std::atomic<bool> stalled_ = false;  // The task is stuck, and has failed.
   std::unique_ptr<Task> task_ ABSL_GUARDED_BY(mutex_);
 };
 

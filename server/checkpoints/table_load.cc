@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "core/free_memory.h"
-#include "server/checkpoints/restorer.h"
+#include "core/machine.h"
 
 namespace sherwood {
 namespace {
@@ -15,6 +14,20 @@ constexpr uint64_t kSlightLag = kTicksPerSecond / 2;
 constexpr size_t kBytesPerKeptKey = 32;
 
 }  // namespace
+
+KeyRange KeysOf(const Shard& shard, std::span<const uint32_t> slots) {
+  return KeyRange::Of(shard.slot_count(), [&](uint32_t slot) {
+    return std::ranges::binary_search(slots, slot);
+  });
+}
+
+// They may take half of what the rows leave, and as much as the reserve.
+size_t MostKeysToKeep(const RowMemory& memory) {
+  const size_t mark = memory.limits().mark_bytes;
+  const size_t spare = std::min(mark - std::min(mark, memory.committed_bytes()),
+                                FreeMemoryBytes());
+  return (memory.limits().reserve_bytes() + spare / 2) / kBytesPerKeptKey;
+}
 
 TableLoad::TableLoad(Shard& shard, const Durability& durability,
                      Catalog::Table table, const Share& share,
@@ -44,66 +57,61 @@ TableLoad::TableLoad(Shard& shard, const Durability& durability,
   if (std::ranges::max(lags_) <= kSlightLag) lags_.clear();
 }
 
-// Reading keeps some keys in memory. It halves the range of keys that it reads
-// at a time until those fit.
-absl::Status TableLoad::Run(uint64_t since) {
-  StoredTable& rows = *table_->rows;
-  rows.clock().Set(time_);
-  const bool had_rows = rows.size(kRows) + rows.size(kWaiting) > 0;
-  const size_t most_keys = MostKeysToKeep();
+absl::Status TableLoad::EraseOld(uint64_t since) {
+  if (table_->rows->sizes() == Sizes()) return absl::OkStatus();
+  return Checkpoint::InParts(SelectionSince(since),
+                             [&](const Checkpoint::Selection& part, double) {
+                               return EraseOld(part);
+                             });
+}
+
+absl::Status TableLoad::Load(uint64_t since, const KeyCounts* counts) {
+  table_->rows->clock().Set(time_);
   for (const uint32_t slot : share_.slots) {
-    shard_.Reserve(*table_, slot, saved_.usage, shard_.slot_count());
+    if (counts != nullptr && since == 0) shard_.Reserve(*table_, slot, *counts);
     ++progress_.activity;
   }
-
-  for (uint32_t first = 0, width = kMaxSlots; first < kMaxSlots;) {
-    const KeyRange range = KeyRange::Of(
-        kMaxSlots, [&](uint32_t slot) { return slot - first < width; });
-    const Checkpoint::Selection selection = {
-        saved_.config.name, KeysOf(shard_, share_.slots) & range, since,
-        width > 1 ? most_keys : SIZE_MAX};
-    absl::Status status = had_rows ? EraseOld(selection) : absl::OkStatus();
-    if (status.ok()) {
-      status = checkpoint_.Read(selection, [&](const RowsChunk& chunk) {
-        progress_.done_bytes += chunk.file_bytes * width / kMaxSlots;
-        return Apply(chunk.tier,
-                     chunk.rows.empty() ? std::span<const Key>() : chunk.keys,
-                     Convert(chunk));
+  return Checkpoint::InParts(
+      SelectionSince(since),
+      [&](const Checkpoint::Selection& part, double share) {
+        return checkpoint_.Read(part, [&](const RowsChunk& chunk) {
+          progress_.done_bytes += static_cast<uint64_t>(
+              static_cast<double>(chunk.file_bytes) * share);
+          return Apply(chunk.tier,
+                       chunk.rows.empty() ? std::span<const Key>() : chunk.keys,
+                       Convert(chunk));
+        });
       });
-    }
-    if (absl::IsOutOfRange(status) && width > 1) {
-      width /= 2;
-    } else {
-      RETURN_IF_ERROR(status);
-      first += width;
-    }
-  }
-  return absl::OkStatus();
 }
 
-// They may take half of what the rows will leave, and as much as the reserve.
-size_t TableLoad::MostKeysToKeep() {
-  const RowMemory& memory = shard_.memory();
-  const auto [mark, most] = memory.limits();
-  const size_t loaded =
-      saved_.usage.bytes / shard_.slot_count() * shard_.duties()->copies;
-  const size_t after = memory.footprint_bytes() + loaded -
-                       std::min(loaded, shard_.Usage(*table_).bytes);
-  const size_t spare =
-      std::min(mark - std::min(mark, after), FreeMemoryBytes());
-  return (most - mark + spare / 2) / kBytesPerKeptKey;
+Checkpoint::Selection TableLoad::SelectionSince(uint64_t since) const {
+  return {saved_.config.name, KeysOf(shard_, share_.slots), since,
+          MostKeysToKeep(shard_.memory())};
 }
 
-// Before any row is loaded, so that old and new never need memory at once.
 absl::Status TableLoad::EraseOld(const Checkpoint::Selection& selection) {
   Checkpoint::Stale stale;
   const auto erase = [&](const RowsChunk& chunk) {
-    return Apply(kRows,
-                 chunk.rows.empty() ? chunk.keys : std::span<const Key>(), {});
+    if (chunk.rows.empty()) return Apply(kRows, chunk.keys, {});
+    return Apply(kRows, InOtherTier(chunk), {});
   };
   RETURN_IF_ERROR(checkpoint_.Read(selection, erase, &stale));
   for (const Tier tier : kTiers) RETURN_IF_ERROR(EraseStale(tier, stale));
   return absl::OkStatus();
+}
+
+// A key that waits reads as one that is absent, so no pull sees these go early.
+std::vector<Key> TableLoad::InOtherTier(const RowsChunk& chunk) const {
+  const Tier other = chunk.tier == kRows ? kWaiting : kRows;
+  std::vector<Key> keys;
+  if (table_->rows->size(other) == 0) return keys;
+  std::ranges::copy_if(chunk.keys, std::back_inserter(keys), [&](Key key) {
+    const uint32_t slot = SlotOf(key, shard_.slot_count());
+    return shard_.slot(slot).Shared([&](const SlotHistory&) {
+      return table_->rows->map(slot, other).Find(key) != nullptr;
+    });
+  });
+  return keys;
 }
 
 absl::Status TableLoad::EraseStale(Tier tier, const Checkpoint::Stale& stale) {
@@ -154,6 +162,8 @@ absl::Status TableLoad::Apply(Tier tier, std::span<const Key> keys,
   const size_t row_bytes = keys.empty() ? 0 : rows.size() / keys.size();
   for (size_t first = 0, count = 0; first < keys.size(); first += count) {
     count = std::min(kKeysPerWrite, keys.size() - first);
+    RETURN_IF_ERROR(
+        durability_.AwaitDisk(count * (sizeof(Key) + row_bytes), stop_));
     RETURN_IF_ERROR(
         shard_.Load(table_, tier, keys.subspan(first, count),
                     rows.subspan(first * row_bytes, count * row_bytes)));

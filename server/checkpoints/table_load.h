@@ -9,6 +9,12 @@
 
 namespace sherwood {
 
+// The keys of some of its slots, which are in order.
+KeyRange KeysOf(const Shard& shard, std::span<const uint32_t> slots);
+
+// How many keys the reading of a checkpoint may keep in memory.
+size_t MostKeysToKeep(const RowMemory& memory);
+
 // Makes one server's share of one table what a checkpoint has, through ordinary
 // mutations, and within the memory limit. For one thread.
 class TableLoad {
@@ -29,15 +35,20 @@ class TableLoad {
             const Manifest::Table& saved, Progress& progress,
             std::stop_token stop);
 
-  // `since` is the id of a base that the table holds, or 0.
-  absl::Status Run(uint64_t since);
+  // The two steps. `since` is the id of a base that the table equals, or 0. All
+  // of a restore's tables take the first before any takes the second, so that
+  // old rows and new never need memory at once.
+  absl::Status EraseOld(uint64_t since);
+  // `counts` are what the table will have, if that is known.
+  absl::Status Load(uint64_t since, const KeyCounts* counts);
 
   // Whether the rows' times differ from those in the files.
   bool moved_times() const { return !lags_.empty(); }
 
  private:
-  size_t MostKeysToKeep();
+  Checkpoint::Selection SelectionSince(uint64_t since) const;
   absl::Status EraseOld(const Checkpoint::Selection& selection);
+  std::vector<Key> InOtherTier(const RowsChunk& chunk) const;
   absl::Status EraseStale(Tier tier, const Checkpoint::Stale& stale);
   Bytes Convert(const RowsChunk& chunk);
   absl::Status Apply(Tier tier, std::span<const Key> keys, Bytes rows);

@@ -18,9 +18,11 @@ struct TaskProgress {
   uint64_t done_bytes = 0;
   uint64_t total_bytes = 0;
   uint64_t activity = 0;  // Changes with work that is not counted in bytes.
-  // For a restore's check: what it reads, and which tables cannot stay live.
+  // For a restore's check: what it reads, and which tables cannot stay live,
+  // and which guarded ones it would roll back.
   uint64_t checkpoint_id = 0;
   std::vector<std::string> replaced;
+  std::vector<std::string> written;
 };
 
 // Long work on a thread of its own, which callers poll. Destroying it asks the

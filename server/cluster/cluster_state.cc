@@ -112,9 +112,8 @@ bool ClusterState::Trusts(const Copy& copy) const {
 }
 
 size_t ClusterState::CopiesOn(uint64_t server) const {
-  return std::ranges::count_if(slots, [&](const Placement& slot) {
-    return slot.Of(server) != nullptr || slot.learner.server == server;
-  });
+  return std::ranges::count_if(
+      slots, [&](const Placement& slot) { return slot.IsOn(server); });
 }
 
 ClusterState::Health ClusterState::health() const {

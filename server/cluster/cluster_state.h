@@ -36,6 +36,9 @@ struct ClusterState {
     bool operator==(const Placement&) const = default;
     // Null unless the server has one of `copies`.
     const Copy* Of(uint64_t server) const;
+    bool IsOn(uint64_t server) const {
+      return Of(server) != nullptr || learner.server == server;
+    }
 
     // Each has every acknowledged write. The first is the *primary*, and the
     // rest are its *followers*. It is empty only for a slot with no rows to

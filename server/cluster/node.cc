@@ -51,9 +51,10 @@ absl::Status Upgrade(Etcd& etcd, const Etcd::Entry& stored,
                                               stored.modified));
     if (won) return absl::OkStatus();
   }
-  return absl::UnavailableError(absl::StrCat(
-      "the cluster's servers of format version ", version,
-      " to stop: they cannot run beside this one, of version ", kFormatVersion));
+  return absl::UnavailableError(
+      absl::StrCat("the cluster's servers of format version ", version,
+                   " to stop: they cannot run beside this one, of version ",
+                   kFormatVersion));
 }
 
 void LogNews(const ClusterState& before, const ClusterState& after) {

@@ -10,8 +10,7 @@ namespace {
 
 constexpr FileKind kServerKind = "serv";
 
-absl::StatusOr<VersionedBytes> ReadServerFile(
-    const std::string& folder) {
+absl::StatusOr<VersionedBytes> ReadServerFile(const std::string& folder) {
   return ReadSmallFile(FileSystem::Real(), folder + "/server", kServerKind);
 }
 
@@ -25,7 +24,7 @@ absl::StatusOr<uint64_t> ServerIdIn(const std::string& data_dir,
     Encoder out;
     out.Put(cluster_id);
     out.Put(id);
-    RETURN_IF_ERROR(WriteSmallFile(FileSystem::Real(), data_dir + "/server",
+    RETURN_IF_ERROR(WriteSmallFile(FileSystem::Private(), data_dir + "/server",
                                    kServerKind, out.bytes));
     return id;
   }

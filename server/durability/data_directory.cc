@@ -5,6 +5,7 @@
 #include <charconv>
 #include <set>
 
+#include "absl/cleanup/cleanup.h"
 #include "core/status.h"
 #include "server/durability/newest_file.h"
 #include "server/durability/snapshot.h"
@@ -31,6 +32,12 @@ bool IsUnfinished(std::string_view name) {
          (name.starts_with("catalog.") || name.starts_with("newest.") ||
           name.starts_with(kSnapshotPrefix) ||
           name.starts_with(Log::kSegmentPrefix));
+}
+
+bool IsOwn(std::string_view name) {
+  return name == "lock" || name == "catalog" || name == "newest" ||
+         name == "server" || name == "lost+found" || IsUnfinished(name) ||
+         NumberIn(name, kSnapshotPrefix) || NumberIn(name, Log::kSegmentPrefix);
 }
 
 std::string DescribePlace(uint32_t shard, uint32_t shards, uint32_t slots) {
@@ -60,6 +67,8 @@ absl::StatusOr<std::unique_ptr<DataDirectory>> DataDirectory::Open(
 absl::Status DataDirectory::Recover(const DurabilityOptions& options) {
   const MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(const std::vector<std::string> names, files_.List(path_));
+  // In a folder that is shared with others, only the files are private.
+  if (std::ranges::all_of(names, IsOwn)) files_.MakePrivate(path_);
   uint64_t snapshot = 0;
   std::set<uint64_t> segments;
   for (const std::string& name : names) {
@@ -131,9 +140,11 @@ absl::Status DataDirectory::RecoverCatalog(bool must_exist) {
     const std::string own = DescribePlace(
         shard_.stored().index, shard_.stored().map.shards, shard_.slot_count());
     if (stored != own) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          path_, " belongs to ", stored, ", not ", own,
-          ". To change a cluster's shape, save a checkpoint and restore it"));
+      return absl::FailedPreconditionError(
+          absl::StrCat(path_, " belongs to ", stored, ", not ", own,
+                       ". To change a cluster's shape, save a checkpoint and "
+                       "restore it. To start "
+                       "afresh, delete the folder"));
     }
   }
   shard_.catalog().Recover(
@@ -164,14 +175,21 @@ absl::StatusOr<uint64_t> DataDirectory::Replay(uint64_t segment,
 absl::Status DataDirectory::Compact(const std::stop_token& stop) {
   const MutexLock lock(mutex_);
   const uint64_t mutations = CountMutations();
-  if (mutations == snapshot_mutations_ && log_bytes() == 0)
+  // Dropping a table is no mutation.
+  if (mutations == snapshot_mutations_ && log_bytes() == 0 &&
+      snapshot_bytes_ <= 2 * room_.Look().wanted_bytes + DiskRoom::kMarginBytes)
     return absl::OkStatus();
+  RETURN_IF_ERROR(CheckInPlace());
+  const absl::Cleanup count = [&] {
+    activity_ += room_.written_bytes();
+    room_.written_bytes() = 0;
+  };
   const uint64_t logged = log_ ? log_->written_bytes() : 0;
   ASSIGN_OR_RETURN(last_number_, log_ ? log_->Rotate() : last_number_ + 1);
   if (log_) RETURN_IF_ERROR(NoteNewest(/*complete=*/false));
   ASSIGN_OR_RETURN(snapshot_bytes_,
                    WriteSnapshot(files_, SnapshotPath(last_number_), shard_,
-                                 stop, activity_));
+                                 stop, room_.written_bytes()));
   if (!log_) RETURN_IF_ERROR(NoteNewest(/*complete=*/true));
   snapshot_mutations_ = mutations;
   compacted_bytes_ = logged;
@@ -179,19 +197,40 @@ absl::Status DataDirectory::Compact(const std::stop_token& stop) {
   return RemoveBefore(last_number_);
 }
 
-absl::Status DataDirectory::CheckRoom() const {
+absl::Status DataDirectory::CheckInPlace() const {
+  if (lock_file_->IsInPlace()) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the data directory ", path_,
+      " has been deleted or moved, so no write could be kept. The rows are "
+      "still in memory: save a checkpoint before the server stops"));
+}
+
+absl::Status DataDirectory::CheckRoom(uint64_t bytes, bool removes_rows) {
+  if (const absl::Status placed = CheckInPlace(); !placed.ok()) {
+    if (!has_gone_.exchange(true)) spdlog::error(std::string(placed.message()));
+    if (log_) log_->Break(absl::DataLossError(placed.message()));
+    // Another copy will take its slots over.
+    return shard_.is_elastic() ? absl::UnavailableError(placed.message())
+                               : placed;
+  }
   if (const absl::Status settled = shard_.catalog().Settle(); !settled.ok())
     return absl::UnavailableError(
         absl::StrCat("the catalog is failing: ", settled.message()));
+  RETURN_IF_ERROR(room_.Admit(bytes, removes_rows));
   return log_ ? log_->CheckRoom() : absl::OkStatus();
 }
 
+// Each snapshot is written beside the last.
 absl::Status DataDirectory::CheckDiskFor(uint64_t bytes) const {
   const uint64_t free_bytes = files_.FreeBytes(path_);
-  if (bytes <= free_bytes) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrCat("the rows need about ", (bytes >> 20) + 1, " MiB in ", path_,
-                   ", which has ", free_bytes >> 20, " MiB free"));
+  const uint64_t own_bytes = snapshot_bytes_ + log_bytes();
+  const uint64_t needed = bytes + std::max<uint64_t>(bytes, snapshot_bytes_) +
+                          bytes / 16 + 4 * DiskRoom::kMarginBytes;
+  if (needed - std::min(needed, own_bytes) <= free_bytes)
+    return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "two snapshots of the rows need ", (needed >> 20) + 1, " MiB in ", path_,
+      ", which has room for ", (free_bytes + own_bytes) >> 20, " MiB"));
 }
 
 absl::Status DataDirectory::Persist(const std::stop_token& stop) {
@@ -199,6 +238,7 @@ absl::Status DataDirectory::Persist(const std::stop_token& stop) {
 }
 
 absl::Status DataDirectory::Close() {
+  RETURN_IF_ERROR(CheckInPlace());
   RETURN_IF_ERROR(Persist({}));
   RETURN_IF_ERROR(shard_.catalog().Settle());
   const MutexLock lock(mutex_);
@@ -211,6 +251,7 @@ absl::Status DataDirectory::NoteNewest(bool complete) const {
 }
 
 absl::Status DataDirectory::WriteCatalog(const TableList& list) const {
+  RETURN_IF_ERROR(CheckInPlace());
   Encoder out;
   for (const uint32_t number :
        {shard_.stored().index, shard_.stored().map.shards, shard_.slot_count()})

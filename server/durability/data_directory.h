@@ -5,6 +5,7 @@
 #include <stop_token>
 #include <string>
 
+#include "server/durability/disk_room.h"
 #include "server/durability/options.h"
 #include "server/shard/shard.h"
 #include "storage/log/log.h"
@@ -33,10 +34,12 @@ class DataDirectory {
     body();
   }
 
-  // For before a write. An error means that it must not be applied.
-  absl::Status CheckRoom() const;
-  // For before a restore, whose rows come here too.
+  // For before a write, as in DiskRoom. An error means that it must not be
+  // applied.
+  absl::Status CheckRoom(uint64_t bytes = 0, bool removes_rows = false);
+  // For before a restore, after which a snapshot will have this size.
   absl::Status CheckDiskFor(uint64_t bytes) const;
+  DiskRoom& room() { return room_; }
 
   // Syncs the log or, without one, writes a snapshot.
   absl::Status Persist(const std::stop_token& stop) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -50,14 +53,18 @@ class DataDirectory {
   }
 
   // Grows while a snapshot makes progress.
-  uint64_t activity() const { return activity_; }
+  uint64_t activity() const { return activity_ + room_.written_bytes(); }
 
  private:
   DataDirectory(FileSystem& files, std::string path, Shard& shard)
-      : files_(files), path_(std::move(path)), shard_(shard) {}
+      : files_(files),
+        path_(std::move(path)),
+        shard_(shard),
+        room_(files, path_, shard) {}
 
   absl::Status Recover(const DurabilityOptions& options)
       ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status CheckInPlace() const;
   absl::Status RecoverCatalog(bool must_exist);
   absl::StatusOr<uint64_t> Replay(uint64_t segment, bool may_be_torn);
   absl::Status NoteNewest(bool complete) const
@@ -70,12 +77,14 @@ class DataDirectory {
   FileSystem& files_;
   const std::string path_;
   Shard& shard_;
+  mutable DiskRoom room_;
   std::unique_ptr<File> lock_file_;
   std::unique_ptr<Log> log_;
+  std::atomic<bool> has_gone_ = false;  // And that has been logged.
   std::atomic<uint64_t> snapshot_bytes_ = 0;
   // Of the log's written bytes. It starts below zero, by what was replayed.
   std::atomic<uint64_t> compacted_bytes_ = 0;
-  std::atomic<uint64_t> activity_ = 0;
+  std::atomic<uint64_t> activity_ = 0;  // Of the snapshots that have ended.
 
   Mutex mutex_;  // Held through a snapshot, so taken before any other.
   uint64_t last_number_ ABSL_GUARDED_BY(mutex_) = 0;

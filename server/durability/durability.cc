@@ -10,6 +10,7 @@ namespace {
 
 constexpr uint64_t kLeastLogLimitBytes = 256 << 20;
 constexpr auto kLookEvery = std::chrono::milliseconds(50);
+constexpr auto kSyncEvery = std::chrono::seconds(1);
 constexpr auto kLongestSettling = std::chrono::seconds(5);
 constexpr auto kRetryAfter = std::chrono::seconds(10);
 
@@ -22,6 +23,10 @@ absl::StatusOr<std::unique_ptr<Durability>> Durability::Open(
   Durability* self = durability.get();
   ASSIGN_OR_RETURN(self->directory_,
                    DataDirectory::Open(files, options, shard));
+  self->log_limit_bytes_ = self->LogLimitBytes(UINT64_MAX / 2);
+  if (self->log() != nullptr)
+    self->syncer_ =
+        std::jthread(std::bind_front(&Durability::SyncEverySecond, self));
   self->compactor_ =
       std::jthread(std::bind_front(&Durability::CompactWhenDue, self));
   if (options.mode == DurabilityMode::kFsync)
@@ -68,19 +73,35 @@ absl::Status Durability::Settle(uint64_t map_epoch) const {
   return absl::UnavailableError("another copy does not answer");
 }
 
+absl::Status Durability::AwaitDisk(uint64_t bytes,
+                                   const std::stop_token& stop) const {
+  if (log() == nullptr) return absl::OkStatus();
+  absl::Status room;
+  uint64_t seen = activity();
+  for (auto since = SteadyClock::now();
+       SteadyClock::now() < since + 2 * kRetryAfter;) {
+    room = directory_->room().Admit(bytes, /*removes_rows=*/false);
+    if (room.ok() || !Sleep(stop, kLookEvery)) return absl::OkStatus();
+    if (std::exchange(seen, activity()) != activity())
+      since = SteadyClock::now();
+  }
+  return absl::ResourceExhaustedError(room.message());
+}
+
 absl::Status Durability::Persist(const std::stop_token& stop) const {
   return directory_ ? directory_->Persist(stop) : absl::OkStatus();
 }
 
 std::optional<Durability::Health> Durability::health() const {
   if (!directory_) return std::nullopt;
-  return Health{directory_->log_bytes(), log() ? LogLimitBytes() : 0,
+  return Health{directory_->log_bytes(), log() ? log_limit_bytes_.load() : 0,
                 log() && log()->failing(), directory_->snapshot_bytes(),
                 snapshot_failures_};
 }
 
 absl::Status Durability::Close() {
   compactor_ = {};
+  syncer_ = {};
   committer_ = {};
   return directory_ ? directory_->Close() : absl::OkStatus();
 }
@@ -102,23 +123,48 @@ void Durability::CommitInGroups(const std::stop_token& stop) {
   }
 }
 
-uint64_t Durability::LogLimitBytes() const {
+// In between, it keeps the disk busy, so that a sync has little to wait for.
+void Durability::SyncEverySecond(const std::stop_token& stop) {
+  for (auto due = SteadyClock::now() + kSyncEvery; Sleep(stop, kLookEvery);) {
+    log()->StartSync();
+    if (SteadyClock::now() + kLookEvery < due) continue;
+    due = SteadyClock::now() + kSyncEvery;
+    log()->SyncBehind();
+  }
+}
+
+uint64_t Durability::LogLimitBytes(uint64_t spare_bytes) const {
   // So snapshots add half again to what the log writes.
-  return options_.log_limit_bytes > 0
-             ? options_.log_limit_bytes
-             : std::max(kLeastLogLimitBytes, 2 * directory_->snapshot_bytes());
+  const uint64_t usual =
+      options_.log_limit_bytes > 0
+          ? options_.log_limit_bytes
+          : std::max(kLeastLogLimitBytes, 2 * directory_->snapshot_bytes());
+  // The other half of its room is for while the snapshot is written.
+  return std::min(usual, directory_->log_bytes() / 2 + spare_bytes / 2 + 1);
 }
 
 void Durability::CompactWhenDue(const std::stop_token& stop) {
-  while (Sleep(stop, log() ? kLookEvery
-                           : std::chrono::seconds(options_.snapshot_seconds))) {
-    if (log()) log()->StartSync();
-    if (log() && directory_->log_bytes() < LogLimitBytes()) continue;
-    const absl::Status status = directory_->Compact(stop);
+  const std::chrono::seconds period(options_.snapshot_seconds);
+  auto last = SteadyClock::now();
+  bool fitted = true;
+  while (Sleep(stop, kLookEvery)) {
+    const DiskRoom::Measure disk = directory_->room().Look();
+    log_limit_bytes_ = LogLimitBytes(disk.spare_bytes());
+    const bool is_due = log() ? directory_->log_bytes() >= log_limit_bytes_
+                              : SteadyClock::now() >= last + period;
+    if (!directory_->room().TakeRefused() && !is_due) continue;
+    // Trying would only fill the disk. Dropping a table may change that.
+    const bool fits =
+        disk.wanted_bytes + DiskRoom::kMarginBytes / 2 <= disk.free_bytes;
+    if (!std::exchange(fitted, fits) && !fits) continue;
+    const absl::Status status =
+        fits ? directory_->Compact(stop)
+             : absl::ResourceExhaustedError("the data disk has no room for it");
+    last = SteadyClock::now();
     if (status.ok() || stop.stop_requested()) continue;
     ++snapshot_failures_;
     spdlog::error("cannot write a snapshot: {}", std::string(status.message()));
-    Sleep(stop, kRetryAfter);
+    if (fits) Sleep(stop, kRetryAfter);
   }
 }
 

@@ -16,7 +16,7 @@
 namespace sherwood {
 
 // Decides when a write may be acknowledged, and when to write a snapshot. It
-// has the threads for both. Thread-safe.
+// has the threads for both, and for syncing the log. Thread-safe.
 class Durability {
  public:
   using Committed = std::function<void(const absl::Status&)>;
@@ -24,18 +24,19 @@ class Durability {
   static absl::StatusOr<std::unique_ptr<Durability>> Open(
       FileSystem& files, const DurabilityOptions& options, Shard& shard);
 
-  // For before a write. An error means that it must not be applied.
-  absl::Status CheckRoom() const {
+  // For before a write, as in DiskRoom. An error means that it must not be
+  // applied.
+  absl::Status CheckRoom(uint64_t bytes, bool removes_rows) const {
     if (replication_ != nullptr) RETURN_IF_ERROR(replication_->CheckRoom());
-    return directory_ ? directory_->CheckRoom() : absl::OkStatus();
+    return directory_ ? directory_->CheckRoom(bytes, removes_rows)
+                      : absl::OkStatus();
   }
-  // For before a restore. A log takes what is loaded, and without one a
-  // snapshot takes all that there will be.
-  absl::Status CheckDiskFor(uint64_t loaded_bytes, uint64_t all_bytes) const {
-    return directory_
-               ? directory_->CheckDiskFor(log() ? loaded_bytes : all_bytes)
-               : absl::OkStatus();
+  // For before a restore, after which a snapshot will have this size.
+  absl::Status CheckDiskFor(uint64_t bytes) const {
+    return directory_ ? directory_->CheckDiskFor(bytes) : absl::OkStatus();
   }
+  // For before each of its writes. It waits while snapshots are making room.
+  absl::Status AwaitDisk(uint64_t bytes, const std::stop_token& stop) const;
 
   // Calls `committed`, now or from another thread, once all that has been
   // applied is as durable as the mode promises. Writes that wait share a sync.
@@ -84,17 +85,20 @@ class Durability {
 
   void CommitInGroups(const std::stop_token& stop);
   void CompactWhenDue(const std::stop_token& stop);
-  uint64_t LogLimitBytes() const;
+  void SyncEverySecond(const std::stop_token& stop);
+  uint64_t LogLimitBytes(uint64_t spare_bytes) const;
 
   const DurabilityOptions options_;
   Shard& shard_;
   Replication* replication_ = nullptr;
   std::unique_ptr<DataDirectory> directory_;
+  std::atomic<uint64_t> log_limit_bytes_ = 0;
   std::atomic<uint64_t> snapshot_failures_ = 0;
   Mutex mutex_;
   std::condition_variable_any some_waiting_;
   std::vector<Committed> waiting_ ABSL_GUARDED_BY(mutex_);
   std::jthread committer_;
+  std::jthread syncer_;
   std::jthread compactor_;
 };
 

@@ -6,13 +6,44 @@
 #include "server/shard/shard_capture.h"
 
 namespace sherwood {
+namespace {
+
+// A table as a summary has it.
+struct Summarized {
+  Catalog::Table table;  // Null if it has been dropped.
+  KeyCounts counts;
+};
+
+Summarized GetTable(Decoder& in, Shard& shard, uint64_t file_bytes,
+                    std::vector<size_t>& row_bytes) {
+  Summarized own = {shard.catalog().Find(in.Get<uint64_t>()).value_or(nullptr)};
+  row_bytes.push_back(in.Get<uint32_t>());
+  if (own.table != nullptr)
+    own.counts.fill(std::vector<uint64_t>(shard.slot_count()));
+  // Version 1 has only the totals.
+  const std::span<const uint32_t> slots = shard.stored().own_slots;
+  for (const uint32_t slot : in.version() > 1 ? slots : slots.first(1)) {
+    for (const Tier tier : kTiers) {
+      const auto count = in.Get<uint64_t>();
+      in.Require(count <= file_bytes / sizeof(Key));
+      if (own.table != nullptr && in.version() > 1)
+        own.counts[tier][slot] = count;
+    }
+  }
+  const TableTime time = in.GetTime();
+  if (own.table == nullptr) return own;
+  in.Require(row_bytes.back() == own.table->rows->row_bytes());
+  own.table->rows->clock().Set(time);
+  return own;
+}
+
+}  // namespace
 
 absl::StatusOr<uint64_t> WriteSnapshot(FileSystem& files,
                                        const std::string& path, Shard& shard,
                                        const std::stop_token& stop,
                                        std::atomic<uint64_t>& done_bytes) {
-  ASSIGN_OR_RETURN(auto file,
-                   FrameWriter::Create(files, path, kSnapshotKind));
+  ASSIGN_OR_RETURN(auto file, FrameWriter::Create(files, path, kSnapshotKind));
   RowsWriter writer(std::move(file));
   Encoder summary;
   std::unique_ptr<ShardCapture> capture;
@@ -29,8 +60,10 @@ absl::StatusOr<uint64_t> WriteSnapshot(FileSystem& files,
     for (uint32_t tag = 0; tag < tables.size(); ++tag) {
       summary.Put(tables[tag]->record.id);
       summary.Put(static_cast<uint32_t>(tables[tag]->rows->row_bytes()));
-      summary.Put(capture->usage(tag).rows);
-      summary.Put(capture->usage(tag).waiting_keys);
+      for (const TableUsage& usage : capture->usages(tag)) {
+        summary.Put(usage.rows);
+        summary.Put(usage.waiting_keys);
+      }
       summary.Put(capture->time(tag));
     }
   });
@@ -48,32 +81,27 @@ absl::StatusOr<uint64_t> LoadSnapshot(FileSystem& files,
   std::vector<SlotHistory> histories;
   while (histories.size() < slots.size())
     histories.push_back(SlotHistory::Decode(in));
-  // A server of an elastic cluster has rows in only some.
-  std::vector<uint32_t> filled;
-  for (size_t i = 0; i < slots.size(); ++i) {
-    if (histories[i].end().epoch != 0) filled.push_back(slots[i]);
-  }
-  std::vector<Catalog::Table> tables(in.GetCount(20));
+  std::vector<Summarized> tables;
   std::vector<size_t> row_bytes;
-  for (Catalog::Table& table : tables) {
-    table = shard.catalog().Find(in.Get<uint64_t>()).value_or(nullptr);
-    row_bytes.push_back(in.Get<uint32_t>());
-    const TableUsage usage = {in.Get<uint64_t>(), in.Get<uint64_t>()};
-    const TableTime time = in.GetTime();
-    if (table == nullptr) continue;
-    in.Require(row_bytes.back() == table->rows->row_bytes() &&
-               usage.rows <= reader.size() / table->rows->row_bytes() &&
-               usage.waiting_keys <= reader.size() / sizeof(Key));
-    table->rows->clock().Set(time);
-    for (size_t i = 0; in.ok() && i < filled.size(); ++i)
-      shard.Reserve(*table, filled[i], usage, filled.size());
-  }
+  for (uint32_t left = in.GetCount(20); left > 0 && in.ok(); --left)
+    tables.push_back(GetTable(in, shard, reader.size(), row_bytes));
   if (!in.ok() || !in.done())
     return Damaged(path, "it does not fit the catalog");
 
+  const auto count = [&](const RowsChunk& chunk) {
+    if (auto& [table, counts] = tables[chunk.tag]; table != nullptr)
+      CountKeys(chunk, counts);
+    return absl::OkStatus();
+  };
+  if (in.version() == 1)
+    RETURN_IF_ERROR(reader.Read(row_bytes, std::nullopt, count));
+  for (const auto& [table, counts] : tables) {
+    for (size_t i = 0; table != nullptr && i < slots.size(); ++i)
+      shard.Reserve(*table, slots[i], counts);
+  }
   RETURN_IF_ERROR(
       reader.Read(row_bytes, std::nullopt, [&](const RowsChunk& chunk) {
-        const Catalog::Table& table = tables[chunk.tag];
+        const Catalog::Table& table = tables[chunk.tag].table;
         return table ? Within(path, shard.Load(table, chunk.tier, chunk.keys,
                                                chunk.rows))
                      : absl::OkStatus();

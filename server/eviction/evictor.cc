@@ -47,7 +47,7 @@ Evictor::Swept Evictor::Sweep(uint32_t slot, uint64_t hash, Rule rule) {
       if (doomed(key, MetadataOf(row))) keys.push_back(key);
     }
   });
-  swept.removed = Evict(slot, keys, doomed);
+  swept.removed = rule.only_counts ? keys.size() : Evict(slot, keys, doomed);
   return swept;
 }
 
@@ -83,15 +83,25 @@ void Evictor::KeepToMaxRows(size_t most) {
   }
 }
 
+// It starts at any map, and each that it passes keeps its share at most.
 void Evictor::TrimSlot(uint32_t slot, size_t keep,
                        std::span<const Key> spared) {
   const absl::flat_hash_set<Key> kept(spared.begin(), spared.end());
-  for (std::optional<uint64_t> hash = 0; hash;) {
-    const KeyMap::Stretch stretch = Gather(slot, *hash);
+  const RowMap& map = table_.map(slot, tier_);
+  const auto size = [&] {
+    return shard_.slot(slot).Shared(
+        [&](const SlotHistory&) { return map.size(); });
+  };
+  uint64_t hash = Mix64(now_ + keep);
+  for (double covered = 0; covered < 1 && size() > keep;) {
+    const KeyMap::Stretch stretch = Gather(slot, hash);
     std::erase_if(candidates_,
                   [&](const Candidate& c) { return kept.contains(c.key); });
-    EvictWorst(stretch.size - std::min(stretch.size, stretch.ShareOf(keep)));
-    hash = stretch.next;
+    const size_t share = stretch.ShareOf(keep);
+    if (stretch.size <= share) candidates_.clear();
+    EvictWorst(std::max(stretch.size - share, stretch.size / kKeysPerVictim));
+    covered += 1 / static_cast<double>(stretch.parts);
+    hash = stretch.next.value_or(0);
   }
 }
 
@@ -191,16 +201,8 @@ size_t Evictor::EvictWorst(size_t count) {
 size_t Evictor::Evict(uint32_t slot, std::span<const Key> keys,
                       Slot::Doomed doomed) {
   if (keys.empty()) return 0;
-  const size_t evicted =
-      shard_.slot(slot).Evict(table_, tier_, keys, doomed, shard_.journal());
-  table_.counters().evicted[tier_][static_cast<size_t>(cause_)] += evicted;
-  return evicted;
-}
-
-void Compact(Slot& slot, RowMap& map, double load) {
-  for (std::optional<uint64_t> hash = 0; hash;)
-    hash = slot.Exclusive(
-        [&](const SlotHistory&) { return map.Compact(*hash, load); });
+  return shard_.slot(slot).Evict(table_, tier_, keys, cause_, doomed,
+                                 shard_.journal());
 }
 
 }  // namespace sherwood

@@ -24,6 +24,7 @@ class Evictor {
   struct Rule {
     uint32_t max_age_seconds = 0;
     uint32_t min_count = 0;
+    bool only_counts = false;  // They stay.
   };
 
   struct Swept {
@@ -43,7 +44,7 @@ class Evictor {
   void KeepToMaxRows(size_t most);
   bool IsOverMaxRows() const;
 
-  // Leaves each of the slot's maps its share of `keep` keys.
+  // Leaves the slot at most `keep` keys, but for those that are `spared`.
   void TrimSlot(uint32_t slot, size_t keep, std::span<const Key> spared = {});
 
   // Makes room for these keys in those of their maps that have none.
@@ -72,8 +73,5 @@ class Evictor {
   std::vector<KeyMap::Entry> entries_;
   std::vector<Candidate> candidates_;
 };
-
-// Rebuilds a slot's maps as small as they can be at `load`, in steps.
-void Compact(Slot& slot, RowMap& map, double load);
 
 }  // namespace sherwood

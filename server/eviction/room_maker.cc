@@ -7,156 +7,256 @@
 namespace sherwood {
 namespace {
 
-// A holding may always have this much.
-constexpr size_t kLeastWeight = 4 << 10;
-// Maps have room above their capacity for a write of this part of it.
-constexpr size_t kSmallWriteDivisor = 32;
-// Above kTightLoad, so that rows which once fitted do so again.
-constexpr double kPackedLoad = 0.92;
+// A new key makes its map grow by no more.
+constexpr size_t kMostBytesPerKey = 2 * kMostBlockBytes;
+// Tightening wins this much more than is asked, so that it is seldom begun.
+constexpr size_t kSpareBytes = kMostBlockBytes;
 
 // Waiting keys get about a fifth of a table's memory.
-size_t WeightOf(Tier tier, const RowMap& map) {
-  return map.bytes() * (tier == kWaiting ? 4 : 1);
+size_t WeightOf(Tier tier, size_t bytes) {
+  return bytes * (tier == kWaiting ? 4 : 1);
 }
 
-bool IsMuchSmaller(size_t weight, size_t other) {
-  return other > kLeastWeight && weight + weight / 2 < other;
+// What the largest holding must have in a slot, for a map to grow to `bytes` at
+// its cost. The margin keeps two from taking turns.
+size_t WeightToBeat(Tier tier, size_t bytes) {
+  return WeightOf(tier, bytes + bytes / 8);
 }
 
-// What is above the mark is half for growth, and half for maps that overflow.
-size_t GrowthLimit(const RowMemory& memory) {
-  const auto [mark, most] = memory.limits();
-  return mark + (most - mark) / 2;
+size_t Less(size_t bytes, size_t fewer) {
+  return bytes - std::min(bytes, fewer);
 }
 
 }  // namespace
 
-void RoomMaker::BeforeWrite(WriteKind kind, const TableList::Entry& table,
-                            uint32_t slot, const TableWrite& write) {
-  const RowMemory& memory = shard_.memory();
-  const TableConfig& config = table.record.config;
-  const size_t keys = write.keys.size();
-  if (!memory.is_short() &&
-      memory.footprint_bytes() + 2 * keys * write.table->row_bytes() <
-          memory.limits().mark_bytes)
-    return;
-
-  while (memory.footprint_bytes() > GrowthLimit(memory) && Review()) {
-  }
-  for (const Tier tier : kTiers) {
-    if (tier == kWaiting && config.retention.min_count <= 1) return;
-    size_t capacity = 0, size = 0, weight = 0, added = keys;
-    const auto is_large = [&] { return added > capacity / kSmallWriteDivisor; };
-    shard_.slot(slot).Shared([&](const SlotHistory&) {
-      const RowMap& map = write.table->map(slot, tier);
-      capacity = map.capacity();
-      size = map.size();
-      weight = WeightOf(tier, map);
-      if (is_large()) added = TableWriter::CountNew(kind, slot, write)[tier];
-    });
-    if (weight > largest_weight_) largest_weight_ = weight;
-    if (added == 0) continue;
-
-    const bool is_small =
-        weight < kLeastWeight || IsMuchSmaller(weight, largest_weight_);
-    if (is_small && size + added <= capacity) continue;
-    if ((is_small || added > capacity) &&
-        MayGrow(weight, 2 * added * StoredBytes(config, tier)))
-      continue;
-    Evictor evictor(shard_, table, tier, Cause::kMemory);
-    if (is_large()) {
-      evictor.TrimSlot(slot, capacity - std::min(capacity, added), write.keys);
-    } else {
-      evictor.TrimCrowded(slot, write.keys);
-    }
-  }
-}
-
 void RoomMaker::BeforeLoad() {
-  const RowMemory& memory = shard_.memory();
-  if (!memory.is_short()) {
-    if (packed_bytes_ != 0) packed_bytes_ = 0;
-  } else if (memory.footprint_bytes() > packed_bytes_ + packed_bytes_ / 128) {
-    Pack();
-  }
+  RowMemory& memory = shard_.memory();
+  const RowMemory::Limits limits = memory.limits();
+  if (memory.loose() && !Fits(limits.hold_bytes()))
+    shard_.compactor().Tighten([&] { return Fits(limits.mark_bytes); });
+  shard_.compactor().CloseHolesIfDue();
 }
 
-void RoomMaker::Pack() {
-  const RowMemory& memory = shard_.memory();
-  if (!memory.is_short()) return;
-  const MutexLock lock(mutex_);
-  for (const Catalog::Table& table : shard_.catalog().List()) {
-    for (const uint32_t slot : shard_.stored().own_slots) {
-      for (RowMap& map : table->rows->share(slot).maps)
-        Compact(shard_.slot(slot), map, kPackedLoad);
-    }
-  }
-  packed_bytes_ = memory.footprint_bytes();
-}
+void RoomMaker::Repay() { Reclaim(shard_.memory().limits().hold_bytes(), 0); }
 
 bool RoomMaker::Review() {
-  const RowMemory& memory = shard_.memory();
-  if (!memory.is_short()) return false;
-  const MutexLock lock(mutex_);
-  const Holding largest = FindLargest();
-  if (memory.footprint_bytes() <= GrowthLimit(memory) ||
-      !IsMuchSmaller(0, largest.weight))
-    return false;
-  Shrink(largest);
-  return true;
-}
-
-// Takes the bytes from holdings that are much larger, as far as there are any.
-bool RoomMaker::MayGrow(size_t weight, size_t bytes) {
-  const RowMemory& memory = shard_.memory();
-  const auto fits = [&](size_t limit) {
-    return memory.footprint_bytes() + bytes <= limit;
-  };
-  while (!fits(memory.limits().mark_bytes)) {
-    const MutexLock lock(mutex_);
-    const Holding largest = FindLargest();
-    if (!IsMuchSmaller(weight, largest.weight)) break;
-    Shrink(largest);
+  RowMemory& memory = shard_.memory();
+  if (memory.is_short_here() && memory.loose()) {
+    const size_t goal = Less(memory.committed_bytes(), 16 * kSpareBytes);
+    shard_.compactor().Tighten([&] {
+      return memory.committed_bytes() <= goal || !memory.is_short_here();
+    });
+    return true;
   }
-  return fits(GrowthLimit(memory));
+  if (memory.used_bytes() <= memory.limits().most_bytes) return false;
+  const MutexLock lock(mutex_);
+  const Holdings holdings = Survey();
+  return holdings.table != nullptr && Shrink(*holdings.table, holdings.tier);
 }
 
-RoomMaker::Holding RoomMaker::FindLargest() {
-  Holding largest;
+bool RoomMaker::Fits(size_t ceiling) const {
+  return shard_.memory().committed_bytes() + promised_bytes_ <= ceiling;
+}
+
+RoomMaker::Holdings RoomMaker::Survey() const {
+  Holdings holdings;
+  const size_t slots = std::max<size_t>(shard_.duties()->held_slots.size(), 1);
   for (const Catalog::Table& table : shard_.catalog().List()) {
     if (!table->loaded() ||
         table->record.config.retention.eviction == Eviction::kNone)
       continue;
-    for (const uint32_t slot : shard_.own_slots()) {
-      shard_.slot(slot).Shared([&](const SlotHistory&) {
-        for (const Tier tier : kTiers) {
-          const size_t weight = WeightOf(tier, table->rows->map(slot, tier));
-          if (weight > largest.weight) largest = {table, slot, tier, weight};
-        }
-      });
+    for (const Tier tier : kTiers) {
+      const RowMemory::Account& account = table->rows->account(tier);
+      // What it gave up would stay claimed.
+      if (account.used_bytes() <= account.claimed_bytes()) continue;
+      holdings.bytes += account.used_bytes();
+      const size_t weight = WeightOf(tier, account.used_bytes()) / slots + 1;
+      if (weight > holdings.slot_weight)
+        holdings = {holdings.bytes, table, tier, weight};
     }
   }
-  largest_weight_ = largest.weight;
-  return largest;
+  return holdings;
 }
 
-// Evicts until the keys fit smaller maps. Each round goes lower than the last,
-// whatever writes have added.
-void RoomMaker::Shrink(const Holding& holding) {
-  const auto& [table, index, tier, weight] = holding;
-  Slot& slot = shard_.slot(index);
-  RowMap& map = table->rows->share(index).maps[tier];
-  Evictor evictor(shard_, *table, tier, Cause::kMemory);
-  for (size_t keep = SIZE_MAX; keep > 0;) {
-    Compact(slot, map, KeyMap::kTightLoad);
-    const bool shrunk = slot.Shared([&](const SlotHistory&) {
-      keep = std::min(keep, map.size()) * 15 / 16;
-      return WeightOf(holding.tier, map) < holding.weight;
-    });
-    if (shrunk) return;
-    evictor.TrimSlot(index, keep);
+// Holdings keep what lies between the ceiling and all that a server may hold.
+// So they go on taking keys, however much the other tables have.
+bool RoomMaker::GivesWay(const Holdings& holdings, size_t weight,
+                         size_t ceiling) const {
+  const RowMemory::Limits limits = shard_.memory().limits();
+  return holdings.slot_weight > weight &&
+         holdings.bytes >
+             (ceiling > limits.mark_bytes ? 0 : limits.reserve_bytes() / 2);
+}
+
+// Evicts only from holdings with more than `weight` in a slot.
+bool RoomMaker::Reclaim(size_t ceiling, size_t weight) {
+  if (Fits(ceiling)) return true;
+  shard_.compactor().Tighten([&] { return Fits(Less(ceiling, kSpareBytes)); });
+  const MutexLock lock(mutex_);
+  while (!Fits(ceiling)) {
+    const Holdings holdings = Survey();
+    if (!GivesWay(holdings, weight, ceiling) ||
+        !Shrink(*holdings.table, holdings.tier))
+      return false;
   }
-  Compact(slot, map, KeyMap::kTightLoad);
+  return true;
+}
+
+// Evicts from the holding's largest map until that is smaller. Each round goes
+// lower than the last, whatever writes have added.
+bool RoomMaker::Shrink(const TableList::Entry& table, Tier tier) {
+  const auto usage_of = [&](uint32_t slot) {
+    return shard_.slot(slot).Shared([&](const SlotHistory&) {
+      const RowMap& map = table.rows->map(slot, tier);
+      return std::pair(map.bytes(), map.size());
+    });
+  };
+  size_t before = 0;
+  uint32_t largest = 0;
+  for (const uint32_t slot : shard_.own_slots()) {
+    if (const size_t bytes = usage_of(slot).first; bytes > before)
+      std::tie(before, largest) = std::pair(bytes, slot);
+  }
+  Evictor evictor(shard_, table, tier, Cause::kMemory);
+  for (size_t keep = SIZE_MAX; before > 0;) {
+    Compact(shard_.slot(largest), table.rows->share(largest).maps[tier]);
+    const auto [bytes, size] = usage_of(largest);
+    if (bytes < before || keep == 0) return bytes < before;
+    keep = std::min(keep, size) * 15 / 16;
+    evictor.TrimSlot(largest, keep);
+  }
+  return false;
+}
+
+size_t RoomMaker::Write::Admit(const TableList::Entry& table, uint32_t slot,
+                               const TableWrite& write) {
+  const RowMemory& memory = maker_.shard_.memory();
+  assumed_bytes_ += write.keys.size() * kMostBytesPerKey;
+  if (memory.is_roomy() &&
+      maker_.Fits(Less(memory.limits().mark_bytes, assumed_bytes_)))
+    return SIZE_MAX;
+
+  const Retention& retention = table.record.config.retention;
+  size_t ceiling = SIZE_MAX;
+  for (const Tier tier : kTiers) {
+    if (tier == kWaiting &&
+        (kind_ != WriteKind::kPush || retention.min_count <= 1))
+      break;
+    const Need need = Measure(slot, write, tier);
+    if (need.added == 0) continue;
+    if (retention.eviction != Eviction::kNone) {
+      AdmitEvicting(table, slot, write, tier, need);
+    } else {
+      ceiling = std::min(ceiling, AdmitKeeping(need));
+    }
+  }
+  return ceiling;
+}
+
+void RoomMaker::Write::EndSlot() {
+  assumed_bytes_ = 0;
+  if (promised_bytes_ > 0)
+    maker_.promised_bytes_ -= std::exchange(promised_bytes_, 0);
+  if (std::exchange(owes_, false)) maker_.Repay();
+  maker_.shard_.compactor().CloseHolesIfDue();
+}
+
+RoomMaker::Write::Need RoomMaker::Write::Measure(uint32_t slot,
+                                                 const TableWrite& write,
+                                                 Tier tier) const {
+  Shard& shard = maker_.shard_;
+  const bool is_over = !maker_.Fits(shard.memory().limits().hold_bytes());
+  return shard.slot(slot).Shared([&](const SlotHistory&) {
+    const RowMap& map = write.table->map(slot, tier);
+    Need need = {map.size(), map.capacity(), map.bytes(), write.keys.size()};
+    if (is_over || need.size + need.added > need.capacity) {
+      need.added = TableWriter::CountNew(kind_, slot, write)[tier];
+      need.growth_bytes = map.GrowthFor(need.size + need.added);
+    }
+    return need;
+  });
+}
+
+// For a table that has no policy.
+size_t RoomMaker::Write::AdmitKeeping(const Need& need) {
+  const size_t hold = maker_.shard_.memory().limits().hold_bytes();
+  if (need.growth_bytes > 0 && Promise(need.growth_bytes, 0)) return SIZE_MAX;
+  if (!Reach(hold, 0)) return 0;
+  // A map that has a spare place grows only if its keys have fallen unevenly.
+  return need.growth_bytes > 0 ? std::max<size_t>(Mark(), 1) : hold;
+}
+
+void RoomMaker::Write::AdmitEvicting(const TableList::Entry& table,
+                                     uint32_t slot, const TableWrite& write,
+                                     Tier tier, Need need) {
+  RowMemory& memory = maker_.shard_.memory();
+  owes_ |= !maker_.Fits(memory.limits().hold_bytes());
+  Evictor evictor(maker_.shard_, table, tier, Cause::kMemory);
+  if (need.growth_bytes == 0) {
+    // Large maps that cannot grow are trimmed one by one, before they all fill.
+    const size_t step = need.bytes / 4;
+    const auto may_grow = [&] { return maker_.Fits(Less(Mark(), step)); };
+    if (need.bytes < kMostBlockBytes ||
+        need.size + need.added < need.capacity - need.capacity / 8 ||
+        may_grow() ||
+        holdings().slot_weight > WeightToBeat(tier, need.bytes + step))
+      return;
+    if (memory.loose()) maker_.shard_.compactor().Tighten(may_grow);
+    if (may_grow()) return;
+    memory.NoteShort();
+    return evictor.TrimCrowded(slot, write.keys);
+  }
+  if (Promise(need.growth_bytes,
+              WeightToBeat(tier, need.bytes + need.growth_bytes)))
+    return;
+  owes_ = true;
+  // There is always a little for holdings: see GivesWay.
+  if (holdings().bytes + need.growth_bytes <=
+      memory.limits().reserve_bytes() / 2)
+    return holdings_.reset();
+  evictor.TrimSlot(slot, Less(need.capacity, need.added), write.keys);
+  if (need = Measure(slot, write, tier); need.growth_bytes > 0)
+    Promise(need.growth_bytes, 0);
+}
+
+// While a server that has copies is short, this one grows by no more than it
+// frees.
+size_t RoomMaker::Write::Mark() const {
+  const RowMemory& memory = maker_.shard_.memory();
+  return std::min(memory.limits().mark_bytes, memory.is_short_elsewhere()
+                                                  ? memory.committed_bytes()
+                                                  : SIZE_MAX);
+}
+
+// Sets bytes aside for the slot at hand, at the cost of holdings with more than
+// `weight` in a slot.
+bool RoomMaker::Write::Promise(size_t bytes, size_t weight) {
+  RowMemory& memory = maker_.shard_.memory();
+  const size_t mark = Mark();
+  maker_.promised_bytes_ += bytes;
+  const bool kept = Reach(mark, weight);
+  if (kept) {
+    promised_bytes_ += bytes;
+  } else {
+    maker_.promised_bytes_ -= bytes;
+    if (!memory.is_short_elsewhere()) memory.NoteShort();
+  }
+  return kept;
+}
+
+// As Reclaim, but it costs nothing where that would be in vain.
+bool RoomMaker::Write::Reach(size_t ceiling, size_t weight) {
+  if (maker_.Fits(ceiling)) return true;
+  if (!maker_.shard_.memory().loose() &&
+      !maker_.GivesWay(holdings(), weight, ceiling))
+    return false;
+  holdings_.reset();
+  return maker_.Reclaim(ceiling, weight);
+}
+
+const RoomMaker::Holdings& RoomMaker::Write::holdings() {
+  if (!holdings_) holdings_ = maker_.Survey();
+  return *holdings_;
 }
 
 }  // namespace sherwood

@@ -1,52 +1,96 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 
 #include "core/mutex.h"
 #include "server/eviction/evictor.h"
 
 namespace sherwood {
 
-// Keeps tables that have an eviction policy taking new keys while memory is
-// short. The caller holds no slot's lock. Thread-safe.
+// Decides who gets memory when there is too little. It first tightens maps, and
+// only then evicts, from the tables that have a policy. The caller holds no
+// slot's lock. Thread-safe.
 //
-// A *holding* is one tier of one such table in one slot. It makes room by
-// evicting its own keys, unless it is much smaller than the largest. Then it
-// grows, and the largest shrinks. So tables come to share the memory evenly.
+// A *holding* is one tier of such a table. It gives way to any table that has
+// no policy, and to a smaller holding, so holdings come to share evenly what is
+// left. Otherwise it makes room for its new keys among its own.
 class RoomMaker {
  public:
+  class Write;
+
   explicit RoomMaker(Shard& shard) : shard_(shard) {}
 
-  // For a push or an assign.
-  void BeforeWrite(WriteKind kind, const TableList::Entry& table, uint32_t slot,
-                   const TableWrite& write);
-
-  // A load or a replay must lose nothing, so this only packs all maps tighter.
+  // For before each step of a load or a replay, which must lose nothing.
   void BeforeLoad();
-  // The same, whenever memory is short, and not only once it has grown.
-  void Pack() ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // For now and then. Shrinks a holding if rows take more than they may, as
-  // when the limit has fallen, and returns whether it did.
-  bool Review() ABSL_LOCKS_EXCLUDED(mutex_);
+  // Evicts, if it must, until what is used and claimed is no more than a server
+  // may hold. Tables that are being restored are spared.
+  void Repay();
+
+  // For now and then. It follows a limit that has fallen, and keeps some memory
+  // free. Returns whether there is more to do.
+  bool Review();
 
  private:
-  struct Holding {
+  struct Holdings {
+    size_t bytes = 0;  // Of them all.
+    // The largest, and what that has in a slot.
     TableList::Table table;
-    uint32_t slot = 0;
     Tier tier = kRows;
-    size_t weight = 0;
+    size_t slot_weight = 0;
   };
 
-  bool MayGrow(size_t weight, size_t bytes) ABSL_LOCKS_EXCLUDED(mutex_);
-  Holding FindLargest();
-  void Shrink(const Holding& holding) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool Fits(size_t ceiling) const;
+  Holdings Survey() const;
+  bool GivesWay(const Holdings& holdings, size_t weight, size_t ceiling) const;
+  bool Reclaim(size_t ceiling, size_t weight) ABSL_LOCKS_EXCLUDED(mutex_);
+  bool Shrink(const TableList::Entry& table, Tier tier)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Shard& shard_;
-  std::atomic<size_t> largest_weight_ = 0;  // Roughly.
+  // To writes that are about to take it.
+  std::atomic<size_t> promised_bytes_ = 0;
   Mutex mutex_;  // Taken before a slot's, or the catalog's for a lookup.
-  std::atomic<size_t> packed_bytes_ =
-      0;  // The footprint after the last packing.
+};
+
+// Makes room for one push or assign, a slot at a time. For one thread.
+class RoomMaker::Write {
+ public:
+  Write(RoomMaker& maker, WriteKind kind) : maker_(maker), kind_(kind) {}
+
+  // Returns the ceiling for one table's part in a slot.
+  size_t Admit(const TableList::Entry& table, uint32_t slot,
+               const TableWrite& write);
+  // For once the slot has applied its parts.
+  void EndSlot();
+
+ private:
+  // What a part asks of one of its maps.
+  struct Need {
+    size_t size = 0;
+    size_t capacity = 0;
+    size_t bytes = 0;
+    size_t added = 0;  // Keys, at most. It is exact if memory hangs on it.
+    size_t growth_bytes = 0;
+  };
+
+  Need Measure(uint32_t slot, const TableWrite& write, Tier tier) const;
+  size_t AdmitKeeping(const Need& need);
+  void AdmitEvicting(const TableList::Entry& table, uint32_t slot,
+                     const TableWrite& write, Tier tier, Need need);
+  size_t Mark() const;
+  bool Promise(size_t bytes, size_t weight);
+  bool Reach(size_t ceiling, size_t weight);
+  const Holdings& holdings();
+
+  RoomMaker& maker_;
+  const WriteKind kind_;
+  std::optional<Holdings> holdings_;  // As this write last saw them.
+  // These are for the slot at hand.
+  size_t assumed_bytes_ = 0;  // What parts that were not measured might take.
+  size_t promised_bytes_ = 0;
+  bool owes_ = false;  // It has taken more than there was.
 };
 
 }  // namespace sherwood

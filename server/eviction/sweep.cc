@@ -3,12 +3,6 @@
 #include "server/shard/shard.h"
 
 namespace sherwood {
-namespace {
-
-// Just below that at which a map grows.
-constexpr double kCompactLoad = 0.8;
-
-}  // namespace
 
 bool Sweep::Run(Shard& shard, const TableList::Entry& table,
                 SteadyClock::time_point deadline) {
@@ -28,8 +22,7 @@ bool Sweep::Run(Shard& shard, const TableList::Entry& table,
     hash = swept.next_hash.value_or(0);
     if (!swept.next_hash) {
       if (compact)
-        Compact(shard.slot(slot), table.rows->share(slot).maps[tier],
-                kCompactLoad);
+        Compact(shard.slot(slot), table.rows->share(slot).maps[tier]);
       ++share;
     }
     if (SteadyClock::now() >= deadline) return false;

@@ -23,10 +23,9 @@ Sweeper::Sweeper(Shard& shard, const Durability& durability)
 
 void Sweeper::Run(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
-    const bool busy = durability_.CheckRoom().ok() && Tend();
-    if (busy) continue;
-    ReturnMemory();
-    Sleep(stop, kIdleTime);
+    const bool tended =
+        durability_.CheckRoom(0, /*removes_rows=*/true).ok() && Tend();
+    if (!shard_.compactor().CloseHoles() && !tended) Sleep(stop, kIdleTime);
   }
 }
 
@@ -46,15 +45,10 @@ bool Sweeper::Tend() {
 }
 
 bool Sweeper::Tend(const Catalog::Entry& table, Progress& progress) {
-  bool over = false;
-  for (const Tier tier : kTiers) {
+  for (const Tier tier : kTiers)
     progress.peak[tier] =
         std::max<uint64_t>(progress.peak[tier], table.rows->size(tier));
-    Evictor evictor(shard_, table, tier, Cause::kMaxRows);
-    if (!evictor.IsOverMaxRows()) continue;
-    evictor.KeepToMaxRows(kEvictionsInATurn);
-    over = true;
-  }
+  const bool over = Trim(*table.rows);
 
   if (!progress.sweep) progress.sweep = NextSweep(table, progress);
   if (!progress.sweep) return over;
@@ -74,10 +68,32 @@ bool Sweeper::Tend(const Catalog::Entry& table, Progress& progress) {
   return true;
 }
 
+// Keys fall unevenly, so a table that fits `max_rows` may have more than its
+// share here. That is no reason to evict until it grows.
+bool Sweeper::Trim(StoredTable& rows) {
+  const bool may_be_over = rows.may_be_over().Take();
+  // After that, so as to see any alteration that set it.
+  const auto latest = shard_.catalog().FindLoaded(rows.id());
+  if (!latest.ok()) return false;
+  const Catalog::Entry& table = **latest;
+  const uint64_t max_rows = table.record.config.retention.max_rows;
+  bool over = false;
+  for (const Tier tier : kTiers) {
+    Evictor evictor(shard_, table, tier, Cause::kMaxRows);
+    if (!evictor.IsOverMaxRows() ||
+        !(may_be_over || shard_.OwnKeys(*table.rows, tier) > max_rows))
+      continue;
+    evictor.KeepToMaxRows(kEvictionsInATurn);
+    rows.account(tier).NoteLoose();
+    over = true;
+  }
+  if (over) table.rows->may_be_over().Set();
+  return over;
+}
+
 std::optional<Sweep> Sweeper::NextSweep(const Catalog::Entry& table,
                                         Progress& progress) {
-  const std::array<uint64_t, 2> sizes = {table.rows->size(kRows),
-                                         table.rows->size(kWaiting)};
+  const Sizes sizes = table.rows->sizes();
   const auto has_dwindled = [&](Tier tier) {
     return sizes[tier] < progress.peak[tier] - progress.peak[tier] / 4;
   };
@@ -97,15 +113,6 @@ std::optional<Sweep> Sweeper::NextSweep(const Catalog::Entry& table,
   progress.swept_ttl = ttl;
   progress.swept_ticks = clock.ticks();
   return ttl > 0 ? std::optional(Sweep()) : std::nullopt;
-}
-
-void Sweeper::ReturnMemory() {
-  RowMemory& memory = shard_.memory();
-  const size_t used = memory.used_bytes();
-  peak_bytes_ = std::max(peak_bytes_, used);
-  if (peak_bytes_ - used < std::max<size_t>(4 << 20, peak_bytes_ / 64)) return;
-  peak_bytes_ = used;
-  memory.ReturnFreeBlocks();
 }
 
 }  // namespace sherwood

@@ -31,14 +31,13 @@ class Sweeper {
   // These return whether there is more to do at once.
   bool Tend();
   bool Tend(const Catalog::Entry& table, Progress& progress);
+  bool Trim(StoredTable& rows);
   static std::optional<Sweep> NextSweep(const Catalog::Entry& table,
                                         Progress& progress);
-  void ReturnMemory();
 
   Shard& shard_;
   const Durability& durability_;
   std::map<uint64_t, Progress> progress_;  // By table.
-  size_t peak_bytes_ = 0;                  // Since memory was last returned.
   std::jthread thread_;
 };
 

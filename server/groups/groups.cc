@@ -33,10 +33,9 @@ absl::StatusOr<Rendezvous::Answer> Groups::Join(Member member,
                                                 uint64_t ticket) {
   Rendezvous::Answer answer = {member.generation};
   if (member.generation == 0) {
-    ASSIGN_OR_RETURN(
-        answer,
-        rendezvous_.Join(member, ticket,
-                         std::max(shard_.now_us(), last_generation_ + 1)));
+    ASSIGN_OR_RETURN(answer, rendezvous_.Join(member, ticket,
+                                              std::max(shard_.now_us(),
+                                                       last_generation_ + 1)));
     member.generation = answer.generation;
   }
   if (member.generation != 0)

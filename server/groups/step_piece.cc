@@ -149,10 +149,14 @@ absl::Status ApplyStep(Shard& shard, WriteId id,
     const MergedWrite& sum = sums.emplace_back(
         Sum(parts, ranges, table->rows->dim(), shard.slot_count(), scale));
     writes.push_back(
-        {table, sum.keys(), sum.values().data(), sum.counts().data(),
+        {table,
+         sum.keys(),
+         sum.values().data(),
+         sum.counts().data(),
          parts[0]->learning_rate,
          {std::ranges::max(parts, {}, &StepPiece::Part::event_time_us)
-             ->event_time_us, id.writer + id.step}});
+              ->event_time_us,
+          id.writer + id.step}});
   }
   if (shard.is_elastic()) RETURN_IF_ERROR(CheckFitsAMessage(sums, slots));
   ASSIGN_OR_RETURN(

@@ -51,12 +51,15 @@ struct MemoryPlan {
                                    other_bytes + working_bytes() / 3);
     const size_t mark =
         std::min(limit_bytes - std::min(limit_bytes, kept), allowed_bytes);
-    return {mark, mark + reserve_bytes()};
+    return {mark, mark + reserve_bytes(), mark + 2 * reserve_bytes()};
   }
 
-  // There are no requests yet, so rows that once fitted have room to spare.
+  // There are no requests yet, so rows may take their room. Tables that have a
+  // policy give it back afterwards.
   RowMemory::Limits ForRecovery() const {
-    return {ForRows(0).mark_bytes, limit_bytes - kProgramBytes};
+    RowMemory::Limits limits = ForRows(0);
+    limits.load_bytes = limit_bytes - kProgramBytes;
+    return limits;
   }
 
   size_t limit_bytes = 0;

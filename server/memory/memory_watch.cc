@@ -3,7 +3,7 @@
 #include <malloc.h>
 #include <spdlog/spdlog.h>
 
-#include "core/free_memory.h"
+#include "core/machine.h"
 #include "core/pooled_array.h"
 #include "core/resident_bytes.h"
 #include "core/sleep.h"
@@ -49,7 +49,7 @@ void MemoryWatch::Look() {
 
 size_t MemoryWatch::OtherBytes() const {
   const size_t resident = ResidentBytes();
-  return resident - std::min(resident, rows_.page_bytes());
+  return resident - std::min(resident, rows_.footprint_bytes());
 }
 
 }  // namespace sherwood

@@ -4,7 +4,7 @@
 
 #include <ctime>
 
-#include "core/free_memory.h"
+#include "core/machine.h"
 #include "core/resident_bytes.h"
 
 namespace sherwood {

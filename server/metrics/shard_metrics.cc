@@ -53,7 +53,7 @@ void ShardMetrics::Collect(Samples& samples) {
 void ShardMetrics::CollectCluster(Samples& samples) const {
   const ClusterState::Health health = node_->state()->health();
   samples.Add("sherwood_copies", "The slots that this server has a copy of.",
-              shard_.duties()->copies);
+              shard_.duties()->held_slots.size());
   samples.Add("sherwood_lost_slots",
               "The cluster's slots with no copy that is up.", health.lost);
   samples.Add("sherwood_exposed_slots",

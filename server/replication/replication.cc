@@ -16,13 +16,13 @@ Shard::Duties DutiesOf(const ClusterState& state, uint64_t self,
     if (shards[i]->id == self) duties.index = i;
   }
   for (uint32_t slot = 0; slot < state.slots.size(); ++slot) {
+    if (state.slots[slot].IsOn(self)) duties.held_slots.push_back(slot);
     if (state.IsLost(state.slots[slot])) {
       duties.lost_slots.push_back(slot);
     } else if (duties.map.owners[slot] == duties.index) {
       duties.own_slots.push_back(slot);
     }
   }
-  duties.copies = state.CopiesOn(self);
   return duties;
 }
 

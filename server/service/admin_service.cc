@@ -87,7 +87,7 @@ absl::StatusOr<v1::TableRecord> CreateTable(Shard& shard,
   return Logged(shard.catalog().Find(config.name), [&] {
     return Decided(shard, [&](Catalog& catalog) {
       return catalog.Create(config, shard.stored().map.shards <= 1,
- request.new_id());
+                            request.new_id());
     });
   });
 }
@@ -162,6 +162,7 @@ absl::StatusOr<v1::ListTablesReply> ListTables(
   return reply;
 }
 
+template <bool kPreviews>
 absl::StatusOr<v1::ShrinkTableReply> ShrinkTable(
     Shard& shard, const v1::ShrinkTableRequest& request,
     Durability& durability) {
@@ -170,27 +171,29 @@ absl::StatusOr<v1::ShrinkTableReply> ShrinkTable(
   RETURN_IF_ERROR(CheckShrink(request.max_age_seconds(), request.min_count()));
   ASSIGN_OR_RETURN(const auto duties, shard.DutiesAt(request.slot_map_epoch()));
   RETURN_IF_ERROR(shard.CheckServes(*duties));
-  RETURN_IF_ERROR(durability.CheckRoom());
+  if (!kPreviews)
+    RETURN_IF_ERROR(durability.CheckRoom(0, /*removes_rows=*/true));
   ASSIGN_OR_RETURN(const Catalog::Table table,
                    shard.catalog().FindLoaded(request.id()));
-  Sweep sweep = {{request.max_age_seconds(), request.min_count()},
+  Sweep sweep = {{request.max_age_seconds(), request.min_count(), kPreviews},
                  Cause::kShrink,
-                 /*compact=*/true};
+                 /*compact=*/!kPreviews};
   if (request.cursor().process() == shard.process_id()) {
     sweep.share = request.cursor().share();
     sweep.hash = request.cursor().hash();
   }
   v1::ShrinkTableReply reply;
-  if (sweep.Run(shard, *table, SteadyClock::now() + kTurn)) {
-    shard.memory().ReturnFreeBlocks();
-    spdlog::info("shrank table '{}' to {} rows", table->record.config.name,
-                 table->rows->size(kRows).load());
-  } else {
+  if (!sweep.Run(shard, *table, SteadyClock::now() + kTurn)) {
     reply.mutable_next()->set_process(shard.process_id());
     reply.mutable_next()->set_share(sweep.share);
     reply.mutable_next()->set_hash(sweep.hash);
+  } else if (!kPreviews) {
+    shard.compactor().CloseHoles();  // The sweeper closes any that are left.
+    spdlog::info("shrank table '{}' to {} rows", table->record.config.name,
+                 table->rows->size(kRows).load());
   }
-  RETURN_IF_ERROR(AfterCommit(durability.Settle(duties->map.epoch)));
+  if (!kPreviews)
+    RETURN_IF_ERROR(AfterCommit(durability.Settle(duties->map.epoch)));
   reply.set_removed_rows(sweep.removed[kRows]);
   reply.set_removed_waiting_keys(sweep.removed[kWaiting]);
   return reply;
@@ -215,7 +218,9 @@ Service AdminService(Shard& shard, Durability& durability, Groups& groups,
        {Role::kReader, HandlerFor(shard, DescribeTable)}},
       {method::kListTables, {Role::kReader, HandlerFor(shard, ListTables)}},
       {method::kShrinkTable,
-       {Role::kWriter, HandlerFor(shard, ShrinkTable, durability)}}};
+       {Role::kWriter, HandlerFor(shard, ShrinkTable<false>, durability)}},
+      {method::kPreviewShrink,
+       {Role::kReader, HandlerFor(shard, ShrinkTable<true>, durability)}}};
   service.merge(GroupMethods(shard, durability, groups));
   service.merge(ClusterMethods(node));
   return service;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <deque>
-#include <optional>
+#include <list>
 #include <utility>
 
 #include "core/mutex.h"
@@ -16,13 +16,12 @@ class Budget::Ledger : public std::enable_shared_from_this<Ledger> {
     std::function<void(Grant)> then;
   };
 
-  explicit Ledger(size_t bytes) : free_bytes_(bytes) {}
+  explicit Ledger(size_t bytes)
+      : free_bytes_(bytes), free_aside_bytes_(bytes) {}
 
   Grant Take(size_t bytes) {
     const MutexLock lock(mutex_);
-    if (!line_.empty() || bytes > free_bytes_) return nullptr;
-    free_bytes_ -= bytes;
-    return GrantOf(bytes);
+    return line_.empty() && bytes <= free_bytes_ ? GrantOf(bytes) : nullptr;
   }
 
   void Join(Waiter waiter) {
@@ -30,34 +29,65 @@ class Budget::Ledger : public std::enable_shared_from_this<Ledger> {
       const MutexLock lock(mutex_);
       line_.push_back(std::move(waiter));
     }
-    Serve(0);
+    Serve();
+  }
+
+  void SetAsideOlderThan(SteadyClock::time_point time) {
+    {
+      const MutexLock lock(mutex_);
+      for (Held& held : held_) {
+        if (held.since >= time || returned_ >= time || line_.empty()) break;
+        if (held.is_aside || held.bytes > free_aside_bytes_) continue;
+        held.is_aside = true;
+        free_aside_bytes_ -= held.bytes;
+        free_bytes_ += held.bytes;
+      }
+    }
+    Serve();
   }
 
  private:
-  Grant GrantOf(size_t bytes) {
-    return {this, [self = shared_from_this(), bytes](const void*) {
-              self->Serve(bytes);
+  struct Held {
+    size_t bytes;
+    SteadyClock::time_point since;
+    bool is_aside = false;
+  };
+
+  Grant GrantOf(size_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    free_bytes_ -= bytes;
+    const auto held = held_.insert(held_.end(), {bytes, SteadyClock::now()});
+    return {this, [self = shared_from_this(), held](const void*) {
+              self->Return(held);
             }};
   }
 
-  void Serve(size_t returned_bytes) {
-    while (const std::optional<Waiter> next =
-               NextInLine(std::exchange(returned_bytes, 0)))
-      next->then(GrantOf(next->bytes));
+  void Return(std::list<Held>::iterator held) {
+    {
+      const MutexLock lock(mutex_);
+      (held->is_aside ? free_aside_bytes_ : free_bytes_) += held->bytes;
+      held_.erase(held);
+      if (!line_.empty()) returned_ = SteadyClock::now();
+    }
+    Serve();
   }
 
-  std::optional<Waiter> NextInLine(size_t returned_bytes) {
-    const MutexLock lock(mutex_);
-    free_bytes_ += returned_bytes;
-    if (line_.empty() || line_.front().bytes > free_bytes_) return std::nullopt;
-    Waiter next = std::move(line_.front());
-    line_.pop_front();
-    free_bytes_ -= next.bytes;
-    return next;
+  void Serve() {
+    for (MutexLock lock(mutex_);
+         !line_.empty() && line_.front().bytes <= free_bytes_; lock.lock()) {
+      const Waiter next = std::move(line_.front());
+      line_.pop_front();
+      Grant grant = GrantOf(next.bytes);
+      lock.unlock();
+      next.then(std::move(grant));
+    }
   }
 
   Mutex mutex_;
   size_t free_bytes_ ABSL_GUARDED_BY(mutex_);
+  size_t free_aside_bytes_ ABSL_GUARDED_BY(mutex_);
+  std::list<Held> held_ ABSL_GUARDED_BY(mutex_);  // Oldest first.
+  SteadyClock::time_point returned_
+      ABSL_GUARDED_BY(mutex_);  // Last, to a line.
   std::deque<Waiter> line_ ABSL_GUARDED_BY(mutex_);
 };
 
@@ -67,6 +97,10 @@ Budget::Budget(size_t limit_bytes)
 
 Budget::Grant Budget::Take(size_t bytes) {
   return ledger_->Take(std::min(bytes, limit_bytes_));
+}
+
+void Budget::SetAsideOlderThan(SteadyClock::time_point time) {
+  ledger_->SetAsideOlderThan(time);
 }
 
 void Budget::TakeWhenFree(size_t bytes, std::function<void(Grant)> then) {

@@ -4,6 +4,8 @@
 #include <functional>
 #include <memory>
 
+#include "core/clock.h"
+
 namespace sherwood {
 
 // A bound on the bytes that calls hold at once. One that wants more than all of
@@ -21,6 +23,12 @@ class Budget {
   // Waits in line without holding a thread: `then` runs here, or on the thread
   // that frees the bytes.
   void TakeWhenFree(size_t bytes, std::function<void(Grant)> then);
+
+  // If the line has stood still since then, it gets the bytes of the grants
+  // from before, as if those had ended. As much again as the limit may be held
+  // in that way. It is for holders that wait on a client, which may have
+  // frozen.
+  void SetAsideOlderThan(SteadyClock::time_point time);
 
   size_t limit_bytes() const { return limit_bytes_; }
 

@@ -23,6 +23,8 @@ absl::StatusOr<v1::Progress> ToReply(
   reply.set_checkpoint_id(progress->checkpoint_id);
   reply.mutable_replaced()->Add(progress->replaced.begin(),
                                 progress->replaced.end());
+  reply.mutable_written()->Add(progress->written.begin(),
+                               progress->written.end());
   return reply;
 }
 
@@ -63,6 +65,7 @@ absl::StatusOr<v1::SavePlan> BeginSave(Checkpoints& checkpoints,
                    request.incremental(),
                    {request.metadata().begin(), request.metadata().end()}};
   plan.map_epoch = request.slot_map_epoch();
+  plan.overwrite = request.overwrite();
   for (const v1::SavePlan::Table& table : request.tables())
     plan.tables.push_back({table.id(), FromProto(table.base())});
   ASSIGN_OR_RETURN(plan, checkpoints.saver.Begin(plan));
@@ -103,7 +106,8 @@ absl::StatusOr<v1::Progress> CheckRestore(Checkpoints& checkpoints,
        {request.tables().begin(), request.tables().end()},
        request.weights_only(),
        request.live(),
-       {request.replaced().begin(), request.replaced().end()}}));
+       {request.replaced().begin(), request.replaced().end()},
+       {request.open_tables().begin(), request.open_tables().end()}}));
 }
 
 absl::StatusOr<v1::CommitRestoreReply> CommitRestore(

@@ -28,7 +28,7 @@ absl::StatusOr<v1::LeaveGroupReply> LeaveGroup(
     Durability& durability) {
   ASSIGN_OR_RETURN(const auto duties, shard.DutiesAt(request.slot_map_epoch()));
   RETURN_IF_ERROR(shard.CheckNoneLost(*duties));
-  RETURN_IF_ERROR(durability.CheckRoom());
+  RETURN_IF_ERROR(durability.CheckRoom(0, /*removes_rows=*/false));
   RETURN_IF_ERROR(
       groups.Leave(FromProto(request.member()), request.last_step()));
   RETURN_IF_ERROR(AfterCommit(durability.Settle(duties->map.epoch)));

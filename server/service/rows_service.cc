@@ -17,12 +17,24 @@ namespace {
 
 constexpr size_t kMaxPageBytes = 4 << 20;
 
-absl::StatusOr<Budget::Grant> Admit(Budget& replies, size_t bytes) {
-  if (Budget::Grant grant = replies.Take(bytes)) return grant;
-  return absl::UnavailableError(
-      "the server is overloaded: replies that are waiting to be read fill its "
-      "request memory");
+// It is 0 for a request that will be refused.
+size_t PullReplyBytes(Shard& shard, const Rope& message) {
+  v1::PullRequest request;
+  Rope keys;
+  if (!Decode(message, kMaxHeadBytes, request,
+              {{v1::PullRequest::kKeysFieldNumber, keys}})
+           .ok())
+    return 0;
+  size_t bytes = 0;
+  for (const v1::TablePart& part : request.tables()) {
+    const auto table = shard.catalog().Find(part.table_id());
+    if (!table.ok()) return 0;
+    bytes += part.key_count() * ((*table)->rows->dim() * sizeof(float) + 1);
+  }
+  return bytes <= 2 * kMaxBulkBytes ? bytes : 0;
 }
+
+size_t ScanReplyBytes(Shard&, const Rope&) { return kMaxPageBytes; }
 
 absl::StatusOr<PooledArray<uint16_t>> NarrowRows(
     Dtype dtype, std::span<const Shard::PullPart> parts,
@@ -41,8 +53,7 @@ absl::StatusOr<PooledArray<uint16_t>> NarrowRows(
   return halves;
 }
 
-absl::StatusOr<Rope> Pull(Shard& shard, Budget& replies,
-                          const RpcMetrics::Method& metrics,
+absl::StatusOr<Rope> Pull(Shard& shard, const RpcMetrics::Method& metrics,
                           const Rope& message) {
   v1::PullRequest request;
   Rope keys;
@@ -57,13 +68,11 @@ absl::StatusOr<Rope> Pull(Shard& shard, Budget& replies,
                    " bytes as float32; the limit is ", kMaxBulkBytes);
 
   struct Output {
-    Budget::Grant grant;
     PooledArray<float> rows;
     PooledArray<uint16_t> halves;
     PooledArray<bool> found;
   };
   const auto output = std::make_shared<Output>();
-  ASSIGN_OR_RETURN(output->grant, Admit(replies, reply_bytes));
   output->rows = PooledArray<float>(batch.value_count);
   output->found = PooledArray<bool>(found_count);
   std::vector<Shard::PullPart> parts;
@@ -94,8 +103,7 @@ absl::StatusOr<Rope> Pull(Shard& shard, Budget& replies,
                         {v1::PullReply::kRowsFieldNumber, rows}});
 }
 
-absl::StatusOr<Rope> Scan(Shard& shard, Budget& replies,
-                          const RpcMetrics::Method& metrics,
+absl::StatusOr<Rope> Scan(Shard& shard, const RpcMetrics::Method& metrics,
                           const Rope& message) {
   v1::ScanRequest request;
   RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, request));
@@ -116,9 +124,8 @@ absl::StatusOr<Rope> Scan(Shard& shard, Budget& replies,
   if (request.max_rows() > 0)
     limit = std::min<size_t>(limit, request.max_rows());
 
-  const auto output = std::make_shared<std::pair<Budget::Grant, RowPage>>();
-  auto& [grant, page] = *output;
-  ASSIGN_OR_RETURN(grant, Admit(replies, limit * row_bytes));
+  const auto output = std::make_shared<RowPage>();
+  RowPage& page = *output;
   uint32_t end_slot = shard.slot_count();
   if (request.has_only_slot()) {
     if (request.only_slot() >= end_slot)
@@ -149,16 +156,17 @@ absl::StatusOr<Rope> Scan(Shard& shard, Budget& replies,
 }  // namespace
 
 Service RowsService(Shard& shard, Durability& durability, Groups& groups,
-                    Budget& replies, RpcMetrics& metrics) {
+                    RpcMetrics& metrics) {
   Service service = WriteMethods(shard, durability, groups, metrics);
-  for (const auto& [path, function] :
-       {std::pair(&method::kPull[0], &Pull), {method::kScan, &Scan}}) {
-    service[path] = {
-        Role::kReader,
-        [&shard, &replies, read = function, own = metrics.Of(path)](
-            const Rope& request, const Respond& respond) {
-          respond(read(shard, replies, own, request));
-        }};
+  for (const auto& [path, function, reply_bytes] :
+       {std::tuple(&method::kPull[0], &Pull, &PullReplyBytes),
+        {method::kScan, &Scan, &ScanReplyBytes}}) {
+    service[path] = {Role::kReader,
+                     [&shard, read = function, own = metrics.Of(path)](
+                         const Rope& request, const Respond& respond) {
+                       respond(read(shard, own, request));
+                     },
+                     std::bind_front(reply_bytes, std::ref(shard))};
   }
   return service;
 }

@@ -1,6 +1,7 @@
 #include "server/service/rpc_server.h"
 
 #include <grpc/grpc.h>
+#include <grpcpp/alarm.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/service_type.h>
@@ -8,9 +9,7 @@
 #include <spdlog/spdlog.h>
 
 #include <deque>
-#include <set>
 #include <thread>
-#include <unordered_map>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
@@ -25,15 +24,23 @@ namespace sherwood {
 namespace {
 
 constexpr auto kShutdownGrace = std::chrono::seconds(3);
-// A client that stops sending a request, or reading a reply, keeps its memory
-// for this long. Others wait for that, and by default give up after 60 s.
-constexpr std::chrono::milliseconds kLongestTransfer = std::chrono::seconds(20);
-constexpr int kPingMs = kLongestTransfer.count() / 2;
+constexpr auto kWatchEvery = std::chrono::milliseconds(100);
+constexpr int kPingMs = Transfers::kLongest.count() / 2;
 
 // What a client may send of a request before the server has made room for it.
-int WindowFor(const Budget& requests) {
-  return static_cast<int>(std::clamp<size_t>(requests.limit_bytes() / 512,
-                                             64 << 10, kUnreadBytesPerCall));
+// No budget counts that, so a thousand clients' must be a small part of one.
+int WindowFor(const Transfers& transfers) {
+  return static_cast<int>(std::clamp<size_t>(transfers.limit_bytes() / 2048,
+                                             4 << 10, kUnreadBytesPerCall));
+}
+
+// All that gRPC may hold for connections and requests. A connection keeps a
+// read buffer as large as its recent requests, even while idle. Near the quota
+// gRPC makes those small, and past it frees them and closes idle connections.
+// Only if that is not enough does it cancel calls.
+size_t QuotaFor(const Transfers& transfers) {
+  return std::max<size_t>(transfers.limit_bytes() * 5 / 2 + (12 << 20),
+                          kMaxMessageBytes + (6 << 20));
 }
 
 // One service, its completion queue, and the threads that run its handlers.
@@ -42,14 +49,13 @@ int WindowFor(const Budget& requests) {
 // gRPC reads a unary request whole before it tells us of the call, so nothing
 // would bound what it holds. On the wire a unary call is a stream of one
 // message, so we serve it as that: until we have the memory and ask for the
-// message, flow control keeps it with its sender. gRPC's ResourceQuota is no
-// substitute: it cancels calls instead of slowing them, and only after it has
-// been passed.
+// message, flow control keeps it with its sender. gRPC's quota is no
+// substitute: it cancels calls instead of slowing them.
 class Host final : public grpc::Service {
  public:
-  Host(RpcServer::Hosted hosted, Budget& requests, const Access& access,
+  Host(RpcServer::Hosted hosted, Transfers& transfers, const Access& access,
        RpcMetrics& metrics, grpc::ServerBuilder& builder)
-      : requests_(requests),
+      : transfers_(transfers),
         access_(access),
         hosted_(std::move(hosted)),
         queue_(builder.AddCompletionQueue()) {
@@ -75,24 +81,6 @@ class Host final : public grpc::Service {
     for (std::thread& thread : threads_) thread.join();
   }
 
-  // For clients that still answer pings, and may have set no deadline. Their
-  // calls that wait in line go too, or each would stall in its turn.
-  void CancelStalled() {
-    const MutexLock lock(mutex_);
-    std::set<std::string> peers;
-    for (const auto& [call, due] : transfers_) {
-      if (SteadyClock::now() > due) peers.insert(call->context.peer());
-    }
-    if (peers.empty()) return;
-    for (auto& [call, due] : transfers_) {
-      if (!peers.contains(call->context.peer())) continue;
-      call->context.TryCancel();
-      due = SteadyClock::time_point::max();
-    }
-    spdlog::warn("cancelled the calls of {}, which stopped sending or reading",
-                 absl::StrJoin(peers, " and "));
-  }
-
   // As in "sherwood.v1.Rows".
   std::string name() const {
     const std::string& path = hosted_.service.begin()->first;
@@ -114,17 +102,20 @@ class Host final : public grpc::Service {
   };
 
   struct Call {
-    enum Stage : uint8_t { kExpected, kReading, kAnswering };
+    enum Stage : uint8_t { kExpected, kReading, kWaiting, kAnswering };
 
     int method;
     Stage stage = kExpected;
-    bool is_watched = false;
+    bool is_transfer = false;  // Of its request, or of its reply.
     SteadyClock::time_point arrived;
     size_t received_bytes = 0;
     size_t declared_bytes = kMaxMessageBytes;
-    Budget::Grant grant;
+    Budget::Grant request_grant;
+    Budget::Grant reply_grant;
     grpc::ServerContext context;
-    grpc::ByteBuffer request;
+    grpc::ByteBuffer buffer;
+    Rope request;
+    std::optional<grpc::Alarm> alarm;  // Brings it back from its wait.
     grpc::ServerAsyncReader<grpc::ByteBuffer, grpc::ByteBuffer> stream{
         &context};
   };
@@ -144,15 +135,16 @@ class Host final : public grpc::Service {
     bool ok = false;
     while (queue_->Next(&tag, &ok)) {
       auto* call = static_cast<Call*>(tag);
-      if (std::exchange(call->is_watched, false)) {
-        const MutexLock lock(mutex_);
-        transfers_.erase(call);
-      }
+      if (call->stage != Call::kWaiting &&
+          std::exchange(call->is_transfer, false))
+        transfers_.End(call);
       if (call->stage == Call::kExpected && ok) {
         Expect(call->method);
         Admit(call);
       } else if (call->stage == Call::kReading) {
-        Handle(call, ok);
+        Receive(call, ok);
+      } else if (call->stage == Call::kWaiting) {
+        Handle(call);
       } else {
         delete call;
         const MutexLock lock(mutex_);
@@ -181,35 +173,66 @@ class Host final : public grpc::Service {
       call->declared_bytes = std::min(bytes, kMaxMessageBytes);
     call->stage = Call::kReading;
     // A request that fits the window is here already, and need not wait.
-    if (std::cmp_less_equal(call->declared_bytes, WindowFor(requests_)))
-      return call->stream.Read(&call->request, call);
-    Watch(call, SteadyClock::time_point::max());
-    requests_.TakeWhenFree(call->declared_bytes,
-                           [this, call](Budget::Grant grant) {
-                             call->grant = std::move(grant);
-                             Watch(call);
-                             call->stream.Read(&call->request, call);
-                           });
+    if (std::cmp_less_equal(call->declared_bytes, WindowFor(transfers_)))
+      return call->stream.Read(&call->buffer, call);
+    const auto read = [call](Budget::Grant grant) {
+      call->request_grant = std::move(grant);
+      call->stream.Read(&call->buffer, call);
+    };
+    if (auto grant =
+            Begin(call, Transfers::kRequest, call->declared_bytes, read))
+      read(std::move(grant));
   }
 
-  // Until its next event.
-  void Watch(Call* call, SteadyClock::time_point due = SteadyClock::now() +
-                                                       kLongestTransfer) {
-    call->is_watched = true;
-    const MutexLock lock(mutex_);
-    transfers_[call] = due;
+  Budget::Grant Begin(Call* call, Transfers::Direction direction, size_t bytes,
+                      const Transfers::Then& then) {
+    // For clients that still answer pings, and may have set no deadline.
+    const auto cancel = [call] {
+      spdlog::warn("cancelled a call of {}, which stopped sending or reading",
+                   call->context.peer());
+      call->context.TryCancel();
+    };
+    call->is_transfer = true;
+    return transfers_.Begin(call, {direction, bytes, ClientOf(*call), cancel},
+                            then);
   }
 
-  void Handle(Call* call, bool was_read) {
-    const Budget::Grant grant = std::move(call->grant);
-    const Rope request = TakeRope(call->request);
-    call->received_bytes = request.size();
+  // Clients of a Unix socket all have one address.
+  static std::string ClientOf(const Call& call) {
+    std::string peer = call.context.peer();
+    return peer.starts_with("unix:") ? std::string(Header(call, kClientHeader))
+                                     : peer;
+  }
+
+  void Receive(Call* call, bool was_read) {
+    call->request = TakeRope(call->buffer);
+    call->received_bytes = call->request.size();
     if (!was_read)
       return Finish(call, Invalid("the request is missing, cancelled, or over ",
                                   kMaxMessageBytes, " bytes"));
-    if (request.size() > call->declared_bytes)
+    if (call->received_bytes > call->declared_bytes)
       return Finish(call, Invalid("the request is larger than its ",
                                   kSizeHeader, " header says"));
+    const Method& method = routes_[call->method].method;
+    const size_t bytes =
+        method.reply_bytes ? method.reply_bytes(call->request) : 0;
+    if (bytes < kLeastSharedBytes) return Handle(call);
+    call->stage = Call::kWaiting;
+    Budget::Grant now = Begin(
+        call, Transfers::kReply, bytes, [this, call](Budget::Grant grant) {
+          call->reply_grant = std::move(grant);
+          call->alarm.emplace().Set(queue_.get(),
+                                    gpr_inf_past(GPR_CLOCK_MONOTONIC), call);
+        });
+    if (now == nullptr) return;
+    call->reply_grant = std::move(now);
+    Handle(call);
+  }
+
+  // The call may have gone by the time that its handler returns.
+  void Handle(Call* call) {
+    const Budget::Grant grant = std::move(call->request_grant);
+    const Rope request = std::move(call->request);
     routes_[call->method].method.handler(
         request, [this, call](const absl::StatusOr<Rope>& reply) {
           Finish(call, reply);
@@ -221,10 +244,8 @@ class Host final : public grpc::Service {
     const RpcMetrics::Method& metrics = routes_[call->method].metrics;
     metrics.CountCall(SteadyClock::now() - call->arrived, call->received_bytes,
                       reply.ok() ? reply->size() : 0);
-    if (reply.ok()) {
-      if (reply->size() >= kLeastSharedBytes) Watch(call);
+    if (reply.ok())
       return call->stream.Finish(ToByteBuffer(*reply), grpc::Status::OK, call);
-    }
     metrics.CountError(reply.status().code());
     spdlog::debug("refused a call from {}: {}", call->context.peer(),
                   reply.status().ToString());
@@ -233,7 +254,7 @@ class Host final : public grpc::Service {
     call->stream.FinishWithError(ToGrpc(reply.status()), call);
   }
 
-  Budget& requests_;
+  Transfers& transfers_;
   const Access& access_;
   const RpcServer::Hosted hosted_;
   const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
@@ -242,18 +263,14 @@ class Host final : public grpc::Service {
   Mutex mutex_;
   std::condition_variable no_calls_;
   size_t calls_ ABSL_GUARDED_BY(mutex_) = 0;  // Expected or in progress.
-  // The calls that want memory, or hold it while their client sends or reads,
-  // and when that must have ended.
-  std::unordered_map<Call*, SteadyClock::time_point> transfers_
-      ABSL_GUARDED_BY(mutex_);
 };
 
 class GrpcServer final : public RpcServer {
  public:
-  GrpcServer(std::span<const std::string> addresses, size_t request_bytes,
+  GrpcServer(std::span<const std::string> addresses, Transfers& transfers,
              const Access& access, RpcMetrics& metrics,
              std::vector<Hosted> services)
-      : requests_(request_bytes) {
+      : transfers_(transfers) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
@@ -269,10 +286,10 @@ class GrpcServer final : public RpcServer {
     // Probing for the bandwidth would widen the window without bound.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES,
-                               WindowFor(requests_));
+                               WindowFor(transfers_));
     // A few bytes that wait unread keep their whole buffer.
     builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE,
-                               WindowFor(requests_));
+                               WindowFor(transfers_));
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS,
                                kMaxCallsPerConnection);
     // Pings find clients that have vanished, and free what their calls hold.
@@ -282,10 +299,11 @@ class GrpcServer final : public RpcServer {
     // A compressed message could expand past the size limit.
     builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
     builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
-    builder.SetResourceQuota(
-        grpc::ResourceQuota().SetMaxThreads(16));  // For reflection.
+    builder.SetResourceQuota(grpc::ResourceQuota()
+                                 .Resize(QuotaFor(transfers_))
+                                 .SetMaxThreads(16));  // For reflection.
     for (Hosted& hosted : services)
-      hosts_.emplace_back(std::move(hosted), requests_, access, metrics,
+      hosts_.emplace_back(std::move(hosted), transfers_, access, metrics,
                           builder);
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return;
@@ -294,9 +312,7 @@ class GrpcServer final : public RpcServer {
       server_->GetHealthCheckService()->SetServingStatus(host.name(), true);
     }
     watchdog_ = std::jthread([this](const std::stop_token& stop) {
-      while (Sleep(stop, std::chrono::seconds(1))) {
-        for (Host& host : hosts_) host.CancelStalled();
-      }
+      while (Sleep(stop, kWatchEvery)) transfers_.Watch(SteadyClock::now());
     });
   }
 
@@ -320,7 +336,7 @@ class GrpcServer final : public RpcServer {
 
  private:
   int port_ = 0;
-  Budget requests_;
+  Transfers& transfers_;
   // One for each address, since each follows the certificate for itself.
   std::vector<std::shared_ptr<grpc::ServerCredentials>> credentials_;
   std::deque<Host> hosts_;
@@ -331,10 +347,10 @@ class GrpcServer final : public RpcServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
-    std::span<const std::string> addresses, size_t request_bytes,
+    std::span<const std::string> addresses, Transfers& transfers,
     const Access& access, RpcMetrics& metrics, std::vector<Hosted> services) {
   KeepGrpcRunning();
-  auto server = std::make_unique<GrpcServer>(addresses, request_bytes, access,
+  auto server = std::make_unique<GrpcServer>(addresses, transfers, access,
                                              metrics, std::move(services));
   if (!server->started())
     return absl::UnavailableError(

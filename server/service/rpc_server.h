@@ -11,6 +11,7 @@
 #include "server/access/access.h"
 #include "server/metrics/rpc_metrics.h"
 #include "server/service/service.h"
+#include "server/service/transfers.h"
 
 namespace sherwood {
 
@@ -24,9 +25,9 @@ class RpcServer {
     unsigned threads;
   };
 
-  // Large requests wait with their senders while others hold `request_bytes`.
+  // Large requests wait with their senders until `transfers` has room for them.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
-      std::span<const std::string> addresses, size_t request_bytes,
+      std::span<const std::string> addresses, Transfers& transfers,
       const Access& access, RpcMetrics& metrics, std::vector<Hosted> services);
 
   // Gives calls in flight a few seconds to end, then cancels them.

@@ -30,6 +30,9 @@ using Handler =
 struct Method {
   Role needs;
   Handler handler;
+  // For a method whose replies may be large: the size of this request's, at
+  // most. The handler is not called until there is memory for it.
+  std::function<size_t(const Rope& request)> reply_bytes;
 };
 
 // By their full paths, such as "/sherwood.v1.Rows/Pull".

@@ -50,12 +50,14 @@ absl::Status DecodeWrite(Shard& shard, WriteKind kind, const Rope& message,
     if (!named.insert(part.table_id()).second)
       return Invalid("table '", batch.tables[i]->record.config.name,
                      "' appears twice");
-    parts.push_back({.table = batch.tables[i],
-                     .keys = batch.keys.span().subspan(key, part.key_count()),
-                     .values = has_values ? values.data() + value : nullptr,
-                     .counts = has_counts ? counts.data() + key : nullptr,
-                     .event_time = {part.event_time_us(),
- request.push_id() != 0 ? request.push_id() : part.event_time_us()}});
+    parts.push_back(
+        {.table = batch.tables[i],
+         .keys = batch.keys.span().subspan(key, part.key_count()),
+         .values = has_values ? values.data() + value : nullptr,
+         .counts = has_counts ? counts.data() + key : nullptr,
+         .event_time = {part.event_time_us(), request.push_id() != 0
+                                                  ? request.push_id()
+                                                  : part.event_time_us()}});
     if (part.has_learning_rate())
       parts.back().learning_rate = part.learning_rate();
     key += part.key_count();
@@ -117,7 +119,8 @@ class WriteMethod {
  private:
   absl::Status Begin(WriteKind kind, const Rope& message,
                      DecodedWrite& write) const {
-    RETURN_IF_ERROR(durability_.CheckRoom());
+    RETURN_IF_ERROR(
+        durability_.CheckRoom(message.size(), kind == WriteKind::kErase));
     RETURN_IF_ERROR(DecodeWrite(shard_, kind, message, write));
     metrics_.CountKeys(write.batch.keys.size());
     return absl::OkStatus();

@@ -42,12 +42,20 @@ Shard::Duties DutiesIn(SlotMap map, uint32_t index) {
   for (uint32_t slot = 0; slot < duties.map.slots(); ++slot) {
     if (duties.map.owners[slot] == index) duties.own_slots.push_back(slot);
   }
-  duties.copies = duties.own_slots.size();
+  duties.held_slots = duties.own_slots;
   return duties;
 }
 
 bool SetsWeights(WriteKind kind) {
   return kind == WriteKind::kPush || kind == WriteKind::kAssign;
+}
+
+// A restore's check has found that the rows which it claims for will fit.
+size_t LoadCeiling(const StoredTable& table) {
+  const bool is_claimed = std::ranges::any_of(kTiers, [&](Tier tier) {
+    return table.account(tier).claimed_bytes() > 0;
+  });
+  return is_claimed ? SIZE_MAX : table.memory().limits().load_bytes;
 }
 
 void AddTurnedAway(const std::vector<bool>& bits,
@@ -122,8 +130,8 @@ std::vector<Shard::SlotFailure> Shard::Pull(
   std::vector<Slot::Read> whole;
   whole.reserve(parts.size());
   for (const auto& [table, keys, rows, found] : parts) {
-    whole.push_back({table->rows.get(), keys, training,
-                     rows, found, &hits[whole.size()]});
+    whole.push_back(
+        {table->rows.get(), keys, training, rows, found, &hits[whole.size()]});
   }
   for (uint32_t slot = 0; slot < slot_count(); ++slot) {
     reads.clear();
@@ -156,6 +164,21 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id,
                                             std::vector<WritePart> parts,
                                             std::span<const SlotMark> seen,
                                             std::span<const uint32_t> also) {
+  std::vector<Sizes> before;
+  before.reserve(parts.size());
+  for (const WritePart& part : parts)
+    before.push_back(part.table->rows->sizes());
+  ASSIGN_OR_RETURN(Written written, Apply(kind, id, parts, seen, also));
+  for (size_t i = 0; i < parts.size(); ++i)
+    FinishWrite(kind, parts[i], before[i]);
+  return written;
+}
+
+// It may point the parts at memory of its own, so only their sizes last.
+absl::StatusOr<Shard::Written> Shard::Apply(WriteKind kind, WriteId id,
+                                            std::span<WritePart> parts,
+                                            std::span<const SlotMark> seen,
+                                            std::span<const uint32_t> also) {
   const uint32_t slots = slot_count();
   SlotRuns runs(KeysOf(parts), slots);
   std::vector<MergedWrite> merged;
@@ -182,6 +205,7 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id,
   const uint32_t start = ScaleHash(random, slots);
   Written written = {duties()->map.epoch};
   std::vector<TableWrite> changes;
+  RoomMaker::Write room(room_maker_, kind);
   for (uint32_t i = 0; i < slots; ++i) {
     const uint32_t slot = start + i - (start + i < slots ? 0 : slots);
     if (runs.In(slot).empty() && !std::ranges::binary_search(also, slot))
@@ -195,12 +219,14 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id,
           {table, &terms[run.table], part.keys.subspan(run.first, run.count),
            Advance(part.values, size_t{run.first} * table->WordsFor(kind)),
            Advance(part.counts, run.first)});
-      if (terms[run.table].room == Terms::kOnCredit)
-        room_maker_.BeforeWrite(kind, *part.table, slot, changes.back());
+      if (SetsWeights(kind))
+        terms[run.table].ceiling =
+            room.Admit(*part.table, slot, changes.back());
     }
     if (kind >= WriteKind::kLoad) room_maker_.BeforeLoad();
     const auto applied =
         slots_[slot].Apply({kind, id, time, changes}, marks[slot], journal_);
+    room.EndSlot();
     if (journal_ != nullptr) journal_->Spill();
     if (!applied.ok()) {
       written.failures.push_back({slot, applied.status()});
@@ -210,7 +236,6 @@ absl::StatusOr<Shard::Written> Shard::Write(WriteKind kind, WriteId id,
     written.overflowed += applied->skipped.overflowed;
     AddTurnedAway(applied->skipped.turned_away, runs.In(slot), parts, written);
   }
-  for (const WritePart& part : parts) FinishWrite(kind, part);
   return written;
 }
 
@@ -233,44 +258,45 @@ Terms Shard::TermsFor(WriteKind kind, const WritePart& part, uint64_t now_us,
           ? clock.Advance(now_us, part.event_time, config.retention.ttl_seconds)
           : TableClock::Stamp{clock.Read()};
   Terms terms = {config.optimizer, config.retention, time, noise, lead_ticks};
-  if (SetsWeights(kind))
-    terms.room = config.retention.eviction == Eviction::kNone
-                     ? Terms::kSparePlace
-                     : Terms::kOnCredit;
+  if (kind >= WriteKind::kLoad) terms.ceiling = LoadCeiling(*part.table->rows);
   std::visit(
       [&](auto& kind) { kind.lr = part.learning_rate.value_or(kind.lr); },
       terms.optimizer);
   return terms;
 }
 
-void Shard::FinishWrite(WriteKind kind, const WritePart& part) {
-  if (kind == WriteKind::kPush)
-    part.table->rows->counters().pushed_keys += part.keys.size();
-  if (!SetsWeights(kind) || part.table->record.config.retention.max_rows == 0)
-    return;
-  for (const Tier tier : kTiers)
-    Evictor(*this, *part.table, tier, Cause::kMaxRows)
-        .KeepToMaxRows(part.keys.size());
+void Shard::FinishWrite(WriteKind kind, const WritePart& part, Sizes before) {
+  StoredTable& rows = *part.table->rows;
+  if (!part.keys.empty()) rows.changed().Set();
+  if (kind == WriteKind::kPush) rows.counters().pushed_keys += part.keys.size();
+  if (part.table->record.config.retention.max_rows == 0) return;
+  for (const Tier tier : kTiers) {
+    if (!SetsWeights(kind) || rows.size(tier) == before[tier]) continue;
+    Evictor evictor(*this, *part.table, tier, Cause::kMaxRows);
+    evictor.KeepToMaxRows(part.keys.size());
+    if (evictor.IsOverMaxRows()) rows.may_be_over().Set();
+  }
 }
 
 absl::Status Shard::Load(const Catalog::Table& table, Tier tier,
                          std::span<const Key> keys, Bytes rows) {
   const WriteKind load =
       tier == kRows ? WriteKind::kLoad : WriteKind::kLoadWaiting;
+  WritePart part = {table, keys, reinterpret_cast<const float*>(rows.data())};
   ASSIGN_OR_RETURN(
       const Written written,
-      Write(rows.empty() ? WriteKind::kErase : load, {},
-            {{table, keys, reinterpret_cast<const float*>(rows.data())}}, {}));
+      Apply(rows.empty() ? WriteKind::kErase : load, {}, {&part, 1}, {}, {}));
   if (!written.failures.empty()) return written.failures[0].status;
   return written.turned_away.empty() ? absl::OkStatus() : NoMemoryForRows();
 }
 
 void Shard::Reserve(const Catalog::Entry& table, uint32_t slot,
-                    const TableUsage& usage, size_t slots) {
+                    const KeyCounts& counts) {
+  room_maker_.BeforeLoad();
   slots_[slot].Exclusive([&](const SlotHistory&) {
-    Tiers& maps = table.rows->share(slot).maps;
-    maps[kRows].Reserve(usage.rows / slots);
-    maps[kWaiting].Reserve(usage.waiting_keys / slots);
+    for (const Tier tier : kTiers)
+      table.rows->share(slot).maps[tier].Reserve(counts[tier][slot],
+                                                 LoadCeiling(*table.rows));
   });
 }
 

@@ -13,6 +13,7 @@
 #include "server/catalog/catalog.h"
 #include "server/cluster/cluster_state.h"
 #include "server/eviction/room_maker.h"
+#include "server/memory/compactor.h"
 #include "storage/log/log_record.h"
 #include "storage/memory/row_memory.h"
 #include "storage/slot/slot.h"
@@ -64,7 +65,7 @@ class Shard {
     uint32_t index = 0;
     std::vector<uint32_t> own_slots;   // That it is the primary of.
     std::vector<uint32_t> lost_slots;  // That have no copy anywhere.
-    size_t copies = 0;                 // How many slots it has rows of.
+    std::vector<uint32_t> held_slots;  // That it has, or is getting, rows of.
   };
 
   // With an unassigned map it is for an elastic cluster, and has all the slots
@@ -96,9 +97,9 @@ class Shard {
   void Reset(uint32_t slot, SlotHistory history);
   void ForgetChanges(uint32_t slot);
 
-  // For a load: a slot's part of what `slots` of them held.
+  // For a load: makes a slot's empty maps as large as these counts need.
   void Reserve(const Catalog::Entry& table, uint32_t slot,
-               const TableUsage& usage, size_t slots);
+               const KeyCounts& counts);
 
   // Fills `page` with up to `limit` rows. Returns where to go on, if anywhere
   // before `end_slot`.
@@ -143,6 +144,7 @@ class Shard {
   Now now() const { return {clock_(), SteadyClock::now()}; }
   uint32_t slot_count() const { return stored_.map.slots(); }
   RowMemory& memory() { return memory_; }
+  Compactor& compactor() { return compactor_; }
   RoomMaker& room_maker() { return room_maker_; }
   Catalog& catalog() { return catalog_; }
 
@@ -152,7 +154,11 @@ class Shard {
  private:
   Terms TermsFor(WriteKind kind, const WritePart& part, uint64_t now_us,
                  uint64_t noise) const;
-  void FinishWrite(WriteKind kind, const WritePart& part);
+  absl::StatusOr<Written> Apply(WriteKind kind, WriteId id,
+                                std::span<WritePart> parts,
+                                std::span<const SlotMark> seen,
+                                std::span<const uint32_t> also);
+  void FinishWrite(WriteKind kind, const WritePart& part, Sizes before);
 
   const uint64_t process_id_;
   const Duties stored_;
@@ -163,6 +169,7 @@ class Shard {
   mutable Mutex mutex_;  // Taken last.
   std::shared_ptr<const Duties> duties_ ABSL_GUARDED_BY(mutex_);
   StateKeeper* keeper_ = nullptr;
+  Compactor compactor_{*this};
   RoomMaker room_maker_{*this};
   Journal* journal_ = nullptr;
   std::atomic<uint64_t> writes_ = 0;

@@ -3,11 +3,20 @@
 #include "core/status.h"
 
 namespace sherwood {
+namespace {
+
+size_t SpoolBytes(RowMemory::Limits limits) {
+  return std::clamp<size_t>(limits.reserve_bytes() / 4, 1 << 20, 64 << 20);
+}
+
+}  // namespace
 
 ShardCapture::ShardCapture(Shard& shard, std::span<const uint32_t> slots,
                            std::span<const Source> sources, RowsWriter& writer,
-                           const OnSlot& on_slot)
-    : shard_(shard), writer_(writer) {
+                           const OnSlot& on_slot, RowSpool::OnStall on_stall)
+    : shard_(shard),
+      writer_(writer),
+      spool_(writer, SpoolBytes(shard.memory().limits()), std::move(on_stall)) {
   for (const Source& source : sources)
     tables_.push_back({source.table->rows, std::vector<Share>(slots.size())});
   for (size_t i = 0; i < slots.size(); ++i) {
@@ -16,7 +25,7 @@ ShardCapture::ShardCapture(Shard& shard, std::span<const uint32_t> slots,
       for (uint32_t tag = 0; tag < sources.size(); ++tag) {
         StoredTable& table = *sources[tag].table->rows;
         Share& share = tables_[tag].shares[i];
-        share = {slot, table.Usage(slot), {&writer, tag}};
+        share = {slot, table.Usage(slot), {&spool_, tag}};
         if (sources[tag].commit_last_save) table.changes(slot).CommitSave();
         table.BeginCapture(slot, sources[tag].kind, share.capture);
         total_bytes_ += FileBytes(table.format(), share.usage);
@@ -41,12 +50,15 @@ ShardCapture::~ShardCapture() {
 
 absl::Status ShardCapture::Run(const std::stop_token& stop,
                                std::atomic<uint64_t>& done_bytes) {
+  // This thread may be stuck on the disk by then.
+  const std::stop_callback free_writes(
+      stop, [&] { spool_.GiveUp(absl::CancelledError("it was cancelled")); });
   RowBatch batch;
   for (uint32_t tag = 0; tag < tables_.size(); ++tag) {
     for (const Tier tier : kTiers) {
       for (Share& share : tables_[tag].shares) {
         if (const auto table = tables_[tag].rows.lock())
-          RETURN_IF_ERROR(Write(*table, tier, share, batch, stop, done_bytes));
+          RETURN_IF_ERROR(Write(*table, tier, share, batch, done_bytes));
       }
       RETURN_IF_ERROR(writer_.AddRows(tag, tier, batch));
       batch.Clear();
@@ -54,23 +66,23 @@ absl::Status ShardCapture::Run(const std::stop_token& stop,
     for (const Share& share : tables_[tag].shares)
       RETURN_IF_ERROR(writer_.AddErased(tag, share.capture.erased));
   }
-  return absl::OkStatus();
+  return spool_.Finish();
 }
 
 absl::Status ShardCapture::Write(const StoredTable& table, Tier tier,
                                  Share& share, RowBatch& batch,
-                                 const std::stop_token& stop,
                                  std::atomic<uint64_t>& done_bytes) {
   Capture& capture = share.capture;
   const std::optional<uint64_t>& next = capture.next_hash[tier];
   const uint64_t bytes = FileBytes(table.format(), share.usage, tier);
   for (uint64_t reported = 0; next;) {
-    if (stop.stop_requested()) return absl::CancelledError("it was cancelled");
+    RETURN_IF_ERROR(spool_.status());
     shard_.slot(share.slot).Shared([&](const SlotHistory&) {
       table.ReadCapture(share.slot, tier, capture, batch);
     });
     if (batch.bytes() >= kRowsFrameBytes) {
       RETURN_IF_ERROR(writer_.AddRows(capture.tag, tier, batch));
+      RETURN_IF_ERROR(writer_.KeepUp());
       batch.Clear();
     }
     const uint64_t reached = next ? bytes / 65536 * (*next >> 48) : bytes;
@@ -83,6 +95,13 @@ TableUsage ShardCapture::usage(uint32_t tag) const {
   TableUsage usage;
   for (const Share& share : tables_[tag].shares) usage += share.usage;
   return usage;
+}
+
+std::vector<TableUsage> ShardCapture::usages(uint32_t tag) const {
+  std::vector<TableUsage> usages;
+  usages.reserve(tables_[tag].shares.size());
+  for (const Share& share : tables_[tag].shares) usages.push_back(share.usage);
+  return usages;
 }
 
 std::vector<bool> ShardCapture::whole_slots(uint32_t tag) const {

@@ -7,6 +7,7 @@
 #include <stop_token>
 #include <vector>
 
+#include "server/shard/row_spool.h"
 #include "server/shard/shard.h"
 #include "storage/checkpoint/rows_file.h"
 
@@ -24,10 +25,11 @@ class ShardCapture {
   using OnSlot = std::function<void(const SlotHistory&)>;
 
   // Takes no time for each row. A table's tag is its place among `sources`.
-  // `on_slot` is called at each slot's moment.
+  // `on_slot` is called at each slot's moment, and `on_stall` is as in
+  // RowSpool.
   ShardCapture(Shard& shard, std::span<const uint32_t> slots,
                std::span<const Source> sources, RowsWriter& writer,
-               const OnSlot& on_slot = {});
+               const OnSlot& on_slot = {}, RowSpool::OnStall on_stall = {});
   ShardCapture(const ShardCapture&) = delete;
   ~ShardCapture();
 
@@ -38,6 +40,7 @@ class ShardCapture {
   // Of all the rows that it looks at.
   uint64_t total_bytes() const { return total_bytes_; }
   TableUsage usage(uint32_t tag) const;
+  std::vector<TableUsage> usages(uint32_t tag) const;  // For each slot.
   // No row that it writes is later.
   TableTime time(uint32_t tag) const { return tables_[tag].time; }
   std::vector<bool> whole_slots(uint32_t tag) const;
@@ -55,11 +58,11 @@ class ShardCapture {
   };
 
   absl::Status Write(const StoredTable& table, Tier tier, Share& share,
-                     RowBatch& batch, const std::stop_token& stop,
-                     std::atomic<uint64_t>& done_bytes);
+                     RowBatch& batch, std::atomic<uint64_t>& done_bytes);
 
   Shard& shard_;
   RowsWriter& writer_;
+  RowSpool spool_;
   std::vector<Table> tables_;
   uint64_t total_bytes_ = 0;
 };

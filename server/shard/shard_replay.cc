@@ -1,6 +1,5 @@
 // The methods of Shard that follow a stream of records, and decide nothing.
 
-#include "server/eviction/evictor.h"
 #include "server/shard/shard.h"
 
 namespace sherwood {
@@ -20,6 +19,7 @@ absl::Status Shard::Replay(const LogRecord& record) {
       });
   // A write has moved its table's clock on. A load may have set it back.
   for (const TableWrite& part : record.mutation.parts) {
+    if (kind < WriteKind::kLoad) part.table->changed().Set();
     TableClock& clock = part.table->clock();
     const TableTime time = part.terms->time;
     if (kind == WriteKind::kErase || !is_new) continue;
@@ -30,7 +30,7 @@ absl::Status Shard::Replay(const LogRecord& record) {
       clock.Set(time);
     }
   }
-  if (!is_live) room_maker_.BeforeLoad();
+  room_maker_.BeforeLoad();
   return is_chunk ? slot.Overwrite(record.mutation, record.mark.position)
                   : slot.Replay(record.mutation, record.mark,
                                 record.turned_away, now());
@@ -55,7 +55,7 @@ void Shard::Reset(uint32_t index, SlotHistory history) {
                        position)
             .IgnoreError();  // An erase needs no memory.
       }
-      Compact(slot, map, KeyMap::kTightLoad);
+      Compact(slot, map);
     }
   }
 }

@@ -40,8 +40,9 @@ absl::Status Checkpoint::Verify(std::span<const Selection> selections,
                                 OnRead on_read) {
   ASSIGN_OR_RETURN(const Parts parts, PartsOf(selections));
   for (const auto& [part, ref] : parts) {
-    RETURN_IF_ERROR(ReadPart(
-        ref, part.second, std::nullopt,
+    ASSIGN_OR_RETURN(RowsReader reader, OpenPart(ref, part.second));
+    RETURN_IF_ERROR(reader.Read(
+        manifests_.at(ref.id).RowBytesByTag(), std::nullopt,
         [&](const RowsChunk& chunk) { return on_read(chunk.file_bytes); }));
   }
   return absl::OkStatus();
@@ -85,6 +86,28 @@ absl::Status Checkpoint::Read(const Selection& selection, VisitChunk visit,
   if (stale != nullptr && !layers.empty()) {
     const KeyRange only_changes = layers.back().wanted & ~layers.back().whole;
     *stale = {selection.keys & ~only_changes, std::move(settled)};
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Checkpoint::InParts(
+    const Selection& selection,
+    absl::FunctionRef<absl::Status(const Selection&, double)> read) {
+  for (uint32_t first = 0, width = kMaxSlots; first < kMaxSlots;) {
+    Selection part = selection;
+    if (width < kMaxSlots)
+      part.keys = part.keys & KeyRange::Of(kMaxSlots, [&](uint32_t slot) {
+                    return slot - first < width;
+                  });
+    if (width == 1) part.most_keys = SIZE_MAX;
+    const absl::Status status =
+        read(part, static_cast<double>(width) / kMaxSlots);
+    if (absl::IsOutOfRange(status) && width > 1) {
+      width /= 2;
+    } else {
+      RETURN_IF_ERROR(status);
+      first += width;
+    }
   }
   return absl::OkStatus();
 }
@@ -138,8 +161,17 @@ absl::StatusOr<Checkpoint::Parts> Checkpoint::PartsOf(
 }
 
 absl::Status Checkpoint::ReadPart(const CheckpointRef& ref, uint32_t part,
-                                  std::optional<uint32_t> only_tag,
-                                  VisitChunk visit) const {
+                                  uint32_t tag, VisitChunk visit) {
+  if (!parts_.contains({ref.id, part})) {
+    ASSIGN_OR_RETURN(RowsReader reader, OpenPart(ref, part));
+    parts_.emplace(std::pair(ref.id, part), std::move(reader));
+  }
+  return parts_.at({ref.id, part})
+      .Read(manifests_.at(ref.id).RowBytesByTag(), tag, visit);
+}
+
+absl::StatusOr<RowsReader> Checkpoint::OpenPart(const CheckpointRef& ref,
+                                                uint32_t part) const {
   const Manifest& manifest = manifests_.at(ref.id);
   const std::string path = directory_.PartPath(ref, part);
   absl::StatusOr<RowsReader> reader = directory_.OpenPart(ref, part);
@@ -151,7 +183,7 @@ absl::Status Checkpoint::ReadPart(const CheckpointRef& ref, uint32_t part,
   if (own.id != ref.id || own.part != part ||
       reader->size() != manifest.part_bytes[part])
     return Damaged(path, "it is not the file that the manifest lists");
-  return reader->Read(manifest.RowBytesByTag(), only_tag, visit);
+  return reader;
 }
 
 }  // namespace sherwood

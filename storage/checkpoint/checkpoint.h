@@ -11,7 +11,9 @@
 
 namespace sherwood {
 
-// Reads a checkpoint, with the bases that it builds on. For one thread.
+// Reads a checkpoint, with the bases that it builds on. A file that it has read
+// stays open, and so outlasts an overwrite or a deletion. For one thread at a
+// time.
 class Checkpoint {
  public:
   // Which of a table's rows to read.
@@ -56,6 +58,13 @@ class Checkpoint {
   absl::Status Read(const Selection& selection, VisitChunk visit,
                     Stale* stale = nullptr);
 
+  // Calls read(part, share) for parts that make up the selection, where `share`
+  // is what fraction of all keys a part spans. A part that fails with
+  // OUT_OF_RANGE, for its `most_keys`, is tried again as two.
+  static absl::Status InParts(
+      const Selection& selection,
+      absl::FunctionRef<absl::Status(const Selection&, double)> read);
+
  private:
   // One checkpoint's share of a selection.
   struct Layer {
@@ -76,13 +85,15 @@ class Checkpoint {
   absl::StatusOr<std::vector<Layer>> LayersOf(const Selection& selection);
   absl::StatusOr<const Manifest*> Base(const CheckpointRef& base);
   absl::StatusOr<Parts> PartsOf(std::span<const Selection> selections);
-  absl::Status ReadPart(const CheckpointRef& ref, uint32_t part,
-                        std::optional<uint32_t> only_tag,
-                        VisitChunk visit) const;
+  absl::Status ReadPart(const CheckpointRef& ref, uint32_t part, uint32_t tag,
+                        VisitChunk visit);
+  absl::StatusOr<RowsReader> OpenPart(const CheckpointRef& ref,
+                                      uint32_t part) const;
 
   CheckpointDirectory directory_;
   CheckpointRef ref_;
-  std::map<uint64_t, Manifest> manifests_;  // By id.
+  std::map<uint64_t, Manifest> manifests_;                     // By id.
+  std::map<std::pair<uint64_t, uint32_t>, RowsReader> parts_;  // And number.
 };
 
 }  // namespace sherwood

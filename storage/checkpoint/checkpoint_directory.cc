@@ -20,12 +20,26 @@ bool HasManifest(const std::vector<std::string>& files) {
   return std::ranges::count(files, kManifestName) > 0;
 }
 
-std::string IdText(const CheckpointRef& checkpoint) {
-  return absl::StrCat(absl::Hex(checkpoint.id, absl::kZeroPad16));
+std::string PartPrefix(uint64_t id) {
+  return absl::StrCat(std::string(kPartPrefix), absl::Hex(id, absl::kZeroPad16),
+                      "-");
 }
 
 std::string PartName(const CheckpointRef& checkpoint, uint32_t part) {
-  return absl::StrCat(std::string(kPartPrefix), IdText(checkpoint), "-", part);
+  return absl::StrCat(PartPrefix(checkpoint.id), part);
+}
+
+// Finished or not.
+auto IsPartOf(uint64_t id) {
+  return [prefix = PartPrefix(id)](const std::string& file) {
+    return file.starts_with(prefix);
+  };
+}
+
+auto IsPartOfAnother(uint64_t id) {
+  return [is_own = IsPartOf(id)](const std::string& file) {
+    return file.starts_with(kPartPrefix) && !is_own(file);
+  };
 }
 
 absl::Status IgnoreNotFound(const absl::Status& status) {
@@ -35,7 +49,9 @@ absl::Status IgnoreNotFound(const absl::Status& status) {
 }  // namespace
 
 absl::StatusOr<std::vector<std::string>> CheckpointDirectory::Names() const {
-  ASSIGN_OR_RETURN(std::vector<std::string> names, files_->List(path_));
+  auto listed = files_->List(path_);
+  if (on_demand_ && absl::IsNotFound(listed.status())) listed.emplace();
+  ASSIGN_OR_RETURN(std::vector<std::string> names, std::move(listed));
   std::erase_if(names, [&](const std::string& name) {
     const auto files = FilesOf(name);
     if (absl::IsNotFound(files.status()) ||
@@ -109,16 +125,33 @@ absl::Status CheckpointDirectory::CheckChain(
   return absl::OkStatus();
 }
 
-absl::Status CheckpointDirectory::Create(const std::string& name) const {
+absl::StatusOr<uint64_t> CheckpointDirectory::Create(const std::string& name,
+                                                     bool overwrite) const {
+  if (on_demand_) RETURN_IF_ERROR(MakeDirectories(*files_, path_));
   const auto files = FilesOf(name);
   RETURN_IF_ERROR(IgnoreNotFound(files.status()));
-  if (files.ok()) {
-    if (HasManifest(*files) || !std::ranges::all_of(*files, IsOurs))
-      return absl::AlreadyExistsError(
-          absl::StrCat("checkpoint '", name, "' exists, in ", path_));
-    RETURN_IF_ERROR(RemoveAll(name));
+  if (files.ok() && overwrite) {
+    RETURN_IF_ERROR(CheckOwn(name, *files));
+    const absl::StatusOr<Manifest> old = Read(name);
+    if (HasManifest(*files)) RETURN_IF_ERROR(CheckUnneeded(name));
+    if (old.ok()) {
+      RETURN_IF_ERROR(RemoveIf(name, [&](const std::string& file) {
+        return file.ends_with(kUnfinishedSuffix) ||
+               IsPartOfAnother(old->id)(file);
+      }));
+      return old->id;
+    }
+    // What is incomplete or damaged is not worth keeping meanwhile.
+    if (!absl::IsDataLoss(old.status())) return old.status();
+  } else if (files.ok() &&
+             (HasManifest(*files) || !std::ranges::all_of(*files, IsOurs))) {
+    return absl::AlreadyExistsError(
+        absl::StrCat("checkpoint '", name, "' exists, in ", path_,
+                     ": give another name, or overwrite it"));
   }
-  return files_->MakeDirectory(PathOf(name));
+  if (files.ok()) RETURN_IF_ERROR(RemoveAll(name));
+  RETURN_IF_ERROR(files_->MakeDirectory(PathOf(name)));
+  return 0;
 }
 
 absl::StatusOr<std::unique_ptr<RowsWriter>> CheckpointDirectory::CreatePart(
@@ -141,42 +174,48 @@ std::string CheckpointDirectory::PartPath(const CheckpointRef& checkpoint,
 
 absl::StatusOr<Manifest> CheckpointDirectory::Publish(
     const CheckpointRef& checkpoint) const {
-  ASSIGN_OR_RETURN(const auto files, FilesOf(checkpoint.name));
-  if (!HasManifest(files)) {
+  const std::string& name = checkpoint.name;
+  ASSIGN_OR_RETURN(const auto files, FilesOf(name));
+  const absl::StatusOr<Manifest> present = Read(name);
+  if (!present.ok() || present->id != checkpoint.id) {
     ASSIGN_OR_RETURN(const Manifest manifest, MergeParts(checkpoint));
+    if (HasManifest(files)) {
+      RETURN_IF_ERROR(present.status());
+      if (present->id != manifest.replaces) return Read(checkpoint);
+      RETURN_IF_ERROR(CheckUnneeded(name));
+    }
     // Another server may have renamed its part, and not yet synced that.
-    RETURN_IF_ERROR(files_->SyncDirectory(PathOf(checkpoint.name)));
-    RETURN_IF_ERROR(WriteSmallFile(*files_, ManifestPath(checkpoint.name),
-                                   kManifestKind, manifest.Encode()));
+    RETURN_IF_ERROR(files_->SyncDirectory(PathOf(name)));
+    RETURN_IF_ERROR(WriteSmallFile(*files_, ManifestPath(name), kManifestKind,
+                                   manifest.Encode()));
   }
-  RETURN_IF_ERROR(files_->SyncDirectory(PathOf(checkpoint.name)));
+  RETURN_IF_ERROR(files_->SyncDirectory(PathOf(name)));
   RETURN_IF_ERROR(files_->SyncDirectory(path_));
-  return Read(checkpoint);
+  ASSIGN_OR_RETURN(Manifest published, Read(checkpoint));
+  // Any that are left go with the next overwrite, or a deletion.
+  if (published.replaces != 0)
+    RemoveIf(name, IsPartOf(published.replaces)).IgnoreError();
+  return published;
 }
 
 absl::Status CheckpointDirectory::Discard(
     const CheckpointRef& checkpoint) const {
-  const auto files = FilesOf(checkpoint.name);
-  if (!files.ok() || HasManifest(*files)) return IgnoreNotFound(files.status());
-  const bool all_its_own = std::ranges::all_of(*files, [&](const auto& file) {
-    return !file.starts_with(kPartPrefix) ||
-           file.find(IdText(checkpoint)) != std::string::npos;
-  });
-  return all_its_own ? RemoveAll(checkpoint.name) : absl::OkStatus();
+  const std::string& name = checkpoint.name;
+  const auto files = FilesOf(name);
+  if (!files.ok()) return IgnoreNotFound(files.status());
+  if (HasManifest(*files)) {
+    ASSIGN_OR_RETURN(const Manifest present, Read(name));
+    if (present.id == checkpoint.id) return absl::OkStatus();
+    return RemoveIf(name, IsPartOf(checkpoint.id));
+  }
+  return std::ranges::any_of(*files, IsPartOfAnother(checkpoint.id))
+             ? absl::OkStatus()
+             : RemoveAll(name);
 }
 
 absl::Status CheckpointDirectory::Delete(const std::string& name) const {
   ASSIGN_OR_RETURN(const auto files, FilesOf(name));
-  if (const std::string real = RealName(name); real != name) {
-    return absl::FailedPreconditionError(
-        absl::StrCat(PathOf(name), " is a link to checkpoint '", real,
-                     "': remove the link, or delete that"));
-  }
-  if (const auto foreign = std::ranges::find_if_not(files, IsOurs);
-      foreign != files.end()) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        PathOf(name), " has a file that is not Sherwood's: ", *foreign));
-  }
+  RETURN_IF_ERROR(CheckOwn(name, files));
   if (HasManifest(files)) {
     RETURN_IF_ERROR(CheckUnneeded(name));
     // First, so that a crash leaves nothing that looks complete.
@@ -253,13 +292,33 @@ absl::Status CheckpointDirectory::CheckUnneeded(const std::string& name) const {
   return absl::OkStatus();
 }
 
-absl::Status CheckpointDirectory::RemoveAll(const std::string& name) const {
+absl::Status CheckpointDirectory::CheckOwn(
+    const std::string& name, const std::vector<std::string>& files) const {
+  if (const std::string real = RealName(name); real != name) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(PathOf(name), " is a link to checkpoint '", real,
+                     "': remove the link, or name that"));
+  }
+  const auto foreign = std::ranges::find_if_not(files, IsOurs);
+  if (foreign == files.end()) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      PathOf(name), " has a file that is not Sherwood's: ", *foreign));
+}
+
+absl::Status CheckpointDirectory::RemoveIf(
+    const std::string& name,
+    absl::FunctionRef<bool(const std::string& file)> doomed) const {
   ASSIGN_OR_RETURN(const auto files, FilesOf(name));
   for (const std::string& file : files) {
-    if (IsOurs(file))
+    if (doomed(file))
       RETURN_IF_ERROR(
           IgnoreNotFound(files_->Remove(PathOf(name) + "/" + file)));
   }
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointDirectory::RemoveAll(const std::string& name) const {
+  RETURN_IF_ERROR(RemoveIf(name, IsOurs));
   return IgnoreNotFound(files_->Remove(PathOf(name)));
 }
 

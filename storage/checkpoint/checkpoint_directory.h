@@ -16,8 +16,10 @@ namespace sherwood {
 // It holds no state, so it is cheap to copy and thread-safe.
 class CheckpointDirectory {
  public:
-  CheckpointDirectory(FileSystem& files, std::string path)
-      : files_(&files), path_(std::move(path)) {}
+  // One that is `on_demand` is made by its first checkpoint.
+  CheckpointDirectory(FileSystem& files, std::string path,
+                      bool on_demand = false)
+      : files_(&files), path_(std::move(path)), on_demand_(on_demand) {}
 
   // Complete or not, in order.
   absl::StatusOr<std::vector<std::string>> Names() const;
@@ -40,8 +42,10 @@ class CheckpointDirectory {
                           std::set<CheckpointRef>& sound) const;
 
   // Clears away what a failed save left under the name. ALREADY_EXISTS if
-  // anything else has it.
-  absl::Status Create(const std::string& name) const;
+  // anything else has it, unless that is a checkpoint to `overwrite`. Returns
+  // the id of that one, which stays whole until the new one is published, or 0.
+  absl::StatusOr<uint64_t> Create(const std::string& name,
+                                  bool overwrite = false) const;
 
   absl::StatusOr<std::unique_ptr<RowsWriter>> CreatePart(
       const CheckpointRef& checkpoint, uint32_t part) const;
@@ -70,10 +74,16 @@ class CheckpointDirectory {
       const std::string& name) const;
   absl::StatusOr<Manifest> MergeParts(const CheckpointRef& checkpoint) const;
   absl::Status CheckUnneeded(const std::string& name) const;
+  absl::Status CheckOwn(const std::string& name,
+                        const std::vector<std::string>& files) const;
+  absl::Status RemoveIf(
+      const std::string& name,
+      absl::FunctionRef<bool(const std::string& file)> doomed) const;
   absl::Status RemoveAll(const std::string& name) const;
 
   FileSystem* files_;
   std::string path_;
+  bool on_demand_;
 };
 
 }  // namespace sherwood

@@ -39,6 +39,9 @@ class KeyRange {
   }
 
   KeyRange operator~() const { return KeyRange(~bits_); }
+  KeyRange operator|(const KeyRange& other) const {
+    return KeyRange(bits_ | other.bits_);
+  }
   KeyRange operator&(const KeyRange& other) const {
     return KeyRange(bits_ & other.bits_);
   }

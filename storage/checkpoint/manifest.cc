@@ -33,7 +33,7 @@ std::vector<std::byte> Manifest::Encode() const {
     for (const TableTime& time : table.clocks) out.Put(time);
     out.Put(table.altered);
   }
-  out.Put(overwrites);
+  out.Put(replaces);
   return std::move(out.bytes);
 }
 
@@ -77,7 +77,7 @@ absl::StatusOr<Manifest> Manifest::Decode(const VersionedBytes& stored,
                manifest.tables.back().config.name < table.config.name);
     manifest.tables.push_back(std::move(table));
   }
-  manifest.overwrites = in.version() > 1 && in.GetBool();
+  if (in.version() > 1) manifest.replaces = in.Get<uint64_t>();
   if (!in.ok() || !in.done())
     return Damaged(path, "its contents make no sense");
   return manifest;

@@ -30,7 +30,8 @@ struct Manifest {
 
   std::vector<std::byte> Encode() const;
   // `path` is for the error.
-  static absl::StatusOr<Manifest> Decode(const VersionedBytes& stored, const std::string& path);
+  static absl::StatusOr<Manifest> Decode(const VersionedBytes& stored,
+                                         const std::string& path);
 
   uint32_t slots() const { return static_cast<uint32_t>(owners.size()); }
   uint64_t bytes() const {
@@ -46,7 +47,7 @@ struct Manifest {
   std::vector<uint32_t> owners;      // The part that has each slot.
   std::vector<uint64_t> part_bytes;  // Zeros in a summary.
   std::vector<Table> tables;         // In order of name.
-  bool overwrites = false;  // It takes the place of a checkpoint of its name.
+  uint64_t replaces = 0;  // The id of the checkpoint that had its name, if any.
 };
 
 }  // namespace sherwood

@@ -5,12 +5,12 @@
 
 #pragma once
 
-#include <map>
 #include <memory>
 #include <optional>
 
 #include "absl/functional/function_ref.h"
 #include "core/mutex.h"
+#include "core/slot_map.h"
 #include "storage/file/frames.h"
 #include "storage/table/stored_table.h"
 
@@ -29,39 +29,27 @@ inline uint64_t FileBytes(const RowFormat& format, const TableUsage& usage) {
   return FileBytes(format, usage, kRows) + FileBytes(format, usage, kWaiting);
 }
 
-// Any thread may call Preserve. The rest is for one thread, which stops at the
-// first error.
-class RowsWriter final : public RowSink {
+// Thread-safe. After an error, every call fails.
+class RowsWriter {
  public:
   explicit RowsWriter(std::unique_ptr<FrameWriter> file)
       : file_(std::move(file)) {}
 
-  void Preserve(uint32_t tag, Tier tier, std::span<const KeyMap::Entry> rows,
-                size_t row_bytes) override;
   absl::Status AddRows(uint32_t tag, Tier tier, const RowBatch& batch);
   absl::Status AddErased(uint32_t tag, std::span<const Key> keys);
+
+  // For now and then, from one thread: it waits for the disk to catch up. Rows
+  // can be added meanwhile.
+  absl::Status KeepUp();
 
   // Publishes the file, and returns its size.
   absl::StatusOr<uint64_t> Finish(Bytes summary);
 
  private:
-  using Batches = std::map<std::pair<uint32_t, Tier>, RowBatch>;
-
-  void WriteRows(uint32_t tag, Tier tier, const RowBatch& batch)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(file_mutex_);
-  void WritePreserved(const Batches& batches);
-
-  // Either may be taken under a slot's lock, and neither under the other.
-  Mutex preserved_mutex_;
-  Batches preserved_ ABSL_GUARDED_BY(preserved_mutex_);
-  size_t preserved_bytes_ ABSL_GUARDED_BY(preserved_mutex_) = 0;
-
-  Mutex file_mutex_;
+  Mutex mutex_;
   const std::unique_ptr<FrameWriter> file_;  // Guarded too, but for syncs.
-
-  absl::Status status_ ABSL_GUARDED_BY(file_mutex_);
-
-  uint64_t size_at_last_add_ = 0;
+  absl::Status status_ ABSL_GUARDED_BY(mutex_);
+  uint64_t size_kept_up_ = 0;
 };
 
 // Valid until the function that was given it returns.
@@ -72,6 +60,13 @@ struct RowsChunk {
   uint64_t file_bytes;
   Tier tier = kRows;
 };
+// Adds the keys that the chunk gives a row, or has waiting.
+inline void CountKeys(const RowsChunk& chunk, KeyCounts& counts) {
+  std::vector<uint64_t>& by_slot = counts[chunk.tier];
+  for (size_t i = 0; !chunk.rows.empty() && i < chunk.keys.size(); ++i)
+    ++by_slot[SlotOf(chunk.keys[i], static_cast<uint32_t>(by_slot.size()))];
+}
+
 using VisitChunk = absl::FunctionRef<absl::Status(const RowsChunk&)>;
 
 class RowsReader {
@@ -89,7 +84,12 @@ class RowsReader {
                     std::optional<uint32_t> only_tag, VisitChunk visit);
 
  private:
+  absl::Status Index(size_t tables);
+  absl::StatusOr<Frame> NextFrame(size_t tables);
+  absl::Status VisitNext(std::span<const size_t> row_bytes, VisitChunk visit);
+
   FrameReader frames_;
+  std::vector<std::vector<uint64_t>> offsets_;  // Of each table's frames.
   uint64_t summary_offset_ = 0;
   VersionedBytes summary_;
 };

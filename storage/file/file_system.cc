@@ -80,6 +80,13 @@ class PosixFile final : public File {
   absl::Status Lock() override {
     return CheckCall(flock(descriptor_, LOCK_EX | LOCK_NB), "lock", path_);
   }
+  bool IsInPlace() const override {
+    struct stat own = {}, named = {};
+    if (stat(path_.c_str(), &named) != 0)
+      return errno != ENOENT && errno != ENOTDIR;
+    return fstat(descriptor_, &own) != 0 ||
+           (own.st_dev == named.st_dev && own.st_ino == named.st_ino);
+  }
 
  private:
   const int descriptor_;
@@ -87,10 +94,15 @@ class PosixFile final : public File {
 };
 
 class PosixFileSystem final : public FileSystem {
+ public:
+  explicit PosixFileSystem(mode_t most_rights) : most_rights_(most_rights) {}
+
+ private:
   absl::StatusOr<std::unique_ptr<File>> Open(const std::string& path,
                                              Mode mode) override {
     constexpr int kFlags[] = {O_RDONLY, O_RDWR, O_RDWR | O_CREAT | O_TRUNC};
-    const int descriptor = open(path.c_str(), kFlags[mode] | O_CLOEXEC, 0666);
+    const int descriptor =
+        open(path.c_str(), kFlags[mode] | O_CLOEXEC, most_rights_ & 0666);
     if (descriptor < 0) return FromErrno("open", path);
     return std::make_unique<PosixFile>(descriptor, path);
   }
@@ -102,11 +114,16 @@ class PosixFileSystem final : public FileSystem {
     return CheckCall(std::remove(path.c_str()), "remove", path);
   }
   absl::Status MakeDirectory(const std::string& path) override {
-    return CheckCall(mkdir(path.c_str(), 0777), "make", path);
+    return CheckCall(mkdir(path.c_str(), most_rights_), "make", path);
   }
   absl::Status SyncDirectory(const std::string& path) override {
     ASSIGN_OR_RETURN(const auto directory, Open(path, kRead));
     return directory->Sync();
+  }
+  void MakePrivate(const std::string& path) override {
+    if (struct stat info = {};
+        stat(path.c_str(), &info) == 0 && info.st_uid == geteuid())
+      chmod(path.c_str(), info.st_mode & ~(S_IRWXG | S_IRWXO));
   }
 
   absl::StatusOr<std::vector<std::string>> List(
@@ -136,12 +153,19 @@ class PosixFileSystem final : public FileSystem {
     const auto space = std::filesystem::space(path, error);
     return error || space.capacity == 0 ? UINT64_MAX : space.available;
   }
+
+  const mode_t most_rights_;
 };
 
 }  // namespace
 
 FileSystem& FileSystem::Real() {
-  static PosixFileSystem files;
+  static PosixFileSystem files(0777);
+  return files;
+}
+
+FileSystem& FileSystem::Private() {
+  static PosixFileSystem files(0700);
   return files;
 }
 

@@ -36,6 +36,8 @@ class File {
   virtual void StartSync() {}
   // Until this object goes or its process ends. UNAVAILABLE if another has it.
   virtual absl::Status Lock() = 0;
+  // False once its path leads nowhere, or to another file.
+  virtual bool IsInPlace() const = 0;
 };
 
 // A change to a directory survives a power loss only once it has been synced.
@@ -45,6 +47,8 @@ class FileSystem {
   enum Mode : uint8_t { kRead, kUpdate, kCreate };  // kCreate empties a file.
 
   static FileSystem& Real();
+  // The same, but what it makes is for this user alone.
+  static FileSystem& Private();
   virtual ~FileSystem() = default;
 
   virtual absl::StatusOr<std::unique_ptr<File>> Open(const std::string& path,
@@ -56,6 +60,8 @@ class FileSystem {
   virtual absl::Status Remove(const std::string& path) = 0;
   virtual absl::Status MakeDirectory(const std::string& path) = 0;
   virtual absl::Status SyncDirectory(const std::string& path) = 0;
+  // Shuts other users out of a directory, if this one owns it.
+  virtual void MakePrivate(const std::string&) {}
   // The names in a directory, sorted.
   virtual absl::StatusOr<std::vector<std::string>> List(
       const std::string& path) = 0;

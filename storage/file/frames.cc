@@ -191,8 +191,8 @@ absl::Status WriteSmallFile(FileSystem& files, const std::string& path,
 }
 
 absl::StatusOr<VersionedBytes> ReadSmallFile(FileSystem& files,
-                                                     const std::string& path,
-                                                     FileKind kind) {
+                                             const std::string& path,
+                                             FileKind kind) {
   ASSIGN_OR_RETURN(FrameReader reader, FrameReader::Open(files, path, kind));
   ASSIGN_OR_RETURN(const Frame frame, reader.Next());
   ASSIGN_OR_RETURN(const Bytes payload, reader.Payload(frame));

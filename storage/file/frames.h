@@ -42,6 +42,8 @@ class FrameWriter {
   // After a failure, the next frame goes where this one would have.
   absl::Status Append(uint32_t type, uint32_t tag,
                       std::initializer_list<Bytes> payload);
+  // Removes what such a failure has left.
+  absl::Status CutBack() { return file_->Truncate(size_); }
   absl::Status Sync() { return file_->Sync(); }
   void StartSync() { file_->StartSync(); }
   // Gives the file its name, atomically and durably. Frames may still follow.
@@ -50,6 +52,7 @@ class FrameWriter {
   // For a published file. It does Sync's work, and hides no failure from it.
   absl::Status SyncAhead() const;
 
+  bool IsInPlace() const { return file_->IsInPlace(); }
   uint64_t size() const { return size_; }
 
  private:
@@ -76,6 +79,7 @@ class FrameReader {
   // Whether a frame starts at any multiple of 8 bytes after `offset`.
   absl::StatusOr<bool> HasFrameAfter(uint64_t offset) const;
 
+  void FreeBuffer() { buffer_ = {}; }
   void Seek(uint64_t offset) { offset_ = offset; }
   uint64_t offset() const { return offset_; }
   uint64_t size() const { return size_; }
@@ -103,7 +107,7 @@ struct VersionedBytes {
 absl::Status WriteSmallFile(FileSystem& files, const std::string& path,
                             FileKind kind, Bytes payload);
 absl::StatusOr<VersionedBytes> ReadSmallFile(FileSystem& files,
-                                                     const std::string& path,
-                                                     FileKind kind);
+                                             const std::string& path,
+                                             FileKind kind);
 
 }  // namespace sherwood

@@ -62,9 +62,32 @@ absl::StatusOr<uint64_t> Log::Rotate() {
   const absl::Status early_sync = Segment()->SyncAhead();
   const MutexLock lock(write_mutex_);
   broken_.Update(early_sync);
-  RETURN_IF_ERROR(FlushLocked(true));
+  if (const absl::Status flushed = FlushLocked(true); !flushed.ok()) {
+    if (!broken_.ok() || !absl::IsResourceExhausted(flushed)) return flushed;
+    RETURN_IF_ERROR(segment_->CutBack());
+    RETURN_IF_ERROR(broken_ = segment_->Sync());
+  }
   RETURN_IF_ERROR(StartSegment(segment_number_ + 1));
   return segment_number_;
+}
+
+void Log::SyncBehind() {
+  const uint64_t written = written_bytes_;
+  const std::shared_ptr<FrameWriter> segment = Segment();
+  if (synced_behind_bytes_.exchange(written) != written) {
+    if (const absl::Status synced = segment->SyncAhead(); !synced.ok())
+      return Break(synced);
+  }
+  // A segment is removed only after the next has begun.
+  if (!segment->IsInPlace() && segment == Segment())
+    Break(absl::DataLossError(
+        absl::StrCat("its file in ", directory_, " has been deleted")));
+}
+
+void Log::Break(const absl::Status& cause) {
+  const MutexLock lock(write_mutex_);
+  broken_.Update(cause);
+  failing_ = true;
 }
 
 std::shared_ptr<FrameWriter> Log::Segment() {
@@ -98,6 +121,8 @@ absl::Status Log::FlushLocked(bool sync) {
   if (status.ok() && !unwritten_.bytes.empty()) {
     synced_ = false;
     status = segment_->Append(0, 0, {unwritten_.bytes});
+    // The room that it took may be enough to drop a table.
+    if (absl::IsResourceExhausted(status)) segment_->CutBack().IgnoreError();
   }
   if (status.ok()) {
     written_bytes_ += unwritten_.bytes.size();
@@ -106,10 +131,11 @@ absl::Status Log::FlushLocked(bool sync) {
       status = broken_ = segment_->Sync();
   }
   failing_ = !status.ok();
-  return broken_.ok() ? status
-                      : absl::Status(broken_.code(),
-                                     absl::StrCat(broken_.message(),
-                                                  "; restart the server"));
+  return broken_.ok() || absl::IsDataLoss(broken_)
+             ? status
+             : absl::Status(
+                   broken_.code(),
+                   absl::StrCat(broken_.message(), "; restart the server"));
 }
 
 }  // namespace sherwood

@@ -45,10 +45,17 @@ class Log final : public Journal {
   absl::Status Flush(bool sync = false) ABSL_LOCKS_EXCLUDED(write_mutex_);
 
   // Ends this segment durably and starts the next, whose number it returns.
+  // What a full disk would not take goes to the next.
   absl::StatusOr<uint64_t> Rotate() ABSL_LOCKS_EXCLUDED(write_mutex_);
 
   // Gets the disk going on what has been flushed. No write waits for it.
   void StartSync() { Segment()->StartSync(); }
+  // Syncs what has been flushed, and sees that the segment is still there. No
+  // write waits for it either, and a failure is as in Flush.
+  void SyncBehind() ABSL_LOCKS_EXCLUDED(write_mutex_);
+
+  // Makes every later flush fail.
+  void Break(const absl::Status& cause) ABSL_LOCKS_EXCLUDED(write_mutex_);
 
   bool failing() const { return failing_; }
 
@@ -75,6 +82,7 @@ class Log final : public Journal {
   const size_t buffer_bytes_;
   std::atomic<size_t> waiting_bytes_ = 0;  // In `appended_`.
   std::atomic<uint64_t> written_bytes_ = 0;
+  std::atomic<uint64_t> synced_behind_bytes_ = 0;  // Of those.
   std::atomic<bool> failing_ = false;
 
   Mutex write_mutex_;

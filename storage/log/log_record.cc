@@ -122,14 +122,16 @@ void LogRecord::Decode(Decoder& in, FindTable find, bool is_live) {
     const auto words = in.Get<uint16_t>();
     const auto flags = in.Get<uint8_t>();
     if (kind != WriteKind::kErase) terms = GetTerms(in, flags);
-    if (is_live && purpose == kMutation) terms.room = Terms::kOnCredit;
     in.Align();
-    const TableWrite part = {
-        table, &terms, in.GetArray<Key>(count),
-        in.GetArray<float>(count * words).data(),
-        (flags & kHasCounts) != 0 ? in.GetArray<uint32_t>(count).data() : nullptr};
+    const TableWrite part = {table, &terms, in.GetArray<Key>(count),
+                             in.GetArray<float>(count * words).data(),
+                             (flags & kHasCounts) != 0
+                                 ? in.GetArray<uint32_t>(count).data()
+                                 : nullptr};
     in.Align();
     if (table == nullptr) continue;
+    if (!is_live || purpose != kMutation)
+      terms.ceiling = table->memory().limits().load_bytes;
     in.Require(
         words == table->WordsFor(kind) &&
         (kind == WriteKind::kErase || Fits(terms.optimizer, table->format())));

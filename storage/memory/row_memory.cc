@@ -1,129 +1,189 @@
 #include "storage/memory/row_memory.h"
 
-#include <sanitizer/asan_interface.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <bit>
-#include <utility>
 
 namespace sherwood {
 namespace {
 
-constexpr size_t kPageBytes = size_t{1} << RowMemory::kPageBits;
-constexpr size_t kRegionBytes = 128 * kPageBytes;
-// Enough that rebuilding a group of maps seldom needs the kernel.
-constexpr size_t kMostIdlePages = 2;
+constexpr size_t kMiB = 1 << 20;
+
+constexpr size_t BlockBytesOf(size_t pool) {
+  return (4 + pool % 4) * (kLeastBlockBytes / 4) << pool / 4;
+}
+
+constexpr uint8_t PoolOf(size_t block_bytes) {
+  const int doublings = std::countr_zero(std::bit_floor(block_bytes)) -
+                        std::countr_zero(kLeastBlockBytes);
+  return static_cast<uint8_t>(
+      4 * doublings + (block_bytes >> doublings) / (kLeastBlockBytes / 4) - 4);
+}
 
 }  // namespace
 
-RowMemory::~RowMemory() {
-  for (void* region : regions_) {
-    ASAN_UNPOISON_MEMORY_REGION(region, kRegionBytes);
-    munmap(region, kRegionBytes);
-  }
+size_t SizeOf(const Block& block) {
+  return BlockBytesOf(block.get_deleter().pool);
 }
 
-RowMemory::Block RowMemory::Allocate(int bits, Purpose purpose) {
+RowMemory::RowMemory(size_t most_bytes) {
+  for (size_t pool = 0; pool <= PoolOf(kMostBlockBytes); ++pool)
+    pools_.emplace_back(BlockBytesOf(pool));
+  SetLimits({most_bytes - most_bytes / 8, most_bytes, most_bytes});
+}
+
+std::shared_ptr<RowMemory::Account> RowMemory::AccountOf(
+    const std::string& name) {
   const MutexLock lock(mutex_);
-  int found = bits;
-  while (found < kPageBits && free_[found].empty()) ++found;
-  if (found >= kMaxBlockBits && purpose == kToKeep &&
-      footprint_bytes_ + (size_t{1} << kMaxBlockBits) > most_bytes_) {
-    short_ = true;
-    return nullptr;
-  }
-  if (free_[found].empty() && !AddPage()) return nullptr;
-  std::byte* data = free_[found].extract(free_[found].begin()).value();
-  while (found > bits) {
-    --found;
-    free_[found].insert(data + (size_t{1} << found));
-  }
-  used_bytes_ += size_t{1} << bits;
-  Recount();
-  ASAN_UNPOISON_MEMORY_REGION(data, size_t{1} << bits);
-  return {data, Release{this, bits}};
-}
-
-void RowMemory::Free(std::byte* data, int bits) {
-  ASAN_POISON_MEMORY_REGION(data, size_t{1} << bits);
-  const MutexLock lock(mutex_);
-  used_bytes_ -= size_t{1} << bits;
-  for (; bits < kPageBits; ++bits) {
-    const size_t size = size_t{1} << bits;
-    const bool upper = (reinterpret_cast<uintptr_t>(data) & size) != 0;
-    if (free_[bits].erase(upper ? data - size : data + size) == 0) break;
-    if (upper) data -= size;
-  }
-  if (bits == kPageBits && free_[bits].size() == kMostIdlePages) {
-    madvise(data, kPageBytes, MADV_DONTNEED);
-    absent_pages_.push_back(data);
-    page_bytes_ -= kPageBytes;
-  } else {
-    free_[bits].insert(data);
-  }
-  Recount();
-}
-
-bool RowMemory::AddPage() {
-  WishForHugePages(true);
-  if (absent_pages_.empty()) {
-    void* region = mmap(nullptr, kRegionBytes, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (region == MAP_FAILED) return false;
-    regions_.push_back(region);
-    madvise(region, kRegionBytes, MADV_HUGEPAGE);  // Only a wish.
-    size_t space = kRegionBytes;
-    auto* first = static_cast<std::byte*>(
-        std::align(kPageBytes, kPageBytes, region, space));
-    for (size_t page = space / kPageBytes; page-- > 0;)
-      absent_pages_.push_back(first + page * kPageBytes);
-  }
-  free_[kPageBits].insert(absent_pages_.back());
-  absent_pages_.pop_back();
-  page_bytes_ += kPageBytes;
-  return true;
+  std::shared_ptr<Account> account = accounts_[name].lock();
+  if (account != nullptr) return account;
+  accounts_[name] = account = std::make_shared<Account>(*this);
+  if (std::has_single_bit(accounts_.size()))
+    std::erase_if(accounts_,
+                  [](const auto& entry) { return entry.second.expired(); });
+  return account;
 }
 
 void RowMemory::SetLimits(Limits limits) {
   const MutexLock lock(mutex_);
   mark_bytes_ = limits.mark_bytes;
   most_bytes_ = limits.most_bytes;
-  Recount();
+  load_bytes_ = limits.load_bytes;
+  Judge();
 }
 
-void RowMemory::Recount() {
-  size_t bytes = page_bytes_;
-  for (int bits = kMaxBlockBits; bits <= kPageBits; ++bits)
-    bytes -= free_[bits].size() << bits;
-  footprint_bytes_ = bytes;
-  const size_t mark = mark_bytes_;
-  const size_t margin = std::max(mark / 32, std::min(mark / 4, 2 * kPageBytes));
-  if (const bool is_short = bytes >= (short_ ? mark - margin : mark);
-      is_short != short_)
-    short_ = is_short;
+bool RowMemory::ShouldMove() {
+  const MutexLock lock(mutex_);
+  size_t waste = 0;
+  for (const BlockPool& pool : pools_) {
+    const size_t needed = pool.ExtentFor(pool.blocks(), BlockPool::kHugeEnd);
+    waste += pool.extent() - std::min(pool.extent(), needed);
+  }
+  return must_move_ || waste > std::max(4 * kMiB, used_bytes_ / 64);
 }
 
-// It takes the lock for one block at a time, since there may be millions.
-void RowMemory::ReturnFreeBlocks() {
-  const int least_bits = std::countr_zero<size_t>(sysconf(_SC_PAGESIZE));
-  for (int bits = least_bits; bits <= kPageBits; ++bits) {
-    for (std::byte* last = nullptr;;) {
-      const MutexLock lock(mutex_);
-      const auto next = free_[bits].upper_bound(last);
-      if (next == free_[bits].end()) break;
-      // Or the kernel would make these pages whole again, at its leisure.
-      WishForHugePages(false);
-      madvise(last = *next, size_t{1} << bits, MADV_DONTNEED);
-    }
+RowMemory::Moves RowMemory::PlanMoves() {
+  const MutexLock lock(mutex_);
+  Moves moves;
+  size_t left_bytes = 32 * kMiB;
+  for (const BlockPool& pool : pools_) {
+    const size_t places = std::min<size_t>(pool.end() - pool.blocks(),
+                                           left_bytes / pool.block_bytes());
+    left_bytes -= places * pool.block_bytes();
+    moves.first_.push_back(places > 0 ? pool.end() - places : UINT32_MAX);
+  }
+  return moves;
+}
+
+void RowMemory::Trim() {
+  const MutexLock lock(mutex_);
+  TrimAll(BlockPool::kHugeEnd);
+  if (!HasRoomForHugeEnds()) TrimAll(BlockPool::kExactEnd);
+  Judge();
+}
+
+void RowMemory::TrimAll(BlockPool::End end) {
+  for (BlockPool& pool : pools_) {
+    const size_t before = pool.extent();
+    pool.Trim(end);
+    footprint_bytes_ -= before - pool.extent();
   }
 }
 
-void RowMemory::WishForHugePages(bool wish) {
-  if (std::exchange(huge_, wish) == wish) return;
-  for (void* region : regions_)
-    madvise(region, kRegionBytes, wish ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+bool RowMemory::HasRoomForHugeEnds() const {
+  return footprint_bytes_ + BlockPool::kHugePageBytes <= mark_bytes_;
+}
+
+template <typename Change>
+void RowMemory::Counted(BlockPool& pool, Account& account, Change change) {
+  const auto idle_bytes = [&] {
+    return pool.extent() - pool.blocks() * pool.block_bytes();
+  };
+  const size_t idle = idle_bytes();
+  const size_t used = account.used_bytes();
+  const size_t committed = account.committed_bytes();
+  change();
+  used_bytes_ += account.used_bytes() - used;
+  committed_bytes_ += account.committed_bytes() - committed;
+  footprint_bytes_ += account.used_bytes() - used + idle_bytes() - idle;
+  Judge();
+}
+
+void RowMemory::Judge() {
+  const size_t mark = mark_bytes_;
+  const size_t margin = std::max(mark / 32, std::min(mark / 8, 4 * kMiB));
+  short_.Set(committed_bytes_ >= mark - (short_ ? margin : margin / 2));
+  roomy_.Set(committed_bytes_ < mark / 2 || (roomy_ && !short_));
+  must_move_.Set(footprint_bytes_ >
+                 std::max<size_t>(most_bytes_, used_bytes_ + 2 * kMiB));
+}
+
+Block RowMemory::Take(Account& account, uint8_t number,
+                      uint16_t overhead_bytes) {
+  BlockPool& pool = pools_[number];
+  const BlockPool::End end =
+      HasRoomForHugeEnds() ? BlockPool::kHugeEnd : BlockPool::kExactEnd;
+  if (pool.is_full() && footprint_bytes_ + pool.block_bytes() > most_bytes_)
+    TrimAll(BlockPool::kExactEnd);
+  std::optional<uint32_t> place;
+  Counted(pool, account, [&] {
+    place = pool.Take(end);
+    if (place) account.used_bytes_ += pool.block_bytes() + overhead_bytes;
+  });
+  if (!place) return nullptr;
+  return {pool.At(*place), {&account, *place, overhead_bytes, number}};
+}
+
+void RowMemory::Release::operator()(std::byte*) const {
+  RowMemory& memory = account->memory_;
+  const MutexLock lock(memory.mutex_);
+  BlockPool& own = memory.pools_[pool];
+  memory.Counted(own, *account, [&] {
+    own.Give(place);
+    account->used_bytes_ -= own.block_bytes() + overhead_bytes;
+  });
+}
+
+std::vector<Block> RowMemory::Account::Allocate(const Order& order,
+                                                size_t ceiling) {
+  std::vector<Block> blocks;  // Any that go do so after the lock has.
+  const MutexLock lock(memory_.mutex_);
+  const size_t used = used_bytes_ - order.freed_bytes +
+                      order.count * (order.block_bytes + order.overhead_bytes);
+  if (used > committed_bytes() &&
+      memory_.committed_bytes_ + (used - committed_bytes()) > ceiling)
+    return {};
+  while (blocks.size() < order.count) {
+    blocks.push_back(
+        memory_.Take(*this, PoolOf(order.block_bytes), order.overhead_bytes));
+    if (blocks.back() == nullptr) return {};
+  }
+  return blocks;
+}
+
+Block RowMemory::Account::AllocateLower(const Block& block,
+                                        const Moves& moves) {
+  const Release& like = block.get_deleter();
+  const MutexLock lock(memory_.mutex_);
+  if (!memory_.pools_[like.pool].HasHoleBelow(moves.first_[like.pool]))
+    return nullptr;
+  return memory_.Take(*this, like.pool, like.overhead_bytes);
+}
+
+RowMemory::Claim::Claim(std::shared_ptr<Account> account, size_t bytes)
+    : account_(std::move(account)), bytes_(bytes) {
+  Set(true);
+}
+
+RowMemory::Claim::~Claim() { Set(false); }
+
+void RowMemory::Claim::Set(bool stands) {
+  RowMemory& memory = account_->memory_;
+  std::multiset<size_t>& claims = account_->claims_;
+  const MutexLock lock(memory.mutex_);
+  memory.committed_bytes_ -= account_->committed_bytes();
+  stands ? claims.insert(bytes_) : claims.erase(claims.find(bytes_));
+  account_->claimed_bytes_ = *claims.rbegin();
+  memory.committed_bytes_ += account_->committed_bytes();
+  memory.Judge();
 }
 
 }  // namespace sherwood

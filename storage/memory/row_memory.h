@@ -1,105 +1,209 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
+#include <map>
 #include <memory>
 #include <set>
+#include <string>
 #include <vector>
 
+#include "core/flag.h"
 #include "core/mutex.h"
+#include "storage/memory/block_pool.h"
 
 namespace sherwood {
 
-// The one source of memory for rows. It counts, and can refuse. Thread-safe.
+// Blocks come in four sizes for each power of two, from the one to the other.
+inline constexpr size_t kLeastBlockBytes = 256;
+inline constexpr size_t kMostBlockBytes = 256 << 10;
+constexpr size_t SizeAbove(size_t bytes) {
+  return bytes + std::bit_floor(bytes) / 4;
+}
+constexpr size_t SizeBelow(size_t bytes) {
+  return bytes - std::bit_floor(bytes - 1) / 4;
+}
+
+// The one source of memory for rows. Thread-safe.
 //
-// A buddy allocator over huge pages. Every large table is made of blocks of the
-// one largest size, so whatever one map frees fits the next exactly: growth
-// leaves no holes, and the kernel zeroes each page only once.
+// It has a pool for each size of block. Limits count only the blocks in use,
+// since holes do not last: the blocks' owners move them down into the holes, as
+// PlanMoves says, and the pools' ends go back to the system.
 class RowMemory {
  public:
-  static constexpr int kMinBlockBits = 8;
-  static constexpr int kMaxBlockBits = 18;
-  static constexpr int kPageBits = 21;
+  class Account;
+  class Claim;
 
   struct Release {
-    RowMemory* memory;
-    int bits;
-    void operator()(std::byte* data) const { memory->Free(data, bits); }
+    Account* account;
+    uint32_t place;
+    uint16_t overhead_bytes;
+    uint8_t pool;
+    void operator()(std::byte* data) const;
   };
-  // Must not outlive its RowMemory.
+  // Must not outlive its account.
   using Block = std::unique_ptr<std::byte, Release>;
 
-  enum Purpose : uint8_t {
-    kToKeep,
-    kToRepay,  // As much will soon be freed, so the limit does not apply.
-  };
-
   struct Limits {
-    size_t mark_bytes = SIZE_MAX;  // Past this, memory is short.
-    size_t most_bytes = SIZE_MAX;
+    size_t reserve_bytes() const { return most_bytes - mark_bytes; }
+    // No key is added past this, so a server's rows always fit it again.
+    size_t hold_bytes() const { return mark_bytes + reserve_bytes() / 2; }
+
+    size_t mark_bytes = SIZE_MAX;  // Tables grow up to this.
+    size_t most_bytes = SIZE_MAX;  // Past this, rows are evicted unasked.
+    size_t load_bytes = SIZE_MAX;  // For rows that must come back.
   };
 
-  explicit RowMemory(size_t most_bytes = SIZE_MAX) {
-    SetLimits({most_bytes - most_bytes / 8, most_bytes});
-  }
-  ~RowMemory();
+  // Which blocks should move down.
+  class Moves {
+   public:
+    bool Has(const Block& block) const {
+      return block.get_deleter().place >= first_[block.get_deleter().pool];
+    }
 
-  // 2^bits uninitialized bytes, or null if the limit or the system refuses.
-  Block Allocate(int bits, Purpose purpose = kToKeep)
+   private:
+    friend RowMemory;
+    std::vector<uint32_t> first_;  // For each pool, the first place to leave.
+  };
+
+  explicit RowMemory(size_t most_bytes = SIZE_MAX);
+
+  // Everyone who gives the same name gets the same account. It must not outlive
+  // this.
+  std::shared_ptr<Account> AccountOf(const std::string& name)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // They bound footprint_bytes(), and may be below what that already is.
+  // They may be below what is already in use.
   void SetLimits(Limits limits) ABSL_LOCKS_EXCLUDED(mutex_);
-  Limits limits() const { return {mark_bytes_, most_bytes_}; }
+  Limits limits() const { return {mark_bytes_, most_bytes_, load_bytes_}; }
 
-  // From when the mark is passed until there is a little room below it again.
-  // What is left above the mark is for maps that cannot do without.
-  bool is_short_here() const { return short_.load(std::memory_order_relaxed); }
-  // Or it is so on a server that has copies of these rows.
-  bool is_short() const {
-    return is_short_here() || short_elsewhere_.load(std::memory_order_relaxed);
+  // From near the mark, or NoteShort, until there is a little room again.
+  bool is_short_here() const { return bool{short_}; }
+  // On a server that has copies of these rows.
+  bool is_short_elsewhere() const { return bool{short_elsewhere_}; }
+  bool is_short() const { return short_ || short_elsewhere_; }
+  void SetShortElsewhere(bool is_short) { short_elsewhere_.Set(is_short); }
+  // For when something did not fit.
+  void NoteShort() {
+    short_.Set();
+    roomy_.Set(false);
   }
-  void SetShortElsewhere(bool is_short) { short_elsewhere_ = is_short; }
+  // Whether maps may grow before they must. Once memory has been short, they
+  // may not until half of it is free.
+  bool is_roomy() const { return roomy_ && !short_elsewhere_; }
+  // Set whenever an account's is.
+  Flag& loose() { return loose_; }
 
-  // Gives free blocks to the system, even in pages that are partly in use.
-  void ReturnFreeBlocks() ABSL_LOCKS_EXCLUDED(mutex_);
+  // Whether holes take the process past its plan, or are worth closing anyway.
+  bool must_move() const { return bool{must_move_}; }
+  bool ShouldMove() ABSL_LOCKS_EXCLUDED(mutex_);
+  // Of a few dozen MiB at most.
+  Moves PlanMoves() ABSL_LOCKS_EXCLUDED(mutex_);
+  // Gives the pools' ends back.
+  void Trim() ABSL_LOCKS_EXCLUDED(mutex_);
 
+  // Blocks, and what their owners keep for them on the heap.
   size_t used_bytes() const { return used_bytes_; }
-  // With the free blocks that are too small to serve every request.
+  // With what is claimed and not yet used.
+  size_t committed_bytes() const { return committed_bytes_; }
+  // What is used, with holes and ends: all that may be resident.
   size_t footprint_bytes() const { return footprint_bytes_; }
-  // With all the free blocks of the pages in use.
-  size_t page_bytes() const { return page_bytes_; }
 
  private:
-  void Free(std::byte* data, int bits) ABSL_LOCKS_EXCLUDED(mutex_);
-  bool AddPage() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Recount() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void WishForHugePages(bool wish) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Block Take(Account& account, uint8_t pool, uint16_t overhead_bytes)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Counts what `change` does to a pool and to an account.
+  template <typename Change>
+  void Counted(BlockPool& pool, Account& account, Change change)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void TrimAll(BlockPool::End end) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool HasRoomForHugeEnds() const;
+  void Judge() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  // Every insertion reads these, so they have a cache line to themselves.
-  alignas(64) std::atomic<bool> short_ = false;
-  std::atomic<bool> short_elsewhere_ = false;
+  // Every write reads these, so they have a cache line to themselves.
+  alignas(64) Flag short_;
+  Flag short_elsewhere_;
+  Flag roomy_{true};
+  Flag loose_;
+  Flag must_move_;
   // These change only under the lock.
   alignas(64) std::atomic<size_t> mark_bytes_ = 0;
   std::atomic<size_t> most_bytes_ = 0;
+  std::atomic<size_t> load_bytes_ = 0;
   std::atomic<size_t> used_bytes_ = 0;
+  std::atomic<size_t> committed_bytes_ = 0;
   std::atomic<size_t> footprint_bytes_ = 0;
-  std::atomic<size_t> page_bytes_ = 0;
 
   Mutex mutex_;  // Taken last, under a slot's lock.
-  // By size. Taking the lowest address first lets the highest pages empty.
-  std::array<std::set<std::byte*>, kPageBits + 1> free_ ABSL_GUARDED_BY(mutex_);
-  std::vector<std::byte*> absent_pages_ ABSL_GUARDED_BY(mutex_);
-  std::vector<void*> regions_ ABSL_GUARDED_BY(mutex_);
-  bool huge_ ABSL_GUARDED_BY(mutex_) = true;
+  std::deque<BlockPool> pools_ ABSL_GUARDED_BY(mutex_);  // In order of size.
+  std::map<std::string, std::weak_ptr<Account>> accounts_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 using Block = RowMemory::Block;
 
-inline size_t SizeOf(const Block& block) {
-  return size_t{1} << block.get_deleter().bits;
-}
+size_t SizeOf(const Block& block);
+
+// The blocks of one tier of the tables of one name.
+class RowMemory::Account {
+ public:
+  struct Order {
+    size_t count;
+    size_t block_bytes;
+    uint16_t overhead_bytes;  // What the owner keeps on the heap for each.
+    size_t freed_bytes = 0;   // What they are to replace.
+  };
+
+  explicit Account(RowMemory& memory) : memory_(memory) {}
+
+  // Uninitialized blocks. None if the system refuses, or if they would take the
+  // committed bytes up past `ceiling`.
+  std::vector<Block> Allocate(const Order& order, size_t ceiling);
+  // A like block in a place that no block must leave, or null.
+  Block AllocateLower(const Block& block, const Moves& moves);
+
+  const RowMemory& memory() const { return memory_; }
+  size_t used_bytes() const { return used_bytes_; }
+  size_t claimed_bytes() const { return claimed_bytes_; }
+  size_t committed_bytes() const {
+    return std::max(used_bytes(), claimed_bytes());
+  }
+
+  // An account is *loose* if some of its maps may be larger than they need be.
+  void NoteLoose() {
+    loose_.Set();
+    memory_.loose_.Set();
+  }
+  bool TakeLoose() { return loose_.Take(); }
+
+ private:
+  friend RowMemory;
+
+  RowMemory& memory_;
+  Flag loose_;
+  // These change only under the memory's lock.
+  std::atomic<size_t> used_bytes_ = 0;
+  std::atomic<size_t> claimed_bytes_ = 0;  // The largest of `claims_`.
+  std::multiset<size_t> claims_ = {0};
+};
+
+// Keeps memory for an account that is yet to be filled. While the claim lasts,
+// the account counts as having at least that many bytes.
+class RowMemory::Claim {
+ public:
+  Claim(std::shared_ptr<Account> account, size_t bytes);
+  Claim(const Claim&) = delete;
+  ~Claim();
+
+ private:
+  void Set(bool stands);
+
+  const std::shared_ptr<Account> account_;
+  const size_t bytes_;
+};
 
 }  // namespace sherwood

@@ -136,8 +136,8 @@ HWY_INLINE hn::Vec<D> FittedTo(const Ftrl& o, D d, hn::Vec<D> z, hn::Vec<D> w,
   const float rounding = dtype == Dtype::kFloat32   ? 0
                          : dtype == Dtype::kFloat16 ? 0x1p-10F
                                                     : 0x1p-7F;
-  const auto slack = hn::Mul(hn::Max(hn::Abs(w), hn::Set(d, 0x1p-14F)),
-                             hn::Set(d, rounding));
+  const auto slack =
+      hn::Mul(hn::Max(hn::Abs(w), hn::Set(d, 0x1p-14F)), hn::Set(d, rounding));
   const auto zero = hn::Zero(d);
   const auto l1 = hn::Set(d, o.l1);
   const auto differs =
@@ -279,7 +279,8 @@ void ResetState(const Optimizer& optimizer, uint32_t dim, float* state) {
 size_t StepRows(const Optimizer& optimizer, uint32_t dim,
                 std::span<float* const> rows, const float* gradients,
                 StepFrom from, const Rounding& rounding) {
-  return HWY_DYNAMIC_DISPATCH(StepAll)(optimizer, dim, rows, gradients, from, rounding);
+  return HWY_DYNAMIC_DISPATCH(StepAll)(optimizer, dim, rows, gradients, from,
+                                       rounding);
 }
 
 }  // namespace sherwood

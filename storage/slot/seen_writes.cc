@@ -34,8 +34,9 @@ absl::StatusOr<std::optional<Skipped>> SeenWrites::Check(WriteId id, Now now,
         most_writers, ", so keep clients for longer",
         most_writers < kMaxWritersPerSlot ? ", or raise --memory-limit" : ""));
   }
-  const auto order =
-      id.step != 0 ? id.step <=> details.step : id.sequence <=> uint64_t{last->second.sequence};
+  const auto order = id.step != 0
+                         ? id.step <=> details.step
+                         : id.sequence <=> uint64_t{last->second.sequence};
   if (order < 0)
     return absl::AbortedError("the writer has since sent a later write");
   return order == 0 ? std::optional(details.skipped) : std::nullopt;
@@ -85,7 +86,8 @@ void SeenWrites::Encode(Encoder& out) const {
   out.PutCount(last_.size());
   for (const auto& [writer, last] : last_) {
     const auto& [step, skipped] = DetailsOf(writer);
-    for (const uint64_t number : {writer, uint64_t{last.sequence}, step, skipped.overflowed})
+    for (const uint64_t number :
+         {writer, uint64_t{last.sequence}, step, skipped.overflowed})
       out.Put(number);
     out.Put(skipped.turned_away);
   }

@@ -32,6 +32,7 @@ class SeenWrites {
   // Check does this, but a copy that only follows is never asked to check.
   void ForgetOld(Now now);
 
+  size_t size() const { return last_.size(); }
   bool Has(uint64_t writer) const { return last_.contains(writer); }
 
   void Encode(Encoder& out) const;

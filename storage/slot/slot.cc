@@ -60,15 +60,14 @@ absl::StatusOr<Slot::Applied> Slot::Apply(const Mutation& mutation, Mark seen,
   return before ? *std::move(before) : ApplyNew(mutation, journal);
 }
 
-absl::StatusOr<std::optional<Slot::Applied>> Slot::Recall(WriteId id,
-                                                          Now now,
+absl::StatusOr<std::optional<Slot::Applied>> Slot::Recall(WriteId id, Now now,
                                                           Mark seen) {
   const WriterLock lock(mutex_);
   return RecallLocked(id, now, seen);
 }
 
 size_t Slot::Evict(StoredTable& table, Tier tier, std::span<const Key> keys,
-                   Doomed doomed, Journal* journal) {
+                   Cause cause, Doomed doomed, Journal* journal) {
   std::vector<Key> victims;
   victims.reserve(keys.size());
   const WriterLock lock(mutex_);
@@ -82,15 +81,17 @@ size_t Slot::Evict(StoredTable& table, Tier tier, std::span<const Key> keys,
                           }
                         });
   if (victims.empty()) return 0;
-  const Terms terms;
+  const Terms terms = {.makes_room =
+                           cause == Cause::kMemory || cause == Cause::kMaxRows};
   const TableWrite part = {&table, &terms, victims};
   ApplyNew({.kind = WriteKind::kErase, .parts = {&part, 1}}, journal);
+  table.changed().Set();
+  table.counters().evicted[tier][static_cast<size_t>(cause)] += victims.size();
   return victims.size();
 }
 
 absl::Status Slot::Replay(const Mutation& mutation, Mark mark,
-                          const std::vector<bool>& turned_away,
-                          Now now) {
+                          const std::vector<bool>& turned_away, Now now) {
   const WriterLock lock(mutex_);
   const uint64_t position = history_.end().position;
   if (mark.position <= position) return absl::OkStatus();

@@ -56,15 +56,15 @@ class Slot {
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // That answer, or nothing if the slot has yet to apply the write.
-  absl::StatusOr<std::optional<Applied>> Recall(WriteId id, Now now,
-                                                Mark seen)
+  absl::StatusOr<std::optional<Applied>> Recall(WriteId id, Now now, Mark seen)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Erases those of `keys` that are in the tier and, by what they are now,
   // `doomed`. To the journal it is an erase like any other. Returns how many.
   using Doomed = absl::FunctionRef<bool(Key, const RowMetadata&)>;
   size_t Evict(StoredTable& table, Tier tier, std::span<const Key> keys,
-               Doomed doomed, Journal* journal) ABSL_LOCKS_EXCLUDED(mutex_);
+               Cause cause, Doomed doomed, Journal* journal)
+      ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Applies a mutation from a journal, unless the slot has it already. It lacks
   // the keys that were `turned_away`. DATA_LOSS if one before it is missing.
@@ -99,8 +99,7 @@ class Slot {
   }
 
  private:
-  absl::StatusOr<std::optional<Applied>> RecallLocked(WriteId id,
-                                                      Now now,
+  absl::StatusOr<std::optional<Applied>> RecallLocked(WriteId id, Now now,
                                                       Mark seen)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Applied ApplyNew(const Mutation& mutation, Journal* journal)

@@ -78,9 +78,11 @@ bool BlockMap::Copy(Group from, Group to, int most_distance) {
   const uint64_t seed = to[0]->seed_;
   const uint64_t upper_half =
       to.size() > spread.count ? uint64_t{1} << (64 - spread.depth) : 0;
+  const auto last = static_cast<uint32_t>(to.size() - 1);
   const auto target_of = [&](const Moved& entry) {
-    return spread.MapOf(entry.hash) +
-           ((entry.hash & upper_half) != 0 ? spread.count : 0);
+    return std::min(spread.MapOf(entry.hash) +
+                        ((entry.hash & upper_half) != 0 ? spread.count : 0),
+                    last);
   };
   // In steps, so that no branch depends on which buckets are empty.
   std::array<Moved, 128> entries;

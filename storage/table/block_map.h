@@ -72,6 +72,7 @@ class BlockMap {
   virtual ~BlockMap() = default;
 
   const Buckets& buckets() const { return buckets_; }
+  const Block& block() const { return block_; }
   size_t size() const { return size_; }
 
   // For a key that is absent. Null if the map is full, or clogged. The value is
@@ -90,8 +91,9 @@ class BlockMap {
   }
 
   // Copies every entry of `from` to its place in `to`: the empty maps of one
-  // group, or of its two halves. False if one of those fills, or gets keys well
-  // over `most_distance` from home.
+  // group, or of its two halves, or one map that is like the only one of
+  // `from`. False if one of those fills, or gets keys well over `most_distance`
+  // from home.
   using Group = std::span<const std::unique_ptr<BlockMap>>;
   static bool Copy(Group from, Group to, int most_distance);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -10,27 +11,40 @@
 namespace sherwood {
 namespace {
 
-// A group grows at a load between these, so that groups that fill at the same
-// rate do not all grow in the same batch.
-constexpr double kLeastLoad = 0.82;
-constexpr double kMostLoad = 0.88;
-// Waiting keys are many and cheap to move, and with this none takes over 24
-// bytes.
+// A group must grow at this load. One that has several maps has over 1,000
+// buckets in each, so that none is then likely to be full.
+constexpr double kMostLoad = 0.885;
+// While memory is roomy, it grows at a load between these.
+constexpr double kLeastEarlyLoad = 0.82;
+constexpr double kMostEarlyLoad = 0.88;
+// Waiting keys are many and cheap to move.
 constexpr double kMoreLoadForWaiting = 0.03;
-// Smaller maps fill too unevenly to be used in groups.
-constexpr size_t kLeastSharedBuckets = 64;
+
+// What a map takes on the heap, with its part of the directory.
+constexpr uint16_t kMapOverheadBytes = 320;
+constexpr size_t kLeastSplitBytes = 4 * kMostBlockBytes;
+constexpr size_t kMostGroupBytes = 7 * kMostBlockBytes;
 // Growing may join two clogged runs. Past 8,192, tsl::robin_map would rehash.
 constexpr int kMostDistanceInGrowth = 6 * BlockMap::kCloggedDistance;
 
+size_t MapsIn(size_t group_bytes) {
+  const size_t maps = (group_bytes + kMostBlockBytes - 1) / kMostBlockBytes;
+  return maps == 3 ? 4 : maps;  // No size of block is a third of another.
+}
+
+size_t CostOf(size_t group_bytes) {
+  return group_bytes + MapsIn(group_bytes) * kMapOverheadBytes;
+}
+
 }  // namespace
 
-KeyMap::KeyMap(RowMemory& memory, size_t value_bytes, uint64_t seed,
+KeyMap::KeyMap(RowMemory::Account& account, size_t value_bytes, uint64_t seed,
                uint32_t stagger)
     : seed_(seed),
       value_bytes_(static_cast<uint8_t>(value_bytes)),
       bucket_bytes_(static_cast<uint8_t>(BlockMap::BucketBytes(value_bytes))),
       stagger_(stagger),
-      memory_(&memory) {}
+      account_(&account) {}
 
 void KeyMap::PrefetchInsert(Key key) const {
   constexpr size_t kMostMoved = 32;
@@ -47,21 +61,26 @@ void KeyMap::PrefetchInsert(Key key) const {
                 2 * kCacheLineBytes);
 }
 
-std::byte* KeyMap::Insert(Key key, RowMemory::Purpose purpose) {
+std::byte* KeyMap::Insert(Key key, size_t ceiling) {
   if (directory_.empty()) directory_.resize(1);
+  while (size_ >= capacity_) {
+    if (Grow(tightest_, ceiling)) continue;
+    if (bytes_ == 0) Clear();
+    return nullptr;
+  }
   const uint64_t hash = HashOf(key);
+  if (const RowMemory& memory = account_->memory();
+      size_ >= directory_[GroupOf(hash)].grows_at && memory.is_roomy())
+    Grow(GroupOf(hash), std::min(ceiling, memory.limits().mark_bytes),
+         /*is_early=*/true);
   while (true) {
-    const size_t index = GroupOf(hash);
-    Group& group = directory_[index];
-    if (group.room > 0 || (group.spread.count > 0 && memory_->is_short())) {
-      if (std::byte* value =
-              group.maps[group.spread.MapOf(hash)]->Insert(key, hash)) {
-        --group.room;
-        ++size_;
-        return value;
-      }
+    const Group& group = directory_[GroupOf(hash)];
+    if (std::byte* value =
+            group.maps[group.spread.MapOf(hash)]->Insert(key, hash)) {
+      ++size_;
+      return value;
     }
-    if (!Grow(index, purpose)) return nullptr;
+    if (!Grow(GroupOf(hash), ceiling)) return nullptr;
   }
 }
 
@@ -69,8 +88,10 @@ void KeyMap::Erase(Key key) {
   const uint64_t hash = HashOf(key);
   Group& group = directory_[GroupOf(hash)];
   group.maps[group.spread.MapOf(hash)]->Erase(key, hash);
-  ++group.room;
-  --size_;
+  if (--size_ > shrinks_at_) return;
+  account_->NoteLoose();
+  // Keys that collide may not fit a smaller group, so it asks again only later.
+  shrinks_at_ = size_ * 15 / 16;
 }
 
 std::vector<Key> KeyMap::KeysAfter(std::optional<Key> after,
@@ -122,138 +143,165 @@ KeyMap::Stretch KeyMap::StretchAt(uint64_t hash) const {
           next == 0 ? std::nullopt : std::optional(next)};
 }
 
-void KeyMap::Compact(uint64_t hash, double load) {
-  if (size_ == 0) {
-    directory_ = std::vector<Group>();
-    bytes_ = capacity_ = depth_ = 0;
-    return;
-  }
-  const size_t index = GroupOf(hash);
-  const Group& group = directory_[index];
-  const size_t old_bytes = Shape{group.spread.count, group.block_bits}.bytes();
-  size_t keys = 0;
-  for (size_t map = 0; map < group.spread.count; ++map)
-    keys += group.maps[map]->size();
-  for (Shape shape = After({}); shape.bytes() < old_bytes;
-       shape = After(shape)) {
-    if (static_cast<double>(keys) <=
-            static_cast<double>(BucketsOf(shape)) * load &&
-        Rebuild(index, shape, RowMemory::kToRepay, BlockMap::kCloggedDistance))
-      return;
-  }
-}
-
-void KeyMap::Reserve(size_t keys) {
+void KeyMap::Reserve(size_t keys, size_t ceiling) {
   if (!directory_.empty() || keys == 0) return;
-  uint8_t depth = 0;
-  Shape shape = After({});
-  while (static_cast<size_t>(GrowsAt(shape, 0)) < keys >> depth) {
-    shape = After(shape);
-    if (shape.count <= kMostMaps) continue;
-    shape.count = 4;
-    ++depth;
-  }
-  depth_ = depth;
-  directory_.resize(size_t{1} << depth);
+  while (CapacityOf(kMostGroupBytes, {UINT64_MAX, depth_}) < keys) ++depth_;
+  directory_.resize(size_t{1} << depth_);
   for (size_t index = 0; index < directory_.size(); ++index) {
-    auto maps = MakeMaps(shape, {depth, shape.count}, RowMemory::kToKeep);
-    if (maps.empty() || memory_->is_short()) return Compact(0, 0);
-    Install(index, maps, depth, shape.block_bits);
+    const size_t bytes = BytesFor(keys, 0, {PrefixOf(index).first, depth_});
+    auto maps = MakeMaps(bytes, {depth_, static_cast<uint8_t>(MapsIn(bytes))},
+                         0, ceiling);
+    if (maps.empty()) return Clear();
+    Install(index, maps, depth_);
   }
-  bytes_ = directory_.size() * shape.bytes();
-  FindCapacity();
+  FindBounds();
 }
 
-KeyMap::Shape KeyMap::After(Shape shape) const {
-  if (shape.count == 0) {
-    const size_t least = 2 * (size_t{bucket_bytes_} + 1) + Buckets::kWindow;
-    return {1, static_cast<uint8_t>(
-                   std::max<int>(RowMemory::kMinBlockBits,
-                                 static_cast<int>(std::bit_width(least))))};
+void KeyMap::Compact(uint64_t hash) {
+  if (size_ == 0) return Clear();
+  const size_t index = GroupOf(hash);
+  const size_t old_bytes = directory_[index].bytes;
+  if (CapacityOf(SizeBelow(old_bytes), PrefixOf(index)) < size_) return;
+  for (size_t bytes = BytesFor(size_, 0, PrefixOf(index)); bytes < old_bytes;
+       bytes = SizeAbove(bytes)) {
+    if (Rebuild(index, bytes, SIZE_MAX, BlockMap::kCloggedDistance)) return;
   }
-  const auto doubled = static_cast<uint8_t>(shape.block_bits + 1);
-  if ((size_t{1} << shape.block_bits) < kLeastSharedBuckets * bucket_bytes_)
-    return {1, doubled};
-  if (shape.count < kMostMaps)
-    return {static_cast<uint8_t>(shape.count + 1), shape.block_bits};
-  if (doubled <= RowMemory::kMaxBlockBits) return {4, doubled};
-  return {static_cast<uint8_t>(shape.count / 2 * 2 + 2), shape.block_bits};
 }
 
-size_t KeyMap::BucketsOf(Shape shape) const {
-  return Buckets::CountIn(size_t{1} << shape.block_bits, bucket_bytes_) *
-         shape.count;
-}
-
-int32_t KeyMap::GrowsAt(Shape shape, size_t index) const {
-  const double fraction =
-      static_cast<double>(Mix64(uint64_t{stagger_} << 32 | index) >> 32) *
-      0x1p-32;
-  return static_cast<int32_t>(
-      static_cast<double>(BucketsOf(shape)) *
-      (kLeastLoad + fraction * (kMostLoad - kLeastLoad) +
-       (value_bytes_ == kWaitingBytes ? kMoreLoadForWaiting : 0)));
-}
-
-// None if there is no memory.
-std::vector<std::unique_ptr<BlockMap>> KeyMap::MakeMaps(
-    Shape shape, Spread spread, RowMemory::Purpose purpose) {
-  std::vector<std::unique_ptr<BlockMap>> maps;
-  while (maps.size() < shape.count) {
-    Block block = memory_->Allocate(shape.block_bits, purpose);
-    if (block == nullptr) return {};
-    maps.push_back(
-        BlockMap::Make(value_bytes_, std::move(block), seed_, spread));
+void KeyMap::Move(const RowMemory::Moves& moves, size_t& left_bytes) {
+  for (Group& group : directory_) {
+    for (size_t i = 0; i < group.spread.count && left_bytes > 0; ++i) {
+      const Block& old = group.maps[i]->block();
+      Block block =
+          moves.Has(old) ? account_->AllocateLower(old, moves) : Block();
+      if (block == nullptr) continue;
+      const size_t bytes = SizeOf(block);
+      auto map =
+          BlockMap::Make(value_bytes_, std::move(block), seed_, group.spread);
+      if (!BlockMap::Copy({&group.maps[i], 1}, {&map, 1},
+                          kMostDistanceInGrowth))
+        continue;
+      left_bytes -= std::min(left_bytes, bytes);
+      group.blocks[i] = map->buckets().data;
+      group.maps[i] = std::move(map);
+    }
   }
-  return maps;
+}
+
+size_t KeyMap::GrowthFor(size_t keys) const {
+  if (keys <= capacity_) return 0;
+  size_t cost = bytes_ == 0 ? CostFor(keys, 0, {}) : 0;
+  ForGroups([&](size_t index) {
+    cost += CostFor(keys, directory_[index].bytes, PrefixOf(index));
+  });
+  return cost - bytes_;
+}
+
+KeyMap::Prefix KeyMap::PrefixOf(size_t index) const {
+  return {uint64_t{index} << 1 << (63 - depth_),
+          directory_[index].spread.depth};
+}
+
+template <typename Visit>
+void KeyMap::ForGroups(Visit visit) const {
+  for (size_t index = 0; index < directory_.size(); ++index) {
+    if (directory_[index].bytes > 0) visit(index);
+  }
+}
+
+// The size of the whole map at which this group has that load.
+size_t KeyMap::KeysAt(double load, size_t group_bytes, Prefix prefix) const {
+  if (group_bytes < kLeastBlockBytes) return 0;
+  if (value_bytes_ == kWaitingBytes) load += kMoreLoadForWaiting;
+  const size_t buckets =
+      Buckets::CountIn(group_bytes << prefix.depth, bucket_bytes_);
+  return static_cast<size_t>(load * static_cast<double>(buckets));
+}
+
+// Each group's is a key lower than the last's, so an insertion rebuilds one.
+size_t KeyMap::CapacityOf(size_t group_bytes, Prefix prefix) const {
+  const auto groups =
+      static_cast<uint32_t>((group_bytes << prefix.depth) / kLeastSplitBytes);
+  return KeysAt(kMostLoad, group_bytes, prefix) -
+         ScaleHash(prefix.first, groups);
+}
+
+// The least size of a group, from `least_bytes` on, that lets the whole map
+// hold so many keys. It is past kMostGroupBytes if the group must split.
+size_t KeyMap::BytesFor(size_t keys, size_t least_bytes, Prefix prefix) const {
+  const size_t too_few = std::bit_floor(keys * bucket_bytes_ >> prefix.depth);
+  size_t bytes = std::max(
+      {least_bytes, kLeastBlockBytes, std::min(too_few, kLeastSplitBytes)});
+  while (bytes <= kMostGroupBytes && CapacityOf(bytes, prefix) < keys)
+    bytes = SizeAbove(bytes);
+  return bytes;
+}
+
+size_t KeyMap::CostFor(size_t keys, size_t least_bytes, Prefix prefix) const {
+  const size_t bytes = BytesFor(keys, least_bytes, prefix);
+  if (bytes <= kMostGroupBytes) return CostOf(bytes);
+  return CostFor(keys, kLeastSplitBytes, prefix.Half(0)) +
+         CostFor(keys, kLeastSplitBytes, prefix.Half(1));
 }
 
 // A map may get more than it can hold, and then the group grows further. With
 // twice the maps, each has a part of what one had before.
-bool KeyMap::Grow(size_t index, RowMemory::Purpose purpose) {
-  const Group& group = directory_[index];
-  Shape shape = {group.spread.count, group.block_bits};
-  if (value_bytes_ == kIndexBytes && (shape.count == 4 || shape.count == 6) &&
-      !memory_->is_short())
-    ++shape.count;
-  while (shape.count < 2 * kMostMaps) {
-    shape = After(shape);
-    if (Rebuild(index, shape, purpose, kMostDistanceInGrowth)) return true;
-    if (purpose == RowMemory::kToKeep &&
-        memory_->footprint_bytes() + shape.bytes() >
-            memory_->limits().most_bytes)
-      break;
+bool KeyMap::Grow(size_t index, size_t ceiling, bool is_early) {
+  const size_t old_bytes = directory_[index].bytes;
+  const Prefix prefix = PrefixOf(index);
+  size_t bytes = SizeAbove(old_bytes);
+  // Indices are a small part of their table, and are rebuilt half as often.
+  if (is_early && value_bytes_ == kIndexBytes &&
+      bytes / (std::bit_floor(bytes) / 4) % 2 == 1)
+    bytes = SizeAbove(bytes);
+  for (bytes = BytesFor(size_ + 1, bytes, prefix); bytes <= 2 * kMostGroupBytes;
+       bytes = SizeAbove(bytes)) {
+    if (Rebuild(index, bytes, ceiling, kMostDistanceInGrowth)) {
+      if (size_ < shrinks_at_) account_->NoteLoose();
+      return true;
+    }
   }
   return false;
 }
 
 // False, with nothing changed, if there is no memory or the keys do not fit.
-bool KeyMap::Rebuild(size_t index, Shape shape, RowMemory::Purpose purpose,
+bool KeyMap::Rebuild(size_t index, size_t bytes, size_t ceiling,
                      int most_distance) {
-  const Spread old_spread = directory_[index].spread;
-  const Spread spread = {old_spread.depth, shape.count};
+  const Group& old = directory_[index];
   // The halves of a split spread their hashes one bit deeper.
-  const Spread half = {static_cast<uint8_t>(spread.depth + 1),
-                       static_cast<uint8_t>(shape.count / 2)};
-  const bool splits = shape.count > kMostMaps;
-  auto maps = MakeMaps(shape, splits ? half : spread, purpose);
+  const int splits = bytes > kMostGroupBytes ? 1 : 0;
+  const Spread spread = {static_cast<uint8_t>(old.spread.depth + splits),
+                         static_cast<uint8_t>(MapsIn(bytes) >> splits)};
+  auto maps = MakeMaps(bytes, spread, CostOf(old.bytes), ceiling);
   if (maps.empty() ||
-      !BlockMap::Copy(std::span(directory_[index].maps).first(old_spread.count),
-                      maps, most_distance))
+      !BlockMap::Copy(std::span(old.maps).first(old.spread.count), maps,
+                      most_distance))
     return false;
-  bytes_ += shape.bytes() -
-            Shape{old_spread.count, directory_[index].block_bits}.bytes();
-  if (splits) {
-    Split(index, maps, shape.block_bits);
+  bytes_ -= CostOf(old.bytes);
+  if (splits == 1) {
+    Split(index, maps);
   } else {
-    Install(index, maps, spread.depth, shape.block_bits);
+    Install(index, maps, spread.depth);
   }
-  FindCapacity();
+  FindBounds();
   return true;
 }
 
-void KeyMap::Split(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
-                   uint8_t block_bits) {
+// None if there is no memory.
+std::vector<std::unique_ptr<BlockMap>> KeyMap::MakeMaps(size_t bytes,
+                                                        Spread spread,
+                                                        size_t freed_bytes,
+                                                        size_t ceiling) {
+  const size_t count = MapsIn(bytes);
+  std::vector<std::unique_ptr<BlockMap>> maps;
+  for (Block& block : account_->Allocate(
+           {count, bytes / count, kMapOverheadBytes, freed_bytes}, ceiling))
+    maps.push_back(
+        BlockMap::Make(value_bytes_, std::move(block), seed_, spread));
+  return maps;
+}
+
+void KeyMap::Split(size_t index, std::span<std::unique_ptr<BlockMap>> maps) {
   const auto depth = static_cast<uint8_t>(directory_[index].spread.depth + 1);
   if (depth > depth_) {
     std::vector<Group> doubled(directory_.size() * 2);
@@ -265,36 +313,52 @@ void KeyMap::Split(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
     ++depth_;
     index *= 2;
   }
-  Install(index, maps.first(maps.size() / 2), depth, block_bits);
+  Install(index, maps.first(maps.size() / 2), depth);
   Install(index + (size_t{1} << (depth_ - depth)), maps.last(maps.size() / 2),
-          depth, block_bits);
-}
-
-void KeyMap::FindCapacity() {
-  size_t buckets = SIZE_MAX;
-  for (const Group& group : directory_) {
-    const auto [depth, count] = group.spread;
-    if (count > 0)
-      buckets = std::min(buckets, size_t{group.buckets} * count << depth);
-  }
-  capacity_ = static_cast<size_t>(static_cast<double>(buckets) * kTightLoad);
+          depth);
 }
 
 void KeyMap::Install(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
-                     uint8_t depth, uint8_t block_bits) {
-  const auto count = static_cast<uint8_t>(maps.size());
-  Group group = {.spread = {depth, count},
-                 .block_bits = block_bits,
-                 .buckets = maps[0]->buckets().count,
-                 .room = GrowsAt({count, block_bits}, index)};
-  for (size_t i = 0; i < count; ++i) {
-    group.room -= static_cast<int32_t>(maps[i]->size());
+                     uint8_t depth) {
+  const size_t bytes = maps.size() * SizeOf(maps[0]->block());
+  const double fraction =
+      static_cast<double>(Mix64(uint64_t{stagger_} << 32 | index) >> 32) *
+      0x1p-32;
+  Group group = {
+      .spread = {depth, static_cast<uint8_t>(maps.size())},
+      .buckets = maps[0]->buckets().count,
+      .bytes = static_cast<uint32_t>(bytes),
+      .grows_at = KeysAt(std::lerp(kLeastEarlyLoad, kMostEarlyLoad, fraction),
+                         bytes, {0, depth})};
+  for (size_t i = 0; i < maps.size(); ++i) {
     group.blocks[i] = maps[i]->buckets().data;
     group.maps[i] = std::move(maps[i]);
   }
   directory_[index] = std::move(group);
   for (size_t i = 1; i < size_t{1} << (depth_ - depth); ++i)
     directory_[index + i].spread.depth = depth;
+  bytes_ += CostOf(bytes);
+}
+
+void KeyMap::FindBounds() {
+  // By the bytes that the whole map would have, if all groups were like one.
+  const auto scale_of = [&](size_t index) {
+    return size_t{directory_[index].bytes} << directory_[index].spread.depth;
+  };
+  size_t tightest = 0, loosest = 0;
+  ForGroups([&](size_t index) {
+    if (scale_of(index) <= scale_of(tightest)) tightest = index;
+    if (scale_of(index) > scale_of(loosest)) loosest = index;
+  });
+  tightest_ = static_cast<uint32_t>(tightest);
+  capacity_ = CapacityOf(directory_[tightest].bytes, PrefixOf(tightest));
+  shrinks_at_ =
+      CapacityOf(SizeBelow(directory_[loosest].bytes), PrefixOf(loosest));
+}
+
+void KeyMap::Clear() {
+  directory_ = std::vector<Group>();
+  bytes_ = capacity_ = shrinks_at_ = tightest_ = depth_ = 0;
 }
 
 }  // namespace sherwood

@@ -15,21 +15,20 @@ namespace sherwood {
 
 // A map from keys to values of one size, which grows in small, bounded steps.
 //
-// The leading bits of a key's hash pick a *group* of 4 to 7 BlockMaps. A group
-// that fills is rebuilt with one map more, so it grows by 14 to 25%. An eighth
-// map doubles the block size instead or, at the largest size, splits the group
-// in two. No step moves more than 1.75 MiB, however large the table is. Maps of
-// indices are a small part of their table, so they grow two at a time, and are
-// rebuilt half as often.
+// The leading bits of a key's hash pick a *group* of BlockMaps. A group is one
+// map up to 256 KiB, then two or four, and from 1 MiB on 4 to 7 of the largest.
+// It grows by being rebuilt 14 to 25% larger, and at eight maps splits in two.
+// No step moves more than 1.75 MiB, however large the table is.
 //
-// While memory is short, a group grows only once one of its maps is full.
+// The number of keys alone decides how large the groups must be, and not the
+// seed. So keys that have fitted some memory fit it again in another process.
+// While memory is roomy, groups grow a little before they must, each at a load
+// of its own, so that they do not all grow in one batch.
 //
-// The const methods may run concurrently.
+// A `ceiling` is as in RowMemory::Account::Allocate. The const methods may run
+// concurrently.
 class KeyMap {
  public:
-  // How full maps are kept while memory is short.
-  static constexpr double kTightLoad = 0.88;
-
   struct Entry {
     Key key;
     std::byte* value;
@@ -47,7 +46,7 @@ class KeyMap {
   };
 
   // `seed` must be secret. `stagger` differs between maps that fill together.
-  KeyMap(RowMemory& memory, size_t value_bytes, uint64_t seed,
+  KeyMap(RowMemory::Account& account, size_t value_bytes, uint64_t seed,
          uint32_t stagger);
 
   // Where a search starts.
@@ -80,8 +79,8 @@ class KeyMap {
   void PrefetchInsert(Key key) const;
 
   // For a key that is absent. The value is uninitialized. Null if there is no
-  // memory, and then nothing has changed.
-  std::byte* Insert(Key key, RowMemory::Purpose purpose);
+  // memory, and then it has the same keys.
+  std::byte* Insert(Key key, size_t ceiling);
 
   // For a key that is present.
   void Erase(Key key);
@@ -98,26 +97,33 @@ class KeyMap {
   Stretch StretchAt(uint64_t hash) const;
   uint64_t HashOf(Key key) const { return BucketHash(key, seed_); }
 
-  // Saves an empty map from growing in steps. It may do less if memory is
-  // short.
-  void Reserve(size_t keys);
+  // Saves an empty map from growing in steps, unless there is no memory.
+  void Reserve(size_t keys, size_t ceiling);
 
-  // Makes the group that has this hash as small as its keys allow, at `load`.
-  void Compact(uint64_t hash, double load);
+  // Makes the group that has this hash as small as it may be.
+  void Compact(uint64_t hash);
 
-  // How many keys, evenly spread, fill the smallest group to kTightLoad.
+  // Moves blocks down, until `left_bytes` have been used up.
+  void Move(const RowMemory::Moves& moves, size_t& left_bytes);
+
+  // How many keys it holds before it must grow.
   size_t capacity() const { return capacity_; }
+  // How much it must grow to hold this many.
+  size_t GrowthFor(size_t keys) const;
   size_t size() const { return size_; }
   size_t bytes() const { return bytes_; }
 
  private:
   static constexpr uint8_t kMostMaps = 7;
 
-  struct Shape {
-    uint8_t count = 0;
-    uint8_t block_bits = 0;
+  // Which hashes a group has: those that start with `depth` bits of `first`.
+  struct Prefix {
+    Prefix Half(uint64_t bit) const {
+      return {first | bit << (63 - depth), static_cast<uint8_t>(depth + 1)};
+    }
 
-    size_t bytes() const { return size_t{count} << block_bits; }
+    uint64_t first = 0;
+    uint8_t depth = 0;
   };
 
   // The directory has an entry for each prefix of `depth_` bits. A group with a
@@ -125,12 +131,12 @@ class KeyMap {
   // its depth.
   struct alignas(64) Group {
     Spread spread;
-    uint8_t block_bits = 0;
     uint16_t buckets = 0;  // In each map.
+    uint32_t bytes = 0;    // Of all its blocks.
     // With these, the first cache line is all that a lookup needs.
     std::array<std::byte*, kMostMaps> blocks = {};
     std::array<std::unique_ptr<BlockMap>, kMostMaps> maps;
-    int32_t room = 0;  // Keys that it takes before it grows.
+    size_t grows_at = 0;  // A size of the whole map, while memory is roomy.
   };
 
   size_t EntryOf(uint64_t hash) const { return hash >> 1 >> (63 - depth_); }
@@ -138,19 +144,26 @@ class KeyMap {
     const size_t entry = EntryOf(hash);
     return entry & SIZE_MAX << (depth_ - directory_[entry].spread.depth);
   }
-  Shape After(Shape shape) const;
-  size_t BucketsOf(Shape shape) const;
-  int32_t GrowsAt(Shape shape, size_t index) const;
-  bool Grow(size_t index, RowMemory::Purpose purpose);
-  bool Rebuild(size_t index, Shape shape, RowMemory::Purpose purpose,
-               int most_distance);
-  std::vector<std::unique_ptr<BlockMap>> MakeMaps(Shape shape, Spread spread,
-                                                  RowMemory::Purpose purpose);
-  void Split(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
-             uint8_t block_bits);
-  void FindCapacity();
+  Prefix PrefixOf(size_t index) const;
+  // Calls visit(index) for each group.
+  template <typename Visit>
+  void ForGroups(Visit visit) const;
+
+  size_t KeysAt(double load, size_t group_bytes, Prefix prefix) const;
+  size_t CapacityOf(size_t group_bytes, Prefix prefix) const;
+  size_t BytesFor(size_t keys, size_t least_bytes, Prefix prefix) const;
+  size_t CostFor(size_t keys, size_t least_bytes, Prefix prefix) const;
+
+  bool Grow(size_t index, size_t ceiling, bool is_early = false);
+  bool Rebuild(size_t index, size_t bytes, size_t ceiling, int most_distance);
+  std::vector<std::unique_ptr<BlockMap>> MakeMaps(size_t bytes, Spread spread,
+                                                  size_t freed_bytes,
+                                                  size_t ceiling);
+  void Split(size_t index, std::span<std::unique_ptr<BlockMap>> maps);
   void Install(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
-               uint8_t depth, uint8_t block_bits);
+               uint8_t depth);
+  void FindBounds();
+  void Clear();
 
   std::vector<Group> directory_;
   uint64_t seed_;
@@ -161,7 +174,9 @@ class KeyMap {
   size_t size_ = 0;  // Lookups read no further than this.
   size_t bytes_ = 0;
   size_t capacity_ = 0;
-  RowMemory* memory_;
+  uint32_t tightest_ = 0;  // The group that sets it.
+  size_t shrinks_at_ = 0;  // With no more keys, some group could be smaller.
+  RowMemory::Account* account_;
 };
 
 }  // namespace sherwood

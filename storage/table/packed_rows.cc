@@ -6,8 +6,9 @@
 
 namespace sherwood {
 
-std::optional<uint32_t> PackedRows::Add(RowMemory::Purpose purpose) {
-  if (open_.empty() && !AddChunk(purpose)) return std::nullopt;
+std::optional<uint32_t> PackedRows::Add(size_t ceiling) {
+  if (open_.empty() && !AddChunk(ceiling)) return std::nullopt;
+  ++size_;
   const uint32_t number = *open_.begin();
   Chunk& chunk = chunks_[number];
   uint32_t index = number << kRowBits;
@@ -26,6 +27,7 @@ void PackedRows::Remove(uint32_t index) {
   std::memcpy(At(index), &chunk.removed, sizeof(chunk.removed));
   chunk.removed = index & kRowMask;
   if (chunk.size-- == chunk.capacity) open_.insert(index >> kRowBits);
+  --size_;
 }
 
 std::optional<uint32_t> PackedRows::SurplusFrom(size_t rows) const {
@@ -37,27 +39,56 @@ std::optional<uint32_t> PackedRows::SurplusFrom(size_t rows) const {
   return needed << kRowBits;
 }
 
+void PackedRows::NoteSurplus() const {
+  if (!chunks_.empty() && size_ + chunks_.back().capacity <= capacity_)
+    account_->NoteLoose();
+}
+
 void PackedRows::Trim() {
   while (!chunks_.empty() && chunks_.back().size == 0) {
     capacity_ -= chunks_.back().capacity;
-    bytes_ -= SizeOf(chunks_.back().block);
+    block_bytes_ -= SizeOf(chunks_.back().block);
     chunks_.pop_back();
     open_.erase(static_cast<uint32_t>(chunks_.size()));
   }
 }
 
-bool PackedRows::AddChunk(RowMemory::Purpose purpose) {
+void PackedRows::Move(const RowMemory::Moves& moves, size_t& left_bytes) {
+  for (Chunk& chunk : chunks_) {
+    if (left_bytes == 0 || !moves.Has(chunk.block)) continue;
+    Block lower = account_->AllocateLower(chunk.block, moves);
+    if (lower == nullptr) continue;
+    std::memcpy(lower.get(), chunk.block.get(), chunk.touched * row_bytes_);
+    left_bytes -= std::min(left_bytes, SizeOf(lower));
+    chunk.block = std::move(lower);
+  }
+}
+
+size_t PackedRows::GrowthFor(size_t rows) const {
+  size_t blocks = 0, bytes = block_bytes_;
+  for (size_t capacity = capacity_; capacity < rows; ++blocks) {
+    const size_t next = NextBlockBytes(bytes);
+    capacity += next / row_bytes_;
+    bytes += next;
+  }
+  return bytes - block_bytes_ + blocks * kChunkOverheadBytes;
+}
+
+// Blocks grow with the `bytes` before them, so the last one's slack is small.
+size_t PackedRows::NextBlockBytes(size_t bytes) const {
+  return std::clamp(2 * std::bit_floor(std::max(bytes / 16, row_bytes_ * 2)),
+                    kLeastBlockBytes, kMostBlockBytes);
+}
+
+bool PackedRows::AddChunk(size_t ceiling) {
   if (chunks_.size() > UINT32_MAX >> kRowBits) return false;
-  // Blocks grow with the table, so that the last one's slack stays small.
-  const auto wanted =
-      static_cast<int>(std::bit_width(std::max(bytes_ / 16, row_bytes_ * 2)));
-  Block block = memory_->Allocate(
-      std::clamp(wanted, RowMemory::kMinBlockBits, RowMemory::kMaxBlockBits),
-      purpose);
-  if (block == nullptr) return false;
+  std::vector<Block> blocks = account_->Allocate(
+      {1, NextBlockBytes(block_bytes_), kChunkOverheadBytes}, ceiling);
+  if (blocks.empty()) return false;
+  Block& block = blocks[0];
   const auto capacity = static_cast<uint16_t>(SizeOf(block) / row_bytes_);
   capacity_ += capacity;
-  bytes_ += SizeOf(block);
+  block_bytes_ += SizeOf(block);
   open_.insert(static_cast<uint32_t>(chunks_.size()));
   chunks_.push_back({std::move(block), capacity});
   return true;

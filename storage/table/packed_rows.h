@@ -13,8 +13,8 @@ namespace sherwood {
 // a place in the first block that has one, so the last blocks can be emptied.
 class PackedRows {
  public:
-  PackedRows(RowMemory& memory, size_t row_bytes)
-      : memory_(&memory), row_bytes_(row_bytes) {}
+  PackedRows(RowMemory::Account& account, size_t row_bytes)
+      : account_(&account), row_bytes_(row_bytes) {}
 
   std::byte* At(uint32_t index) const {
     return chunks_[index >> kRowBits].block.get() +
@@ -22,7 +22,7 @@ class PackedRows {
   }
 
   // The index of an uninitialized row, or nothing if there is no memory.
-  std::optional<uint32_t> Add(RowMemory::Purpose purpose);
+  std::optional<uint32_t> Add(size_t ceiling);
   void Remove(uint32_t index);
 
   // The first index past the fewest blocks that hold this many rows, if there
@@ -31,13 +31,24 @@ class PackedRows {
   // Frees the blocks at the end that have no rows.
   void Trim();
 
+  // Marks the account loose if the rows would fit fewer blocks.
+  void NoteSurplus() const;
+
+  // These two are as in KeyMap.
+  void Move(const RowMemory::Moves& moves, size_t& left_bytes);
+  size_t GrowthFor(size_t rows) const;
+
   size_t capacity() const { return capacity_; }
-  size_t bytes() const { return bytes_; }
+  size_t bytes() const {
+    return block_bytes_ + chunks_.size() * kChunkOverheadBytes;
+  }
 
  private:
   // An index is a block's number and a row's within it, so needs no division.
   static constexpr int kRowBits = 15;
   static constexpr uint32_t kRowMask = (1 << kRowBits) - 1;
+
+  static constexpr uint16_t kChunkOverheadBytes = 48;  // On the heap.
 
   struct Chunk {
     Block block;
@@ -47,14 +58,16 @@ class PackedRows {
     uint16_t removed = 0;  // A list that runs through the other free places.
   };
 
-  bool AddChunk(RowMemory::Purpose purpose);
+  size_t NextBlockBytes(size_t bytes) const;
+  bool AddChunk(size_t ceiling);
 
-  RowMemory* memory_;
+  RowMemory::Account* account_;
   size_t row_bytes_;
   std::vector<Chunk> chunks_;
   std::set<uint32_t> open_;  // The chunks that have a free place.
+  size_t size_ = 0;
   size_t capacity_ = 0;
-  size_t bytes_ = 0;
+  size_t block_bytes_ = 0;  // Of all the chunks.
 };
 
 }  // namespace sherwood

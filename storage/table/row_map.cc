@@ -8,23 +8,24 @@
 
 namespace sherwood {
 
-RowMap::RowMap(RowMemory& memory, size_t row_bytes, bool packed, uint64_t seed,
-               uint32_t stagger)
-    : packed_(packed ? std::make_unique<PackedRows>(memory, row_bytes)
+RowMap::RowMap(RowMemory::Account& account, size_t row_bytes, bool packed,
+               uint64_t seed, uint32_t stagger)
+    : packed_(packed ? std::make_unique<PackedRows>(account, row_bytes)
                      : nullptr),
-      keys_(memory,
+      keys_(account,
             packed ? kIndexBytes
                    : *std::ranges::lower_bound(kValueSizes, row_bytes),
             seed, stagger),
       row_bytes_(row_bytes) {}
 
-std::byte* RowMap::Insert(Key key, RowMemory::Purpose purpose) {
-  if (!packed_) return keys_.Insert(key, purpose);
-  const std::optional<uint32_t> index = packed_->Add(purpose);
+std::byte* RowMap::Insert(Key key, size_t ceiling) {
+  if (!packed_) return keys_.Insert(key, ceiling);
+  const std::optional<uint32_t> index = packed_->Add(ceiling);
   if (!index) return nullptr;
-  std::byte* value = keys_.Insert(key, purpose);
+  std::byte* value = keys_.Insert(key, ceiling);
   if (value == nullptr) {
     packed_->Remove(*index);
+    packed_->Trim();
     return nullptr;
   }
   IndexIn(value) = *index;
@@ -47,8 +48,8 @@ void RowMap::Erase(Key key) {
   keys_.Erase(key);
 }
 
-std::optional<uint64_t> RowMap::Compact(uint64_t first, double load) {
-  keys_.Compact(first, load);
+std::optional<uint64_t> RowMap::Compact(uint64_t first) {
+  keys_.Compact(first);
   if (const auto surplus =
           packed_ ? packed_->SurplusFrom(size()) : std::nullopt) {
     std::vector<KeyMap::Entry> entries;
@@ -57,7 +58,7 @@ std::optional<uint64_t> RowMap::Compact(uint64_t first, double load) {
       uint32_t& index = IndexIn(value);
       if (index < *surplus) continue;
       const uint32_t lower =
-          packed_->Add(RowMemory::kToKeep).value_or(0);  // There is a place.
+          packed_->Add(SIZE_MAX).value_or(0);  // There is a place.
       std::memcpy(packed_->At(lower), packed_->At(index), row_bytes_);
       packed_->Remove(std::exchange(index, lower));
     }

@@ -14,8 +14,8 @@ namespace sherwood {
 // contracts of their namesakes in KeyMap.
 class alignas(kCacheLineBytes) RowMap {
  public:
-  RowMap(RowMemory& memory, size_t row_bytes, bool packed, uint64_t seed,
-         uint32_t stagger);
+  RowMap(RowMemory::Account& account, size_t row_bytes, bool packed,
+         uint64_t seed, uint32_t stagger);
 
   std::byte* Find(Key key) const { return RowAt(keys_.Find(key)); }
   // From a value of keys(), or null.
@@ -23,25 +23,34 @@ class alignas(kCacheLineBytes) RowMap {
     return is_packed() && value != nullptr ? packed_->At(IndexIn(value))
                                            : value;
   }
-  std::byte* Insert(Key key, RowMemory::Purpose purpose = RowMemory::kToKeep);
+  std::byte* Insert(Key key, size_t ceiling = SIZE_MAX);
 
   // The key may be absent.
   void Erase(Key key);
+  // For after erasures whose places no new key is about to take.
+  void NoteSurplus() const {
+    if (packed_) packed_->NoteSurplus();
+  }
 
   std::optional<uint64_t> EntriesFrom(
       uint64_t first, size_t limit, std::vector<KeyMap::Entry>& entries) const;
-  void Reserve(size_t rows) { keys_.Reserve(rows); }
+  void Reserve(size_t rows, size_t ceiling) { keys_.Reserve(rows, ceiling); }
 
   // One step of giving memory back. Returns the hash to go on from, if any.
-  std::optional<uint64_t> Compact(uint64_t first, double load);
+  std::optional<uint64_t> Compact(uint64_t first);
+  void Move(const RowMemory::Moves& moves, size_t& left_bytes) {
+    keys_.Move(moves, left_bytes);
+    if (packed_) packed_->Move(moves, left_bytes);
+  }
 
   // How many rows it holds with no more memory.
   size_t capacity() const {
     return std::min(keys_.capacity(), packed_ ? packed_->capacity() : SIZE_MAX);
   }
-  // Whether the key's map has its share of those. Keeping to that
-  // fills a slot evenly, so its rows fit the same memory when they are loaded
-  // again, in other maps.
+  size_t GrowthFor(size_t rows) const {
+    return keys_.GrowthFor(rows) + (packed_ ? packed_->GrowthFor(rows) : 0);
+  }
+  // Whether the key's map has its share of the capacity.
   bool IsCrowded(Key key) const {
     const KeyMap::Stretch stretch = keys_.StretchAt(keys_.HashOf(key));
     return stretch.size >= stretch.ShareOf(capacity());

@@ -13,26 +13,41 @@ bool IsPacked(const TableConfig& config) {
          RowBytes(config) > kMaxInlineRowBytes;
 }
 
+RowMap EmptyMap(RowMemory::Account& account, const TableConfig& config,
+                Tier tier, uint64_t seed, uint32_t slot) {
+  return {account, RowFormat(config).bytes(tier),
+          tier == kRows && IsPacked(config), seed, slot};
+}
+
 }  // namespace
 
-size_t StoredBytes(const TableConfig& config, Tier tier) {
-  const auto at_usual_load = [](size_t value_bytes) {
-    return (BlockMap::BucketBytes(value_bytes) + 1) * 128 / 100;
-  };
-  const size_t bytes = RowFormat(config).bytes(tier);
-  return tier == kRows && IsPacked(config) ? bytes + at_usual_load(kIndexBytes)
-                                           : at_usual_load(bytes);
+std::shared_ptr<RowMemory::Account> AccountOf(RowMemory& memory,
+                                              const std::string& table,
+                                              Tier tier) {
+  return memory.AccountOf(tier == kRows ? table : table + " waiting");
+}
+
+size_t LeastBytes(RowMemory& memory, const TableConfig& config, Tier tier,
+                  std::span<const uint64_t> counts) {
+  const auto account = AccountOf(memory, config.name, tier);
+  const RowMap map = EmptyMap(*account, config, tier, 0, 0);
+  size_t bytes = 0;
+  for (const uint64_t count : counts) bytes += map.GrowthFor(count);
+  return bytes;
 }
 
 StoredTable::StoredTable(uint64_t id, const TableConfig& config, uint32_t slots,
                          RowMemory& memory)
-    : id_(id), format_(config), memory_(memory) {
+    : id_(id),
+      format_(config),
+      accounts_{AccountOf(memory, config.name, kRows),
+                AccountOf(memory, config.name, kWaiting)} {
   const uint64_t seed = RandomId();
   shares_.reserve(slots);
   for (uint32_t slot = 0; slot < slots; ++slot) {
     shares_.push_back(
-        {.maps = {RowMap(memory, row_bytes(), IsPacked(config), seed, slot),
-                  RowMap(memory, format_.bytes(kWaiting), false, seed, slot)}});
+        {.maps = {EmptyMap(account(kRows), config, kRows, seed, slot),
+                  EmptyMap(account(kWaiting), config, kWaiting, seed, slot)}});
   }
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "core/flag.h"
 #include "core/merged_write.h"
 #include "sherwood/table_config.h"
 #include "storage/table/change_tracker.h"
@@ -41,8 +42,21 @@ inline size_t RowBytes(const TableConfig& config) {
   return RowFormat(config).bytes();
 }
 
-// About what a key takes in a large table, with its share of the maps.
-size_t StoredBytes(const TableConfig& config, Tier tier);
+// How many keys a table has, by tier.
+using Sizes = std::array<uint64_t, 2>;
+// The same, in each slot.
+using KeyCounts = std::array<std::vector<uint64_t>, 2>;
+
+// The account of one tier of the table of this name, and of any that takes its
+// place.
+std::shared_ptr<RowMemory::Account> AccountOf(RowMemory& memory,
+                                              const std::string& table,
+                                              Tier tier);
+
+// The least memory that one tier of a table takes with these counts of keys. A
+// server that has held them has given them at least as much.
+size_t LeastBytes(RowMemory& memory, const TableConfig& config, Tier tier,
+                  std::span<const uint64_t> counts);
 
 // One table's rows on one server. A method that names a slot works on that
 // slot's share, and the caller holds the slot's lock: shared for the const
@@ -62,7 +76,8 @@ class StoredTable {
   const RowFormat& format() const { return format_; }
   uint32_t dim() const { return format_.dim(); }
   size_t row_bytes() const { return format_.bytes(); }
-  const RowMemory& memory() const { return memory_; }
+  RowMemory::Account& account(Tier tier) const { return *accounts_[tier]; }
+  const RowMemory& memory() const { return account(kRows).memory(); }
 
   // How many 4-byte words go with each key of a write.
   uint32_t WordsFor(WriteKind kind) const;
@@ -93,6 +108,14 @@ class StoredTable {
   TableClock& clock() { return clock_; }
   TableCounters& counters() { return counters_; }
   std::atomic<uint64_t>& size(Tier tier) { return sizes_[tier]; }
+  Sizes sizes() const { return {sizes_[kRows], sizes_[kWaiting]}; }
+
+  // Whether anything but a restore may have changed the rows since the flag was
+  // last taken. A process knows nothing of its last, so it starts set.
+  Flag& changed() { return changed_; }
+  // Set when the table may have passed its share of `max_rows` by growing, or
+  // by an alteration. Rows that were only loaded or moved here do not count.
+  Flag& may_be_over() { return may_be_over_; }
 
   // Where eviction for `max_rows` goes on from.
   struct Hand {
@@ -105,12 +128,14 @@ class StoredTable {
  private:
   const uint64_t id_;
   const RowFormat format_;
-  const RowMemory& memory_;
+  const std::array<std::shared_ptr<RowMemory::Account>, 2> accounts_;
   std::vector<Share> shares_;
   // Calls write these, so they share no cache line with what calls read.
   alignas(64) TableCounters counters_;
   std::array<std::atomic<uint64_t>, 2> sizes_ = {};
   TableClock clock_;
+  Flag changed_{true};
+  Flag may_be_over_{false};
   std::array<Hand, 2> hands_;
 };
 

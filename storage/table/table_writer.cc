@@ -84,7 +84,10 @@ void TableWriter::Write(WriteKind kind, Tier tier, size_t first,
     --growth_[tier];
     changes_.NoteErased(maps_, keys[i]);
   }
-  if (kind == WriteKind::kErase) return;
+  if (kind == WriteKind::kErase) {
+    if (!terms_.makes_room) maps_[tier].NoteSurplus();
+    return;
+  }
   ForAbsent(tier, first, rows, [&](size_t index) {
     if (std::byte* row = Add(tier, index)) Overwrite(kind, tier, index, row);
   });
@@ -115,13 +118,8 @@ void TableWriter::ForAbsent(Tier tier, size_t first, FoundRows rows,
 // any. Null, with nothing changed, if there is no memory.
 std::byte* TableWriter::Add(Tier tier, size_t index) {
   const Key key = write_.keys[index];
-  RowMap& map = maps_[tier];
-  const bool refused = terms_.room == Terms::kSparePlace &&
-                       write_.table->memory().is_short() &&
-                       (map.size() >= map.capacity() || map.IsCrowded(key));
-  const auto purpose = terms_.room == Terms::kOnCredit ? RowMemory::kToRepay
-                                                       : RowMemory::kToKeep;
-  std::byte* row = refused ? nullptr : map.Insert(key, purpose);
+  std::byte* row =
+      terms_.ceiling > 0 ? maps_[tier].Insert(key, terms_.ceiling) : nullptr;
   if (row == nullptr) {
     result_.turned_away.push_back(static_cast<uint32_t>(index));
     return nullptr;

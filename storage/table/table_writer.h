@@ -15,16 +15,13 @@ struct Terms {
   Optimizer optimizer;
   Retention retention;
   TableTime time;
-  uint64_t noise = 0;  // Seeds rounding, and admission by chance.
+  uint64_t noise = 0;       // Seeds rounding, and admission by chance.
   uint64_t lead_ticks = 0;  // How far the write is ahead of the table's `time`.
   StepFrom step_from = StepFrom::kWeights;  // For rows that exist.
-  // What a new key may have while memory is short.
-  enum Room : uint8_t {
-    kUpToTheLimit,  // For rows that must come back.
-    kSparePlace,    // Only one that its map has already.
-    kOnCredit,      // Whatever it takes, since eviction will repay it.
-  };
-  Room room = kUpToTheLimit;
+  // New keys may take the memory up to this, or places that are spare. At 0,
+  // they are all turned away. It is one server's affair, and is not logged.
+  size_t ceiling = SIZE_MAX;
+  bool makes_room = false;  // It is an erase for new keys. Nor is this logged.
 };
 
 // One table's part of a write, in one slot.

@@ -139,8 +139,9 @@ TEST(Up, RunsAClusterAndLeavesNothingBehind) {
 
 TEST(ServerFlags, BadOnesAreNamed) {
   const TestCluster cluster(1);
-  EXPECT_TRUE(Ends(Shell("sherwood-server --listen " + cluster.addresses()), 1,
-                   "Address already in use"));
+  EXPECT_TRUE(
+      Ends(Shell("sherwood-server --in-memory --listen " + cluster.addresses()),
+           1, "Address already in use"));
   EXPECT_TRUE(
       Ends(Shell("sherwood-server --listen 0.0.0.0:0"), 2, "--insecure"));
   EXPECT_TRUE(Ends(Shell("sherwood-server --listen [::]:0"), 2, "--insecure"));

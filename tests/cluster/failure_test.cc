@@ -236,10 +236,9 @@ TEST(Overload, UnreadRepliesFillTheirBudgetUntilTheyAreRead) {
     pulls.push_back(std::async(std::launch::async,
                                [&, i] { return Rows(hoarders[i / 2], keys); }));
 
-  WaitUntil([&] {
-    return Fails(TryRows(table, keys), absl::StatusCode::kDeadlineExceeded,
-                 "overloaded");
-  });
+  // They want more than even late replies may hold.
+  WaitUntil(
+      [&] { return absl::IsDeadlineExceeded(TryRows(table, keys).status()); });
   Must(AddOne(table, {1000}));
   proxy.stall_replies = false;
   for (auto& pull : pulls) EXPECT_EQ(pull.get().back(), 0);

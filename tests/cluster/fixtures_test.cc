@@ -64,15 +64,18 @@ void FixtureStep(const Client& client, int step) {
 }
 
 // One more step on each shows that the optimizers' state is the same too.
-void ExpectSteps(const Client& client, int steps) {
+// Version 1 computed other steps for FTRL, so only Stored checks its rows.
+void ExpectSteps(const Client& client, int steps, uint32_t version) {
   const TestCluster reference(1);
   const Client expected = reference.Connect();
   for (int step = 0; step <= steps; ++step) FixtureStep(expected, step);
   FixtureStep(client, steps);
-  for (const TableConfig& config : FixtureTables())
+  for (const TableConfig& config : FixtureTables()) {
+    if (version == 1 && config.name == "ftrl") continue;
     EXPECT_TRUE(Dump(Must(client.OpenTable(config.name))) ==
                 Dump(Must(expected.OpenTable(config.name))))
         << config.name;
+  }
 }
 
 // The checkpoints have two parts. The data directory has a snapshot, and then a
@@ -96,7 +99,7 @@ void WriteFixture(const std::string& folder) {
   FixtureStep(cluster.Connect(), 2);
 }
 
-void CheckFixture(const std::string& folder) {
+void CheckFixture(const std::string& folder, uint32_t version) {
   const ScratchFiles copy;
   std::filesystem::copy(folder, copy.folder(),
                         std::filesystem::copy_options::recursive);
@@ -104,9 +107,9 @@ void CheckFixture(const std::string& folder) {
                              {"--checkpoint-dir=" + copy.Path("checkpoints")});
   EXPECT_EQ(Must(restored.Connect().Restore("increment")).metadata.at("step"),
             "2");
-  ExpectSteps(restored.Connect(), 2);
+  ExpectSteps(restored.Connect(), 2, version);
   const TestCluster recovered(1, {"--slots=4"}, copy.folder());
-  ExpectSteps(recovered.Connect(), 3);
+  ExpectSteps(recovered.Connect(), 3, version);
 }
 
 TEST(Fixtures, WhatThisVersionWritesOpens) {
@@ -114,10 +117,10 @@ TEST(Fixtures, WhatThisVersionWritesOpens) {
   const char* named = std::getenv("SHERWOOD_WRITE_FIXTURE");
   const std::string folder = named == nullptr ? files.folder() : named;
   WriteFixture(folder);
-  CheckFixture(folder);
+  CheckFixture(folder, kFormatVersion);
 }
 
-TEST(Fixtures, Version1Opens) { CheckFixture(SHERWOOD_FIXTURES "/v1"); }
+TEST(Fixtures, Version1Opens) { CheckFixture(SHERWOOD_FIXTURES "/v1", 1); }
 
 // A copy of what fixtures/write.py wrote.
 class Stored : public testing::TestWithParam<const char*> {
@@ -194,10 +197,10 @@ TEST_P(Stored, AnElasticClusterOpensFromEitherServer) {
     const auto etcd = Must(StartEtcd(host, etcd_files.folder(), "http://",
                                      "--enable-grpc-gateway=true"));
     const std::string request = etcd_files.Write(
-        "put", nlohmann::json(
-                   {{"key", absl::Base64Escape("sherwood/test/state")},
-                    {"value", absl::Base64Escape(files_.Read("state"))}})
-                   .dump());
+        "put",
+        nlohmann::json({{"key", absl::Base64Escape("sherwood/test/state")},
+                        {"value", absl::Base64Escape(files_.Read("state"))}})
+            .dump());
     WaitUntil([&] {
       return Shell(absl::StrCat("curl -sf --noproxy '*' -d @", request,
                                 " http://", host, ":2379/v3/kv/put"))

@@ -172,12 +172,11 @@ TEST_F(MetricsTest, AHungCheckpointDirectoryStopsNoScrapeAndNoLastSnapshot) {
   Must(AddOne(table_, {cluster_.KeyOn(0)}));
   EXPECT_FALSE(Now().contains("sherwood_last_checkpoint_timestamp_seconds"));
   EXPECT_EQ(Now().at("sherwood_ready"), 1);
-  kill(cluster_.server(0).pid(), SIGTERM);
-  WaitUntil([&] {
-    return Shell("ls " + files_.Path("shard-0/snapshot-*[0-9]")).exit_code == 0;
-  });
-  EXPECT_TRUE(cluster_.server(0).Running());
+  const Floats before = Rows(table_, {cluster_.KeyOn(0)});
+  EXPECT_EQ(cluster_.server(0).Stop(SIGTERM), 0);
   close(manifest);
+  cluster_.Restart(0);
+  EXPECT_EQ(Rows(table_, {cluster_.KeyOn(0)}), before);
 }
 
 TEST_F(MetricsTest, APeerThatFloodsIsHungUpOn) {

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <latch>
+
 #include "core/resident_bytes.h"
 #include "tests/support/scratch_files.h"
 #include "tests/support/secure_cluster.h"
@@ -19,8 +21,9 @@ TableConfig Retaining(const std::string& name, const Retention& retention,
 
 void PushAt(const Table& table, const Keys& keys, int day) {
   using namespace std::chrono;
-  Must(table.Push(keys, Floats(keys.size(), -1),
-                  {.event_time = sys_days(2020y / 1 / 1) + days(day)}));
+  for (int i = 0; i < 3; ++i)  // No one push moves the clock.
+    Must(table.Push(keys, Floats(keys.size(), -1),
+                    {.event_time = sys_days(2020y / 1 / 1) + days(day)}));
 }
 
 TEST(Expiry, GoesByTheTablesClockWhichACheckpointTakesBack) {
@@ -76,7 +79,7 @@ TEST_F(CommandTest, SetsShowsAndAltersRetentionAndShrinks) {
     Must(AddOne(table, Range(count)));
   EXPECT_THAT(Run("tables").output,
               testing::ContainsRegex("t +2 +bfloat16 +1,000 +500 +0 "));
-  EXPECT_TRUE(Ends(Run("get t 1400"), 0, "not admitted  0 0"));
+  EXPECT_TRUE(Ends(Run("get t 1400"), 0, "not admitted  0.0057678223 "));
   EXPECT_TRUE(Ends(Run("shrink t --min-count 3"), 0,
                    "Removed 700 rows and 500 waiting keys"));
   EXPECT_TRUE(Ends(Run("alter t --lr 2 --max-rows 100 --eviction lfu"), 0,
@@ -149,21 +152,23 @@ TEST_F(MemoryLimit, NewKeysAreTurnedAwayByNameAndNothingElseIsLost) {
   EXPECT_EQ(Must(table.Size()), rows);
   EXPECT_GT(rows, 400'000);
 
-  const Keys old = Range(100), fresh = Range(100, 1 << 30);
-  const Floats ones(size_t{100} * kDim, -1);
+  const Keys old = Range(100), fresh = Range(100'000, 1 << 30);
+  const Floats ones(size_t{100} * kDim, -1), more_ones(fresh.size(), -1);
   Receipt receipt;
   EXPECT_FAILS(
-      client_.Push({{{table, old, ones}, {other, fresh, {ones.data(), 100}}}},
-                   &receipt),
-      kResourceExhausted,
-      "at their memory limit, and turned away 100 new keys");
+      client_.Push({{{table, old, ones}, {other, fresh, more_ones}}}, &receipt),
+      kResourceExhausted, "at their memory limit, and turned away");
   EXPECT_EQ(receipt.outcome(), Outcome::kPartlyApplied);
-  EXPECT_THAT(receipt.turned_away(),
-              testing::ElementsAre(testing::Pair(
-                  "other", testing::UnorderedElementsAreArray(fresh))));
+  Keys refused = fresh;
+  std::erase_if(refused,
+                [taken = Dump(other)](Key key) { return taken.contains(key); });
+  auto turned_away = receipt.turned_away();
+  std::ranges::sort(turned_away["other"]);
+  EXPECT_EQ(turned_away.size(), 1);
+  EXPECT_TRUE(turned_away["other"] == refused);
   const Group group = Must(client_.JoinGroup({"g", 1}));
-  EXPECT_FAILS(group.Push({{{other, fresh, {ones.data(), 100}}}}, &receipt),
-               kResourceExhausted, "100 new keys");
+  EXPECT_FAILS(group.Push({{{other, fresh, more_ones}}}, &receipt),
+               kResourceExhausted, "new keys");
   Must(group.Push({{{table, old, ones}}}));
   EXPECT_EQ(Scrape(MetricsAddress(cluster_.server(0)) + "/metrics")
                 .at("sherwood_memory_full"),
@@ -200,6 +205,47 @@ TEST_F(MemoryLimit, ManyWritersStreamThroughItAndADropReturnsMemory) {
   const size_t full = Resident();
   Must(client_.admin().DropTable("a"));
   WaitUntil([&] { return Resident() < full - info.bytes * 3 / 4; });
+}
+
+TEST_F(MemoryLimit, ManyFullTablesKeepEveryRowThroughARestart) {
+  std::vector<Table> tables;
+  for (int i = 0; i < 26; ++i)
+    tables.push_back(Must(client_.CreateTable(
+        Retaining(absl::StrCat("t", i), {.eviction = Eviction::kLru}, kDim))));
+  for (Key first = 0; first < 30 * kBatch; first += kBatch) {
+    for (size_t i = 0; i < tables.size(); ++i)
+      Must(AddOne(tables[i], Range(kBatch / (i + 1), first)));
+  }
+  const auto sizes = [&] {
+    std::vector<uint64_t> all;
+    all.reserve(tables.size());
+    for (const Table& table : tables) all.push_back(Must(table.Size()));
+    return all;
+  };
+  const std::vector<uint64_t> before = sizes();
+  EXPECT_LT(before[0], 30 * kBatch) << "memory was never full";
+  cluster_.Restart(0);
+  std::this_thread::sleep_for(std::chrono::seconds(1));  // For the sweeper.
+  EXPECT_EQ(sizes(), before);
+  EXPECT_LT(Peak(), kLimit);
+}
+
+TEST_F(MemoryLimit, HoldsWithFiveHundredClientsWhoseCallsAllSucceed) {
+  constexpr int kClients = 500;
+  const Table table = Must(client_.CreateTable(Counter("t", kDim)));
+  for (Key first = 0; AddOne(table, Range(kBatch, first)).ok();)
+    first += kBatch;
+  const Keys keys = Range(2000);
+  std::latch connected(kClients), done(kClients);
+  OnThreads(kClients, [&](int) {
+    const Table own = Must(
+        cluster_.Connect({.timeout = std::chrono::minutes(2)}).OpenTable("t"));
+    connected.arrive_and_wait();
+    EXPECT_TRUE(AddOne(own, keys).ok() && TryRows(own, keys).ok());
+    done.arrive_and_wait();
+  });
+  EXPECT_TRUE(Rows(table, keys) == Floats(keys.size() * kDim, 1 + kClients));
+  EXPECT_LT(Peak(), kLimit);
 }
 
 }  // namespace

@@ -71,12 +71,11 @@ void ServeCalls(FileSystem& files, FuzzedShard& server,
   auto& [shard, durability] = server;
   const MemoryPlan memory = {128 << 20, 8 << 20};
   std::deque<std::atomic<int>> answers;
-  Budget replies(memory.request_bytes);
   RpcMetrics metrics;
   Groups groups(shard, memory.step_bytes(), memory.request_bytes);
   Checkpoints checkpoints(shard, CheckpointDirectory(files, "/saves"),
                           *durability);
-  Service methods = RowsService(shard, *durability, groups, replies, metrics);
+  Service methods = RowsService(shard, *durability, groups, metrics);
   methods.merge(
       AdminService(shard, *durability, groups, memory, metrics, nullptr));
   methods.merge(CheckpointsService(&checkpoints));
@@ -90,6 +89,7 @@ void ServeCalls(FileSystem& files, FuzzedShard& server,
     Rope request;
     request.Append(input.subspan(3, size), nullptr);
     input = input.subspan(3 + size);
+    if (method.reply_bytes) method.reply_bytes(request);
     method.handler(request,
                    [&count = answers.emplace_back()](const auto&) { ++count; });
   }

@@ -45,10 +45,10 @@ def pytest_configure(config):
 
 
 @pytest.fixture(scope="session")
-def client():
+def client(tmp_path_factory):
     import sherwood
 
-    with sherwood.local(shards=2) as client:
+    with sherwood.local(shards=2, checkpoint_dir=tmp_path_factory.mktemp("saves")) as client:
         yield client
 
 

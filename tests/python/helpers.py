@@ -87,6 +87,8 @@ class Server:
 
     def start(self):
         command = [program("sherwood-server"), f"--listen={self.address}", *map(str, self.flags)]
+        if not any(flag.startswith("--data-dir") for flag in command):
+            command.append("--in-memory")
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         self.output = ""
         while not (ready := re.search(r"listening on (\S+)", self.output)):

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/random_id.h"
 #include "server/eviction/sweep.h"
 #include "tests/server/shard_helpers.h"
 #include "tests/support/threads.h"
@@ -39,14 +40,15 @@ class ClockedShard {
   Keys Push(const Keys& keys, const std::string& name = "t", WriteId id = {},
             uint64_t event_s = 0) {
     const Floats gradients(keys.size() * table(name)->rows->dim(), -1);
-    Shard::Written written = Must(shard.Write(WriteKind::kPush, id,
-                                              {{table(name),
-                                                keys,
-                                                gradients.data(),
-                                                nullptr,
-                                                {},
-                                                event_s * 1'000'000}},
-                                              {}));
+    Shard::Written written =
+        Must(shard.Write(WriteKind::kPush, id,
+                         {{table(name),
+                           keys,
+                           gradients.data(),
+                           nullptr,
+                           {},
+                           {event_s * 1'000'000, RandomId()}}},
+                         {}));
     EXPECT_TRUE(written.failures.empty());
     written.turned_away.resize(1);
     std::ranges::sort(written.turned_away[0]);

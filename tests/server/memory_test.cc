@@ -87,6 +87,19 @@ TEST_P(FullMemory, ALaterTableGetsItsShare) {
   EXPECT_GT(s_.Usage().bytes, kMemory / 4);
 }
 
+TEST_P(FullMemory, ATableThatEvictsMakesRoomForOneThatDoesNot) {
+  s_.Create(kLru, dim_);
+  s_.Create({}, dim_, "kept");
+  Stream(s_, "t", 0, fit_);
+  for (Key first = 0; first < fit_ / 2; first += 1000) {
+    ASSERT_EQ(Stream(s_, "kept", first, 1000), 0);
+    ASSERT_EQ(Stream(s_, "t", fit_ + first, 1000), 0);
+  }
+  EXPECT_GT(Stream(s_, "kept", fit_, fit_), 0);
+  EXPECT_EQ(Stream(s_, "t", 2 * fit_, 20'000), 0);
+  EXPECT_GT(s_.Usage().rows, 0);
+}
+
 TEST(Memory, WaitingKeysMakeWayForRows) {
   ClockedShard s(16, 8 << 20);
   s.Create({.min_count = 2, .eviction = Eviction::kLru}, 16);
@@ -110,9 +123,10 @@ TEST(Concurrent, WritersShareMemoryAsItsLimitFalls) {
               0);
   });
   s.shard.memory().SetLimits({4 << 20, 5 << 20});
-  while (s.shard.room_maker().Review()) {
+  while (s.shard.room_maker().Review() || s.shard.compactor().CloseHoles()) {
   }
-  EXPECT_LE(s.shard.memory().footprint_bytes(), 5 << 20);
+  EXPECT_LE(s.shard.memory().used_bytes(), 5 << 20);
+  EXPECT_LE(s.shard.memory().footprint_bytes(), 7 << 20);
   EXPECT_GT(s.Usage("t").rows + s.Usage("u").rows, 2000);
 }
 

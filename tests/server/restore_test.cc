@@ -1,5 +1,6 @@
 // What a restore loads, refuses, and leaves after a fault.
 
+#include "server/eviction/sweeper.h"
 #include "tests/server/shards.h"
 
 namespace sherwood {
@@ -36,10 +37,10 @@ TEST_F(SavedTest, ARestoreFromBadFilesNamesThemAndChangesNothing) {
         }
       }
       std::vector<std::byte> newer = good;
-      newer[12] = std::byte{2};
+      newer[12] = std::byte{99};
       files_.Set(path, newer);
       EXPECT_THAT(shards_.Restore("next").ToString(),
-                  testing::HasSubstr(path + " has format version 2"));
+                  testing::HasSubstr(path + " has format version 99"));
       Must(files_.Remove(path));
       EXPECT_FAILS(shards_.Restore("next"), kDataLoss, path);
       files_.Set(path, good);
@@ -55,22 +56,77 @@ TEST_F(SavedTest, RowsThatWouldNotFitAreRefusedBeforehand) {
   EXPECT_TRUE(small.servers[0].shard.catalog().List().empty());
 
   Shards durable(files_, 1, 1, {"/data"});
-  files_.free_bytes = 90'000;
+  files_.LeaveFree(1 << 20);
   EXPECT_FAILS(durable.Restore("base"), kResourceExhausted, "MiB in /data");
   EXPECT_TRUE(durable.servers[0].shard.catalog().List().empty());
-  files_.free_bytes = 100'000;
+  files_.LeaveFree(5 << 18);
   Must(durable.Restore("base"));
 
-  // With no log, the other table is written again too.
+  // A snapshot has the other tables too.
   Shards snapshots(files_, 1, 1, {"/other", DurabilityMode::kCheckpoint});
-  snapshots.Create({"other", 2});
+  snapshots.Create({"other", 64});
   Must(WriteTo(snapshots.servers[0].shard, "other", WriteKind::kPush,
                Range(1000), 1));
+  files_.LeaveFree(5 << 18);
   EXPECT_FAILS(snapshots.Restore("base"), kResourceExhausted, "MiB in /other");
 }
 
+TEST_F(SavedTest, ALiveRestoreUndoesEveryKindOfWrite) {
+  const Contents base = shards_.Rows();
+  shards_.Write(WriteKind::kPush, Range(10));
+  Must(shards_.Save("next", true));
+  Shards serving(files_, 3, 4);
+  for (const WriteKind kind :
+       {WriteKind::kPush, WriteKind::kAssign, WriteKind::kErase}) {
+    for (const char* name : {"base", "next"}) {
+      Must(serving.Restore("base", /*live=*/true));
+      serving.Write(kind, Range(200, 2900));
+      Must(serving.Restore(name, /*live=*/true));
+      EXPECT_TRUE(serving.Rows() == (name[0] == 'b' ? base : shards_.Rows()));
+    }
+  }
+}
+
+TEST(Restore, ALiveOneThatCannotFitChangesNothing) {
+  MemoryFileSystem files;
+  Shards trainer(files, 1, 4), serving(files, 1, 4, {}, 2 << 20);
+  trainer.Create({"t", 16});
+  Contents served;
+  for (int round = 0;; ++round) {
+    trainer.Write(WriteKind::kPush, Range(size_t{1500} * (round + 1)), round);
+    Must(trainer.Save(std::to_string(round), true));
+    const absl::Status restored =
+        serving.Restore(std::to_string(round), /*live=*/true);
+    if (restored.ok()) served = trainer.Rows();
+    ASSERT_TRUE(serving.Rows() == served);
+    if (restored.ok()) continue;
+    EXPECT_FAILS(restored, kResourceExhausted, "MiB more memory");
+    EXPECT_GT(round, 8);
+    return;
+  }
+}
+
+TEST(Restore, ACappedTableComesBackWholeOnAnyNumberOfShards) {
+  MemoryFileSystem files;
+  Shards trainer(files, 1, 16);
+  trainer.Create({.name = "t", .dim = 1, .retention = {.max_rows = 200}});
+  for (Key key = 0; key < 1000; key += 50)
+    trainer.Write(WriteKind::kPush, Range(50, key));
+  Must(trainer.Save("full"));
+  std::deque<Shards> clusters;
+  std::deque<Sweeper> sweepers;
+  for (const uint32_t count : {2, 3, 16}) {
+    for (auto& server : clusters.emplace_back(files, count, 16).servers)
+      sweepers.emplace_back(server.shard, *server.durability);
+    Must(clusters.back().Restore("full"));
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  for (Shards& cluster : clusters)
+    EXPECT_TRUE(cluster.Rows() == trainer.Rows());
+}
+
 // After the fault, either the restore rolls forward or another follows it.
-TEST(Restore, ALiveOneThatIsCutShortUndoesNoWriteAndLeavesNoTrace) {
+TEST(Restore, ALiveOneThatIsCutShortLeavesNoMixture) {
   int went_back = 0;
   for (const bool go_back : {false, true}) {
     for (int failing = 0;; ++failing) {
@@ -83,11 +139,13 @@ TEST(Restore, ALiveOneThatIsCutShortUndoesNoWriteAndLeavesNoTrace) {
       const Contents base = trainer.Rows();
       trainer.Write(WriteKind::kPush, Range(10, 45));
       Must(trainer.Save("next", true));
+      Contents before;
       {
         Shards live(files, 1, 4, {"/data"});
         Must(live.Restore("base"));
         if (!go_back) live.Write(WriteKind::kPush, {1000});
         Must(live.servers[0].durability->Persist({}));
+        before = live.Rows();
         files.FailStep(failing, MemoryFileSystem::kForGood);
         const bool restored = live.Restore("next", true).ok();
         if (!files.Mend()) break;
@@ -103,7 +161,7 @@ TEST(Restore, ALiveOneThatIsCutShortUndoesNoWriteAndLeavesNoTrace) {
       if (go_back) continue;
       Shards next(files, 1, 4, {"/data"});
       Must(next.AwaitLoad());
-      EXPECT_TRUE(next.Rows().contains(1000));
+      EXPECT_TRUE(next.Rows() == before || next.Rows() == trainer.Rows());
     }
   }
   EXPECT_GT(went_back, 5);

@@ -17,10 +17,10 @@ TEST(Admission, CountsEveryOccurrenceAndTheAdmittingPushApplies) {
   ClockedShard s;
   s.Create({.min_count = 3});
   s.Push({1, 2, 2, 3, 3, 3});
-  EXPECT_THAT(s.Pull({1, 2, 3, 4}), ElementsAre(0, 0, 8, 0));
+  EXPECT_THAT(s.Pull({1, 2, 3, 4}), ElementsAre(5, 5, 8, 5));
   EXPECT_EQ(s.Usage().waiting_keys, 2);
   s.Push({1, 2, 3});
-  EXPECT_THAT(s.Pull({1, 2, 3}), ElementsAre(0, 6, 9));
+  EXPECT_THAT(s.Pull({1, 2, 3}), ElementsAre(5, 6, 9));
   RowPage page;
   Must(s.shard.Scan(*s.table(), {}, s.shard.slot_count(), 10, {}, page));
   EXPECT_THAT(page.counts, testing::UnorderedElementsAre(3, 4));
@@ -105,8 +105,8 @@ TEST(Clock, StandsStillWhileNothingWrites) {
 TEST(Clock, CountsNoTimeTwiceWhenWritesRace) {
   TableClock clock;
   for (uint64_t second = 1; second <= 100; ++second) {
-    clock.Advance((second + 1) * 1'000'000, 0, 0);
-    clock.Advance(second * 1'000'000, 0, 0);
+    clock.Advance((second + 1) * 1'000'000, {}, 0);
+    clock.Advance(second * 1'000'000, {}, 0);
   }
   EXPECT_EQ(clock.ticks(), 99 * kTicksPerSecond + 1);
 }
@@ -137,13 +137,17 @@ TEST(Clock, FollowsEventTimeAndNeverGoesBack) {
   ClockedShard s;
   s.Create({.ttl_seconds = 7 * kDay});
   s.Push({1});
-  s.Push({2}, "t", {}, kStart);
-  s.Push({3}, "t", {}, kStart + 7 * kDay);
-  s.Push({4}, "t", {}, kStart - kDay);
+  const auto push_at = [&](Key key, uint64_t second) {
+    for (int i = 0; i < 2; ++i) s.Push({key}, "t", {}, second);
+  };
+  push_at(2, kStart);
+  push_at(2, kStart);
+  push_at(3, kStart + 7 * kDay);
+  push_at(4, kStart - kDay);
   EXPECT_EQ(s.Shrink({7 * kDay})[kRows], 0);
-  s.Push({5}, "t", {}, kStart + 7 * kDay + 1);
+  push_at(5, kStart + 7 * kDay + 1);
   EXPECT_EQ(s.Shrink({7 * kDay})[kRows], 2);
-  s.Push({6}, "t", {}, kStart + 3400 * kDay);  // Past where ticks wrap around.
+  push_at(6, kStart + 3400 * kDay);  // Past where ticks wrap around.
   EXPECT_EQ(s.Shrink({kMaxAgeSeconds})[kRows], 3);
 
   const Key key = 7;
@@ -151,9 +155,37 @@ TEST(Clock, FollowsEventTimeAndNeverGoesBack) {
   EXPECT_FAILS(
       s.shard.Write(
           WriteKind::kPush, {},
-          {{s.table(), {&key, 1}, &gradient, nullptr, {}, s.now_us * 1000}},
+          {{s.table(), {&key, 1}, &gradient, nullptr, {}, {s.now_us * 1000}}},
           {}),
       kInvalidArgument, "a day ahead");
+}
+
+TEST(Clock, OneWrongEventTimeExpiresNothingWhereverItFalls) {
+  constexpr int64_t kHour = 3600, kStart = 1'500'000'000;
+  for (const int64_t error :
+       {8 * kHour, -8 * kHour, 9000 * kHour, -9000 * kHour}) {
+    for (int wrong = 0; wrong < 6; ++wrong) {
+      ClockedShard s;
+      s.Create({.ttl_seconds = 6 * kHour});
+      for (int i = 0; i < 8; ++i) {
+        s.Push({Key(i)}, "t", {}, kStart + i * 60 + (i == wrong ? error : 0));
+        ASSERT_EQ(s.Shrink({6 * kHour})[kRows], 0) << error << " at " << wrong;
+      }
+      for (int i = 0; i < 2; ++i) s.Push({99}, "t", {}, kStart + 7 * kHour);
+      EXPECT_GE(s.Shrink({6 * kHour})[kRows], 7) << "the clock has stuck";
+    }
+  }
+}
+
+TEST(Shrink, ByCountSparesRowsThatWereOnlyAssigned) {
+  ClockedShard s;
+  s.Create(Retention());
+  Must(WriteTo(s.shard, "t", WriteKind::kAssign, {1, 2}, 1));
+  s.Push({3, 4, 4});
+  EXPECT_EQ(s.Shrink({.min_count = 2, .only_counts = true})[kRows], 1);
+  EXPECT_EQ(s.Usage().rows, 4);
+  EXPECT_EQ(s.Shrink({.min_count = 2})[kRows], 1);
+  EXPECT_EQ(s.Held({1, 2, 4}), 3);
 }
 
 TEST(Shrink, ByCountReturnsMemoryAndTakesOptimizerStateWithTheRow) {

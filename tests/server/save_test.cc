@@ -1,6 +1,7 @@
 // Saves, increments and their chains.
 
 #include "tests/server/shards.h"
+#include "tests/support/threads.h"
 
 namespace sherwood {
 namespace {
@@ -152,6 +153,68 @@ TEST(Save, AFaultAtAnyStepLeavesEveryCheckpointWholeOrAbsent) {
       ASSERT_TRUE(SavedRows(shards.directory, "second") == shards.Rows());
     }
   }
+}
+
+TEST_F(SavedTest, OverwritingSparesWhatAnIncrementNeeds) {
+  shards_.Write(WriteKind::kPush, {1});
+  EXPECT_FAILS(shards_.Save("base"), kAlreadyExists, "overwrite");
+  Must(shards_.Save("next", true));
+  EXPECT_FAILS(shards_.Save("base", false, /*overwrite=*/true),
+               kFailedPrecondition, "'next' is an increment");
+  for (int round = 0; round < 3; ++round) {
+    shards_.Write(WriteKind::kPush, Range(10, round * 5));
+    Must(shards_.Save("next", true, /*overwrite=*/true));
+    EXPECT_TRUE(SavedRows(shards_.directory, "next") == shards_.Rows());
+    EXPECT_EQ(Must(files_.List("/saves/next")).size(), 3);
+  }
+}
+
+TEST(Save, AFaultAtAnyStepOfOverwritingLeavesTheOldOrTheNew) {
+  for (const auto fault :
+       {MemoryFileSystem::kOnce, MemoryFileSystem::kForGood}) {
+    for (int failing = 0;; ++failing) {
+      SCOPED_TRACE(failing);
+      MemoryFileSystem files(failing);
+      Shards shards(files, 2, 4);
+      shards.Create({"t", 2});
+      shards.Write(WriteKind::kPush, Range(50));
+      Must(shards.Save("best"));
+      const Contents old = shards.Rows();
+      shards.Write(WriteKind::kPush, Range(10, 45));
+      files.FailStep(failing, fault);
+      const bool saved = shards.Save("best", false, /*overwrite=*/true).ok();
+      for (auto& server : shards.servers)
+        WaitUntil([&] { return server.checkpoints.saver.CheckIdle().ok(); });
+      if (!files.Mend()) {
+        ASSERT_GT(failing, 20);
+        break;
+      }
+      files.LosePower(/*holes=*/true);
+      const Contents found = SavedRows(shards.directory, "best");
+      ASSERT_TRUE(found == shards.Rows() || (!saved && found == old));
+      Must(shards.Save("best", false, /*overwrite=*/true));
+      ASSERT_EQ(Must(files.List("/saves/best")).size(), 3);
+    }
+  }
+}
+
+TEST(Concurrent, AHungFolderFailsTheSaveAndNoWrite) {
+  MemoryFileSystem files;
+  Shards shards(files, 1, 4, {}, 32 << 20);
+  shards.Create({"t", 1000});
+  const Keys keys = Range(4000);
+  shards.Write(WriteKind::kPush, keys);
+  const CheckpointRef checkpoint = Must(shards.Begin("hung", false));
+  files.Hang("/saves/");
+  shards.Write(WriteKind::kErase, keys);
+  EXPECT_FAILS(shards.Wait(checkpoint), kAborted, "--checkpoint-dir hangs");
+  shards.Write(WriteKind::kPush, Range(10));
+
+  files.Hang("");
+  WaitUntil(
+      [&] { return shards.servers[0].checkpoints.saver.CheckIdle().ok(); });
+  Must(shards.Save("hung", true));
+  EXPECT_TRUE(SavedRows(shards.directory, "hung") == shards.Rows());
 }
 
 }  // namespace

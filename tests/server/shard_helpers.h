@@ -27,19 +27,24 @@ inline void AddRows(std::span<const Key> keys, Bytes rows, Contents& contents) {
 }
 
 // While nothing writes. It goes through the maps, and through no capture.
+inline RowBatch RowsOf(Shard& shard, const StoredTable& table, Tier tier) {
+  RowBatch batch;
+  for (const uint32_t slot : shard.own_slots()) {
+    shard.slot(slot).Shared([&](const SlotHistory&) {
+      const RowMap& map = table.map(slot, tier);
+      for (const Key key : map.keys().KeysAfter({}, SIZE_MAX))
+        batch.Add(key, map.Find(key), map.row_bytes());
+    });
+  }
+  return batch;
+}
+
 inline Contents ContentsOf(Shard& shard, const std::string& table) {
   const std::shared_ptr<StoredTable> rows =
       Must(shard.catalog().Find(table))->rows;
   Contents contents;
   for (const Tier tier : kTiers) {
-    RowBatch batch;
-    for (const uint32_t slot : shard.own_slots()) {
-      shard.slot(slot).Shared([&](const SlotHistory&) {
-        const RowMap& map = rows->map(slot, tier);
-        for (const Key key : map.keys().KeysAfter({}, SIZE_MAX))
-          batch.Add(key, map.Find(key), map.row_bytes());
-      });
-    }
+    const RowBatch batch = RowsOf(shard, *rows, tier);
     AddRows(batch.keys, batch.rows, contents);
   }
   return contents;

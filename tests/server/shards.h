@@ -17,12 +17,12 @@ absl::Status Await(Poll poll) {
   while (true) {
     ASSIGN_OR_RETURN(const TaskProgress progress, poll());
     if (progress.finished) return absl::OkStatus();
-    std::this_thread::yield();
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
 }
 
-// Shards that share a disk, and the steps that a client would take. They have
-// one table, "t".
+// Shards that share a disk, and the steps that a client would take. Saves
+// and restores take every table, and the rest is about table "t".
 class Shards {
  public:
   Shards(MemoryFileSystem& files, uint32_t count, uint32_t slots,
@@ -50,11 +50,12 @@ class Shards {
     return all;
   }
 
-  absl::StatusOr<CheckpointRef> Begin(const std::string& name,
-                                      bool incremental) {
+  absl::StatusOr<CheckpointRef> Begin(const std::string& name, bool incremental,
+                                      bool overwrite = false) {
     SavePlan plan = {.checkpoint = {name, RandomId()},
                      .incremental = incremental,
-                     .tables = {{id()}}};
+                     .overwrite = overwrite};
+    for (const uint64_t id : ids()) plan.tables.push_back({id});
     for (Server& server : servers) {
       ASSIGN_OR_RETURN(plan, server.checkpoints.saver.Begin(plan));
     }
@@ -71,8 +72,10 @@ class Shards {
   }
 
   absl::StatusOr<Manifest> Save(const std::string& name,
-                                bool incremental = false) {
-    ASSIGN_OR_RETURN(const CheckpointRef checkpoint, Begin(name, incremental));
+                                bool incremental = false,
+                                bool overwrite = false) {
+    ASSIGN_OR_RETURN(const CheckpointRef checkpoint,
+                     Begin(name, incremental, overwrite));
     return Wait(checkpoint);
   }
 
@@ -84,14 +87,14 @@ class Shards {
           Await([&] { return server.checkpoints.restorer.Check(plan); }));
     ASSIGN_OR_RETURN(const auto decision,
                      servers[0].checkpoints.restorer.Commit(plan.id));
-    Spread(decision.records[0]);
+    for (const TableRecord& record : decision.records) Spread(record);
     return AwaitLoad();
   }
 
   absl::Status AwaitLoad() {
     for (Server& server : servers)
       RETURN_IF_ERROR(
-          Await([&] { return server.checkpoints.loader.Poll({{id()}}); }));
+          Await([&] { return server.checkpoints.loader.Poll(ids()); }));
     return absl::OkStatus();
   }
 
@@ -116,6 +119,13 @@ class Shards {
   std::deque<Server> servers;
 
  private:
+  std::vector<uint64_t> ids() {
+    std::vector<uint64_t> all;
+    for (const Catalog::Table& table : servers[0].shard.catalog().List())
+      all.push_back(table->record.id);
+    return all;
+  }
+
   void Spread(const TableRecord& record) {
     for (Server& server : servers)
       Must(server.shard.catalog().Install(record, false));

@@ -70,11 +70,16 @@ Floats NewRow(const Optimizer& optimizer, Floats weights) {
   return weights;
 }
 
-size_t StepRow(const Optimizer& optimizer, Floats& row,
-               const Floats& gradient) {
+size_t StepRow(const Optimizer& optimizer, Floats& row, const Floats& gradient,
+               StepFrom from = StepFrom::kWeights) {
   float* const rows[] = {row.data()};
   return StepRows(optimizer, static_cast<uint32_t>(gradient.size()), rows,
-                  gradient.data());
+                  gradient.data(), from);
+}
+
+// As a table steps a row that a push has made.
+StepFrom FromAt(int step) {
+  return step == 0 ? StepFrom::kState : StepFrom::kWeights;
 }
 
 Key Digest(const Floats& values) {
@@ -92,7 +97,7 @@ TEST(Optimizer, FollowsItsFormulaInDoublePrecision) {
       for (int step = 0; step < (dim > 100 ? 5 : 300); ++step) {
         const Floats gradient = RandomFloats(random, dim);
         reference.Step(optimizer, gradient);
-        ASSERT_EQ(StepRow(optimizer, row, gradient), 0);
+        ASSERT_EQ(StepRow(optimizer, row, gradient, FromAt(step)), 0);
       }
       for (uint32_t i = 0; i < dim; ++i)
         ASSERT_NEAR(row[i], reference.w[i], 1e-5)
@@ -123,6 +128,41 @@ TEST(Optimizer, ARateOfZeroKeepsTheWeights) {
     EXPECT_EQ(Floats(row.begin(), row.begin() + 3), (Floats{1, 2, 3}))
         << ToString(optimizer);
   }
+}
+
+// Whatever the weights' source, a gradient of zero is no reason to move them.
+TEST(Ftrl, GoesOnFromAssignedWeightsAndAcrossAChangeOfRate) {
+  for (Ftrl ftrl :
+       {Ftrl(), Ftrl{0.1F, 0, 0, 0}, Ftrl{0.1F, 0.5F, 0.3F, 0.2F}}) {
+    const Floats assigned = {1, -2, 0, 0.003F};
+    const auto expect_near = [](const Floats& row, const Floats& weights) {
+      for (size_t i = 0; i < 4; ++i) EXPECT_NEAR(row[i], weights[i], 1e-6);
+    };
+    Floats row = NewRow(ftrl, assigned);
+    StepRow(ftrl, row, Floats(4, 0));
+    expect_near(row, assigned);
+
+    StepRow(ftrl, row, {1, 1, 1, 1});
+    const Floats trained = row;
+    ftrl.lr /= 10;
+    StepRow(ftrl, row, Floats(4, 0));
+    expect_near(row, trained);
+  }
+}
+
+// With no l1 or l2, FTRL is Adagrad with beta for its epsilon.
+TEST(Ftrl, FollowsAdagradFromAssignedWeightsUnderASchedule) {
+  std::mt19937_64 random(1);
+  const Floats weights = RandomFloats(random, 13);
+  Reference reference(weights);
+  Floats row = NewRow(Ftrl(), weights);
+  for (int step = 1; step <= 100; ++step) {
+    const float lr = 1.0F / static_cast<float>(step);
+    const Floats gradient = RandomFloats(random, 13);
+    reference.Step(Adagrad{lr, 0.5F, 0}, gradient);
+    StepRow(Ftrl{.lr = lr, .beta = 0.5F}, row, gradient);
+  }
+  for (size_t i = 0; i < 13; ++i) EXPECT_NEAR(row[i], reference.w[i], 1e-4);
 }
 
 Floats Draws(const Initializer& initializer) {
@@ -172,7 +212,7 @@ Key DigestOfAllArithmetic() {
         Initialize(initializer, 9, random(), weights);
         Floats row = NewRow(optimizer, weights);
         for (int step = 0; step < 20; ++step)
-          StepRow(optimizer, row, RandomFloats(random, dim));
+          StepRow(optimizer, row, RandomFloats(random, dim), FromAt(step));
         all.insert(all.end(), weights.begin(), weights.end());
         all.insert(all.end(), row.begin(), row.end());
       }

@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "absl/strings/str_cat.h"
 #include "storage/table/row_finder.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/vectors.h"
@@ -16,11 +17,13 @@ namespace {
 class ModelledMap {
  public:
   ModelledMap(RowMemory& memory, size_t row_bytes, bool packed)
-      : map(memory, row_bytes, packed, row_bytes, 0), words_(row_bytes / 4) {}
+      : account(memory),
+        map(account, row_bytes, packed, row_bytes, 0),
+        words_(row_bytes / 4) {}
 
-  bool Put(Key key, uint32_t stamp) {
+  bool Put(Key key, uint32_t stamp, size_t ceiling = SIZE_MAX) {
     std::byte* row = Find(key);
-    if (row == nullptr) row = map.Insert(key);
+    if (row == nullptr) row = map.Insert(key, ceiling);
     if (row == nullptr) return false;
     std::fill_n(reinterpret_cast<uint32_t*>(row), words_, stamp);
     model[key] = stamp;
@@ -48,6 +51,11 @@ class ModelledMap {
     for (const auto& [key, stamp] : model) ASSERT_TRUE(Agrees(key)) << key;
   }
 
+  void Compact() {
+    for (std::optional<uint64_t> hash = 0; hash;) hash = map.Compact(*hash);
+  }
+
+  RowMemory::Account account;
   RowMap map;
   std::unordered_map<Key, uint32_t> model;
 
@@ -108,8 +116,7 @@ TEST(RowMap, MatchesAPlainMapThroughCompactionsAndRegrowth) {
       for (const Key key : map.map.keys().KeysAfter({}, SIZE_MAX)) {
         if (static_cast<int>(random() % 100) >= kept_percent) map.Erase(key);
       }
-      for (std::optional<uint64_t> hash = 0; hash;)
-        hash = map.map.Compact(*hash, 0.8);
+      map.Compact();
       map.CheckAll();
       EXPECT_EQ(map.map.bytes(), memory.used_bytes());
       EXPECT_LE(map.map.bytes(), 2 * map.model.size() * (row_bytes + 20));
@@ -132,8 +139,7 @@ TEST(RowMap, AScanSeesEachLastingKeyOnceWhileTheMapChanges) {
       if (key % 2 == 1) map.Erase(key);  // The cursor's own key may go too.
     }
   }
-  ASSERT_GT(map.map.bytes(), 7 << RowMemory::kMaxBlockBits)
-      << "the map did not split";
+  ASSERT_GT(map.map.bytes(), 7 * kMostBlockBytes) << "the map did not split";
   for (Key key = 0; key < 6000; ++key) ASSERT_EQ(seen.count(key), 1) << key;
 }
 
@@ -170,8 +176,7 @@ TEST(RowMap, KeysThatCollideGetRoomAndStayNearHome) {
                         (backwards ? 0 : uint64_t{1} << 63) - UINT64_MAX / 200);
       if (backwards) std::ranges::reverse(keys);
       for (const Key key : keys) ASSERT_TRUE(map.Put(key, key));
-      for (std::optional<uint64_t> hash = 0; hash;)
-        hash = map.map.Compact(*hash, 0.8);
+      map.Compact();
       map.CheckAll();
       EXPECT_LT(FarthestFromHome(map.map.keys(), keys),
                 3 * BlockMap::kCloggedDistance);
@@ -210,21 +215,48 @@ TEST(RowFinder, FindsTheKeysOfManyMapsAtOnce) {
 }
 
 TEST(RowMap, WithoutMemoryItTurnsNewKeysAwayAndKeepsTheRest) {
+  constexpr size_t kCeiling = 2 << 20;
   for (const bool packed : {false, true}) {
-    RowMemory memory(2 << 20);
+    RowMemory memory;
     ModelledMap map(memory, 136, packed);
     Key key = 0;
-    while (map.Put(key, 1)) ++key;
-    EXPECT_GT(key, 2000);
-    EXPECT_EQ(memory.page_bytes(), 2 << 20);
+    while (map.Put(key, 1, kCeiling)) ++key;
+    EXPECT_LE(memory.used_bytes(), kCeiling);
+    EXPECT_GT(memory.used_bytes(), kCeiling * 8 / 10);
     map.CheckAll();
     for (Key old = 0; old < 500; ++old) map.Erase(old);
-    EXPECT_TRUE(map.Put(0, 2)) << "erased rows were not reused";
+    EXPECT_TRUE(map.Put(0, 2, kCeiling)) << "erased rows were not reused";
+  }
+}
+
+// A restore's check and a recovery count on this.
+TEST(RowMap, TheNumberOfKeysDecidesItsSizeWhateverTheSeed) {
+  std::mt19937_64 random(1);
+  for (int round = 0; round < 24; ++round) {
+    const size_t row_bytes = 12 + random() % 34 * 4;
+    const size_t keys = 1 + random() % (size_t{2} << random() % 16);
+    const bool packed = round % 3 == 0;
+    SCOPED_TRACE(absl::StrCat(keys, " keys of ", row_bytes));
+    RowMemory memory;
+    memory.SetShortElsewhere(true);  // So no map grows before it must.
+    RowMemory::Account account(memory);
+    RowMap grown(account, row_bytes, packed, random(), 0),
+        reserved(account, row_bytes, packed, random(), 1);
+    const size_t foreseen = grown.GrowthFor(keys);
+    reserved.Reserve(keys, SIZE_MAX);
+    for (Key key = 0; key < keys; ++key) {
+      grown.Insert(key);
+      reserved.Insert(key);
+    }
+    EXPECT_EQ(reserved.bytes(), foreseen);
+    for (std::optional<uint64_t> hash = 0; hash;) hash = grown.Compact(*hash);
+    EXPECT_EQ(grown.bytes(), foreseen);
   }
 }
 
 TEST(RowMemory, BlocksNeverOverlapAndFreedPagesGoBack) {
   RowMemory memory;
+  RowMemory::Account account(memory);
   std::mt19937_64 random(1);
   std::vector<Block> blocks(2000);
   for (int i = 0; i < 6000; ++i) {
@@ -234,13 +266,29 @@ TEST(RowMemory, BlocksNeverOverlapAndFreedPagesGoBack) {
       ASSERT_EQ(block.get()[0], static_cast<std::byte>(at));
       ASSERT_EQ(block.get()[SizeOf(block) - 1], static_cast<std::byte>(at));
     }
-    block = memory.Allocate(RowMemory::kMinBlockBits +
-                            static_cast<int>(random() % 9));
+    const size_t bytes = (4 + random() % 4) * 64 << random() % 9;
+    block = std::move(account.Allocate({1, bytes, 0}, SIZE_MAX).at(0));
     std::memset(block.get(), static_cast<int>(at), SizeOf(block));
   }
-  EXPECT_GT(memory.page_bytes(), 16 << 20);
+  EXPECT_GT(memory.footprint_bytes(), 16 << 20);
   blocks.clear();
-  EXPECT_EQ(memory.page_bytes(), 4 << 20);
+  memory.Trim();
+  EXPECT_EQ(memory.footprint_bytes(), 0);
+}
+
+TEST(RowMemory, AClaimKeepsMemoryForItsAccountAlone) {
+  constexpr size_t kCeiling = 4 * kMostBlockBytes;
+  RowMemory memory;
+  const auto restored = memory.AccountOf("restored");
+  RowMemory::Account other(memory);
+  {
+    const RowMemory::Claim claim(restored, 3 * kMostBlockBytes);
+    EXPECT_TRUE(other.Allocate({2, kMostBlockBytes, 0}, kCeiling).empty());
+    const auto one = other.Allocate({1, kMostBlockBytes, 0}, kCeiling);
+    EXPECT_EQ(one.size(), 1);
+    EXPECT_EQ(restored->Allocate({3, kMostBlockBytes, 0}, kCeiling).size(), 3);
+  }
+  EXPECT_EQ(other.Allocate({4, kMostBlockBytes, 0}, kCeiling).size(), 4);
 }
 
 }  // namespace

@@ -78,7 +78,8 @@ class ElasticCluster {
         "--cluster=test", absl::StrCat("--replicas=", options_.replicas),
         absl::StrCat("--slots=", kSlots),
         "--checkpoint-dir=" + files.Path("saves"), "--log-level=warning"};
-    if (options_.data_dirs) command.push_back("--data-dir=" + data_dir(i));
+    command.push_back(options_.data_dirs ? "--data-dir=" + data_dir(i)
+                                         : "--in-memory");
     command.insert(command.end(), options_.flags.begin(), options_.flags.end());
     server.process = Must(ServerProcess::Start(command));
   }

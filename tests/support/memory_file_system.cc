@@ -6,6 +6,14 @@
 #include "core/status.h"
 
 namespace sherwood {
+namespace {
+
+absl::Status DiskFull(const std::string& path) {
+  return absl::ResourceExhaustedError("cannot change " + path +
+                                      ": the disk is full");
+}
+
+}  // namespace
 
 class MemoryFileSystem::OpenFile final : public File {
  public:
@@ -31,12 +39,21 @@ class MemoryFileSystem::OpenFile final : public File {
   }
 
   absl::Status Write(uint64_t offset, Bytes bytes) override {
-    const std::lock_guard lock(files_.mutex_);
+    std::unique_lock lock(files_.mutex_);
+    files_.unhung_.wait(lock, [&] {
+      return files_.hung_.empty() || !path_.starts_with(files_.hung_);
+    });
     const bool dead = files_.struck_ && files_.fault_ == kForGood;
     absl::Status status = files_.Step(path_);
     if (dead) return status;
     if (!status.ok())
       bytes = bytes.first(files_.random_() % (bytes.size() + 1));
+    const uint64_t room = files_.capacity_bytes_ - files_.UsedBytes() +
+                          node_->bytes.size() - offset;
+    if (bytes.size() > room) {
+      bytes = bytes.first(room);
+      status = DiskFull(path_);
+    }
     node_->bytes.resize(std::max(node_->bytes.size(), offset + bytes.size()));
     std::copy_n(bytes.data(), bytes.size(), node_->bytes.data() + offset);
     return status;
@@ -61,6 +78,14 @@ class MemoryFileSystem::OpenFile final : public File {
     if (node_->locked) return absl::UnavailableError("locked");
     holds_lock_ = node_->locked = true;
     return absl::OkStatus();
+  }
+
+  // A file that has been renamed still has a name.
+  bool IsInPlace() const override {
+    const std::lock_guard lock(files_.mutex_);
+    return std::ranges::any_of(files_.names_, [&](const auto& entry) {
+      return entry.second == node_;
+    });
   }
 
  private:
@@ -110,6 +135,22 @@ void MemoryFileSystem::LosePower(bool holes) {
     node->synced = bytes;
   }
   synced_names_ = names_;
+}
+
+void MemoryFileSystem::LeaveFree(uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  capacity_bytes_ = UsedBytes() + bytes;
+}
+
+void MemoryFileSystem::Hang(const std::string& prefix) {
+  const std::lock_guard lock(mutex_);
+  hung_ = prefix;
+  unhung_.notify_all();
+}
+
+bool MemoryFileSystem::IsSynced(const std::string& path) {
+  const std::lock_guard lock(mutex_);
+  return names_.at(path)->bytes == names_.at(path)->synced;
 }
 
 std::vector<std::byte> MemoryFileSystem::Contents(const std::string& path) {
@@ -196,8 +237,18 @@ absl::Status MemoryFileSystem::Step(const std::string& path) {
   if (steps_left_ >= 0) --steps_left_;
   struck_ |= strikes;
   if (!strikes && !(struck_ && fault_ == kForGood)) return absl::OkStatus();
-  return absl::ResourceExhaustedError("cannot change " + path +
-                                      ": the disk is full");
+  return DiskFull(path);
+}
+
+uint64_t MemoryFileSystem::FreeBytes(const std::string&) {
+  const std::lock_guard lock(mutex_);
+  return capacity_bytes_ - UsedBytes();
+}
+
+uint64_t MemoryFileSystem::UsedBytes() const {
+  uint64_t bytes = 0;
+  for (const auto& [path, node] : names_) bytes += node->bytes.size();
+  return std::min(bytes, capacity_bytes_);
 }
 
 absl::Status MemoryFileSystem::CheckExists(const std::string& path) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <condition_variable>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -11,8 +12,8 @@
 
 namespace sherwood {
 
-// A disk that can fail any step, tear writes and lose power. Paths start at
-// "/".
+// A disk that can fail any step, tear writes, fill up, hang and lose power.
+// Paths start at "/".
 class MemoryFileSystem final : public FileSystem {
  public:
   enum Fault : uint8_t {
@@ -31,6 +32,13 @@ class MemoryFileSystem final : public FileSystem {
   // the middle of a file.
   void LosePower(bool holes);
 
+  // Makes the disk as large as what it has and this much more.
+  void LeaveFree(uint64_t bytes);
+  // Writes to files whose paths start so wait, until it is given "".
+  void Hang(const std::string& prefix);
+  // Whether a loss of power would leave the file as it is.
+  bool IsSynced(const std::string& path);
+
   // These two bypass faults, and are durable at once.
   std::vector<std::byte> Contents(const std::string& path);
   void Set(const std::string& path, Bytes bytes);
@@ -44,9 +52,7 @@ class MemoryFileSystem final : public FileSystem {
   absl::StatusOr<std::vector<std::string>> List(
       const std::string& path) override;
   std::string RealPath(const std::string& path) override { return path; }
-  uint64_t FreeBytes(const std::string&) override { return free_bytes; }
-
-  uint64_t free_bytes = UINT64_MAX;  // It is only reported.
+  uint64_t FreeBytes(const std::string&) override;
 
  private:
   class OpenFile;
@@ -59,8 +65,12 @@ class MemoryFileSystem final : public FileSystem {
 
   absl::Status Step(const std::string& path);
   absl::Status CheckExists(const std::string& path) const;
+  uint64_t UsedBytes() const;
 
   std::mutex mutex_;
+  std::condition_variable unhung_;
+  std::string hung_;
+  uint64_t capacity_bytes_ = uint64_t{1} << 50;
   std::mt19937_64 random_;
   Names names_, synced_names_;
   int steps_left_ = -1;

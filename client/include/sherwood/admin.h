@@ -33,6 +33,7 @@ struct TableInfo {
 struct ShrinkOptions {
   uint32_t max_age_seconds = 0;  // Since its last write, on the table's clock.
   uint32_t min_count = 0;  // Occurrences in pushes. A row with none is spared.
+  bool dry_run = false;    // Only counts what would go.
 };
 
 // Too few, if a server's answer was lost on the way.

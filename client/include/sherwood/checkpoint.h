@@ -31,15 +31,20 @@ struct SaveOptions {
   // The caller's own, such as the step. Names are as for tables, and all of it
   // is at most 64 KiB.
   std::map<std::string, std::string> metadata;
+  // Replaces a checkpoint of the same name, unless an increment needs that. The
+  // name has the old one, whole, until it has the new one.
+  bool overwrite = false;
 };
 
 struct RestoreOptions {
-  std::vector<std::string> tables;  // All that the checkpoint has, if empty.
+  // All that the checkpoint has, if empty. A client that has opened some tables
+  // is then refused if that would roll back writes to others.
+  std::vector<std::string> tables;
   // Leaves optimizer state out. The tables get Sgd, which has none.
   bool weights_only = false;
   // Brings tables that exist up to date row by row, while pulls go on and
-  // writes wait. It reads only the increments since the checkpoint that a table
-  // last got.
+  // writes wait. If a table is still as its last restore left it, only the
+  // increments since are read.
   bool live = false;
 };
 

@@ -119,7 +119,7 @@ class Client {
   // Flushes, and fails if that does. The checkpoint holds every write that was
   // acknowledged to any client before this call, and none issued after it has
   // returned. Pulls and pushes go on meanwhile. ALREADY_EXISTS if the name is
-  // taken.
+  // taken, and is not to be overwritten.
   absl::StatusOr<PendingSave> BeginSave(const std::string& name,
                                         const SaveOptions& options = {}) const;
   absl::StatusOr<CheckpointInfo> Save(const std::string& name,

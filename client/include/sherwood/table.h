@@ -33,9 +33,7 @@ struct Bags {
 
 // What a pull gives for a key that has no row.
 enum class PullMode : uint8_t {
-  // Its initial value, which its first push will start from, or zeros if the
-  // table has an admission rule.
-  kTraining,
+  kTraining,    // Its initial value, which its row will start from.
   kEvaluation,  // Zeros.
 };
 
@@ -52,7 +50,8 @@ struct PushOptions {
   // Replaces the table's rate for this step. Zero is a valid rate.
   std::optional<float> learning_rate;
   // When the batch's events happened, for a table's clock to follow in place of
-  // the time of day. After 1970, and at most a day ahead.
+  // the time of day. After 1970, and at most a day ahead. The clock goes only
+  // as far as two pushes agree, so one wrong time expires nothing.
   std::optional<std::chrono::system_clock::time_point> event_time;
 };
 

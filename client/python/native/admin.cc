@@ -110,11 +110,12 @@ void Alter(const Client& client, nb::handle name, nb::handle optimizer,
 }
 
 nb::object Shrink(const Client& client, nb::handle name,
-                  nb::handle max_age_seconds, nb::handle min_count) {
+                  nb::handle max_age_seconds, nb::handle min_count,
+                  bool dry_run) {
   const Shrunk shrunk = OnNamed<&Admin::ShrinkTable>(
       client, name,
       ShrinkOptions{As<uint32_t>(max_age_seconds, "max_age_seconds"),
-                    As<uint32_t>(min_count, "min_count")});
+                    As<uint32_t>(min_count, "min_count"), dry_run});
   return InfoClass("Shrunk")(shrunk.removed_rows, shrunk.removed_waiting_keys);
 }
 
@@ -145,10 +146,10 @@ void Drain(const Client& client, nb::handle address, nb::handle on_progress) {
 }
 
 PendingSave BeginSave(const Client& client, nb::handle name, nb::handle tables,
-                      bool incremental, nb::handle metadata) {
+                      bool incremental, nb::handle metadata, bool overwrite) {
   const SaveOptions options = {
       TablesOf(tables), incremental,
-      As<std::map<std::string, std::string>>(metadata, "metadata")};
+      As<std::map<std::string, std::string>>(metadata, "metadata"), overwrite};
   return Wait(
       [&, name = NameOf(name)] { return client.BeginSave(name, options); });
 }
@@ -177,7 +178,7 @@ void BindAdmin(nb::module_& module) {
       any, any);
   module.def("drain", Drain, any, any, any);
   module.def("alter_table", Alter, any, any, any, any);
-  module.def("shrink_table", Shrink, any, any, any, any);
+  module.def("shrink_table", Shrink, any, any, any, any, any);
   module.def(
       "drop_table",
       [](const Client& client, nb::handle name) {
@@ -209,7 +210,7 @@ void BindAdmin(nb::module_& module) {
             }));
           },
           any);
-  module.def("begin_save", BeginSave, any, any, any, any, any);
+  module.def("begin_save", BeginSave, any, any, any, any, any, any);
   module.def("restore", Restore, any, any, any, any, any, any);
 }
 

@@ -59,9 +59,15 @@ class Admin:
         retention = config if changes.keys() - {"optimizer"} else None
         _native.alter_table(self._client._native, name, optimizer, retention)
 
-    def shrink_table(self, name: str, *, max_age_seconds: int = 0, min_count: int = 0) -> Shrunk:
-        """Removes rows that are older or rarer than this, while training goes on. 0 is no test."""
-        return _native.shrink_table(self._client._native, name, max_age_seconds, min_count)
+    def shrink_table(
+        self, name: str, *, max_age_seconds: int = 0, min_count: int = 0, dry_run: bool = False
+    ) -> Shrunk:
+        """Removes rows that are older or rarer than this, while training goes on. 0 is no test.
+
+        A row that has only been assigned is never too rare. A `dry_run` only counts.
+        """
+        native = self._client._native
+        return _native.shrink_table(native, name, max_age_seconds, min_count, bool(dry_run))
 
     def drop_table(self, name: str) -> None:
         _native.drop_table(self._client._native, name)

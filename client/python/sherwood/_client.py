@@ -195,15 +195,19 @@ class Client:
         tables: Sequence[str] | None = None,
         incremental: bool = False,
         metadata: Mapping[str, str] | None = None,
+        overwrite: bool = False,
     ) -> PendingSave:
         """Flushes, and starts a checkpoint of every write that has been acknowledged to any client.
 
-        Training may go on. An `incremental` one has only the changes since the last.
+        Training may go on. An `incremental` one has only the changes since the last. With
+        `overwrite`, a checkpoint of the same name stays whole until this one takes its place.
         """
         self.flush()
         entries = dict(metadata) if isinstance(metadata, Mapping) else metadata or {}
         return PendingSave(
-            _native.begin_save(self._native, name, tables, bool(incremental), entries)
+            _native.begin_save(
+                self._native, name, tables, bool(incremental), entries, bool(overwrite)
+            )
         )
 
     def save(
@@ -213,11 +217,12 @@ class Client:
         tables: Sequence[str] | None = None,
         incremental: bool = False,
         metadata: Mapping[str, str] | None = None,
+        overwrite: bool = False,
         on_progress: OnProgress | None = None,
     ) -> CheckpointInfo:
         """`begin_save`, and its `wait`."""
         return self.begin_save(
-            name, tables=tables, incremental=incremental, metadata=metadata
+            name, tables=tables, incremental=incremental, metadata=metadata, overwrite=overwrite
         ).wait(on_progress)
 
     def restore(
@@ -231,7 +236,9 @@ class Client:
     ) -> CheckpointInfo:
         """Replaces the checkpoint's tables, and leaves others alone. Handles go on working.
 
-        `weights_only` leaves optimizer state out. `live` updates rows while pulls go on.
+        `weights_only` leaves optimizer state out. `live` updates rows while pulls go on. A client
+        that has opened tables, and names no `tables`, is refused if it would roll back writes to
+        others.
         """
         self._background.drain()
         return _native.restore(

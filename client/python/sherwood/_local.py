@@ -32,8 +32,10 @@ def local(
     processes may connect to `client.servers`.
 
     Args:
-        checkpoint_dir: Where checkpoints go. By default, a folder that goes with the servers.
+        checkpoint_dir: Where checkpoints go. By default ./sherwood-checkpoints, which the first
+            save makes.
         data_dir: Keeps the tables from one run to the next, as surely as `durability` says.
+            Without it they go with the servers.
         memory_limit: For each server, in bytes or as in "8GiB".
     """
     _native.check_not_forked()
@@ -41,8 +43,8 @@ def local(
     try:
         servers = cluster.start(
             shards=shards,
-            checkpoint_dir=checkpoint_dir,
-            temporary_checkpoints="true" if checkpoint_dir is None else None,
+            checkpoint_dir="sherwood-checkpoints" if checkpoint_dir is None else checkpoint_dir,
+            checkpoint_dir_on_demand="true" if checkpoint_dir is None else None,
             data_dir=data_dir,
             durability=durability,
             memory_limit=memory_limit,

@@ -88,8 +88,8 @@ class Table:
     ) -> Rows | tuple[Rows, Found]:
         """Returns the keys' rows, in `out` if that is given. It never writes.
 
-        A key with no row reads as its initial value, or as zeros if `training` is false or the
-        table has an admission rule. `return_found` adds whether each key has a row.
+        A key with no row reads as its initial value, or as zeros if `training` is false.
+        `return_found` adds whether each key has a row.
         """
         batch = PullBatch(self, keys, bags=bags, out=out)
         result: Rows | tuple[Rows, Found] = self._client._pull([batch], training, return_found)()[0]

@@ -99,7 +99,12 @@ def test_describe_shrink_and_drop(client, new_table):
     table.push([1, 1, 1, 2, 2, 3], np.ones((6, 4)))
     [info] = client.admin.list_tables()
     assert (info.config, info.rows, info.waiting_keys) == (table.config, 2, 1)
-    assert client.admin.shrink_table("t0", min_count=3) == sherwood.Shrunk(1, 1)
+    with pytest.raises(sherwood.AlreadyExistsError):
+        client.create_table("t0", 4, min_count=2, exist_ok=False)
+    for dry_run in True, False:
+        assert client.admin.shrink_table("t0", min_count=3, dry_run=dry_run) == sherwood.Shrunk(
+            1, 1
+        )
     assert client.admin.describe_table("t0").rows == 1
     client.admin.drop_table("t0")
     with pytest.raises(sherwood.NotFoundError) as raised:

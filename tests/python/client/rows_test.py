@@ -2,6 +2,7 @@ import tracemalloc
 from datetime import datetime, timezone
 
 import numpy as np
+import pandas
 import pytest
 import xxhash
 from numpy.testing import assert_allclose, assert_array_equal
@@ -138,6 +139,9 @@ def test_keys_of_is_xxh3():
     assert sherwood.keys_of(word.encode() for word in words).tolist() == expected
     assert sherwood.keys_of(np.array([words[:2]])).tolist() == [expected[:2]]
     assert sherwood.keys_of("shoes") == expected[1]
+    frame = pandas.DataFrame({"user": words[:2], "item": words[2:]})
+    assert sherwood.keys_of(frame).T.tolist() == [expected[:2], expected[2:]]
+    assert sherwood.keys_of(frame["item"]).tolist() == expected[2:]
 
 
 @pytest.mark.parametrize(("mode", "weights"), [("sum", None), ("sum", [2, 3, 4]), ("mean", None)])
@@ -170,10 +174,30 @@ def test_counts_admit_keys(new_table):
     assert (keys.tolist(), counts.tolist()) == ([2], [5])
 
 
+def test_a_waiting_key_trains_from_the_value_that_it_read(new_table):
+    table = new_table(min_count=2, optimizer=sherwood.SGD(1))
+    read = table.pull([5])
+    for _ in range(2):
+        assert not table.pull([5], training=False).any()
+        assert_array_equal(table.pull([5]), read)
+        table.push([5], np.ones((1, 4)))
+    assert_array_equal(table.pull([5]), read - 1)
+
+
+def test_ftrl_goes_on_from_assigned_weights(new_table):
+    table = new_table(2, optimizer=sherwood.Ftrl())
+    table.assign([1, 2], [[0.5, -0.8]] * 2)
+    table.push([1, 2], [[0.01, 0.01], [0, 0]])
+    step = 0.05 * 0.01 / 1.01
+    assert_allclose(table.pull([1, 2]), [[0.5 - step, -0.8 - step], [0.5, -0.8]], atol=1e-6)
+
+
 def test_event_time_moves_the_tables_clock(client, table):
-    table.push([1], ROW, event_time=datetime(2020, 1, 1, tzinfo=timezone.utc))
+    for _ in range(3):  # No one push moves the clock.
+        table.push([1], ROW, event_time=datetime(2020, 1, 1, tzinfo=timezone.utc))
     later = datetime(2020, 1, 1, 2, tzinfo=timezone.utc).timestamp()
-    table.push(range(2, 52), ROW * 50, event_time=later)  # Each shard has its clock.
+    for _ in range(2):
+        table.push(range(2, 52), ROW * 50, event_time=later)  # Each shard has its clock.
     assert client.admin.shrink_table(table.name, max_age_seconds=3 * 3600).removed_rows == 0
     assert client.admin.shrink_table(table.name, max_age_seconds=3600).removed_rows == 1
 

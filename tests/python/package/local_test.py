@@ -50,7 +50,7 @@ assert input() == "exit"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     with subprocess.Popen(
-        [sys.executable, "-c", code], text=True, env=environment, **pipes
+        [sys.executable, "-c", code], text=True, env=environment, cwd=tmp_path, **pipes
     ) as parent:
         child = int(parent.stdout.readline())
         try:
@@ -60,7 +60,7 @@ assert input() == "exit"
             eventually(lambda: all(state_of(pid) in (None, "Z") for pid in processes))
         finally:
             os.kill(child, signal.SIGKILL)
-    assert list(tmp_path.iterdir()) == []
+    assert [path.name for path in tmp_path.iterdir()] == ["sherwood-checkpoints"]
 
 
 def test_it_outlives_its_thread_and_ignores_another_clusters_variables(monkeypatch):
@@ -73,6 +73,23 @@ def test_it_outlives_its_thread_and_ignores_another_clusters_variables(monkeypat
     with clients[0] as client:
         [info] = sherwood.describe_servers(client.servers, credentials=sherwood.Credentials())
     assert info.slots == 16
+
+
+def test_a_save_outlives_the_cluster_and_nothing_else_does(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with sherwood.local() as client:
+        client.create_table("t", 1).assign([1], [[4]])
+        assert client.admin.list_checkpoints() == []
+        assert list(tmp_path.iterdir()) == []
+        client.save("final")
+        client.table("t").assign([1], [[5]])
+        with pytest.raises(sherwood.AlreadyExistsError, match="overwrite"):
+            client.save("final")
+        client.save("final", overwrite=True)
+    with sherwood.local(2) as client:
+        assert client.admin.list_tables() == []
+        client.restore("final")
+        assert client.table("t").pull(1) == 5
 
 
 def test_folders_keep_tables_and_checkpoints(tmp_path):
@@ -93,6 +110,7 @@ def test_folders_keep_tables_and_checkpoints(tmp_path):
     [
         ({"shards": 0}, "shards"),
         ({"slots": 3}, "slots"),
+        ({"checkpoint_dir": "s3://127.0.0.1/saves"}, "is a URL"),
         ({"data_dir": "/dev/null/x"}, "Not a directory"),
     ],
 )

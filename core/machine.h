@@ -1,3 +1,5 @@
+// What the machine, and the process's control groups, allow it.
+
 #pragma once
 
 #include <cstddef>
@@ -12,6 +14,10 @@ size_t FreeMemoryBytes(const std::string& root = "");
 
 // The same, if nothing were in use.
 size_t TotalMemoryBytes(const std::string& root = "");
+
+// The cores that it may run on or, if that is fewer, its quota of CPU time
+// rounded up.
+unsigned UsableCores(const std::string& root = "");
 
 inline constexpr size_t kLeastMemoryLimit = 128 << 20;
 

@@ -1,0 +1,224 @@
+#include "server/checkpoints/restore_check.h"
+
+#include <cstring>
+#include <numeric>
+
+#include "core/machine.h"
+#include "server/checkpoints/table_load.h"
+
+namespace sherwood {
+namespace {
+
+KeyCounts NoKeys(const Shard& shard) {
+  KeyCounts counts;
+  counts.fill(std::vector<uint64_t>(shard.slot_count()));
+  return counts;
+}
+
+KeyCounts CountsOf(Shard& shard, const StoredTable& table) {
+  KeyCounts counts = NoKeys(shard);
+  for (const uint32_t slot : shard.stored().own_slots) {
+    const TableUsage usage = shard.slot(slot).Usage(table);
+    counts[kRows][slot] = usage.rows;
+    counts[kWaiting][slot] = usage.waiting_keys;
+  }
+  return counts;
+}
+
+uint64_t FileBytesOf(const TableConfig& config, const KeyCounts& counts) {
+  const auto sum = [&](Tier tier) {
+    return std::reduce(counts[tier].begin(), counts[tier].end());
+  };
+  return FileBytes(RowFormat(config), {sum(kRows), sum(kWaiting)});
+}
+
+// How many of the chunk's keys the table has as the chunk does, but for their
+// times. It counts only the slots that this server is the primary of.
+struct Matches {
+  void Add(Shard& shard, const Shard::Duties& duties, const StoredTable& table,
+           const RowsChunk& chunk) {
+    if (chunk.rows.empty()) return;
+    const size_t saved_bytes = chunk.rows.size() / chunk.keys.size();
+    const size_t bytes =
+        std::min(saved_bytes, table.format().bytes(chunk.tier));
+    for (size_t i = 0; all && i < chunk.keys.size(); ++i) {
+      const uint32_t slot = SlotOf(chunk.keys[i], shard.slot_count());
+      if (!std::ranges::binary_search(duties.own_slots, slot)) continue;
+      const std::byte* saved = &chunk.rows[i * saved_bytes];
+      all = shard.slot(slot).Shared([&](const SlotHistory&) {
+        const std::byte* row = table.map(slot, chunk.tier).Find(chunk.keys[i]);
+        const auto has = [&](size_t first, size_t end) {
+          return std::memcmp(row + first, saved + first, end - first) == 0;
+        };
+        constexpr size_t kCount = offsetof(RowMetadata, count);
+        return row != nullptr && has(kCount, kCount + sizeof(uint16_t)) &&
+               has(sizeof(RowMetadata), bytes);
+      });
+      ++keys;
+    }
+  }
+
+  bool all = true;
+  uint64_t keys = 0;
+};
+
+}  // namespace
+
+// Nobody has the lost slots yet, so every server checks them.
+RestoreCheck::RestoreCheck(Shard& shard, const Durability& durability,
+                           Checkpoint checkpoint, std::vector<Table> tables)
+    : shard_(shard),
+      durability_(durability),
+      duties_(shard.duties()),
+      keys_(KeysOf(shard, duties_->held_slots) |
+            KeysOf(shard, duties_->lost_slots)),
+      tables_(std::move(tables)),
+      result_(new CheckedRestore{std::move(checkpoint)}) {}
+
+absl::StatusOr<uint64_t> RestoreCheck::FileBytes() {
+  std::vector<Checkpoint::Selection> selections;
+  selections.reserve(tables_.size());
+  for (const Table& table : tables_) selections.push_back(SelectionOf(table));
+  return result_->checkpoint.FileBytes(selections);
+}
+
+absl::Status RestoreCheck::Run(const std::stop_token& stop,
+                               std::atomic<uint64_t>& done_bytes) {
+  for (const Table& table : tables_)
+    RETURN_IF_ERROR(Count(table, stop, done_bytes));
+  if (!written_.empty()) return absl::OkStatus();
+  // Increments alone give only a bound, which is too coarse near the limit.
+  if (HoldingAfter().bytes > RoomBytes()) {
+    for (Table& table : tables_) {
+      if (std::exchange(table.since, 0) != 0)
+        RETURN_IF_ERROR(Count(table, stop, done_bytes));
+    }
+  }
+  const auto [bytes, evictable_bytes] = HoldingAfter();
+  const size_t room_bytes = RoomBytes();
+  if (bytes - evictable_bytes > room_bytes)
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the rows need ", ((bytes - evictable_bytes - room_bytes) >> 20) + 1,
+        " MiB more memory than the ", room_bytes >> 20,
+        " MiB that this server has for rows"));
+  RETURN_IF_ERROR(CheckDisk());
+  // Other tables are not evicted for it until it has been decided on.
+  if (bytes <= room_bytes) result_->Claim(shard_.memory());
+  return absl::OkStatus();
+}
+
+Checkpoint::Selection RestoreCheck::SelectionOf(const Table& table) const {
+  return {table.config.name, keys_, table.since,
+          MostKeysToKeep(shard_.memory())};
+}
+
+absl::Status RestoreCheck::Count(const Table& table,
+                                 const std::stop_token& stop,
+                                 std::atomic<uint64_t>& done_bytes) {
+  const std::string& name = table.config.name;
+  const Catalog::Table old = shard_.catalog().Find(name).value_or(nullptr);
+  // A table that is empty, or is as a restore left it, has no write to lose.
+  const TableUsage usage = old ? shard_.Usage(*old) : TableUsage();
+  const bool compares = table.is_guarded && old != nullptr &&
+                        old->rows->changed() &&
+                        usage.rows + usage.waiting_keys > 0;
+  Matches matches = {.all = compares && old->rows->dim() == table.config.dim};
+  KeyCounts counts =
+      table.since != 0 && old ? CountsOf(shard_, *old->rows) : NoKeys(shard_);
+  RETURN_IF_ERROR(Checkpoint::InParts(
+      SelectionOf(table), [&](const Checkpoint::Selection& part, double share) {
+        // A part that fails is read again, and so counts for nothing.
+        KeyCounts more_counts = counts;
+        Matches more_matches = matches;
+        RETURN_IF_ERROR(
+            result_->checkpoint.Read(part, [&](const RowsChunk& chunk) {
+              done_bytes += static_cast<uint64_t>(
+                  static_cast<double>(chunk.file_bytes) * share);
+              CountKeys(chunk, more_counts);
+              if (more_matches.all)
+                more_matches.Add(shard_, *duties_, *old->rows, chunk);
+              return stop.stop_requested()
+                         ? absl::CancelledError("it was cancelled")
+                         : absl::OkStatus();
+            }));
+        counts = std::move(more_counts);
+        matches = more_matches;
+        return absl::OkStatus();
+      }));
+  if (compares &&
+      !(matches.all && matches.keys == usage.rows + usage.waiting_keys))
+    written_.push_back(name);
+  const Sizes bytes = {BytesFor(table.config, kRows, counts[kRows]),
+                       BytesFor(table.config, kWaiting, counts[kWaiting])};
+  result_->tables[name] = {std::move(counts), bytes};
+  return absl::OkStatus();
+}
+
+// The servers will share the copies of the lost slots.
+size_t RestoreCheck::BytesFor(const TableConfig& config, Tier tier,
+                              const std::vector<uint64_t>& counts) const {
+  const auto in = [&](const std::vector<uint32_t>& slots) {
+    std::vector<uint64_t> own;
+    own.reserve(slots.size());
+    for (const uint32_t slot : slots) own.push_back(counts[slot]);
+    return LeastBytes(shard_.memory(), config, tier, own);
+  };
+  const size_t held = in(duties_->held_slots);
+  if (duties_->lost_slots.empty()) return held;
+  const size_t servers = std::max(duties_->map.shards, 1U);
+  return held +
+         in(duties_->lost_slots) / servers *
+             std::min<size_t>(shard_.keeper()->state()->replicas, servers);
+}
+
+RestoreCheck::Holding RestoreCheck::HoldingAfter() const {
+  RowMemory& memory = shard_.memory();
+  Holding holding;
+  size_t counted_bytes = 0;  // Of what is committed now.
+  for (const auto& [name, table] : result_->tables) {
+    for (const Tier tier : kTiers) {
+      holding.bytes += table.bytes[tier];
+      counted_bytes += AccountOf(memory, name, tier)->committed_bytes();
+    }
+  }
+  for (const Catalog::Table& table : shard_.catalog().List()) {
+    const TableConfig& config = table->record.config;
+    if (result_->tables.contains(config.name) || !table->loaded()) continue;
+    const KeyCounts counts = CountsOf(shard_, *table->rows);
+    for (const Tier tier : kTiers) {
+      const RowMemory::Account& account = table->rows->account(tier);
+      if (account.claimed_bytes() > 0) continue;
+      const size_t least = LeastBytes(memory, config, tier, counts[tier]);
+      holding.bytes += least;
+      counted_bytes += account.used_bytes();
+      if (config.retention.eviction != Eviction::kNone)
+        holding.evictable_bytes += least;
+    }
+  }
+  // The rest is of other restores.
+  const size_t committed_bytes = memory.committed_bytes();
+  holding.bytes += committed_bytes - std::min(committed_bytes, counted_bytes);
+  return holding;
+}
+
+size_t RestoreCheck::RoomBytes() const {
+  const RowMemory& memory = shard_.memory();
+  const size_t hold_bytes = memory.limits().hold_bytes();
+  return std::min(hold_bytes, memory.footprint_bytes() +
+                                  std::min(FreeMemoryBytes(), hold_bytes));
+}
+
+absl::Status RestoreCheck::CheckDisk() const {
+  uint64_t bytes = 0;
+  for (const Table& table : tables_)
+    bytes +=
+        FileBytesOf(table.config, result_->tables.at(table.config.name).counts);
+  for (const Catalog::Table& table : shard_.catalog().List()) {
+    if (!result_->tables.contains(table->record.config.name))
+      bytes +=
+          FileBytesOf(table->record.config, CountsOf(shard_, *table->rows));
+  }
+  return durability_.CheckDiskFor(bytes);
+}
+
+}  // namespace sherwood

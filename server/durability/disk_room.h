@@ -1,0 +1,54 @@
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include "server/shard/shard.h"
+#include "storage/file/file_system.h"
+
+namespace sherwood {
+
+// Keeps room on the data disk for the next snapshot. Only a snapshot lets the
+// log be deleted, so a log that took that room would stop writes for good.
+// Thread-safe.
+class DiskRoom {
+ public:
+  // For the catalog, and for the start of a segment.
+  static constexpr uint64_t kMarginBytes = 256 << 10;
+
+  DiskRoom(FileSystem& files, std::string path, Shard& shard)
+      : files_(files), path_(std::move(path)), shard_(shard) {}
+
+  struct Measure {
+    // What the log may take.
+    uint64_t spare_bytes() const {
+      return free_bytes - std::min(free_bytes, wanted_bytes + kMarginBytes);
+    }
+
+    uint64_t free_bytes;
+    uint64_t wanted_bytes;  // By the next snapshot, or the rest of this one.
+  };
+  Measure Look() const;
+
+  // For before a write of this size. UNAVAILABLE if the disk has no room for
+  // it. One that removes rows may use the snapshot's, since it makes that
+  // smaller.
+  absl::Status Admit(uint64_t bytes, bool removes_rows);
+  // Whether a write has been refused since this was last asked.
+  bool TakeRefused() { return refused_.Take(); }
+
+  // For a snapshot to count what it has written in. It is 0 between them.
+  std::atomic<uint64_t>& written_bytes() { return written_bytes_; }
+
+ private:
+  uint64_t SnapshotBytes() const;
+
+  FileSystem& files_;
+  const std::string path_;
+  Shard& shard_;
+  std::atomic<uint64_t> written_bytes_ = 0;
+  std::atomic<int64_t> allowance_bytes_ = 0;  // Until it must look again.
+  Flag refused_;
+};
+
+}  // namespace sherwood
