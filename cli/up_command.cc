@@ -31,7 +31,9 @@ bool KeepsRows(const Arguments& arguments) {
 
 absl::Status CheckFlags(const Arguments& arguments) {
   if (arguments.in_memory && !arguments.data_dir.empty())
-    return Invalid("--in-memory and --data-dir exclude each other");
+    return Invalid(
+        "--in-memory and --data-dir exclude each other, whether they come from "
+        "flags, variables or a config file");
   if (arguments.durability.empty() || KeepsRows(arguments))
     return absl::OkStatus();
   return Invalid(arguments.in_memory

@@ -97,6 +97,20 @@ absl::Status CheckIdle(const Cluster& cluster, Cluster::Shards shards,
       .status();
 }
 
+absl::Status CheckNoneWritten(const v1::RestorePlan& plan,
+                              const std::vector<v1::Progress>& checks) {
+  std::set<std::string> written;
+  for (const v1::Progress& check : checks)
+    written.insert(check.written().begin(), check.written().end());
+  if (written.empty()) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "checkpoint '", plan.checkpoint(),
+      "' also has tables that this client has not opened, and that have been "
+      "written since: '",
+      absl::StrJoin(written, "', '"),
+      "'. Nothing has changed. Name the tables to restore"));
+}
+
 // A restore's first phase. Returns how many bytes the servers read.
 absl::StatusOr<uint64_t> CheckRestore(const Cluster& cluster,
                                       const SharedRoutes& routes,
@@ -112,16 +126,7 @@ absl::StatusOr<uint64_t> CheckRestore(const Cluster& cluster,
   ASSIGN_OR_RETURN(const auto checks,
                    PollAll(cluster, *routes, cluster.router->Watch(routes),
                            method::kCheckRestore, plan, on_progress));
-  std::set<std::string> written;
-  for (const v1::Progress& check : checks)
-    written.insert(check.written().begin(), check.written().end());
-  if (!written.empty())
-    return absl::FailedPreconditionError(absl::StrCat(
-        "checkpoint '", plan.checkpoint(),
-        "' also has tables that this client has not opened, and that have been "
-        "written since: '",
-        absl::StrJoin(written, "', '"),
-        "'. Nothing has changed. Name the tables to restore"));
+  RETURN_IF_ERROR(CheckNoneWritten(plan, checks));
   uint64_t bytes = 0;
   for (size_t shard = 0; shard < checks.size(); ++shard) {
     bytes += checks[shard].total_bytes();
@@ -132,6 +137,11 @@ absl::StatusOr<uint64_t> CheckRestore(const Cluster& cluster,
                      "' is not the one that shard 0 has; all servers must "
                      "share one --checkpoint-dir"));
   }
+  plan.set_confirm(true);
+  ASSIGN_OR_RETURN(const auto confirmed,
+                   PollAll(cluster, *routes, cluster.router->Watch(routes),
+                           method::kCheckRestore, plan, nullptr));
+  RETURN_IF_ERROR(CheckNoneWritten(plan, confirmed));
   return bytes;
 }
 

@@ -39,8 +39,9 @@ absl::StatusOr<TableRecord> TableRegistry::Create(const TableConfig& config,
   ASSIGN_OR_RETURN(const TableConfig complete, Complete(config));
   // If shard 0 has lost the table, it must not make another of the same name.
   if (auto existing = Open(config.name);
-      existing.ok() ? exist_ok && Describes(complete, *existing)
-                    : !absl::IsNotFound(existing.status()))
+      existing.ok()
+          ? exist_ok && AsAltered(complete, *existing) == existing->config
+          : !absl::IsNotFound(existing.status()))
     return existing;
   v1::TableConfig request = ToProto(complete);
   if (!exist_ok) request.set_new_id(RandomId());

@@ -236,24 +236,42 @@ bool SameButForAlterations(TableConfig a, const TableConfig& b) {
   return a == b;
 }
 
-SettingSet Alterations(TableConfig a, TableConfig b) {
+namespace {
+
+// Calls visit(bit, a's value, b's value) for each setting that can be altered.
+template <typename Visit>
+void ForAlterable(TableConfig& a, TableConfig b, Visit visit) {
+  if (a.optimizer.index() == b.optimizer.index()) {
+    const Settings of_a = SettingsOf(a.optimizer),
+                   of_b = SettingsOf(b.optimizer);
+    for (size_t i = 0; i < of_a.size(); ++i)
+      visit(SettingSet{1} << i, *of_a[i].value, *of_b[i].value);
+  }
+  Retention &x = a.retention, &y = b.retention;
+  visit(1 << 16, x.min_count, y.min_count);
+  visit(1 << 17, x.admit_probability, y.admit_probability);
+  visit(1 << 18, x.ttl_seconds, y.ttl_seconds);
+  visit(1 << 19, x.max_rows, y.max_rows);
+  visit(1 << 20, x.eviction, y.eviction);
+  visit(1 << 21, x.half_life_seconds, y.half_life_seconds);
+}
+
+}  // namespace
+
+SettingSet Alterations(TableConfig a, const TableConfig& b) {
   SettingSet differing = 0;
-  const Settings of_a = SettingsOf(a.optimizer), of_b = SettingsOf(b.optimizer);
-  for (size_t i = 0; i < std::min(of_a.size(), of_b.size()); ++i)
-    differing |= SettingSet{*of_a[i].value != *of_b[i].value} << i;
-  const Retention &x = a.retention, &y = b.retention;
-  int bit = 16;
-  for (const bool differs :
-       {x.min_count != y.min_count, x.admit_probability != y.admit_probability,
-        x.ttl_seconds != y.ttl_seconds, x.max_rows != y.max_rows,
-        x.eviction != y.eviction, x.half_life_seconds != y.half_life_seconds})
-    differing |= SettingSet{differs} << bit++;
+  ForAlterable(a, b, [&](SettingSet bit, auto x, auto y) {
+    if (x != y) differing |= bit;
+  });
   return differing;
 }
 
-bool Describes(const TableConfig& config, const TableRecord& table) {
-  return SameButForAlterations(table.config, config) &&
-         (Alterations(table.config, config) & ~table.altered) == 0;
+TableConfig AsAltered(TableConfig config, const TableRecord& table) {
+  ForAlterable(config, table.config,
+               [&](SettingSet bit, auto& own, auto altered) {
+                 if ((table.altered & bit) != 0) own = altered;
+               });
+  return config;
 }
 
 std::string Differences(const TableConfig& existing,

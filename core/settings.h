@@ -87,11 +87,11 @@ absl::StatusOr<TableConfig> Complete(TableConfig config);
 bool SameButForAlterations(TableConfig a, const TableConfig& b);
 
 // The settings that can be altered, and that they do not agree on.
-SettingSet Alterations(TableConfig a, TableConfig b);
+SettingSet Alterations(TableConfig a, const TableConfig& b);
 
-// Whether creating a table with `config` opens this one: they agree on all that
-// has not been altered.
-bool Describes(const TableConfig& config, const TableRecord& table);
+// The same, but with the table's value for each setting that has been altered.
+// Creating a table with `config` opens this one if that is all its settings.
+TableConfig AsAltered(TableConfig config, const TableRecord& table);
 
 // Names each setting that differs. Empty if none does.
 std::string Differences(const TableConfig& existing, const TableConfig& wanted);

@@ -47,6 +47,10 @@ inline grpc::Status ToGrpc(const absl::Status& status) {
 }
 
 inline absl::Status FromGrpc(const grpc::Status& status) {
+  if (status.error_code() == grpc::UNIMPLEMENTED &&
+      status.error_message().empty())
+    return absl::UnimplementedError(
+        "the server does not have this call: it may be an earlier version");
   return {static_cast<absl::StatusCode>(status.error_code()),
           status.error_message()};
 }

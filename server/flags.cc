@@ -42,7 +42,9 @@ void CompleteDurability(const CLI::App& app, bool in_memory,
                         ServerFlags& flags) {
   DurabilityOptions& options = flags.durability;
   if (in_memory && !options.data_dir.empty())
-    throw CLI::ValidationError("--in-memory and --data-dir exclude each other");
+    throw CLI::ValidationError(
+        "--in-memory and --data-dir exclude each other, whether they come from "
+        "flags, variables or a config file");
   if (const auto listen = ParseAddress(flags.listen);
       options.data_dir.empty() && !in_memory && listen.ok() &&
       listen->port != 0)

@@ -69,10 +69,11 @@ absl::StatusOr<TableRecord> Catalog::Create(const TableConfig& config,
   if (new_id != 0 && new_id != existing.id)
     return absl::AlreadyExistsError(
         absl::StrCat("table '", config.name, "' exists"));
-  if (Describes(config, existing)) return existing;
+  const TableConfig wanted = AsAltered(config, existing);
+  if (wanted == existing.config) return existing;
   return absl::AlreadyExistsError(absl::StrCat(
       "table '", config.name,
-      "' exists with other settings: ", Differences(existing.config, config)));
+      "' exists with other settings: ", Differences(existing.config, wanted)));
 }
 
 absl::StatusOr<TableRecord> Catalog::Alter(uint64_t id,

@@ -93,7 +93,8 @@ void Loader::LoadAll(std::list<Job>& jobs, const std::stop_token& stop) {
   const absl::Status opened = OpenFor(jobs.front().table->record.origin);
   for (Job& job : jobs) job.status = opened.ok() ? Begin(job, stop) : opened;
   // Without a claim, nobody has checked that evicting would make room.
-  if (opened.ok() && !restore_->claims.empty()) shard_.room_maker().Repay();
+  if (opened.ok() && !restore_->claims.empty())
+    shard_.room_maker().Repay(shard_.memory().limits().load_bytes);
   for (Job& job : jobs) {
     if (job.status.ok()) job.status = Load(job);
     if (!job.status.ok()) job.table->rows->changed().Set();
@@ -131,6 +132,7 @@ absl::Status Loader::Begin(Job& job, const std::stop_token& stop) {
   // Until this ends, the rows are of no one checkpoint.
   const TableList::Loading& before = job.table->loading;
   const bool is_fixed = !shard_.is_elastic();
+  job.changes = job.table->rows->counters().changes;
   const bool has_changed = job.table->rows->changed().Take();
   if (is_fixed && !has_changed) job.base = before.BaseFor(restore_id_);
   if (is_fixed && before.holds != 0)
@@ -150,8 +152,9 @@ absl::Status Loader::Load(Job& job) {
                                                ? &checked->second.counts
                                                : nullptr));
   // A write that was under way before a live restore may have landed since.
-  while (job.table->loading.available && !shard_.is_elastic() &&
-         job.table->rows->changed().Take()) {
+  const std::atomic<uint64_t>& changes = job.table->rows->counters().changes;
+  while (job.table->loading.available && job.changes != changes) {
+    job.changes = changes;
     RETURN_IF_ERROR(job.load->EraseOld(0));
     RETURN_IF_ERROR(job.load->Load(0, nullptr));
   }

@@ -32,6 +32,7 @@ class Loader {
     absl::Status status;
     std::unique_ptr<TableLoad> load;
     uint64_t base = 0;      // A checkpoint that the table equals.
+    uint64_t changes = 0;   // The table's count of them when its load began.
     bool is_exact = false;  // It gets all that was saved.
   };
 

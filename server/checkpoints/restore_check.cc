@@ -84,27 +84,42 @@ absl::StatusOr<uint64_t> RestoreCheck::FileBytes() {
 
 absl::Status RestoreCheck::Run(const std::stop_token& stop,
                                std::atomic<uint64_t>& done_bytes) {
-  for (const Table& table : tables_)
-    RETURN_IF_ERROR(Count(table, stop, done_bytes));
+  for (Table& table : tables_) RETURN_IF_ERROR(Count(table, stop, done_bytes));
   if (!written_.empty()) return absl::OkStatus();
   // Increments alone give only a bound, which is too coarse near the limit.
-  if (HoldingAfter().bytes > RoomBytes()) {
+  if (HoldingAfter(*result_).bytes > RoomBytes()) {
     for (Table& table : tables_) {
       if (std::exchange(table.since, 0) != 0)
         RETURN_IF_ERROR(Count(table, stop, done_bytes));
     }
   }
-  const auto [bytes, evictable_bytes] = HoldingAfter();
-  const size_t room_bytes = RoomBytes();
-  if (bytes - evictable_bytes > room_bytes)
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "the rows need ", ((bytes - evictable_bytes - room_bytes) >> 20) + 1,
-        " MiB more memory than the ", room_bytes >> 20,
-        " MiB that this server has for rows"));
-  RETURN_IF_ERROR(CheckDisk());
+  RETURN_IF_ERROR(CheckFits(HoldingAfter(*result_)));
+  return CheckDisk();
+}
+
+absl::Status RestoreCheck::Confirm(CheckedRestore& result) {
+  for (const Table& table : tables_) {
+    const auto now = shard_.catalog().Find(table.config.name);
+    if (table.is_guarded && now.ok() &&
+        (*now)->rows->counters().changes != table.changes)
+      written_.push_back(table.config.name);
+  }
+  if (!written_.empty()) return absl::OkStatus();
+  const Holding holding = HoldingAfter(result);
+  RETURN_IF_ERROR(CheckFits(holding));
   // Other tables are not evicted for it until it has been decided on.
-  if (bytes <= room_bytes) result_->Claim(shard_.memory());
+  if (holding.bytes <= RoomBytes()) result.Claim(shard_.memory());
   return absl::OkStatus();
+}
+
+absl::Status RestoreCheck::CheckFits(Holding holding) const {
+  const size_t bytes = holding.bytes - holding.evictable_bytes;
+  const size_t room_bytes = RoomBytes();
+  if (bytes <= room_bytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the rows need ", ((bytes - room_bytes) >> 20) + 1,
+      " MiB more memory than this server has beside its other tables: raise "
+      "--memory-limit, add shards, or drop a table"));
 }
 
 Checkpoint::Selection RestoreCheck::SelectionOf(const Table& table) const {
@@ -112,16 +127,16 @@ Checkpoint::Selection RestoreCheck::SelectionOf(const Table& table) const {
           MostKeysToKeep(shard_.memory())};
 }
 
-absl::Status RestoreCheck::Count(const Table& table,
-                                 const std::stop_token& stop,
+absl::Status RestoreCheck::Count(Table& table, const std::stop_token& stop,
                                  std::atomic<uint64_t>& done_bytes) {
   const std::string& name = table.config.name;
   const Catalog::Table old = shard_.catalog().Find(name).value_or(nullptr);
-  // A table that is empty, or is as a restore left it, has no write to lose.
+  if (old != nullptr) table.changes = old->rows->counters().changes;
+  // A table that is new, or behind, has no write to lose.
   const TableUsage usage = old ? shard_.Usage(*old) : TableUsage();
   const bool compares = table.is_guarded && old != nullptr &&
-                        old->rows->changed() &&
-                        usage.rows + usage.waiting_keys > 0;
+                        !table.is_behind &&
+                        usage.rows + usage.waiting_keys + table.changes > 0;
   Matches matches = {.all = compares && old->rows->dim() == table.config.dim};
   KeyCounts counts =
       table.since != 0 && old ? CountsOf(shard_, *old->rows) : NoKeys(shard_);
@@ -171,11 +186,12 @@ size_t RestoreCheck::BytesFor(const TableConfig& config, Tier tier,
              std::min<size_t>(shard_.keeper()->state()->replicas, servers);
 }
 
-RestoreCheck::Holding RestoreCheck::HoldingAfter() const {
+RestoreCheck::Holding RestoreCheck::HoldingAfter(
+    const CheckedRestore& result) const {
   RowMemory& memory = shard_.memory();
   Holding holding;
   size_t counted_bytes = 0;  // Of what is committed now.
-  for (const auto& [name, table] : result_->tables) {
+  for (const auto& [name, table] : result.tables) {
     for (const Tier tier : kTiers) {
       holding.bytes += table.bytes[tier];
       counted_bytes += AccountOf(memory, name, tier)->committed_bytes();
@@ -183,7 +199,7 @@ RestoreCheck::Holding RestoreCheck::HoldingAfter() const {
   }
   for (const Catalog::Table& table : shard_.catalog().List()) {
     const TableConfig& config = table->record.config;
-    if (result_->tables.contains(config.name) || !table->loaded()) continue;
+    if (result.tables.contains(config.name) || !table->loaded()) continue;
     const KeyCounts counts = CountsOf(shard_, *table->rows);
     for (const Tier tier : kTiers) {
       const RowMemory::Account& account = table->rows->account(tier);
@@ -203,9 +219,9 @@ RestoreCheck::Holding RestoreCheck::HoldingAfter() const {
 
 size_t RestoreCheck::RoomBytes() const {
   const RowMemory& memory = shard_.memory();
-  const size_t hold_bytes = memory.limits().hold_bytes();
-  return std::min(hold_bytes, memory.footprint_bytes() +
-                                  std::min(FreeMemoryBytes(), hold_bytes));
+  const size_t load_bytes = memory.limits().load_bytes;
+  return std::min(load_bytes, memory.footprint_bytes() +
+                                  std::min(FreeMemoryBytes(), load_bytes));
 }
 
 absl::Status RestoreCheck::CheckDisk() const {

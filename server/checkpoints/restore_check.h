@@ -18,6 +18,9 @@ class RestoreCheck {
     TableConfig config;       // As it will be.
     uint64_t since = 0;       // The id of a base that the table equals, or 0.
     bool is_guarded = false;  // Its writes must not be rolled back.
+    // It is as a restore of this checkpoint, or of an earlier one, left it.
+    bool is_behind = false;
+    uint64_t changes = 0;  // Its count of them before it was compared.
   };
 
   RestoreCheck(Shard& shard, const Durability& durability,
@@ -29,10 +32,16 @@ class RestoreCheck {
   absl::Status Run(const std::stop_token& stop,
                    std::atomic<uint64_t>& done_bytes);
 
-  // These two are for after that has succeeded. The first gives the guarded
-  // tables that the restore would roll back.
+  // The rest are for after that has succeeded.
+
+  // The guarded tables that the restore would roll back.
   const std::vector<std::string>& written() const { return written_; }
   std::unique_ptr<CheckedRestore> TakeResult() { return std::move(result_); }
+
+  // For once every server's check has passed, so that a restore that is refused
+  // takes nothing from other tables. It sees whether writes since have changed
+  // the answer, and if not claims the memory.
+  absl::Status Confirm(CheckedRestore& result);
 
  private:
   // What the server would hold after the restore.
@@ -42,11 +51,12 @@ class RestoreCheck {
   };
 
   Checkpoint::Selection SelectionOf(const Table& table) const;
-  absl::Status Count(const Table& table, const std::stop_token& stop,
+  absl::Status Count(Table& table, const std::stop_token& stop,
                      std::atomic<uint64_t>& done_bytes);
   size_t BytesFor(const TableConfig& config, Tier tier,
                   const std::vector<uint64_t>& counts) const;
-  Holding HoldingAfter() const;
+  Holding HoldingAfter(const CheckedRestore& result) const;
+  absl::Status CheckFits(Holding holding) const;
   size_t RoomBytes() const;
   absl::Status CheckDisk() const;
 

@@ -24,6 +24,7 @@ absl::StatusOr<TaskProgress> Restorer::Check(const RestorePlan& plan) {
   ASSIGN_OR_RETURN(TaskProgress progress, checked->task->Poll());
   progress.checkpoint_id = checked->checkpoint.id;
   progress.replaced = checked->replaced;
+  if (progress.finished && plan.confirm) RETURN_IF_ERROR(Confirm(*checked));
   if (progress.finished) progress.written = checked->check->written();
   checked_.Renew(plan.id);
   return progress;
@@ -100,6 +101,8 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
                                     !plan.open_tables.empty() &&
                                     !plan.open_tables.contains(name)});
     const Catalog::Table old = shard_.catalog().Find(name).value_or(nullptr);
+    tables.back().is_behind = tables.back().is_guarded && old != nullptr &&
+                              IsBehind(*old, checkpoint.manifest());
     if (!plan.live) continue;
     if (old == nullptr || !old->loading.available ||
         plan.replaced.contains(name)) {
@@ -129,6 +132,26 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
         return status;
       });
   return checked;
+}
+
+absl::Status Restorer::Confirm(const Checked& checked) {
+  RestoreCheck& check = *checked.check;
+  if (!check.written().empty()) return absl::OkStatus();
+  std::unique_ptr<CheckedRestore> result = checked_.Take(checked.plan.id);
+  if (result == nullptr)
+    return absl::AbortedError("the restore's check has lapsed: restore again");
+  RETURN_IF_ERROR(check.Confirm(*result));
+  if (check.written().empty()) checked_.Put(checked.plan.id, std::move(result));
+  return absl::OkStatus();
+}
+
+bool Restorer::IsBehind(const Catalog::Entry& table,
+                        const Manifest& manifest) const {
+  const Origin& origin = table.record.origin;
+  if (table.rows->changed() || origin.restore_id == 0) return false;
+  if (origin.time_us <= manifest.time_us) return true;
+  const absl::StatusOr<Manifest> held = directory_.Read(origin.checkpoint);
+  return held.ok() && held->time_us <= manifest.time_us;
 }
 
 const Restorer::Checked* Restorer::Find(uint64_t id) const {

@@ -23,6 +23,7 @@ struct RestorePlan {
   std::set<std::string> replaced;  // Even so, since shard 0 lacks them.
   // The caller's. If it has some and names none, any other table is guarded.
   std::set<std::string> open_tables;
+  bool confirm = false;  // Every server's check has passed.
 };
 
 // A restore's first phase, which changes nothing, and its decision. The Loader
@@ -60,6 +61,8 @@ class Restorer {
   };
 
   absl::StatusOr<Checked> StartCheck(const RestorePlan& plan);
+  absl::Status Confirm(const Checked& checked);
+  bool IsBehind(const Catalog::Entry& table, const Manifest& manifest) const;
   const Checked* Find(uint64_t id) const;
 
   Shard& shard_;

@@ -81,8 +81,10 @@ absl::StatusOr<Rope> Replicate(LinkContext& context, const Rope& request) {
   ASSIGN_OR_RETURN(const auto batch,
                    envelope.Open<Section>(context.host, life, message.span()));
   const auto records = std::make_shared<Encoder>();
+  const bool has_disk = batch.records.empty() ||
+                        context.durability.HasDiskFor(batch.records.size());
   ASSIGN_OR_RETURN(const auto answers,
-                   context.replication.Receive(batch, *records));
+                   context.replication.Receive(batch, has_disk, *records));
   // Other copies may now be removed, so this one must outlast a power loss.
   if (std::ranges::count(batch.parts, Section::kLastOfCopy, &Section::purpose))
     RETURN_IF_ERROR(context.durability.Persist({}));

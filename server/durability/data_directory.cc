@@ -53,7 +53,11 @@ absl::StatusOr<std::unique_ptr<DataDirectory>> DataDirectory::Open(
   const std::string& path = options.data_dir;
   std::unique_ptr<DataDirectory> directory(
       new DataDirectory(files, path, shard));
-  RETURN_IF_ERROR(MakeDirectories(files, path));
+  if (const absl::Status made = MakeDirectories(files, path); !made.ok())
+    return absl::Status(made.code(),
+                        absl::StrCat(made.message(),
+                                     ". Give the server a --data-dir that it "
+                                     "can write to, or run it --in-memory"));
   ASSIGN_OR_RETURN(directory->lock_file_,
                    files.Open(path + "/lock", FileSystem::kCreate));
   const absl::Status locked = directory->lock_file_->Lock();
@@ -69,6 +73,9 @@ absl::Status DataDirectory::Recover(const DurabilityOptions& options) {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, files_.List(path_));
   // In a folder that is shared with others, only the files are private.
   if (std::ranges::all_of(names, IsOwn)) files_.MakePrivate(path_);
+  for (const std::string& name : names) {
+    if (IsOwn(name)) files_.MakePrivate(path_ + "/" + name);
+  }
   uint64_t snapshot = 0;
   std::set<uint64_t> segments;
   for (const std::string& name : names) {
@@ -202,7 +209,8 @@ absl::Status DataDirectory::CheckInPlace() const {
   return absl::FailedPreconditionError(absl::StrCat(
       "the data directory ", path_,
       " has been deleted or moved, so no write could be kept. The rows are "
-      "still in memory: save a checkpoint before the server stops"));
+      "still in memory: save a checkpoint, or export the tables, before the "
+      "server stops"));
 }
 
 absl::Status DataDirectory::CheckRoom(uint64_t bytes, bool removes_rows) {

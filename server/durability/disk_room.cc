@@ -34,7 +34,8 @@ absl::Status DiskRoom::Admit(uint64_t bytes, bool removes_rows) {
       "the data disk is full: ", path_, " has ", measure.free_bytes >> 20,
       " MiB free, and the next snapshot needs ",
       (measure.wanted_bytes >> 20) + 1,
-      " MiB. If that lasts, make room there, or shrink or drop a table"));
+      " MiB. There must be room for two. If that lasts, make room there, or "
+      "shrink or drop a table"));
 }
 
 uint64_t DiskRoom::SnapshotBytes() const {

@@ -143,6 +143,15 @@ uint64_t Durability::LogLimitBytes(uint64_t spare_bytes) const {
   return std::min(usual, directory_->log_bytes() / 2 + spare_bytes / 2 + 1);
 }
 
+// One that took over half of the disk could never be replaced, however many
+// rows were then erased. The log still has all the writes without it.
+bool Durability::SnapshotFits(const DiskRoom::Measure& disk) const {
+  const uint64_t needed = disk.wanted_bytes + DiskRoom::kMarginBytes / 2;
+  const uint64_t own = directory_->snapshot_bytes() + directory_->log_bytes();
+  return needed <= disk.free_bytes &&
+         (log() == nullptr || needed <= disk.free_bytes / 2 + own / 2);
+}
+
 void Durability::CompactWhenDue(const std::stop_token& stop) {
   const std::chrono::seconds period(options_.snapshot_seconds);
   auto last = SteadyClock::now();
@@ -153,13 +162,13 @@ void Durability::CompactWhenDue(const std::stop_token& stop) {
     const bool is_due = log() ? directory_->log_bytes() >= log_limit_bytes_
                               : SteadyClock::now() >= last + period;
     if (!directory_->room().TakeRefused() && !is_due) continue;
-    // Trying would only fill the disk. Dropping a table may change that.
-    const bool fits =
-        disk.wanted_bytes + DiskRoom::kMarginBytes / 2 <= disk.free_bytes;
+    // Dropping or shrinking a table may change this.
+    const bool fits = SnapshotFits(disk);
     if (!std::exchange(fitted, fits) && !fits) continue;
     const absl::Status status =
         fits ? directory_->Compact(stop)
-             : absl::ResourceExhaustedError("the data disk has no room for it");
+             : absl::ResourceExhaustedError(
+                   "the data disk must have room for two");
     last = SteadyClock::now();
     if (status.ok() || stop.stop_requested()) continue;
     ++snapshot_failures_;

@@ -31,6 +31,11 @@ class Durability {
     return directory_ ? directory_->CheckRoom(bytes, removes_rows)
                       : absl::OkStatus();
   }
+  // For before records from another server are logged.
+  bool HasDiskFor(uint64_t bytes) const {
+    return log() == nullptr ||
+           directory_->room().Admit(bytes, /*removes_rows=*/false).ok();
+  }
   // For before a restore, after which a snapshot will have this size.
   absl::Status CheckDiskFor(uint64_t bytes) const {
     return directory_ ? directory_->CheckDiskFor(bytes) : absl::OkStatus();
@@ -86,6 +91,7 @@ class Durability {
   void CommitInGroups(const std::stop_token& stop);
   void CompactWhenDue(const std::stop_token& stop);
   void SyncEverySecond(const std::stop_token& stop);
+  bool SnapshotFits(const DiskRoom::Measure& disk) const;
   uint64_t LogLimitBytes(uint64_t spare_bytes) const;
 
   const DurabilityOptions options_;

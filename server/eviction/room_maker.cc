@@ -37,8 +37,6 @@ void RoomMaker::BeforeLoad() {
   shard_.compactor().CloseHolesIfDue();
 }
 
-void RoomMaker::Repay() { Reclaim(shard_.memory().limits().hold_bytes(), 0); }
-
 bool RoomMaker::Review() {
   RowMemory& memory = shard_.memory();
   if (memory.is_short_here() && memory.loose()) {
@@ -48,7 +46,7 @@ bool RoomMaker::Review() {
     });
     return true;
   }
-  if (memory.used_bytes() <= memory.limits().most_bytes) return false;
+  if (memory.used_bytes() <= memory.limits().load_bytes) return false;
   const MutexLock lock(mutex_);
   const Holdings holdings = Survey();
   return holdings.table != nullptr && Shrink(*holdings.table, holdings.tier);
@@ -157,7 +155,8 @@ void RoomMaker::Write::EndSlot() {
   assumed_bytes_ = 0;
   if (promised_bytes_ > 0)
     maker_.promised_bytes_ -= std::exchange(promised_bytes_, 0);
-  if (std::exchange(owes_, false)) maker_.Repay();
+  if (std::exchange(owes_, false))
+    maker_.Repay(maker_.shard_.memory().limits().hold_bytes());
   maker_.shard_.compactor().CloseHolesIfDue();
 }
 

@@ -24,9 +24,9 @@ class RoomMaker {
   // For before each step of a load or a replay, which must lose nothing.
   void BeforeLoad();
 
-  // Evicts, if it must, until what is used and claimed is no more than a server
-  // may hold. Tables that are being restored are spared.
-  void Repay();
+  // Evicts, if it must, until what is used and claimed is within the ceiling.
+  // Tables that are being restored are spared.
+  void Repay(size_t ceiling) { Reclaim(ceiling, 0); }
 
   // For now and then. It follows a limit that has fallen, and keeps some memory
   // free. Returns whether there is more to do.

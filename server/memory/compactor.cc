@@ -28,13 +28,9 @@ bool Compactor::CloseHoles() {
   const MutexLock lock(moving_);
   const auto start = SteadyClock::now();
   if (start < next_move_ || !memory.ShouldMove()) return false;
-  const auto idle_bytes = [&] {
-    return static_cast<ptrdiff_t>(memory.footprint_bytes() -
-                                  memory.used_bytes());
-  };
-  const ptrdiff_t before = idle_bytes();
   const RowMemory::Moves moves = memory.PlanMoves();
   const std::vector<Catalog::Table> tables = shard_.catalog().List();
+  bool has_moved = false;
   for (const uint32_t slot : shard_.stored().own_slots) {
     for (size_t left_bytes = 0; left_bytes == 0;) {
       left_bytes = kBytesUnderALock;
@@ -44,10 +40,11 @@ bool Compactor::CloseHoles() {
             map.Move(moves, left_bytes);
         }
       });
+      has_moved |= left_bytes < kBytesUnderALock;
     }
   }
   memory.Trim();
-  if (idle_bytes() < before) return true;
+  if (has_moved || !memory.ShouldMove()) return true;
   // The blocks are of a table that has been dropped, and is still being saved.
   next_move_ = SteadyClock::now() + 10 * (SteadyClock::now() - start);
   return false;

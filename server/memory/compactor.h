@@ -19,8 +19,8 @@ class Compactor {
   void Tighten(absl::FunctionRef<bool()> enough)
       ABSL_LOCKS_EXCLUDED(tightening_);
 
-  // Moves some blocks down into holes, if that is worth it. Returns whether the
-  // system got memory back.
+  // Moves some blocks down into holes, if that is worth it. Returns whether it
+  // got anywhere.
   bool CloseHoles() ABSL_LOCKS_EXCLUDED(moving_);
   // The same, for as long as holes take the process past its plan.
   void CloseHolesIfDue();

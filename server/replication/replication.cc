@@ -161,6 +161,7 @@ bool Replication::Acknowledge(uint64_t server, const Outgoing& batch,
 }
 
 absl::StatusOr<Parts<Answer>> Replication::Receive(const Parts<Section>& batch,
+                                                   bool has_disk,
                                                    Encoder& reply) {
   Parts<Answer> answers;
   SlotCopy::Scratch scratch;
@@ -168,8 +169,11 @@ absl::StatusOr<Parts<Answer>> Replication::Receive(const Parts<Section>& batch,
   for (const Section& section : batch.parts) {
     if (section.slot >= copies_.size())
       return Invalid("there is no slot ", section.slot);
-    answers.parts.push_back(copies_[section.slot].Receive(
-        section, records.first(section.bytes), scratch, reply));
+    answers.parts.push_back(
+        section.bytes > 0 && !has_disk
+            ? Answer{Answer::kNotYet}
+            : copies_[section.slot].Receive(
+                  section, records.first(section.bytes), scratch, reply));
     records = records.subspan(section.bytes);
   }
   answers.records = reply.bytes;

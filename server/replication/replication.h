@@ -57,9 +57,10 @@ class Replication final : public Journal {
   bool Acknowledge(uint64_t server, const Outgoing& batch,
                    const Parts<Answer>& answers) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // The answers' records are put in `reply`.
+  // The answers' records are put in `reply`. Without disk for them, it takes
+  // none of the batch's, and the sender tries again.
   absl::StatusOr<Parts<Answer>> Receive(const Parts<Section>& batch,
-                                        Encoder& reply);
+                                        bool has_disk, Encoder& reply);
 
   // There may be something new to gather whenever this has changed.
   uint64_t news() const ABSL_LOCKS_EXCLUDED(mutex_);

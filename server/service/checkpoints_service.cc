@@ -107,7 +107,8 @@ absl::StatusOr<v1::Progress> CheckRestore(Checkpoints& checkpoints,
        request.weights_only(),
        request.live(),
        {request.replaced().begin(), request.replaced().end()},
-       {request.open_tables().begin(), request.open_tables().end()}}));
+       {request.open_tables().begin(), request.open_tables().end()},
+       request.confirm()}));
 }
 
 absl::StatusOr<v1::CommitRestoreReply> CommitRestore(

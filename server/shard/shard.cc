@@ -267,7 +267,7 @@ Terms Shard::TermsFor(WriteKind kind, const WritePart& part, uint64_t now_us,
 
 void Shard::FinishWrite(WriteKind kind, const WritePart& part, Sizes before) {
   StoredTable& rows = *part.table->rows;
-  if (!part.keys.empty()) rows.changed().Set();
+  if (!part.keys.empty()) rows.NoteChange();
   if (kind == WriteKind::kPush) rows.counters().pushed_keys += part.keys.size();
   if (part.table->record.config.retention.max_rows == 0) return;
   for (const Tier tier : kTiers) {

@@ -60,7 +60,7 @@ class FileSystem {
   virtual absl::Status Remove(const std::string& path) = 0;
   virtual absl::Status MakeDirectory(const std::string& path) = 0;
   virtual absl::Status SyncDirectory(const std::string& path) = 0;
-  // Shuts other users out of a directory, if this one owns it.
+  // Shuts other users out of a file or a directory, if this one owns it.
   virtual void MakePrivate(const std::string&) {}
   // The names in a directory, sorted.
   virtual absl::StatusOr<std::vector<std::string>> List(

@@ -54,8 +54,9 @@ class RowMemory {
     size_t hold_bytes() const { return mark_bytes + reserve_bytes() / 2; }
 
     size_t mark_bytes = SIZE_MAX;  // Tables grow up to this.
-    size_t most_bytes = SIZE_MAX;  // Past this, rows are evicted unasked.
-    size_t load_bytes = SIZE_MAX;  // For rows that must come back.
+    size_t most_bytes = SIZE_MAX;  // For rows, and the holes between them.
+    // For rows that must come back. Past this, rows are evicted unasked.
+    size_t load_bytes = SIZE_MAX;
   };
 
   // Which blocks should move down.

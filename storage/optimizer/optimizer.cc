@@ -44,7 +44,6 @@ struct Step {
   const float* gradient;
   float* next;
   StepFrom from;
-  Dtype dtype;
   const float* weights = nullptr;
   const float* state = nullptr;
   bool finite = true;
@@ -131,21 +130,13 @@ HWY_INLINE hn::Vec<D> WeightOf(const Ftrl& o, D d, hn::Vec<D> z,
 // l1 stays, so that raising l1 still prunes.
 template <typename D>
 HWY_INLINE hn::Vec<D> FittedTo(const Ftrl& o, D d, hn::Vec<D> z, hn::Vec<D> w,
-                               hn::Vec<D> scale, Dtype dtype) {
-  // A 16-bit weight was rounded, by up to a unit in its last place.
-  const float rounding = dtype == Dtype::kFloat32   ? 0
-                         : dtype == Dtype::kFloat16 ? 0x1p-10F
-                                                    : 0x1p-7F;
-  const auto slack =
-      hn::Mul(hn::Max(hn::Abs(w), hn::Set(d, 0x1p-14F)), hn::Set(d, rounding));
+                               hn::Vec<D> scale) {
   const auto zero = hn::Zero(d);
   const auto l1 = hn::Set(d, o.l1);
-  const auto differs =
-      hn::Gt(hn::Abs(hn::Sub(WeightOf(o, d, z, scale), w)), slack);
   const auto may_move = hn::AndNot(
       hn::Eq(w, zero), hn::Or(hn::Eq(z, zero), hn::Gt(hn::Abs(z), l1)));
   return hn::IfThenElse(
-      hn::And(differs, may_move),
+      hn::AndNot(hn::Eq(WeightOf(o, d, z, scale), w), may_move),
       hn::Neg(hn::Add(hn::Mul(w, scale), hn::CopySignToAbs(l1, w))), z);
 }
 
@@ -160,8 +151,7 @@ HWY_INLINE void Take(const Ftrl& o, Step& s) {
     if (o.lr > 0) {
       const bool from_weights = s.from == StepFrom::kWeights;
       const auto old_root = hn::Sqrt(old_n);
-      if (from_weights)
-        z = FittedTo(o, d, z, w, ScaleOf(o, d, old_root), s.dtype);
+      if (from_weights) z = FittedTo(o, d, z, w, ScaleOf(o, d, old_root));
       const auto root = hn::Sqrt(n);
       const auto sigma = hn::Div(hn::Sub(root, old_root), hn::Set(d, o.lr));
       z = hn::Add(z, hn::Sub(g, hn::Mul(sigma, w)));
@@ -232,7 +222,7 @@ size_t StepAll(const Optimizer& optimizer, uint32_t dim,
     size_t overflowed = 0;
     for (size_t i = 0; i < rows.size(); ++i) {
       if (rows[i] == nullptr) continue;
-      const Step step = {dim, gradients + i * dim, next, from, rounding.dtype};
+      const Step step = {dim, gradients + i * dim, next, from};
       bool taken = false;
       if (rounding.dtype == Dtype::kFloat32) {
         taken = StepFloats(settings, step, state_words, rows[i]);

@@ -85,7 +85,7 @@ size_t Slot::Evict(StoredTable& table, Tier tier, std::span<const Key> keys,
                            cause == Cause::kMemory || cause == Cause::kMaxRows};
   const TableWrite part = {&table, &terms, victims};
   ApplyNew({.kind = WriteKind::kErase, .parts = {&part, 1}}, journal);
-  table.changed().Set();
+  table.NoteChange();
   table.counters().evicted[tier][static_cast<size_t>(cause)] += victims.size();
   return victims.size();
 }

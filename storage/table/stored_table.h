@@ -113,6 +113,10 @@ class StoredTable {
   // Whether anything but a restore may have changed the rows since the flag was
   // last taken. A process knows nothing of its last, so it starts set.
   Flag& changed() { return changed_; }
+  void NoteChange() {
+    changed_.Set();
+    ++counters_.changes;
+  }
   // Set when the table may have passed its share of `max_rows` by growing, or
   // by an alteration. Rows that were only loaded or moved here do not count.
   Flag& may_be_over() { return may_be_over_; }

@@ -22,6 +22,7 @@ TableWriter::TableWriter(uint32_t slot, const TableWrite& write)
       changes_(write.table->changes(slot)),
       now_(terms_.time.ticks + terms_.lead_ticks),
       half_life_(terms_.retention.half_life_seconds * kTicksPerSecond),
+      decayed_to_(terms_.time.ticks + std::min(terms_.lead_ticks, half_life_)),
       noise_(Mix64(Mix64(terms_.noise) ^ format_.seed())) {}
 
 void TableWriter::Apply(
@@ -139,7 +140,8 @@ std::byte* TableWriter::Add(Tier tier, size_t index) {
 void TableWriter::Touch(std::byte* row, uint32_t occurrences) const {
   RowMetadata& metadata = MetadataOf(row);
   metadata.count = static_cast<uint16_t>(std::min<uint64_t>(
-      uint64_t{metadata.CountAt(now_, half_life_)} + occurrences, kMaxCount));
+      uint64_t{metadata.CountAt(decayed_to_, half_life_)} + occurrences,
+      kMaxCount));
   metadata.set_last_write(now_);
 }
 
@@ -149,7 +151,7 @@ std::optional<Tier> TableWriter::TierOfNew(size_t index,
   const Retention& retention = terms_.retention;
   if (retention.min_count > 1) {
     const uint64_t before =
-        waiting ? MetadataOf(waiting).CountAt(now_, half_life_) : 0;
+        waiting ? MetadataOf(waiting).CountAt(decayed_to_, half_life_) : 0;
     return before + Occurrences(index) >= retention.min_count ? kRows
                                                               : kWaiting;
   }

@@ -77,6 +77,8 @@ class TableWriter {
   ChangeTracker& changes_;
   const uint64_t now_;
   const uint64_t half_life_;  // In ticks.
+  // One push's event time may be wrong, so it halves a count at most once.
+  const uint64_t decayed_to_;
   const uint64_t noise_;
   std::array<int64_t, 2> growth_ = {};  // By tier.
   Result result_;

@@ -44,6 +44,8 @@ TEST_F(Defaults, AServerKeepsItsRowsInAPrivateFolderAndSaysWhere) {
              std::string::npos;
     });
     server->Stop(SIGKILL);
+    if (life == 1)  // As an earlier version left it.
+      Shell("chmod -R go+rX " + folder_.Path("sherwood-7441"));
   }
   for (const auto& entry :
        std::filesystem::recursive_directory_iterator(folder_.folder()))
@@ -148,6 +150,21 @@ TEST_F(SharedCluster, OneJobsRestoreRollsBackAnothersWritesOnlyByName) {
     Must(cluster_.Connect().Restore("s", {.live = live}));
     EXPECT_EQ(Rows(feed, {1})[0], 1);
   }
+}
+
+TEST_F(SharedCluster, AnotherJobsRestoredTableMayGoForwardButNotBack) {
+  const Client other = cluster_.Connect();
+  const Table feed = Must(other.CreateTable(Counter("feed")));
+  for (const char* name : {"first", "second", "third"}) {
+    Must(AddOne(feed, Range(100)));
+    Must(client_.Save(name));
+  }
+  Must(other.Restore("second"));
+  EXPECT_FAILS(client_.Restore("first"), kFailedPrecondition, "'feed'");
+  Must(client_.Restore("third"));
+  EXPECT_EQ(Rows(feed, {1})[0], 3);
+  Must(feed.Erase(Range(100)));
+  EXPECT_FAILS(client_.Restore("third"), kFailedPrecondition, "'feed'");
 }
 
 TEST_F(SharedCluster, OnATerminalCommandsSayWhatWillGoAndAsk) {

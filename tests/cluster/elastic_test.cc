@@ -252,6 +252,36 @@ TEST(Elastic, AFullClusterEvictsAlikeOnEveryCopy) {
   cluster.ExpectAlike();
 }
 
+TEST(Elastic, AFullClusterHoldsTwiceAsMuchOnceHalfItsSlotsHaveMoved) {
+  ElasticCluster cluster({.servers = 1,
+                          .replicas = 1,
+                          .data_dirs = false,
+                          .flags = {"--memory-limit=128MiB"}});
+  const Client client = cluster.Connect();
+  std::vector<Table> tables;
+  tables.reserve(26);
+  for (int i = 0; i < 26; ++i)
+    tables.push_back(
+        Must(client.CreateTable(Counter(absl::StrCat("t", i), 32))));
+  Key next = 0;
+  const auto fill = [&] {
+    const auto has_room = [&](const Table& table) {
+      return AddOne(table, Range(200, next)).ok();
+    };
+    while (std::ranges::count_if(tables, has_room) > 0) next += 200;
+    uint64_t rows = 0;
+    for (const Table& table : tables) rows += Must(table.Size());
+    return rows;
+  };
+  const uint64_t alone = fill();
+  cluster.Add();
+  cluster.AwaitSettled();
+  WaitUntil([&] {
+    return std::ranges::none_of(cluster.Describe(), &ServerInfo::memory_full);
+  });
+  EXPECT_GT(fill(), alone * 18 / 10);
+}
+
 TEST(Elastic, AComparisonFindsACopyThatDiffers) {
   ElasticCluster cluster({.servers = 2});
   const Table table = Filled(cluster.Connect(), Counter("t"));

@@ -148,6 +148,19 @@ class Stored : public testing::TestWithParam<const char*> {
     EXPECT_TRUE(WholeRowsIn(name) == WholeRowsIn("end"));
   }
 
+  void AskEtcd(const std::string& host, const std::string& call,
+               const std::string& key, const std::string& value = "") const {
+    nlohmann::json request = {
+        {"key", absl::Base64Escape("sherwood/test/" + key)}};
+    if (!value.empty()) request["value"] = absl::Base64Escape(value);
+    const std::string path = files_.Write("request", request.dump());
+    WaitUntil([&] {
+      return Shell(absl::StrCat("curl -sf --noproxy '*' -d @", path, " http://",
+                                host, ":2379/v3/kv/", call))
+                 .exit_code == 0;
+    });
+  }
+
   const ScratchFiles files_;
   const std::string saves_ = "--checkpoint-dir=" + files_.Path("saves");
 
@@ -196,16 +209,14 @@ TEST_P(Stored, AnElasticClusterOpensFromEitherServer) {
     const std::string host = RandomLoopbackNetwork() + "200";
     const auto etcd = Must(StartEtcd(host, etcd_files.folder(), "http://",
                                      "--enable-grpc-gateway=true"));
-    const std::string request = etcd_files.Write(
-        "put",
-        nlohmann::json({{"key", absl::Base64Escape("sherwood/test/state")},
-                        {"value", absl::Base64Escape(files_.Read("state"))}})
-            .dump());
-    WaitUntil([&] {
-      return Shell(absl::StrCat("curl -sf --noproxy '*' -d @", request,
-                                " http://", host, ":2379/v3/kv/put"))
-                 .exit_code == 0;
-    });
+    AskEtcd(host, "put", "state", files_.Read("state"));
+    AskEtcd(host, "put", "servers/1", "one of that version, which still runs");
+    EXPECT_TRUE(Ends(
+        Shell(absl::StrCat("timeout 5 sherwood-server --listen=127.0.0.1:0 ",
+                           "--cluster=test --slots=2 --etcd=http://", host,
+                           ":2379")),
+        124, "they cannot run beside this one"));
+    AskEtcd(host, "deleterange", "servers/1");
     const auto server = Must(ServerProcess::Start(
         {SiblingProgram("sherwood-server"), "--listen=127.0.0.1:0", saves_,
          "--etcd=http://" + host + ":2379", "--cluster=test", "--slots=2",

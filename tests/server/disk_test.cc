@@ -54,7 +54,7 @@ TEST_F(Disk, OneThatTheRowsOutgrowRefusesWritesUntilSomeAreErased) {
   }
   EXPECT_FAILS(status, kUnavailable, "the data disk is full");
   ExpectToRecover();
-  WaitUntil([&] { return Write(WriteKind::kErase, Range(next / 2)).ok(); });
+  WaitUntil([&] { return Write(WriteKind::kErase, Range(next / 4)).ok(); });
   WaitUntil([&] { return Write(WriteKind::kPush, Range(500, next)).ok(); });
   ExpectToRecover();
 }

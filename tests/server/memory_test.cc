@@ -1,5 +1,6 @@
 // A shard whose memory is full.
 
+#include "server/eviction/sweeper.h"
 #include "server/memory/memory_plan.h"
 #include "tests/server/clocked_shard.h"
 #include "tests/server/shards.h"
@@ -122,12 +123,31 @@ TEST(Concurrent, WritersShareMemoryAsItsLimitFalls) {
                      40'000, 250),
               0);
   });
-  s.shard.memory().SetLimits({4 << 20, 5 << 20});
+  s.shard.memory().SetLimits({4 << 20, 5 << 20, 5 << 20});
   while (s.shard.room_maker().Review() || s.shard.compactor().CloseHoles()) {
   }
   EXPECT_LE(s.shard.memory().used_bytes(), 5 << 20);
   EXPECT_LE(s.shard.memory().footprint_bytes(), 7 << 20);
   EXPECT_GT(s.Usage("t").rows + s.Usage("u").rows, 2000);
+}
+
+// Their maps all leave one size of block for the next at once.
+TEST(Memory, TablesThatGrowTogetherLeaveNoHolesPastTheLimit) {
+  constexpr int kTables = 60;
+  ClockedShard s(16, kMemory);
+  for (int i = 0; i < kTables; ++i) s.Create({}, 16, absl::StrCat("t", i));
+  const auto durability =
+      Must(Durability::Open(FileSystem::Real(), {}, s.shard));
+  const Sweeper sweeper(s.shard, *durability);
+  OnThreads(2, [&](int thread) {
+    for (Key first = 0; first < 6000; first += 100) {
+      for (int i = thread; i < kTables; i += 2) {
+        s.Push(Range(100, first), absl::StrCat("t", i));
+        ASSERT_LT(s.shard.memory().footprint_bytes(), kMemory + (2 << 20));
+      }
+    }
+  });
+  EXPECT_TRUE(s.shard.memory().is_short());
 }
 
 // The maps of the next life have other seeds, so other shapes.
@@ -212,6 +232,8 @@ TEST(MemoryPlan, GivesRowsTheSameUntilOtherUseIsLarge) {
   EXPECT_EQ(plan.ForRows(0).mark_bytes, 832 << 20);
   EXPECT_EQ(plan.ForRows(90 << 20).mark_bytes, 832 << 20);
   EXPECT_EQ(plan.ForRows(200 << 20).most_bytes, 776 << 20);
+  EXPECT_EQ(plan.ForRows(90 << 20).load_bytes, 864 << 20);
+  EXPECT_EQ(plan.ForRows(200 << 20).load_bytes, 776 << 20);
   EXPECT_EQ(plan.ForRows(size_t{2} << 30).mark_bytes, 0);
   EXPECT_EQ(plan.ForRows(0, 100 << 20).mark_bytes, 100 << 20);
 }

@@ -106,6 +106,32 @@ TEST(Restore, ALiveOneThatCannotFitChangesNothing) {
   }
 }
 
+TEST_F(SavedTest, ACheckTakesNoMemoryUntilItIsConfirmed) {
+  Shards other(files_, 1, 2);
+  auto& [shard, durability, checkpoints] = other.servers[0];
+  RestorePlan plan = {1, "base"};
+  Must(
+      Await([&] { return other.servers[0].checkpoints.restorer.Check(plan); }));
+  EXPECT_EQ(shard.memory().committed_bytes(), 0);
+  plan.confirm = true;
+  Must(checkpoints.restorer.Check(plan));
+  const size_t claimed = shard.memory().committed_bytes();
+  Must(checkpoints.restorer.Commit(plan.id));
+  Must(other.AwaitLoad());
+  EXPECT_GT(claimed, shard.memory().used_bytes() * 8 / 10);
+}
+
+TEST_F(SavedTest, AGuardedTableThatIsWrittenDuringTheCheckIsNamed) {
+  Restorer& restorer = shards_.servers[0].checkpoints.restorer;
+  RestorePlan plan = {.id = 1, .checkpoint = "base", .open_tables = {"mine"}};
+  Must(Await([&] { return restorer.Check(plan); }));
+  EXPECT_TRUE(Must(restorer.Check(plan)).written.empty());
+  shards_.Write(WriteKind::kPush, Range(10));
+  plan.confirm = true;
+  EXPECT_THAT(Must(restorer.Check(plan)).written, testing::ElementsAre("t"));
+  EXPECT_FAILS(restorer.Commit(plan.id), kFailedPrecondition, "roll back");
+}
+
 TEST(Restore, ACappedTableComesBackWholeOnAnyNumberOfShards) {
   MemoryFileSystem files;
   Shards trainer(files, 1, 16);

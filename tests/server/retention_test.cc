@@ -177,6 +177,16 @@ TEST(Clock, OneWrongEventTimeExpiresNothingWhereverItFalls) {
   }
 }
 
+TEST(Clock, OneWrongEventTimeHalvesACountAtMostOnce) {
+  constexpr uint64_t kStart = 1'500'000'000;
+  ClockedShard s;
+  s.Create({.eviction = Eviction::kLfu, .half_life_seconds = 60});
+  for (int i = 0; i < 12; ++i) s.Push({1}, "t", {}, kStart);
+  s.Push({1}, "t", {}, kStart + 8 * 3600);
+  s.Push({1}, "t", {}, kStart);
+  EXPECT_EQ(s.Shrink({.min_count = 8})[kRows], 0);
+}
+
 TEST(Shrink, ByCountSparesRowsThatWereOnlyAssigned) {
   ClockedShard s;
   s.Create(Retention());

@@ -81,10 +81,13 @@ class Shards {
 
   absl::Status Restore(const std::string& name, bool live = false,
                        bool weights_only = false) {
-    const RestorePlan plan = {RandomId(), name, {}, weights_only, live};
-    for (Server& server : servers)
-      RETURN_IF_ERROR(
-          Await([&] { return server.checkpoints.restorer.Check(plan); }));
+    RestorePlan plan = {RandomId(), name, {}, weights_only, live};
+    for (const bool confirm : {false, true}) {
+      plan.confirm = confirm;
+      for (Server& server : servers)
+        RETURN_IF_ERROR(
+            Await([&] { return server.checkpoints.restorer.Check(plan); }));
+    }
     ASSIGN_OR_RETURN(const auto decision,
                      servers[0].checkpoints.restorer.Commit(plan.id));
     for (const TableRecord& record : decision.records) Spread(record);

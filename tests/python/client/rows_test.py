@@ -192,6 +192,17 @@ def test_ftrl_goes_on_from_assigned_weights(new_table):
     assert_allclose(table.pull([1, 2]), [[0.5 - step, -0.8 - step], [0.5, -0.8]], atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_a_slow_decay_of_the_rate_does_not_rescale_ftrls_weights(new_table, dtype):
+    table = new_table(1, optimizer=sherwood.Ftrl(), dtype=dtype)
+    for _ in range(20):
+        table.push([1], [[-0.5]])
+    trained = table.pull([1])
+    for step in range(300):
+        table.push([1], [[0]], lr=0.05 * 0.9995**step)
+    assert_allclose(table.pull([1]), trained, rtol=0.01)
+
+
 def test_event_time_moves_the_tables_clock(client, table):
     for _ in range(3):  # No one push moves the clock.
         table.push([1], ROW, event_time=datetime(2020, 1, 1, tzinfo=timezone.utc))
