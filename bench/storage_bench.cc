@@ -12,6 +12,7 @@
 #include "core/limits.h"
 #include "core/resident_bytes.h"
 #include "core/settings.h"
+#include "server/eviction/sweeper.h"
 #include "server/shard/shard.h"
 
 namespace sherwood::bench {
@@ -49,6 +50,9 @@ class ShardStore final : public Store {
  private:
   Shard shard_{0, SlotMap::Fixed(kDefaultSlots, 1), SystemMicros};
   Catalog::Table table_;
+  const std::unique_ptr<Durability> no_files_ =
+      Must(Durability::Open(FileSystem::Real(), {}, shard_));
+  const Sweeper sweeper_{shard_, *no_files_};  // It gives holes back.
 };
 
 struct Result {

@@ -20,7 +20,8 @@ DiskRoom::Measure DiskRoom::Look() const {
 }
 
 absl::Status DiskRoom::Admit(uint64_t bytes, bool removes_rows) {
-  if ((allowance_bytes_ -= static_cast<int64_t>(bytes)) > 0)
+  if (const auto taken = static_cast<int64_t>(bytes);
+      allowance_bytes_.fetch_sub(taken) > taken)
     return absl::OkStatus();
   Measure measure = Look();
   const uint64_t spare = measure.spare_bytes();

@@ -62,7 +62,7 @@ absl::StatusOr<uint64_t> Log::Rotate() {
   const absl::Status early_sync = Segment()->SyncAhead();
   const MutexLock lock(write_mutex_);
   broken_.Update(early_sync);
-  if (const absl::Status flushed = FlushLocked(true); !flushed.ok()) {
+  if (absl::Status flushed = FlushLocked(true); !flushed.ok()) {
     if (!broken_.ok() || !absl::IsResourceExhausted(flushed)) return flushed;
     RETURN_IF_ERROR(segment_->CutBack());
     RETURN_IF_ERROR(broken_ = segment_->Sync());

@@ -66,7 +66,7 @@ void SeenWrites::ForgetOld(Now now) {
   absl::erase_if(last_, [&](const auto& entry) {
     const Last last = entry.second;
     const Last age = {.minute = minute_ - last.minute};
-    if ((age.minute + passed) * kMinute <= kRetryWindow ||
+    if ((static_cast<int64_t>(age.minute) + passed) * kMinute <= kRetryWindow ||
         IsPresent(last.sequence, now))
       return false;
     horizon_us_ = std::max<uint64_t>(horizon_us_, last.sequence + 1);

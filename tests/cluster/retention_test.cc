@@ -209,6 +209,7 @@ TEST_F(MemoryLimit, ManyWritersStreamThroughItAndADropReturnsMemory) {
 
 TEST_F(MemoryLimit, ManyFullTablesKeepEveryRowThroughARestart) {
   std::vector<Table> tables;
+  tables.reserve(26);
   for (int i = 0; i < 26; ++i)
     tables.push_back(Must(client_.CreateTable(
         Retaining(absl::StrCat("t", i), {.eviction = Eviction::kLru}, kDim))));

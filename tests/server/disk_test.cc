@@ -21,17 +21,23 @@ class Disk : public testing::Test {
 
   void ExpectToRecover() {
     const Contents before = shards_->Rows();
-    shards_.reset();
-    EXPECT_TRUE(
-        shards_.emplace(files_, 1, 4, DurabilityOptions{"/data"}).Rows() ==
-        before);
+    Start();
+    EXPECT_TRUE(shards_->Rows() == before);
   }
 
-  void SetUp() override { shards_->Create({"t", 16}); }
+  void Start() {
+    shards_ = nullptr;
+    shards_ =
+        std::make_unique<Shards>(files_, 1, 4, DurabilityOptions{"/data"});
+  }
+
+  void SetUp() override {
+    Start();
+    shards_->Create({"t", 16});
+  }
 
   MemoryFileSystem files_;
-  std::optional<Shards> shards_{std::in_place, files_, 1, 4,
-                                DurabilityOptions{"/data"}};
+  std::unique_ptr<Shards> shards_;
 };
 
 TEST_F(Disk, ASmallOneBringsSnapshotsForward) {

@@ -58,9 +58,9 @@ class ManyTables : public testing::TestWithParam<int> {
   }
 
   void Start(DurabilityMode mode, const std::string& data_dir = "/data") {
-    shards_.reset();
-    shards_.emplace(files_, 1, slots_, DurabilityOptions{data_dir, mode},
-                    limit_bytes_);
+    shards_ = nullptr;
+    shards_ = std::make_unique<Shards>(
+        files_, 1, slots_, DurabilityOptions{data_dir, mode}, limit_bytes_);
   }
   Shard& shard() { return shards_->servers[0].shard; }
 
@@ -151,7 +151,7 @@ class ManyTables : public testing::TestWithParam<int> {
   size_t limit_bytes_ = 0;
   std::vector<Drawn> tables_;
   MemoryFileSystem files_;
-  std::optional<Shards> shards_;
+  std::unique_ptr<Shards> shards_;
 };
 
 int Seeds() {
