@@ -35,6 +35,19 @@ services:
     extends: { file: compose.yaml, service: shard-0 }
     networks: [default, etcd]
     ports: !reset []
+    # So that etcd stops last. No server may depend on another's health: after a
+    # full stop, none is ready until the rest are back.
+    depends_on:
+      etcd: { condition: service_started }
+    # A server hands its slots over before it exits. At the default --move-rate,
+    # this is time for about 100 GiB.
+    stop_grace_period: 30m
+    # This asks /ready. The image has no other HTTPS client.
+    healthcheck:
+      test: >-
+        printf 'GET /ready HTTP/1.0\r\n\r\n'
+        | openssl s_client -quiet -connect 127.0.0.1:9440 2>/dev/null
+        | grep '^HTTP/1.. 200'
     environment:
       SHERWOOD_SHARD: !reset null
       SHERWOOD_SHARDS: !reset null

@@ -7,14 +7,15 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} does not answer, so calls for its keys time out."
+          summary: "{{ $labels.instance }} does not answer. Calls for its keys time out, unless other servers have copies."
 
+      # In a rollout, an elastic server is not ready for as long as slots move.
       - alert: SherwoodNotReady
-        expr: sherwood_ready == 0
+        expr: sherwood_ready == 0 unless (sherwood_moving_slots > 0 and sherwood_etcd_lease_held == 1)
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} has been recovering for over 10 minutes."
+          summary: "{{ $labels.instance }} has not been ready for 10 minutes: its /ready says why."
 
       - alert: SherwoodRestarting
         expr: changes(process_start_time_seconds{job="sherwood"}[30m]) >= 3
@@ -135,15 +136,24 @@ groups:
 
   - name: sherwood-elastic
     rules:
+      # A server with no lease may have old counts. This alert and the next
+      # believe it only while no server has a lease.
       - alert: SherwoodSlotsLost
-        expr: sherwood_lost_slots > 0
+        expr: >-
+          sherwood_lost_slots > 0
+          unless (sherwood_etcd_lease_held == 0 and on (job) sherwood_etcd_lease_held == 1)
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "Some slots have no copy, so calls for their keys time out."
+          summary: "Some slots have no copy in service, so calls for their keys time out."
+          description: >-
+            Start the servers that 'sherwood status' shows as down. After a full stop, a slot waits for
+            every server that had a copy. If one is gone for good, run 'sherwood abandon HOST:PORT'.
 
       - alert: SherwoodSlotsExposed
-        expr: sherwood_exposed_slots > 0
+        expr: >-
+          sherwood_exposed_slots > 0
+          unless (sherwood_etcd_lease_held == 0 and on (job) sherwood_etcd_lease_held == 1)
         for: 30m
         labels: { severity: warning }
         annotations:
@@ -155,3 +165,19 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} cannot reach etcd, so nothing can fail over."
+
+      # A server that cannot reach etcd has the alert above instead.
+      - alert: SherwoodNoLease
+        expr: sherwood_etcd_lease_held == 0 unless sherwood_etcd_reachable == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} holds no lease in etcd, so it cannot keep slots: its log says why."
+
+      # A server that has died stops counting within seconds, as its lease lapses.
+      - alert: SherwoodServersUnreachable
+        expr: sherwood_unreachable_servers > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} gets no answer from {{ $value }} of the other servers: check the network and --peer-*."

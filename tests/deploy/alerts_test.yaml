@@ -22,6 +22,31 @@ tests:
         eval_time: 12m
         exp_samples: *sick
 
+  - name: NotReady, but not for a slow move in a rollout
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_ready{job="sherwood",instance="sick"}', values: 0x15 }
+      - { series: 'sherwood_ready{job="sherwood",instance="well"}', values: 0x15 }
+      - { series: 'sherwood_moving_slots{job="sherwood",instance="sick"}', values: 4x15 }
+      - { series: 'sherwood_moving_slots{job="sherwood",instance="well"}', values: 4x15 }
+      - { series: 'sherwood_etcd_lease_held{job="sherwood",instance="sick"}', values: 0x15 }
+      - { series: 'sherwood_etcd_lease_held{job="sherwood",instance="well"}', values: 1x15 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodNotReady",alertstate="firing"})
+        eval_time: 12m
+        exp_samples: *sick
+
+  - name: NotReady, for a member while nothing moves
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_ready{job="sherwood",instance="sick"}', values: 0x15 }
+      - { series: 'sherwood_moving_slots{job="sherwood",instance="sick"}', values: 0x15 }
+      - { series: 'sherwood_etcd_lease_held{job="sherwood",instance="sick"}', values: 1x15 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodNotReady",alertstate="firing"})
+        eval_time: 12m
+        exp_samples: *sick
+
   - name: Restarting
     interval: 1m
     input_series:
@@ -220,11 +245,45 @@ tests:
         eval_time: 3m
         exp_samples: *sick
 
+  - name: SlotsLost, but not on the word of a server that is out of the cluster
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_lost_slots{job="sherwood",instance="sick"}', values: 1x3 }
+      - { series: 'sherwood_lost_slots{job="sherwood",instance="out"}', values: 1x3 }
+      - { series: 'sherwood_etcd_lease_held{job="sherwood",instance="sick"}', values: 1x3 }
+      - { series: 'sherwood_etcd_lease_held{job="sherwood",instance="out"}', values: 0x3 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodSlotsLost",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: *sick
+
+  - name: SlotsLost, while no server has a lease
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_lost_slots{job="sherwood",instance="sick"}', values: 1x3 }
+      - { series: 'sherwood_etcd_lease_held{job="sherwood",instance="sick"}', values: 0x3 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodSlotsLost",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: *sick
+
   - name: SlotsExposed
     interval: 1m
     input_series:
       - { series: 'sherwood_exposed_slots{job="sherwood",instance="sick"}', values: 1x32 }
       - { series: 'sherwood_exposed_slots{job="sherwood",instance="well"}', values: 0x32 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodSlotsExposed",alertstate="firing"})
+        eval_time: 32m
+        exp_samples: *sick
+
+  - name: SlotsExposed, but not on the word of a server that is out of the cluster
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_exposed_slots{job="sherwood",instance="sick"}', values: 1x32 }
+      - { series: 'sherwood_exposed_slots{job="sherwood",instance="out"}', values: 1x32 }
+      - { series: 'sherwood_etcd_lease_held{job="sherwood",instance="sick"}', values: 1x32 }
+      - { series: 'sherwood_etcd_lease_held{job="sherwood",instance="out"}', values: 0x32 }
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertname="SherwoodSlotsExposed",alertstate="firing"})
         eval_time: 32m
@@ -238,4 +297,28 @@ tests:
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertname="SherwoodEtcdUnreachable",alertstate="firing"})
         eval_time: 3m
+        exp_samples: *sick
+
+  - name: NoLease
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_etcd_lease_held{job="sherwood",instance="sick"}', values: 0x3 }
+      - { series: 'sherwood_etcd_lease_held{job="sherwood",instance="well"}', values: 1 1 1 0 }
+      - { series: 'sherwood_etcd_lease_held{job="sherwood",instance="cut-off"}', values: 0x3 }
+      - { series: 'sherwood_etcd_reachable{job="sherwood",instance="sick"}', values: 1x3 }
+      - { series: 'sherwood_etcd_reachable{job="sherwood",instance="well"}', values: 1x3 }
+      - { series: 'sherwood_etcd_reachable{job="sherwood",instance="cut-off"}', values: 0x3 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodNoLease",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: *sick
+
+  - name: ServersUnreachable
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_unreachable_servers{job="sherwood",instance="sick"}', values: 1x4 }
+      - { series: 'sherwood_unreachable_servers{job="sherwood",instance="well"}', values: 0 1 0 1 1 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodServersUnreachable",alertstate="firing"})
+        eval_time: 4m
         exp_samples: *sick

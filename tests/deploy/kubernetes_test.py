@@ -1,56 +1,12 @@
 """The Kustomize files, as a real API server with no nodes judges them."""
 
 import json
-import secrets
 
-from support import DEPLOY, DeployTest, free_port
+from api_server import ApiServerTest
+from support import DEPLOY
 
 
-class KubernetesTest(DeployTest):
-    def setUp(self):
-        super().setUp()
-        etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-        self.start(
-            "etcd",
-            f"--data-dir={self.scratch}/etcd",
-            f"--listen-client-urls={etcd}",
-            f"--advertise-client-urls={etcd}",
-            f"--listen-peer-urls={peer}",
-        )
-        self.call("sherwood-credentials", self.scratch / "api")
-        self.port, self.token = free_port(), secrets.token_hex()
-        (self.scratch / "users").write_text(f"{self.token},admin,1,system:masters\n")
-        (self.scratch / "kubeconfig").touch()
-        files = self.scratch / "api/server"
-        self.start(
-            "kube-apiserver",
-            f"--etcd-servers={etcd}",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            f"--secure-port={self.port}",
-            f"--tls-cert-file={files}/cert.pem",
-            f"--tls-private-key-file={files}/key.pem",
-            f"--token-auth-file={self.scratch}/users",
-            f"--service-account-key-file={files}/cert.pem",
-            f"--service-account-signing-key-file={files}/key.pem",
-            "--service-account-issuer=test",
-            "--service-cluster-ip-range=10.0.0.0/24",
-        )
-        self.eventually(lambda: self.kubectl("get", "--raw=/readyz"))
-
-    def kubectl(self, *arguments):
-        return self.call(
-            "kubectl",
-            f"--kubeconfig={self.scratch}/kubeconfig",
-            f"--cache-dir={self.scratch}/cache",
-            f"--server=https://127.0.0.1:{self.port}",
-            f"--certificate-authority={self.scratch}/api/server/ca.pem",
-            f"--token={self.token}",
-            "--warnings-as-errors",
-            *arguments,
-        )
-
+class KubernetesTest(ApiServerTest):
     def test_they_pass_the_restricted_policy_and_their_settings_make_a_cluster(self):
         for folder, namespace in {"base": "plain", "example": "sherwood"}.items():
             self.kubectl("create", "namespace", namespace)
@@ -96,3 +52,8 @@ class KubernetesTest(DeployTest):
         self.assert_all_are_flags(names - {"POD_NAME", "POD_NAMESPACE"})
         self.assertNotIn("SHERWOOD_SHARDS", names)
         self.assertEqual(container["args"][0], "--advertise")
+        spread = stateful_set["spec"]["template"]["spec"]["topologySpreadConstraints"]
+        self.assertCountEqual(
+            [constraint["topologyKey"] for constraint in spread],
+            ["topology.kubernetes.io/zone", "kubernetes.io/hostname"],
+        )

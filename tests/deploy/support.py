@@ -51,6 +51,20 @@ class DeployTest(unittest.TestCase):
         self.addCleanup(process.kill)
         self.processes.append(process)
 
+    def start_etcd(self, name, *arguments, scheme="http"):
+        """Returns its URL."""
+        url = f"{scheme}://127.0.0.1:{free_port()}"
+        self.start(
+            "etcd",
+            f"--data-dir={self.scratch}/{name}",
+            f"--listen-client-urls={url}",
+            f"--advertise-client-urls={url}",
+            f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
+            "--log-level=error",
+            *arguments,
+        )
+        return url
+
     def eventually(self, check):
         """Repeats a check until it raises nothing."""
         deadline = time.monotonic() + 120
@@ -73,6 +87,8 @@ class DeployTest(unittest.TestCase):
         addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
         moved = {name: self.moved(value) for name, value in variables.items()}
         moved["SHERWOOD_DATA_DIR"] += addresses[0]
+        if "SHERWOOD_ADVERTISE" in moved:
+            moved["SHERWOOD_ADVERTISE"] = addresses[0]
         self.start(
             "sherwood-server",
             *arguments,

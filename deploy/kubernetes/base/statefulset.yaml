@@ -6,6 +6,8 @@ spec:
   # With SHERWOOD_SHARDS. To change them, save, deploy anew and restore.
   replicas: 2
   serviceName: sherwood
+  # After a full stop, no server of an elastic cluster is ready until the rest
+  # are back. So one pod's start must not wait for another's readiness.
   podManagementPolicy: Parallel
   template:
     spec:

@@ -6,6 +6,15 @@ spec:
   replicas: 3
   template:
     spec:
+      # A server hands its slots over before it exits. At the default
+      # --move-rate, this is time for about 100 GiB.
+      terminationGracePeriodSeconds: 1800
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: { app.kubernetes.io/name: sherwood }
       containers:
         - name: server
           args: [--advertise, "$(POD_NAME).sherwood.$(POD_NAMESPACE).svc.cluster.local:7440"]
@@ -20,18 +29,14 @@ spec:
             - { name: SHERWOOD_ETCD_KEY, value: /credentials/etcd/key.pem }
             - { name: SHERWOOD_CLUSTER, value: sherwood }
             - { name: SHERWOOD_REPLICAS, value: "2" }
+            # Kubernetes 1.35 and later copy this label from the pod's node.
+            # Without the label, the server has no zone.
+            - name: SHERWOOD_ZONE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['topology.kubernetes.io/zone']
             - { name: SHERWOOD_PEER_CA, value: /credentials/writer/ca.pem }
             - { name: SHERWOOD_PEER_TOKEN_FILE, value: /credentials/writer/token }
-          # So that a rolling restart, or scaling down, leaves no slot short.
-          lifecycle:
-            preStop:
-              exec:
-                command:
-                  - sh
-                  - -c
-                  - >-
-                    sherwood drain "$POD_NAME.sherwood.$POD_NAMESPACE.svc.cluster.local:7440"
-                    --tls-ca "$SHERWOOD_PEER_CA" --token-file "$SHERWOOD_PEER_TOKEN_FILE"
           volumeMounts:
             - { name: writer, mountPath: /credentials/writer, readOnly: true }
             - { name: etcd, mountPath: /credentials/etcd, readOnly: true }
