@@ -9,10 +9,10 @@ target_link_libraries(sherwood_cli
 target_include_directories(sherwood_cli PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
 
 add_executable(sherwood
-  checkpoint_commands.cc command_support.cc commands.cc main.cc
+  checkpoint_commands.cc command_support.cc commands.cc main.cc salvage_command.cc
   status_commands.cc transfer_commands.cc up_command.cc)
 target_link_libraries(sherwood PRIVATE
-  sherwood_cli sherwood_client sherwood_formats sherwood_storage CLI11::CLI11
+  sherwood_cli sherwood_client sherwood_formats sherwood_shard CLI11::CLI11
   nlohmann_json::nlohmann_json)
 add_dependencies(sherwood sherwood-server)
 # Its loops are in the libraries.

@@ -59,6 +59,8 @@ struct Arguments {
   bool overwrite = false;
   bool weights_only = false;
   bool live = false;
+  std::vector<std::string> data_dirs;
+  bool partial = false;
 
   std::vector<std::string> keys;
   bool strings = false;
@@ -84,6 +86,7 @@ absl::Status Up(const Arguments& arguments);
 absl::Status Status(const Arguments& arguments);
 absl::Status Ping(const Arguments& arguments);
 absl::Status Drain(const Arguments& arguments);
+absl::Status Abandon(const Arguments& arguments);
 absl::Status Groups(const Arguments& arguments);
 absl::Status Tables(const Arguments& arguments);
 absl::Status Create(const Arguments& arguments);
@@ -97,6 +100,7 @@ absl::Status Restore(const Arguments& arguments);
 absl::Status Checkpoints(const Arguments& arguments);
 absl::Status DeleteCheckpoint(const Arguments& arguments);
 absl::Status Verify(const Arguments& arguments);
+absl::Status Salvage(const Arguments& arguments);
 
 absl::Status Import(const Arguments& arguments);
 absl::Status Export(const Arguments& arguments);

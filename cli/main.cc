@@ -140,6 +140,18 @@ void AddKeysFile(CLI::App& command, Arguments& arguments) {
           "For npy, the file of keys; NAME.keys.npy for NAME.npy by default");
 }
 
+void AddSalvageFlags(CLI::App& command, Arguments& arguments) {
+  AddPath(command, "path", arguments.checkpoint,
+          "The new checkpoint's folder, as in saves/rescued")
+      ->required();
+  command
+      .add_option("data-dirs", arguments.data_dirs,
+                  "Those of all the servers, which must be stopped")
+      ->required();
+  command.add_flag("--partial", arguments.partial,
+                   "Go on even if some slots have no copy among them");
+}
+
 void AddImportFlags(CLI::App& command, Arguments& arguments) {
   AddPath(command, "file", arguments.file.path,
           "A file, gzipped or not, or a Paddle table's folder")
@@ -321,6 +333,11 @@ int Main(int argc, char** argv) {
       .add_option("server", arguments.server,
                   "Its HOST:PORT, as status shows it")
       ->required();
+  add("abandon", Abandon,
+      "Stop waiting for a server of an elastic cluster that is gone for good")
+      .add_option("server", arguments.server,
+                  "Its HOST:PORT, as status shows it")
+      ->required();
   add("groups", Groups, "List the synchronous groups, and who they wait for");
   add("tables", Tables, "List the tables, or show one in full")
       .add_option("table", arguments.table, "The table to show");
@@ -376,6 +393,11 @@ int Main(int argc, char** argv) {
               "Check every byte of a checkpoint and its bases, with no server"),
           "path", arguments.checkpoint, "The checkpoint's folder")
       ->required();
+  AddSalvageFlags(
+      add("salvage", Salvage,
+          "Make a checkpoint from an elastic cluster's data directories, with "
+          "no server and no etcd"),
+      arguments);
 
   CLI::App& importer = add(
       "import", Import, "Load rows from a file, creating the table if needed");

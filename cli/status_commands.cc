@@ -101,6 +101,15 @@ absl::Status Drain(const Arguments& arguments) {
   return absl::OkStatus();
 }
 
+absl::Status Abandon(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  RETURN_IF_ERROR(client.admin().Abandon(arguments.server));
+  Print(arguments, {{"abandoned", arguments.server}},
+        "Slots that have another copy no longer wait for " + arguments.server +
+            ".\n");
+  return absl::OkStatus();
+}
+
 absl::Status Groups(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   ASSIGN_OR_RETURN(const std::vector<GroupInfo> groups,

@@ -15,6 +15,8 @@ using Number = std::optional<double>;
 
 const char* StateOf(const ServerInfo& server) {
   if (server.status.ok() && server.lacks_etcd) return "no etcd";
+  if (server.status.ok() && !server.lease_trouble.empty()) return "no lease";
+  if (server.status.ok() && server.is_outside) return "outside";
   if (server.status.ok() && server.draining)
     return server.copies > 0 ? "draining" : "drained";
   if (server.status.ok()) return server.memory_full ? "full" : "up";
@@ -40,6 +42,8 @@ nlohmann::ordered_json JsonOf(const ServerInfo& server) {
           {"shards", server.shards},
           {"slots", server.slots},
           {"copies", server.copies},
+          {"zone", server.zone},
+          {"lease_trouble", server.lease_trouble},
           {"replicas", server.redundancy.replicas},
           {"lost_slots", server.redundancy.lost},
           {"exposed_slots", server.redundancy.exposed},
@@ -63,9 +67,15 @@ std::string ShardText(const ServerInfo& server, bool with_count) {
 std::string RedundancyText(std::span<const ServerInfo> servers) {
   if (servers.empty() || servers[0].redundancy.replicas == 0) return "";
   const auto [replicas, lost, exposed, moving] = servers[0].redundancy;
-  return absl::StrFormat(
+  std::string text = absl::StrFormat(
       "Slots with no copy: %d. With fewer than %d: %d. Moving: %d.\n", lost,
       replicas, exposed, moving);
+  for (const ServerInfo& server : servers) {
+    if (!server.lease_trouble.empty())
+      text += server.address +
+              " holds no lease: " + Printable(server.lease_trouble) + "\n";
+  }
+  return text;
 }
 
 // One server's, each second.

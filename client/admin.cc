@@ -136,7 +136,8 @@ absl::Status Admin::Drain(const std::string& address,
   constexpr auto kLookEvery = std::chrono::milliseconds(50);
   v1::DrainRequest request;
   request.set_address(address);
-  for (uint32_t most = 0;; std::this_thread::sleep_for(kLookEvery)) {
+  auto deadline = cluster_->Deadline();
+  for (uint32_t most = 0, last = 0;; std::this_thread::sleep_for(kLookEvery)) {
     ASSIGN_OR_RETURN(const auto replies, internal::AskAll<v1::DrainReply>(
                                              cluster_->first(), method::kDrain,
                                              request, cluster_->Deadline()));
@@ -144,9 +145,26 @@ absl::Status Admin::Drain(const std::string& address,
     most = std::max(most, left);
     if (on_progress) on_progress(most - left, most);
     if (left == 0) return absl::OkStatus();
+    if (std::exchange(last, left) != left || replies[0].moving())
+      deadline = cluster_->Deadline();
+    if (SteadyClock::now() > deadline)
+      return absl::DeadlineExceededError(absl::StrCat(
+          "timed out: no other server is taking the last ", left, " slots of ",
+          address,
+          ", since they are full, cut off from it, or busy with a restore. It "
+          "goes on draining"));
     if (internal::Interruption::Asked(SteadyClock::now()))
       return absl::CancelledError("interrupted");
   }
+}
+
+absl::Status Admin::Abandon(const std::string& address) const {
+  v1::DrainRequest request;
+  request.set_address(address);
+  request.set_abandon(true);
+  return internal::AskAll<v1::DrainReply>(cluster_->first(), method::kDrain,
+                                          request, cluster_->Deadline())
+      .status();
 }
 
 }  // namespace sherwood

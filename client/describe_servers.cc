@@ -19,6 +19,8 @@ void Fill(const v1::Server& server, ServerInfo& info) {
     info.slots -= std::min(info.slots, server.cluster().lost_slots());
   info.copies = info.slots;
   info.lacks_etcd = server.cluster().lacks_etcd();
+  info.lease_trouble = server.cluster().lease_trouble();
+  info.is_outside = server.cluster().is_outside();
   info.uptime_s = server.uptime_s();
   info.time = std::chrono::system_clock::time_point(
       std::chrono::microseconds(server.time_us()));
@@ -74,6 +76,27 @@ absl::StatusOr<std::vector<ServerInfo>> Ask(
   return infos;
 }
 
+// Those of the caller's servers that run, and that the cluster does not list.
+absl::StatusOr<std::vector<ServerInfo>> Outsiders(
+    std::span<const ServerInfo> given, std::optional<v1::Cluster> cluster,
+    ClientOptions options) {
+  // The others may be long gone, so it hardly waits.
+  constexpr std::chrono::milliseconds kPatience{300};
+  std::string unlisted;
+  for (const ServerInfo& server : given) {
+    if (std::ranges::count(cluster->members(), server.address,
+                           &v1::Cluster::Member::address) == 0)
+      unlisted += server.address + ",";
+  }
+  if (unlisted.empty()) return std::vector<ServerInfo>();
+  options.timeout = std::min(options.timeout, kPatience);
+  ASSIGN_OR_RETURN(auto infos, Ask(unlisted, options, cluster));
+  std::erase_if(infos, [](const ServerInfo& info) {
+    return !info.status.ok() || !info.is_outside;
+  });
+  return infos;
+}
+
 }  // namespace
 
 absl::Status internal::Ping(const std::string& servers,
@@ -92,6 +115,7 @@ absl::StatusOr<std::vector<ServerInfo>> DescribeServers(
                    Ask(servers, options, cluster));
   if (!cluster) return infos;
   const v1::Cluster seen = *cluster;
+  ASSIGN_OR_RETURN(const auto outsiders, Outsiders(infos, cluster, options));
   std::string up;
   for (const v1::Cluster::Member& member : seen.members()) {
     if (member.up()) up += member.address() + ",";
@@ -110,10 +134,13 @@ absl::StatusOr<std::vector<ServerInfo>> DescribeServers(
                ": it has left the cluster, or come back without its data")});
     if (next == infos.end()) break;
     next->copies = member.copies();
+    next->zone = member.zone();
     next->draining = member.draining();
     next++->redundancy = {seen.replicas(), seen.lost_slots(),
                           seen.exposed_slots(), seen.moving_slots()};
   }
+  if (!up.empty())
+    infos.insert(infos.end(), outsiders.begin(), outsiders.end());
   return infos;
 }
 

@@ -1,15 +1,20 @@
 #pragma once
 
+#include <sys/random.h>
+
+#include <cerrno>
 #include <cstdint>
-#include <random>
+
+#include "core/invariant.h"
 
 namespace sherwood {
 
 // An unguessable number that is never zero.
 inline uint64_t RandomId() {
-  std::random_device device;
-  const uint64_t id = uint64_t{device()} << 32 | device();
-  return id == 0 ? 1 : id;
+  uint64_t id = 0;
+  while (id == 0)
+    SHERWOOD_INVARIANT(getrandom(&id, sizeof(id), 0) > 0 || errno == EINTR);
+  return id;
 }
 
 }  // namespace sherwood

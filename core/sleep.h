@@ -2,10 +2,14 @@
 
 #include <stop_token>
 
+#include "absl/functional/function_ref.h"
 #include "core/clock.h"
 #include "core/mutex.h"
 
 namespace sherwood {
+
+// Waits for so long, and returns false if the caller is to give up instead.
+using Pause = absl::FunctionRef<bool(SteadyClock::duration)>;
 
 // False if it was stopped first.
 inline bool Sleep(const std::stop_token& stop, SteadyClock::duration time) {

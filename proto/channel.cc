@@ -10,9 +10,14 @@
 #include "core/random_id.h"
 #include "core/unix_socket.h"
 #include "proto/grpc_edge.h"
+#include "proto/name_watch.h"
 
 namespace sherwood::internal {
 namespace {
+
+// For a channel to a name, while its calls fail or wait.
+constexpr std::chrono::milliseconds kCheckNameEvery{250};
+constexpr std::chrono::seconds kReconnectAfter{1};
 
 gpr_timespec ToTimespec(SteadyClock::time_point time) {
   if (time == SteadyClock::time_point::max())
@@ -72,43 +77,127 @@ void Close(std::shared_ptr<grpc::Channel> channel) {
   });
 }
 
-}  // namespace
+// One of gRPC's channels, and what its name meant when it was opened.
+struct Connection {
+  Connection(const std::string& address, const Identity& identity)
+      : channel(Open(address, identity)), name(address) {}
+  ~Connection() { Close(channel); }
 
-struct Rpc {
-  size_t tag;
-  std::atomic<bool>& answered;
-  grpc::ClientContext context;
-  std::unique_ptr<grpc::GenericClientAsyncResponseReader> reader;
-  grpc::ByteBuffer reply;
-  grpc::Status status;
+  // gRPC waits for up to two minutes before it looks up again a name that it
+  // did not find, and that cannot be set.
+  bool IsOutdated() const {
+    return name.has_name() &&
+           (name.HasMoved() ||
+            (SteadyClock::now() > opened + kReconnectAfter &&
+             channel->GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE));
+  }
+
+  const std::shared_ptr<grpc::Channel> channel;
+  grpc::GenericStub stub{channel};
+  const NameWatch name;
+  const SteadyClock::time_point opened = SteadyClock::now();
 };
 
+}  // namespace
+
 struct Channel::State {
+  std::shared_ptr<Connection> Current() ABSL_LOCKS_EXCLUDED(mutex) {
+    const MutexLock lock(mutex);
+    return connection;
+  }
+
+  // For a call that has failed or is slow. Returns whether later calls will
+  // have another connection than it had.
+  bool Review(const std::shared_ptr<Connection>& used)
+      ABSL_LOCKS_EXCLUDED(mutex) {
+    const MutexLock lock(mutex);
+    if (connection == used && used->IsOutdated())
+      connection = std::make_shared<Connection>(address, identity);
+    return connection != used;
+  }
+
+  const std::string& address;
   const Identity identity;
-  std::shared_ptr<grpc::Channel> channel;
   const std::string client;  // Its name on a Unix socket, and otherwise empty.
-  grpc::GenericStub stub{channel};
   std::atomic<bool> answered = false;
+  Mutex mutex;
+  std::shared_ptr<Connection> connection ABSL_GUARDED_BY(mutex) =
+      std::make_shared<Connection>(address, identity);
 };
 
 Channel::Channel(std::string address, const Identity& identity)
     : address_(std::move(address)),
       state_(new State{
-          identity, Open(address_, identity),
+          address_, identity,
           SocketPathOf(address_) ? std::to_string(RandomId()) : ""}) {}
-Channel::~Channel() { Close(state_->channel); }
+Channel::~Channel() = default;
 
 bool Channel::connected() const {
-  return state_->channel->GetState(false) == GRPC_CHANNEL_READY;
+  return state_->Current()->channel->GetState(false) == GRPC_CHANNEL_READY;
 }
 
 const Identity& Channel::identity() const { return state_->identity; }
 
 bool Channel::has_answered() const { return state_->answered; }
 
+absl::StatusOr<Rope> Channel::AskOnStream(
+    const char* method, const Rope& request,
+    SteadyClock::time_point deadline) const {
+  const std::shared_ptr<Connection> connection = state_->Current();
+  grpc::CompletionQueue queue;
+  grpc::ClientContext context;
+  context.set_deadline(ToTimespec(deadline));
+  const auto stream = connection->stub.PrepareCall(&context, method, &queue);
+  const auto succeeded = [&] {
+    void* tag = nullptr;
+    bool ok = false;
+    return queue.Next(&tag, &ok) && ok;
+  };
+  grpc::ByteBuffer reply;
+  stream->StartCall(&reply);
+  bool ok = succeeded();
+  if (ok) stream->Write(ToByteBuffer(request), &reply);
+  ok = ok && succeeded();
+  if (ok) stream->Read(&reply, &reply);
+  ok = ok && succeeded();
+  if (ok) context.TryCancel();
+  grpc::Status status;
+  stream->Finish(&status, &reply);
+  succeeded();
+  if (ok) return TakeRope(reply);
+  state_->Review(connection);
+  return status.ok() ? absl::UnavailableError("the stream ended with no reply")
+                     : FromGrpc(status);
+}
+
 struct RpcQueue::State {
+  struct Rpc {
+    size_t tag;
+    Channel::State& channel;
+    const std::shared_ptr<Connection> connection = channel.Current();
+    grpc::ClientContext context;
+    std::unique_ptr<grpc::GenericClientAsyncResponseReader> reader;
+    grpc::ByteBuffer reply;
+    grpc::Status status;
+  };
+
+  // Cancels the RPCs that wait at an address which their server has left.
+  void CheckNames() {
+    next_check = SteadyClock::time_point::max();
+    for (Rpc* rpc : in_flight) {
+      if (rpc->channel.Review(rpc->connection)) rpc->context.TryCancel();
+      Watch(*rpc);
+    }
+  }
+
+  void Watch(const Rpc& rpc) {
+    if (rpc.connection->name.has_name())
+      next_check = std::min(next_check, SteadyClock::now() + kCheckNameEvery);
+  }
+
   grpc::CompletionQueue queue;
   std::vector<Rpc*> in_flight;
+  SteadyClock::time_point next_check = SteadyClock::time_point::max();
 };
 
 RpcQueue::RpcQueue() : state_(new State) {}
@@ -121,8 +210,9 @@ RpcQueue::~RpcQueue() {
 void RpcQueue::Start(const Channel& channel, const char* method,
                      const Rope& request, SteadyClock::time_point deadline,
                      size_t tag) {
-  auto* rpc = new Rpc{tag, channel.state_->answered};
+  auto* rpc = new State::Rpc{tag, *channel.state_};
   state_->in_flight.push_back(rpc);
+  state_->Watch(*rpc);
   if (const std::string& token = channel.state_->identity.authorization;
       !token.empty())
     rpc->context.AddMetadata(kTokenHeader, token);
@@ -130,47 +220,39 @@ void RpcQueue::Start(const Channel& channel, const char* method,
     rpc->context.AddMetadata(kClientHeader, client);
   rpc->context.set_deadline(ToTimespec(deadline));
   rpc->context.AddMetadata(kSizeHeader, std::to_string(request.size()));
-  rpc->reader = channel.state_->stub.PrepareUnaryCall(
+  rpc->reader = rpc->connection->stub.PrepareUnaryCall(
       &rpc->context, method, ToByteBuffer(request), &state_->queue);
   rpc->reader->StartCall();
   rpc->reader->Finish(&rpc->reply, &rpc->status, rpc);
 }
 
 void RpcQueue::CancelAll() {
-  for (Rpc* rpc : state_->in_flight) rpc->context.TryCancel();
+  for (State::Rpc* rpc : state_->in_flight) rpc->context.TryCancel();
 }
 
 std::optional<RpcQueue::Ended> RpcQueue::Next(SteadyClock::time_point until) {
   void* tag = nullptr;
   bool ok = false;
-  if (state_->queue.AsyncNext(&tag, &ok, ToTimespec(until)) !=
-      grpc::CompletionQueue::GOT_EVENT)
-    return std::nullopt;
-  const std::unique_ptr<Rpc> rpc(static_cast<Rpc*>(tag));
+  while (true) {
+    if (SteadyClock::now() >= state_->next_check) state_->CheckNames();
+    const auto wake = std::min(until, state_->next_check);
+    const auto event = state_->queue.AsyncNext(&tag, &ok, ToTimespec(wake));
+    if (event == grpc::CompletionQueue::GOT_EVENT) break;
+    if (event == grpc::CompletionQueue::SHUTDOWN || wake == until)
+      return std::nullopt;
+  }
+  const std::unique_ptr<State::Rpc> rpc(static_cast<State::Rpc*>(tag));
   std::erase(state_->in_flight, rpc.get());
   if (rpc->status.ok()) {
-    if (!rpc->answered) rpc->answered = true;
+    if (!rpc->channel.answered) rpc->channel.answered = true;
     return Ended{rpc->tag, TakeRope(rpc->reply), false};
   }
+  rpc->channel.Review(rpc->connection);
   // gRPC gives a server no way to add a trailer when it turns a token away.
   return Ended{
       rpc->tag, FromGrpc(rpc->status),
       rpc->status.error_code() == grpc::UNAUTHENTICATED ||
           rpc->context.GetServerTrailingMetadata().contains(kRefusedTrailer)};
-}
-
-absl::StatusOr<Rope> CallOnce(const Channel& channel, const char* method,
-                              const Rope& request,
-                              SteadyClock::time_point deadline,
-                              const std::stop_token& stop) {
-  RpcQueue queue;
-  queue.Start(channel, method, request, deadline, 0);
-  while (true) {
-    if (auto ended =
-            queue.Next(SteadyClock::now() + std::chrono::milliseconds(20)))
-      return std::move(ended->reply);
-    if (stop.stop_requested()) queue.CancelAll();
-  }
 }
 
 }  // namespace sherwood::internal

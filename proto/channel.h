@@ -6,9 +6,9 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 
-#include <stop_token>
 #include "absl/status/statusor.h"
 #include "core/clock.h"
 #include "proto/identity.h"
@@ -16,7 +16,8 @@
 
 namespace sherwood::internal {
 
-// A connection to one server, which is made again when it breaks. Thread-safe.
+// A connection to one server, which is made again when it breaks, or when the
+// server's name has moved to another address. Thread-safe.
 class Channel {
  public:
   explicit Channel(std::string address, const Identity& identity = {});
@@ -27,6 +28,11 @@ class Channel {
 
   const Identity& identity() const;
   bool has_answered() const;
+
+  // Opens a stream, sends one message, and keeps its own side open until it has
+  // one back.
+  absl::StatusOr<Rope> AskOnStream(const char* method, const Rope& request,
+                                   SteadyClock::time_point deadline) const;
 
  private:
   friend class RpcQueue;
@@ -66,9 +72,18 @@ class RpcQueue {
   const std::unique_ptr<State> state_;
 };
 
-absl::StatusOr<Rope> CallOnce(const Channel& channel, const char* method,
-                              const Rope& request,
-                              SteadyClock::time_point deadline,
-                              const std::stop_token& stop = {});
+inline absl::StatusOr<Rope> CallOnce(const Channel& channel, const char* method,
+                                     const Rope& request,
+                                     SteadyClock::time_point deadline,
+                                     const std::stop_token& stop = {}) {
+  RpcQueue queue;
+  queue.Start(channel, method, request, deadline, 0);
+  while (true) {
+    if (auto ended =
+            queue.Next(SteadyClock::now() + std::chrono::milliseconds(20)))
+      return std::move(ended->reply);
+    if (stop.stop_requested()) queue.CancelAll();
+  }
+}
 
 }  // namespace sherwood::internal

@@ -1,11 +1,13 @@
 # The concurrent logic, free of gRPC so that ThreadSanitizer can judge it.
 add_library(sherwood_shard STATIC
   catalog/catalog.cc catalog/table_list.cc
-  cluster/cluster_state.cc cluster/planner.cc cluster/shared_tables.cc
+  cluster/balancer.cc cluster/cluster_state.cc cluster/packed_state.cc cluster/planner.cc
+  cluster/report.cc cluster/server_files.cc cluster/shared_tables.cc
   replication/batch.cc replication/replication.cc replication/slot_copy.cc
   replication/slot_walk.cc shard/shard_replay.cc
   checkpoints/loader.cc checkpoints/restore_check.cc checkpoints/restorer.cc
-  checkpoints/saver.cc checkpoints/table_load.cc durability/data_directory.cc durability/durability.cc
+  checkpoints/salvage.cc checkpoints/saver.cc checkpoints/table_load.cc
+  durability/data_directory.cc durability/durability.cc
   durability/disk_room.cc durability/newest_file.cc durability/snapshot.cc metrics/rpc_metrics.cc
   eviction/evictor.cc eviction/room_maker.cc eviction/sweep.cc eviction/sweeper.cc
   groups/barrier.cc groups/groups.cc groups/rendezvous.cc groups/step_piece.cc
@@ -13,7 +15,7 @@ add_library(sherwood_shard STATIC
   service/budget.cc service/transfers.cc
   shard/row_spool.cc shard/shard.cc shard/shard_capture.cc shard/slot_runs.cc)
 target_link_libraries(sherwood_shard
-  PUBLIC sherwood_storage PkgConfig::PROMETHEUS PRIVATE spdlog::spdlog)
+  PUBLIC sherwood_storage PkgConfig::PROMETHEUS PRIVATE spdlog::spdlog PkgConfig::ZSTD)
 
 add_custom_command(
   OUTPUT etcd.pb.cc etcd.pb.h
@@ -22,18 +24,19 @@ add_custom_command(
   DEPENDS cluster/etcd.proto)
 sherwood_compile_apart(${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc)
 
-# The rest of the server, which a fuzzer links too.
+# The rest of the server, which fuzzers and the simulation link too.
 add_library(sherwood_serving STATIC ${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc
-  cluster/etcd.cc cluster/link.cc cluster/node.cc cluster/presence.cc
-  cluster/server_file.cc service/cluster_methods.cc
-  listen_address.cc logging.cc serve.cc
+  cluster/checkup.cc cluster/envelope.cc cluster/etcd.cc cluster/founding.cc
+  cluster/hand_over.cc cluster/inbox.cc cluster/janitor.cc cluster/link.cc cluster/node.cc
+  cluster/presence.cc cluster/state_store.cc service/cluster_methods.cc
+  listen_address.cc logging.cc serve.cc shard_server.cc
   access/access.cc access/tokens.cc
   metrics/metrics_endpoint.cc metrics/server_metrics.cc metrics/shard_metrics.cc
   service/admin_service.cc service/checkpoints_service.cc
   service/group_methods.cc service/write_methods.cc
   service/rows_service.cc service/rpc_credentials.cc service/rpc_server.cc
   $<TARGET_OBJECTS:sherwood_channel>)
-target_include_directories(sherwood_serving SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(sherwood_serving SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(sherwood_serving
   PUBLIC sherwood_shard sherwood_proto spdlog::spdlog
   PRIVATE gRPC::grpc++ gRPC::grpc++_reflection nlohmann_json::nlohmann_json

@@ -122,6 +122,9 @@ void AddCluster(CLI::App& app, ClusterOptions& options) {
   add("--advertise", options.advertise,
       "HOST:PORT at which clients and servers reach this one; by default, "
       "where it listens");
+  add("--zone", options.zone,
+      "Its rack or availability zone; a slot's copies are kept in different "
+      "ones");
   AddSize(app, "--move-rate", options.move_bytes_per_second,
           "The most rows that it copies to other servers each second; 64MiB by "
           "default")
@@ -166,6 +169,7 @@ void CompleteCluster(ServerFlags& flags) {
     check("--etcd", ParseAddress(url).status());
   }
   check("--cluster", CheckName(options.name, "cluster"));
+  if (!options.zone.empty()) check("--zone", CheckName(options.zone, "zone"));
   const absl::StatusOr<Address> own = ParseAddress(
       options.advertise.empty() ? flags.listen : options.advertise);
   check(options.advertise.empty() ? "--listen" : "--advertise", own.status());

@@ -11,59 +11,18 @@
 #include "core/sleep.h"
 #include "core/status.h"
 #include "core/stop_signals.h"
-#include "server/cluster/node.h"
-#include "server/cluster/server_file.h"
-#include "server/eviction/sweeper.h"
+#include "server/cluster/hand_over.h"
 #include "server/flags.h"
 #include "server/listen_address.h"
 #include "server/logging.h"
 #include "server/memory/memory_watch.h"
 #include "server/metrics/metrics_endpoint.h"
 #include "server/notify_systemd.h"
-#include "server/service/admin_service.h"
-#include "server/service/checkpoints_service.h"
-#include "server/service/rows_service.h"
 #include "server/service/rpc_server.h"
+#include "server/shard_server.h"
 
 namespace sherwood {
 namespace {
-
-absl::StatusOr<std::unique_ptr<Durability>> Recover(const ServerFlags& flags,
-                                                    Shard& shard) {
-  const auto start = SteadyClock::now();
-  shard.memory().SetLimits(flags.memory.ForRecovery());
-  ASSIGN_OR_RETURN(auto durability, Durability::Open(FileSystem::Private(),
-                                                     flags.durability, shard));
-  shard.room_maker().BeforeLoad();
-  const std::vector<Catalog::Table> tables = shard.catalog().List();
-  uint64_t rows = 0;
-  for (const Catalog::Table& table : tables) rows += shard.Usage(*table).rows;
-  if (!tables.empty()) {
-    spdlog::info(
-        "recovered {} tables and {} rows in {:.1f} s", tables.size(), rows,
-        std::chrono::duration<double>(SteadyClock::now() - start).count());
-  }
-  return durability;
-}
-
-// Null if there is no directory.
-absl::StatusOr<std::unique_ptr<Checkpoints>> OpenCheckpoints(
-    const ServerFlags& flags, Shard& shard, const Durability& durability) {
-  if (flags.checkpoint_dir.empty()) {
-    if (std::ranges::none_of(shard.catalog().List(),
-                             &Catalog::Entry::needs_load))
-      return nullptr;
-    return Invalid(
-        "a restore was cut short, and finishing it needs --checkpoint-dir");
-  }
-  if (!flags.checkpoint_dir_on_demand)
-    RETURN_IF_ERROR(MakeDirectories(FileSystem::Real(), flags.checkpoint_dir));
-  return std::make_unique<Checkpoints>(
-      shard,
-      CheckpointDirectory(FileSystem::Real(), flags.checkpoint_dir,
-                          flags.checkpoint_dir_on_demand),
-      durability);
-}
 
 absl::StatusOr<std::string> Resolve(const ServerFlags& flags,
                                     const std::string& address) {
@@ -156,36 +115,6 @@ void TuneProcess(const MemoryPlan& memory) {
   }
 }
 
-// Waits for etcd, which may be starting too. CANCELLED on a signal.
-absl::StatusOr<ClusterState> AwaitCluster(const ServerFlags& flags, Etcd& etcd,
-                                          const StopSignals& stop) {
-  RETURN_IF_ERROR(internal::Identity::Load(flags.cluster.to_peers).status());
-  for (int tries = 0;; ++tries) {
-    auto state = Node::Found(etcd, flags.cluster, flags.slots,
-                             HasServerId(flags.durability.data_dir));
-    if (!absl::IsUnavailable(state.status())) return state;
-    if (tries % 40 == 4)
-      spdlog::warn("waiting for {}", std::string(state.status().message()));
-    if (stop.WaitUntil(SteadyClock::now() + std::chrono::milliseconds(250)))
-      return absl::CancelledError("stopped while waiting for etcd");
-  }
-}
-
-absl::StatusOr<std::unique_ptr<Node>> OpenNode(const ServerFlags& flags,
-                                               Etcd& etcd, Shard& shard,
-                                               Durability& durability,
-                                               const StopSignals& stop) {
-  ASSIGN_OR_RETURN(const ClusterState state, AwaitCluster(flags, etcd, stop));
-  const std::string& data_dir = flags.durability.data_dir;
-  ASSIGN_OR_RETURN(const uint64_t id, data_dir.empty()
-                                          ? shard.process_id()
-                                          : ServerIdIn(data_dir, state.id));
-  auto node = std::make_unique<Node>(etcd, flags.cluster, id, shard, durability,
-                                     flags.memory.tail_bytes());
-  RETURN_IF_ERROR(node->Adopt(state.Encode()));
-  return node;
-}
-
 absl::Status Serve(const ServerFlags& flags) {
   const StopSignals stop({SIGINT, SIGTERM});
   TuneProcess(flags.memory);
@@ -196,44 +125,26 @@ absl::Status Serve(const ServerFlags& flags) {
   ASSIGN_OR_RETURN(const auto endpoint, StartEndpoint(flags, *access, metrics));
   ASSIGN_OR_RETURN(const std::string address, Resolve(flags, flags.listen));
   RETURN_IF_ERROR(AddressesOf(flags, address).status());
-  Shard shard(flags.shard,
-              flags.cluster.elastic()
-                  ? SlotMap::Unassigned(flags.slots)
-                  : SlotMap::Fixed(flags.slots, flags.shards),
-              SystemMicros);
-  for (uint32_t slot = 0; slot < flags.slots; ++slot)
-    shard.slot(slot).LimitWriters(
-        flags.memory.WritersPerSlot(shard.stored().own_slots.size()));
-  ASSIGN_OR_RETURN(const auto durability, Recover(flags, shard));
-  std::unique_ptr<Etcd> etcd;
-  std::unique_ptr<Node> node;
-  if (flags.cluster.elastic()) {
-    ASSIGN_OR_RETURN(etcd, Etcd::Open(flags.cluster));
-    ASSIGN_OR_RETURN(node, OpenNode(flags, *etcd, shard, *durability, stop));
-  }
-  const MemoryWatch memory_watch(flags.memory, shard.memory());
-  ASSIGN_OR_RETURN(auto checkpoints,
-                   OpenCheckpoints(flags, shard, *durability));
-  std::optional<Sweeper> sweeper(std::in_place, shard, *durability);
-  Groups groups(shard, flags.memory.step_bytes(), flags.memory.limit_bytes / 6);
+  const auto pause = [&](SteadyClock::duration time) {
+    return !stop.WaitUntil(SteadyClock::now() + time);
+  };
+  ShardServer server(flags, {FileSystem::Private(), FileSystem::Real()});
+  RETURN_IF_ERROR(server.Recover(pause));
+  Node* const node = server.node();
+  const MemoryWatch memory_watch(flags.memory, server.shard().memory());
+  ASSIGN_OR_RETURN(auto services, server.Start(metrics.rpcs()));
   Transfers transfers(flags.memory.request_bytes / 2);
-  RpcMetrics& rpcs = metrics.rpcs();
-  // Some of an elastic server's administration waits for etcd, or for copies.
-  std::vector<RpcServer::Hosted> services = {
-      {RowsService(shard, *durability, groups, rpcs), flags.threads},
-      {AdminService(shard, *durability, groups, flags.memory, rpcs, node.get()),
-       node ? 4U : 1U},
-      {CheckpointsService(checkpoints.get()), 1}};
-  if (node) services.push_back({PeersService(node->context()), flags.threads});
   // Again, since another server may have taken the socket during recovery.
   ASSIGN_OR_RETURN(const auto addresses, AddressesOf(flags, address));
-  ASSIGN_OR_RETURN(auto server, RpcServer::Start(addresses, transfers, *access,
-                                                 rpcs, std::move(services)));
-  std::optional<ShardMetrics> shard_metrics(std::in_place, shard, *durability,
-                                            groups, flags, node.get());
-  metrics.Attach(*shard_metrics);
+  ASSIGN_OR_RETURN(auto listener,
+                   RpcServer::Start(addresses, transfers, *access,
+                                    metrics.rpcs(), std::move(services)));
+  std::optional<ShardMetrics> shard_metrics(std::in_place, server.shard(),
+                                            server.durability(),
+                                            server.groups(), flags, node);
+  metrics.Attach(*shard_metrics, node);
   const std::string bound =
-      Announce(flags, "listening", address, server->port());
+      Announce(flags, "listening", address, listener->port());
   if (node)
     node->Join(flags.cluster.advertise.empty() ? bound
                                                : flags.cluster.advertise);
@@ -247,17 +158,16 @@ absl::Status Serve(const ServerFlags& flags) {
   NotifySystemd("READY=1");
 
   spdlog::info("stopping on SIG{}", sigabbrev_np(stop.Wait()));
+  if (node) HandOver(*node, pause);
   metrics.Detach();
-  groups.Stop();
-  if (node) node->Leave();
+  server.Interrupt();
   {
-    const std::jthread watch = LeaveIfStuck(*durability);
-    server = nullptr;
-    sweeper.reset();
-    checkpoints = nullptr;
+    const std::jthread watch = LeaveIfStuck(server.durability());
+    listener = nullptr;
+    server.StopWork();
     shard_metrics.reset();
   }
-  return durability->Close();
+  return server.durability().Close();
 }
 
 }  // namespace

@@ -4,7 +4,7 @@ sherwood_test(unit_test
           storage/row_map_test.cc storage/slot_test.cc server/shard_test.cc
           server/capture_test.cc server/save_test.cc server/restore_test.cc
           server/durability_test.cc server/disk_test.cc server/many_tables_test.cc
-          server/transfers_test.cc
+          server/transfers_test.cc server/replication_test.cc
           core/machine_test.cc core/half_test.cc server/groups_test.cc
           server/memory_test.cc server/planner_test.cc server/retention_test.cc
           client/calls_test.cc cli/npy_test.cc cli/paddle_test.cc
@@ -22,6 +22,7 @@ sherwood_test(cluster_test
           cluster/metrics_test.cc cluster/names_test.cc cluster/tls_test.cc
           cluster/tokens_test.cc cluster/groups_test.cc cluster/halves_test.cc
           cluster/retention_test.cc cluster/elastic_test.cc cluster/elastic_faults_test.cc
+          cluster/elastic_troubles_test.cc cluster/salvage_test.cc
           cluster/stress_test.cc cluster/unix_socket_test.cc cluster/defaults_test.cc
           examples/click_log_test.cc support/proxy.cc
   LIBRARIES sherwood_cli sherwood_client sherwood_proto sherwood_storage click_log ZLIB::ZLIB
@@ -49,3 +50,4 @@ if(NOT SHERWOOD_SANITIZE)
 endif()
 
 add_subdirectory(fuzz)
+add_subdirectory(simulation)

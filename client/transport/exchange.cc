@@ -93,6 +93,14 @@ class Dispatcher {
     std::string last_error = "it did not answer";
   };
 
+  // So that the order of requests does not hang on where channels lie in
+  // memory.
+  struct ByAddress {
+    bool operator()(const Channel* a, const Channel* b) const {
+      return std::tie(a->address(), a) < std::tie(b->address(), b);
+    }
+  };
+
   void StartSome(const Channel& channel, Line& line) {
     while (!line.waiting.empty() && !line.probing) {
       const size_t index = *line.waiting.begin();
@@ -182,7 +190,7 @@ class Dispatcher {
   SteadyClock::time_point next_look_ = SteadyClock::time_point::max();
   const Channel* hint_ = nullptr;
   absl::Status ended_;  // Why, if before the deadline.
-  std::map<const Channel*, Line> lines_;
+  std::map<const Channel*, Line, ByAddress> lines_;
   RpcQueue queue_;
 };
 

@@ -6,10 +6,10 @@ build_packages=(
   g++ cmake ninja-build ccache pkg-config
   libgrpc++-dev protobuf-compiler-grpc protobuf-compiler libprotobuf-dev libabsl-dev
   robin-map-dev libhwy-dev libcli11-dev libspdlog-dev libxxhash-dev nlohmann-json3-dev
-  zlib1g-dev libssl-dev libevent-dev prometheus-cpp-dev
+  zlib1g-dev libzstd-dev libssl-dev libevent-dev prometheus-cpp-dev
 )
 # shellcheck disable=SC2034
-test_packages=(libgtest-dev libgmock-dev libhiredis-dev redis-server etcd-server curl openssl dpkg-dev file)
+test_packages=(libgtest-dev libgmock-dev libhiredis-dev redis-server etcd-server etcd-client curl openssl dpkg-dev file)
 
 # Usage: missing_packages NAME...
 missing_packages() {

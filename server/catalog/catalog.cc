@@ -37,14 +37,15 @@ absl::Status Catalog::Follow(const TableList& decided) {
   const MutexLock changing(change_mutex_);
   follows_ = true;
   const TableList own = Copy();
-  Encoder before, after;
-  own.Encode(before);
-  decided.Encode(after);
-  if (before.bytes == after.bytes) return absl::OkStatus();
+  if (own == decided) return absl::OkStatus();
   TableList list = decided;
   for (const auto& [name, table] : decided.by_name()) {
-    Entry entry = own.Find(table->record.id).ok() ? *own.Find(name)
-                                                  : NewEntry(table->record);
+    const Table old = own.Find(table->record.id).value_or(nullptr);
+    if (old != nullptr &&
+        !SameButForAlterations(old->record.config, table->record.config))
+      return absl::DataLossError(absl::StrCat("the cluster's table '", name,
+                                              "' does not fit this server's"));
+    const Entry entry = old != nullptr ? *old : NewEntry(table->record);
     TableList::Loading loading = table->loading;
     loading.failed_restore = entry.loading.failed_restore;
     loading.failure = entry.loading.failure;

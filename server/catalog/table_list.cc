@@ -10,6 +10,15 @@ constexpr size_t kMostGoneRemembered = 4 * kMaxTables;
 
 }  // namespace
 
+bool TableList::operator==(const TableList& other) const {
+  // A copy of a list shares its entries.
+  if (by_name_ == other.by_name_) return gone_order_ == other.gone_order_;
+  Encoder own, others;
+  Encode(own);
+  other.Encode(others);
+  return own.bytes == others.bytes;
+}
+
 absl::StatusOr<TableList::Table> TableList::Find(uint64_t id) const {
   if (const auto found = by_id_.find(id); found != by_id_.end())
     return found->second;

@@ -55,6 +55,9 @@ class TableList {
 
   enum Fate : uint8_t { kDropped, kReplaced };
 
+  // Whether the two would be stored alike.
+  bool operator==(const TableList& other) const;
+
   absl::StatusOr<Table> Find(uint64_t id) const;
   Table Find(const std::string& name) const;  // Or null.
   const std::map<std::string, Table>& by_name() const { return by_name_; }

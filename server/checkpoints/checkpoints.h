@@ -15,8 +15,9 @@ struct Checkpoints {
       : shard(shard),
         directory(directory),
         saver(shard, directory),
-        restorer(shard, directory, saver, durability, checked),
-        loader(shard, directory, saver, durability, checked) {}
+        bases(shard),
+        restorer(shard, directory, saver, durability, checked, bases),
+        loader(shard, directory, saver, durability, checked, bases) {}
 
   // Fails if this server is saving or restoring that checkpoint or, given no
   // name, if it is saving any.
@@ -40,6 +41,7 @@ struct Checkpoints {
   const CheckpointDirectory directory;
   Saver saver;
   CheckedRestores checked;
+  LiveBases bases;
   Restorer restorer;
   Loader loader;
 };

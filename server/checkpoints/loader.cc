@@ -9,12 +9,14 @@
 namespace sherwood {
 
 Loader::Loader(Shard& shard, CheckpointDirectory directory, Saver& saver,
-               const Durability& durability, CheckedRestores& checked)
+               const Durability& durability, CheckedRestores& checked,
+               LiveBases& bases)
     : shard_(shard),
       directory_(std::move(directory)),
       saver_(saver),
       durability_(durability),
       checked_(checked),
+      bases_(bases),
       thread_(std::bind_front(&Loader::Run, this)) {}
 
 absl::StatusOr<TaskProgress> Loader::Poll(
@@ -50,11 +52,9 @@ void Loader::Run(const std::stop_token& stop) {
       persisted = durability_.Settle(map_epoch);
     if (stop.stop_requested()) return;
     PutBack(jobs);
-    for (const Job& job : jobs) {
-      const TableRecord& record = job.table->record;
-      Finish(record.id, record.origin, job.share.slots,
-             job.status.ok() ? persisted : job.status);
-    }
+    for (Job& job : jobs) job.status.Update(persisted);
+    if (shard_.is_elastic() && some_loaded) TellCluster(jobs);
+    for (const Job& job : jobs) Finish(job);
     jobs.clear();
     // It is waiting for other servers, or for the cluster to settle.
     if (!some_loaded) Sleep(stop, std::chrono::milliseconds(50));
@@ -133,8 +133,9 @@ absl::Status Loader::Begin(Job& job, const std::stop_token& stop) {
   const TableList::Loading& before = job.table->loading;
   const bool is_fixed = !shard_.is_elastic();
   job.changes = job.table->rows->counters().changes;
-  const bool has_changed = job.table->rows->changed().Take();
-  if (is_fixed && !has_changed) job.base = before.BaseFor(restore_id_);
+  job.base = bases_.BaseFor(*job.table, restore_id_);
+  if (job.table->rows->changed().Take() && is_fixed) job.base = 0;
+  bases_.Forget(record);
   if (is_fixed && before.holds != 0)
     RETURN_IF_ERROR(shard_.catalog().SetLoading(
         record.id,
@@ -164,12 +165,26 @@ absl::Status Loader::Load(Job& job) {
   return absl::OkStatus();
 }
 
-void Loader::Finish(uint64_t id, const Origin& origin,
-                    std::span<const uint32_t> slots, absl::Status status) {
-  if (StateKeeper* keeper = shard_.keeper()) {
-    if (status.ok()) status = NoteLoaded(*keeper, id, origin, slots);
-    if (absl::IsUnavailable(status)) return;  // It is tried again.
+// One change of the state serves for all the tables.
+void Loader::TellCluster(std::list<Job>& jobs) {
+  std::vector<LoadedShare> shares;
+  for (const Job& job : jobs) {
+    const TableRecord& record = job.table->record;
+    if (!job.status.ok()) continue;
+    shares.push_back({record.id, record.origin, job.share.slots});
+    if (job.share.slots == shard_.own_slots())
+      bases_.Note(record, job.share.map_epoch, job.changes);
   }
+  const absl::Status told = NoteLoaded(*shard_.keeper(), shares);
+  for (Job& job : jobs) job.status.Update(told);
+}
+
+void Loader::Finish(const Job& job) {
+  const uint64_t id = job.table->record.id;
+  const Origin& origin = job.table->record.origin;
+  absl::Status status = job.status;
+  // It is tried again.
+  if (shard_.is_elastic() && absl::IsUnavailable(status)) return;
   ++progress_.activity;
   if (status.ok() && !shard_.is_elastic())
     status = shard_.catalog().SetLoading(

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "server/checkpoints/checked_restores.h"
+#include "server/checkpoints/live_bases.h"
 #include "server/checkpoints/saver.h"
 #include "server/checkpoints/table_load.h"
 #include "server/durability/durability.h"
@@ -19,7 +20,8 @@ namespace sherwood {
 class Loader {
  public:
   Loader(Shard& shard, CheckpointDirectory directory, Saver& saver,
-         const Durability& durability, CheckedRestores& checked);
+         const Durability& durability, CheckedRestores& checked,
+         LiveBases& bases);
 
   // Finished once these tables are loaded, and durable. It has no total.
   absl::StatusOr<TaskProgress> Poll(std::span<const uint64_t> table_ids) const;
@@ -43,14 +45,15 @@ class Loader {
   absl::Status OpenFor(const Origin& origin);
   absl::Status Begin(Job& job, const std::stop_token& stop);
   absl::Status Load(Job& job);
-  void Finish(uint64_t id, const Origin& origin,
-              std::span<const uint32_t> slots, absl::Status status);
+  void TellCluster(std::list<Job>& jobs);
+  void Finish(const Job& job);
 
   Shard& shard_;
   const CheckpointDirectory directory_;
   Saver& saver_;
   const Durability& durability_;
   CheckedRestores& checked_;
+  LiveBases& bases_;
   TableLoad::Progress progress_;
   // For the thread alone.
   uint64_t restore_id_ = 0;

@@ -114,8 +114,7 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
           absl::StrCat("table '", name, "' cannot be restored live: ",
                        Differences(old->record.config, config)));
     }
-    if (!shard_.is_elastic() && !old->rows->changed())
-      tables.back().since = old->loading.BaseFor(plan.id);
+    tables.back().since = bases_.BaseFor(*old, plan.id);
   }
 
   checked.check = std::make_shared<RestoreCheck>(

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "server/checkpoints/live_bases.h"
 #include "server/checkpoints/restore_check.h"
 #include "server/checkpoints/saver.h"
 #include "server/checkpoints/task.h"
@@ -31,12 +32,14 @@ struct RestorePlan {
 class Restorer {
  public:
   Restorer(Shard& shard, CheckpointDirectory directory, Saver& saver,
-           const Durability& durability, CheckedRestores& checked)
+           const Durability& durability, CheckedRestores& checked,
+           const LiveBases& bases)
       : shard_(shard),
         directory_(std::move(directory)),
         saver_(saver),
         durability_(durability),
-        checked_(checked) {}
+        checked_(checked),
+        bases_(bases) {}
 
   // Starts checking that this server's files are sound and that its rows will
   // fit or, for a plan that it has seen, says how far that has got.
@@ -70,6 +73,7 @@ class Restorer {
   Saver& saver_;
   const Durability& durability_;
   CheckedRestores& checked_;
+  const LiveBases& bases_;
   std::deque<Checked> checks_;  // The last few.
 };
 

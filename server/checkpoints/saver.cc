@@ -87,8 +87,13 @@ absl::StatusOr<TaskProgress> Saver::Poll(const CheckpointRef& checkpoint) {
         "the save was given up, since --checkpoint-dir hangs and writes were "
         "waiting for it");
   }
-  const auto part = directory_.OpenPart(checkpoint, part_);
-  if (part.ok()) return TaskProgress{true, part->size(), part->size()};
+  // An elastic server cannot tell which part was its own.
+  if (shard_.is_elastic()) {
+    if (directory_.Publish(checkpoint).ok()) return TaskProgress{true};
+  } else if (const auto part = directory_.OpenPart(checkpoint, part_);
+             part.ok()) {
+    return TaskProgress{true, part->size(), part->size()};
+  }
   return absl::AbortedError(
       "the save failed or was cancelled, or the server has restarted");
 }

@@ -28,6 +28,16 @@ const Copy* ClusterState::Placement::Of(uint64_t server) const {
   return found == copies.end() ? nullptr : &*found;
 }
 
+void ClusterState::Placement::BeginTerm(uint64_t epoch, size_t primary) {
+  if (primary > 0) std::swap(copies[0], copies[primary]);
+  term = epoch;
+  DropLearner();  // It was the last primary's.
+}
+
+void ClusterState::Placement::DropLearner() {
+  if (std::exchange(learner, {}).server != 0) leaving = 0;
+}
+
 std::vector<std::byte> ClusterState::Encode() const {
   Encoder out;
   out.Put(kFormatVersion);
@@ -41,6 +51,8 @@ std::vector<std::byte> ClusterState::Encode() const {
     out.Put(server.up);
     out.Put(server.draining);
     out.Put(server.joined);
+    out.Put(server.zone);
+    out.Put(server.abandoned);
   }
   out.PutCount(slots.size());
   for (const Placement& slot : slots) {
@@ -49,7 +61,9 @@ std::vector<std::byte> ClusterState::Encode() const {
     out.Put(slot.term);
     PutCopy(slot.learner, out);
     out.Put(slot.leaving);
+    out.Put(slot.electing);
   }
+  out.Put(slot_memory);
   tables.Encode(out);
   out.PutCount(loaded.size());
   for (const auto& [restore, done] : loaded) {
@@ -73,6 +87,9 @@ absl::StatusOr<ClusterState> ClusterState::Decode(Bytes bytes) {
     server = {in.Get<uint64_t>(), in.Get<uint64_t>(), in.GetString(),
               in.GetBool(),       in.GetBool(),       in.Get<uint64_t>()};
     in.Require(server.id != 0);
+    if (in.version() == 1) continue;
+    server.zone = in.GetString();
+    server.abandoned = in.GetBool();
   }
   in.Require(state.servers.size() <= kMaxSlots);
   state.slots.resize(in.GetCount(36));
@@ -82,8 +99,10 @@ absl::StatusOr<ClusterState> ClusterState::Decode(Bytes bytes) {
     slot.term = in.Get<uint64_t>();
     slot.learner = GetCopy(state, in);
     slot.leaving = in.Get<uint64_t>();
+    slot.electing = in.version() > 1 && in.GetBool();
     in.Require(slot.Of(0) == nullptr);
   }
+  if (in.version() > 1) state.slot_memory = in.Get<uint64_t>();
   state.tables = TableList::Decode(in);
   for (uint32_t left = in.GetCount(20); left > 0; --left) {
     std::vector<bool>& done =
@@ -111,9 +130,25 @@ bool ClusterState::Trusts(const Copy& copy) const {
   return IsUp(copy.server) && copy.since >= Find(copy.server)->joined;
 }
 
+bool ClusterState::TrustsAll(const Placement& slot) const {
+  return std::ranges::all_of(slot.copies,
+                             [&](const Copy& copy) { return Trusts(copy); });
+}
+
+bool ClusterState::IsLost(const Placement& slot) const {
+  return slot.copies.empty() ||
+         !(slot.electing ? TrustsAll(slot) : Trusts(slot.copies[0]));
+}
+
 size_t ClusterState::CopiesOn(uint64_t server) const {
   return std::ranges::count_if(
       slots, [&](const Placement& slot) { return slot.IsOn(server); });
+}
+
+bool ClusterState::IsMovingFrom(uint64_t server) const {
+  return std::ranges::any_of(slots, [&](const Placement& slot) {
+    return slot.Of(server) != nullptr && slot.learner.server != 0;
+  });
 }
 
 ClusterState::Health ClusterState::health() const {
@@ -123,11 +158,24 @@ ClusterState::Health ClusterState::health() const {
     const size_t trusted = std::ranges::count_if(
         slot.copies, [&](const Copy& copy) { return Trusts(copy); });
     health.exposed += !IsLost(slot) && trusted < replicas;
-    health.moving += slot.learner.server != 0 ||
-                     slot.copies.size() > replicas ||
-                     (!IsLost(slot) && trusted < slot.copies.size());
+    health.moving +=
+        slot.learner.server != 0 || slot.copies.size() > replicas ||
+        (!IsLost(slot) && (slot.electing || trusted < slot.copies.size()));
   }
   return health;
+}
+
+bool ClusterState::IsRedundant() const {
+  const auto wanted = std::min<ptrdiff_t>(
+      replicas, std::ranges::count_if(servers, [](const Server& server) {
+        return server.up && !server.draining;
+      }));
+  return std::ranges::all_of(slots, [&](const Placement& slot) {
+    return !IsLost(slot) && !slot.electing &&
+           std::ranges::count_if(slot.copies, [&](const Copy& copy) {
+             return Trusts(copy);
+           }) >= wanted;
+  });
 }
 
 std::vector<const ClusterState::Server*> ClusterState::Shards() const {

@@ -11,18 +11,23 @@
 
 namespace sherwood {
 
-// All that an elastic cluster has decided. It is one value in etcd, which
+// All that an elastic cluster has decided. It is kept in etcd, where it
 // changes by compare-and-swap, and servers also pass it to each other.
 struct ClusterState {
   struct Server {
     bool operator==(const Server&) const = default;
+    bool has_disk() const { return id != life; }
+    // With its copies, once it is down.
+    bool may_return() const { return has_disk() && !abandoned; }
 
     uint64_t id = 0;    // Of its data directory, or else the same as `life`.
     uint64_t life = 0;  // Of its process.
     std::string address;
     bool up = true;  // One that is down stays for as long as it has copies.
     bool draining = false;
-    uint64_t joined = 0;  // The epoch at which this life did.
+    uint64_t joined = 0;     // The epoch at which this life did.
+    std::string zone;        // If empty, it shares a zone with no other server.
+    bool abandoned = false;  // It is down, and no slot is to wait for it.
   };
 
   struct Copy {
@@ -39,14 +44,22 @@ struct ClusterState {
     bool IsOn(uint64_t server) const {
       return Of(server) != nullptr || learner.server == server;
     }
+    // Puts a copy first, or notes that the first is another.
+    void BeginTerm(uint64_t epoch, size_t primary = 0);
+    // Calls off a move.
+    void DropLearner();
 
     // Each has every acknowledged write. The first is the *primary*, and the
     // rest are its *followers*. It is empty only for a slot with no rows to
     // keep.
     std::vector<Copy> copies;
-    uint64_t term = 0;     // The epoch at which the primary became that.
-    Copy learner;          // Being filled, to join them.
-    uint64_t leaving = 0;  // The server whose place the learner takes, if any.
+    uint64_t term = 0;  // The epoch at which the primary became that.
+    Copy learner;       // Being filled, to join them.
+    // The server whose copy is to go, once any learner has joined.
+    uint64_t leaving = 0;
+    // All the copies have restarted, so any of them may have lost the last
+    // writes. The slot stays closed until its primary has found the longest.
+    bool electing = false;
   };
 
   // Counts of slots.
@@ -56,6 +69,8 @@ struct ClusterState {
     uint32_t moving = 0;
   };
 
+  bool operator==(const ClusterState&) const = default;
+
   std::vector<std::byte> Encode() const;
   static absl::StatusOr<ClusterState> Decode(Bytes bytes);
 
@@ -63,13 +78,17 @@ struct ClusterState {
   bool IsUp(uint64_t id) const;
   // Its server is up, and has not restarted, which may lose the last writes.
   bool Trusts(const Copy& copy) const;
-  bool IsLost(const Placement& slot) const {
-    return slot.copies.empty() || !IsUp(slot.copies[0].server);
-  }
+  bool TrustsAll(const Placement& slot) const;
+  // No copy that is up is known to have every acknowledged write.
+  bool IsLost(const Placement& slot) const;
   // With those that it is learning.
   size_t CopiesOn(uint64_t server) const;
+  // Whether one of its slots is being copied to another server.
+  bool IsMovingFrom(uint64_t server) const;
 
   Health health() const;
+  // Whether each slot has as many copies as there are servers to keep them.
+  bool IsRedundant() const;
 
   // The servers that clients talk to: those that are up, and not drained.
   std::vector<const Server*> Shards() const;
@@ -88,10 +107,15 @@ struct ClusterState {
   uint32_t replicas = 0;
   std::vector<Server> servers;
   std::vector<Placement> slots;
+  // What the fullest server had for each of its copies, when every slot last
+  // had them all. It is 0 if that is not known.
+  uint64_t slot_memory = 0;
   TableList tables;  // They have no rows.
   // The slots that are done, for each table and restore that is under way.
   std::map<std::pair<uint64_t, uint64_t>, std::vector<bool>> loaded;
 };
+
+using SharedState = std::shared_ptr<const ClusterState>;
 
 // One server's way to the state. Thread-safe.
 class StateKeeper {
@@ -99,7 +123,7 @@ class StateKeeper {
   using Edit = absl::FunctionRef<absl::Status(ClusterState&)>;
 
   // The latest that this server has heard of.
-  virtual std::shared_ptr<const ClusterState> state() const = 0;
+  virtual SharedState state() const = 0;
 
   // Edits the latest, whose epoch is already the next, as often as it takes to
   // win. This server then acts on it. UNAVAILABLE if it may or may not be done.

@@ -12,8 +12,11 @@ namespace {
 
 constexpr auto kEtcdTimeout = std::chrono::seconds(1);
 
-Etcd::Entry EntryOf(const etcd::KeyValue& stored) {
-  return {stored.value(), stored.create_revision(), stored.mod_revision()};
+template <typename Request>
+void SetKeysThatStart(std::string start, Request& request) {
+  request.set_key(start);
+  ++start.back();
+  request.set_range_end(start);
 }
 
 }  // namespace
@@ -31,11 +34,14 @@ absl::StatusOr<std::unique_ptr<Etcd>> Etcd::Open(
 
 template <typename Reply>
 absl::StatusOr<Reply> Etcd::Call(const char* method,
-                                 const google::protobuf::MessageLite& request) {
+                                 const google::protobuf::MessageLite& request,
+                                 bool is_stream) {
   size_t tried = current_;
   const internal::Channel& endpoint = endpoints_[tried];
-  const absl::StatusOr<Rope> message = internal::CallOnce(
-      endpoint, method, Encode(request), SteadyClock::now() + kEtcdTimeout);
+  const auto deadline = SteadyClock::now() + kEtcdTimeout;
+  const absl::StatusOr<Rope> message =
+      is_stream ? endpoint.AskOnStream(method, Encode(request), deadline)
+                : CallOnce(endpoint, method, Encode(request), deadline);
   Reply reply;
   const absl::Status status = message.ok()
                                   ? Decode(*message, kMaxMessageBytes, reply)
@@ -47,48 +53,43 @@ absl::StatusOr<Reply> Etcd::Call(const char* method,
       status.message().empty() ? "it is not etcd" : status.message()));
 }
 
-absl::StatusOr<std::optional<Etcd::Entry>> Etcd::Get(const std::string& key,
-                                                     int64_t known) {
+absl::StatusOr<Etcd::Listing> Etcd::List(const std::string& start,
+                                         int64_t known) {
   etcd::RangeRequest request;
-  request.set_key(prefix_ + key);
+  SetKeysThatStart(FullKey(start), request);
   request.set_min_mod_revision(known + 1);
   ASSIGN_OR_RETURN(const auto reply, Call<etcd::RangeResponse>(
                                          "/etcdserverpb.KV/Range", request));
-  if (reply.count() == 0)
-    return absl::NotFoundError("etcd has no key " + request.key());
-  if (reply.kvs().empty()) return std::nullopt;
-  return EntryOf(reply.kvs(0));
+  Listing listing = {.count = static_cast<size_t>(reply.count()),
+                     .revision = reply.header().revision()};
+  for (const etcd::KeyValue& stored : reply.kvs()) {
+    const Bytes value = std::as_bytes(std::span(stored.value()));
+    listing.entries.push_back({{value.begin(), value.end()},
+                               stored.create_revision(),
+                               stored.mod_revision()});
+  }
+  return listing;
 }
 
-absl::StatusOr<std::vector<Etcd::Entry>> Etcd::List(const std::string& folder) {
-  etcd::RangeRequest request;
-  request.set_key(prefix_ + folder + "/");
-  request.set_range_end(prefix_ + folder + static_cast<char>('/' + 1));
-  ASSIGN_OR_RETURN(const auto reply, Call<etcd::RangeResponse>(
-                                         "/etcdserverpb.KV/Range", request));
-  std::vector<Entry> entries(reply.kvs_size());
-  std::ranges::transform(reply.kvs(), entries.begin(), EntryOf);
-  std::ranges::sort(entries, {}, &Entry::created);
-  return entries;
-}
-
-absl::StatusOr<bool> Etcd::Put(const std::string& key, std::string value,
-                               std::optional<int64_t> modified, int64_t lease) {
+absl::StatusOr<int64_t> Etcd::Put(const Swap& swap) {
   constexpr int kModRevision = 2;
   etcd::TxnRequest request;
-  if (modified) {
+  for (const auto& [key, modified] : swap.expected) {
     etcd::Compare& compare = *request.add_compare();
     compare.set_target(kModRevision);
-    compare.set_key(prefix_ + key);
-    compare.set_mod_revision(*modified);
+    compare.set_key(FullKey(key));
+    compare.set_mod_revision(modified);
   }
   etcd::PutRequest& put = *request.add_success()->mutable_put();
-  put.set_key(prefix_ + key);
-  put.set_value(std::move(value));
-  put.set_lease(lease);
+  put.set_key(FullKey(swap.key));
+  put.set_value(swap.value.data(), swap.value.size());
+  put.set_lease(swap.lease);
+  if (!swap.removed.empty())
+    SetKeysThatStart(FullKey(swap.removed),
+                     *request.add_success()->mutable_delete_range());
   ASSIGN_OR_RETURN(const auto reply,
                    Call<etcd::TxnResponse>("/etcdserverpb.KV/Txn", request));
-  return reply.succeeded();
+  return reply.succeeded() ? reply.header().revision() : 0;
 }
 
 absl::StatusOr<int64_t> Etcd::Grant(std::chrono::seconds time) {
@@ -100,13 +101,13 @@ absl::StatusOr<int64_t> Etcd::Grant(std::chrono::seconds time) {
   return reply.id();
 }
 
-// It is a stream, and on the wire a unary call is a stream of one message.
+// etcd's proxy drops the reply to a caller that has closed its side.
 absl::StatusOr<bool> Etcd::Renew(int64_t lease) {
   etcd::LeaseRequest request;
   request.set_id(lease);
-  ASSIGN_OR_RETURN(
-      const auto reply,
-      Call<etcd::LeaseResponse>("/etcdserverpb.Lease/LeaseKeepAlive", request));
+  ASSIGN_OR_RETURN(const auto reply, Call<etcd::LeaseResponse>(
+                                         "/etcdserverpb.Lease/LeaseKeepAlive",
+                                         request, /*is_stream=*/true));
   return reply.ttl() > 0;
 }
 

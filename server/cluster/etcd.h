@@ -4,10 +4,11 @@
 
 #include <atomic>
 #include <deque>
-#include <optional>
+#include <map>
 
 #include "proto/channel.h"
 #include "server/cluster/options.h"
+#include "storage/file/file_system.h"
 
 namespace sherwood {
 
@@ -16,24 +17,37 @@ namespace sherwood {
 class Etcd {
  public:
   struct Entry {
-    std::string value;
+    std::vector<std::byte> value;
     int64_t created = 0;  // Revisions.
     int64_t modified = 0;
+  };
+
+  struct Listing {
+    std::vector<Entry> entries;  // In order of key.
+    size_t count = 0;            // With those that were left out.
+    int64_t revision = 0;        // Of all etcd.
+  };
+
+  struct Swap {
+    // When each of some keys was last modified, or 0 if it must be absent.
+    std::map<std::string, int64_t> expected;
+    std::string key;
+    Bytes value;
+    int64_t lease = 0;
+    std::string removed;  // The keys that start so, unless this is empty.
   };
 
   static absl::StatusOr<std::unique_ptr<Etcd>> Open(
       const ClusterOptions& options);
 
-  // NOT_FOUND if it is absent, and nothing if it is as of revision `known`.
-  absl::StatusOr<std::optional<Entry>> Get(const std::string& key,
-                                           int64_t known = 0);
-  // Oldest first.
-  absl::StatusOr<std::vector<Entry>> List(const std::string& folder);
+  // As an operator would name it.
+  std::string FullKey(const std::string& key) const { return prefix_ + key; }
 
-  // Returns false if the key has changed since `modified`, which is 0 for
-  // absent.
-  absl::StatusOr<bool> Put(const std::string& key, std::string value,
-                           std::optional<int64_t> modified, int64_t lease = 0);
+  // The keys that start so, and have been modified after revision `known`.
+  absl::StatusOr<Listing> List(const std::string& start, int64_t known = 0);
+
+  // Returns the key's new revision, or 0 if things were not as expected.
+  absl::StatusOr<int64_t> Put(const Swap& swap);
 
   absl::StatusOr<int64_t> Grant(std::chrono::seconds time);
   // Returns false if the lease has lapsed.
@@ -43,7 +57,8 @@ class Etcd {
  private:
   template <typename Reply>
   absl::StatusOr<Reply> Call(const char* method,
-                             const google::protobuf::MessageLite& request);
+                             const google::protobuf::MessageLite& request,
+                             bool is_stream = false);
 
   std::string prefix_;
   std::deque<internal::Channel> endpoints_;

@@ -4,14 +4,12 @@
 
 #include <algorithm>
 
+#include "core/random_id.h"
 #include "core/sleep.h"
 #include "core/status.h"
 
 namespace sherwood {
 namespace {
-
-// Its messages are ours, and not protobuf's.
-constexpr char kReplicate[] = "/sherwood.peers.v1.Peers/Replicate";
 
 constexpr std::chrono::milliseconds kHeartbeat{250};
 constexpr std::chrono::milliseconds kAskAgain{20};
@@ -20,83 +18,32 @@ constexpr std::chrono::seconds kSilence{2};
 // Writes wait behind this much.
 constexpr size_t kChunkBytesInBatch = 512 << 10;
 
-// What both directions start with.
-struct Envelope {
-  // With the state, if the other side's epoch is earlier.
-  static Encoder Begin(const LinkContext& context, uint64_t life,
-                       uint64_t other_epoch) {
-    const auto state = context.host.state();
-    Encoder out;
-    out.Put(kFormatVersion);
-    out.Put(life);
-    out.Put(context.host.adopted_epoch());
-    out.Put(context.shard.memory().is_short_here());
-    const std::vector<std::byte> news =
-        state->epoch > other_epoch ? state->Encode() : std::vector<std::byte>();
-    out.PutCount(news.size());
-    out.PutArray<std::byte>(news);
-    return out;
-  }
-
-  // Adopts the state that it has.
-  template <typename Part>
-  absl::StatusOr<Parts<Part>> Open(LinkHost& host, uint64_t life,
-                                   Bytes message) {
-    Decoder in(message);
-    if (in.GetVersion() != kFormatVersion)
-      return absl::FailedPreconditionError(absl::StrCat(
-          "the servers are of different versions: one takes only batches of "
-          "format version ",
-          kFormatVersion));
-    const bool fits = in.Get<uint64_t>() == life;
-    epoch = in.Get<uint64_t>();
-    is_short = in.GetBool();
-    const Bytes news = in.GetArray<std::byte>(in.GetCount(1));
-    Parts<Part> parts = Parts<Part>::Decode(in);
-    if (!in.ok()) return Invalid("the batch makes no sense");
-    if (!fits)
-      return absl::FailedPreconditionError("another process has the address");
-    if (!news.empty()) RETURN_IF_ERROR(host.Adopt(news));
-    return parts;
-  }
-
-  uint64_t epoch = 0;
-  bool is_short = false;
-};
-
-template <typename Part>
-Rope Seal(Encoder head, const Parts<Part>& parts, const Rope::Owner& owner) {
-  parts.EncodeHead(head);
-  const auto kept = std::make_shared<const Encoder>(std::move(head));
-  Rope message;
-  message.Append(std::span(kept->bytes), kept);
-  message.Append(parts.records, owner);
-  return message;
-}
-
-absl::StatusOr<Rope> Replicate(LinkContext& context, const Rope& request) {
-  const uint64_t life = context.shard.process_id();
-  const PooledArray<std::byte> message = request.ToArray<std::byte>();
-  Envelope envelope;
-  ASSIGN_OR_RETURN(const auto batch,
-                   envelope.Open<Section>(context.host, life, message.span()));
-  const auto records = std::make_shared<Encoder>();
-  const bool has_disk = batch.records.empty() ||
-                        context.durability.HasDiskFor(batch.records.size());
-  ASSIGN_OR_RETURN(const auto answers,
-                   context.replication.Receive(batch, has_disk, *records));
-  // Other copies may now be removed, so this one must outlast a power loss.
-  if (std::ranges::count(batch.parts, Section::kLastOfCopy, &Section::purpose))
-    RETURN_IF_ERROR(context.durability.Persist({}));
-  return Seal(Envelope::Begin(context, life, envelope.epoch), answers, records);
-}
-
 }  // namespace
+
+Envelope LinkContext::EnvelopeFor(uint64_t life, uint64_t other_epoch) const {
+  const SharedState state = host.state();
+  return {life, host.adopted_epoch(), shard.memory().is_short_here(),
+          state->epoch > other_epoch ? state : nullptr};
+}
+
+absl::Status LinkContext::Accept(const Envelope& envelope,
+                                 uint64_t life) const {
+  if (envelope.life != life)
+    return absl::FailedPreconditionError("another process has the address");
+  return envelope.news != nullptr ? host.Adopt(envelope.news)
+                                  : absl::OkStatus();
+}
 
 Link::Link(LinkContext& context, ClusterState::Server peer)
     : context_(context),
       peer_(std::move(peer)),
       thread_(std::bind_front(&Link::Run, this)) {}
+
+std::optional<SteadyClock::time_point> Link::answered() const {
+  const SteadyClock::time_point time = answered_;
+  return time != SteadyClock::time_point::min() ? std::optional(time)
+                                                : std::nullopt;
+}
 
 void Link::Run(const std::stop_token& stop) {
   SteadyClock::time_point next_heartbeat;
@@ -110,7 +57,8 @@ void Link::Run(const std::stop_token& stop) {
     // last.
     if (batch.use_count() != 1)
       batch = std::make_shared<Replication::Outgoing>();
-    context_.replication.Gather(peer_.id, allowed, *batch);
+    context_.replication.Gather(peer_.id, allowed, first_slot_, *batch);
+    first_slot_ = batch->next_slot.value_or(0);
     if (const size_t bytes = allowed - batch->draft.chunk_bytes_left) {
       const std::chrono::microseconds cost(
           bytes * 1'000'000 / context_.options.move_bytes_per_second);
@@ -125,7 +73,7 @@ void Link::Run(const std::stop_token& stop) {
         peer_epoch_ < context_.host.adopted_epoch()) {
       const absl::StatusOr<bool> moved_on = Send(batch, stop);
       next_heartbeat = SteadyClock::now() + kHeartbeat;
-      if (!moved_on.ok()) {
+      if (!moved_on.ok() && !stop.stop_requested()) {
         NoteFailure(moved_on.status());
         Sleep(stop, 5 * kAskAgain);
       }
@@ -140,30 +88,46 @@ void Link::Run(const std::stop_token& stop) {
 absl::StatusOr<bool> Link::Send(
     const std::shared_ptr<Replication::Outgoing>& batch,
     const std::stop_token& stop) {
+  const auto sent = SteadyClock::now();
+  // The state is read after the records, so it has every table that they name.
+  ASSIGN_OR_RETURN(const Rope reply,
+                   Call(context_.EnvelopeFor(peer_.life, peer_epoch_)
+                            .Seal(batch->ToSend(), batch),
+                        stop));
+  const PooledArray<std::byte> message = reply.ToArray<std::byte>();
+  ASSIGN_OR_RETURN(const auto opened, Envelope::Open<Answer>(message.span()));
+  const auto& [envelope, answers] = opened;
+  RETURN_IF_ERROR(context_.Accept(envelope, peer_.life));
+  peer_epoch_ = envelope.epoch;
+  short_ = envelope.is_short_of_memory;
+  failing_since_.reset();
+  answered_ = sent;
+  if (silent_.exchange(false)) spdlog::info("{} answers again", peer_.address);
+  if (context_.replication.Acknowledge(peer_.id, *batch, answers))
+    context_.host.WantChange();
+  return std::ranges::count(answers.parts, Answer::kDone, &Answer::result) > 0;
+}
+
+absl::StatusOr<Rope> Link::Call(const Rope& batch,
+                                const std::stop_token& stop) {
   if (channel_ == nullptr) {
     ASSIGN_OR_RETURN(const auto identity,
                      internal::Identity::Load(context_.options.to_peers));
     channel_ = std::make_unique<internal::Channel>(peer_.address, identity);
   }
-  // The state is read after the records, so it has every table that they name.
-  const Rope request = Seal(Envelope::Begin(context_, peer_.life, peer_epoch_),
-                            batch->ToSend(), batch);
-  ASSIGN_OR_RETURN(const Rope reply,
-                   internal::CallOnce(*channel_, kReplicate, request,
-                                      SteadyClock::now() + kLinkTimeout, stop));
-  const PooledArray<std::byte> message = reply.ToArray<std::byte>();
-  Envelope envelope;
-  ASSIGN_OR_RETURN(
-      const auto answers,
-      envelope.Open<Answer>(context_.host, peer_.life, message.span()));
-  peer_epoch_ = envelope.epoch;
-  short_ = envelope.is_short;
-  failing_since_.reset();
-  answered_ = true;
-  if (silent_.exchange(false)) spdlog::info("{} answers again", peer_.address);
-  if (context_.replication.Acknowledge(peer_.id, *batch, answers))
-    context_.host.WantChange();
-  return std::ranges::count(answers.parts, Answer::kDone, &Answer::result) > 0;
+  Fragment fragment = {context_.shard.process_id(),
+                       batch.size() > kMaxBulkBytes ? RandomId() : 0, 0,
+                       batch.size()};
+  while (true) {
+    const Rope payload =
+        batch.Slice(fragment.offset,
+                    std::min(kMaxBulkBytes, batch.size() - fragment.offset));
+    absl::StatusOr<Rope> reply =
+        CallOnce(*channel_, kReplicateMethod, fragment.Before(payload),
+                 SteadyClock::now() + kLinkTimeout, stop);
+    fragment.offset += payload.size();
+    if (!reply.ok() || fragment.offset == batch.size()) return reply;
+  }
 }
 
 // The first failure may be this server's own pause, so it counts for nothing.
@@ -175,17 +139,6 @@ void Link::NoteFailure(const absl::Status& status) {
   spdlog::warn("cannot reach the server at {}: {}", peer_.address,
                std::string(status.message()));
   context_.host.WantChange();
-}
-
-Service PeersService(LinkContext& context) {
-  const auto handler = [&context](const Rope& request, const Respond& respond) {
-    const absl::StatusOr<Rope> reply = Replicate(context, request);
-    if (!reply.ok()) return respond(reply);
-    context.durability.Commit([respond, reply](const absl::Status& committed) {
-      respond(committed.ok() ? reply : AfterCommit(committed));
-    });
-  };
-  return {{kReplicate, {Role::kWriter, handler}}};
 }
 
 }  // namespace sherwood

@@ -8,17 +8,17 @@
 #include <thread>
 
 #include "proto/channel.h"
+#include "server/cluster/envelope.h"
 #include "server/cluster/options.h"
 #include "server/durability/durability.h"
 #include "server/replication/replication.h"
-#include "server/service/service.h"
 
 namespace sherwood {
 
 // What links need of their server. Thread-safe.
 class LinkHost : public StateKeeper {
  public:
-  virtual absl::Status Adopt(Bytes encoded_state) = 0;
+  virtual absl::Status Adopt(SharedState state) = 0;
   // Of the state that the server acts on. That of state() may be later.
   virtual uint64_t adopted_epoch() const = 0;
   virtual void WantChange() = 0;
@@ -28,6 +28,11 @@ class LinkHost : public StateKeeper {
 };
 
 struct LinkContext {
+  // For a call to the server of this life, or for that server's answer.
+  Envelope EnvelopeFor(uint64_t life, uint64_t other_epoch) const;
+  // Checks who was called, and adopts the state that the envelope has.
+  absl::Status Accept(const Envelope& envelope, uint64_t life) const;
+
   LinkHost& host;
   Shard& shard;
   Replication& replication;
@@ -44,7 +49,8 @@ class Link {
   Link(LinkContext& context, ClusterState::Server peer);
 
   const ClusterState::Server& peer() const { return peer_; }
-  bool has_answered() const { return answered_; }
+  // When it sent the last batch that has been answered.
+  std::optional<SteadyClock::time_point> answered() const;
   // It has failed for so long that writes should go on without it.
   bool is_silent() const { return silent_; }
   bool is_short_of_memory() const { return short_ && !silent_; }
@@ -54,22 +60,22 @@ class Link {
   // Returns whether the batch has moved anything on.
   absl::StatusOr<bool> Send(const std::shared_ptr<Replication::Outgoing>& batch,
                             const std::stop_token& stop);
+  absl::StatusOr<Rope> Call(const Rope& batch, const std::stop_token& stop);
   void NoteFailure(const absl::Status& status);
 
   LinkContext& context_;
   const ClusterState::Server peer_;
-  std::atomic<bool> answered_ = false;
+  std::atomic<SteadyClock::time_point> answered_ =
+      SteadyClock::time_point::min();
   std::atomic<bool> silent_ = false;
   std::atomic<bool> short_ = false;
 
   // For the thread alone.
   std::unique_ptr<internal::Channel> channel_;
   uint64_t peer_epoch_ = 0;
+  uint32_t first_slot_ = 0;
   std::optional<SteadyClock::time_point> failing_since_;
   std::jthread thread_;
 };
-
-// The other end of other servers' links.
-Service PeersService(LinkContext& context);
 
 }  // namespace sherwood

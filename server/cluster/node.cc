@@ -12,49 +12,28 @@
 namespace sherwood {
 namespace {
 
-constexpr char kStateKey[] = "state";
 constexpr std::chrono::milliseconds kLookAtEtcdEvery{100};
-constexpr std::chrono::milliseconds kLookForStaleEvery{50};
 constexpr int kMostSwaps = 20;
+// More than any server can have got ahead by, while etcd was losing its data.
+constexpr uint64_t kEpochsSkipped = 1000;
 
-Bytes BytesOf(const Etcd::Entry& entry) {
-  return std::as_bytes(std::span(entry.value));
-}
-
-std::string TextOf(const std::vector<std::byte>& bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-
-// Nothing if the edit changes nothing.
-absl::StatusOr<std::optional<std::vector<std::byte>>> Edited(
-    const ClusterState& before, StateKeeper::Edit edit) {
+// Null if the edit changes nothing.
+absl::StatusOr<SharedState> Edited(const ClusterState& before,
+                                   StateKeeper::Edit edit) {
   ClusterState after = before;
   ++after.epoch;
   RETURN_IF_ERROR(edit(after));
-  after.Succeed(before);
-  std::vector<std::byte> encoded = after.Encode();
   --after.epoch;
-  if (after.Encode() == before.Encode()) return std::nullopt;
-  return encoded;
+  if (after == before) return nullptr;
+  ++after.epoch;
+  after.Succeed(before);
+  return std::make_shared<const ClusterState>(std::move(after));
 }
 
-// Servers of two versions cannot exchange batches. So the first of a new one
-// waits until the old ones have stopped, and then stores the state in a form
-// that keeps them out.
-absl::Status Upgrade(Etcd& etcd, const Etcd::Entry& stored,
-                     const ClusterState& state) {
-  const uint32_t version = Decoder(BytesOf(stored)).GetVersion();
-  if (version == kFormatVersion) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const auto running, etcd.List(kServersFolder));
-  if (running.empty()) {
-    ASSIGN_OR_RETURN(const bool won, etcd.Put(kStateKey, TextOf(state.Encode()),
-                                              stored.modified));
-    if (won) return absl::OkStatus();
-  }
+absl::Status Forgotten() {
   return absl::UnavailableError(
-      absl::StrCat("the cluster's servers of format version ", version,
-                   " to stop: they cannot run beside this one, of version ",
-                   kFormatVersion));
+      "etcd has lost the cluster's state, or has an old one. It is put back "
+      "once every server that was up answers");
 }
 
 void LogNews(const ClusterState& before, const ClusterState& after) {
@@ -78,102 +57,79 @@ void LogNews(const ClusterState& before, const ClusterState& after) {
 
 }  // namespace
 
-absl::StatusOr<ClusterState> Node::Found(Etcd& etcd,
-                                         const ClusterOptions& options,
-                                         uint32_t slots, bool must_exist) {
-  auto entry = etcd.Get(kStateKey);
-  if (absl::IsNotFound(entry.status())) {
-    if (must_exist)
-      return absl::FailedPreconditionError(absl::StrCat(
-          "the data directory belongs to a cluster, and ",
-          entry.status().message(), ": check --etcd and --cluster"));
-    ClusterState first = {RandomId(), 1, 1, options.replicas};
-    first.slots.resize(slots);
-    RETURN_IF_ERROR(etcd.Put(kStateKey, TextOf(first.Encode()), 0).status());
-    entry = etcd.Get(kStateKey);
-  }
-  RETURN_IF_ERROR(entry.status());
-  const Etcd::Entry stored = entry->value_or(Etcd::Entry());
-  ASSIGN_OR_RETURN(ClusterState state, ClusterState::Decode(BytesOf(stored)));
-  if (state.slots.size() != slots || state.replicas != options.replicas)
-    return Invalid("cluster '", options.name, "' was made with --slots ",
-                   state.slots.size(), " --replicas ", state.replicas,
-                   ", which all its servers must have");
-  RETURN_IF_ERROR(Upgrade(etcd, stored, state));
-  return state;
-}
-
-Node::Node(Etcd& etcd, const ClusterOptions& options, uint64_t id, Shard& shard,
-           Durability& durability, size_t most_tail_bytes)
+Node::Node(Etcd& etcd, const ClusterOptions& options, const MemoryPlan& memory,
+           ServerFiles files, uint64_t id, Shard& shard, Durability& durability)
     : etcd_(etcd),
+      files_(std::move(files)),
       id_(id),
-      replication_(shard, durability.log(), id, most_tail_bytes),
+      store_(etcd),
+      replication_(shard, durability.log(), id, memory.tail_bytes()),
       context_{*this, shard, replication_, durability, options},
-      roll_(etcd) {
+      report_{.memory_bytes = memory.ForRows(0).mark_bytes},
+      servers_(etcd) {
   shard.set_keeper(this);
   durability.set_replication(&replication_);
 }
 
 void Node::Join(const std::string& address) {
-  const ClusterState::Server self = {id_, context_.shard.process_id(), address};
-  wiper_ = std::jthread(std::bind_front(&Node::WipeStaleSlots, this));
-  tender_ = std::jthread(std::bind_front(&Node::Tend, this, self));
+  report_.server = {.id = id_,
+                    .life = context_.shard.process_id(),
+                    .address = address,
+                    .zone = context_.options.zone};
+  janitor_.emplace(context_, files_);
+  tender_ = std::jthread(std::bind_front(&Node::Tend, this));
+}
+
+void Node::Drain() {
+  drains_ = true;
+  WantChange();
 }
 
 void Node::Leave() {
   replication_.Stop();
   tender_ = {};
-  wiper_ = {};
   links_.clear();
-  presence_.reset();
+  janitor_.reset();
 }
 
-std::shared_ptr<const ClusterState> Node::state() const {
+SharedState Node::state() const {
   const MutexLock lock(mutex_);
   return state_;
 }
 
 absl::Status Node::Change(Edit edit) {
   for (int swap = 0; swap < kMostSwaps; ++swap) {
-    const auto found = etcd_.Get(kStateKey);
-    if (!found.ok()) return absl::UnavailableError(found.status().message());
-    const Etcd::Entry entry = found->value_or(Etcd::Entry());
-    const uint64_t known_epoch = adopted_epoch_;
-    RETURN_IF_ERROR(Adopt(BytesOf(entry)));
-    ASSIGN_OR_RETURN(const ClusterState before,
-                     ClusterState::Decode(BytesOf(entry)));
-    // Another server has won since or, if that lasts, etcd has gone back.
-    if (before.epoch < known_epoch) continue;
-    ASSIGN_OR_RETURN(const auto after, Edited(before, edit));
-    if (!after) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const bool won,
-                     etcd_.Put(kStateKey, TextOf(*after), entry.modified));
-    if (won) return Adopt(*after);
+    const uint64_t known_epoch = state()->epoch;
+    ASSIGN_OR_RETURN(const auto stored, store_.Read());
+    if (stored->state == nullptr || stored->state->epoch < known_epoch)
+      return Forgotten();
+    RETURN_IF_ERROR(Adopt(stored->state));
+    ASSIGN_OR_RETURN(const SharedState after, Edited(*stored->state, edit));
+    if (after == nullptr) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const bool won, store_.Replace(*stored, after));
+    if (won) return Adopt(after);
     std::this_thread::sleep_for(std::chrono::microseconds(RandomId() % 4000));
   }
-  return absl::UnavailableError(
-      "the cluster's state keeps changing, or etcd has an older one than this "
-      "server");
+  return absl::UnavailableError("the cluster's state keeps changing");
 }
 
-absl::Status Node::Adopt(Bytes encoded_state) {
-  ASSIGN_OR_RETURN(ClusterState decoded, ClusterState::Decode(encoded_state));
+absl::Status Node::Adopt(SharedState next) {
   const MutexLock adopting(adopt_mutex_);
-  const auto before = state();
-  if (decoded.slots.size() != context_.shard.slot_count() ||
-      (before != nullptr && decoded.id != before->id))
+  const SharedState before = state();
+  if (next->slots.size() != context_.shard.slot_count() ||
+      (before != nullptr && next->id != before->id))
     return absl::FailedPreconditionError(
         "the state is of another cluster with the same name");
-  if (decoded.epoch <= adopted_epoch_) return absl::OkStatus();
-  auto after = before;
-  if (before == nullptr || decoded.epoch > before->epoch) {
-    after = std::make_shared<const ClusterState>(std::move(decoded));
-    if (before != nullptr) LogNews(*before, *after);
+  if (next->epoch <= adopted_epoch_) return absl::OkStatus();
+  if (before == nullptr || next->epoch > before->epoch) {
+    if (before != nullptr) LogNews(*before, *next);
     const MutexLock lock(mutex_);
-    state_ = after;
+    state_ = next;
+  } else {
+    next = before;  // Its tables could not be stored last time.
   }
-  RETURN_IF_ERROR(replication_.Adopt(*after));
-  adopted_epoch_ = after->epoch;
+  RETURN_IF_ERROR(replication_.Adopt(*next));
+  adopted_epoch_ = next->epoch;
   replication_.Announce();
   WantChange();
   return absl::OkStatus();
@@ -185,93 +141,111 @@ void Node::WantChange() {
   woken_.notify_all();
 }
 
+absl::Status Node::CheckReady() const {
+  const SharedState known = state();
+  if (!IsMemberOf(*known))
+    return absl::UnavailableError("not a member of the cluster");
+  if (drains_ || known->Find(id_)->draining)
+    return absl::UnavailableError("draining");
+  // While etcd is away no server has a lease, and all serve on.
+  if (const std::string trouble = lease_trouble();
+      !trouble.empty() && reaches_etcd_)
+    return absl::UnavailableError("no lease: " + trouble);
+  if (!has_settled_)
+    return absl::UnavailableError("waiting for every slot to have its copies");
+  return absl::OkStatus();
+}
+
+std::string Node::lease_trouble() const {
+  const MutexLock lock(mutex_);
+  return presence_ != nullptr ? presence_->trouble()
+                              : "the server has not joined";
+}
+
+bool Node::IsMemberOf(const ClusterState& state) const {
+  return state.IsUp(id_) &&
+         state.Find(id_)->life == context_.shard.process_id();
+}
+
 // With a wrong address it would hold clients up, or displace another server.
-bool Node::AwaitOwnAnswer(const ClusterState::Server& self,
-                          const std::stop_token& stop) {
-  const Link link(context_, self);
-  for (bool warned = false; !link.has_answered();) {
+bool Node::AwaitOwnAnswer(const std::stop_token& stop) {
+  const Link link(context_, report_.server);
+  for (bool warned = false; !link.answered();) {
     if (link.is_silent() && !std::exchange(warned, true))
       spdlog::error(
           "not joining until it reaches itself at {}: check --advertise and "
           "--peer-*",
-          self.address);
+          report_.server.address);
     if (!Sleep(stop, std::chrono::milliseconds(5))) return false;
   }
   return true;
 }
 
-void Node::Tend(const ClusterState::Server& self, const std::stop_token& stop) {
-  if (!AwaitOwnAnswer(self, stop)) return;
-  presence_ = std::make_unique<Presence>(etcd_, self);
+void Node::Tend(const std::stop_token& stop) {
+  if (!AwaitOwnAnswer(stop)) return;
+  checkup_.Run(links_, report_);
+  Presence presence(etcd_, report_, /*may_step_out=*/state()->replicas > 1);
+  const auto show = [this](const Presence* shown) {
+    const MutexLock lock(mutex_);
+    presence_ = shown;
+  };
+  show(&presence);
   constexpr auto kShortestPause = kLookAtEtcdEvery / 10;
   while (Sleep(stop, kShortestPause)) {
-    TendLinks();
-    const absl::Status status = Look();
-    // With a failing disk it would hold up its slots and, as the planner, all.
-    const Log* log = context_.durability.log();
-    const bool logs =
-        log == nullptr || !log->failing() || context_.durability.Flush().ok();
-    const auto known = state();
-    presence_->is_fit = (logs || known->replicas == 1) &&
-                        (status.ok() || absl::IsUnavailable(status) ||
-                         adopted_epoch_ == known->epoch);
-    if (reaches_etcd_.exchange(status.ok()) != status.ok()) {
-      if (status.ok()) spdlog::info("in touch with etcd again");
-      if (!status.ok())
+    const absl::Status looked = Look();
+    presence.Vouch(report_, CheckFit(looked));
+    if (reaches_etcd_.exchange(looked.ok()) != looked.ok()) {
+      if (looked.ok()) spdlog::info("in touch with etcd again");
+      if (!looked.ok())
         spdlog::warn("serving on, but the cluster cannot change: {}",
-                     std::string(status.message()));
+                     std::string(looked.message()));
     }
+    if (!has_settled_) has_settled_ = IsSettled();
     MutexLock lock(mutex_);
     woken_.wait_for(lock, stop, kLookAtEtcdEvery - kShortestPause,
                     [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
                       return std::exchange(wants_change_, false);
                     });
   }
+  show(nullptr);
 }
 
-absl::Status Node::Look() {
-  ASSIGN_OR_RETURN(const auto entry, etcd_.Get(kStateKey, revision_));
-  if (entry) {
-    RETURN_IF_ERROR(Adopt(BytesOf(*entry)));
-    revision_ = entry->modified;
-  }
-  const auto known = state();
-  ASSIGN_OR_RETURN(const auto living,
-                   roll_.Call(context_.shard.process_id(), *known));
-  std::set<uint64_t> silent, unfit;
-  if (context_.shard.memory().is_short_here()) unfit.insert(id_);
-  for (const Link& link : links_) {
-    if (link.is_silent()) silent.insert(link.peer().id);
-    if (link.is_silent() || link.is_short_of_memory())
-      unfit.insert(link.peer().id);
-  }
-  const auto edit = [&](ClusterState& state) {
-    for (SlotCopy& copy : replication_.copies()) copy.Amend(silent, state);
-    if (living) Plan(*living, unfit, state);
-    return absl::OkStatus();
-  };
-  ASSIGN_OR_RETURN(const auto needed, Edited(*known, edit));
-  return needed ? Change(edit) : absl::OkStatus();
+// Nothing ties a server with no data directory to its cluster. Given a wrong
+// --cluster it makes a new one, and must not seem ready there on its own.
+bool Node::IsSettled() const {
+  const SharedState known = state();
+  return IsMemberOf(*known) && report_.has_contacts() && known->IsRedundant() &&
+         (known->Find(id_)->has_disk() || known->health().exposed == 0);
 }
 
+// With a failing disk it would hold up its slots and, as the planner, all.
+absl::Status Node::CheckFit(const absl::Status& looked) {
+  const SharedState known = state();
+  if (known->replicas > 1)
+    RETURN_IF_ERROR(Within("the log is failing", context_.durability.Flush()));
+  return absl::IsUnavailable(looked) || adopted_epoch_ == known->epoch
+             ? absl::OkStatus()
+             : looked;
+}
+
+// It also links to servers that are listed and not up, so that they can find
+// out whether they are still cut off.
 void Node::TendLinks() {
-  const auto known = state();
-  const auto is_to = [](const ClusterState::Server& server, const Link& link) {
-    return server.up && server.life == link.peer().life;
-  };
-  links_.remove_if([&](const Link& link) {
-    return std::ranges::none_of(known->servers, [&](const auto& server) {
-      return is_to(server, link);
-    });
-  });
+  const SharedState known = state();
+  std::map<uint64_t, ClusterState::Server> peers;  // By life.
   for (const ClusterState::Server& server : known->servers) {
-    if (server.up && server.id != id_ &&
-        std::ranges::none_of(links_, std::bind_front(is_to, server)))
-      links_.emplace_back(context_, server);
+    if (server.up) peers[server.life] = server;
   }
-  context_.shard.memory().SetShortElsewhere(
-      known->replicas > 1 &&
-      std::ranges::any_of(links_, &Link::is_short_of_memory));
+  for (const Report& report : servers_.listed()) {
+    if (!known->IsUp(report.server.id))
+      peers[report.server.life] = report.server;
+  }
+  std::erase_if(peers, [&](const auto& peer) { return peer.second.id == id_; });
+  links_.remove_if(
+      [&](const Link& link) { return peers.erase(link.peer().life) == 0; });
+  for (const auto& [life, server] : peers)
+    links_.emplace_back(context_, server);
+
   for (const Link& link : links_) {
     if (!link.is_silent()) continue;
     for (SlotCopy& copy : replication_.copies())
@@ -279,14 +253,71 @@ void Node::TendLinks() {
   }
 }
 
-void Node::WipeStaleSlots(const std::stop_token& stop) {
-  do {
-    for (SlotCopy& copy : replication_.copies()) {
-      if (stop.stop_requested() || !copy.NeedsWipe()) continue;
-      context_.durability.BetweenSnapshots([&] { copy.Wipe(); });
-      WantChange();
-    }
-  } while (Sleep(stop, kLookForStaleEvery));
+// Its slots may grow only as far as all their copies can, also those that are
+// missing for now.
+bool Node::LacksRoomElsewhere() const {
+  const SharedState known = state();
+  const auto is_short = [&](const Link& link) {
+    return link.is_short_of_memory() && known->IsUp(link.peer().id);
+  };
+  return known->replicas > 1 &&
+         (std::ranges::any_of(links_, is_short) ||
+          (known->slot_memory > 0 && report_.slot_bytes >= known->slot_memory &&
+           !known->IsRedundant()));
+}
+
+absl::Status Node::Look() {
+  TendLinks();
+  checkup_.Run(links_, report_);
+  context_.shard.memory().SetShortElsewhere(LacksRoomElsewhere());
+  report_.server.draining = drains_;
+  unreachable_servers_ = report_.silent.size();
+
+  const uint64_t known_epoch = state()->epoch;
+  ASSIGN_OR_RETURN(const auto stored, store_.Read());
+  if (stored->state == nullptr ||
+      (stored->state->id == state()->id && stored->state->epoch < known_epoch))
+    return RemindEtcd(*stored);
+  forgotten_since_.reset();
+  RETURN_IF_ERROR(Adopt(stored->state));
+  const SharedState known = state();
+  RETURN_IF_ERROR(servers_.Read());
+
+  const SlotCopy::Verdict verdict = checkup_.Judge(report_, servers_.listed());
+  std::pair inputs(known->epoch, servers_.Living(*known));
+  const bool plans =
+      servers_.IsPlanner(report_.server.life) && inputs != planned_;
+  const auto edit = [&](ClusterState& state) {
+    for (SlotCopy& copy : replication_.copies()) copy.Amend(verdict, state);
+    if (plans) Plan(servers_.Living(state), state);
+    return absl::OkStatus();
+  };
+  ASSIGN_OR_RETURN(const SharedState needed, Edited(*known, edit));
+  if (needed != nullptr) return Change(edit);
+  if (plans) planned_ = std::move(inputs);
+  return absl::OkStatus();
+}
+
+// Each answer brings any later state with it. So once every server that could
+// have one has answered, this server's is the last that the cluster acted on.
+absl::Status Node::RemindEtcd(const StateStore::Version& stored) {
+  if (!forgotten_since_) forgotten_since_ = SteadyClock::now();
+  std::set<uint64_t> answered = {report_.server.life};
+  for (const Link& link : links_) {
+    if (link.answered() > forgotten_since_) answered.insert(link.peer().life);
+  }
+  ClusterState last = *state();
+  if (!IsMemberOf(last) ||
+      std::ranges::any_of(last.servers, [&](const auto& server) {
+        return server.up && !answered.contains(server.life);
+      }))
+    return Forgotten();
+  last.epoch += kEpochsSkipped;
+  ASSIGN_OR_RETURN(
+      const bool won,
+      store_.Replace(stored, std::make_shared<const ClusterState>(last)));
+  if (won) spdlog::warn("etcd had lost the cluster's state, and has it back");
+  return absl::OkStatus();
 }
 
 }  // namespace sherwood

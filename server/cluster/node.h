@@ -3,8 +3,11 @@
 #include <condition_variable>
 #include <list>
 
-#include "server/cluster/link.h"
+#include "server/cluster/checkup.h"
+#include "server/cluster/janitor.h"
 #include "server/cluster/presence.h"
+#include "server/cluster/state_store.h"
+#include "server/memory/memory_plan.h"
 
 namespace sherwood {
 
@@ -13,61 +16,79 @@ namespace sherwood {
 // the planner, plans. Thread-safe.
 class Node final : public LinkHost {
  public:
-  // Reads the cluster's state, or makes the cluster unless `must_exist`.
-  // UNAVAILABLE while etcd is away, or servers of an earlier version run.
-  static absl::StatusOr<ClusterState> Found(Etcd& etcd,
-                                            const ClusterOptions& options,
-                                            uint32_t slots, bool must_exist);
-
   // For a shard that has recovered. It must adopt a state before it serves.
-  Node(Etcd& etcd, const ClusterOptions& options, uint64_t id, Shard& shard,
-       Durability& durability, size_t most_tail_bytes);
+  Node(Etcd& etcd, const ClusterOptions& options, const MemoryPlan& memory,
+       ServerFiles files, uint64_t id, Shard& shard, Durability& durability);
 
   // For once the server answers at the address.
   void Join(const std::string& address);
+  // Asks the planner to move this server's slots to the others.
+  void Drain();
   // Ends its threads and its lease, and fails the writes that wait.
   void Leave();
 
-  std::shared_ptr<const ClusterState> state() const override
-      ABSL_LOCKS_EXCLUDED(mutex_);
+  SharedState state() const override ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status Change(Edit edit) override;
-  absl::Status Adopt(Bytes encoded_state) override
+  absl::Status Adopt(SharedState next) override
       ABSL_LOCKS_EXCLUDED(adopt_mutex_, mutex_);
   uint64_t adopted_epoch() const override { return adopted_epoch_; }
   void WantChange() override ABSL_LOCKS_EXCLUDED(mutex_);
 
-  uint64_t id() const { return id_; }
+  // OK while it is a working member that has seen every slot with all its
+  // copies, so that a rolling restart may go on to the next server.
+  absl::Status CheckReady() const;
+  // Why it holds no lease, or empty.
+  std::string lease_trouble() const ABSL_LOCKS_EXCLUDED(mutex_);
   bool reaches_etcd() const { return reaches_etcd_; }
+  size_t unreachable_servers() const { return unreachable_servers_; }
+  // Whether the state has this life of the server, and has it up.
+  bool IsMemberOf(const ClusterState& state) const;
+
+  uint64_t id() const { return id_; }
   LinkContext& context() { return context_; }
+  Service PeersService() { return inbox_.AsService(); }
+  void NoteClient() { checkup_.NoteClient(); }
 
  private:
-  void Tend(const ClusterState::Server& self, const std::stop_token& stop);
-  bool AwaitOwnAnswer(const ClusterState::Server& self,
-                      const std::stop_token& stop);
-  absl::Status Look();
+  void Tend(const std::stop_token& stop);
+  bool AwaitOwnAnswer(const std::stop_token& stop);
+  bool IsSettled() const;
+  absl::Status CheckFit(const absl::Status& looked);
   void TendLinks();
-  void WipeStaleSlots(const std::stop_token& stop);
+  bool LacksRoomElsewhere() const;
+  absl::Status Look();
+  absl::Status RemindEtcd(const StateStore::Version& stored);
 
   Etcd& etcd_;
+  const ServerFiles files_;
   const uint64_t id_;
+  StateStore store_;
   Replication replication_;
   LinkContext context_;
+  Inbox inbox_{context_};
+  Checkup checkup_{context_, inbox_};
   std::atomic<uint64_t> adopted_epoch_ = 0;
   std::atomic<bool> reaches_etcd_ = true;
+  std::atomic<size_t> unreachable_servers_ = 0;
+  std::atomic<bool> drains_ = false;
+  std::atomic<bool> has_settled_ = false;
 
   Mutex adopt_mutex_;  // Taken before any other.
   mutable Mutex mutex_;
   std::condition_variable_any woken_;
-  std::shared_ptr<const ClusterState> state_ ABSL_GUARDED_BY(mutex_);
+  SharedState state_ ABSL_GUARDED_BY(mutex_);
   bool wants_change_ ABSL_GUARDED_BY(mutex_) = false;
+  const Presence* presence_ ABSL_GUARDED_BY(mutex_) = nullptr;
 
   // For the tending thread alone.
-  Roll roll_;
-  int64_t revision_ = 0;
+  Report report_;
+  LiveServers servers_;
   std::list<Link> links_;
+  // What the planner last found nothing to do about.
+  std::pair<uint64_t, std::vector<Report>> planned_;
+  std::optional<SteadyClock::time_point> forgotten_since_;
 
-  std::unique_ptr<Presence> presence_;
-  std::jthread wiper_;
+  std::optional<Janitor> janitor_;
   std::jthread tender_;
 };
 

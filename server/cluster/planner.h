@@ -1,20 +1,17 @@
 #pragma once
 
-#include <set>
 #include <span>
 
-#include "server/cluster/cluster_state.h"
+#include "server/cluster/report.h"
 
 namespace sherwood {
 
-// Takes the next steps toward `replicas` copies of each slot, spread evenly
-// over the `living` servers that are not draining. The `unfit` are given no
-// more.
+// Notes who lives, gives each slot a primary that can serve it, and takes the
+// next steps toward `replicas` copies of each.
 //
-// It may be wrong about who lives, so it only names primaries and learners. A
-// slot's primary, which thereby shows that it lives, removes the copies that
-// are not trusted, and admits a learner that has caught up.
-void Plan(std::span<const ClusterState::Server> living,
-          const std::set<uint64_t>& unfit, ClusterState& state);
+// It may be wrong about who lives, so it takes no copy from a server that is
+// up. It only names primaries, learners and copies that are to leave. A slot's
+// primary, which thereby shows that it lives, admits and removes copies.
+void Plan(std::span<const Report> living, ClusterState& state);
 
 }  // namespace sherwood

@@ -1,5 +1,7 @@
 #include "server/cluster/presence.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 
 #include "core/sleep.h"
@@ -10,10 +12,10 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr uint32_t kPresenceVersion = 1;
 // The shortest that etcd grants.
 constexpr std::chrono::seconds kLease{2};
 constexpr milliseconds kRenewEvery{200};
+constexpr std::chrono::seconds kHung{5};
 // When etcd has stalled, every lease lapses at once, and the living need time
 // to list themselves again.
 constexpr milliseconds kAbsence{600};
@@ -22,78 +24,135 @@ constexpr milliseconds kAfterStall{2500};
 
 }  // namespace
 
-Presence::Presence(Etcd& etcd, const ClusterState::Server& self)
+Presence::Presence(Etcd& etcd, Report first, bool may_step_out)
     : etcd_(etcd),
-      self_(self),
+      may_step_out_(may_step_out),
+      report_(std::move(first)),
       thread_(std::bind_front(&Presence::Run, this)) {}
+
+void Presence::Vouch(Report report, absl::Status fitness) {
+  const MutexLock lock(mutex_);
+  report_ = std::move(report);
+  fitness_ = std::move(fitness);
+  vouched_ = SteadyClock::now();
+}
+
+std::string Presence::trouble() const {
+  const MutexLock lock(mutex_);
+  return trouble_;
+}
 
 void Presence::Run(const std::stop_token& stop) {
   do {
-    // The roll says so when etcd is out of reach.
-    if (is_fit) Renew().IgnoreError();
+    const absl::StatusOr<Report> report = ToList();
+    Note(report.ok() ? List(*report) : report.status(), !report.ok());
+    if (!report.ok()) Revoke();
   } while (Sleep(stop, kRenewEvery));
-  if (lease_ != 0) etcd_.Revoke(lease_).IgnoreError();
+  Revoke();
+}
+
+absl::StatusOr<Report> Presence::ToList() const {
+  const MutexLock lock(mutex_);
+  RETURN_IF_ERROR(fitness_);
+  if (may_step_out_ && SteadyClock::now() > vouched_ + kHung)
+    return absl::UnavailableError(
+        absl::StrCat("the server has been stuck for ", kHung.count(),
+                     " s, as when its data disk hangs"));
+  return report_;
+}
+
+absl::Status Presence::List(const Report& report) {
+  RETURN_IF_ERROR(Renew());
+  Etcd::Swap swap = {
+      .key = absl::StrCat(kServersFolder,
+                          absl::Hex(report.server.id, absl::kZeroPad16)),
+      .lease = lease_};
+  ASSIGN_OR_RETURN(const Etcd::Listing listing, etcd_.List(swap.key));
+  const Etcd::Entry old =
+      listing.entries.empty() ? Etcd::Entry() : listing.entries[0];
+  const std::vector<std::byte> encoded = report.Encode();
+  if (is_listed_ && old.value == encoded) return absl::OkStatus();
+  // At first it takes the place of its last life. Later it yields to its next.
+  if (const auto other = Report::Decode(old.value);
+      was_listed_ && other.ok() && other->server.life != report.server.life)
+    return absl::UnavailableError(absl::StrCat(
+        "the server at ", other->server.address,
+        " has a copy of this one's data directory, and has taken its place"));
+  swap.expected[swap.key] = old.modified;
+  swap.value = encoded;
+  ASSIGN_OR_RETURN(const int64_t revision, etcd_.Put(swap));
+  is_listed_ = revision != 0;
+  was_listed_ |= is_listed_;
+  return is_listed_ ? absl::OkStatus()
+                    : absl::UnavailableError("its key keeps changing");
 }
 
 absl::Status Presence::Renew() {
   if (lease_ != 0) {
     ASSIGN_OR_RETURN(const bool held, etcd_.Renew(lease_));
-    if (!held) lease_ = 0;
+    if (held) return absl::OkStatus();
+    lease_ = 0;
+    Note(absl::UnavailableError("it lapsed, since this server or etcd stalled"),
+         /*is_sure=*/true);
   }
-  if (lease_ == 0) {
-    listed_ = false;
-    ASSIGN_OR_RETURN(lease_, etcd_.Grant(kLease));
-  }
-  if (listed_) return absl::OkStatus();
-  Encoder out;
-  out.Put(kPresenceVersion);
-  out.Put(self_.id);
-  out.Put(self_.life);
-  out.Put(self_.address);
-  // At first it takes the place of its last life. Later it yields to its next.
-  ASSIGN_OR_RETURN(
-      listed_,
-      etcd_.Put(
-          absl::StrCat(kServersFolder, "/", absl::Hex(self_.id)),
-          {reinterpret_cast<const char*>(out.bytes.data()), out.bytes.size()},
-          was_listed_ ? std::optional(0) : std::nullopt, lease_));
-  was_listed_ = true;
+  is_listed_ = false;
+  ASSIGN_OR_RETURN(lease_, etcd_.Grant(kLease));
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::optional<std::vector<ClusterState::Server>>> Roll::Call(
-    uint64_t own_life, const ClusterState& state) {
-  using Server = ClusterState::Server;
-  ASSIGN_OR_RETURN(const std::vector<Etcd::Entry> entries,
-                   etcd_.List(kServersFolder));
-  const auto now = SteadyClock::now();
-  if (now - std::exchange(last_call_, now) > kStall) steady_since_ = now;
+void Presence::Revoke() {
+  if (lease_ != 0) etcd_.Revoke(std::exchange(lease_, 0)).IgnoreError();
+}
 
-  std::vector<Server> living;
-  for (const Etcd::Entry& entry : entries) {
-    Decoder in(std::as_bytes(std::span(entry.value)));
-    in.Get<uint32_t>();  // Later versions only add to the end.
-    const Server server = {in.Get<uint64_t>(), in.Get<uint64_t>(),
-                           in.GetString()};
-    if (!in.ok() || server.id == 0) continue;
+// A failure that is not sure matters only once it has outlasted the lease.
+void Presence::Note(const absl::Status& listed, bool is_sure) {
+  const auto now = SteadyClock::now();
+  if (listed.ok()) last_listed_ = now;
+  if (!listed.ok() && !is_sure && now < last_listed_ + kLease) return;
+  const std::string trouble(listed.message());
+  {
+    const MutexLock lock(mutex_);
+    if (std::exchange(trouble_, trouble).empty() == trouble.empty()) return;
+  }
+  if (listed.ok()) return spdlog::info("holding a lease in etcd again");
+  spdlog::warn(
+      "holding no lease in etcd, so other servers may take over its slots: {}",
+      trouble);
+}
+
+absl::Status LiveServers::Read() {
+  ASSIGN_OR_RETURN(Etcd::Listing listing, etcd_.List(kServersFolder));
+  const auto now = SteadyClock::now();
+  if (now - std::exchange(last_read_, now) > kStall) steady_since_ = now;
+
+  std::ranges::sort(listing.entries, {}, &Etcd::Entry::created);
+  listed_.clear();
+  for (const Etcd::Entry& entry : listing.entries) {
+    absl::StatusOr<Report> report = Report::Decode(entry.value);
+    if (!report.ok()) continue;
     // An address has one server, so the one before is dead.
-    std::erase_if(living, [&](const Server& other) {
-      return other.address == server.address;
+    std::erase_if(listed_, [&](const Report& other) {
+      return other.server.address == report->server.address;
     });
-    living.push_back(server);
-    last_seen_[server.id] = now;
+    last_seen_[report->server.id] = now;
+    listed_.push_back(*std::move(report));
   }
   std::erase_if(last_seen_,
                 [&](const auto& seen) { return now - seen.second > kAbsence; });
-  if (living.empty() || living[0].life != own_life) return std::nullopt;
+  return absl::OkStatus();
+}
 
-  for (const Server& server : state.servers) {
-    const bool is_known = std::ranges::any_of(living, [&](const Server& other) {
-      return other.id == server.id || other.address == server.address;
+std::vector<Report> LiveServers::Living(const ClusterState& state) const {
+  std::vector<Report> living = listed_;
+  for (const ClusterState::Server& server : state.servers) {
+    const bool is_listed = std::ranges::any_of(listed_, [&](const Report& one) {
+      return one.server.id == server.id || one.server.address == server.address;
     });
-    if (server.up && !is_known &&
-        (last_seen_.contains(server.id) || now - steady_since_ < kAfterStall))
-      living.push_back(server);
+    // It keeps what it has, and is given nothing.
+    if (server.up && !is_listed &&
+        (last_seen_.contains(server.id) ||
+         last_read_ - steady_since_ < kAfterStall))
+      living.push_back({.server = server, .standing = 0});
   }
   return living;
 }

@@ -6,47 +6,75 @@
 #include <map>
 #include <thread>
 
-#include "server/cluster/cluster_state.h"
 #include "server/cluster/etcd.h"
+#include "server/cluster/report.h"
 
 namespace sherwood {
 
 // Where in etcd the servers are listed.
-inline constexpr char kServersFolder[] = "servers";
+inline constexpr char kServersFolder[] = "servers/";
 
-// Keeps a server listed for as long as it exists.
+// Keeps a server's report listed for as long as the server is fit to be in the
+// cluster. Its thread touches no disk, and so notices when the others hang.
+// Thread-safe.
 class Presence {
  public:
-  Presence(Etcd& etcd, const ClusterState::Server& self);
+  // A server that `may_step_out` has other copies to stand in for it.
+  Presence(Etcd& etcd, Report first, bool may_step_out);
 
-  // While it is not, its lease is left to lapse.
-  std::atomic<bool> is_fit = true;
+  // To be called several times a second. The server is taken off the list when
+  // the calls stop, and while `fitness` is an error.
+  void Vouch(Report report, absl::Status fitness) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Why the server is not listed, or empty if it is.
+  std::string trouble() const ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
   void Run(const std::stop_token& stop);
+  absl::StatusOr<Report> ToList() const ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status List(const Report& report);
   absl::Status Renew();
+  void Revoke();
+  void Note(const absl::Status& listed, bool is_sure)
+      ABSL_LOCKS_EXCLUDED(mutex_);
 
   Etcd& etcd_;
-  const ClusterState::Server self_;
+  const bool may_step_out_;
+  mutable Mutex mutex_;  // Taken last.
+  Report report_ ABSL_GUARDED_BY(mutex_);
+  absl::Status fitness_ ABSL_GUARDED_BY(mutex_);
+  SteadyClock::time_point vouched_ ABSL_GUARDED_BY(mutex_) = SteadyClock::now();
+  std::string trouble_ ABSL_GUARDED_BY(mutex_);
+
+  // For the thread alone.
   int64_t lease_ = 0;
-  bool listed_ = false;
+  bool is_listed_ = false;  // Under that lease.
   bool was_listed_ = false;
+  SteadyClock::time_point last_listed_ = SteadyClock::now();
   std::jthread thread_;
 };
 
 // Reads the list. The server that has been on it for longest is the planner.
-class Roll {
+// For one thread.
+class LiveServers {
  public:
-  explicit Roll(Etcd& etcd) : etcd_(etcd) {}
+  explicit LiveServers(Etcd& etcd) : etcd_(etcd) {}
 
-  // Who to plan for, or nothing if that is not for this server to do now. Call
-  // it several times a second.
-  absl::StatusOr<std::optional<std::vector<ClusterState::Server>>> Call(
-      uint64_t own_life, const ClusterState& state);
+  // To be called several times a second.
+  absl::Status Read();
+
+  // Oldest first.
+  const std::vector<Report>& listed() const { return listed_; }
+  bool IsPlanner(uint64_t life) const {
+    return !listed_.empty() && listed_[0].server.life == life;
+  }
+  // Who to plan for: also those that may be about to list themselves again.
+  std::vector<Report> Living(const ClusterState& state) const;
 
  private:
   Etcd& etcd_;
-  SteadyClock::time_point last_call_;
+  std::vector<Report> listed_;
+  SteadyClock::time_point last_read_;
   SteadyClock::time_point steady_since_;
   std::map<uint64_t, SteadyClock::time_point> last_seen_;  // By server.
 };

@@ -43,20 +43,24 @@ std::vector<uint32_t> SlotsToLoad(const Shard& shard,
   return slots;
 }
 
-absl::Status NoteLoaded(StateKeeper& keeper, uint64_t table,
-                        const Origin& origin, std::span<const uint32_t> slots) {
+absl::Status NoteLoaded(StateKeeper& keeper,
+                        std::span<const LoadedShare> shares) {
   return keeper.Change([&](ClusterState& state) {
-    const auto shared = state.tables.Find(table);
-    if (!shared.ok() || (*shared)->loaded() ||
-        (*shared)->record.origin.restore_id != origin.restore_id)
-      return absl::OkStatus();
-    std::vector<bool>& done = state.loaded[{table, origin.restore_id}];
-    done.resize(state.slots.size());
-    for (const uint32_t slot : slots) done[slot] = true;
-    if (std::ranges::count(done, false) > 0) return absl::OkStatus();
-    return state.tables.Put({(*shared)->record,
-                             nullptr,
-                             {true, origin.checkpoint.id, origin.restore_id}});
+    for (const auto& [table, origin, slots] : shares) {
+      const auto shared = state.tables.Find(table);
+      if (!shared.ok() || (*shared)->loaded() ||
+          (*shared)->record.origin.restore_id != origin.restore_id)
+        continue;
+      std::vector<bool>& done = state.loaded[{table, origin.restore_id}];
+      done.resize(state.slots.size());
+      for (const uint32_t slot : slots) done[slot] = true;
+      if (std::ranges::count(done, false) > 0) continue;
+      RETURN_IF_ERROR(
+          state.tables.Put({(*shared)->record,
+                            nullptr,
+                            {true, origin.checkpoint.id, origin.restore_id}}));
+    }
+    return absl::OkStatus();
   });
 }
 

@@ -25,8 +25,15 @@ auto Decided(Shard& shard, Decide decide) {
 // Those of the shard's slots that the table's restore has yet to load.
 std::vector<uint32_t> SlotsToLoad(const Shard& shard, const TableRecord& table);
 
-// For once all their copies have the rows. The last slot ends the restore.
-absl::Status NoteLoaded(StateKeeper& keeper, uint64_t table,
-                        const Origin& origin, std::span<const uint32_t> slots);
+// Some of a table's slots, whose copies all have the rows of a restore.
+struct LoadedShare {
+  uint64_t table;
+  Origin origin;
+  std::span<const uint32_t> slots;
+};
+
+// A table's last slot ends its restore.
+absl::Status NoteLoaded(StateKeeper& keeper,
+                        std::span<const LoadedShare> shares);
 
 }  // namespace sherwood

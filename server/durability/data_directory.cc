@@ -30,14 +30,15 @@ std::optional<uint64_t> NumberIn(std::string_view name,
 bool IsUnfinished(std::string_view name) {
   return name.ends_with(kUnfinishedSuffix) &&
          (name.starts_with("catalog.") || name.starts_with("newest.") ||
-          name.starts_with(kSnapshotPrefix) ||
+          name.starts_with("cluster.") || name.starts_with(kSnapshotPrefix) ||
           name.starts_with(Log::kSegmentPrefix));
 }
 
 bool IsOwn(std::string_view name) {
   return name == "lock" || name == "catalog" || name == "newest" ||
-         name == "server" || name == "lost+found" || IsUnfinished(name) ||
-         NumberIn(name, kSnapshotPrefix) || NumberIn(name, Log::kSegmentPrefix);
+         name == "server" || name == "cluster" || name == "lost+found" ||
+         IsUnfinished(name) || NumberIn(name, kSnapshotPrefix) ||
+         NumberIn(name, Log::kSegmentPrefix);
 }
 
 std::string DescribePlace(uint32_t shard, uint32_t shards, uint32_t slots) {
@@ -58,14 +59,40 @@ absl::StatusOr<std::unique_ptr<DataDirectory>> DataDirectory::Open(
                         absl::StrCat(made.message(),
                                      ". Give the server a --data-dir that it "
                                      "can write to, or run it --in-memory"));
-  ASSIGN_OR_RETURN(directory->lock_file_,
-                   files.Open(path + "/lock", FileSystem::kCreate));
-  const absl::Status locked = directory->lock_file_->Lock();
-  if (absl::IsUnavailable(locked))
-    return absl::FailedPreconditionError(path + " is in use by another server");
-  RETURN_IF_ERROR(locked);
+  RETURN_IF_ERROR(directory->Lock(FileSystem::kCreate));
   RETURN_IF_ERROR(directory->Recover(options));
   return directory;
+}
+
+absl::Status DataDirectory::Read(FileSystem& files, const std::string& path,
+                                 Shard& shard) {
+  DataDirectory directory(files, path, shard);
+  // A copy of a directory may lack the empty file.
+  if (absl::Status locked = directory.Lock(FileSystem::kRead);
+      !locked.ok() && !absl::IsNotFound(locked))
+    return locked;
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(path));
+  return directory.Load(names, /*is_read_only=*/true).status();
+}
+
+absl::StatusOr<uint32_t> DataDirectory::SlotsIn(FileSystem& files,
+                                                const std::string& path) {
+  ASSIGN_OR_RETURN(const VersionedBytes catalog,
+                   ReadSmallFile(files, path + "/catalog", kCatalogKind));
+  Decoder in = catalog.decoder();
+  const uint32_t place[] = {in.Get<uint32_t>(), in.Get<uint32_t>(),
+                            in.Get<uint32_t>()};
+  if (place[2] > 0 && place[2] <= kMaxSlots) return place[2];
+  return Damaged(path + "/catalog", "its contents make no sense");
+}
+
+absl::Status DataDirectory::Lock(FileSystem::Mode mode) {
+  ASSIGN_OR_RETURN(lock_file_, files_.Open(path_ + "/lock", mode));
+  absl::Status locked = lock_file_->Lock();
+  if (absl::IsUnavailable(locked))
+    return absl::FailedPreconditionError(path_ +
+                                         " is in use by another server");
+  return locked;
 }
 
 absl::Status DataDirectory::Recover(const DurabilityOptions& options) {
@@ -76,44 +103,17 @@ absl::Status DataDirectory::Recover(const DurabilityOptions& options) {
   for (const std::string& name : names) {
     if (IsOwn(name)) files_.MakePrivate(path_ + "/" + name);
   }
-  uint64_t snapshot = 0;
-  std::set<uint64_t> segments;
-  for (const std::string& name : names) {
-    snapshot = std::max(snapshot, NumberIn(name, kSnapshotPrefix).value_or(0));
-    if (const auto number = NumberIn(name, Log::kSegmentPrefix))
-      segments.insert(*number);
-  }
-  ASSIGN_OR_RETURN(const auto newest, NewestFile::Read(files_, path_));
-  RETURN_IF_ERROR(RecoverCatalog(newest || snapshot > 0 || !segments.empty()));
-  if (newest && newest->number >= snapshot &&
-      !(newest->is_segment ? segments.contains(newest->number)
-                           : newest->number == snapshot)) {
-    return absl::DataLossError(absl::StrCat(
-        newest->is_segment ? Log::SegmentPath(path_, newest->number)
-                           : SnapshotPath(newest->number),
-        " is missing. To give up what it held, remove ",
-        NewestFile::NotePath(path_)));
-  }
   // A crash may have come between a rename and its sync.
   RETURN_IF_ERROR(files_.SyncDirectory(path_));
-  if (snapshot > 0) {
-    ASSIGN_OR_RETURN(snapshot_bytes_,
-                     LoadSnapshot(files_, SnapshotPath(snapshot), shard_));
-  }
-  snapshot_mutations_ = CountMutations();
-
-  uint64_t next = snapshot;
-  for (; segments.lower_bound(next) != segments.end(); ++next) {
-    if (!segments.contains(next)) {
-      return absl::DataLossError(
-          absl::StrCat(Log::SegmentPath(path_, next),
-                       " is missing, or else a later snapshot is"));
-    }
-    const bool complete = newest && newest->is_segment &&
-                          newest->number == next && newest->complete;
-    ASSIGN_OR_RETURN(const uint64_t bytes,
-                     Replay(next, next == *segments.rbegin() && !complete));
-    compacted_bytes_ -= bytes;
+  ASSIGN_OR_RETURN(const Loaded loaded, Load(names, /*is_read_only=*/false));
+  const auto& [snapshot, mutations, next, torn_at] = loaded;
+  snapshot_mutations_ = mutations;
+  if (torn_at) {
+    ASSIGN_OR_RETURN(
+        const auto file,
+        files_.Open(Log::SegmentPath(path_, next - 1), FileSystem::kUpdate));
+    RETURN_IF_ERROR(file->Truncate(*torn_at));
+    RETURN_IF_ERROR(file->Sync());
   }
   for (const std::string& name : names) {
     if (IsUnfinished(name)) RETURN_IF_ERROR(files_.Remove(path_ + "/" + name));
@@ -128,7 +128,53 @@ absl::Status DataDirectory::Recover(const DurabilityOptions& options) {
   return NoteNewest(/*complete=*/false);
 }
 
-absl::Status DataDirectory::RecoverCatalog(bool must_exist) {
+absl::StatusOr<DataDirectory::Loaded> DataDirectory::Load(
+    const std::vector<std::string>& names, bool is_read_only) {
+  uint64_t snapshot = 0;
+  std::set<uint64_t> segments;
+  for (const std::string& name : names) {
+    snapshot = std::max(snapshot, NumberIn(name, kSnapshotPrefix).value_or(0));
+    if (const auto number = NumberIn(name, Log::kSegmentPrefix))
+      segments.insert(*number);
+  }
+  ASSIGN_OR_RETURN(const auto newest, NewestFile::Read(files_, path_));
+  RETURN_IF_ERROR(RecoverCatalog(
+      is_read_only || newest || snapshot > 0 || !segments.empty(),
+      is_read_only));
+  if (newest && newest->number >= snapshot &&
+      !(newest->is_segment ? segments.contains(newest->number)
+                           : newest->number == snapshot)) {
+    return absl::DataLossError(absl::StrCat(
+        newest->is_segment ? Log::SegmentPath(path_, newest->number)
+                           : SnapshotPath(newest->number),
+        " is missing. To give up what it held, remove ",
+        NewestFile::NotePath(path_)));
+  }
+  if (snapshot > 0) {
+    ASSIGN_OR_RETURN(snapshot_bytes_,
+                     LoadSnapshot(files_, SnapshotPath(snapshot), shard_));
+  }
+  const uint64_t mutations = CountMutations();
+
+  uint64_t next = snapshot;
+  std::optional<uint64_t> torn_at;
+  for (; segments.lower_bound(next) != segments.end(); ++next) {
+    if (!segments.contains(next)) {
+      return absl::DataLossError(
+          absl::StrCat(Log::SegmentPath(path_, next),
+                       " is missing, or else a later snapshot is"));
+    }
+    const bool complete = newest && newest->is_segment &&
+                          newest->number == next && newest->complete;
+    const bool may_be_torn = next == *segments.rbegin() && !complete;
+    ASSIGN_OR_RETURN(const uint64_t bytes, Replay(next, may_be_torn));
+    if (may_be_torn) torn_at = bytes;
+    compacted_bytes_ -= bytes;
+  }
+  return Loaded{snapshot, mutations, next, torn_at};
+}
+
+absl::Status DataDirectory::RecoverCatalog(bool must_exist, bool is_read_only) {
   const std::string path = path_ + "/catalog";
   const auto bytes = ReadSmallFile(files_, path, kCatalogKind);
   TableList list;
@@ -155,7 +201,8 @@ absl::Status DataDirectory::RecoverCatalog(bool must_exist) {
     }
   }
   shard_.catalog().Recover(
-      list, [this](const TableList& changed) { return WriteCatalog(changed); });
+      list, is_read_only ? Catalog::Persist()
+                         : std::bind_front(&DataDirectory::WriteCatalog, this));
   return absl::OkStatus();
 }
 
@@ -239,6 +286,12 @@ absl::Status DataDirectory::CheckDiskFor(uint64_t bytes) const {
   return absl::ResourceExhaustedError(absl::StrCat(
       "two snapshots of the rows need ", (needed >> 20) + 1, " MiB in ", path_,
       ", which has room for ", (free_bytes + own_bytes) >> 20, " MiB"));
+}
+
+// There must be room for two snapshots, and for some log.
+uint64_t DataDirectory::DiskForRows() const {
+  return files_.FreeBytes(path_) / 5 * 2 +
+         (snapshot_bytes_ + log_bytes() + room_.written_bytes()) / 5 * 2;
 }
 
 absl::Status DataDirectory::Persist(const std::stop_token& stop) {

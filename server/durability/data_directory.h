@@ -23,6 +23,13 @@ class DataDirectory {
   static absl::StatusOr<std::unique_ptr<DataDirectory>> Open(
       FileSystem& files, const DurabilityOptions& options, Shard& shard);
 
+  // Recovers into a new shard too, but changes no file, now or later.
+  static absl::Status Read(FileSystem& files, const std::string& path,
+                           Shard& shard);
+  // The --slots of the server that wrote it.
+  static absl::StatusOr<uint32_t> SlotsIn(FileSystem& files,
+                                          const std::string& path);
+
   Log* log() const { return log_.get(); }  // Null without one.
 
   // Writes a snapshot if any row has changed, and removes what that outdates.
@@ -39,6 +46,7 @@ class DataDirectory {
   absl::Status CheckRoom(uint64_t bytes = 0, bool removes_rows = false);
   // For before a restore, after which a snapshot will have this size.
   absl::Status CheckDiskFor(uint64_t bytes) const;
+  uint64_t DiskForRows() const;
   DiskRoom& room() { return room_; }
 
   // Syncs the log or, without one, writes a snapshot.
@@ -62,10 +70,22 @@ class DataDirectory {
         shard_(shard),
         room_(files, path_, shard) {}
 
+  // What a recovery has read.
+  struct Loaded {
+    uint64_t snapshot = 0;
+    uint64_t snapshot_mutations = 0;
+    uint64_t next_segment = 0;
+    // Where the last segment's good frames end, if a crash may have torn it.
+    std::optional<uint64_t> torn_at;
+  };
+
+  absl::Status Lock(FileSystem::Mode mode);
+  absl::StatusOr<Loaded> Load(const std::vector<std::string>& names,
+                              bool is_read_only);
   absl::Status Recover(const DurabilityOptions& options)
       ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status CheckInPlace() const;
-  absl::Status RecoverCatalog(bool must_exist);
+  absl::Status RecoverCatalog(bool must_exist, bool is_read_only);
   absl::StatusOr<uint64_t> Replay(uint64_t segment, bool may_be_torn);
   absl::Status NoteNewest(bool complete) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

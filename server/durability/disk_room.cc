@@ -29,6 +29,7 @@ absl::Status DiskRoom::Admit(uint64_t bytes, bool removes_rows) {
       std::min(spare / kMostGrowth, kMostAllowanceBytes) - bytes);
   if (spare > 2 * bytes) return absl::OkStatus();
   refused_.Set();
+  lacked_bytes_ = std::max<uint64_t>(lacked_bytes_, 2 * bytes + 1);
   if (removes_rows && measure.free_bytes > kMarginBytes + 2 * bytes)
     return absl::OkStatus();
   return absl::UnavailableError(absl::StrCat(
@@ -37,6 +38,12 @@ absl::Status DiskRoom::Admit(uint64_t bytes, bool removes_rows) {
       (measure.wanted_bytes >> 20) + 1,
       " MiB. There must be room for two. If that lasts, make room there, or "
       "shrink or drop a table"));
+}
+
+bool DiskRoom::IsFull() {
+  if (lacked_bytes_ > 0 && Look().spare_bytes() >= lacked_bytes_)
+    lacked_bytes_ = 0;
+  return lacked_bytes_ > 0;
 }
 
 uint64_t DiskRoom::SnapshotBytes() const {

@@ -37,6 +37,9 @@ class DiskRoom {
   // Whether a write has been refused since this was last asked.
   bool TakeRefused() { return refused_.Take(); }
 
+  // Whether the last write that was refused still would be.
+  bool IsFull();
+
   // For a snapshot to count what it has written in. It is 0 between them.
   std::atomic<uint64_t>& written_bytes() { return written_bytes_; }
 
@@ -49,6 +52,7 @@ class DiskRoom {
   std::atomic<uint64_t> written_bytes_ = 0;
   std::atomic<int64_t> allowance_bytes_ = 0;  // Until it must look again.
   Flag refused_;
+  std::atomic<uint64_t> lacked_bytes_ = 0;  // What that write needed, or 0.
 };
 
 }  // namespace sherwood

@@ -36,6 +36,11 @@ class Durability {
     return log() == nullptr ||
            directory_->room().Admit(bytes, /*removes_rows=*/false).ok();
   }
+  bool IsDiskFull() const { return directory_ && directory_->room().IsFull(); }
+  // The most bytes of rows that the disk could keep.
+  uint64_t DiskForRows() const {
+    return directory_ ? directory_->DiskForRows() : UINT64_MAX;
+  }
   // For before a restore, after which a snapshot will have this size.
   absl::Status CheckDiskFor(uint64_t bytes) const {
     return directory_ ? directory_->CheckDiskFor(bytes) : absl::OkStatus();

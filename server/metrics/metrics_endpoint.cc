@@ -126,10 +126,12 @@ class EventEndpoint final : public MetricsEndpoint {
         evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
     const std::string_view path = given != nullptr ? given : "";
     if (path == "/live") return Reply(request, HTTP_OK, "live\n");
-    if (path == "/ready")
-      return metrics_.ready()
-                 ? Reply(request, HTTP_OK, "ready\n")
-                 : Reply(request, HTTP_SERVUNAVAIL, "recovering or stopping\n");
+    if (path == "/ready") {
+      const absl::Status ready = metrics_.CheckReady();
+      return ready.ok() ? Reply(request, HTTP_OK, "ready\n")
+                        : Reply(request, HTTP_SERVUNAVAIL,
+                                absl::StrCat(ready.message(), "\n"));
+    }
     if (path != "/metrics")
       return Reply(request, HTTP_NOTFOUND,
                    "there are /metrics, /ready and /live\n");

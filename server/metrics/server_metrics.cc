@@ -9,16 +9,26 @@
 
 namespace sherwood {
 
-void ServerMetrics::Attach(ShardMetrics& shard) {
+void ServerMetrics::Attach(ShardMetrics& shard, const Node* node) {
   const MutexLock lock(mutex_);
   shard_ = &shard;
-  ready_ = true;
+  const MutexLock node_lock(node_mutex_);
+  node_ = node;
 }
 
 void ServerMetrics::Detach() {
-  ready_ = false;
+  {
+    const MutexLock lock(node_mutex_);
+    node_.reset();
+  }
   const MutexLock lock(mutex_);
   shard_ = nullptr;
+}
+
+absl::Status ServerMetrics::CheckReady() const {
+  const MutexLock lock(node_mutex_);
+  if (!node_) return absl::UnavailableError("recovering or stopping");
+  return *node_ != nullptr ? (*node_)->CheckReady() : absl::OkStatus();
 }
 
 std::string ServerMetrics::Scrape() {
@@ -26,9 +36,8 @@ std::string ServerMetrics::Scrape() {
   CollectProcess(samples);
   {
     const MutexLock lock(mutex_);
-    samples.Add("sherwood_ready",
-                "1 from the end of recovery until the server stops.",
-                shard_ != nullptr);
+    samples.Add("sherwood_ready", "1 while /ready says yes.",
+                CheckReady().ok());
     if (shard_ != nullptr) shard_->Collect(samples);
   }
   return prometheus::TextSerializer().Serialize(samples.families);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <atomic>
+#include <optional>
 #include <string>
 
 #include "core/mutex.h"
@@ -16,10 +16,12 @@ class ServerMetrics {
   ServerMetrics(uint32_t shard, uint32_t shards, const Access& access)
       : shard_index_(shard), shards_(shards), access_(access) {}
 
-  // The server is ready from one of these to the other.
-  void Attach(ShardMetrics& shard) ABSL_LOCKS_EXCLUDED(mutex_);
+  // The server serves from one of these to the other. The node may be null.
+  void Attach(ShardMetrics& shard, const Node* node)
+      ABSL_LOCKS_EXCLUDED(mutex_);
   void Detach() ABSL_LOCKS_EXCLUDED(mutex_);
-  bool ready() const { return ready_; }
+  // It waits for no disk.
+  absl::Status CheckReady() const ABSL_LOCKS_EXCLUDED(node_mutex_);
 
   // In Prometheus's text format. It may wait for a disk.
   std::string Scrape() ABSL_LOCKS_EXCLUDED(mutex_);
@@ -34,9 +36,11 @@ class ServerMetrics {
   const Access& access_;
   const uint64_t started_us_ = SystemMicros();
   RpcMetrics rpcs_;
-  std::atomic<bool> ready_ = false;
   Mutex mutex_;  // Held through a scrape, so taken before any other.
   ShardMetrics* shard_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  mutable Mutex node_mutex_;
+  // Nothing unless the server serves.
+  std::optional<const Node*> node_ ABSL_GUARDED_BY(node_mutex_);
 };
 
 }  // namespace sherwood

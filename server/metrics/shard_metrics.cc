@@ -65,6 +65,12 @@ void ShardMetrics::CollectCluster(Samples& samples) const {
               node_->context().moved_bytes.load());
   samples.Add("sherwood_etcd_reachable", "1 while it is in touch with etcd.",
               node_->reaches_etcd());
+  samples.Add("sherwood_etcd_lease_held",
+              "1 while it holds the lease that keeps it in the cluster.",
+              node_->lease_trouble().empty());
+  samples.Add("sherwood_unreachable_servers",
+              "The cluster's other servers that do not answer this one.",
+              node_->unreachable_servers());
 }
 
 void ShardMetrics::CollectMemory(Samples& samples) const {

@@ -13,6 +13,8 @@ namespace sherwood {
 
 // No record is added to a batch that has this much.
 inline constexpr size_t kBatchBytes = 4 << 20;
+// So that the answers, with the largest record, fit a message.
+inline constexpr size_t kBatchSections = 2048;
 
 // What a slot holds, in a form that ignores order.
 struct SlotDigest {

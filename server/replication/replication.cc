@@ -29,13 +29,14 @@ Shard::Duties DutiesOf(const ClusterState& state, uint64_t self,
 }  // namespace
 
 bool Replication::Outgoing::is_urgent() const {
-  return std::ranges::any_of(sent, [](const SlotCopy::Sent& each) {
-    return each.section.bytes > 0 || each.section.purpose != Section::kRecords;
-  });
+  return next_slot || std::ranges::any_of(sent, [](const SlotCopy::Sent& each) {
+           return each.section.bytes > 0 ||
+                  each.section.purpose != Section::kRecords;
+         });
 }
 
 bool Replication::Outgoing::may_have_more() const {
-  return draft.records.bytes.size() >= kBatchBytes / 2 ||
+  return next_slot || draft.records.bytes.size() >= kBatchBytes / 2 ||
          std::ranges::any_of(sent, [](const SlotCopy::Sent& each) {
            return each.walk || each.section.purpose != Section::kRecords;
          });
@@ -134,12 +135,20 @@ void Replication::Release() {
                                "the cluster changed before every copy had it"));
 }
 
-void Replication::Gather(uint64_t server, size_t chunk_bytes, Outgoing& batch) {
+void Replication::Gather(uint64_t server, size_t chunk_bytes,
+                         uint32_t first_slot, Outgoing& batch) {
   batch.sent.clear();
   batch.draft.records.bytes.clear();
   batch.draft.chunk_bytes_left = chunk_bytes;
-  for (SlotCopy& copy : copies_) {
-    if (auto sent = copy.Gather(server, batch.draft))
+  batch.next_slot.reset();
+  for (size_t i = 0; i < copies_.size(); ++i) {
+    const auto slot = static_cast<uint32_t>((first_slot + i) % copies_.size());
+    if (batch.sent.size() == kBatchSections ||
+        batch.draft.records.bytes.size() >= kBatchBytes) {
+      batch.next_slot = slot;
+      return;
+    }
+    if (auto sent = copies_[slot].Gather(server, batch.draft))
       batch.sent.push_back(*std::move(sent));
   }
 }

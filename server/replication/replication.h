@@ -26,6 +26,8 @@ class Replication final : public Journal {
 
     std::vector<SlotCopy::Sent> sent;
     SlotCopy::Draft draft;
+    // If the batch is full, the slot that the next one should start with.
+    std::optional<uint32_t> next_slot;
   };
 
   // For a shard that has recovered. `log` may be null.
@@ -52,7 +54,8 @@ class Replication final : public Journal {
 
   // With about `chunk_bytes` of rows for the slots that the server is learning.
   // It replaces what `batch` had, and keeps its memory.
-  void Gather(uint64_t server, size_t chunk_bytes, Outgoing& batch);
+  void Gather(uint64_t server, size_t chunk_bytes, uint32_t first_slot,
+              Outgoing& batch);
   // Returns whether the state now needs a change.
   bool Acknowledge(uint64_t server, const Outgoing& batch,
                    const Parts<Answer>& answers) ABSL_LOCKS_EXCLUDED(mutex_);

@@ -14,15 +14,31 @@ namespace {
 
 absl::Status WhyClosed(const ClusterState& state,
                        const ClusterState::Placement& slot) {
-  if (slot.copies.empty() || !state.IsLost(slot))
+  std::vector<std::string> awaited;
+  bool has_one_up = false;
+  for (const ClusterState::Copy& copy : slot.copies) {
+    const ClusterState::Server& server = *state.Find(copy.server);
+    has_one_up |= server.up;
+    if (!server.up && server.has_disk()) awaited.push_back(server.address);
+  }
+  if (slot.copies.empty() || !state.IsLost(slot) ||
+      (has_one_up && awaited.empty()))
     return absl::UnavailableError("some of the keys' slots are changing hands");
-  return absl::UnavailableError(absl::StrCat(
-      "every copy of some slots is gone: start ",
-      absl::StrJoin(slot.copies, " or ",
-                    [&](std::string* out, const ClusterState::Copy& copy) {
-                      *out += state.Find(copy.server)->address;
-                    }),
-      " again with its data directory, or restore a checkpoint"));
+  if (awaited.empty())
+    return absl::UnavailableError(
+        "every copy of some slots was in the memory of servers that have left: "
+        "unless they come back without a restart, restore a checkpoint");
+  const std::string advice =
+      absl::StrCat("start ", absl::StrJoin(awaited, " and "),
+                   " again with its data directory");
+  return absl::UnavailableError(
+      has_one_up
+          ? absl::StrCat(
+                "some slots wait for a copy that may have more writes: ",
+                advice, " or, if that is gone for good, run `sherwood abandon ",
+                awaited[0], "`")
+          : absl::StrCat("every copy of some slots is gone: ", advice,
+                         ", or restore a checkpoint"));
 }
 
 }  // namespace
@@ -61,6 +77,7 @@ void SlotCopy::Assign(const ClusterState& state, bool recognized) {
   role_ = role;
   term_ = placement.term;
   since_ = since;
+  electing_ = placement.electing;
   if (role == kPrimary) AssignPeers(placement);
 }
 
@@ -87,7 +104,9 @@ SlotCopy::Peer* SlotCopy::Find(uint64_t server) {
 std::optional<SlotCopy::Sent> SlotCopy::Gather(uint64_t server, Draft& draft) {
   const MutexLock lock(mutex_);
   const Peer* peer = Find(server);
-  if (peer == nullptr || peer->stage == Peer::kFailed) return std::nullopt;
+  if (peer == nullptr || peer->stage == Peer::kFailed ||
+      (electing_ && peer->stage != Peer::kAsking))
+    return std::nullopt;
   Sent sent = {{index_, term_, peer->copy.since, Section::kRecords,
                 peer->acknowledged, Floor(peer)}};
   Section& section = sent.section;
@@ -153,7 +172,7 @@ bool SlotCopy::Acknowledge(uint64_t server, const Sent& sent,
     follows = Level(*peer, answer.end, records);
   }
   if (!follows) peer->stage = Peer::kFailed;
-  if (peer->stage == Peer::kFailed) return true;
+  if (peer->stage == Peer::kFailed || electing_) return true;
 
   if (section.purpose == Section::kDigest &&
       answer.digest.tables == sent.digest.tables) {
@@ -178,9 +197,11 @@ bool SlotCopy::Level(Peer& peer, Mark end, Bytes records) {
   if (!records.empty() && (open_ || !Apply(records, 0, scratch).ok()))
     return false;
   const uint64_t own = End().position;
-  if (end.position > own) return !records.empty();  // There is more to ask for.
-  peer.stage = Peer::kStreaming;
+  // With records, there is more to ask for.
+  if (end.position > own && !electing_) return !records.empty();
+  peer.stage = end.position > own ? Peer::kAhead : Peer::kStreaming;
   peer.acknowledged = end.position;
+  if (peer.stage == Peer::kAhead) return true;
   return slot_.Shared([&](const SlotHistory& h) { return h.Has(end); }) &&
          (end.position == own || tail_.Has(end.position + 1));
 }
@@ -209,10 +230,9 @@ uint64_t SlotCopy::Floor(const Peer* except) const {
 void SlotCopy::Settle() {
   uint64_t committed = UINT64_MAX;
   const uint64_t floor = Floor(nullptr);
-  bool level = true;
+  bool level = !electing_;
   for (const Peer& peer : peers_) {
     if (peer.counts()) committed = std::min(committed, peer.acknowledged);
-
     level &= !peer.in_sync || peer.stage == Peer::kStreaming;
   }
   committed_ = committed;
@@ -242,25 +262,45 @@ void SlotCopy::StopCopyingTo(uint64_t server) {
   Settle();
 }
 
-void SlotCopy::Amend(const std::set<uint64_t>& silent, ClusterState& state) {
+void SlotCopy::Amend(const Verdict& verdict, ClusterState& state) {
   ClusterState::Placement& placement = state.slots[index_];
   const MutexLock lock(mutex_);
   if (placement.term != term_) return;
   if (role_ == kLearner && contents_ == kEmpty && placement.copies.empty() &&
       placement.learner == ClusterState::Copy{context_.self, since_})
     placement = {{placement.learner}, state.epoch};
+  if (role_ != kPrimary || verdict.is_cut_off || state.IsLost(placement) ||
+      (placement.electing && !Elect(state.epoch, placement)))
+    return;
   for (const Peer& peer : peers_) {
-    const bool is_learner = placement.learner == peer.copy;
     // A learner that has not begun holds nothing up, and would be named again.
     if (peer.stage == Peer::kFailed || !state.Trusts(peer.copy) ||
-        (peer.counts() && silent.contains(peer.copy.server))) {
-      std::erase(placement.copies, peer.copy);
-      if (is_learner) placement.learner = {};
-    } else if (is_learner &&
+        (peer.counts() && verdict.failing.contains(peer.copy.server))) {
+      if (std::erase(placement.copies, peer.copy) > 0) placement.leaving = 0;
+      if (placement.learner == peer.copy) placement.DropLearner();
+    } else if (placement.learner == peer.copy &&
                peer.acknowledged >= peer.must_have.value_or(UINT64_MAX)) {
       placement.copies.push_back(std::exchange(placement.learner, {}));
     }
   }
+  if (const auto* leaving = placement.Of(placement.leaving);
+      open_ && leaving != nullptr && leaving->server != context_.self &&
+      placement.learner.server == 0) {
+    std::erase(placement.copies, ClusterState::Copy(*leaving));
+    placement.leaving = 0;
+  }
+}
+
+// Returns whether this copy has won.
+bool SlotCopy::Elect(uint64_t epoch, ClusterState::Placement& placement) const {
+  if (std::ranges::count(peers_, Peer::kAsking, &Peer::stage) > 0) return false;
+  const auto longest =
+      std::ranges::max_element(peers_, {}, &Peer::acknowledged);
+  placement.electing =
+      longest != peers_.end() && longest->stage == Peer::kAhead;
+  if (placement.electing)
+    placement.BeginTerm(epoch, 1 + (longest - peers_.begin()));
+  return !placement.electing;
 }
 
 Answer SlotCopy::Receive(const Section& section, Bytes records,
@@ -270,13 +310,12 @@ Answer SlotCopy::Receive(const Section& section, Bytes records,
       section.since != since_ || contents_ == kStale)
     return {Answer::kNotYet};
   if (section.purpose == Section::kAsk) {
-    if (reply.bytes.size() >= kBatchBytes ||
-        (role_ == kLearner && context_.shard.memory().is_short_here()))
-      return {Answer::kNotYet};
-    Encoder own;
-    tail_.Read(section.position, UINT64_MAX, kBatchBytes, own);
-    reply.PutArray<std::byte>(own.bytes);
-    return {Answer::kDone, End(), {}, static_cast<uint32_t>(own.bytes.size())};
+    const size_t first = reply.bytes.size();
+    tail_.Read(section.position, UINT64_MAX, kBatchBytes, reply);
+    const auto bytes = static_cast<uint32_t>(reply.bytes.size() - first);
+    // The reply is full.
+    if (bytes == 0 && tail_.Has(section.position + 1)) return {Answer::kNotYet};
+    return {Answer::kDone, End(), {}, bytes};
   }
   if (const absl::Status status = Apply(records, section.floor, scratch);
       !status.ok()) {

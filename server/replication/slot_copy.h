@@ -17,7 +17,9 @@ namespace sherwood {
 // All copies hold a prefix of one stream of mutations. A copy takes records
 // only in the term that it knows, so once it has heard of a new primary, the
 // old one can get no write committed. The new one first asks each follower
-// where it ends, takes what that has more, and only then opens the slot.
+// where it ends, takes what that has more, and only then opens the slot. Copies
+// that have restarted have no records to give, so among those the longest
+// becomes the primary.
 class SlotCopy {
  public:
   struct Context {
@@ -44,6 +46,13 @@ class SlotCopy {
   struct Scratch {
     LogRecord record;
     absl::flat_hash_map<uint64_t, Catalog::Table> tables;  // Null if dropped.
+  };
+
+  // What a primary's server has concluded about the others.
+  struct Verdict {
+    // It reaches only etcd, and so must not take the others for gone.
+    bool is_cut_off = false;
+    std::set<uint64_t> failing;  // Writes should go on without these.
   };
 
   SlotCopy(Context& context, uint32_t index);
@@ -73,9 +82,9 @@ class SlotCopy {
   // So that the tail need not be kept for it.
   void StopCopyingTo(uint64_t server) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Admits a learner that is ready, and removes copies that have failed, are
-  // not trusted or are `silent`, if this is still their primary.
-  void Amend(const std::set<uint64_t>& silent, ClusterState& state)
+  // If this is still the primary: ends an election, admits a learner that is
+  // ready, and removes copies that are leaving, failing or not trusted.
+  void Amend(const Verdict& verdict, ClusterState& state)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // As another copy.
@@ -103,7 +112,7 @@ class SlotCopy {
 
   // Another copy, as its primary sees it.
   struct Peer {
-    enum Stage : uint8_t { kAsking, kCopying, kStreaming, kFailed };
+    enum Stage : uint8_t { kAsking, kAhead, kCopying, kStreaming, kFailed };
 
     bool needs_tail() const { return counts() || stage == kCopying; }
     // A learner does from when it has all the rows.
@@ -126,6 +135,8 @@ class SlotCopy {
   void GatherChunks(const Peer& peer, Draft& draft, Sent& sent);
   bool Level(Peer& peer, Mark end, Bytes records)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool Elect(uint64_t epoch, ClusterState::Placement& placement) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void BeginCopy(Peer& peer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // What all have, but for one.
   uint64_t Floor(const Peer* except) const
@@ -147,6 +158,7 @@ class SlotCopy {
   Contents contents_ ABSL_GUARDED_BY(mutex_) = kStale;
   uint64_t term_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t since_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool electing_ ABSL_GUARDED_BY(mutex_) = false;
   bool open_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<Peer> peers_ ABSL_GUARDED_BY(mutex_);
 };

@@ -2,9 +2,9 @@
 
 #include <atomic>
 #include <deque>
+#include <utility>
 #include <vector>
 
-#include <utility>
 #include "core/limits.h"
 #include "core/mutex.h"
 #include "storage/file/encoding.h"

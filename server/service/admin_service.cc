@@ -52,12 +52,15 @@ v1::Table Describe(const Shard& shard, const Catalog::Entry& table) {
 }
 
 v1::Server GetServer(Shard& shard, const MemoryPlan& memory,
-                     RpcMetrics& metrics, const Node* node) {
+                     RpcMetrics& metrics, Node* node) {
   v1::Server server;
   server.set_version(SHERWOOD_VERSION);
   const auto duties = shard.duties();
   server.set_shard(duties->index);
-  if (node != nullptr) *server.mutable_cluster() = Describe(*node);
+  if (node != nullptr) {
+    node->NoteClient();
+    *server.mutable_cluster() = Describe(*node);
+  }
   const SlotMap& map = duties->map;
   server.mutable_slot_map()->mutable_addresses()->Add(map.addresses.begin(),
                                                       map.addresses.end());

@@ -9,28 +9,46 @@
 namespace sherwood {
 namespace {
 
+absl::Status MarkAbandoned(const std::string& address, ClusterState& state) {
+  absl::Status found = absl::NotFoundError(
+      absl::StrCat("no slot is waiting for a server at '", address, "'"));
+  for (ClusterState::Server& server : state.servers) {
+    if (server.address != address) continue;
+    if (server.up)
+      return absl::FailedPreconditionError(
+          address + " is up: to take it out of the cluster, drain it");
+    server.abandoned = true;
+    found = absl::OkStatus();
+  }
+  return found;
+}
+
+absl::Status MarkDraining(const std::string& address, ClusterState& state) {
+  ClusterState::Server* chosen = nullptr;
+  bool has_other = false;
+  for (ClusterState::Server& server : state.servers) {
+    if (server.up && server.address == address) chosen = &server;
+    has_other |= server.up && !server.draining && &server != chosen;
+  }
+  if (chosen == nullptr)
+    return absl::NotFoundError(
+        absl::StrCat("no server of the cluster is up at '", address, "'"));
+  chosen->draining = true;
+  return has_other ? absl::OkStatus()
+                   : absl::FailedPreconditionError(
+                         "there is no other server to take its slots");
+}
+
 absl::StatusOr<v1::DrainReply> Drain(Node& node,
                                      const v1::DrainRequest& request) {
-  RETURN_IF_ERROR(node.Change([&](ClusterState& state) {
-    ClusterState::Server* chosen = nullptr;
-    bool has_other = false;
-    for (ClusterState::Server& server : state.servers) {
-      if (server.up && server.address == request.address()) chosen = &server;
-      has_other |= server.up && !server.draining && &server != chosen;
-    }
-    if (chosen == nullptr)
-      return absl::NotFoundError(absl::StrCat(
-          "no server of the cluster is up at '", request.address(), "'"));
-    chosen->draining = true;
-    return has_other ? absl::OkStatus()
-                     : absl::FailedPreconditionError(
-                           "there is no other server to take its slots");
-  }));
+  RETURN_IF_ERROR(node.Change(std::bind_front(
+      request.abandon() ? MarkAbandoned : MarkDraining, request.address())));
   v1::DrainReply reply;
   const auto state = node.state();
   for (const ClusterState::Server& server : state->servers) {
-    if (server.address == request.address())
-      reply.set_copies(reply.copies() + state->CopiesOn(server.id));
+    if (server.address != request.address()) continue;
+    reply.set_copies(reply.copies() + state->CopiesOn(server.id));
+    reply.set_moving(reply.moving() || state->IsMovingFrom(server.id));
   }
   return reply;
 }
@@ -79,11 +97,14 @@ v1::Cluster Describe(const Node& node) {
   const ClusterState& state = *known;
   v1::Cluster cluster;
   cluster.set_lacks_etcd(!node.reaches_etcd());
+  cluster.set_lease_trouble(node.lease_trouble());
+  cluster.set_is_outside(!node.IsMemberOf(state));
   cluster.set_id(state.id);
   cluster.set_replicas(state.replicas);
   for (const ClusterState::Server& server : state.servers) {
     v1::Cluster::Member& member = *cluster.add_members();
     member.set_address(server.address);
+    member.set_zone(server.zone);
     member.set_up(server.up);
     member.set_draining(server.draining);
     member.set_copies(state.CopiesOn(server.id));

@@ -53,7 +53,7 @@ size_t QuotaFor(const Transfers& transfers) {
 // substitute: it cancels calls instead of slowing them.
 class Host final : public grpc::Service {
  public:
-  Host(RpcServer::Hosted hosted, Transfers& transfers, const Access& access,
+  Host(HostedService hosted, Transfers& transfers, const Access& access,
        RpcMetrics& metrics, grpc::ServerBuilder& builder)
       : transfers_(transfers),
         access_(access),
@@ -256,7 +256,7 @@ class Host final : public grpc::Service {
 
   Transfers& transfers_;
   const Access& access_;
-  const RpcServer::Hosted hosted_;
+  const HostedService hosted_;
   const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::vector<Route> routes_;
   std::vector<std::thread> threads_;
@@ -269,7 +269,7 @@ class GrpcServer final : public RpcServer {
  public:
   GrpcServer(std::span<const std::string> addresses, Transfers& transfers,
              const Access& access, RpcMetrics& metrics,
-             std::vector<Hosted> services)
+             std::vector<HostedService> services)
       : transfers_(transfers) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -302,7 +302,7 @@ class GrpcServer final : public RpcServer {
     builder.SetResourceQuota(grpc::ResourceQuota()
                                  .Resize(QuotaFor(transfers_))
                                  .SetMaxThreads(16));  // For reflection.
-    for (Hosted& hosted : services)
+    for (HostedService& hosted : services)
       hosts_.emplace_back(std::move(hosted), transfers_, access, metrics,
                           builder);
     server_ = builder.BuildAndStart();
@@ -348,7 +348,8 @@ class GrpcServer final : public RpcServer {
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
     std::span<const std::string> addresses, Transfers& transfers,
-    const Access& access, RpcMetrics& metrics, std::vector<Hosted> services) {
+    const Access& access, RpcMetrics& metrics,
+    std::vector<HostedService> services) {
   KeepGrpcRunning();
   auto server = std::make_unique<GrpcServer>(addresses, transfers, access,
                                              metrics, std::move(services));

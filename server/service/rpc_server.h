@@ -19,16 +19,11 @@ namespace sherwood {
 // that `access` lets in. Nothing else in the server makes or takes an RPC.
 class RpcServer {
  public:
-  // Each service has threads of its own, so that none can starve another.
-  struct Hosted {
-    Service service;
-    unsigned threads;
-  };
-
   // Large requests wait with their senders until `transfers` has room for them.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
       std::span<const std::string> addresses, Transfers& transfers,
-      const Access& access, RpcMetrics& metrics, std::vector<Hosted> services);
+      const Access& access, RpcMetrics& metrics,
+      std::vector<HostedService> services);
 
   // Gives calls in flight a few seconds to end, then cancels them.
   virtual ~RpcServer() = default;

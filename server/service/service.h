@@ -38,4 +38,10 @@ struct Method {
 // By their full paths, such as "/sherwood.v1.Rows/Pull".
 using Service = std::map<std::string, Method>;
 
+// Each service has threads of its own, so that none can starve another.
+struct HostedService {
+  Service service;
+  unsigned threads;
+};
+
 }  // namespace sherwood

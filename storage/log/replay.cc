@@ -37,11 +37,6 @@ absl::StatusOr<Replayed> ReplaySegment(
       RETURN_IF_ERROR(Within(path, apply(record)));
     }
   }
-  if (may_be_torn) {
-    ASSIGN_OR_RETURN(const auto file, files.Open(path, FileSystem::kUpdate));
-    RETURN_IF_ERROR(file->Truncate(end));
-    RETURN_IF_ERROR(file->Sync());
-  }
   return Replayed{end, reader.size() - end};
 }
 

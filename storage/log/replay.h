@@ -14,8 +14,8 @@ struct Replayed {
 // Calls `apply` for each of a segment's records, in order.
 //
 // A crash can tear the last frame of the last segment, which was never
-// acknowledged. That is cut off, and the segment is synced. A bad frame with a
-// good one after it is DATA_LOSS.
+// acknowledged. That is left out. A bad frame with a good one after it is
+// DATA_LOSS.
 absl::StatusOr<Replayed> ReplaySegment(
     FileSystem& files, const std::string& path, bool may_be_torn,
     FindTable find, absl::FunctionRef<absl::Status(const LogRecord&)> apply);

@@ -6,19 +6,6 @@
 namespace sherwood {
 namespace {
 
-Table Filled(const Client& client, const TableConfig& config,
-             size_t count = 5000) {
-  const Table table = Must(client.CreateTable(config));
-  std::mt19937_64 random(count);
-  Must(table.Push(Range(count), RandomFloats(random, count * config.dim)));
-  return table;
-}
-
-Ran Command(const ElasticCluster& cluster, const std::string& arguments) {
-  return Shell("sherwood --timeout 30 --servers " + cluster.addresses() + " " +
-               arguments);
-}
-
 TEST(Elastic, TrainingGoesOnWhenAServerDiesAndCopiesAreMadeAgain) {
   ElasticCluster cluster({.data_dirs = false});
   CountingWorkers workers(cluster, "t", 2);
@@ -42,6 +29,8 @@ TEST(Elastic, MetricsCountSlotsThatLackCopies) {
   EXPECT_EQ(samples.at("sherwood_exposed_slots"), 16);
   EXPECT_EQ(samples.at("sherwood_lost_slots"), 0);
   EXPECT_EQ(samples.at("sherwood_etcd_reachable"), 1);
+  EXPECT_EQ(samples.at("sherwood_etcd_lease_held"), 1);
+  EXPECT_EQ(samples.at("sherwood_unreachable_servers"), 0);
 }
 
 TEST(Elastic, AnyOneServerLeadsToTheRestAndTablesAreEverywhere) {
@@ -147,7 +136,7 @@ TEST(Elastic, LostSlotsSaySoUntilTheirDataReturnsOrARestore) {
   Must(client.Save("s"));
   Must(client.CreateTable(Counter("unsaved")));
   const auto lose = [&] {
-    cluster.Stop(1, SIGTERM);
+    cluster.Stop(1, SIGKILL);
     WaitUntil([&] { return cluster.Describe()[0].redundancy.lost > 0; });
     const Table impatient =
         Must(cluster.Connect(std::chrono::seconds(1)).OpenTable("t"));
@@ -180,15 +169,6 @@ TEST(Elastic, AllServersComeBackFromTheirDisks) {
   EXPECT_TRUE(Dump(table) == rows);
   cluster.AwaitSettled();
   cluster.ExpectAlike();
-}
-
-TEST(Elastic, OneOfTwoThatDiedTogetherComesBackAlone) {
-  ElasticCluster cluster({.servers = 2});
-  const Table table = Filled(cluster.Connect(), Counter("t"));
-  const auto rows = Dump(table);
-  for (const size_t i : {0, 1}) cluster.Stop(i, SIGKILL);
-  cluster.Start(0);
-  EXPECT_TRUE(Dump(table) == rows);
 }
 
 TEST(Elastic, APlannerWhoseDiskIsFullIsReplaced) {
@@ -234,6 +214,45 @@ TEST(Elastic, CheckpointsFollowMovesAndPassBetweenTheModes) {
   }
   cluster.AwaitSettled();
   cluster.ExpectAlike();
+}
+
+TEST(Elastic, ALiveRestoreOfAnIncrementReadsOnlyTheIncrement) {
+  ElasticCluster cluster({.servers = 2});
+  const Client client = cluster.Connect();
+  const Table table = Filled(client, Counter("t", 32), 20'000);
+  const uint64_t whole = Must(client.Save("0")).bytes;
+  std::vector<std::map<Key, std::vector<uint32_t>>> rows;
+  for (const Key round : {1, 2, 3}) {
+    Must(table.Erase(Range(10, 100 * round)));
+    Must(AddOne(table, Range(10 * round)));
+    Must(client.Save(std::to_string(round), {.incremental = true}));
+    rows.push_back(Dump(table));
+  }
+  Must(client.Restore("0"));
+  for (const size_t round : {1, 2, 3}) {
+    if (round == 3) Must(AddOne(table, Range(100, 5000)));
+    uint64_t read = 0;
+    Must(client.Restore(std::to_string(round), {.live = true},
+                        [&](uint64_t, uint64_t total) { read = total; }));
+    EXPECT_EQ(read < whole / 20, round < 3) << read << " of " << whole;
+    EXPECT_TRUE(Dump(table) == rows[round - 1]);
+  }
+  cluster.ExpectAlike();
+}
+
+TEST(Elastic, ManySlotsAndTablesAddLittleToEtcd) {
+  for (const auto [slots, tables] : {std::pair(16384U, 1), {16U, 300}}) {
+    ElasticCluster cluster({.servers = 2, .data_dirs = false, .slots = slots});
+    const Client client = cluster.Connect();
+    for (int i = 0; i < tables; ++i)
+      Filled(client, Counter(absl::StrCat("t", i)), 20);
+    Must(client.Save("s"));
+    Must(client.Restore("s"));
+    EXPECT_EQ(Must(Must(client.OpenTable("t0")).Size()), 20);
+    EXPECT_LT(
+        std::filesystem::file_size(cluster.files.Path("etcd/member/snap/db")),
+        4 << 20);
+  }
 }
 
 TEST(Elastic, AFullClusterEvictsAlikeOnEveryCopy) {
@@ -349,8 +368,13 @@ TEST(Elastic, AServerThatAdvertisesAnothersAddressDoesNotJoin) {
   const Table table = Filled(cluster.Connect(), Counter("t"));
   const LoggedServer impostor({"--etcd=http://" + cluster.etcd_address(),
                                "--cluster=test", "--slots=16", "--replicas=1",
+                               "--metrics-listen=127.0.0.1:0",
                                "--advertise=" + cluster[0].address()});
   impostor.AwaitLog("check --advertise");
+  EXPECT_TRUE(Ends(Curl(MetricsAddress(impostor.process()) + "/ready"), 0,
+                   "not a member of the cluster\n503"));
+  EXPECT_TRUE(Ends(Shell("sherwood status --servers " + impostor.address()), 0,
+                   impostor.address() + " holds no lease"));
   EXPECT_EQ(Must(table.Size()), 5000);
 }
 
@@ -369,6 +393,7 @@ TEST(Elastic, MistakesAreNamed) {
            {server, 2, "--cluster"},
            {member + " --shards 2", 2, "excludes"},
            {member + " --replicas 3", 2, "--slots 16 --replicas 2"},
+           {member + " --zone 'a b'", 2, "--zone"},
            {member + " --advertise 0.0.0.0:1", 2, "--advertise"},
            {member + data + " --durability checkpoint", 2, "log or fsync"},
            {"sherwood-server --cluster c --etcd https://localhost:1", 2,

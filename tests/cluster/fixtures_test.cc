@@ -202,6 +202,17 @@ TEST_P(Stored, ACheckpointOpensWithEveryOptimizerAndRowType) {
   ExpectTheSameBits(cluster.Connect(), "again");
 }
 
+TEST_P(Stored, AnElasticClustersDirectoriesCanBeSalvaged) {
+  Copy("elastic");
+  EXPECT_TRUE(
+      Ends(Shell(absl::StrCat("sherwood salvage ", files_.Path("saves/s"), " ",
+                              files_.Path("data-*"))),
+           0, "Saved"));
+  const TestCluster cluster(1, {saves_});
+  Must(cluster.Connect().Restore("s"));
+  ExpectTheSameBits(cluster.Connect(), "again");
+}
+
 TEST_P(Stored, AnElasticClusterOpensFromEitherServer) {
   Copy("elastic");
   for (const std::string folder : {"data-0", "data-1"}) {
@@ -222,8 +233,14 @@ TEST_P(Stored, AnElasticClusterOpensFromEitherServer) {
          "--etcd=http://" + host + ":2379", "--cluster=test", "--slots=2",
          "--data-dir=" + files_.Path(folder), "--log-level=error"}));
     WaitUntil([&] {
-      const ServerInfo info = Must(DescribeServers(
-          server->address(), {.timeout = std::chrono::milliseconds(200)}))[0];
+      const std::vector<ServerInfo> infos = Must(DescribeServers(
+          server->address(), {.timeout = std::chrono::milliseconds(200)}));
+      for (const ServerInfo& other : infos) {
+        if (other.address != server->address())
+          Shell("sherwood --timeout 0.2 --servers " + server->address() +
+                " abandon " + other.address);
+      }
+      const ServerInfo& info = infos[0];
       return info.status.ok() && info.slots == 2 && info.redundancy.lost == 0;
     });
     ExpectTheSameBits(Must(Client::Connect(server->address())), folder);

@@ -12,16 +12,31 @@ namespace {
 
 // Servers that do at once what the planner asks.
 struct Planned {
-  explicit Planned(uint32_t replicas) {
+  static constexpr uint64_t kMemoryBytes = 1 << 30;
+
+  explicit Planned(uint32_t replicas, size_t servers = 0) {
     state.replicas = replicas;
     state.slots.resize(256);
     Must(state.tables.Put(
         {{.id = 1, .config = Must(Complete(TableConfig{"t", 1}))}}));
+    while (living.size() < servers) Add();
+    Settle();
   }
 
-  void Add() {
+  void Add(const std::string& zone = "") {
     ++last_id;
-    living.push_back({last_id, last_id, std::to_string(last_id)});
+    living.push_back({.server = {.id = last_id,
+                                 .life = 1000 * last_id,
+                                 .address = std::to_string(last_id),
+                                 .zone = zone},
+                      .memory_bytes = kMemoryBytes});
+  }
+
+  // As if each server's share took so much of its memory.
+  void Fill(double fraction) {
+    for (Report& report : living)
+      report.slot_bytes = static_cast<uint64_t>(
+          fraction * kMemoryBytes / static_cast<double>(state.CopiesOn(1)));
   }
 
   // Returns how many copies it made.
@@ -30,14 +45,22 @@ struct Planned {
     for (int round = 0; round < 200; ++round) {
       const auto before = state.slots;
       ++state.epoch;
-      Plan(living, unfit, state);
+      Plan(living, state);
       state = Must(ClusterState::Decode(state.Encode()));
-      if (state.slots == before) return copied;
       for (ClusterState::Placement& slot : state.slots) {
-        if (slot.learner.server == 0) continue;
-        slot.copies.push_back(std::exchange(slot.learner, {}));
-        ++copied;
+        if (slot.learner.server != 0) {
+          slot.copies.push_back(std::exchange(slot.learner, {}));
+          ++copied;
+        }
+        if (state.IsLost(slot)) continue;
+        const uint64_t primary = slot.copies[0].server;
+        std::erase_if(slot.copies, [&](const ClusterState::Copy& copy) {
+          return copy.server != primary &&
+                 (copy.server == slot.leaving || !state.Trusts(copy) ||
+                  ReportOf(living, primary)->silent.contains(copy.server));
+        });
       }
+      if (state.slots == before) return copied;
     }
     throw std::runtime_error("it does not settle");
   }
@@ -48,14 +71,13 @@ struct Planned {
         256 * std::min<double>(state.replicas, servers) / servers;
     const SlotMap map = state.Map();
     for (uint32_t shard = 0; shard < living.size(); ++shard) {
-      EXPECT_NEAR(state.CopiesOn(living[shard].id), each, 1);
+      EXPECT_NEAR(state.CopiesOn(living[shard].server.id), each, 1);
       EXPECT_NEAR(std::ranges::count(map.owners, shard), 256 / servers, 3);
     }
   }
 
   ClusterState state;
-  std::vector<ClusterState::Server> living;
-  std::set<uint64_t> unfit;
+  std::vector<Report> living;
   uint64_t last_id = 0;
 };
 
@@ -72,12 +94,10 @@ TEST(Planner, SpreadsCopiesEvenlyAndMovesOnlyWhatItMust) {
     while (cluster.living.size() > replicas) {
       const auto leaver = cluster.living.begin() +
                           static_cast<long>(random() % cluster.living.size());
-      const size_t had = cluster.state.CopiesOn(leaver->id);
-      std::ranges::find(cluster.state.servers, leaver->id,
-                        &ClusterState::Server::id)
-          ->draining = true;
+      const size_t had = cluster.state.CopiesOn(leaver->server.id);
+      leaver->server.draining = true;
       EXPECT_LE(cluster.Settle(), had + had / 4);
-      EXPECT_EQ(cluster.state.CopiesOn(leaver->id), 0);
+      EXPECT_EQ(cluster.state.CopiesOn(leaver->server.id), 0);
       cluster.living.erase(leaver);
       EXPECT_EQ(cluster.Settle(), 0);
       cluster.ExpectEven();
@@ -85,35 +105,88 @@ TEST(Planner, SpreadsCopiesEvenlyAndMovesOnlyWhatItMust) {
   }
 }
 
-TEST(Planner, KeepsTheLastCopiesAndTrustsARestartedOneOnlyAlone) {
-  Planned cluster(2);
-  cluster.Add();
-  cluster.Add();
-  cluster.Settle();
-  const auto both = std::exchange(cluster.living, {});
-  cluster.Add();
-  EXPECT_EQ(cluster.Settle(), 0);
-  EXPECT_EQ(cluster.state.health().lost, 256);
+TEST(Planner, WaitsForAllRestartedCopiesUnlessOneIsGoneForGood) {
+  for (const std::string fate : {"returns", "abandoned", "new disk"}) {
+    Planned cluster(2, 2);
+    std::vector<Report> both = std::exchange(cluster.living, {});
+    for (Report& report : both) ++report.server.life;
+    cluster.living = {both[1]};
+    EXPECT_EQ(cluster.Settle(), 0);
+    EXPECT_EQ(cluster.state.health().lost, 256);
+    EXPECT_EQ(cluster.state.CopiesOn(1) + cluster.state.CopiesOn(2), 512);
 
-  cluster.living = both;
-  ++cluster.living[0].life;
-  for (const ClusterState::Server& primary : {both[1], both[0]}) {
+    if (fate == "new disk") both[0].server.id = 9;
+    if (fate == "abandoned") cluster.state.servers[0].abandoned = true;
+    if (fate != "abandoned") cluster.living = both;
     cluster.Settle();
-    for (const ClusterState::Placement& slot : cluster.state.slots) {
-      ASSERT_EQ(slot.copies.size(), 2);
-      EXPECT_EQ(slot.copies[0].server, primary.id);
-    }
-    cluster.living.pop_back();  // It was dead all along.
+    EXPECT_EQ(cluster.state.health().lost, 0) << fate;
+    EXPECT_EQ(cluster.state.slots[0].electing, fate == "returns");
   }
 }
 
-TEST(Planner, RepairsAroundAServerThatIsUnfit) {
-  Planned cluster(2);
-  for (int servers = 0; servers < 3; ++servers) cluster.Add();
-  cluster.unfit = {2};
-  cluster.Settle();
-  EXPECT_EQ(cluster.state.CopiesOn(2), 0);
-  EXPECT_EQ(cluster.state.health().exposed, 0);
+TEST(Planner, RepairsGoRoundAPartialPartition) {
+  for (const size_t servers : {3, 4, 5}) {
+    Planned cluster(2, servers);
+    cluster.living[0].silent = {2};
+    cluster.living[1].silent = {1};
+    cluster.Settle();
+    EXPECT_TRUE(cluster.state.IsRedundant());
+    for (const ClusterState::Placement& slot : cluster.state.slots)
+      EXPECT_FALSE(slot.IsOn(1) && slot.IsOn(2));
+  }
+}
+
+TEST(Planner, PutsOutAServerThatReachesOnlyEtcdUnlessItHasALastCopy) {
+  for (const uint32_t replicas : {1, 2}) {
+    Planned cluster(replicas, 3);
+    for (Report& report : cluster.living) {
+      const bool is_alone = report.server.id == 1;
+      report.silent =
+          is_alone ? std::set<uint64_t>{2, 3} : std::set<uint64_t>{1};
+      report.standing = Report::StandingOf(is_alone ? 0 : 1, false);
+    }
+    cluster.Settle();
+    EXPECT_EQ(cluster.state.IsUp(1), replicas == 1);
+    EXPECT_TRUE(cluster.state.IsRedundant());
+  }
+}
+
+TEST(Planner, LeavesTrainingRoomAndGivesAServerThatReturnsItsShare) {
+  for (const double fill : {0.7, 1.0}) {
+    Planned cluster(2, 3);
+    cluster.Fill(fill);
+    const Report third = cluster.living.back();
+    cluster.living.pop_back();
+    cluster.Settle();
+    EXPECT_NEAR(cluster.state.CopiesOn(1), 171 * std::max(0.9 / fill, 1.0), 2);
+    cluster.living.push_back(third);
+    cluster.Settle();
+    cluster.ExpectEven();
+    EXPECT_TRUE(cluster.state.IsRedundant());
+  }
+}
+
+TEST(Planner, KeepsCopiesInDifferentZonesAndIsEvenWithinEach) {
+  std::mt19937_64 random(2);
+  for (int round = 0; round < 12; ++round) {
+    Planned cluster(2 + round % 2);
+    std::map<std::string, std::vector<uint64_t>> zones;
+    for (int servers = 0; servers < 7; ++servers) {
+      const std::string zone = std::to_string(random() % 3);
+      cluster.Add(zone);
+      zones[zone].push_back(cluster.last_id);
+      cluster.Settle();
+      for (const ClusterState::Placement& slot : cluster.state.slots) {
+        std::set<std::string> used;
+        for (const ClusterState::Copy& copy : slot.copies)
+          used.insert(cluster.state.Find(copy.server)->zone);
+        ASSERT_EQ(used.size(), std::min(slot.copies.size(), zones.size()));
+      }
+      for (const auto& [name, ids] : zones)
+        EXPECT_NEAR(cluster.state.CopiesOn(ids.front()),
+                    cluster.state.CopiesOn(ids.back()), 1);
+    }
+  }
 }
 
 }  // namespace

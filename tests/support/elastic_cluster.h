@@ -1,15 +1,16 @@
 #pragma once
 
 #include <deque>
-
 #include <numeric>
 #include <random>
+
 #include "absl/strings/str_join.h"
 #include "bench/local_etcd.h"
 #include "client/compare_copies.h"
 #include "core/status.h"
 #include "tests/support/proxy.h"
 #include "tests/support/scratch_files.h"
+#include "tests/support/shell.h"
 #include "tests/support/test_cluster.h"
 #include "tests/support/threads.h"
 
@@ -32,6 +33,8 @@ class ElasticCluster {
     std::unique_ptr<ServerProcess> process;
   };
 
+  static constexpr uint32_t kSlots = 16;
+
   struct Options {
     size_t servers = 3;
     uint32_t replicas = 2;
@@ -40,17 +43,20 @@ class ElasticCluster {
     std::string etcd_flags;
     std::string etcd_scheme = "http://";
     ClientOptions client;
+    uint32_t slots = kSlots;
   };
-
-  static constexpr uint32_t kSlots = 16;
 
   explicit ElasticCluster(Options options) : options_(std::move(options)) {
     StartEtcd();
     while (servers_.size() < options_.servers) Add();
-    AwaitSettled();
+    if (size() > 0) AwaitSettled();
   }
 
   ~ElasticCluster() {
+    // Together, so that none hands its slots to another.
+    for (const Server& server : servers_) {
+      if (server.running()) kill(server.process->pid(), SIGTERM);
+    }
     for (size_t i = 0; i < size(); ++i) Stop(i, SIGTERM);
     etcd->Stop(SIGKILL);
   }
@@ -76,7 +82,7 @@ class ElasticCluster {
         absl::StrCat("--etcd=", options_.etcd_scheme, network_, "201:2379,",
                      options_.etcd_scheme, server.to_etcd.address()),
         "--cluster=test", absl::StrCat("--replicas=", options_.replicas),
-        absl::StrCat("--slots=", kSlots),
+        absl::StrCat("--slots=", options_.slots),
         "--checkpoint-dir=" + files.Path("saves"), "--log-level=warning"};
     command.push_back(options_.data_dirs ? "--data-dir=" + data_dir(i)
                                          : "--in-memory");
@@ -100,7 +106,8 @@ class ElasticCluster {
   // Until the running servers have all the copies that they can, evenly.
   void AwaitSettled() const {
     const size_t running = std::ranges::count_if(servers_, &Server::running);
-    const size_t copies = kSlots * std::min<size_t>(options_.replicas, running);
+    const size_t copies =
+        options_.slots * std::min<size_t>(options_.replicas, running);
     WaitUntil([&] {
       const std::vector<ServerInfo> infos = Describe();
       return infos.size() == running &&
@@ -151,6 +158,20 @@ class ElasticCluster {
   const std::string network_ = RandomLoopbackNetwork();
   std::deque<Server> servers_;
 };
+
+inline Table Filled(const Client& client, const TableConfig& config,
+                    size_t count = 5000) {
+  const Table table = Must(client.CreateTable(config));
+  std::mt19937_64 random(count);
+  Must(table.Push(Range(count), RandomFloats(random, count * config.dim)));
+  return table;
+}
+
+inline Ran Command(const ElasticCluster& cluster,
+                   const std::string& arguments) {
+  return Shell("sherwood --timeout 30 --servers " + cluster.addresses() + " " +
+               arguments);
+}
 
 // Threads that add 1 to random keys, and count what has been acknowledged.
 class CountingWorkers {

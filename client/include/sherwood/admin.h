@@ -98,6 +98,10 @@ class Admin {
   absl::Status Drain(const std::string& address,
                      const OnProgress& on_progress = {}) const;
 
+  // Says that a server which is down will not return. Slots that wait for it,
+  // in case it has more writes than their restarted copies, then go on.
+  absl::Status Abandon(const std::string& address) const;
+
  private:
   friend class Client;
   explicit Admin(std::shared_ptr<internal::Cluster> cluster)
@@ -109,7 +113,7 @@ class Admin {
 // Of a whole elastic cluster, in slots.
 struct Redundancy {
   uint32_t replicas = 0;  // 0 in a fixed cluster.
-  uint32_t lost = 0;      // With no copy that is up.
+  uint32_t lost = 0;      // With no copy that is up and known to be whole.
   uint32_t exposed = 0;   // With some, but fewer than `replicas`.
   uint32_t moving = 0;
 };
@@ -138,6 +142,9 @@ struct ServerInfo {
   bool draining = false;
   bool lacks_etcd = false;
   Redundancy redundancy;
+  std::string zone;
+  bool is_outside = false;  // It runs, but has not joined or has been put out.
+  std::string lease_trouble;  // Why it holds no lease in etcd, or empty.
 };
 
 // Asks each of the comma-separated servers about itself. Unlike connecting, it

@@ -69,6 +69,9 @@ class ServerInfo:
     copies: int
     draining: bool
     lacks_etcd: bool
+    zone: str
+    is_outside: bool
+    lease_trouble: str
     redundancy: Redundancy
 
 

@@ -1,0 +1,41 @@
+#include <filesystem>
+
+#include "cli/command_support.h"
+#include "cli/text_table.h"
+#include "core/printable.h"
+#include "server/checkpoints/salvage.h"
+
+namespace sherwood::cli {
+
+absl::Status Salvage(const Arguments& arguments) {
+  std::filesystem::path folder =
+      std::filesystem::absolute(arguments.checkpoint).lexically_normal();
+  if (!folder.has_filename()) folder = folder.parent_path();
+  const std::string name = folder.filename();
+  FileSystem& files = FileSystem::Real();
+  ASSIGN_OR_RETURN(
+      const Salvaged salvaged,
+      SalvageCluster(files, arguments.data_dirs,
+                     CheckpointDirectory(files, folder.parent_path(),
+                                         /*on_demand=*/true),
+                     name, arguments.partial));
+  uint64_t rows = 0;
+  for (const Manifest::Table& table : salvaged.manifest.tables)
+    rows += table.usage.rows;
+  std::string text;
+  for (const std::string& warning : salvaged.warnings)
+    text += Printable(warning) + ".\n";
+  Print(arguments,
+        {{"name", name},
+         {"tables", salvaged.manifest.tables.size()},
+         {"rows", rows},
+         {"lost_slots", salvaged.lost_slots},
+         {"warnings", salvaged.warnings}},
+        absl::StrCat(text, "Saved checkpoint '", name, "', with ",
+                     WithCommas(rows), " rows in ",
+                     salvaged.manifest.tables.size(),
+                     " tables. Restore it in a new cluster.\n"));
+  return absl::OkStatus();
+}
+
+}  // namespace sherwood::cli

@@ -1,0 +1,218 @@
+#include "server/checkpoints/salvage.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "core/random_id.h"
+#include "core/settings.h"
+#include "server/checkpoints/saver.h"
+#include "server/cluster/server_files.h"
+#include "server/durability/data_directory.h"
+
+namespace sherwood {
+namespace {
+
+// One data directory.
+struct Source {
+  std::string path;
+  ServerFiles::Ids ids;
+  // For each slot, its writes and then its keys. The keys tell a whole copy
+  // from a half-made one, where no state does.
+  std::vector<std::pair<uint64_t, uint64_t>> extents;
+  std::vector<uint32_t> chosen_slots;
+};
+
+class Salvager {
+ public:
+  explicit Salvager(FileSystem& files) : files_(files) {}
+
+  absl::Status Add(const std::string& path) {
+    const ServerFiles own(files_, path);
+    ASSIGN_OR_RETURN(const auto ids, own.ReadIds());
+    if (!ids)
+      return Invalid(path, " is not the data directory of an elastic server");
+    for (const Source& other : sources_) {
+      if (other.ids.cluster != ids->cluster)
+        return Invalid(path, " and ", other.path, " are of different clusters");
+      if (other.ids.server == ids->server)
+        return Invalid(path, " and ", other.path, " are of the same server");
+    }
+    ASSIGN_OR_RETURN(const SharedState state, own.ReadState());
+    if (state != nullptr && (state_ == nullptr || state->epoch > state_->epoch))
+      state_ = state;
+    sources_.push_back({path, *ids});
+    return absl::OkStatus();
+  }
+
+  absl::Status Choose(bool partial, Salvaged& result) {
+    for (Source& source : sources_) RETURN_IF_ERROR(Measure(source));
+    for (uint32_t slot = 0; slot < slots_; ++slot) {
+      Source* best = nullptr;
+      for (Source& source : sources_) {
+        if (HasCopy(source, slot) &&
+            (best == nullptr || source.extents[slot] > best->extents[slot]))
+          best = &source;
+      }
+      if (best != nullptr) best->chosen_slots.push_back(slot);
+      if (best == nullptr && !state_->slots[slot].copies.empty())
+        ++result.lost_slots;
+    }
+    const std::string missing = MissingServers();
+    const std::string loss =
+        absl::StrCat(result.lost_slots, " of ", slots_,
+                     " slots have no copy in these directories");
+    if (result.lost_slots > 0 && !partial)
+      return absl::FailedPreconditionError(
+          absl::StrCat(loss, ". Add those of ", missing,
+                       ", or give --partial to do without their rows"));
+    if (result.lost_slots > 0) result.warnings.push_back(loss);
+    if (!missing.empty())
+      result.warnings.push_back("The copies on " + missing + " were not read");
+    if (state_ == nullptr)
+      result.warnings.emplace_back(
+          "Directories of format version 1 do not name the other servers, so "
+          "rows are missing if one was left out");
+    return absl::OkStatus();
+  }
+
+  absl::Status Save(const CheckpointDirectory& directory,
+                    const CheckpointRef& checkpoint, Salvaged& result) {
+    SavePlan plan = {checkpoint};
+    for (const auto& [name, table] : tables().by_name()) {
+      if (table->loaded()) plan.tables.push_back({table->record.id});
+      if (!table->loaded())
+        result.warnings.push_back("Table '" + name +
+                                  "' is left out, since it was being restored");
+    }
+    if (plan.tables.empty())
+      return absl::FailedPreconditionError("there are no tables to save");
+    std::erase_if(sources_,
+                  [](const Source& one) { return one.chosen_slots.empty(); });
+    SlotMap map = SlotMap::Unassigned(slots_);
+    for (const Source& source : sources_) {
+      for (const uint32_t slot : source.chosen_slots)
+        map.owners[slot] = map.shards;
+      ++map.shards;
+    }
+    for (uint32_t part = 0; part < map.shards; ++part)
+      RETURN_IF_ERROR(SavePart(directory, map, part, plan));
+    ASSIGN_OR_RETURN(result.manifest, directory.Publish(checkpoint));
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::StatusOr<std::unique_ptr<Shard>> Load(const Source& source) const {
+    auto shard =
+        std::make_unique<Shard>(0, SlotMap::Unassigned(slots_), SystemMicros);
+    RETURN_IF_ERROR(DataDirectory::Read(files_, source.path, *shard));
+    return shard;
+  }
+
+  absl::Status Measure(Source& source) {
+    if (slots_ == 0) {
+      ASSIGN_OR_RETURN(slots_, DataDirectory::SlotsIn(files_, source.path));
+    }
+    if (state_ != nullptr && state_->slots.size() != slots_)
+      return Damaged(source.path, "it does not fit the cluster's state");
+    ASSIGN_OR_RETURN(const auto shard, Load(source));
+    const std::vector<Catalog::Table> tables = shard->catalog().List();
+    uint64_t writes = 0;
+    for (uint32_t index = 0; index < slots_; ++index) {
+      const Slot& slot = shard->slot(index);
+      TableUsage usage;
+      for (const Catalog::Table& table : tables)
+        usage += slot.Usage(*table->rows);
+      const Mark end =
+          slot.Shared([](const SlotHistory& history) { return history.end(); });
+      source.extents.emplace_back(end.position,
+                                  usage.rows + usage.waiting_keys);
+      writes += end.position;
+    }
+    if (writes < most_writes_) return absl::OkStatus();
+    most_writes_ = writes;
+    busiest_tables_ = {};
+    for (const Catalog::Table& table : tables)
+      RETURN_IF_ERROR(
+          busiest_tables_.Put({table->record, nullptr, table->loading}));
+    return absl::OkStatus();
+  }
+
+  // A directory may also have rows that are out of date, or half copied.
+  bool HasCopy(const Source& source, uint32_t slot) const {
+    return state_ == nullptr ||
+           state_->slots[slot].Of(source.ids.server) != nullptr;
+  }
+
+  const TableList& tables() const {
+    return state_ != nullptr ? state_->tables : busiest_tables_;
+  }
+
+  std::string MissingServers() const {
+    std::vector<std::string> missing;
+    if (state_ == nullptr) return "";
+    for (const ClusterState::Server& server : state_->servers) {
+      if (state_->CopiesOn(server.id) > 0 &&
+          std::ranges::none_of(sources_, [&](const Source& source) {
+            return source.ids.server == server.id;
+          }))
+        missing.push_back(server.address);
+    }
+    return absl::StrJoin(missing, " and ");
+  }
+
+  // A slot that has no copy is part 0's, and is empty there.
+  absl::Status SavePart(const CheckpointDirectory& directory,
+                        const SlotMap& map, uint32_t part, SavePlan& plan) {
+    const Source& source = sources_[part];
+    ASSIGN_OR_RETURN(const auto shard, Load(source));
+    RETURN_IF_ERROR(shard->catalog().Follow(tables()));
+    Shard::Duties duties = {map, part};
+    for (uint32_t slot = 0; slot < slots_; ++slot) {
+      if (map.owners[slot] != part) continue;
+      duties.own_slots.push_back(slot);
+      if (!std::ranges::binary_search(source.chosen_slots, slot))
+        shard->Reset(slot, {});
+    }
+    shard->set_duties(std::move(duties));
+    Saver saver(*shard, directory);
+    ASSIGN_OR_RETURN(plan, saver.Begin(plan));
+    while (true) {
+      ASSIGN_OR_RETURN(const TaskProgress progress,
+                       saver.Poll(plan.checkpoint));
+      if (progress.finished) return absl::OkStatus();
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+  }
+
+  FileSystem& files_;
+  std::vector<Source> sources_;
+  SharedState state_;  // The latest in any directory. Version 1 kept none.
+  uint32_t slots_ = 0;
+  uint64_t most_writes_ = 0;
+  TableList busiest_tables_;  // Of the directory with that many.
+};
+
+}  // namespace
+
+absl::StatusOr<Salvaged> SalvageCluster(FileSystem& files,
+                                        std::span<const std::string> data_dirs,
+                                        const CheckpointDirectory& directory,
+                                        const std::string& name, bool partial) {
+  RETURN_IF_ERROR(CheckName(name, "checkpoint"));
+  if (directory.Read(name).ok())
+    return absl::AlreadyExistsError(
+        absl::StrCat("there is already a checkpoint '", name, "'"));
+  Salvager salvager(files);
+  for (const std::string& path : data_dirs) RETURN_IF_ERROR(salvager.Add(path));
+  Salvaged result;
+  RETURN_IF_ERROR(salvager.Choose(partial, result));
+  const CheckpointRef checkpoint = {name, RandomId()};
+  if (absl::Status saved = salvager.Save(directory, checkpoint, result);
+      !saved.ok()) {
+    directory.Discard(checkpoint).IgnoreError();
+    return saved;
+  }
+  return result;
+}
+
+}  // namespace sherwood

@@ -1,0 +1,86 @@
+#include "server/cluster/checkup.h"
+
+#include <algorithm>
+
+namespace sherwood {
+namespace {
+
+// Both are shorter than a link takes to fall silent, or a lease to lapse. So
+// what was heard so recently was heard after any trouble began.
+constexpr std::chrono::milliseconds kContactLasts{1000};
+constexpr std::chrono::milliseconds kClientLasts{1500};
+
+constexpr std::chrono::seconds kMeasureEvery{1};
+constexpr std::chrono::seconds kFullDiskAfter{3};
+constexpr size_t kSlotsMeasured = 16;
+
+// Each change of a report is a write to etcd, so small ones are left out.
+void Follow(uint64_t measured, uint64_t& reported) {
+  const auto [less, more] = std::minmax(measured, reported);
+  if (more - less > more / 32) reported = measured;
+}
+
+}  // namespace
+
+void Checkup::Run(const std::list<Link>& links, Report& report) {
+  CheckDisk(report);
+  report.is_short_of_memory = context_.shard.memory().is_short_here();
+  if (const auto now = SteadyClock::now(); now >= next_measure_) {
+    next_measure_ = now + kMeasureEvery;
+    Follow(std::min(context_.durability.DiskForRows(), 2 * report.memory_bytes),
+           report.disk_bytes);
+    Follow(SlotBytes(), report.slot_bytes);
+  }
+  CheckLinks(links, report);
+}
+
+void Checkup::CheckLinks(const std::list<Link>& links, Report& report) {
+  const auto now = SteadyClock::now();
+  uint32_t contacts = 0;
+  report.silent.clear();
+  for (const Link& link : links) {
+    if (link.is_silent()) report.silent.insert(link.peer().id);
+    contacts += std::min(link.answered(), inbox_.LastCallOf(link.peer().life)) >
+                now - kContactLasts;
+  }
+  const uint32_t standing =
+      Report::StandingOf(contacts, last_client_.load() > now - kClientLasts);
+  is_cut_off_ = standing == 0;
+  report.standing = contacts == links.size() ? Report::kUntroubled : standing;
+}
+
+// While a snapshot is being written, room is on its way.
+void Checkup::CheckDisk(Report& report) {
+  const auto now = SteadyClock::now();
+  const uint64_t activity = context_.durability.activity();
+  if (std::exchange(disk_activity_, activity) != activity ||
+      !context_.durability.IsDiskFull())
+    disk_had_room_ = now;
+  report.disk_is_full = now > disk_had_room_ + kFullDiskAfter;
+}
+
+uint64_t Checkup::SlotBytes() const {
+  Shard& shard = context_.shard;
+  std::vector<uint32_t> slots = shard.own_slots();
+  slots.resize(std::min(slots.size(), kSlotsMeasured));
+  TableUsage usage;
+  for (const Catalog::Table& table : shard.catalog().List()) {
+    for (const uint32_t slot : slots)
+      usage += shard.slot(slot).Usage(*table->rows);
+  }
+  return usage.bytes / std::max<size_t>(slots.size(), 1);
+}
+
+SlotCopy::Verdict Checkup::Judge(const Report& own,
+                                 std::span<const Report> listed) const {
+  SlotCopy::Verdict verdict = {is_cut_off_, own.silent};
+  for (const Report& other : listed) {
+    // The planner will make that one the primary.
+    if (other.standing > own.standing) verdict.failing.erase(other.server.id);
+    if (other.disk_is_full && !context_.durability.IsDiskFull())
+      verdict.failing.insert(other.server.id);
+  }
+  return verdict;
+}
+
+}  // namespace sherwood

@@ -1,0 +1,99 @@
+#include "tests/simulation/host.h"
+
+#include <spdlog/spdlog.h>
+
+#include "server/cluster/hand_over.h"
+
+namespace sherwood::simulation {
+
+Host::Host(std::string name, ServerFlags flags, FileSystem& checkpoints)
+    : machine{std::move(name)},
+      flags_(std::move(flags)),
+      checkpoints_(checkpoints),
+      disks_(1) {}
+
+void Host::Start() {
+  if (is_running()) return;
+  Life& life = *lives_.emplace_back(new Life{{machine}});
+  Spawn(life.process, [this, &life] { Supervise(life); });
+}
+
+void Host::Supervise(Life& life) {
+  const absl::Status status = Serve(life);
+  if (!status.ok()) spdlog::error(std::string(status.message()));
+  if (absl::IsDataLoss(status))
+    Fail(machine.name + " cannot start: " + status.ToString());
+  if (!life.must_stop) SleepFor(std::chrono::seconds(1));
+  End(/*silently=*/false);
+  if (!life.must_stop) Start();
+}
+
+// The same steps as a real server's.
+absl::Status Host::Serve(Life& life) {
+  life.server = std::make_unique<ShardServer>(
+      flags_, ShardServer::Disks{disk(), checkpoints_});
+  ShardServer& server = *life.server;
+  RETURN_IF_ERROR(server.Recover([&](Duration time) {
+    SleepFor(time);
+    return !life.must_stop;
+  }));
+  SqueezeMemory(false);
+  ASSIGN_OR_RETURN(auto services, server.Start(life.metrics));
+  life.listener = std::make_unique<Listener>(life.process, std::move(services));
+  server.node()->Join(AddressOf(machine));
+  while (!life.must_stop) Wait(&life.must_stop);
+
+  HandOver(*server.node(), [](Duration time) {
+    SleepFor(time);
+    return true;
+  });
+  server.Interrupt();
+  life.listener.reset();
+  server.StopWork();
+  return server.durability().Close();
+}
+
+void Host::Terminate() {
+  if (!is_running()) return;
+  Life& life = *lives_.back();
+  life.must_stop = true;
+  Wake(&life.must_stop);
+  while (!life.process.is_dead) Wait(&life.process);
+}
+
+void Host::End(bool silently) {
+  if (!is_running()) return;
+  Life& life = *lives_.back();
+  life.process.Kill();
+  if (life.listener != nullptr) life.listener->Vanish(silently);
+  Wake(&life.process);
+}
+
+void Host::Kill() { End(/*silently=*/false); }
+
+void Host::LosePower() {
+  End(/*silently=*/true);
+  disk().contents().LosePower(/*holes=*/false);
+}
+
+void Host::ReplaceDisk() {
+  End(/*silently=*/true);
+  disks_.emplace_back();
+}
+
+// A real server's reserve would be larger than all of a simulation's rows.
+void Host::SqueezeMemory(bool is_squeezed) {
+  if (!is_running() || lives_.back()->server == nullptr) return;
+  RowMemory& memory = lives_.back()->server->shard().memory();
+  const size_t mark =
+      is_squeezed ? memory.used_bytes() : flags_.memory.ForRows(0).mark_bytes;
+  memory.SetLimits({mark, mark + mark / 8, mark + mark / 4});
+}
+
+Node* Host::node() const {
+  return is_running() && lives_.back()->listener != nullptr
+             ? lives_.back()->server->node()
+             : nullptr;
+}
+
+}  // namespace sherwood::simulation

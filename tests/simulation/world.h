@@ -1,0 +1,45 @@
+#pragma once
+
+#include "tests/simulation/fake_etcd.h"
+#include "tests/simulation/host.h"
+
+namespace sherwood::simulation {
+
+// What kind of cluster a seed has.
+struct Shape {
+  static Shape Draw();
+  std::string ToString() const;
+  ServerFlags FlagsOf(size_t host) const;
+
+  size_t hosts;
+  uint32_t replicas;
+  uint32_t slots;
+  std::optional<DurabilityMode> durability;  // Or in memory.
+  bool has_zones;
+  bool fills_memory;
+};
+
+// The machines of one simulation, seen from above.
+struct World {
+  explicit World(const Shape& shape);
+
+  // As a client would list the servers.
+  std::string addresses() const;
+  // The latest that any server has. It may be null.
+  SharedState state() const;
+  // All servers run and agree, and each slot has its copies and stays put.
+  bool IsSettled() const;
+
+  const Shape shape;
+  FakeEtcd etcd;
+  Disk checkpoints;
+  std::deque<Host> hosts;
+  Machine trainer_machine = {"trainers"};
+  Process trainer_process = {trainer_machine};
+};
+
+// Fails the simulation unless `condition` comes to hold in time.
+void Expect(const World& world, const std::string& what, Duration time,
+            const std::function<bool()>& condition);
+
+}  // namespace sherwood::simulation
