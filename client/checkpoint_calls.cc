@@ -173,6 +173,8 @@ absl::StatusOr<std::shared_ptr<const SaveCall>> SaveCall::Begin(
   RETURN_IF_ERROR(CheckNames(name, options.tables));
   RETURN_IF_ERROR(CheckMetadata(options.metadata));
   const auto deadline = cluster->Deadline();
+  // A try that the cluster's change cut short may have gone on by itself.
+  std::vector<std::shared_ptr<const SaveCall>> earlier;
   return cluster->Rerouting(
       [&](const SharedRoutes& routes)
           -> absl::StatusOr<std::shared_ptr<const SaveCall>> {
@@ -180,6 +182,16 @@ absl::StatusOr<std::shared_ptr<const SaveCall>> SaveCall::Begin(
             cluster, routes, CheckpointRef{name, RandomId()});
         absl::Status status = call->Start(options);
         if (status.ok()) return call;
+        for (const auto& other : earlier) {
+          if (absl::IsAlreadyExists(status) && other->Publish().ok())
+            return other;
+          if (absl::IsFailedPrecondition(status)) other->Cancel();
+        }
+        if (absl::IsFailedPrecondition(status) && !earlier.empty())
+          return absl::AbortedError(absl::StrCat(
+              "the cluster changed as the save began, and then: ",
+              status.message()));
+        earlier.push_back(call);
         if (!IsOutdated(status) || SteadyClock::now() < deadline) return status;
         return absl::DeadlineExceededError(
             "timed out: the cluster keeps changing");
@@ -224,7 +236,12 @@ absl::Status SaveCall::Start(const SaveOptions& options) const {
 absl::StatusOr<CheckpointInfo> SaveCall::Wait(
     const OnProgress& on_progress) const {
   absl::StatusOr<CheckpointInfo> info = Finish(on_progress);
-  if (!info.ok()) Cancel();
+  if (info.ok()) return info;
+  Cancel();
+  // Every server may have finished its part, though one has gone since.
+  if (cluster_->router->is_elastic() && absl::IsAborted(info.status())) {
+    if (auto published = Publish(); published.ok()) return published;
+  }
   return info;
 }
 
@@ -250,10 +267,14 @@ absl::StatusOr<CheckpointInfo> SaveCall::Finish(
     return absl::AbortedError(
         "a server left the cluster during the save, so save again");
   RETURN_IF_ERROR(saved);
+  return Publish();
+}
+
+absl::StatusOr<CheckpointInfo> SaveCall::Publish() const {
   ASSIGN_OR_RETURN(
       const auto published,
-      AskAll<v1::Checkpoint>(cluster_->first(), method::kPublishSave, request,
-                             cluster_->Deadline()));
+      AskAll<v1::Checkpoint>(cluster_->first(), method::kPublishSave,
+                             ToProto(checkpoint_), cluster_->Deadline()));
   return InfoOf(published[0]);
 }
 

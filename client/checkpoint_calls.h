@@ -28,6 +28,7 @@ class SaveCall {
  private:
   absl::Status Start(const SaveOptions& options) const;
   absl::StatusOr<CheckpointInfo> Finish(const OnProgress& on_progress) const;
+  absl::StatusOr<CheckpointInfo> Publish() const;
   void Cancel() const;
 
   const std::shared_ptr<Cluster> cluster_;

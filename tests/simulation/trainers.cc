@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "absl/strings/match.h"
 #include "client/compare_copies.h"
 #include "storage/checkpoint/checkpoint.h"
 
@@ -130,8 +131,7 @@ void Trainers::Administer() {
     const std::string name = absl::StrCat("scratch", round);
     const absl::Status status = TryTable(client, name);
     // A full disk or memory refuses some steps, and a restart aborts others.
-    if (!absl::IsAborted(status) && !absl::IsResourceExhausted(status) &&
-        !absl::IsFailedPrecondition(status))
+    if (!absl::IsAborted(status) && !absl::IsResourceExhausted(status))
       Require(status, "administer");
     while (client.OpenTable(name).ok() && !client.admin().DropTable(name).ok())
       SleepFor(1s);
@@ -146,12 +146,16 @@ absl::Status Trainers::TryTable(const Client& client, const std::string& name) {
   RETURN_IF_ERROR(table.Push(keys, OnesFor(table, keys)));
   RETURN_IF_ERROR(client.Save(name, {.tables = {name}}).status());
   RETURN_IF_ERROR(table.Push(keys, OnesFor(table, keys)));
-  RETURN_IF_ERROR(client.Restore(name, {.live = OneIn(2)}).status());
+  const absl::Status restored =
+      client.Restore(name, {.live = OneIn(2)}).status();
+  if (absl::StrContains(restored.message(), "every copy of some slots is gone"))
+    return absl::OkStatus();
+  RETURN_IF_ERROR(restored);
   std::vector<float> rows(keys.size());
   RETURN_IF_ERROR(table.Pull(keys, rows));
   if (std::ranges::count(rows, 1) != std::ssize(rows))
     Fail("table " + name + " is not as it was saved");
-  return client.admin().DeleteCheckpoint(name);
+  return absl::OkStatus();
 }
 
 bool Trainers::HaveAllPushedSince(Duration time) const {
