@@ -13,7 +13,7 @@ add_executable(sherwood
   status_commands.cc transfer_commands.cc up_command.cc)
 target_link_libraries(sherwood PRIVATE
   sherwood_cli sherwood_client sherwood_formats sherwood_shard CLI11::CLI11
-  nlohmann_json::nlohmann_json)
+  nlohmann_json::nlohmann_json spdlog::spdlog)
 add_dependencies(sherwood sherwood-server)
 # Its loops are in the libraries.
 target_compile_options(sherwood PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -149,7 +149,7 @@ void AddSalvageFlags(CLI::App& command, Arguments& arguments) {
                   "Those of all the servers, which must be stopped")
       ->required();
   command.add_flag("--partial", arguments.partial,
-                   "Go on even if some slots have no copy among them");
+                   "Go on even if some servers' directories are missing");
 }
 
 void AddImportFlags(CLI::App& command, Arguments& arguments) {

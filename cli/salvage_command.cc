@@ -1,3 +1,5 @@
+#include <spdlog/spdlog.h>
+
 #include <filesystem>
 
 #include "cli/command_support.h"
@@ -8,10 +10,17 @@
 namespace sherwood::cli {
 
 absl::Status Salvage(const Arguments& arguments) {
+  std::error_code ignored;
   std::filesystem::path folder =
-      std::filesystem::absolute(arguments.checkpoint).lexically_normal();
+      std::filesystem::absolute(arguments.checkpoint, ignored)
+          .lexically_normal();
   if (!folder.has_filename()) folder = folder.parent_path();
   const std::string name = folder.filename();
+  if (std::filesystem::exists(folder / "catalog", ignored))
+    return Invalid(
+        arguments.checkpoint,
+        " is a data directory: name the new checkpoint's folder first");
+  spdlog::set_level(spdlog::level::off);  // A server's log has no place here.
   FileSystem& files = FileSystem::Real();
   ASSIGN_OR_RETURN(
       const Salvaged salvaged,

@@ -1,10 +1,12 @@
 #include "cli/status_view.h"
 
 #include <cmath>
+#include <map>
 #include <optional>
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "cli/text_table.h"
 #include "core/printable.h"
 
@@ -43,11 +45,13 @@ nlohmann::ordered_json JsonOf(const ServerInfo& server) {
           {"slots", server.slots},
           {"copies", server.copies},
           {"zone", server.zone},
+          {"etcd_trouble", server.etcd_trouble},
           {"lease_trouble", server.lease_trouble},
           {"replicas", server.redundancy.replicas},
           {"lost_slots", server.redundancy.lost},
           {"exposed_slots", server.redundancy.exposed},
           {"moving_slots", server.redundancy.moving},
+          {"crowded_slots", server.redundancy.crowded},
           {"tables", server.tables},
           {"rows", server.rows},
           {"row_memory_bytes", server.row_memory_bytes},
@@ -66,12 +70,24 @@ std::string ShardText(const ServerInfo& server, bool with_count) {
 
 std::string RedundancyText(std::span<const ServerInfo> servers) {
   if (servers.empty() || servers[0].redundancy.replicas == 0) return "";
-  const auto [replicas, lost, exposed, moving] = servers[0].redundancy;
+  const auto [replicas, lost, exposed, moving, crowded] = servers[0].redundancy;
   std::string text = absl::StrFormat(
       "Slots with no copy: %d. With fewer than %d: %d. Moving: %d.\n", lost,
       replicas, exposed, moving);
+  if (crowded > 0)
+    text += absl::StrFormat("Slots whose copies share a zone: %d.\n", crowded);
+  std::map<std::string, std::vector<std::string>> zones;
   for (const ServerInfo& server : servers) {
-    if (!server.lease_trouble.empty())
+    if (!server.zone.empty()) zones[server.zone].push_back(server.address);
+  }
+  for (const auto& [zone, addresses] : zones)
+    text += absl::StrCat("Zone ", Printable(zone), ": ",
+                         absl::StrJoin(addresses, ", "), ".\n");
+  for (const ServerInfo& server : servers) {
+    if (!server.etcd_trouble.empty())
+      text += server.address +
+              " lacks etcd: " + Printable(server.etcd_trouble) + "\n";
+    else if (!server.lease_trouble.empty())
       text += server.address +
               " holds no lease: " + Printable(server.lease_trouble) + "\n";
   }

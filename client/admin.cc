@@ -162,8 +162,12 @@ absl::Status Admin::Abandon(const std::string& address) const {
   v1::DrainRequest request;
   request.set_address(address);
   request.set_abandon(true);
-  return internal::AskAll<v1::DrainReply>(cluster_->first(), method::kDrain,
-                                          request, cluster_->Deadline())
+  // While etcd has no state, the map may still have that server.
+  const auto shards = cluster_->router->routes()->shards;
+  const bool is_first = shards.size() > 1 && shards[0]->address() == address;
+  return internal::AskAll<v1::DrainReply>(
+             internal::Cluster::Shards{*cluster_, is_first ? 1U : 0U, 1},
+             method::kDrain, request, cluster_->Deadline())
       .status();
 }
 

@@ -188,9 +188,9 @@ absl::StatusOr<std::shared_ptr<const SaveCall>> SaveCall::Begin(
           if (absl::IsFailedPrecondition(status)) other->Cancel();
         }
         if (absl::IsFailedPrecondition(status) && !earlier.empty())
-          return absl::AbortedError(absl::StrCat(
-              "the cluster changed as the save began, and then: ",
-              status.message()));
+          return absl::AbortedError(
+              absl::StrCat("the cluster changed as the save began, and then: ",
+                           status.message()));
         earlier.push_back(call);
         if (!IsOutdated(status) || SteadyClock::now() < deadline) return status;
         return absl::DeadlineExceededError(

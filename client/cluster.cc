@@ -50,8 +50,8 @@ std::vector<absl::StatusOr<v1::Server>> Greet(
       is_enough |= server.has_cluster();
       return absl::OkStatus();
     };
-    exchanges.push_back(
-        {seeds[i].get(), method::kGetServer, [] { return Rope(); }, on_reply});
+    exchanges.push_back({seeds[i].get(), method::kGetServer,
+                         [] { return Encode(IdleRequest()); }, on_reply});
   }
   RunExchanges(exchanges, deadline, [&](const Channel*) {
     return is_enough;

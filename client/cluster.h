@@ -21,6 +21,13 @@ namespace sherwood::internal {
 absl::StatusOr<std::vector<std::shared_ptr<Channel>>> OpenChannels(
     const std::string& servers, const ClientOptions& options);
 
+// For asking a server about itself, when no call is held up.
+inline v1::GetServerRequest IdleRequest() {
+  v1::GetServerRequest request;
+  request.set_is_idle(true);
+  return request;
+}
+
 inline bool IsOutdated(const absl::Status& status) {
   return absl::IsUnavailable(status);
 }

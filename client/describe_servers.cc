@@ -20,6 +20,7 @@ void Fill(const v1::Server& server, ServerInfo& info) {
   info.copies = info.slots;
   info.lacks_etcd = server.cluster().lacks_etcd();
   info.lease_trouble = server.cluster().lease_trouble();
+  info.etcd_trouble = server.cluster().etcd_trouble();
   info.is_outside = server.cluster().is_outside();
   info.uptime_s = server.uptime_s();
   info.time = std::chrono::system_clock::time_point(
@@ -61,11 +62,11 @@ absl::StatusOr<std::vector<ServerInfo>> Ask(
       for (const v1::Table& table : list.tables()) info.rows += table.rows();
       return absl::OkStatus();
     };
-    const auto empty = [] { return Rope(); };
-    exchanges.push_back(
-        {channels[i].get(), method::kGetServer, empty, on_server});
-    exchanges.push_back(
-        {channels[i].get(), method::kListTables, empty, on_tables});
+    exchanges.push_back({channels[i].get(), method::kGetServer,
+                         [] { return Encode(internal::IdleRequest()); },
+                         on_server});
+    exchanges.push_back({channels[i].get(), method::kListTables,
+                         [] { return Rope(); }, on_tables});
   }
   RunExchanges(
       exchanges, SteadyClock::now() + options.timeout,
@@ -102,8 +103,7 @@ absl::StatusOr<std::vector<ServerInfo>> Outsiders(
 absl::Status internal::Ping(const std::string& servers,
                             const ClientOptions& options) {
   ASSIGN_OR_RETURN(const auto channels, OpenChannels(servers, options));
-  return AskAll<v1::Server>(channels, method::kGetServer,
-                            v1::GetServerRequest(),
+  return AskAll<v1::Server>(channels, method::kGetServer, IdleRequest(),
                             SteadyClock::now() + options.timeout)
       .status();
 }
@@ -137,7 +137,8 @@ absl::StatusOr<std::vector<ServerInfo>> DescribeServers(
     next->zone = member.zone();
     next->draining = member.draining();
     next++->redundancy = {seen.replicas(), seen.lost_slots(),
-                          seen.exposed_slots(), seen.moving_slots()};
+                          seen.exposed_slots(), seen.moving_slots(),
+                          seen.crowded_slots()};
   }
   if (!up.empty())
     infos.insert(infos.end(), outsiders.begin(), outsiders.end());

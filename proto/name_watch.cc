@@ -15,7 +15,7 @@
 namespace sherwood::internal {
 namespace {
 
-constexpr std::chrono::milliseconds kLookUpEvery{700};
+constexpr std::chrono::milliseconds kLookUpEvery{900};
 
 bool IsName(const std::string& host) {
   in_addr ignored = {};

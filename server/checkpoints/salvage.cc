@@ -45,6 +45,7 @@ class Salvager {
   }
 
   absl::Status Choose(bool partial, Salvaged& result) {
+    if (state_ != nullptr) tables_ = state_->tables;
     for (Source& source : sources_) RETURN_IF_ERROR(Measure(source));
     for (uint32_t slot = 0; slot < slots_; ++slot) {
       Source* best = nullptr;
@@ -59,15 +60,17 @@ class Salvager {
     }
     const std::string missing = MissingServers();
     const std::string loss =
-        absl::StrCat(result.lost_slots, " of ", slots_,
-                     " slots have no copy in these directories");
-    if (result.lost_slots > 0 && !partial)
+        result.lost_slots > 0
+            ? absl::StrCat(result.lost_slots, " of ", slots_,
+                           " slots have no copy without the directory of ",
+                           missing)
+            : absl::StrCat("Each slot has a copy, but the directory of ",
+                           missing,
+                           " has later writes if that server outlived these");
+    if (!missing.empty() && !partial)
       return absl::FailedPreconditionError(
-          absl::StrCat(loss, ". Add those of ", missing,
-                       ", or give --partial to do without their rows"));
-    if (result.lost_slots > 0) result.warnings.push_back(loss);
-    if (!missing.empty())
-      result.warnings.push_back("The copies on " + missing + " were not read");
+          loss + ". Add it, or give --partial to do without");
+    if (!missing.empty()) result.warnings.push_back(loss);
     if (state_ == nullptr)
       result.warnings.emplace_back(
           "Directories of format version 1 do not name the other servers, so "
@@ -78,7 +81,7 @@ class Salvager {
   absl::Status Save(const CheckpointDirectory& directory,
                     const CheckpointRef& checkpoint, Salvaged& result) {
     SavePlan plan = {checkpoint};
-    for (const auto& [name, table] : tables().by_name()) {
+    for (const auto& [name, table] : tables_.by_name()) {
       if (table->loaded()) plan.tables.push_back({table->record.id});
       if (!table->loaded())
         result.warnings.push_back("Table '" + name +
@@ -88,6 +91,8 @@ class Salvager {
       return absl::FailedPreconditionError("there are no tables to save");
     std::erase_if(sources_,
                   [](const Source& one) { return one.chosen_slots.empty(); });
+    if (sources_.empty())
+      return absl::FailedPreconditionError("these directories have no slots");
     SlotMap map = SlotMap::Unassigned(slots_);
     for (const Source& source : sources_) {
       for (const uint32_t slot : source.chosen_slots)
@@ -116,7 +121,6 @@ class Salvager {
       return Damaged(source.path, "it does not fit the cluster's state");
     ASSIGN_OR_RETURN(const auto shard, Load(source));
     const std::vector<Catalog::Table> tables = shard->catalog().List();
-    uint64_t writes = 0;
     for (uint32_t index = 0; index < slots_; ++index) {
       const Slot& slot = shard->slot(index);
       TableUsage usage;
@@ -126,14 +130,16 @@ class Salvager {
           slot.Shared([](const SlotHistory& history) { return history.end(); });
       source.extents.emplace_back(end.position,
                                   usage.rows + usage.waiting_keys);
-      writes += end.position;
     }
-    if (writes < most_writes_) return absl::OkStatus();
-    most_writes_ = writes;
-    busiest_tables_ = {};
-    for (const Catalog::Table& table : tables)
-      RETURN_IF_ERROR(
-          busiest_tables_.Put({table->record, nullptr, table->loading}));
+    // The state on a disk is a moment behind its catalog.
+    for (const Catalog::Table& table : tables) {
+      const TableRecord& record = table->record;
+      const Catalog::Table known = tables_.Find(record.config.name);
+      if (absl::IsDataLoss(tables_.Find(record.id).status()) &&
+          (known == nullptr ||
+           known->record.origin.time_us < record.origin.time_us))
+        RETURN_IF_ERROR(tables_.Put({record, nullptr, table->loading}));
+    }
     return absl::OkStatus();
   }
 
@@ -141,10 +147,6 @@ class Salvager {
   bool HasCopy(const Source& source, uint32_t slot) const {
     return state_ == nullptr ||
            state_->slots[slot].Of(source.ids.server) != nullptr;
-  }
-
-  const TableList& tables() const {
-    return state_ != nullptr ? state_->tables : busiest_tables_;
   }
 
   std::string MissingServers() const {
@@ -165,7 +167,7 @@ class Salvager {
                         const SlotMap& map, uint32_t part, SavePlan& plan) {
     const Source& source = sources_[part];
     ASSIGN_OR_RETURN(const auto shard, Load(source));
-    RETURN_IF_ERROR(shard->catalog().Follow(tables()));
+    RETURN_IF_ERROR(shard->catalog().Follow(tables_));
     Shard::Duties duties = {map, part};
     for (uint32_t slot = 0; slot < slots_; ++slot) {
       if (map.owners[slot] != part) continue;
@@ -188,8 +190,7 @@ class Salvager {
   std::vector<Source> sources_;
   SharedState state_;  // The latest in any directory. Version 1 kept none.
   uint32_t slots_ = 0;
-  uint64_t most_writes_ = 0;
-  TableList busiest_tables_;  // Of the directory with that many.
+  TableList tables_;
 };
 
 }  // namespace
@@ -199,13 +200,19 @@ absl::StatusOr<Salvaged> SalvageCluster(FileSystem& files,
                                         const CheckpointDirectory& directory,
                                         const std::string& name, bool partial) {
   RETURN_IF_ERROR(CheckName(name, "checkpoint"));
-  if (directory.Read(name).ok())
-    return absl::AlreadyExistsError(
-        absl::StrCat("there is already a checkpoint '", name, "'"));
+  if (const auto names = directory.Names();
+      names.ok() && std::ranges::count(*names, name) > 0)
+    return absl::AlreadyExistsError(absl::StrCat(
+        "'", name, "' exists already: name the new checkpoint's folder first"));
   Salvager salvager(files);
-  for (const std::string& path : data_dirs) RETURN_IF_ERROR(salvager.Add(path));
   Salvaged result;
-  RETURN_IF_ERROR(salvager.Choose(partial, result));
+  absl::Status read;
+  for (const std::string& path : data_dirs) read.Update(salvager.Add(path));
+  if (read.ok()) read = salvager.Choose(partial, result);
+  if (absl::IsDataLoss(read))
+    return Within("a directory is damaged, and with --partial can be left out",
+                  read);
+  RETURN_IF_ERROR(read);
   const CheckpointRef checkpoint = {name, RandomId()};
   if (absl::Status saved = salvager.Save(directory, checkpoint, result);
       !saved.ok()) {

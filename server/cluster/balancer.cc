@@ -204,7 +204,8 @@ class Balancer {
       const bool is_unfit = !is_primary && (host.report.memory_bytes == 0 ||
                                             !ReachesAll(slot, own.server));
       return std::tuple(is_unfit, own.server == slot.leaving,
-                        host.report.disk_is_full, host.drains, host.primaries);
+                        host.report.disk_is_full, host.drains,
+                        !is_primary && host.learned > 0, host.primaries);
     };
     return std::ranges::min_element(slot.copies, {}, cost_of) -
            slot.copies.begin();
@@ -228,13 +229,22 @@ class Balancer {
     }
   }
 
+  // When a whole cluster is stopping, the first servers' disks must not be left
+  // out of it.
+  bool IsWorthKeeping(const Placement& slot) const {
+    const ClusterState::Server& leaver = hosts_.at(slot.leaving).report.server;
+    return leaver.draining && leaver.has_disk() &&
+           slot.copies.size() <= state_.replicas;
+  }
+
   void Trim(Placement& slot) {
     if (Usable(slot) < wanted_ || slot.copies.size() <= wanted_) return;
     if (slot.leaving == 0) slot.leaving = ByCost(slot)[0];
     if (slot.leaving == slot.copies[0].server) HandOver(slot);
     // No other copy can take the primary's place.
     if (slot.leaving == slot.copies[0].server) slot.leaving = ByCost(slot)[1];
-    if (Usable(slot, slot.leaving) < wanted_) slot.leaving = 0;
+    if (Usable(slot, slot.leaving) < wanted_ || IsWorthKeeping(slot))
+      slot.leaving = 0;
   }
 
   void Move(Placement& slot) {

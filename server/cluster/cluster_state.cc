@@ -21,6 +21,17 @@ Copy GetCopy(const ClusterState& state, Decoder& in) {
   return copy;
 }
 
+size_t CountZones(std::span<const ClusterState::Server* const> servers) {
+  size_t zones = 0;
+  for (size_t i = 0; i < servers.size(); ++i) {
+    const std::string& zone = servers[i]->zone;
+    zones +=
+        zone.empty() || std::ranges::count(servers.first(i), zone,
+                                           &ClusterState::Server::zone) == 0;
+  }
+  return zones;
+}
+
 }  // namespace
 
 const Copy* ClusterState::Placement::Of(uint64_t server) const {
@@ -152,15 +163,26 @@ bool ClusterState::IsMovingFrom(uint64_t server) const {
 }
 
 ClusterState::Health ClusterState::health() const {
+  std::vector<const Server*> staying = Shards();
+  std::erase_if(staying, [](const Server* server) { return server->draining; });
+  const size_t zones = CountZones(staying);
   Health health;
+  std::vector<const Server*> trusted;
   for (const Placement& slot : slots) {
-    health.lost += IsLost(slot);
-    const size_t trusted = std::ranges::count_if(
-        slot.copies, [&](const Copy& copy) { return Trusts(copy); });
-    health.exposed += !IsLost(slot) && trusted < replicas;
-    health.moving +=
-        slot.learner.server != 0 || slot.copies.size() > replicas ||
-        (!IsLost(slot) && (slot.electing || trusted < slot.copies.size()));
+    trusted.clear();
+    bool has_restarted_copy = false;
+    for (const Copy& copy : slot.copies) {
+      if (Trusts(copy)) trusted.push_back(Find(copy.server));
+      has_restarted_copy |= IsUp(copy.server) && !Trusts(copy);
+    }
+    const bool is_lost = IsLost(slot);
+    health.lost += is_lost;
+    health.exposed += !is_lost && trusted.size() < replicas;
+    health.moving += slot.learner.server != 0 ||
+                     slot.copies.size() > replicas ||
+                     (!is_lost && (slot.electing || has_restarted_copy));
+    health.crowded += CountZones(trusted) <
+                      std::min({trusted.size(), zones, size_t{replicas}});
   }
   return health;
 }

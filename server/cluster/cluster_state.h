@@ -67,6 +67,7 @@ struct ClusterState {
     uint32_t lost = 0;
     uint32_t exposed = 0;  // With some copies, but fewer than `replicas`.
     uint32_t moving = 0;
+    uint32_t crowded = 0;  // With copies that could be in more zones.
   };
 
   bool operator==(const ClusterState&) const = default;

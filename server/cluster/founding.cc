@@ -7,10 +7,21 @@
 namespace sherwood {
 namespace {
 
-constexpr char kIfEtcdIsLost[] =
-    "If etcd has lost its data, any of the cluster's servers that still run "
-    "put it back. If none do, `sherwood salvage` makes a checkpoint from their "
-    "data directories";
+// Servers that still run put back a state that etcd has lost.
+absl::Status AwaitOthers(Etcd& etcd, const absl::Status& otherwise) {
+  ASSIGN_OR_RETURN(const Etcd::Listing running, etcd.List(kServersFolder));
+  if (running.count == 0) return otherwise;
+  return absl::UnavailableError(
+      "the running servers to put back the cluster's state, which etcd has "
+      "lost: `sherwood status` says what they need");
+}
+
+absl::Status Forgotten(const std::string& how) {
+  return absl::FailedPreconditionError(
+      how +
+      ". If etcd has lost its data, `sherwood salvage` makes a checkpoint from "
+      "the servers' data directories");
+}
 
 // Servers of two versions cannot exchange batches. So the first of a new one
 // waits until the old ones have stopped, and then stores the state in a form
@@ -36,13 +47,16 @@ absl::StatusOr<SharedState> FindCluster(Etcd& etcd, const ServerFiles& files,
                                         const ClusterOptions& options,
                                         uint32_t slots) {
   ASSIGN_OR_RETURN(const auto ids, files.ReadIds());
-  ASSIGN_OR_RETURN(const SharedState kept, files.ReadState());
+  // The file is only a copy, and is soon written again.
+  const SharedState kept = files.ReadState().value_or(nullptr);
   StateStore store(etcd);
   ASSIGN_OR_RETURN(auto stored, store.Read());
-  if (stored->state == nullptr && ids)
-    return absl::FailedPreconditionError(absl::StrCat(
-        "the data directory belongs to a cluster, and etcd has no key ",
-        store.key(), ": check --etcd and --cluster. ", kIfEtcdIsLost));
+  if (stored->state == nullptr)
+    RETURN_IF_ERROR(AwaitOthers(
+        etcd, ids ? Forgotten("the data directory belongs to a cluster, and "
+                              "etcd has no key " +
+                              store.key() + ": check --etcd and --cluster")
+                  : absl::OkStatus()));
   while (stored->state == nullptr) {
     ClusterState first = {RandomId(), 1, 1, options.replicas};
     first.slots.resize(slots);
@@ -57,10 +71,8 @@ absl::StatusOr<SharedState> FindCluster(Etcd& etcd, const ServerFiles& files,
                    state.slots.size(), " --replicas ", state.replicas,
                    ", which all its servers must have");
   if (kept != nullptr && kept->id == state.id && kept->epoch > state.epoch)
-    return absl::FailedPreconditionError(
-        absl::StrCat("etcd has an older state of the cluster than the data "
-                     "directory, as after a restore from a backup. ",
-                     kIfEtcdIsLost));
+    return AwaitOthers(etcd, Forgotten("etcd has an older state of the cluster "
+                                       "than the data directory"));
   RETURN_IF_ERROR(Upgrade(etcd, store, *stored));
   return stored->state;
 }

@@ -6,7 +6,8 @@
 namespace sherwood {
 
 // For before a server stops: moves its slots to the others. It returns when
-// none are left, when the others cannot take more, or when `pause` says to.
+// none are left, when `pause` says to, or when the others cannot take more and
+// no rows would be lost.
 void HandOver(Node& node, Pause pause);
 
 }  // namespace sherwood

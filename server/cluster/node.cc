@@ -14,8 +14,6 @@ namespace {
 
 constexpr std::chrono::milliseconds kLookAtEtcdEvery{100};
 constexpr int kMostSwaps = 20;
-// More than any server can have got ahead by, while etcd was losing its data.
-constexpr uint64_t kEpochsSkipped = 1000;
 
 // Null if the edit changes nothing.
 absl::StatusOr<SharedState> Edited(const ClusterState& before,
@@ -28,12 +26,6 @@ absl::StatusOr<SharedState> Edited(const ClusterState& before,
   ++after.epoch;
   after.Succeed(before);
   return std::make_shared<const ClusterState>(std::move(after));
-}
-
-absl::Status Forgotten() {
-  return absl::UnavailableError(
-      "etcd has lost the cluster's state, or has an old one. It is put back "
-      "once every server that was up answers");
 }
 
 void LogNews(const ClusterState& before, const ClusterState& after) {
@@ -102,7 +94,8 @@ absl::Status Node::Change(Edit edit) {
     const uint64_t known_epoch = state()->epoch;
     ASSIGN_OR_RETURN(const auto stored, store_.Read());
     if (stored->state == nullptr || stored->state->epoch < known_epoch)
-      return Forgotten();
+      return absl::UnavailableError(
+          "etcd has lost the cluster's state: see `sherwood status`");
     RETURN_IF_ERROR(Adopt(stored->state));
     ASSIGN_OR_RETURN(const SharedState after, Edited(*stored->state, edit));
     if (after == nullptr) return absl::OkStatus();
@@ -149,11 +142,24 @@ absl::Status Node::CheckReady() const {
     return absl::UnavailableError("draining");
   // While etcd is away no server has a lease, and all serve on.
   if (const std::string trouble = lease_trouble();
-      !trouble.empty() && reaches_etcd_)
+      !trouble.empty() && reaches_etcd())
     return absl::UnavailableError("no lease: " + trouble);
-  if (!has_settled_)
+  if (reminder_.is_waiting())
+    return absl::UnavailableError("etcd has lost the cluster's state");
+  // Nothing ties a server with no data directory to its cluster. Given a wrong
+  // --cluster it makes a new one, and must not seem ready there on its own.
+  if (!known->IsRedundant() ||
+      (!known->Find(id_)->has_disk() && known->health().exposed > 0))
     return absl::UnavailableError("waiting for every slot to have its copies");
-  return absl::OkStatus();
+  return has_settled_ ? absl::OkStatus()
+                      : absl::UnavailableError(
+                            "waiting for other servers to reach it, and for "
+                            "copies to be in different zones");
+}
+
+std::string Node::etcd_trouble() const {
+  const MutexLock lock(mutex_);
+  return etcd_trouble_;
 }
 
 std::string Node::lease_trouble() const {
@@ -194,13 +200,10 @@ void Node::Tend(const std::stop_token& stop) {
   while (Sleep(stop, kShortestPause)) {
     const absl::Status looked = Look();
     presence.Vouch(report_, CheckFit(looked));
-    if (reaches_etcd_.exchange(looked.ok()) != looked.ok()) {
-      if (looked.ok()) spdlog::info("in touch with etcd again");
-      if (!looked.ok())
-        spdlog::warn("serving on, but the cluster cannot change: {}",
-                     std::string(looked.message()));
-    }
-    if (!has_settled_) has_settled_ = IsSettled();
+    NoteEtcd(looked);
+    if (const SharedState known = state(); !has_settled_)
+      has_settled_ = IsMemberOf(*known) && report_.has_contacts() &&
+                     known->IsRedundant() && known->health().crowded == 0;
     MutexLock lock(mutex_);
     woken_.wait_for(lock, stop, kLookAtEtcdEvery - kShortestPause,
                     [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -210,12 +213,17 @@ void Node::Tend(const std::stop_token& stop) {
   show(nullptr);
 }
 
-// Nothing ties a server with no data directory to its cluster. Given a wrong
-// --cluster it makes a new one, and must not seem ready there on its own.
-bool Node::IsSettled() const {
-  const SharedState known = state();
-  return IsMemberOf(*known) && report_.has_contacts() && known->IsRedundant() &&
-         (known->Find(id_)->has_disk() || known->health().exposed == 0);
+void Node::NoteEtcd(const absl::Status& looked) {
+  const std::string trouble(looked.message());
+  bool is_news = reminder_.is_waiting();  // Then each new cause is.
+  {
+    const MutexLock lock(mutex_);
+    const std::string last = std::exchange(etcd_trouble_, trouble);
+    is_news = is_news ? last != trouble : last.empty() != trouble.empty();
+  }
+  if (!is_news) return;
+  if (looked.ok()) return spdlog::info("in touch with etcd again");
+  spdlog::warn("serving on, but the cluster cannot change: {}", trouble);
 }
 
 // With a failing disk it would hold up its slots and, as the planner, all.
@@ -277,8 +285,8 @@ absl::Status Node::Look() {
   ASSIGN_OR_RETURN(const auto stored, store_.Read());
   if (stored->state == nullptr ||
       (stored->state->id == state()->id && stored->state->epoch < known_epoch))
-    return RemindEtcd(*stored);
-  forgotten_since_.reset();
+    return reminder_.Remind(*stored, *this, report_.server.life, links_);
+  reminder_.Rest();
   RETURN_IF_ERROR(Adopt(stored->state));
   const SharedState known = state();
   RETURN_IF_ERROR(servers_.Read());
@@ -295,28 +303,6 @@ absl::Status Node::Look() {
   ASSIGN_OR_RETURN(const SharedState needed, Edited(*known, edit));
   if (needed != nullptr) return Change(edit);
   if (plans) planned_ = std::move(inputs);
-  return absl::OkStatus();
-}
-
-// Each answer brings any later state with it. So once every server that could
-// have one has answered, this server's is the last that the cluster acted on.
-absl::Status Node::RemindEtcd(const StateStore::Version& stored) {
-  if (!forgotten_since_) forgotten_since_ = SteadyClock::now();
-  std::set<uint64_t> answered = {report_.server.life};
-  for (const Link& link : links_) {
-    if (link.answered() > forgotten_since_) answered.insert(link.peer().life);
-  }
-  ClusterState last = *state();
-  if (!IsMemberOf(last) ||
-      std::ranges::any_of(last.servers, [&](const auto& server) {
-        return server.up && !answered.contains(server.life);
-      }))
-    return Forgotten();
-  last.epoch += kEpochsSkipped;
-  ASSIGN_OR_RETURN(
-      const bool won,
-      store_.Replace(stored, std::make_shared<const ClusterState>(last)));
-  if (won) spdlog::warn("etcd had lost the cluster's state, and has it back");
   return absl::OkStatus();
 }
 

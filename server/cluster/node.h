@@ -6,7 +6,7 @@
 #include "server/cluster/checkup.h"
 #include "server/cluster/janitor.h"
 #include "server/cluster/presence.h"
-#include "server/cluster/state_store.h"
+#include "server/cluster/reminder.h"
 #include "server/memory/memory_plan.h"
 
 namespace sherwood {
@@ -34,30 +34,32 @@ class Node final : public LinkHost {
   uint64_t adopted_epoch() const override { return adopted_epoch_; }
   void WantChange() override ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // OK while it is a working member that has seen every slot with all its
-  // copies, so that a rolling restart may go on to the next server.
-  absl::Status CheckReady() const;
+  // OK while it is a working member and every slot has its copies, so that a
+  // rolling restart may go on to the next server.
+  absl::Status CheckReady() const ABSL_LOCKS_EXCLUDED(mutex_);
+  // Why it cannot follow the state in etcd, or empty.
+  std::string etcd_trouble() const ABSL_LOCKS_EXCLUDED(mutex_);
   // Why it holds no lease, or empty.
   std::string lease_trouble() const ABSL_LOCKS_EXCLUDED(mutex_);
-  bool reaches_etcd() const { return reaches_etcd_; }
+  bool reaches_etcd() const { return etcd_trouble().empty(); }
   size_t unreachable_servers() const { return unreachable_servers_; }
   // Whether the state has this life of the server, and has it up.
   bool IsMemberOf(const ClusterState& state) const;
 
   uint64_t id() const { return id_; }
   LinkContext& context() { return context_; }
+  Reminder& reminder() { return reminder_; }
   Service PeersService() { return inbox_.AsService(); }
   void NoteClient() { checkup_.NoteClient(); }
 
  private:
   void Tend(const std::stop_token& stop);
   bool AwaitOwnAnswer(const std::stop_token& stop);
-  bool IsSettled() const;
+  void NoteEtcd(const absl::Status& looked) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status CheckFit(const absl::Status& looked);
   void TendLinks();
   bool LacksRoomElsewhere() const;
   absl::Status Look();
-  absl::Status RemindEtcd(const StateStore::Version& stored);
 
   Etcd& etcd_;
   const ServerFiles files_;
@@ -65,10 +67,10 @@ class Node final : public LinkHost {
   StateStore store_;
   Replication replication_;
   LinkContext context_;
+  Reminder reminder_{store_};
   Inbox inbox_{context_};
   Checkup checkup_{context_, inbox_};
   std::atomic<uint64_t> adopted_epoch_ = 0;
-  std::atomic<bool> reaches_etcd_ = true;
   std::atomic<size_t> unreachable_servers_ = 0;
   std::atomic<bool> drains_ = false;
   std::atomic<bool> has_settled_ = false;
@@ -78,6 +80,7 @@ class Node final : public LinkHost {
   std::condition_variable_any woken_;
   SharedState state_ ABSL_GUARDED_BY(mutex_);
   bool wants_change_ ABSL_GUARDED_BY(mutex_) = false;
+  std::string etcd_trouble_ ABSL_GUARDED_BY(mutex_);
   const Presence* presence_ ABSL_GUARDED_BY(mutex_) = nullptr;
 
   // For the tending thread alone.
@@ -86,7 +89,6 @@ class Node final : public LinkHost {
   std::list<Link> links_;
   // What the planner last found nothing to do about.
   std::pair<uint64_t, std::vector<Report>> planned_;
-  std::optional<SteadyClock::time_point> forgotten_since_;
 
   std::optional<Janitor> janitor_;
   std::jthread tender_;

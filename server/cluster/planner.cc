@@ -42,12 +42,8 @@ void NoteWhoLives(std::span<const Report> living, ClusterState& state) {
   }
   for (const Report& report : living) {
     const Server& now = report.server;
-    if (state.Find(now.id) == nullptr) {
-      // It has an empty disk, in place of the one that had its address.
-      for (Server& server : state.servers)
-        server.abandoned |= server.address == now.address;
+    if (state.Find(now.id) == nullptr)
       state.servers.push_back({.id = now.id, .up = false});
-    }
     Server& server = *std::ranges::find(state.servers, now.id, &Server::id);
     if (server.life != now.life)
       server = {now.id, now.life,    now.address, false,

@@ -148,8 +148,8 @@ std::vector<Report> LiveServers::Living(const ClusterState& state) const {
     const bool is_listed = std::ranges::any_of(listed_, [&](const Report& one) {
       return one.server.id == server.id || one.server.address == server.address;
     });
-    // It keeps what it has, and is given nothing.
-    if (server.up && !is_listed &&
+    // It keeps what it has, and is given nothing. One that drains has stopped.
+    if (server.up && !is_listed && !server.draining &&
         (last_seen_.contains(server.id) ||
          last_read_ - steady_since_ < kAfterStall))
       living.push_back({.server = server, .standing = 0});

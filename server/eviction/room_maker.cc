@@ -46,10 +46,28 @@ bool RoomMaker::Review() {
     });
     return true;
   }
+  if (memory.is_short() && shard_.keeper() != nullptr) KeepToShare();
   if (memory.used_bytes() <= memory.limits().load_bytes) return false;
   const MutexLock lock(mutex_);
   const Holdings holdings = Survey();
   return holdings.table != nullptr && Shrink(*holdings.table, holdings.tier);
+}
+
+// A server can evict only from the slots that it is the primary of. If those of
+// one grew past their share, the servers that follow it would pay with theirs.
+void RoomMaker::KeepToShare() {
+  const auto now = SteadyClock::now();
+  if (now < next_share_check_) return;
+  const SharedState state = shard_.keeper()->state();
+  if (state == nullptr || state->replicas == 1 || state->slot_memory == 0)
+    return;
+  size_t own_bytes = 0;
+  for (const Catalog::Table& table : shard_.catalog().List())
+    own_bytes += shard_.Usage(*table).bytes;
+  next_share_check_ = now + 32 * (SteadyClock::now() - now);
+  const size_t share = state->slot_memory * shard_.own_slots().size();
+  if (const size_t excess = Less(own_bytes, share + share / 32); excess > 0)
+    Reclaim(Less(shard_.memory().committed_bytes(), excess), 0);
 }
 
 bool RoomMaker::Fits(size_t ceiling) const {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <optional>
 
+#include "core/clock.h"
 #include "core/mutex.h"
 #include "server/eviction/evictor.h"
 
@@ -42,6 +43,7 @@ class RoomMaker {
   };
 
   bool Fits(size_t ceiling) const;
+  void KeepToShare() ABSL_LOCKS_EXCLUDED(mutex_);
   Holdings Survey() const;
   bool GivesWay(const Holdings& holdings, size_t weight, size_t ceiling) const;
   bool Reclaim(size_t ceiling, size_t weight) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -51,6 +53,7 @@ class RoomMaker {
   Shard& shard_;
   // To writes that are about to take it.
   std::atomic<size_t> promised_bytes_ = 0;
+  SteadyClock::time_point next_share_check_;  // For Review alone.
   Mutex mutex_;  // Taken before a slot's, or the catalog's for a lookup.
 };
 

@@ -52,15 +52,12 @@ v1::Table Describe(const Shard& shard, const Catalog::Entry& table) {
 }
 
 v1::Server GetServer(Shard& shard, const MemoryPlan& memory,
-                     RpcMetrics& metrics, Node* node) {
+                     RpcMetrics& metrics, const Node* node) {
   v1::Server server;
   server.set_version(SHERWOOD_VERSION);
   const auto duties = shard.duties();
   server.set_shard(duties->index);
-  if (node != nullptr) {
-    node->NoteClient();
-    *server.mutable_cluster() = Describe(*node);
-  }
+  if (node != nullptr) *server.mutable_cluster() = Describe(*node);
   const SlotMap& map = duties->map;
   server.mutable_slot_map()->mutable_addresses()->Add(map.addresses.begin(),
                                                       map.addresses.end());
@@ -210,7 +207,11 @@ Service AdminService(Shard& shard, Durability& durability, Groups& groups,
   Service service = {
       {method::kGetServer,
        {Role::kReader,
-        [&, node](const Rope&, const Respond& respond) {
+        [&, node](const Rope& bytes, const Respond& respond) {
+          if (v1::GetServerRequest request;
+              node != nullptr && Decode(bytes, kMaxHeadBytes, request).ok() &&
+              !request.is_idle())
+            node->NoteClient();
           respond(Encode(GetServer(shard, memory, metrics, node)));
         }}},
       {method::kCreateTable, {Role::kWriter, HandlerFor(shard, CreateTable)}},

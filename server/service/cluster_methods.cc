@@ -9,16 +9,19 @@
 namespace sherwood {
 namespace {
 
+// A new server may have the address by now.
 absl::Status MarkAbandoned(const std::string& address, ClusterState& state) {
   absl::Status found = absl::NotFoundError(
       absl::StrCat("no slot is waiting for a server at '", address, "'"));
   for (ClusterState::Server& server : state.servers) {
     if (server.address != address) continue;
-    if (server.up)
-      return absl::FailedPreconditionError(
+    if (!server.up) {
+      server.abandoned = true;
+      found = absl::OkStatus();
+    } else if (!found.ok()) {
+      found = absl::FailedPreconditionError(
           address + " is up: to take it out of the cluster, drain it");
-    server.abandoned = true;
-    found = absl::OkStatus();
+    }
   }
   return found;
 }
@@ -41,6 +44,8 @@ absl::Status MarkDraining(const std::string& address, ClusterState& state) {
 
 absl::StatusOr<v1::DrainReply> Drain(Node& node,
                                      const v1::DrainRequest& request) {
+  if (request.abandon() && node.reminder().DoWithout(request.address()))
+    return v1::DrainReply();
   RETURN_IF_ERROR(node.Change(std::bind_front(
       request.abandon() ? MarkAbandoned : MarkDraining, request.address())));
   v1::DrainReply reply;
@@ -96,7 +101,8 @@ v1::Cluster Describe(const Node& node) {
   const auto known = node.state();
   const ClusterState& state = *known;
   v1::Cluster cluster;
-  cluster.set_lacks_etcd(!node.reaches_etcd());
+  cluster.set_etcd_trouble(node.etcd_trouble());
+  cluster.set_lacks_etcd(!cluster.etcd_trouble().empty());
   cluster.set_lease_trouble(node.lease_trouble());
   cluster.set_is_outside(!node.IsMemberOf(state));
   cluster.set_id(state.id);
@@ -113,6 +119,7 @@ v1::Cluster Describe(const Node& node) {
   cluster.set_lost_slots(health.lost);
   cluster.set_exposed_slots(health.exposed);
   cluster.set_moving_slots(health.moving);
+  cluster.set_crowded_slots(health.crowded);
   return cluster;
 }
 

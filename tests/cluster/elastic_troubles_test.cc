@@ -27,6 +27,29 @@ TEST(ElasticTroubles, ARollingRestartBySigtermLosesNothingInMemory) {
   workers.StopAndCheck();
 }
 
+TEST(ElasticTroubles, ASigtermWaitsForASecondOneRatherThanLoseRows) {
+  ElasticCluster cluster({.servers = 1, .replicas = 1, .data_dirs = false});
+  const LoggedServer server({"--etcd=http://" + cluster.etcd_address(),
+                             "--cluster=test", "--slots=16", "--replicas=1"});
+  WaitUntil([&] { return cluster.Describe()[0].copies == 8; });
+  const Table table = Filled(cluster.Connect(), Counter("t"));
+  cluster.etcd->Stop(SIGKILL);
+  kill(server.process().pid(), SIGTERM);
+  server.AwaitLog("not stopping yet");
+  EXPECT_EQ(Must(table.Size()), 5000);
+}
+
+TEST(ElasticTroubles, ServersThatStopOneByOneLeaveTwoCopiesOnDisk) {
+  ElasticCluster cluster({});
+  const auto rows = Dump(Filled(cluster.Connect(), Counter("t")));
+  for (size_t i = 0; i < cluster.size(); ++i) cluster.Stop(i, SIGTERM);
+  cluster.Start(1);  // The last to stop has lost its disk.
+  WaitUntil([&] {
+    return Command(cluster, "abandon " + cluster[2].address()).exit_code == 0;
+  });
+  EXPECT_TRUE(Dump(Must(cluster.Connect().OpenTable("t"))) == rows);
+}
+
 TEST(ElasticTroubles, AServerThatMadeAClusterOfItsOwnByMistakeIsNotReady) {
   ElasticCluster cluster({.servers = 1,
                           .data_dirs = false,
@@ -125,7 +148,19 @@ TEST(ElasticTroubles, RunningServersPutBackWhatEtcdHasLost) {
   std::filesystem::remove_all(cluster.files.Path("etcd"));
   cluster.StartEtcd();
   Must(cluster.Connect().CreateTable(Counter("u")));
+
+  // With a server that cannot say whether it knew more.
+  cluster.etcd->Stop(SIGKILL);
   cluster.Stop(0, SIGKILL);
+  std::filesystem::remove_all(cluster.files.Path("etcd"));
+  cluster.StartEtcd();
+  const std::string abandon = "abandon " + cluster[0].address();
+  WaitUntil([&] {
+    return std::ranges::any_of(cluster.Describe(), [&](const ServerInfo& info) {
+      return info.etcd_trouble.find(abandon) != std::string::npos;
+    });
+  });
+  EXPECT_TRUE(Ends(Command(cluster, abandon), 0, "no longer wait"));
   cluster.Start(0);
   cluster.AwaitSettled();
   EXPECT_TRUE(Dump(table) == rows);

@@ -61,7 +61,10 @@ TEST_F(Salvage, NamesTheServersThatItLacks) {
     });
   }
   KillAll();
-  EXPECT_TRUE(Ends(Run("two", {0, 1}), 0, cluster_[2].address()));
+  EXPECT_TRUE(Ends(Run("two", {0, 1}), 1, cluster_[2].address()));
+  EXPECT_EQ(nlohmann::json::parse(
+                Run("two", {0, 1}, "--partial --json").output)["rows"],
+            5000);
   EXPECT_TRUE(Restored("two") == rows);
   EXPECT_TRUE(Ends(Run("one", {0}), 1, "--partial"));
   EXPECT_TRUE(
@@ -69,6 +72,8 @@ TEST_F(Salvage, NamesTheServersThatItLacks) {
   const auto some = Restored("one");
   EXPECT_LT(some.size(), rows.size());
   EXPECT_TRUE(std::ranges::includes(rows, some));
+  EXPECT_TRUE(Ends(Shell("sherwood salvage " + cluster_.files.Path("data-*")),
+                   2, "is a data directory"));
   EXPECT_TRUE(Ends(Run("twice", {0, 0}), 2, "the same server"));
   EXPECT_TRUE(
       Ends(Run("none", {}, files_.folder()), 2, "not the data directory"));

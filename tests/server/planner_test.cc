@@ -119,7 +119,8 @@ TEST(Planner, WaitsForAllRestartedCopiesUnlessOneIsGoneForGood) {
     if (fate == "abandoned") cluster.state.servers[0].abandoned = true;
     if (fate != "abandoned") cluster.living = both;
     cluster.Settle();
-    EXPECT_EQ(cluster.state.health().lost, 0) << fate;
+    EXPECT_EQ(cluster.state.health().lost, fate == "new disk" ? 256 : 0)
+        << fate;
     EXPECT_EQ(cluster.state.slots[0].electing, fate == "returns");
   }
 }

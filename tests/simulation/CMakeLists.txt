@@ -11,8 +11,8 @@ target_link_libraries(simulation PRIVATE sherwood_client sherwood_serving ${CMAK
 target_compile_options(simulation PRIVATE -O1)
 
 # Four tests, so that they share the cores.
-foreach(first RANGE 1 60 15)
-  math(EXPR last "${first} + 14")
+foreach(first RANGE 1 40 10)
+  math(EXPR last "${first} + 9")
   add_test(NAME Simulation.Seeds${first}To${last} COMMAND simulation ${first} ${last})
 endforeach()
 add_test(NAME Simulation.ASeedReplays

@@ -69,7 +69,10 @@ std::vector<Faults::Fault> Faults::Trials() const {
       {"lasting full disk", &Faults::TryAFullDisk, has_copies && has_disk},
       {"lasting partial partition", &Faults::TryAPartialPartition,
        shape.hosts > shape.replicas && has_copies && !shape.fills_memory},
-      {"forgetful etcd", &Faults::TryAForgetfulEtcd}};
+      {"drain", &Faults::TryADrain, !shape.fills_memory},
+      {"forgetful etcd", &Faults::TryAForgetfulEtcd},
+      {"forgetful etcd and a death", &Faults::TryAForgetfulEtcdAndADeath,
+       has_copies || has_disk}};
 }
 
 void Faults::Next() {
@@ -201,15 +204,10 @@ void Faults::FillDisk(Host& host) {
   host.disk().contents().LeaveFree(kEndlessBytes);
 }
 
-// The server may be paused or killed at any moment, so its own thread does it.
 void Faults::FillMemory(Host& host) {
-  if (host.node() == nullptr) return;
-  Spawn(host.process(), [&] {
-    host.SqueezeMemory(true);
-    Last();
-    host.SqueezeMemory(false);
-  });
-  SleepFor(9s);
+  ++host.squeezes;
+  Last();
+  --host.squeezes;
 }
 
 void Faults::StepClock(Host& host) {
@@ -246,6 +244,12 @@ void Faults::TryLosingAnIsolatedServer(Host& host) {
     const NetworkFault cut(
         OneIn(2) ? NetworkFault::kRefuses : NetworkFault::kDropsRequests,
         Touching(host.machine, &world_.etcd.machine));
+    // A health check on its own machine still reaches it.
+    Spawn(host.process(), [&] {
+      for (int i = 0; i < 12; ++i, SleepFor(1s))
+        DescribeServers(AddressOf(host.machine), {.timeout = 100ms})
+            .IgnoreError();
+    });
     OneIn(2) ? ExpectTraining("an isolated server", 12s) : Last();
     host.ReplaceDisk();
   }
@@ -295,6 +299,31 @@ void Faults::TryAPartialPartition(Host& host) {
     return state->IsRedundant() && state->health().moving == 0;
   });
   ExpectTraining("a partial partition", 5s);
+}
+
+void Faults::TryADrain(Host& host) {
+  Join(Spawn(world_.trainer_process, [&] {
+    const absl::Status status =
+        trainers_.admin().Drain(AddressOf(host.machine));
+    if (!status.ok()) Fail("drain: " + status.ToString());
+  }));
+  host.ReplaceDisk();
+  host.Start();
+}
+
+void Faults::TryAForgetfulEtcdAndADeath(Host& host) {
+  host.Kill();
+  world_.etcd.Restore({});
+  Spawn(CurrentProcess(), [&] {
+    SleepFor(1s);
+    Kill(host);
+  });
+  SleepFor(11s);
+  Join(Spawn(world_.trainer_process, [&] {
+    const absl::Status status =
+        trainers_.admin().Abandon(AddressOf(host.machine));
+    if (!status.ok()) Fail("abandon: " + status.ToString());
+  }));
 }
 
 void Faults::TryAForgetfulEtcd(Host&) {

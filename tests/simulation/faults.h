@@ -57,7 +57,9 @@ class Faults {
   void TryAHungDisk(Host& host);
   void TryAFullDisk(Host& host);
   void TryAPartialPartition(Host& host);
+  void TryADrain(Host& host);
   void TryAForgetfulEtcd(Host& host);
+  void TryAForgetfulEtcdAndADeath(Host& host);
 
   World& world_;
   const Trainers& trainers_;

@@ -37,7 +37,11 @@ absl::Status Host::Serve(Life& life) {
     SleepFor(time);
     return !life.must_stop;
   }));
-  SqueezeMemory(false);
+  WatchMemory(server.shard().memory());
+  Spawn(life.process, [&] {
+    for (;; SleepFor(std::chrono::milliseconds(100)))
+      WatchMemory(server.shard().memory());
+  });
   ASSIGN_OR_RETURN(auto services, server.Start(life.metrics));
   life.listener = std::make_unique<Listener>(life.process, std::move(services));
   server.node()->Join(AddressOf(machine));
@@ -81,12 +85,11 @@ void Host::ReplaceDisk() {
   disks_.emplace_back();
 }
 
-// A real server's reserve would be larger than all of a simulation's rows.
-void Host::SqueezeMemory(bool is_squeezed) {
-  if (!is_running() || lives_.back()->server == nullptr) return;
-  RowMemory& memory = lives_.back()->server->shard().memory();
+// What MemoryWatch does. A real server's reserve would be larger than all of a
+// simulation's rows.
+void Host::WatchMemory(RowMemory& memory) const {
   const size_t mark =
-      is_squeezed ? memory.used_bytes() : flags_.memory.ForRows(0).mark_bytes;
+      squeezes > 0 ? memory.used_bytes() : flags_.memory.ForRows(0).mark_bytes;
   memory.SetLimits({mark, mark + mark / 8, mark + mark / 4});
 }
 

@@ -22,9 +22,6 @@ class Host {
   void LosePower();
   void ReplaceDisk();
 
-  // As when other programs take the machine's free memory, or give it back.
-  void SqueezeMemory(bool is_squeezed);
-
   bool is_running() const { return !lives_.empty() && !process().is_dead; }
   Process& process() const { return lives_.back()->process; }
   // Null unless it serves.
@@ -32,6 +29,8 @@ class Host {
   Disk& disk() { return disks_.back(); }
 
   Machine machine;
+  int squeezes =
+      0;  // While there are any, other programs have its free memory.
 
  private:
   struct Life {
@@ -44,6 +43,7 @@ class Host {
 
   void Supervise(Life& life);
   absl::Status Serve(Life& life);
+  void WatchMemory(RowMemory& memory) const;
   void End(bool silently);
 
   const ServerFlags flags_;

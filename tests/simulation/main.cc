@@ -32,14 +32,13 @@ class LogSink final
   void flush_() override {}
 };
 
-void CheckZones(const World& world) {
-  const SharedState state = world.state();
-  for (const ClusterState::Placement& slot : state->slots) {
-    std::set<std::string> zones;
-    for (const ClusterState::Copy& copy : slot.copies)
-      zones.insert(state->Find(copy.server)->zone);
-    if (zones.size() < slot.copies.size()) Fail("two copies share a zone");
-  }
+void CheckAtRest(const World& world) {
+  SleepFor(std::chrono::seconds(4));
+  const int64_t revision = world.etcd.data().revision;
+  SleepFor(std::chrono::seconds(4));
+  if (world.etcd.data().revision != revision)
+    Fail("an idle cluster keeps writing to etcd");
+  if (world.state()->health().crowded > 0) Fail("two copies share a zone");
 }
 
 // Everything dies, etcd for good, and the disks are brought to one machine.
@@ -77,7 +76,7 @@ void CheckSalvage(World& world, const Trainers& trainers) {
   Expect(world, "the last moves", std::chrono::seconds(30),
          [&] { return world.IsSettled(); });
   trainers.Check();
-  if (shape.has_zones) CheckZones(world);
+  CheckAtRest(world);
   if (shape.durability) CheckSalvage(world, trainers);
   // Any difference between two runs would change the last number.
   std::printf("  passed: %d faults, %lu pushes, %.0f s, trace %016lx\n",

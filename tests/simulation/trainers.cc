@@ -47,7 +47,9 @@ std::vector<float> OnesFor(const Table& table, std::span<const Key> keys) {
 Trainers::Trainers(World& world) : world_(world) {
   const Client client = Connect();
   const Table hot = Require(client.CreateTable(Counter("hot", 2)), "create");
-  Require(client.CreateTable(Counter("wide", 100)), "create");
+  TableConfig wide = Counter("wide", 100);
+  if (world.shape.evicts) wide.retention.eviction = Eviction::kLru;
+  Require(client.CreateTable(wide), "create");
   // These keys are never turned away.
   std::vector<Key> keys(kHotKeys + kApart);
   std::iota(keys.begin(), keys.end(), 0);
@@ -101,7 +103,7 @@ void Trainers::Train(size_t trainer, bool in_step) {
     if (!absl::IsResourceExhausted(status) || receipt.turned_away().empty())
       Require(status, "push");
     Count("hot", keys, receipt);
-    Count("wide", wide_keys, receipt);
+    if (!world_.shape.evicts) Count("wide", wide_keys, receipt);
     last_began_[trainer] = began;
     ++pushes_;
 
@@ -143,18 +145,26 @@ absl::Status Trainers::TryTable(const Client& client, const std::string& name) {
   ASSIGN_OR_RETURN(const Table table, client.CreateTable(Counter(name, 1)));
   std::vector<Key> keys(50);
   std::iota(keys.begin(), keys.end(), 0);
-  RETURN_IF_ERROR(table.Push(keys, OnesFor(table, keys)));
-  RETURN_IF_ERROR(client.Save(name, {.tables = {name}}).status());
-  RETURN_IF_ERROR(table.Push(keys, OnesFor(table, keys)));
-  const absl::Status restored =
-      client.Restore(name, {.live = OneIn(2)}).status();
-  if (absl::StrContains(restored.message(), "every copy of some slots is gone"))
-    return absl::OkStatus();
-  RETURN_IF_ERROR(restored);
-  std::vector<float> rows(keys.size());
-  RETURN_IF_ERROR(table.Pull(keys, rows));
-  if (std::ranges::count(rows, 1) != std::ssize(rows))
-    Fail("table " + name + " is not as it was saved");
+  // Checkpoint i has rows of i, and the second is an increment.
+  for (const int i : {1, 2, 3}) {
+    RETURN_IF_ERROR(table.Push(keys, OnesFor(table, keys)));
+    const SaveOptions options = {.tables = {name}, .incremental = i == 2};
+    if (i < 3)
+      RETURN_IF_ERROR(
+          client.Save(absl::StrCat(name, "-", i), options).status());
+  }
+  for (const int i : {1, 2}) {
+    const absl::Status restored =
+        client.Restore(absl::StrCat(name, "-", i), {.live = !OneIn(3)})
+            .status();
+    if (absl::StrContains(restored.message(), "every copy of some slots"))
+      return absl::AbortedError(restored.message());
+    RETURN_IF_ERROR(restored);
+    std::vector<float> rows(keys.size());
+    RETURN_IF_ERROR(table.Pull(keys, rows));
+    if (std::ranges::count(rows, i) != std::ssize(rows))
+      Fail("table " + name + " is not as it was saved");
+  }
   return absl::OkStatus();
 }
 
@@ -180,6 +190,8 @@ void Trainers::Check() const {
             "scan");
     CheckRows(name, found);
   }
+  if (!world_.shape.fills_memory)
+    Require(TryTable(client, "last"), "administer, with no fault");
   const auto copies = Require(internal::CompareCopies(client), "compare");
   if (!copies.differences.empty())
     Fail(absl::StrCat("the copies of slot ", copies.differences[0].slot,

@@ -18,6 +18,8 @@ class Trainers {
   // Whether each trainer has made and finished a push since then.
   bool HaveAllPushedSince(Duration time) const;
 
+  Admin admin() const { return Connect().admin(); }
+
   void Stop();
   // Each row must equal its count, and each copy its primary.
   void Check() const;
@@ -33,7 +35,7 @@ class Trainers {
   void Count(const std::string& table, std::span<const Key> keys,
              const Receipt& receipt);
   void Administer();
-  absl::Status TryTable(const Client& client, const std::string& name);
+  static absl::Status TryTable(const Client& client, const std::string& name);
   void CheckRows(const std::string& table, const Counts& found) const;
 
   World& world_;

@@ -6,7 +6,7 @@ namespace sherwood::simulation {
 namespace {
 
 std::string Describe(const ClusterState& state) {
-  const auto [lost, exposed, moving] = state.health();
+  const auto [lost, exposed, moving, crowded] = state.health();
   std::string text = absl::StrCat("epoch ", state.epoch, ", ", lost, " lost, ",
                                   exposed, " exposed, ", moving, " moving");
   for (const ClusterState::Server& server : state.servers)
@@ -26,6 +26,7 @@ Shape Shape::Draw() {
     shape.durability = OneIn(3) ? DurabilityMode::kFsync : DurabilityMode::kLog;
   shape.has_zones = OneIn(4);
   shape.fills_memory = !shape.has_zones && OneIn(4);
+  shape.evicts = shape.fills_memory && OneIn(2);
   if (shape.fills_memory) shape.slots = 64;
   return shape;
 }
@@ -34,7 +35,8 @@ std::string Shape::ToString() const {
   const char* mode = durability == DurabilityMode::kLog ? "log" : "fsync";
   return absl::StrCat(hosts, " servers, ", replicas, " copies, ", slots,
                       " slots, ", durability ? mode : "in memory",
-                      has_zones ? ", zones" : "", fills_memory ? ", full" : "");
+                      has_zones ? ", zones" : "", fills_memory ? ", full" : "",
+                      evicts ? ", evicting" : "");
 }
 
 ServerFlags Shape::FlagsOf(size_t host) const {
@@ -73,7 +75,7 @@ SharedState World::state() const {
   SharedState latest;
   for (const Host& host : hosts) {
     const Node* node = host.node();
-    // A server that is paused or dies may hold any of its locks.
+    // A server that is paused may hold any of its locks.
     if (node == nullptr || host.process().is_paused) continue;
     if (SharedState own = node->state();
         latest == nullptr || own->epoch > latest->epoch)

@@ -17,6 +17,7 @@ struct Shape {
   std::optional<DurabilityMode> durability;  // Or in memory.
   bool has_zones;
   bool fills_memory;
+  bool evicts;  // Or else a full cluster turns keys away.
 };
 
 // The machines of one simulation, seen from above.

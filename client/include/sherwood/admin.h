@@ -116,6 +116,7 @@ struct Redundancy {
   uint32_t lost = 0;      // With no copy that is up and known to be whole.
   uint32_t exposed = 0;   // With some, but fewer than `replicas`.
   uint32_t moving = 0;
+  uint32_t crowded = 0;  // With copies that could be in more zones.
 };
 
 struct ServerInfo {
@@ -143,7 +144,8 @@ struct ServerInfo {
   bool lacks_etcd = false;
   Redundancy redundancy;
   std::string zone;
-  bool is_outside = false;  // It runs, but has not joined or has been put out.
+  bool is_outside = false;   // It runs, but has not joined or has been put out.
+  std::string etcd_trouble;  // Why it lacks etcd, or empty.
   std::string lease_trouble;  // Why it holds no lease in etcd, or empty.
 };
 

@@ -53,11 +53,12 @@ nb::object InfoOf(const ServerInfo& info) {
       "pulled_keys"_a = info.pulled_keys, "written_keys"_a = info.written_keys,
       "errors"_a = info.errors, "copies"_a = info.copies,
       "draining"_a = info.draining, "lacks_etcd"_a = info.lacks_etcd,
-      "zone"_a = info.zone, "is_outside"_a = info.is_outside,
-      "lease_trouble"_a = info.lease_trouble,
+      "zone"_a = info.zone, "etcd_trouble"_a = info.etcd_trouble,
+      "is_outside"_a = info.is_outside, "lease_trouble"_a = info.lease_trouble,
       "redundancy"_a = InfoClass("Redundancy")(
           info.redundancy.replicas, info.redundancy.lost,
-          info.redundancy.exposed, info.redundancy.moving));
+          info.redundancy.exposed, info.redundancy.moving,
+          info.redundancy.crowded));
 }
 
 nb::object InfoOf(const CheckpointInfo& info) {

@@ -43,6 +43,7 @@ class Redundancy:
     lost: int
     exposed: int
     moving: int
+    crowded: int = 0
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class ServerInfo:
     lacks_etcd: bool
     zone: str
     is_outside: bool
+    etcd_trouble: str
     lease_trouble: str
     redundancy: Redundancy
 

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <list>
+#include <set>
+
+#include "server/cluster/link.h"
+#include "server/cluster/state_store.h"
+
+namespace sherwood {
+
+// Puts the cluster's state back into an etcd that has lost it. Thread-safe.
+//
+// Each answer on a link brings any later state with it. So once every server
+// that could have one has answered, this server's is the last that the cluster
+// acted on.
+class Reminder {
+ public:
+  explicit Reminder(StateStore& store) : store_(store) {}
+
+  // For each time that etcd is found to have no state, or an old one. Until it
+  // can act, it is UNAVAILABLE and names the servers that it waits for.
+  absl::Status Remind(const StateStore::Version& stored, const StateKeeper& own,
+                      uint64_t own_life, const std::list<Link>& links)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+  // For when etcd has the state.
+  void Rest() ABSL_LOCKS_EXCLUDED(mutex_);
+
+  bool is_waiting() const ABSL_LOCKS_EXCLUDED(mutex_);
+  // Stops waiting for the server at this address. False if it was not.
+  bool DoWithout(const std::string& address) ABSL_LOCKS_EXCLUDED(mutex_);
+
+ private:
+  struct Wait {
+    SteadyClock::time_point since;
+    std::set<std::string> awaited;  // Addresses.
+    std::set<std::string> given_up;
+  };
+
+  StateStore& store_;
+  mutable Mutex mutex_;  // Taken before the node's.
+  std::optional<Wait> wait_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace sherwood
