@@ -79,19 +79,20 @@ absl::StatusOr<std::vector<ServerInfo>> Ask(
 
 // Those of the caller's servers that run, and that the cluster does not list.
 absl::StatusOr<std::vector<ServerInfo>> Outsiders(
-    std::span<const ServerInfo> given, std::optional<v1::Cluster> cluster,
+    std::span<const ServerInfo> given, const v1::Cluster& cluster,
     ClientOptions options) {
   // The others may be long gone, so it hardly waits.
   constexpr std::chrono::milliseconds kPatience{300};
   std::string unlisted;
   for (const ServerInfo& server : given) {
-    if (std::ranges::count(cluster->members(), server.address,
+    if (std::ranges::count(cluster.members(), server.address,
                            &v1::Cluster::Member::address) == 0)
       unlisted += server.address + ",";
   }
   if (unlisted.empty()) return std::vector<ServerInfo>();
   options.timeout = std::min(options.timeout, kPatience);
-  ASSIGN_OR_RETURN(auto infos, Ask(unlisted, options, cluster));
+  std::optional<v1::Cluster> known = cluster;
+  ASSIGN_OR_RETURN(auto infos, Ask(unlisted, options, known));
   std::erase_if(infos, [](const ServerInfo& info) {
     return !info.status.ok() || !info.is_outside;
   });
@@ -115,7 +116,7 @@ absl::StatusOr<std::vector<ServerInfo>> DescribeServers(
                    Ask(servers, options, cluster));
   if (!cluster) return infos;
   const v1::Cluster seen = *cluster;
-  ASSIGN_OR_RETURN(const auto outsiders, Outsiders(infos, cluster, options));
+  ASSIGN_OR_RETURN(const auto outsiders, Outsiders(infos, seen, options));
   std::string up;
   for (const v1::Cluster::Member& member : seen.members()) {
     if (member.up()) up += member.address() + ",";

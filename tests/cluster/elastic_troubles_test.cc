@@ -173,6 +173,7 @@ TEST(ElasticTroubles, TheLargestWriteIsCopiedThoughItsBatchIsOverAMessage) {
   const Keys key = {1};
   const Floats ones(kDim, -1);
   std::vector<PushBatch> batches;
+  batches.reserve(kTables);
   for (uint32_t i = 0; i < kTables; ++i)
     batches.push_back(
         {Must(client.CreateTable(Counter(absl::StrCat("t", i), kDim))), key,

@@ -79,7 +79,8 @@ TEST_F(Replicas, APrimaryThatHasNotHeardOfItsSuccessorCommitsNothing) {
   ExchangeAll();
   EXPECT_FALSE(*committed);
   Tell(old);
-  EXPECT_FAILS(committed->value(), kUnavailable, "the cluster changed");
+  EXPECT_FAILS(committed->value_or(absl::OkStatus()), kUnavailable,
+               "the cluster changed");
 }
 
 TEST_F(Replicas, ANewPrimaryTakesWhatAFollowerHasMoreAndKnowsItsRetry) {
@@ -131,6 +132,7 @@ TEST_F(ConcurrentReplicas, StayAlikeWhileWritesMovesAndHandOversRace) {
   };
   {
     std::vector<std::jthread> links;
+    links.reserve(size());
     for (size_t from = 0; from < size(); ++from) {
       links.emplace_back([this, from](const std::stop_token& stop) {
         for (size_t to = 0; !stop.stop_requested(); to = (to + 1) % size())

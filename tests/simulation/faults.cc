@@ -164,15 +164,17 @@ void Faults::CutPair(Host& host) {
   Last();
 }
 
-// Trainers still reach it when it has been replaced.
+// Trainers still reach it when it has been replaced, and it may not hear so
+// from the other servers either.
 void Faults::CutFromEtcd(Host& host) {
-  const NetworkFault cut(AnyCut(), [&, alone = OneIn(2)](
-                                       const Machine& caller,
-                                       const Machine& callee) {
-    return &caller != &world_.trainer_machine &&
-           (alone ? Touching(host.machine)
-                  : Joining(host.machine, world_.etcd.machine))(caller, callee);
-  });
+  const NetworkFault cut(AnyCut(), Joining(host.machine, world_.etcd.machine));
+  const auto is_cut = [&, is_mute = OneIn(4), is_deaf = !OneIn(4)](
+                          const Machine& caller, const Machine& callee) {
+    return &caller == &host.machine ? is_mute
+                                    : &callee == &host.machine && is_deaf &&
+                                          &caller != &world_.trainer_machine;
+  };
+  const NetworkFault more(AnyCut(), is_cut);
   Last();
 }
 
@@ -261,6 +263,7 @@ void Faults::TryLosingALogsTail(Host& host) {
   host.LosePower();
   for (Host& other : world_.hosts) other.Kill();
   std::vector<Fiber*> starts;
+  starts.reserve(world_.hosts.size());
   for (Host& each : world_.hosts)
     starts.push_back(Spawn(CurrentProcess(), [&] { Kill(each); }));
   for (Fiber* start : starts) Join(start);

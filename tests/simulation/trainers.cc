@@ -81,13 +81,15 @@ void Trainers::Train(size_t trainer, bool in_step) {
                                       Reduction::kSum}),
                     "join");
   }
+  // It calls one server, so nobody else tells it when that has been replaced.
+  const bool is_narrow = trainer == 1;
   const bool fills = world_.shape.fills_memory;
   for (; !must_stop_; SleepFor(Between(0s, 300ms))) {
-    std::vector<Key> keys = DrawKeys(Below(12), kHotKeys);
+    std::vector<Key> keys = DrawKeys(is_narrow ? 0 : Below(12), kHotKeys);
     const Key own = kOwnKeys + trainer;
     if (!in_step) keys.push_back(own);
     const std::vector<Key> wide_keys =
-        in_step
+        in_step || is_narrow
             ? std::vector<Key>()
             : (fills ? DrawKeys(Below(60), 40'000) : DrawKeys(Below(4), 600));
     const std::vector<float> ones[] = {OnesFor(hot, keys),

@@ -5,6 +5,7 @@ import sys
 import textwrap
 
 import pytest
+
 from helpers import program, run
 
 UNSHARE = "unshare", "--map-root-user", "--net", "--mount"
