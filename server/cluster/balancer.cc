@@ -171,8 +171,9 @@ class Balancer {
   std::vector<uint64_t> ByCost(const Placement& slot) const {
     std::vector<uint64_t> servers(slot.copies.size());
     std::ranges::transform(slot.copies, servers.begin(), &Copy::server);
-    std::ranges::stable_sort(servers, std::greater(), [&](uint64_t server) {
-      return CostOf(slot, server);
+    std::ranges::sort(servers, std::greater(), [&](uint64_t server) {
+      return std::pair(CostOf(slot, server),
+                       slot.copies.data() - slot.Of(server));
     });
     return servers;
   }
