@@ -37,11 +37,14 @@ TEST(ElasticTroubles, ASigtermWaitsForASecondOneRatherThanLoseRows) {
   kill(server.process().pid(), SIGTERM);
   server.AwaitLog("not stopping yet");
   EXPECT_EQ(Must(table.Size()), 5000);
+  cluster.Stop(0, SIGKILL);  // It would wait too.
 }
 
 TEST(ElasticTroubles, ServersThatStopOneByOneLeaveTwoCopiesOnDisk) {
   ElasticCluster cluster({});
   const auto rows = Dump(Filled(cluster.Connect(), Counter("t")));
+  // For a trainer that had called just now, the last would go on alone.
+  std::this_thread::sleep_for(std::chrono::seconds(2));
   for (size_t i = 0; i < cluster.size(); ++i) cluster.Stop(i, SIGTERM);
   cluster.Start(1);  // The last to stop has lost its disk.
   WaitUntil([&] {

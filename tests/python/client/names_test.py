@@ -11,7 +11,7 @@ from helpers import program, run
 UNSHARE = "unshare", "--map-root-user", "--net", "--mount"
 
 SCRIPT = """
-    import fcntl, pathlib, signal, socket, struct, subprocess, sys, threading
+    import fcntl, os, pathlib, signal, socket, struct, subprocess, sys, threading
     import sherwood
 
     server, folder, fate = sys.argv[1], pathlib.Path(sys.argv[2]), sys.argv[3]
@@ -39,6 +39,7 @@ SCRIPT = """
         table.assign([1], [[5]])
         hosts.write_text("")
         servers[0].send_signal(getattr(signal, fate))
+        os.waitid(os.P_PID, servers[0].pid, os.WEXITED | os.WSTOPPED | os.WNOWAIT)
         threading.Timer(2, move).start()
         print(table.pull([1]).tolist(), flush=True)
     finally:
