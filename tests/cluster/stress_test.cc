@@ -223,6 +223,8 @@ TEST_F(Stress, RequestsPastEachLimitAreRefusedWhileOthersAreServed) {
   AtOnce(20, [&](int thread) {
     const auto& [request, why] = refused[thread % std::size(refused)];
     const internal::Channel own(cluster_.addresses());
+    // When many threads connect at once, gRPC now and then fails a first try.
+    WaitUntil([&] { return SendRaw(own, method::kGetServer, Rope()).ok(); });
     EXPECT_THAT(SendRaw(own, method::kPull, request).status().ToString(),
                 testing::HasSubstr(why));
     Must(AddOne(table, Range(100)));
