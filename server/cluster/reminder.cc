@@ -19,7 +19,10 @@ absl::Status Reminder::Remind(const StateStore::Version& stored,
   ClusterState last;
   {
     const MutexLock lock(mutex_);
-    if (!wait_) wait_ = Wait{SteadyClock::now()};
+    // With a later state, etcd has lost it again, and old answers do not count.
+    const uint64_t epoch = own.state()->epoch;
+    if (!wait_ || wait_->epoch != epoch)
+      wait_ = Wait{SteadyClock::now(), epoch};
     std::set<uint64_t> answered = {own_life};
     for (const Link& link : links) {
       if (link.answered() > wait_->since) answered.insert(link.peer().life);

@@ -32,6 +32,7 @@ class Reminder {
  private:
   struct Wait {
     SteadyClock::time_point since;
+    uint64_t epoch = 0;             // Of this server's state, then.
     std::set<std::string> awaited;  // Addresses.
     std::set<std::string> given_up;
   };
