@@ -114,9 +114,14 @@ TEST_F(ConcurrentReplicas, StayAlikeWhileWritesMovesAndHandOversRace) {
   Tell(3);
   std::atomic<bool> has_ended = false;
   std::atomic<int> acknowledged = 0;
+  // ThreadSanitizer cannot see how the system's Abseil counts references, so
+  // the statuses that the writer shares with a slot must outlive the threads.
+  std::vector<absl::Status> refusals;
   const auto write = [&](uint64_t id) {
     for (uint64_t sequence = SystemMicros(), i = 0; !has_ended;) {
       const Shard::Written written = AddOne(i, kKey, {id, sequence});
+      for (const auto& failure : written.failures)
+        refusals.push_back(failure.status);
       const auto committed = std::make_shared<std::promise<bool>>();
       (*this)[i].replication.Commit(written.map_epoch, written.applied,
                                     [=](const absl::Status& status) {
@@ -139,8 +144,6 @@ TEST_F(ConcurrentReplicas, StayAlikeWhileWritesMovesAndHandOversRace) {
           Exchange(from, to);
       });
     }
-    // Two would share a closed slot's status, and ThreadSanitizer cannot see
-    // how the system's Abseil counts its references.
     const std::jthread writer(write, 1);
     for (int round = 0; round < 12; ++round) {
       Promote(1);
