@@ -14,7 +14,7 @@
 #include "bench/loopback.h"
 #include "bench/scratch_folder.h"
 #include "cli/text_table.h"
-#include "server/metrics/rpc_metrics.h"
+#include "server/rpc/rpc_metrics.h"
 #include "storage/table/table_counters.h"
 
 namespace sherwood::bench {

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "absl/strings/str_format.h"
+#include "batch/merger.h"
 #include "bench/benchmarks.h"
 #include "bench/flat_table.h"
 #include "bench/pointer_table.h"
@@ -12,8 +13,8 @@
 #include "core/limits.h"
 #include "core/resident_bytes.h"
 #include "core/settings.h"
-#include "server/eviction/sweeper.h"
-#include "server/shard/shard.h"
+#include "server/main/sweeper.h"
+#include "server/slots/shard.h"
 
 namespace sherwood::bench {
 namespace {
@@ -37,22 +38,27 @@ class ShardStore final : public Store {
 
   void Push(std::span<const Key> keys,
             std::span<const float> gradients) override {
-    Must(shard_.Write(WriteKind::kPush, {}, {{table_, keys, gradients.data()}},
-                      {}));
+    const Batch batch = Merge(WriteKind::kPush, PlanOf(keys), gradients.data());
+    Must(engine_.Check(WriteKind::kPush, {{{table_}}}, batch));
+    engine_.Write(WriteKind::kPush, {}, {{{table_}}}, batch);
   }
 
   // Rows come out in order of slot, as they do in a server's reply.
   void Pull(std::span<const Key> keys, std::span<float> rows) override {
-    const RoutedKeys routed(keys, kDefaultSlots);
-    shard_.Pull({{{table_, routed.keys.span(), rows.data()}}}, true, {});
+    engine_.Pull({&table_, 1}, *PlanOf(keys).routed(), true, {}, {rows});
   }
 
  private:
+  KeyPlan PlanOf(std::span<const Key> keys) const {
+    return {{{{keys, table_->rows->dim()}}}, kDefaultSlots};
+  }
+
   Shard shard_{0, SlotMap::Fixed(kDefaultSlots, 1), SystemMicros};
+  Engine engine_{shard_};
   Catalog::Table table_;
   const std::unique_ptr<Durability> no_files_ =
-      Must(Durability::Open(FileSystem::Real(), {}, shard_));
-  const Sweeper sweeper_{shard_, *no_files_};  // It gives holes back.
+      Must(Durability::Open(FileSystem::Real(), {}, engine_));
+  const Sweeper sweeper_{engine_, *no_files_};  // It gives holes back.
 };
 
 struct Result {

@@ -106,7 +106,8 @@ absl::Status WriteRows(Checkpoint& checkpoint, const Manifest::Table& table,
   std::vector<float> weights;
   RETURN_IF_ERROR(
       checkpoint.Read({table.config.name}, [&](const RowsChunk& chunk) {
-        if (chunk.rows.empty() || chunk.tier != kRows) return absl::OkStatus();
+        if (chunk.rows.empty() || chunk.key_state != kRows)
+          return absl::OkStatus();
         weights.resize(chunk.keys.size() * dim);
         for (size_t i = 0; i < chunk.keys.size(); ++i)
           format.GetWeights(&chunk.rows[i * format.bytes()], &weights[i * dim]);

@@ -73,6 +73,8 @@ absl::StatusOr<std::vector<std::shared_ptr<Channel>>> OpenChannels(
     return Invalid("max_async_calls must be from 1 to 64");
   if (options.wire_dtype > Dtype::kBfloat16)
     return Invalid("unknown wire_dtype");
+  if (options.gradient_dtype > Dtype::kBfloat16)
+    return Invalid("unknown gradient_dtype");
   ASSIGN_OR_RETURN(const Identity identity, Identity::Load(FilesOf(options)));
   std::vector<std::shared_ptr<Channel>> channels;
   for (const absl::string_view entry :

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include "absl/status/statusor.h"
 #include "client/calls/acknowledged.h"
+#include "client/calls/recent_plans.h"
 #include "client/calls/writer_pool.h"
 #include "client/known_tables.h"
 #include "client/router.h"
@@ -89,6 +90,7 @@ class Cluster {
   WriterPool writers;
   Acknowledged acknowledged;
   KnownTables known_tables;
+  RecentPlans recent_plans;
 };
 
 // A request that can name the slot map does, so all replies are of one.

@@ -22,7 +22,7 @@ absl::StatusOr<std::shared_ptr<Membership>> Begin(
                       .status());
   return MakeForkSafe<Membership>(
       std::move(cluster),
-      StepOf{member, 0, piece_bytes, std::make_shared<Twins>()});
+      StepOf{member, 0, piece_bytes, std::make_shared<StepChannels>()});
 }
 
 }  // namespace

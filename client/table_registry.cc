@@ -57,7 +57,7 @@ absl::StatusOr<TableRecord> TableRegistry::Create(const TableConfig& config,
 
 absl::StatusOr<TableRecord> TableRegistry::Open(const std::string& name) const {
   ASSIGN_OR_RETURN(Found found, Find(name));
-  return Settle(std::move(found));
+  return FinishCreating(std::move(found));
 }
 
 absl::Status TableRegistry::Alter(const std::string& name,
@@ -154,7 +154,7 @@ absl::StatusOr<TableRegistry::Successor> TableRegistry::Follow(
   ASSIGN_OR_RETURN(const Found found, Find(record->config.name));
   if (found.record.id == record->id || found.record.origin.restore_id == 0)
     return Successor{record};
-  ASSIGN_OR_RETURN(const TableRecord successor, Settle(found));
+  ASSIGN_OR_RETURN(const TableRecord successor, FinishCreating(found));
   RETURN_IF_ERROR(Succeed(*record, successor));
   return Successor{cluster_.known_tables.Latest(record),
                    asked - std::chrono::microseconds(found.restored_ago_us)};
@@ -269,7 +269,7 @@ absl::StatusOr<TableRegistry::Found> TableRegistry::Find(
   return found;
 }
 
-absl::StatusOr<TableRecord> TableRegistry::Settle(Found found) const {
+absl::StatusOr<TableRecord> TableRegistry::FinishCreating(Found found) const {
   constexpr auto kLookEvery = std::chrono::milliseconds(50);
   while (!found.level) {
     absl::StatusOr<TableRecord> spread = Spread(found.record);

@@ -67,7 +67,7 @@ class TableRegistry {
   absl::StatusOr<Found> Find(const std::string& name) const;
   // Spreads a record if it needs that. A client that may only read waits for
   // another to.
-  absl::StatusOr<TableRecord> Settle(Found found) const;
+  absl::StatusOr<TableRecord> FinishCreating(Found found) const;
   absl::Status Succeed(const TableRecord& old,
                        const TableRecord& successor) const;
   absl::Status DropEverywhere(uint64_t id) const;

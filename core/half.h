@@ -27,14 +27,15 @@ struct Float16 {
     return low + (std::max(magnitude, kLeastNormal) - kLeastNormal);
   }
 
-  // For a finite value.
   static float Widen(uint16_t half) {
     const int32_t magnitude = half & 0x7fff;
     const int32_t low = std::min(magnitude, 0x400);
     const uint32_t bits =
         std::bit_cast<uint32_t>(static_cast<float>(low) * 0x1p-24F) +
         ((magnitude - low) << kSpareBits);
-    return std::bit_cast<float>(bits | (half & 0x8000U) << 16);
+    const uint32_t not_finite =
+        magnitude >= int32_t{kInfinity} ? 0x7f800000 : 0;
+    return std::bit_cast<float>(bits | not_finite | (half & 0x8000U) << 16);
   }
 
  private:

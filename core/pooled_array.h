@@ -44,8 +44,6 @@ class PooledArray {
   T& operator[](size_t index) const { return data()[index]; }
   std::span<T> span() const { return {data(), size_}; }
 
-  void Shorten(size_t size) { size_ = size; }
-
  private:
   PooledBytes bytes_;
   size_t size_ = 0;

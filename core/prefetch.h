@@ -30,8 +30,4 @@ inline void PrefetchRow(const void* row, size_t bytes) {
   PrefetchBytes(row, std::min(bytes, 5 * kCacheLineBytes));
 }
 
-// A batch's rows are scattered on their way to and from the order of slots, and
-// each would wait for its cache line. This is how far ahead to ask for those.
-inline constexpr size_t kScatteredRowsAhead = 12;
-
 }  // namespace sherwood

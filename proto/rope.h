@@ -8,7 +8,6 @@
 #include <span>
 #include <vector>
 
-#include "core/copy_row.h"
 #include "core/pooled_array.h"
 
 namespace sherwood {
@@ -78,14 +77,6 @@ class RopeReader {
       out += step;
       size -= step;
     }
-  }
-
-  // The same, with no call for a row that lies in one strand.
-  void ReadRow(float* to, size_t dim) {
-    if (rest_.size() < dim * sizeof(float))
-      return Read(to, dim * sizeof(float));
-    CopyRow(rest_.data(), dim, to);
-    rest_ = rest_.subspan(dim * sizeof(float));
   }
 
  private:

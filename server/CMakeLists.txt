@@ -1,19 +1,21 @@
 # The concurrent logic, free of gRPC so that ThreadSanitizer can judge it.
 add_library(sherwood_shard STATIC
+  memory/memory_watch.cc
+  rpc/budget.cc rpc/rpc_metrics.cc rpc/transfers.cc
   catalog/catalog.cc catalog/table_list.cc
-  cluster/balancer.cc cluster/cluster_state.cc cluster/packed_state.cc cluster/planner.cc
-  cluster/report.cc cluster/server_files.cc cluster/shared_tables.cc
+  state/cluster_state.cc state/packed_state.cc state/server_files.cc
+  slots/row_spool.cc slots/shard.cc slots/shard_capture.cc slots/shared_tables.cc
+  eviction/compactor.cc eviction/evictor.cc eviction/room_maker.cc eviction/sweep.cc
+  engine/crew.cc engine/engine.cc engine/load.cc engine/replay.cc
+  groups/barrier.cc groups/groups.cc groups/rendezvous.cc groups/step_piece.cc
   replication/batch.cc replication/replication.cc replication/slot_copy.cc
-  replication/slot_walk.cc shard/shard_replay.cc
+  replication/slot_walk.cc
+  durability/data_directory.cc durability/disk_room.cc durability/durability.cc
+  durability/newest_file.cc durability/snapshot.cc
   checkpoints/loader.cc checkpoints/restore_check.cc checkpoints/restorer.cc
   checkpoints/salvage.cc checkpoints/saver.cc checkpoints/table_load.cc
-  durability/data_directory.cc durability/durability.cc
-  durability/disk_room.cc durability/newest_file.cc durability/snapshot.cc metrics/rpc_metrics.cc
-  eviction/evictor.cc eviction/room_maker.cc eviction/sweep.cc eviction/sweeper.cc
-  groups/barrier.cc groups/groups.cc groups/rendezvous.cc groups/step_piece.cc
-  memory/compactor.cc memory/memory_watch.cc
-  service/budget.cc service/transfers.cc
-  shard/row_spool.cc shard/shard.cc shard/shard_capture.cc shard/slot_runs.cc)
+  cluster/balancer.cc cluster/planner.cc cluster/report.cc
+  main/sweeper.cc)
 target_link_libraries(sherwood_shard
   PUBLIC sherwood_storage PkgConfig::PROMETHEUS PRIVATE spdlog::spdlog PkgConfig::ZSTD)
 
@@ -29,12 +31,12 @@ add_library(sherwood_serving STATIC ${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc
   cluster/checkup.cc cluster/envelope.cc cluster/etcd.cc cluster/founding.cc
   cluster/hand_over.cc cluster/inbox.cc cluster/janitor.cc cluster/link.cc cluster/node.cc
   cluster/presence.cc cluster/reminder.cc cluster/state_store.cc service/cluster_methods.cc
-  listen_address.cc logging.cc serve.cc shard_server.cc
+  main/listen_address.cc main/logging.cc main/serve.cc main/shard_server.cc
   access/access.cc access/tokens.cc
   metrics/metrics_endpoint.cc metrics/server_metrics.cc metrics/shard_metrics.cc
   service/admin_service.cc service/checkpoints_service.cc
   service/group_methods.cc service/write_methods.cc
-  service/rows_service.cc service/rpc_credentials.cc service/rpc_server.cc
+  service/rows_request.cc service/rows_service.cc rpc/rpc_credentials.cc rpc/rpc_server.cc
   $<TARGET_OBJECTS:sherwood_channel>)
 target_include_directories(sherwood_serving SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(sherwood_serving
@@ -42,7 +44,7 @@ target_link_libraries(sherwood_serving
   PRIVATE gRPC::grpc++ gRPC::grpc++_reflection nlohmann_json::nlohmann_json
           PkgConfig::LIBEVENT absl::synchronization)
 
-add_executable(sherwood-server flags.cc main.cc)
+add_executable(sherwood-server main/flags.cc main/main.cc)
 target_link_libraries(sherwood-server PRIVATE sherwood_serving CLI11::CLI11)
 target_compile_options(sherwood-server PRIVATE -O0)  # CLI11 is slow to optimize.
 install(TARGETS sherwood-server COMPONENT runtime)

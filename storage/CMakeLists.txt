@@ -2,17 +2,17 @@ add_library(sherwood_storage STATIC
   checkpoint/checkpoint.cc checkpoint/checkpoint_directory.cc
   checkpoint/manifest.cc checkpoint/rows_file.cc
   file/encoding.cc file/file_system.cc file/frames.cc
-  log/log.cc log/log_record.cc log/replay.cc
+  log/log.cc log/replay.cc
   memory/block_pool.cc memory/row_memory.cc
   optimizer/initializer.cc optimizer/optimizer.cc
-  slot/seen_writes.cc slot/slot.cc
-  table/block_map.cc table/key_map.cc table/packed_rows.cc table/row_map.cc
-  table/change_tracker.cc table/row_finder.cc table/row_format.cc table/stored_table.cc
-  table/table_writer.cc)
+  slot/cell.cc slot/record.cc slot/seen_writes.cc slot/slot.cc
+  table/batch_reader.cc table/batch_writer.cc table/block_map.cc table/change_tracker.cc
+  table/key_map.cc table/packed_rows.cc table/row_format.cc table/row_map.cc
+  table/stored_table.cc)
 target_include_directories(sherwood_storage PRIVATE ${XXHASH_INCLUDE_DIRS})
 target_link_libraries(sherwood_storage
-  PUBLIC sherwood_core absl::btree absl::flat_hash_map absl::flat_hash_set
-         PkgConfig::HIGHWAY
+  PUBLIC sherwood_batch absl::btree absl::flat_hash_map absl::flat_hash_set
+         absl::inlined_vector PkgConfig::HIGHWAY
   PRIVATE tsl::robin_map)
 sherwood_optimize_when_sanitized(sherwood_storage)
 # Highway includes these again for each instruction set.

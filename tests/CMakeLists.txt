@@ -1,6 +1,7 @@
 # These need no gRPC, so ThreadSanitizer can run them.
 sherwood_test(unit_test
-  SOURCES core/routing_test.cc core/settings_test.cc storage/optimizer_test.cc
+  SOURCES batch/key_plan_test.cc
+          core/routing_test.cc core/settings_test.cc storage/optimizer_test.cc
           storage/row_map_test.cc storage/slot_test.cc server/shard_test.cc
           server/capture_test.cc server/save_test.cc server/restore_test.cc
           server/durability_test.cc server/disk_test.cc server/many_tables_test.cc

@@ -1,7 +1,9 @@
 #include "client/calls/bags.h"
 
 #include <algorithm>
+#include <cstring>
 
+#include "batch/width.h"
 #include "core/status.h"
 
 namespace sherwood::internal {
@@ -36,30 +38,28 @@ absl::Status CheckBags(const Bags& bags, size_t key_count, size_t value_count,
   return absl::OkStatus();
 }
 
-void Pool(const Bags& bags, std::span<const uint32_t> indices,
+void Pool(const Bags& bags, KeyPlan::Places places, size_t key_count,
           const float* rows, uint32_t dim, std::span<float> output) {
-  const auto row_of = [&](size_t key) {
-    return rows + size_t{indices[key]} * dim;
-  };
-  if (bags.pooling == Pooling::kNone) {
-    for (size_t key = 0; key < indices.size(); ++key)
-      std::copy_n(row_of(key), dim, &output[key * dim]);
-    return;
-  }
-  for (size_t bag = 0; bag + 1 < bags.offsets.size(); ++bag) {
-    const std::span<float> sum = output.subspan(bag * dim, dim);
-    std::ranges::fill(sum, 0);
-    const int64_t begin = bags.offsets[bag];
-    const int64_t end = bags.offsets[bag + 1];
-    for (int64_t key = begin; key < end; ++key) {
-      const float* row = row_of(key);
-      const float weight = bags.weights.empty() ? 1 : bags.weights[key];
-      for (uint32_t i = 0; i < dim; ++i) sum[i] += row[i] * weight;
+  WithWidth(dim, [&](auto width) {
+    if (bags.pooling == Pooling::kNone) {
+      for (size_t key = 0; key < key_count; ++key)
+        std::memcpy(&output[key * width], rows + places[key].value,
+                    width * sizeof(float));
+      return;
     }
-    if (bags.pooling != Pooling::kMean || end - begin < 2) continue;
-    const float share = 1 / static_cast<float>(end - begin);
-    for (float& value : sum) value *= share;
-  }
+    for (size_t bag = 0; bag + 1 < bags.offsets.size(); ++bag) {
+      float* const sum = &output[bag * width];
+      std::fill_n(sum, size_t{width}, 0);
+      const int64_t begin = bags.offsets[bag];
+      const int64_t end = bags.offsets[bag + 1];
+      for (int64_t key = begin; key < end; ++key)
+        AddScaled(rows + places[key].value,
+                  bags.weights.empty() ? 1 : bags.weights[key], width, sum);
+      if (bags.pooling != Pooling::kMean || end - begin < 2) continue;
+      const float share = 1 / static_cast<float>(end - begin);
+      for (size_t i = 0; i < width; ++i) sum[i] *= share;
+    }
+  });
 }
 
 }  // namespace sherwood::internal

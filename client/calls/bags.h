@@ -7,6 +7,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
+#include "batch/key_plan.h"
 #include "sherwood/table.h"
 
 namespace sherwood::internal {
@@ -39,8 +40,8 @@ void ForEachKey(const Bags& bags, size_t key_count, Visit visit) {
   }
 }
 
-// Fills `output` from unique rows, where the i-th key has row indices[i].
-void Pool(const Bags& bags, std::span<const uint32_t> indices,
+// Fills `output` from the rows of a plan's routed keys.
+void Pool(const Bags& bags, KeyPlan::Places places, size_t key_count,
           const float* rows, uint32_t dim, std::span<float> output);
 
 }  // namespace sherwood::internal

@@ -1,5 +1,6 @@
 #include "client/calls/call.h"
 
+#include "absl/strings/match.h"
 #include "client/table_registry.h"
 
 namespace sherwood::internal {
@@ -45,6 +46,24 @@ absl::StatusOr<bool> FollowRestores(Cluster& cluster, std::span<Record> records,
 
 }  // namespace
 
+void AddTables(std::span<const Record> records, const RoutedKeys& routed,
+               const Piece& piece,
+               google::protobuf::RepeatedPtrField<v1::TablePart>& parts) {
+  std::vector<size_t> sizes = routed.table_sizes;
+  if (piece.key_count() < routed.keys.size()) {
+    std::ranges::fill(sizes, 0);
+    for (const Piece::Run& run : piece.runs) {
+      for (size_t i = run.first.key; i < run.end.key; ++i)
+        ++sizes[routed.tables[i]];
+    }
+  }
+  for (size_t table = 0; table < records.size(); ++table) {
+    v1::TablePart& part = *parts.Add();
+    part.set_table_id(records[table]->id);
+    part.set_key_count(static_cast<uint32_t>(sizes[table]));
+  }
+}
+
 absl::Status StatusOf(
     const google::protobuf::RepeatedPtrField<v1::SlotFailure>& failures) {
   absl::Status status;
@@ -81,6 +100,13 @@ absl::Status RunCall(Cluster& cluster, const SharedRoutes& routes,
       again = FollowRestores(cluster, records, deadline, may_follow)
                   .value_or(false);
     }
+    // A server that does not know routed keys finds none in the request.
+    if (absl::IsInvalidArgument(status) &&
+        absl::StrContains(status.message(), ": keys has 0 bytes"))
+      return absl::FailedPreconditionError(
+          absl::StrCat(status.message(),
+                       ": the server is an earlier version, so upgrade it "
+                       "before its clients"));
     if (!again)
       return records.size() == 1 ? InTable(*records[0], status) : status;
   }

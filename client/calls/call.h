@@ -52,6 +52,8 @@ absl::StatusOr<std::vector<TableBatches>> GroupByTable(
     if (is_new) groups.push_back({record});
     groups[entry->second].batches.push_back(i);
   }
+  if (groups.size() > kMaxTables)
+    return Invalid("a call has at most ", kMaxTables, " tables");
   for (TableBatches& group : groups) {
     size_t count = 0;
     for (const size_t i : group.batches) count += batches[i].keys.size();
@@ -80,17 +82,20 @@ std::vector<SlotMark> AddRouting(const Cluster& cluster, const Routes& routes,
   return marks;
 }
 
-// Counts a segment's keys into its table's part of a request.
-template <typename Request>
-v1::TablePart& AddSegment(const TableRecord& record,
-                          const Piece::Segment& segment, Request& request) {
-  if (request.tables().empty() ||
-      request.tables().rbegin()->table_id() != record.id)
-    request.add_tables()->set_table_id(record.id);
-  v1::TablePart& part = *request.mutable_tables()->rbegin();
-  part.set_key_count(part.key_count() + static_cast<uint32_t>(segment.size()));
-  return part;
+// Returns a piece's part of an array that has an entry for each routed key.
+template <typename T>
+Rope KeysOf(const Piece& piece, const PooledArray<T>& array,
+            const Rope::Owner& owner) {
+  Rope rope;
+  for (const Piece::Run& run : piece.runs)
+    rope.Append(array.span().subspan(run.first.key, run.key_count()), owner);
+  return rope;
 }
+
+// Lists all the call's tables in a request, each with its keys in the piece.
+void AddTables(std::span<const Record> records, const RoutedKeys& routed,
+               const Piece& piece,
+               google::protobuf::RepeatedPtrField<v1::TablePart>& parts);
 
 // The most telling of a reply's failures, or OK.
 absl::Status StatusOf(

@@ -2,7 +2,6 @@
 
 #include "client/calls/bags.h"
 #include "core/half.h"
-#include "core/prefetch.h"
 #include "proto/methods.h"
 #include "proto/wire.h"
 
@@ -30,26 +29,22 @@ absl::StatusOr<std::unique_ptr<PullCall>> PullCall::Prepare(
                    GroupByTable(*cluster, batches));
   auto call = std::make_unique<PullCall>();
   call->mode_ = mode;
+  std::vector<TableKeys> keys;
   for (const TableBatches& group : groups) {
-    TablePull table = {group.record->config.dim};
+    std::vector<Output>& outputs = call->outputs_.emplace_back();
     for (const size_t i : group.batches) {
       const absl::StatusOr<Output> output = OutputOf(batches[i]);
       RETURN_IF_ERROR(InTable(*group.record, output.status()));
-      table.outputs.push_back(*output);
+      outputs.push_back(*output);
       call->report_found_ |= !output->options.found.empty();
     }
-    table.routed =
-        std::make_shared<const RoutedKeys>(group.keys, cluster->slots);
-    if (!table.direct())
-      table.staged = PooledArray<float>(table.routed->keys.size() * table.dim);
-
     call->records_.push_back(group.record);
-    call->tables_.push_back(std::move(table));
+    keys.push_back({group.keys, group.record->config.dim});
   }
-  for (TablePull& table : call->tables_) {
-    if (call->report_found_)
-      table.found = PooledArray<uint8_t>(table.routed->keys.size());
-  }
+  call->plan_ = std::make_shared<const KeyPlan>(keys, cluster->slots);
+  if (mode == PullMode::kTraining) cluster->recent_plans.Keep(call->plan_);
+  if (std::is_same_v<Batch, WireBatch>)
+    call->staged_dtype_ = cluster->options.wire_dtype;
   call->cluster_ = std::move(cluster);
   return call;
 }
@@ -69,19 +64,26 @@ absl::Status PullInWireType(const Client& client,
 }
 
 absl::Status PullCall::Run(SteadyClock::time_point deadline) {
-  return cluster_->Rerouting(
-      [&](const SharedRoutes& routes) { return Run(routes, deadline); });
+  const RoutedKeys& routed = *plan_->routed();
+  staged_ =
+      PooledArray<std::byte>(routed.value_count() * BytesOf(staged_dtype_));
+  if (report_found_) found_ = PooledArray<uint8_t>(routed.keys.size());
+  RETURN_IF_ERROR(cluster_->Rerouting(
+      [&](const SharedRoutes& routes) { return Run(routes, deadline); }));
+  for (size_t table = 0; table < outputs_.size(); ++table) {
+    for (size_t position = 0; const Output& output : outputs_[table]) {
+      Fill(output, routed.widths[table], plan_->Of(table).From(position));
+      position += output.key_count;
+    }
+  }
+  staged_ = {};
+  return absl::OkStatus();
 }
 
 absl::Status PullCall::Run(const SharedRoutes& routes,
                            SteadyClock::time_point deadline) {
-  std::vector<TableLoad> loads;
-  loads.reserve(tables_.size());
-  for (const TablePull& table : tables_)
-    loads.push_back(
-        {table.routed.get(), sizeof(Key) + table.dim * sizeof(float)});
   const std::vector<Piece> pieces =
-      CutIntoPieces(loads, routes->map, kPieceBytes, kPieceBytes);
+      CutIntoPieces(*plan_->routed(), routes->map, kPieceBytes, kPieceBytes);
   std::vector<Exchange> exchanges;
   exchanges.reserve(pieces.size());
   for (const Piece& piece : pieces) {
@@ -97,10 +99,7 @@ absl::Status PullCall::Run(const SharedRoutes& routes,
           absl::AbortedError("the table has been restored from a checkpoint");
     return true;
   };
-  RETURN_IF_ERROR(
-      RunCall(*cluster_, routes, records_, exchanges, deadline, start_again));
-  for (const TablePull& table : tables_) Finish(table);
-  return absl::OkStatus();
+  return RunCall(*cluster_, routes, records_, exchanges, deadline, start_again);
 }
 
 Rope PullCall::Request(const Routes& routes, const Piece& piece) const {
@@ -109,14 +108,12 @@ Rope PullCall::Request(const Routes& routes, const Piece& piece) const {
   request.set_evaluation(mode_ == PullMode::kEvaluation);
   request.set_report_found(report_found_);
   request.set_dtype(static_cast<v1::Dtype>(cluster_->options.wire_dtype));
-  Rope keys;
-  for (const Piece::Segment& segment : piece.segments) {
-    const auto& routed = tables_[segment.table].routed;
-    AddSegment(*records_[segment.table], segment, request);
-    keys.Append(routed->keys.span().subspan(segment.begin, segment.size()),
-                routed);
-  }
-  return Encode(request, {{v1::PullRequest::kKeysFieldNumber, keys}});
+  const std::shared_ptr<const RoutedKeys>& routed = plan_->routed();
+  AddTables(records_, *routed, piece, *request.mutable_tables());
+  Rope keys = KeysOf(piece, routed->keys, routed);
+  Rope tables = KeysOf(piece, routed->tables, routed);
+  return Encode(request, {{v1::PullRequest::kRoutedKeysFieldNumber, keys},
+                          {v1::PullRequest::kKeyTablesFieldNumber, tables}});
 }
 
 absl::Status PullCall::Receive(const Piece& piece, const Rope& message) {
@@ -126,80 +123,43 @@ absl::Status PullCall::Receive(const Piece& piece, const Rope& message) {
                          {{v1::PullReply::kFoundFieldNumber, found},
                           {v1::PullReply::kRowsFieldNumber, rows}}));
   RETURN_IF_ERROR(StatusOf(reply.failures()));
-  size_t key_count = 0;
-  size_t value_count = 0;
-  for (const Piece::Segment& segment : piece.segments) {
-    key_count += segment.size();
-    value_count += segment.size() * tables_[segment.table].dim;
-  }
   const Dtype dtype = cluster_->options.wire_dtype;
-  if (rows.size() != value_count * BytesOf(dtype) ||
-      found.size() != (report_found_ ? key_count : 0)) {
+  if (rows.size() != piece.value_count() * BytesOf(dtype) ||
+      found.size() != (report_found_ ? piece.key_count() : 0)) {
     return absl::InternalError("the reply's size does not match the request");
   }
 
   RopeReader found_reader(found);
   RopeReader row_reader(rows);
-  std::array<uint16_t, kMaxDim> halves;
-  const auto read_row = [&](float* row, size_t dim) {
-    if (dtype == Dtype::kFloat32) return row_reader.ReadRow(row, dim);
-    row_reader.Read(halves.data(), dim * sizeof(uint16_t));
-    Widen(dtype, halves.data(), {row, dim});
-  };
-  for (const Piece::Segment& segment : piece.segments) {
-    const TablePull& table = tables_[segment.table];
-    const size_t dim = table.dim;
+  for (const Piece::Run& run : piece.runs) {
     if (report_found_)
-      found_reader.Read(&table.found[segment.begin], segment.size());
-    if (!table.direct()) {
-      for (size_t index = segment.begin; index < segment.end; ++index)
-        read_row(&table.staged[index * dim], dim);
+      found_reader.Read(&found_[run.first.key], run.key_count());
+    std::byte* const staged =
+        &staged_[run.first.value * BytesOf(staged_dtype_)];
+    if (dtype == staged_dtype_) {
+      row_reader.Read(staged, run.value_count() * BytesOf(dtype));
       continue;
     }
-    const Output& output = table.outputs[0];
-    const size_t wire_bytes = dim * BytesOf(dtype);
-    const std::span<const uint32_t> positions =
-        table.routed->first_position.span().subspan(segment.begin,
-                                                    segment.size());
-    if (!output.wire_rows.empty()) {
-      for (const uint32_t position : positions)
-        row_reader.Read(&output.wire_rows[position * wire_bytes], wire_bytes);
-      continue;
-    }
-    for (size_t i = 0; i < positions.size(); ++i) {
-      if (i + kScatteredRowsAhead < positions.size())
-        PrefetchRow(&output.rows[positions[i + kScatteredRowsAhead] * dim],
-                    dim * sizeof(float));
-      read_row(&output.rows[positions[i] * dim], dim);
-    }
+    const PooledArray<uint16_t> halves(run.value_count());
+    row_reader.Read(halves.data(), halves.span().size_bytes());
+    Widen(dtype, halves.data(),
+          {reinterpret_cast<float*>(staged), halves.size()});
   }
   return absl::OkStatus();
 }
 
-void PullCall::Finish(const TablePull& table) const {
-  const Dtype dtype = cluster_->options.wire_dtype;
-  const RoutedKeys& routed = *table.routed;
-  const size_t dim = table.dim;
-  std::span<const uint32_t> rest = routed.index_of.span();
-  for (const auto& [key_count, rows, options, wire_rows] : table.outputs) {
-    const std::span<const uint32_t> indices = rest.first(key_count);
-    rest = rest.subspan(key_count);
-    for (size_t key = 0; key < options.found.size(); ++key)
-      options.found[key] = table.found[indices[key]] != 0;
-    if (!table.direct() && !wire_rows.empty()) {
-      for (size_t key = 0; key < key_count; ++key)
-        Narrow(dtype, table.staged.span().subspan(indices[key] * dim, dim),
-               &wire_rows[key * dim * BytesOf(dtype)]);
-    } else if (!table.direct()) {
-      Pool(options.bags, indices, table.staged.data(), table.dim, rows);
-    } else if (routed.has_duplicates()) {
-      for (size_t key = 0; key < key_count; ++key) {
-        const size_t first = routed.first_position[indices[key]];
-        if (first != key)
-          std::copy_n(&rows[first * dim], dim, &rows[key * dim]);
-      }
-    }
-  }
+void PullCall::Fill(const Output& output, uint32_t dim,
+                    KeyPlan::Places places) const {
+  const auto& [key_count, rows, options, wire_rows] = output;
+  for (size_t key = 0; key < options.found.size(); ++key)
+    options.found[key] = found_[places[key].index] != 0;
+  if (wire_rows.empty())
+    return Pool(options.bags, places, key_count,
+                reinterpret_cast<const float*>(staged_.data()), dim, rows);
+  const size_t value_bytes = BytesOf(staged_dtype_);
+  for (size_t key = 0; key < key_count; ++key)
+    std::memcpy(&wire_rows[key * dim * value_bytes],
+                &staged_[places[key].value * value_bytes], dim * value_bytes);
 }
 
 }  // namespace sherwood::internal

@@ -29,21 +29,6 @@ class PullCall {
     PullOptions options;
     std::span<std::byte> wire_rows;  // In place of `rows`.
   };
-  struct TablePull {
-    uint32_t dim;
-    std::shared_ptr<const RoutedKeys> routed;  // gRPC may outlast the call.
-    std::vector<Output> outputs;
-    // With one unpooled output, rows go straight from the wire to their first
-    // place in it. Otherwise they are staged here.
-    PooledArray<float> staged;
-    PooledArray<uint8_t> found;
-
-    bool direct() const {
-      return outputs.size() == 1 &&
-             outputs[0].options.bags.pooling == Pooling::kNone &&
-             (outputs[0].wire_rows.empty() || !routed->has_duplicates());
-    }
-  };
 
   static absl::StatusOr<Output> OutputOf(const PullBatch& batch);
   static absl::StatusOr<Output> OutputOf(const WireBatch& batch);
@@ -51,13 +36,18 @@ class PullCall {
                    SteadyClock::time_point deadline);
   Rope Request(const Routes& routes, const Piece& piece) const;
   absl::Status Receive(const Piece& piece, const Rope& message);
-  void Finish(const TablePull& table) const;
+  void Fill(const Output& output, uint32_t dim, KeyPlan::Places places) const;
 
   std::shared_ptr<Cluster> cluster_;
   PullMode mode_ = PullMode::kTraining;
   bool report_found_ = false;
   std::vector<Record> records_;
-  std::vector<TablePull> tables_;
+  std::vector<std::vector<Output>> outputs_;  // Each table has a list.
+  std::shared_ptr<const KeyPlan> plan_;
+  // The replies gather here, in the order of the routed keys.
+  Dtype staged_dtype_ = Dtype::kFloat32;
+  PooledArray<std::byte> staged_;
+  PooledArray<uint8_t> found_;
 };
 
 }  // namespace sherwood::internal

@@ -3,8 +3,10 @@
 #include <numeric>
 #include <utility>
 
+#include "batch/finite.h"
+#include "batch/merger.h"
 #include "client/calls/bags.h"
-#include "core/finite.h"
+#include "core/half.h"
 #include "core/settings.h"
 #include "proto/member_codec.h"
 #include "proto/methods.h"
@@ -36,32 +38,41 @@ absl::Status Check(const PushBatch& batch, uint32_t dim,
                    batch.gradients.size(), dim);
 }
 
-absl::StatusOr<std::shared_ptr<const MergedWrite>> Merge(
-    WriteKind kind, const TableBatches& group,
-    std::span<const PushBatch> batches, uint32_t slots) {
-  const TableConfig& config = group.record->config;
-  const uint32_t dim = kind == WriteKind::kErase ? 0 : config.dim;
-  bool counted = false;
-  for (const size_t i : group.batches) {
-    RETURN_IF_ERROR(InTable(
-        *group.record, Check(batches[i], dim,
-                             batches[group.batches[0]].options.learning_rate)));
-    counted |= !batches[i].options.counts.empty();
+absl::StatusOr<Batch> MergeBatches(Cluster& cluster, WriteKind kind,
+                                   std::span<const TableBatches> groups,
+                                   std::span<const PushBatch> batches) {
+  std::vector<TableKeys> keys;
+  bool has_counts = false;
+  for (const TableBatches& group : groups) {
+    const uint32_t width =
+        kind == WriteKind::kErase ? 0 : group.record->config.dim;
+    const auto learning_rate = batches[group.batches[0]].options.learning_rate;
+    for (const size_t i : group.batches) {
+      RETURN_IF_ERROR(
+          InTable(*group.record, Check(batches[i], width, learning_rate)));
+      has_counts |= !batches[i].options.counts.empty();
+    }
+    keys.push_back({group.keys, width});
   }
-  auto merged =
-      std::make_shared<MergedWrite>(kind, group.keys, dim, slots, counted);
-  for (const size_t i : group.batches) {
-    const float* rows = batches[i].gradients.data();
-    const std::span<const uint32_t> counts = batches[i].options.counts;
-    ForEachKey(batches[i].options.bags, batches[i].keys.size(),
-               [&](size_t bag, size_t key, float scale) {
-                 merged->Add(rows + bag * dim, counts.empty() ? 1 : counts[key],
-                             scale);
-               });
+
+  const auto plan = cluster.recent_plans.TakeOrMake(keys, cluster.slots);
+  Merger merger(kind, *plan, has_counts);
+  for (size_t table = 0; table < groups.size(); ++table) {
+    for (const size_t i : groups[table].batches) {
+      const PushBatch& batch = batches[i];
+      const float* const rows = batch.gradients.data();
+      const size_t width = keys[table].width;
+      const std::span<const uint32_t> counts = batch.options.counts;
+      merger.Add(table, [&](auto add) {
+        ForEachKey(batch.options.bags, batch.keys.size(),
+                   [=](size_t bag, size_t key, float scale) {
+                     add(rows + bag * width, counts.empty() ? 1 : counts[key],
+                         scale);
+                   });
+      });
+    }
   }
-  RETURN_IF_ERROR(
-      CheckFinite(config, kind, merged->keys(), merged->values().data()));
-  return merged;
+  return std::move(merger).Finish();
 }
 
 const char* MethodFor(WriteKind kind) {
@@ -69,19 +80,17 @@ const char* MethodFor(WriteKind kind) {
   return kind == WriteKind::kAssign ? method::kAssign : method::kErase;
 }
 
-// The reply counts them by the piece's tables, in order.
-absl::StatusOr<std::map<uint32_t, std::vector<Key>>> ReadTurnedAway(
-    const Piece& piece, const v1::WriteReply& reply, const Rope& keys) {
-  std::map<uint32_t, std::vector<Key>> by_table;
-  if (keys.size() == 0) return by_table;
-  for (const Piece::Segment& segment : piece.segments) by_table[segment.table];
+absl::StatusOr<std::vector<std::vector<Key>>> ReadTurnedAway(
+    size_t table_count, const v1::WriteReply& reply, const Rope& keys) {
+  std::vector<std::vector<Key>> by_table(keys.size() > 0 ? table_count : 0);
+  if (by_table.empty()) return by_table;
   const auto& counts = reply.turned_away_counts();
   if (std::cmp_not_equal(counts.size(), by_table.size()) ||
       std::accumulate(counts.begin(), counts.end(), size_t{0}) * sizeof(Key) !=
           keys.size())
     return absl::InternalError("the reply's size does not match the request");
   RopeReader reader(keys);
-  for (int i = 0; auto& [table, own] : by_table) {
+  for (int i = 0; std::vector<Key> & own : by_table) {
     own.resize(counts[i++]);
     reader.Read(own.data(), own.size() * sizeof(Key));
   }
@@ -115,17 +124,29 @@ absl::StatusOr<std::shared_ptr<WriteCall>> WriteCall::Prepare(
     std::span<const PushBatch> batches, std::optional<StepOf> step) {
   ASSIGN_OR_RETURN(const std::vector<TableBatches> groups,
                    GroupByTable(*cluster, batches));
+  ASSIGN_OR_RETURN(Batch batch, MergeBatches(*cluster, kind, groups, batches));
   auto call = MakeForkSafe<WriteCall>();
+  const bool is_push = kind == WriteKind::kPush;
+  if (is_push) call->dtype_ = cluster->options.gradient_dtype;
+  std::vector<ValueLimit> limits;
   for (const TableBatches& group : groups) {
-    ASSIGN_OR_RETURN(auto merged, Merge(kind, group, batches, cluster->slots));
-    call->records_.push_back(group.record);
+    const TableConfig& config = group.record->config;
+    limits.push_back({config.name, is_push ? call->dtype_ : config.dtype});
     uint64_t event_time_us = 0;
     for (const size_t i : group.batches)
       event_time_us = std::max(event_time_us, EventTimeUs(batches[i]));
-    call->tables_.push_back({std::move(merged),
-                             batches[group.batches[0]].options.learning_rate,
-                             event_time_us});
+    call->records_.push_back(group.record);
+    call->options_.push_back(
+        {batches[group.batches[0]].options.learning_rate, event_time_us});
   }
+  RETURN_IF_ERROR(CheckFinite(limits, *batch.routed, batch.values.span()));
+  PooledArray<uint16_t> halves;
+  if (call->dtype_ != Dtype::kFloat32) {
+    halves = PooledArray<uint16_t>(batch.values.size());
+    Narrow(call->dtype_, std::exchange(batch.values, {}).span(), halves.data());
+  }
+  call->payload_ = std::make_shared<const Payload>(
+      Payload{std::move(batch), std::move(halves)});
   call->routes_ = cluster->router->routes();
   call->cluster_ = std::move(cluster);
   call->kind_ = kind;
@@ -134,19 +155,9 @@ absl::StatusOr<std::shared_ptr<WriteCall>> WriteCall::Prepare(
   return call;
 }
 
-std::vector<TableLoad> WriteCall::Loads() const {
-  std::vector<TableLoad> loads;
-  for (size_t i = 0; i < tables_.size(); ++i) {
-    const size_t dim = kind_ == WriteKind::kErase ? 0 : records_[i]->config.dim;
-    loads.push_back({&tables_[i].merged->routed(),
-                     sizeof(Key) + sizeof(uint32_t) + dim * sizeof(float)});
-  }
-  return loads;
-}
-
 absl::Status WriteCall::Cut() {
   std::vector<Piece> pieces = CutIntoPieces(
-      Loads(), routes_->map,
+      *payload_->batch.routed, routes_->map,
       std::min(kPieceBytes, step_ ? step_->piece_bytes : SIZE_MAX),
       kMaxBulkBytes, /*every_slot=*/step_.has_value());
   if (step_ &&
@@ -194,7 +205,7 @@ void WriteCall::Reroute(SharedRoutes routes) {
       exchanges_.push_back({.status = absl::OkStatus()});
       continue;
     }
-    for (Piece& part : Split(pieces[i], Loads(), routes_->map))
+    for (Piece& part : Split(pieces[i], *payload_->batch.routed, routes_->map))
       Add(std::move(part),
           {.id = progress[i].id, .some_applied = progress[i].some_applied},
           exchanges[i].unanswered);
@@ -231,7 +242,7 @@ absl::Status WriteCall::Run(SteadyClock::time_point deadline) {
   deadline_ = deadline;
   absl::Status status = SendWhileRemembered();
   if (status.ok()) {
-    tables_.clear();
+    payload_ = nullptr;
     acknowledged_ = true;
     status = NoMemoryFor(turned_away());
     if (status.ok()) return status;
@@ -247,10 +258,8 @@ Outcome WriteCall::outcome() const {
     const bool acknowledged = exchanges_[i].status.ok();
     if (!acknowledged && exchanges_[i].unanswered) return Outcome::kUnknown;
     all &= acknowledged && progress_[i].turned_away.empty();
-    size_t kept = 0;
-    for (const Piece::Segment& segment : pieces_[i].segments)
-      kept += segment.size();
-    for (const auto& [table, keys] : progress_[i].turned_away)
+    size_t kept = pieces_[i].key_count();
+    for (const std::vector<Key>& keys : progress_[i].turned_away)
       kept -= keys.size();
     some |= progress_[i].some_applied && kept > 0;
   }
@@ -267,7 +276,8 @@ uint64_t WriteCall::overflowed_rows() const {
 std::map<std::string, std::vector<Key>> WriteCall::turned_away() const {
   std::map<std::string, std::vector<Key>> by_name;
   for (const Progress& piece : progress_) {
-    for (const auto& [table, keys] : piece.turned_away) {
+    for (size_t table = 0; table < piece.turned_away.size(); ++table) {
+      const std::vector<Key>& keys = piece.turned_away[table];
       if (!keys.empty())
         std::ranges::copy(
             keys, std::back_inserter(by_name[records_[table]->config.name]));
@@ -302,33 +312,31 @@ Rope WriteCall::Request(size_t piece) {
   request.set_sequence(id->sequence);
   if (step_) AddStep(pieces_[piece], *step_, *request.mutable_step());
 
-  const std::vector<Piece::Segment>& segments = pieces_[piece].segments;
-  const bool counted = std::ranges::any_of(segments, [&](const auto& s) {
-    return !tables_[s.table].merged->counts().empty();
-  });
-  Rope keys, counts, values;
-  for (const Piece::Segment& segment : segments) {
-    const auto& [merged, learning_rate, event_time_us] = tables_[segment.table];
-    v1::TablePart& part =
-        AddSegment(*records_[segment.table], segment, request);
+  request.set_dtype(static_cast<v1::Dtype>(dtype_));
+
+  const Piece& own = pieces_[piece];
+  const auto& [batch, halves] = *payload_;
+  AddTables(records_, *batch.routed, own, *request.mutable_tables());
+  for (int table = 0; const auto& [learning_rate, event_time_us] : options_) {
+    v1::TablePart& part = *request.mutable_tables(table++);
     if (learning_rate) part.set_learning_rate(*learning_rate);
     part.set_event_time_us(event_time_us);
     if (event_time_us != 0) request.set_push_id(push_id_);
-    const size_t dim = merged->values().size() / merged->keys().size();
-    keys.Append(merged->keys().subspan(segment.begin, segment.size()), merged);
-    values.Append(
-        merged->values().subspan(segment.begin * dim, segment.size() * dim),
-        merged);
-    if (!merged->counts().empty()) {
-      counts.Append(merged->counts().subspan(segment.begin, segment.size()),
-                    merged);
-    } else if (counted) {
-      const auto ones =
-          std::make_shared<const std::vector<uint32_t>>(segment.size(), 1);
-      counts.Append(std::span(*ones), ones);
-    }
   }
-  return Encode(request, {{Message::kKeysFieldNumber, keys},
+  Rope keys = KeysOf(own, batch.routed->keys, payload_);
+  Rope tables = KeysOf(own, batch.routed->tables, payload_);
+  Rope counts =
+      batch.counts.size() > 0 ? KeysOf(own, batch.counts, payload_) : Rope();
+  const auto all_values = dtype_ == Dtype::kFloat32
+                              ? std::as_bytes(batch.values.span())
+                              : std::as_bytes(halves.span());
+  Rope values;
+  for (const Piece::Run& run : own.runs)
+    values.Append(all_values.subspan(run.first.value * BytesOf(dtype_),
+                                     run.value_count() * BytesOf(dtype_)),
+                  payload_);
+  return Encode(request, {{Message::kRoutedKeysFieldNumber, keys},
+                          {Message::kKeyTablesFieldNumber, tables},
                           {Message::kCountsFieldNumber, counts},
                           {Message::kValuesFieldNumber, values}});
 }
@@ -341,7 +349,7 @@ absl::Status WriteCall::Receive(size_t piece, const Rope& message) {
   RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, reply,
                          {{v1::WriteReply::kTurnedAwayFieldNumber, keys}}));
   ASSIGN_OR_RETURN(progress_[piece].turned_away,
-                   ReadTurnedAway(pieces_[piece], reply, keys));
+                   ReadTurnedAway(records_.size(), reply, keys));
   ASSIGN_OR_RETURN(const std::vector<SlotMark> applied,
                    FromProto(reply.applied(), cluster_->slots));
   exchanges_[piece].unanswered = unanswered;

@@ -5,10 +5,10 @@
 #include <span>
 #include <vector>
 
+#include "batch/batch.h"
 #include "client/calls/call.h"
-#include "client/calls/twins.h"
+#include "client/calls/step_channels.h"
 #include "core/member.h"
-#include "core/merged_write.h"
 #include "sherwood/client.h"
 
 namespace sherwood::internal {
@@ -19,7 +19,7 @@ struct StepOf {
   uint64_t number;
   size_t piece_bytes;
   // Steps that wait would use up a shared connection's calls.
-  std::shared_ptr<Twins> channels;
+  std::shared_ptr<StepChannels> channels;
 };
 
 // One push, assign or erase, with its own copy of the data until it succeeds.
@@ -42,8 +42,13 @@ class WriteCall {
   bool acknowledged() const { return acknowledged_; }
 
  private:
-  struct TableWrite {
-    std::shared_ptr<const MergedWrite> merged;  // gRPC may outlast the call.
+  // What is sent. A transport may hold it after the call has gone.
+  struct Payload {
+    Batch batch;
+    // If the values travel in 16 bits, they are here and not in the batch.
+    PooledArray<uint16_t> halves;
+  };
+  struct TableOptions {
     std::optional<float> learning_rate;
     uint64_t event_time_us;
   };
@@ -53,10 +58,9 @@ class WriteCall {
     std::vector<SlotMark> seen;  // What the last try carried.
     bool some_applied = false;   // Or turned away.
     uint64_t overflowed = 0;
-    std::map<uint32_t, std::vector<Key>> turned_away;  // By table.
+    std::vector<std::vector<Key>> turned_away;  // It is by table, or empty.
   };
 
-  std::vector<TableLoad> Loads() const;
   absl::Status Cut();
   absl::Status SendWhileRemembered();
   void Add(Piece piece, Progress progress, bool unanswered);
@@ -75,7 +79,9 @@ class WriteCall {
   SteadyClock::time_point deadline_;
   std::atomic<bool> acknowledged_ = false;
   std::vector<Record> records_;
-  std::vector<TableWrite> tables_;
+  std::vector<TableOptions> options_;
+  Dtype dtype_ = Dtype::kFloat32;
+  std::shared_ptr<const Payload> payload_;
   // These three have an entry for each piece.
   std::vector<Piece> pieces_;
   std::vector<Progress> progress_;

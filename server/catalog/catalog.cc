@@ -181,7 +181,7 @@ absl::Status Catalog::SetLoading(uint64_t id,
   return list_.Put(entry);
 }
 
-absl::Status Catalog::Settle() {
+absl::Status Catalog::ResolveDoubt() {
   if (!in_doubt_) return absl::OkStatus();
   const MutexLock changing(change_mutex_);
   return Store(Copy());
@@ -238,8 +238,7 @@ bool Catalog::AwaitLoad(const std::stop_token& stop) {
 
 // A table takes memory for each slot, rows or no rows.
 absl::Status Catalog::CheckRoomFor(size_t tables) const {
-  const size_t each =
-      slots_ * (sizeof(StoredTable::Share) + sizeof(PackedRows));
+  const size_t each = slots_ * StoredTable::BytesPerSlot();
   if (tables * each <=
       std::max<size_t>(2 * memory_.limits().reserve_bytes(), 8 << 20))
     return absl::OkStatus();

@@ -59,7 +59,7 @@ class Catalog {
 
   // A change that failed may be on the disk, where a restart would find it and
   // discard later writes. This takes it back, and no write may pass until then.
-  absl::Status Settle();
+  absl::Status ResolveDoubt();
 
   // NOT_FOUND if it was dropped, ABORTED if a restore replaced it, and
   // DATA_LOSS if this server never knew it.

@@ -17,15 +17,16 @@ namespace sherwood {
 struct CheckedRestore {
   struct Table {
     KeyCounts counts;
-    Sizes bytes = {};  // The least memory for each tier.
+    Sizes bytes = {};  // The least memory for each key state.
   };
 
   // Keeps other tables from growing into that memory.
   void Claim(RowMemory& memory) {
     if (!claims.empty()) return;
     for (const auto& [name, table] : tables) {
-      for (const Tier tier : kTiers)
-        claims.emplace_back(AccountOf(memory, name, tier), table.bytes[tier]);
+      for (const KeyState key_state : kKeyStates)
+        claims.emplace_back(AccountOf(memory, name, key_state),
+                            table.bytes[key_state]);
     }
   }
 

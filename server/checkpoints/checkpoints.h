@@ -10,14 +10,14 @@ namespace sherwood {
 
 // Everything that a server with a --checkpoint-dir has for it.
 struct Checkpoints {
-  Checkpoints(Shard& shard, const CheckpointDirectory& directory,
+  Checkpoints(Engine& engine, const CheckpointDirectory& directory,
               const Durability& durability)
-      : shard(shard),
+      : shard(engine.shard()),
         directory(directory),
         saver(shard, directory),
         bases(shard),
         restorer(shard, directory, saver, durability, checked, bases),
-        loader(shard, directory, saver, durability, checked, bases) {}
+        loader(engine, directory, saver, durability, checked, bases) {}
 
   // Fails if this server is saving or restoring that checkpoint or, given no
   // name, if it is saving any.

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "server/shard/shard.h"
+#include "server/slots/shard.h"
 
 namespace sherwood {
 
@@ -22,7 +22,7 @@ class LiveBases {
       ABSL_LOCKS_EXCLUDED(mutex_) {
     if (!shard_.is_elastic())
       return table.rows->changed() ? 0 : table.loading.BaseFor(restore);
-    const uint64_t map_epoch = shard_.duties()->map.epoch;
+    const uint64_t map_epoch = shard_.assignment()->map.epoch;
     const MutexLock lock(mutex_);
     const auto found = loaded_.find(table.record.config.name);
     if (found == loaded_.end()) return 0;

@@ -4,14 +4,15 @@
 
 #include "core/settings.h"
 #include "core/sleep.h"
-#include "server/cluster/shared_tables.h"
+#include "server/slots/shared_tables.h"
 
 namespace sherwood {
 
-Loader::Loader(Shard& shard, CheckpointDirectory directory, Saver& saver,
+Loader::Loader(Engine& engine, CheckpointDirectory directory, Saver& saver,
                const Durability& durability, CheckedRestores& checked,
                LiveBases& bases)
-    : shard_(shard),
+    : engine_(engine),
+      shard_(engine.shard()),
       directory_(std::move(directory)),
       saver_(saver),
       durability_(durability),
@@ -40,7 +41,7 @@ absl::StatusOr<TaskProgress> Loader::Poll(
 
 void Loader::Run(const std::stop_token& stop) {
   while (shard_.catalog().AwaitLoad(stop)) {
-    const uint64_t map_epoch = shard_.duties()->map.epoch;
+    const uint64_t map_epoch = shard_.assignment()->map.epoch;
     std::list<Job> jobs = NextJobs(map_epoch);
     LoadAll(jobs, stop);
     if (stop.stop_requested()) return;
@@ -49,7 +50,7 @@ void Loader::Run(const std::stop_token& stop) {
     absl::Status persisted;
     if (some_loaded) persisted = durability_.Persist(stop);
     if (some_loaded && persisted.ok())
-      persisted = durability_.Settle(map_epoch);
+      persisted = durability_.AwaitCopies(map_epoch);
     if (stop.stop_requested()) return;
     PutBack(jobs);
     for (Job& job : jobs) job.status.Update(persisted);
@@ -94,7 +95,7 @@ void Loader::LoadAll(std::list<Job>& jobs, const std::stop_token& stop) {
   for (Job& job : jobs) job.status = opened.ok() ? Begin(job, stop) : opened;
   // Without a claim, nobody has checked that evicting would make room.
   if (opened.ok() && !restore_->claims.empty())
-    shard_.room_maker().Repay(shard_.memory().limits().load_bytes);
+    engine_.room_maker().Repay(shard_.memory().limits().load_bytes);
   for (Job& job : jobs) {
     if (job.status.ok()) job.status = Load(job);
     if (!job.status.ok()) job.table->rows->changed().Set();
@@ -140,7 +141,7 @@ absl::Status Loader::Begin(Job& job, const std::stop_token& stop) {
     RETURN_IF_ERROR(shard_.catalog().SetLoading(
         record.id,
         {before.available, job.base, before.finished_restore, restore_id_}));
-  job.load = std::make_unique<TableLoad>(shard_, durability_, job.table,
+  job.load = std::make_unique<TableLoad>(engine_, durability_, job.table,
                                          job.share, restore_->checkpoint,
                                          *saved, progress_, stop);
   return job.load->EraseOld(job.base);

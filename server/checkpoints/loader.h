@@ -19,7 +19,7 @@ namespace sherwood {
 // was. Rows arrive as ordinary mutations. Thread-safe.
 class Loader {
  public:
-  Loader(Shard& shard, CheckpointDirectory directory, Saver& saver,
+  Loader(Engine& engine, CheckpointDirectory directory, Saver& saver,
          const Durability& durability, CheckedRestores& checked,
          LiveBases& bases);
 
@@ -48,6 +48,7 @@ class Loader {
   void TellCluster(std::list<Job>& jobs);
   void Finish(const Job& job);
 
+  Engine& engine_;
   Shard& shard_;
   const CheckpointDirectory directory_;
   Saver& saver_;

@@ -26,8 +26,8 @@ KeyCounts CountsOf(Shard& shard, const StoredTable& table) {
 }
 
 uint64_t FileBytesOf(const TableConfig& config, const KeyCounts& counts) {
-  const auto sum = [&](Tier tier) {
-    return std::reduce(counts[tier].begin(), counts[tier].end());
+  const auto sum = [&](KeyState key_state) {
+    return std::reduce(counts[key_state].begin(), counts[key_state].end());
   };
   return FileBytes(RowFormat(config), {sum(kRows), sum(kWaiting)});
 }
@@ -35,25 +35,25 @@ uint64_t FileBytesOf(const TableConfig& config, const KeyCounts& counts) {
 // How many of the chunk's keys the table has as the chunk does, but for their
 // times. It counts only the slots that this server is the primary of.
 struct Matches {
-  void Add(Shard& shard, const Shard::Duties& duties, const StoredTable& table,
+  void Add(Shard& shard, const SlotAssignment& assignment, StoredTable& table,
            const RowsChunk& chunk) {
     if (chunk.rows.empty()) return;
     const size_t saved_bytes = chunk.rows.size() / chunk.keys.size();
     const size_t bytes =
-        std::min(saved_bytes, table.format().bytes(chunk.tier));
+        std::min(saved_bytes, table.format().bytes(chunk.key_state));
+    RowBatch row;
     for (size_t i = 0; all && i < chunk.keys.size(); ++i) {
       const uint32_t slot = SlotOf(chunk.keys[i], shard.slot_count());
-      if (!std::ranges::binary_search(duties.own_slots, slot)) continue;
+      if (!std::ranges::binary_search(assignment.own_slots, slot)) continue;
       const std::byte* saved = &chunk.rows[i * saved_bytes];
-      all = shard.slot(slot).Shared([&](const SlotHistory&) {
-        const std::byte* row = table.map(slot, chunk.tier).Find(chunk.keys[i]);
-        const auto has = [&](size_t first, size_t end) {
-          return std::memcmp(row + first, saved + first, end - first) == 0;
-        };
-        constexpr size_t kCount = offsetof(RowMetadata, count);
-        return row != nullptr && has(kCount, kCount + sizeof(uint16_t)) &&
-               has(sizeof(RowMetadata), bytes);
-      });
+      row.Clear();
+      shard.cell(slot, table, chunk.key_state).ReadRow(chunk.keys[i], row);
+      const auto has = [&](size_t first, size_t end) {
+        return std::memcmp(&row.rows[first], saved + first, end - first) == 0;
+      };
+      constexpr size_t kCount = offsetof(RowMetadata, count);
+      all = !row.keys.empty() && has(kCount, kCount + sizeof(uint16_t)) &&
+            (bytes == sizeof(RowMetadata) || has(sizeof(RowMetadata), bytes));
       ++keys;
     }
   }
@@ -69,9 +69,9 @@ RestoreCheck::RestoreCheck(Shard& shard, const Durability& durability,
                            Checkpoint checkpoint, std::vector<Table> tables)
     : shard_(shard),
       durability_(durability),
-      duties_(shard.duties()),
-      keys_(KeysOf(shard, duties_->held_slots) |
-            KeysOf(shard, duties_->lost_slots)),
+      assignment_(shard.assignment()),
+      keys_(KeysOf(shard, assignment_->held_slots) |
+            KeysOf(shard, assignment_->lost_slots)),
       tables_(std::move(tables)),
       result_(new CheckedRestore{std::move(checkpoint)}) {}
 
@@ -151,7 +151,7 @@ absl::Status RestoreCheck::Count(Table& table, const std::stop_token& stop,
                   static_cast<double>(chunk.file_bytes) * share);
               CountKeys(chunk, more_counts);
               if (more_matches.all)
-                more_matches.Add(shard_, *duties_, *old->rows, chunk);
+                more_matches.Add(shard_, *assignment_, *old->rows, chunk);
               return stop.stop_requested()
                          ? absl::CancelledError("it was cancelled")
                          : absl::OkStatus();
@@ -170,19 +170,19 @@ absl::Status RestoreCheck::Count(Table& table, const std::stop_token& stop,
 }
 
 // The servers will share the copies of the lost slots.
-size_t RestoreCheck::BytesFor(const TableConfig& config, Tier tier,
+size_t RestoreCheck::BytesFor(const TableConfig& config, KeyState key_state,
                               const std::vector<uint64_t>& counts) const {
   const auto in = [&](const std::vector<uint32_t>& slots) {
     std::vector<uint64_t> own;
     own.reserve(slots.size());
     for (const uint32_t slot : slots) own.push_back(counts[slot]);
-    return LeastBytes(shard_.memory(), config, tier, own);
+    return LeastBytes(shard_.memory(), config, key_state, own);
   };
-  const size_t held = in(duties_->held_slots);
-  if (duties_->lost_slots.empty()) return held;
-  const size_t servers = std::max(duties_->map.shards, 1U);
+  const size_t held = in(assignment_->held_slots);
+  if (assignment_->lost_slots.empty()) return held;
+  const size_t servers = std::max(assignment_->map.shards, 1U);
   return held +
-         in(duties_->lost_slots) / servers *
+         in(assignment_->lost_slots) / servers *
              std::min<size_t>(shard_.keeper()->state()->replicas, servers);
 }
 
@@ -192,19 +192,20 @@ RestoreCheck::Holding RestoreCheck::HoldingAfter(
   Holding holding;
   size_t counted_bytes = 0;  // Of what is committed now.
   for (const auto& [name, table] : result.tables) {
-    for (const Tier tier : kTiers) {
-      holding.bytes += table.bytes[tier];
-      counted_bytes += AccountOf(memory, name, tier)->committed_bytes();
+    for (const KeyState key_state : kKeyStates) {
+      holding.bytes += table.bytes[key_state];
+      counted_bytes += AccountOf(memory, name, key_state)->committed_bytes();
     }
   }
   for (const Catalog::Table& table : shard_.catalog().List()) {
     const TableConfig& config = table->record.config;
     if (result.tables.contains(config.name) || !table->loaded()) continue;
     const KeyCounts counts = CountsOf(shard_, *table->rows);
-    for (const Tier tier : kTiers) {
-      const RowMemory::Account& account = table->rows->account(tier);
+    for (const KeyState key_state : kKeyStates) {
+      const RowMemory::Account& account = table->rows->account(key_state);
       if (account.claimed_bytes() > 0) continue;
-      const size_t least = LeastBytes(memory, config, tier, counts[tier]);
+      const size_t least =
+          LeastBytes(memory, config, key_state, counts[key_state]);
       holding.bytes += least;
       counted_bytes += account.used_bytes();
       if (config.retention.eviction != Eviction::kNone)

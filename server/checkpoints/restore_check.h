@@ -5,7 +5,7 @@
 
 #include "server/checkpoints/checked_restores.h"
 #include "server/durability/durability.h"
-#include "server/shard/shard.h"
+#include "server/slots/shard.h"
 
 namespace sherwood {
 
@@ -53,7 +53,7 @@ class RestoreCheck {
   Checkpoint::Selection SelectionOf(const Table& table) const;
   absl::Status Count(Table& table, const std::stop_token& stop,
                      std::atomic<uint64_t>& done_bytes);
-  size_t BytesFor(const TableConfig& config, Tier tier,
+  size_t BytesFor(const TableConfig& config, KeyState key_state,
                   const std::vector<uint64_t>& counts) const;
   Holding HoldingAfter(const CheckedRestore& result) const;
   absl::Status CheckFits(Holding holding) const;
@@ -62,7 +62,7 @@ class RestoreCheck {
 
   Shard& shard_;
   const Durability& durability_;
-  const std::shared_ptr<const Shard::Duties> duties_;
+  const std::shared_ptr<const SlotAssignment> assignment_;
   const KeyRange keys_;
   std::vector<Table> tables_;
   std::unique_ptr<CheckedRestore> result_;

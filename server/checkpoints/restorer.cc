@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/settings.h"
-#include "server/cluster/shared_tables.h"
+#include "server/slots/shared_tables.h"
 
 namespace sherwood {
 namespace {
@@ -80,11 +80,11 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
   }
 
   Checked checked = {plan, checkpoint.ref()};
-  const auto duties = shard_.duties();
+  const auto assignment = shard_.assignment();
   // Another table would come back with a part of its rows missing.
   for (const Catalog::Table& table : shard_.catalog().List()) {
     const std::string& name = table->record.config.name;
-    if (!duties->lost_slots.empty() && (plan.live || !names.contains(name)))
+    if (!assignment->lost_slots.empty() && (plan.live || !names.contains(name)))
       return absl::FailedPreconditionError(
           absl::StrCat("every copy of some slots is gone, so the restore must "
                        "replace table '",

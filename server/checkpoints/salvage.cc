@@ -6,8 +6,9 @@
 #include "core/random_id.h"
 #include "core/settings.h"
 #include "server/checkpoints/saver.h"
-#include "server/cluster/server_files.h"
 #include "server/durability/data_directory.h"
+#include "server/engine/replay.h"
+#include "server/state/server_files.h"
 
 namespace sherwood {
 namespace {
@@ -109,7 +110,8 @@ class Salvager {
   absl::StatusOr<std::unique_ptr<Shard>> Load(const Source& source) const {
     auto shard =
         std::make_unique<Shard>(0, SlotMap::Unassigned(slots_), SystemMicros);
-    RETURN_IF_ERROR(DataDirectory::Read(files_, source.path, *shard));
+    Engine engine(*shard);
+    RETURN_IF_ERROR(DataDirectory::Read(files_, source.path, engine));
     return shard;
   }
 
@@ -126,8 +128,7 @@ class Salvager {
       TableUsage usage;
       for (const Catalog::Table& table : tables)
         usage += slot.Usage(*table->rows);
-      const Mark end =
-          slot.Shared([](const SlotHistory& history) { return history.end(); });
+      const Mark end = slot.end();
       source.extents.emplace_back(end.position,
                                   usage.rows + usage.waiting_keys);
     }
@@ -168,14 +169,14 @@ class Salvager {
     const Source& source = sources_[part];
     ASSIGN_OR_RETURN(const auto shard, Load(source));
     RETURN_IF_ERROR(shard->catalog().Follow(tables_));
-    Shard::Duties duties = {map, part};
+    SlotAssignment assignment = {map, part};
     for (uint32_t slot = 0; slot < slots_; ++slot) {
       if (map.owners[slot] != part) continue;
-      duties.own_slots.push_back(slot);
+      assignment.own_slots.push_back(slot);
       if (!std::ranges::binary_search(source.chosen_slots, slot))
-        shard->Reset(slot, {});
+        ResetSlot(*shard, slot);
     }
-    shard->set_duties(std::move(duties));
+    shard->set_assignment(std::move(assignment));
     Saver saver(*shard, directory);
     ASSIGN_OR_RETURN(plan, saver.Begin(plan));
     while (true) {

@@ -30,8 +30,8 @@ struct Job {
   Manifest summary;
 };
 
-absl::Status WritePart(Job& job, const std::stop_token& stop,
-                       std::atomic<uint64_t>& done_bytes) {
+absl::Status WritePartFile(Job& job, const std::stop_token& stop,
+                           std::atomic<uint64_t>& done_bytes) {
   RETURN_IF_ERROR(job.capture->Run(stop, done_bytes));
   for (uint32_t tag = 0; tag < job.sources.size(); ++tag) {
     job.summary.tables[tag].usage = job.capture->usage(tag);
@@ -50,9 +50,9 @@ absl::StatusOr<SavePlan> Saver::Begin(SavePlan plan) {
   const MutexLock lock(mutex_);
   if (plan.checkpoint.id == plan_.checkpoint.id) return plan_;
   RETURN_IF_ERROR(CheckIdleLocked(""));
-  ASSIGN_OR_RETURN(const auto duties, shard_.DutiesAt(plan.map_epoch));
-  RETURN_IF_ERROR(shard_.CheckNoneLost(*duties));
-  part_ = duties->index;
+  ASSIGN_OR_RETURN(const auto assignment, shard_.AssignmentAt(plan.map_epoch));
+  RETURN_IF_ERROR(shard_.CheckNoneLost(*assignment));
+  part_ = assignment->index;
   ASSIGN_OR_RETURN(auto sources, SourcesFor(plan));
   std::erase_if(lineages_, [&](const auto& entry) {
     return !shard_.catalog().Find(entry.first).ok();
@@ -69,9 +69,9 @@ absl::StatusOr<SavePlan> Saver::Begin(SavePlan plan) {
         absl::StrCat(writer.status().message(),
                      "; all servers must share one --checkpoint-dir"));
   RETURN_IF_ERROR(writer.status());
-  Start(plan, *duties, std::move(sources), *std::move(writer));
+  Start(plan, *assignment, std::move(sources), *std::move(writer));
   // A slot that moves from now on leaves its rows to the capture.
-  if (absl::Status open = shard_.CheckServes(*duties); !open.ok()) {
+  if (absl::Status open = shard_.CheckServes(*assignment); !open.ok()) {
     task_ = nullptr;
     return open;
   }
@@ -113,11 +113,14 @@ void Saver::StartFrom(const Catalog::Entry& table,
                       const CheckpointRef& checkpoint) {
   const MutexLock lock(mutex_);
   for (const uint32_t slot : shard_.own_slots()) {
-    shard_.slot(slot).Exclusive([&](const SlotHistory&) {
-      Capture as_if_saved = {};
-      table.rows->BeginCapture(slot, Capture::kFullSave, as_if_saved);
-      table.rows->changes(slot).End(as_if_saved);
-    });
+    Capture as_if_saved = {};
+    TableUsage usage;
+    // With nothing left to read, it takes no row from a write.
+    as_if_saved.next_hash = {};
+    shard_.slot(slot).BeginCaptures(
+        {{{*table.rows, Capture::kFullSave, false, as_if_saved, usage}}},
+        [](const SlotHistory&) {});
+    shard_.slot(slot).EndCapture(*table.rows, as_if_saved);
   }
   lineages_[table.record.id].last = checkpoint;
 }
@@ -173,10 +176,10 @@ absl::StatusOr<std::vector<ShardCapture::Source>> Saver::SourcesFor(
   return sources;
 }
 
-void Saver::Start(const SavePlan& plan, const Shard::Duties& duties,
+void Saver::Start(const SavePlan& plan, const SlotAssignment& assignment,
                   std::vector<ShardCapture::Source> sources,
                   std::shared_ptr<RowsWriter> writer) {
-  const SlotMap& map = duties.map;
+  const SlotMap& map = assignment.map;
   Manifest summary = {
       plan.checkpoint.id, plan.time_us, part_,
       plan.metadata,      map.owners,   std::vector<uint64_t>(map.shards)};
@@ -203,12 +206,13 @@ void Saver::Start(const SavePlan& plan, const Shard::Duties& duties,
     spdlog::error("gave up checkpoint '{}': {}", name,
                   std::string(why.message()));
   };
-  job->capture = std::make_unique<ShardCapture>(
-      shard_, duties.own_slots, job->sources, *job->writer, nullptr, on_stall);
+  job->capture =
+      std::make_unique<ShardCapture>(shard_, assignment.own_slots, job->sources,
+                                     *job->writer, nullptr, on_stall);
   const auto work = [this, job, checkpoint = plan.checkpoint](
                         const std::stop_token& stop,
                         std::atomic<uint64_t>& done_bytes) {
-    const absl::Status status = WritePart(*job, stop, done_bytes);
+    const absl::Status status = WritePartFile(*job, stop, done_bytes);
     if (status.ok()) {
       spdlog::info("saved this shard's part of checkpoint '{}'",
                    checkpoint.name);

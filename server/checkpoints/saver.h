@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "server/checkpoints/task.h"
-#include "server/shard/shard_capture.h"
+#include "server/slots/shard_capture.h"
 #include "storage/checkpoint/checkpoint_directory.h"
 
 namespace sherwood {
@@ -63,7 +63,7 @@ class Saver {
   void ChooseBases(SavePlan& plan) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<std::vector<ShardCapture::Source>> SourcesFor(
       SavePlan& plan) const;
-  void Start(const SavePlan& plan, const Shard::Duties& duties,
+  void Start(const SavePlan& plan, const SlotAssignment& assignment,
              std::vector<ShardCapture::Source> sources,
              std::shared_ptr<RowsWriter> writer)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/machine.h"
+#include "server/engine/load.h"
 
 namespace sherwood {
 namespace {
@@ -23,17 +24,18 @@ KeyRange KeysOf(const Shard& shard, std::span<const uint32_t> slots) {
 
 // They may take half of what the rows leave, and as much as the reserve.
 size_t MostKeysToKeep(const RowMemory& memory) {
-  const size_t mark = memory.limits().mark_bytes;
-  const size_t spare = std::min(mark - std::min(mark, memory.committed_bytes()),
+  const size_t soft = memory.limits().soft_bytes;
+  const size_t spare = std::min(soft - std::min(soft, memory.committed_bytes()),
                                 FreeMemoryBytes());
   return (memory.limits().reserve_bytes() + spare / 2) / kBytesPerKeptKey;
 }
 
-TableLoad::TableLoad(Shard& shard, const Durability& durability,
+TableLoad::TableLoad(Engine& engine, const Durability& durability,
                      Catalog::Table table, const Share& share,
                      Checkpoint& checkpoint, const Manifest::Table& saved,
                      Progress& progress, std::stop_token stop)
-    : shard_(shard),
+    : engine_(engine),
+      shard_(engine.shard()),
       durability_(durability),
       table_(std::move(table)),
       share_(share),
@@ -43,7 +45,7 @@ TableLoad::TableLoad(Shard& shard, const Durability& durability,
       progress_(progress),
       stop_(std::move(stop)) {
   const Manifest& manifest = checkpoint.manifest();
-  const KeyRange keys = KeysOf(shard, share.slots);
+  const KeyRange keys = KeysOf(shard_, share.slots);
   const auto time_of = [&](uint32_t slot) {
     return saved.clocks[manifest.owners[slot]];
   };
@@ -68,7 +70,8 @@ absl::Status TableLoad::EraseOld(uint64_t since) {
 absl::Status TableLoad::Load(uint64_t since, const KeyCounts* counts) {
   table_->rows->clock().Set(time_);
   for (const uint32_t slot : share_.slots) {
-    if (counts != nullptr && since == 0) shard_.Reserve(*table_, slot, *counts);
+    if (counts != nullptr && since == 0)
+      ReserveRows(engine_, *table_->rows, slot, *counts);
     ++progress_.activity;
   }
   return Checkpoint::InParts(
@@ -77,7 +80,7 @@ absl::Status TableLoad::Load(uint64_t since, const KeyCounts* counts) {
         return checkpoint_.Read(part, [&](const RowsChunk& chunk) {
           progress_.done_bytes += static_cast<uint64_t>(
               static_cast<double>(chunk.file_bytes) * share);
-          return Apply(chunk.tier,
+          return Apply(chunk.key_state,
                        chunk.rows.empty() ? std::span<const Key>() : chunk.keys,
                        Convert(chunk));
         });
@@ -93,42 +96,39 @@ absl::Status TableLoad::EraseOld(const Checkpoint::Selection& selection) {
   Checkpoint::Stale stale;
   const auto erase = [&](const RowsChunk& chunk) {
     if (chunk.rows.empty()) return Apply(kRows, chunk.keys, {});
-    return Apply(kRows, InOtherTier(chunk), {});
+    return Apply(kRows, InOtherState(chunk), {});
   };
   RETURN_IF_ERROR(checkpoint_.Read(selection, erase, &stale));
-  for (const Tier tier : kTiers) RETURN_IF_ERROR(EraseStale(tier, stale));
+  for (const KeyState key_state : kKeyStates)
+    RETURN_IF_ERROR(EraseStale(key_state, stale));
   return absl::OkStatus();
 }
 
 // A key that waits reads as one that is absent, so no pull sees these go early.
-std::vector<Key> TableLoad::InOtherTier(const RowsChunk& chunk) const {
-  const Tier other = chunk.tier == kRows ? kWaiting : kRows;
+std::vector<Key> TableLoad::InOtherState(const RowsChunk& chunk) const {
+  const KeyState other = chunk.key_state == kRows ? kWaiting : kRows;
   std::vector<Key> keys;
   if (table_->rows->size(other) == 0) return keys;
   std::ranges::copy_if(chunk.keys, std::back_inserter(keys), [&](Key key) {
     const uint32_t slot = SlotOf(key, shard_.slot_count());
-    return shard_.slot(slot).Shared([&](const SlotHistory&) {
-      return table_->rows->map(slot, other).Find(key) != nullptr;
-    });
+    return shard_.cell(slot, *table_->rows, other).Has(key);
   });
   return keys;
 }
 
-absl::Status TableLoad::EraseStale(Tier tier, const Checkpoint::Stale& stale) {
+absl::Status TableLoad::EraseStale(KeyState key_state,
+                                   const Checkpoint::Stale& stale) {
   std::vector<uint32_t> slots;
   stale.range.ForEachSlot(shard_.slot_count(),
                           [&](uint32_t slot) { slots.push_back(slot); });
   for (const uint32_t slot : slots) {
     for (std::optional<Key> after;;) {
-      std::vector<Key> keys = shard_.slot(slot).Shared([&](const SlotHistory&) {
-        return table_->rows->map(slot, tier)
-            .keys()
-            .KeysAfter(after, 4 * kKeysPerWrite);
-      });
+      std::vector<Key> keys = shard_.cell(slot, *table_->rows, key_state)
+                                  .KeysAfter(after, 4 * kKeysPerWrite);
       if (keys.empty()) break;
       after = keys.back();
       std::erase_if(keys, [&](Key key) { return !stale.Has(key); });
-      RETURN_IF_ERROR(Apply(tier, keys, {}));
+      RETURN_IF_ERROR(Apply(key_state, keys, {}));
     }
   }
   return absl::OkStatus();
@@ -137,8 +137,8 @@ absl::Status TableLoad::EraseStale(Tier tier, const Checkpoint::Stale& stale) {
 // Keeps the start of each row, which for a table with no optimizer state is
 // less than all, and keeps its age on the new clock.
 Bytes TableLoad::Convert(const RowsChunk& chunk) {
-  const size_t from_bytes = saved_format_.bytes(chunk.tier);
-  const size_t to_bytes = table_->rows->format().bytes(chunk.tier);
+  const size_t from_bytes = saved_format_.bytes(chunk.key_state);
+  const size_t to_bytes = table_->rows->format().bytes(chunk.key_state);
   if (from_bytes == to_bytes && lags_.empty()) return chunk.rows;
   const size_t count = chunk.rows.size() / from_bytes;
   converted_.resize(count * to_bytes);
@@ -154,23 +154,23 @@ Bytes TableLoad::Convert(const RowsChunk& chunk) {
   return converted_;
 }
 
-absl::Status TableLoad::Apply(Tier tier, std::span<const Key> keys,
+absl::Status TableLoad::Apply(KeyState key_state, std::span<const Key> keys,
                               Bytes rows) {
   if (stop_.stop_requested()) return absl::CancelledError("it was cancelled");
   RETURN_IF_ERROR(shard_.catalog().Find(table_->record.id).status());
-  RETURN_IF_ERROR(shard_.DutiesAt(share_.map_epoch).status());
+  RETURN_IF_ERROR(shard_.AssignmentAt(share_.map_epoch).status());
   const size_t row_bytes = keys.empty() ? 0 : rows.size() / keys.size();
   for (size_t first = 0, count = 0; first < keys.size(); first += count) {
     count = std::min(kKeysPerWrite, keys.size() - first);
     RETURN_IF_ERROR(
         durability_.AwaitDisk(count * (sizeof(Key) + row_bytes), stop_));
     RETURN_IF_ERROR(
-        shard_.Load(table_, tier, keys.subspan(first, count),
-                    rows.subspan(first * row_bytes, count * row_bytes)));
+        LoadRows(engine_, table_, key_state, keys.subspan(first, count),
+                 rows.subspan(first * row_bytes, count * row_bytes)));
     unflushed_bytes_ += count * (sizeof(Key) + row_bytes);
     if (unflushed_bytes_ < kFlushEveryBytes) continue;
     unflushed_bytes_ = 0;
-    RETURN_IF_ERROR(durability_.Settle(share_.map_epoch));
+    RETURN_IF_ERROR(durability_.AwaitCopies(share_.map_epoch));
   }
   ++progress_.activity;
   return absl::OkStatus();

@@ -4,7 +4,7 @@
 #include <stop_token>
 
 #include "server/durability/durability.h"
-#include "server/shard/shard.h"
+#include "server/engine/engine.h"
 #include "storage/checkpoint/checkpoint.h"
 
 namespace sherwood {
@@ -30,7 +30,7 @@ class TableLoad {
   };
 
   // The rows of `saved` fit the table.
-  TableLoad(Shard& shard, const Durability& durability, Catalog::Table table,
+  TableLoad(Engine& engine, const Durability& durability, Catalog::Table table,
             const Share& share, Checkpoint& checkpoint,
             const Manifest::Table& saved, Progress& progress,
             std::stop_token stop);
@@ -48,11 +48,12 @@ class TableLoad {
  private:
   Checkpoint::Selection SelectionSince(uint64_t since) const;
   absl::Status EraseOld(const Checkpoint::Selection& selection);
-  std::vector<Key> InOtherTier(const RowsChunk& chunk) const;
-  absl::Status EraseStale(Tier tier, const Checkpoint::Stale& stale);
+  std::vector<Key> InOtherState(const RowsChunk& chunk) const;
+  absl::Status EraseStale(KeyState key_state, const Checkpoint::Stale& stale);
   Bytes Convert(const RowsChunk& chunk);
-  absl::Status Apply(Tier tier, std::span<const Key> keys, Bytes rows);
+  absl::Status Apply(KeyState key_state, std::span<const Key> keys, Bytes rows);
 
+  Engine& engine_;
   Shard& shard_;
   const Durability& durability_;
   const Catalog::Table table_;

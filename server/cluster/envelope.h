@@ -3,8 +3,8 @@
 #pragma once
 
 #include "proto/rope.h"
-#include "server/cluster/cluster_state.h"
 #include "server/replication/batch.h"
+#include "server/state/cluster_state.h"
 
 namespace sherwood {
 

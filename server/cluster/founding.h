@@ -1,7 +1,7 @@
 #pragma once
 
-#include "server/cluster/server_files.h"
 #include "server/cluster/state_store.h"
+#include "server/state/server_files.h"
 
 namespace sherwood {
 

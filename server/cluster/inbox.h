@@ -3,7 +3,7 @@
 #include <map>
 
 #include "server/cluster/link.h"
-#include "server/service/service.h"
+#include "server/rpc/service.h"
 
 namespace sherwood {
 

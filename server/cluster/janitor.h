@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "server/cluster/link.h"
-#include "server/cluster/server_files.h"
+#include "server/state/server_files.h"
 
 namespace sherwood {
 

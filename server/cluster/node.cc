@@ -50,16 +50,17 @@ void LogNews(const ClusterState& before, const ClusterState& after) {
 }  // namespace
 
 Node::Node(Etcd& etcd, const ClusterOptions& options, const MemoryPlan& memory,
-           ServerFiles files, uint64_t id, Shard& shard, Durability& durability)
+           ServerFiles files, uint64_t id, Engine& engine,
+           Durability& durability)
     : etcd_(etcd),
       files_(std::move(files)),
       id_(id),
       store_(etcd),
-      replication_(shard, durability.log(), id, memory.tail_bytes()),
-      context_{*this, shard, replication_, durability, options},
-      report_{.memory_bytes = memory.ForRows(0).mark_bytes},
+      replication_(engine, durability.log(), id, memory.tail_bytes()),
+      context_{*this, engine.shard(), replication_, durability, options},
+      report_{.memory_bytes = memory.ForRows(0).soft_bytes},
       servers_(etcd) {
-  shard.set_keeper(this);
+  engine.shard().set_keeper(this);
   durability.set_replication(&replication_);
 }
 

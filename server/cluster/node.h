@@ -18,7 +18,7 @@ class Node final : public LinkHost {
  public:
   // For a shard that has recovered. It must adopt a state before it serves.
   Node(Etcd& etcd, const ClusterOptions& options, const MemoryPlan& memory,
-       ServerFiles files, uint64_t id, Shard& shard, Durability& durability);
+       ServerFiles files, uint64_t id, Engine& engine, Durability& durability);
 
   // For once the server answers at the address.
   void Join(const std::string& address);

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "server/cluster/cluster_state.h"
+#include "server/state/cluster_state.h"
 
 namespace sherwood {
 

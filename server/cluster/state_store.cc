@@ -1,7 +1,7 @@
 #include "server/cluster/state_store.h"
 
 #include "core/status.h"
-#include "server/cluster/packed_state.h"
+#include "server/state/packed_state.h"
 
 namespace sherwood {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "server/cluster/cluster_state.h"
 #include "server/cluster/etcd.h"
+#include "server/state/cluster_state.h"
 
 namespace sherwood {
 

@@ -9,6 +9,7 @@
 #include "core/status.h"
 #include "server/durability/newest_file.h"
 #include "server/durability/snapshot.h"
+#include "server/engine/replay.h"
 #include "storage/log/replay.h"
 
 namespace sherwood {
@@ -50,10 +51,10 @@ std::string DescribePlace(uint32_t shard, uint32_t shards, uint32_t slots) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<DataDirectory>> DataDirectory::Open(
-    FileSystem& files, const DurabilityOptions& options, Shard& shard) {
+    FileSystem& files, const DurabilityOptions& options, Engine& engine) {
   const std::string& path = options.data_dir;
   std::unique_ptr<DataDirectory> directory(
-      new DataDirectory(files, path, shard));
+      new DataDirectory(files, path, engine));
   if (const absl::Status made = MakeDirectories(files, path); !made.ok())
     return absl::Status(made.code(),
                         absl::StrCat(made.message(),
@@ -65,8 +66,8 @@ absl::StatusOr<std::unique_ptr<DataDirectory>> DataDirectory::Open(
 }
 
 absl::Status DataDirectory::Read(FileSystem& files, const std::string& path,
-                                 Shard& shard) {
-  DataDirectory directory(files, path, shard);
+                                 Engine& engine) {
+  DataDirectory directory(files, path, engine);
   // A copy of a directory may lack the empty file.
   if (absl::Status locked = directory.Lock(FileSystem::kRead);
       !locked.ok() && !absl::IsNotFound(locked))
@@ -152,7 +153,7 @@ absl::StatusOr<DataDirectory::Loaded> DataDirectory::Load(
   }
   if (snapshot > 0) {
     ASSIGN_OR_RETURN(snapshot_bytes_,
-                     LoadSnapshot(files_, SnapshotPath(snapshot), shard_));
+                     LoadSnapshot(files_, SnapshotPath(snapshot), engine_));
   }
   const uint64_t mutations = CountMutations();
 
@@ -213,9 +214,9 @@ absl::StatusOr<uint64_t> DataDirectory::Replay(uint64_t segment,
     return table.ok() ? (*table)->rows.get() : nullptr;
   };
   const auto apply = [&](const LogRecord& record) {
-    if (!std::ranges::binary_search(shard_.stored().own_slots, record.slot))
+    if (!std::ranges::binary_search(shard_.stored().own_slots, record.slot()))
       return absl::DataLossError("it is another shard's log");
-    return shard_.Replay(record);
+    return sherwood::Replay(engine_, record);
   };
   const std::string path = Log::SegmentPath(path_, segment);
   ASSIGN_OR_RETURN(const Replayed replayed,
@@ -268,7 +269,8 @@ absl::Status DataDirectory::CheckRoom(uint64_t bytes, bool removes_rows) {
     return shard_.is_elastic() ? absl::UnavailableError(placed.message())
                                : placed;
   }
-  if (const absl::Status settled = shard_.catalog().Settle(); !settled.ok())
+  if (const absl::Status settled = shard_.catalog().ResolveDoubt();
+      !settled.ok())
     return absl::UnavailableError(
         absl::StrCat("the catalog is failing: ", settled.message()));
   RETURN_IF_ERROR(room_.Admit(bytes, removes_rows));
@@ -301,7 +303,7 @@ absl::Status DataDirectory::Persist(const std::stop_token& stop) {
 absl::Status DataDirectory::Close() {
   RETURN_IF_ERROR(CheckInPlace());
   RETURN_IF_ERROR(Persist({}));
-  RETURN_IF_ERROR(shard_.catalog().Settle());
+  RETURN_IF_ERROR(shard_.catalog().ResolveDoubt());
   const MutexLock lock(mutex_);
   return log_ ? NoteNewest(/*complete=*/true) : absl::OkStatus();
 }
@@ -341,8 +343,7 @@ std::string DataDirectory::SnapshotPath(uint64_t number) const {
 uint64_t DataDirectory::CountMutations() const {
   uint64_t count = 0;
   for (const uint32_t slot : shard_.stored().own_slots)
-    count += shard_.slot(slot).Shared(
-        [](const SlotHistory& history) { return history.end().position; });
+    count += shard_.slot(slot).end().position;
   return count;
 }
 

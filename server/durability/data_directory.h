@@ -7,7 +7,7 @@
 
 #include "server/durability/disk_room.h"
 #include "server/durability/options.h"
-#include "server/shard/shard.h"
+#include "server/engine/engine.h"
 #include "storage/log/log.h"
 
 namespace sherwood {
@@ -21,11 +21,11 @@ class DataDirectory {
   // Locks the directory, recovers into a new shard, and from then on hears of
   // its changes. It takes whatever is there, whichever mode wrote it.
   static absl::StatusOr<std::unique_ptr<DataDirectory>> Open(
-      FileSystem& files, const DurabilityOptions& options, Shard& shard);
+      FileSystem& files, const DurabilityOptions& options, Engine& engine);
 
   // Recovers into a new shard too, but changes no file, now or later.
   static absl::Status Read(FileSystem& files, const std::string& path,
-                           Shard& shard);
+                           Engine& engine);
   // The --slots of the server that wrote it.
   static absl::StatusOr<uint32_t> SlotsIn(FileSystem& files,
                                           const std::string& path);
@@ -64,11 +64,12 @@ class DataDirectory {
   uint64_t activity() const { return activity_ + room_.written_bytes(); }
 
  private:
-  DataDirectory(FileSystem& files, std::string path, Shard& shard)
+  DataDirectory(FileSystem& files, std::string path, Engine& engine)
       : files_(files),
         path_(std::move(path)),
-        shard_(shard),
-        room_(files, path_, shard) {}
+        engine_(engine),
+        shard_(engine.shard()),
+        room_(files, path_, shard_) {}
 
   // What a recovery has read.
   struct Loaded {
@@ -96,6 +97,7 @@ class DataDirectory {
 
   FileSystem& files_;
   const std::string path_;
+  Engine& engine_;
   Shard& shard_;
   mutable DiskRoom room_;
   std::unique_ptr<File> lock_file_;

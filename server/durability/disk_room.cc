@@ -55,7 +55,7 @@ uint64_t DiskRoom::SnapshotBytes() const {
              slots.size() * sizeof(Sizes);
   }
   for (const uint32_t slot : slots) {
-    bytes += shard_.slot(slot).Shared([](const SlotHistory& history) {
+    bytes += shard_.slot(slot).WithHistory([](const SlotHistory& history) {
       return history.seen_writes.size() * SeenWrites::kWriterBytes;
     });
   }

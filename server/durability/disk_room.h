@@ -3,7 +3,7 @@
 #include <atomic>
 #include <string>
 
-#include "server/shard/shard.h"
+#include "server/slots/shard.h"
 #include "storage/file/file_system.h"
 
 namespace sherwood {

@@ -11,18 +11,19 @@ namespace {
 constexpr uint64_t kLeastLogLimitBytes = 256 << 20;
 constexpr auto kLookEvery = std::chrono::milliseconds(50);
 constexpr auto kSyncEvery = std::chrono::seconds(1);
-constexpr auto kLongestSettling = std::chrono::seconds(5);
+constexpr auto kLongestWaitForCopies = std::chrono::seconds(5);
 constexpr auto kRetryAfter = std::chrono::seconds(10);
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Durability>> Durability::Open(
-    FileSystem& files, const DurabilityOptions& options, Shard& shard) {
-  std::unique_ptr<Durability> durability(new Durability(options, shard));
+    FileSystem& files, const DurabilityOptions& options, Engine& engine) {
+  std::unique_ptr<Durability> durability(
+      new Durability(options, engine.shard()));
   if (options.data_dir.empty()) return durability;
   Durability* self = durability.get();
   ASSIGN_OR_RETURN(self->directory_,
-                   DataDirectory::Open(files, options, shard));
+                   DataDirectory::Open(files, options, engine));
   self->log_limit_bytes_ = self->LogLimitBytes(UINT64_MAX / 2);
   if (self->log() != nullptr)
     self->syncer_ =
@@ -43,7 +44,7 @@ void Durability::Commit(Committed committed) {
   some_waiting_.notify_one();
 }
 
-void Durability::Commit(const Shard::Written& written, Committed committed) {
+void Durability::Commit(const Written& written, Committed committed) {
   if (replication_ == nullptr) return Commit(std::move(committed));
   replication_->Announce();  // The copies work while the disk does.
   Commit([this, map_epoch = written.map_epoch, marks = written.applied,
@@ -53,14 +54,12 @@ void Durability::Commit(const Shard::Written& written, Committed committed) {
   });
 }
 
-absl::Status Durability::Settle(uint64_t map_epoch) const {
+absl::Status Durability::AwaitCopies(uint64_t map_epoch) const {
   RETURN_IF_ERROR(Flush());
   if (replication_ == nullptr) return absl::OkStatus();
   std::vector<SlotMark> ends;
   for (const uint32_t slot : shard_.own_slots())
-    ends.push_back(
-        {slot, shard_.slot(slot).Shared(
-                   [](const SlotHistory& history) { return history.end(); })});
+    ends.push_back({slot, shard_.slot(slot).end()});
   const auto committed = std::make_shared<std::promise<absl::Status>>();
   std::future<absl::Status> result = committed->get_future();
   replication_->Announce();
@@ -68,7 +67,7 @@ absl::Status Durability::Settle(uint64_t map_epoch) const {
                        [committed](const absl::Status& status) {
                          committed->set_value(status);
                        });
-  if (result.wait_for(kLongestSettling) == std::future_status::ready)
+  if (result.wait_for(kLongestWaitForCopies) == std::future_status::ready)
     return result.get();
   return absl::UnavailableError("another copy does not answer");
 }

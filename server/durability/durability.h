@@ -22,7 +22,7 @@ class Durability {
   using Committed = std::function<void(const absl::Status&)>;
 
   static absl::StatusOr<std::unique_ptr<Durability>> Open(
-      FileSystem& files, const DurabilityOptions& options, Shard& shard);
+      FileSystem& files, const DurabilityOptions& options, Engine& engine);
 
   // For before a write, as in DiskRoom. An error means that it must not be
   // applied.
@@ -52,11 +52,11 @@ class Durability {
   // applied is as durable as the mode promises. Writes that wait share a sync.
   void Commit(Committed committed) ABSL_LOCKS_EXCLUDED(mutex_);
   // The same, once every copy has the write too.
-  void Commit(const Shard::Written& written, Committed committed);
+  void Commit(const Written& written, Committed committed);
 
   // Flushes, and waits a moment for every copy to have all that the shard's own
   // slots do. `map_epoch` was read before the writes that matter.
-  absl::Status Settle(uint64_t map_epoch) const;
+  absl::Status AwaitCopies(uint64_t map_epoch) const;
 
   absl::Status Flush() const {
     return log() ? log()->Flush() : absl::OkStatus();

@@ -3,7 +3,8 @@
 #include <memory>
 
 #include "core/status.h"
-#include "server/shard/shard_capture.h"
+#include "server/engine/load.h"
+#include "server/slots/shard_capture.h"
 
 namespace sherwood {
 namespace {
@@ -23,11 +24,11 @@ Summarized GetTable(Decoder& in, Shard& shard, uint64_t file_bytes,
   // Version 1 has only the totals.
   const std::span<const uint32_t> slots = shard.stored().own_slots;
   for (const uint32_t slot : in.version() > 1 ? slots : slots.first(1)) {
-    for (const Tier tier : kTiers) {
+    for (const KeyState key_state : kKeyStates) {
       const auto count = in.Get<uint64_t>();
       in.Require(count <= file_bytes / sizeof(Key));
       if (own.table != nullptr && in.version() > 1)
-        own.counts[tier][slot] = count;
+        own.counts[key_state][slot] = count;
     }
   }
   const TableTime time = in.GetTime();
@@ -73,7 +74,8 @@ absl::StatusOr<uint64_t> WriteSnapshot(FileSystem& files,
 }
 
 absl::StatusOr<uint64_t> LoadSnapshot(FileSystem& files,
-                                      const std::string& path, Shard& shard) {
+                                      const std::string& path, Engine& engine) {
+  Shard& shard = engine.shard();
   ASSIGN_OR_RETURN(RowsReader reader,
                    RowsReader::Open(files, path, kSnapshotKind));
   const std::vector<uint32_t>& slots = shard.stored().own_slots;
@@ -97,18 +99,17 @@ absl::StatusOr<uint64_t> LoadSnapshot(FileSystem& files,
     RETURN_IF_ERROR(reader.Read(row_bytes, std::nullopt, count));
   for (const auto& [table, counts] : tables) {
     for (size_t i = 0; table != nullptr && i < slots.size(); ++i)
-      shard.Reserve(*table, slots[i], counts);
+      ReserveRows(engine, *table->rows, slots[i], counts);
   }
   RETURN_IF_ERROR(
       reader.Read(row_bytes, std::nullopt, [&](const RowsChunk& chunk) {
         const Catalog::Table& table = tables[chunk.tag].table;
-        return table ? Within(path, shard.Load(table, chunk.tier, chunk.keys,
-                                               chunk.rows))
+        return table ? Within(path, LoadRows(engine, table, chunk.key_state,
+                                             chunk.keys, chunk.rows))
                      : absl::OkStatus();
       }));
   for (size_t i = 0; i < slots.size(); ++i)
-    shard.slot(slots[i]).Exclusive(
-        [&](SlotHistory& history) { history = std::move(histories[i]); });
+    shard.slot(slots[i]).SetHistory(std::move(histories[i]));
   return reader.size();
 }
 

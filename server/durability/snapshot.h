@@ -7,7 +7,7 @@
 #include <stop_token>
 #include <string>
 
-#include "server/shard/shard.h"
+#include "server/engine/engine.h"
 #include "storage/file/frames.h"
 
 namespace sherwood {
@@ -23,6 +23,6 @@ absl::StatusOr<uint64_t> WriteSnapshot(FileSystem& files,
 // Into a shard that has its tables, and no rows. Those that have since been
 // dropped are passed over.
 absl::StatusOr<uint64_t> LoadSnapshot(FileSystem& files,
-                                      const std::string& path, Shard& shard);
+                                      const std::string& path, Engine& engine);
 
 }  // namespace sherwood

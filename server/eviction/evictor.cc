@@ -3,24 +3,24 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "server/shard/shard.h"
+#include "batch/key_plan.h"
 
 namespace sherwood {
 namespace {
 
 // One in this many of the keys that are looked at goes.
 constexpr size_t kKeysPerVictim = 12;
-// A tier that is no larger is looked at whole, and so its order is exact.
+// A key state that is no larger is looked at whole, and so its order is exact.
 constexpr size_t kCandidates = 4096;
 
 }  // namespace
 
-Evictor::Evictor(Shard& shard, const TableList::Entry& table, Tier tier,
-                 Cause cause)
+Evictor::Evictor(Shard& shard, const TableList::Entry& table,
+                 KeyState key_state, Cause cause)
     : shard_(shard),
       table_(*table.rows),
       retention_(table.record.config.retention),
-      tier_(tier),
+      key_state_(key_state),
       cause_(cause),
       now_(table_.clock().ticks()),
       half_life_(retention_.half_life_seconds * kTicksPerSecond) {}
@@ -37,18 +37,16 @@ Evictor::Swept Evictor::Sweep(uint32_t slot, uint64_t hash, Rule rule) {
            (rule.min_count > 0 && metadata.count > 0 &&
             metadata.CountAt(now_, half_life_) < rule.min_count);
   };
-  Swept swept;
+  entries_.clear();
+  const HashRange range =
+      CellIn(slot).ReadMetadata(hash, Cell::kThatHash, entries_);
   std::vector<Key> keys;
-  shard_.slot(slot).Shared([&](const SlotHistory&) {
-    entries_.clear();
-    swept.next_hash =
-        table_.map(slot, tier_).EntriesFrom(hash, SIZE_MAX, entries_);
-    for (const auto& [key, row] : entries_) {
-      if (doomed(key, MetadataOf(row))) keys.push_back(key);
-    }
-  });
-  swept.removed = rule.only_counts ? keys.size() : Evict(slot, keys, doomed);
-  return swept;
+  for (const auto& [key, metadata] : entries_) {
+    if (doomed(key, metadata)) keys.push_back(key);
+  }
+  if (rule.only_counts) return {keys.size(), range.next};
+  return {CellIn(slot).Evict(keys, cause_, doomed, shard_.journal()),
+          range.next};
 }
 
 size_t Evictor::ShareOfMaxRows() const {
@@ -58,7 +56,7 @@ size_t Evictor::ShareOfMaxRows() const {
 
 bool Evictor::IsOverMaxRows() const {
   return retention_.max_rows > 0 &&
-         shard_.OwnKeys(table_, tier_) > ShareOfMaxRows();
+         shard_.OwnKeys(table_, key_state_) > ShareOfMaxRows();
 }
 
 void Evictor::KeepToMaxRows(size_t most) {
@@ -67,10 +65,10 @@ void Evictor::KeepToMaxRows(size_t most) {
   // A little more than it must, so that the next few keys cost nothing.
   const size_t slack = std::min<size_t>(limit / 256, 1024);
   const size_t target = limit - slack;
-  StoredTable::Hand& hand = table_.hand(tier_);
+  StoredTable::Hand& hand = table_.hand(key_state_);
   const MutexLock lock(hand.mutex);
   for (size_t left = most + slack, now = 0;
-       left > 0 && (now = shard_.OwnKeys(table_, tier_)) > target;) {
+       left > 0 && (now = shard_.OwnKeys(table_, key_state_)) > target;) {
     size_t count = std::min(left, now - target);
     if (now <= kCandidates) hand.hash = 0;
     const double share = GatherAround(hand.slot_index, hand.hash, kCandidates);
@@ -87,40 +85,30 @@ void Evictor::KeepToMaxRows(size_t most) {
 void Evictor::TrimSlot(uint32_t slot, size_t keep,
                        std::span<const Key> spared) {
   const absl::flat_hash_set<Key> kept(spared.begin(), spared.end());
-  const RowMap& map = table_.map(slot, tier_);
-  const auto size = [&] {
-    return shard_.slot(slot).Shared(
-        [&](const SlotHistory&) { return map.size(); });
-  };
   uint64_t hash = Mix64(now_ + keep);
-  for (double covered = 0; covered < 1 && size() > keep;) {
-    const KeyMap::Stretch stretch = Gather(slot, hash);
+  for (double covered = 0;
+       covered < 1 && CellIn(slot).occupancy().size > keep;) {
+    const HashRange range = Gather(slot, hash);
     std::erase_if(candidates_,
                   [&](const Candidate& c) { return kept.contains(c.key); });
-    const size_t share = stretch.ShareOf(keep);
-    if (stretch.size <= share) candidates_.clear();
-    EvictWorst(std::max(stretch.size - share, stretch.size / kKeysPerVictim));
-    covered += 1 / static_cast<double>(stretch.parts);
-    hash = stretch.next.value_or(0);
+    const size_t share = range.ShareOf(keep);
+    if (range.size <= share) candidates_.clear();
+    EvictWorst(std::max(range.size - share, range.size / kKeysPerVictim));
+    covered += 1 / static_cast<double>(range.parts);
+    hash = range.next.value_or(0);
   }
 }
 
 void Evictor::TrimCrowded(uint32_t slot, std::span<const Key> keys) {
-  const RowMap& map = table_.map(slot, tier_);
+  const Cell cell = CellIn(slot);
   // Maps that fill together are not all trimmed by one write.
   for (size_t evicted = 0; evicted < 2 * keys.size();) {
-    size_t capacity = 0;
-    const auto crowded = shard_.slot(slot).Shared([&](const SlotHistory&) {
-      capacity = map.capacity();
-      return std::ranges::find_if(keys, [&](Key key) {
-        return map.IsCrowded(key) && table_.map(slot).Find(key) == nullptr;
-      });
-    });
-    if (crowded == keys.end()) return;
-    const KeyMap::Stretch stretch = Gather(slot, map.keys().HashOf(*crowded));
-    const size_t keep = stretch.ShareOf(capacity - capacity / kKeysPerVictim);
-    evicted += EvictWorst(stretch.size - std::min(stretch.size, keep));
-    keys = {crowded + 1, keys.end()};
+    const std::optional<uint64_t> hash = cell.NextCrowded(keys);
+    if (!hash) return;
+    const size_t capacity = cell.occupancy().capacity;
+    const HashRange range = Gather(slot, *hash);
+    const size_t keep = range.ShareOf(capacity - capacity / kKeysPerVictim);
+    evicted += EvictWorst(range.size - std::min(range.size, keep));
   }
 }
 
@@ -136,16 +124,13 @@ uint64_t Evictor::RankOf(Key key, const RowMetadata& metadata) const {
 }
 
 // Adds the keys of the map that has this hash to the candidates.
-KeyMap::Stretch Evictor::Gather(uint32_t slot, uint64_t hash) {
-  return shard_.slot(slot).Shared([&](const SlotHistory&) {
-    const RowMap& map = table_.map(slot, tier_);
-    const KeyMap::Stretch stretch = map.keys().StretchAt(hash);
-    entries_.clear();
-    map.EntriesFrom(stretch.first, SIZE_MAX, entries_);
-    for (const auto& [key, row] : entries_)
-      candidates_.push_back({RankOf(key, MetadataOf(row)), key});
-    return stretch;
-  });
+HashRange Evictor::Gather(uint32_t slot, uint64_t hash) {
+  entries_.clear();
+  const HashRange range =
+      CellIn(slot).ReadMetadata(hash, Cell::kMapsStart, entries_);
+  for (const auto& [key, metadata] : entries_)
+    candidates_.push_back({RankOf(key, metadata), key});
+  return range;
 }
 
 // Goes through the slots in a circle, at most once. Returns what part of the
@@ -158,10 +143,10 @@ double Evictor::GatherAround(size_t& slot_index, uint64_t& hash,
   double covered = 0;
   for (size_t passed = 0;
        passed < slots.size() && candidates_.size() < enough;) {
-    const KeyMap::Stretch stretch = Gather(slots[slot_index], hash);
-    covered += 1 / static_cast<double>(stretch.parts);
-    hash = stretch.next.value_or(0);
-    if (stretch.next) continue;
+    const HashRange range = Gather(slots[slot_index], hash);
+    covered += 1 / static_cast<double>(range.parts);
+    hash = range.next.value_or(0);
+    if (range.next) continue;
     slot_index = (slot_index + 1) % slots.size();
     ++passed;
   }
@@ -184,25 +169,19 @@ size_t Evictor::EvictWorst(size_t count) {
   candidates_.clear();
 
   // It also removes a key that was gathered twice, from maps that were rebuilt.
-  const RoutedKeys routed(keys, shard_.slot_count());
+  const KeyPlan plan({{{keys, 0}}}, shard_.slot_count());
+  const RoutedKeys& routed = *plan.routed();
+  const auto doomed = [&](Key key, const RowMetadata& metadata) {
+    return RankOf(key, metadata) >= least_rank;
+  };
   size_t evicted = 0;
-  for (uint32_t first = 0; first < routed.keys.size();) {
-    const uint32_t slot = SlotOf(routed.keys[first], shard_.slot_count());
-    const uint32_t end = routed.slot_starts[slot + 1];
-    evicted += Evict(slot, routed.keys.span().subspan(first, end - first),
-                     [&](Key key, const RowMetadata& metadata) {
-                       return RankOf(key, metadata) >= least_rank;
-                     });
-    first = end;
+  for (std::span<const Key> rest = routed.keys.span(); !rest.empty();) {
+    const uint32_t slot = SlotOf(rest[0], shard_.slot_count());
+    evicted += CellIn(slot).Evict(rest.first(routed.KeysIn(slot)), cause_,
+                                  doomed, shard_.journal());
+    rest = rest.subspan(routed.KeysIn(slot));
   }
   return evicted;
-}
-
-size_t Evictor::Evict(uint32_t slot, std::span<const Key> keys,
-                      Slot::Doomed doomed) {
-  if (keys.empty()) return 0;
-  return shard_.slot(slot).Evict(table_, tier_, keys, cause_, doomed,
-                                 shard_.journal());
 }
 
 }  // namespace sherwood

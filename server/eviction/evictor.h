@@ -4,16 +4,13 @@
 #include <span>
 #include <vector>
 
-#include "server/catalog/table_list.h"
-#include "storage/slot/slot.h"
+#include "server/slots/shard.h"
 
 namespace sherwood {
 
-class Shard;
-
-// Removes keys from one tier of one table, a map at a time. It chooses under a
-// slot's shared lock, and erases, as an ordinary mutation, under the exclusive
-// one. The caller holds neither. For one thread, and one job.
+// Removes keys from one key state of one table, a map at a time. It chooses
+// under a slot's shared lock, and erases, as an ordinary mutation, under the
+// exclusive one. The caller holds neither. For one thread, and one job.
 //
 // Rows lie in order of hash, so any map is a fair sample of its table. The
 // worst twelfth of a map is then, near enough, among the worst twelfth of all,
@@ -32,15 +29,16 @@ class Evictor {
     std::optional<uint64_t> next_hash;
   };
 
-  Evictor(Shard& shard, const TableList::Entry& table, Tier tier, Cause cause);
+  Evictor(Shard& shard, const TableList::Entry& table, KeyState key_state,
+          Cause cause);
 
   // Applies the rule to the map that has this hash.
   Swept Sweep(uint32_t slot, uint64_t hash, Rule rule);
 
   // The rest choose by the table's policy.
 
-  // Brings the tier within this server's share of `max_rows`, or `most` keys
-  // closer.
+  // Brings the key state within this server's share of `max_rows`, or `most`
+  // keys closer.
   void KeepToMaxRows(size_t most);
   bool IsOverMaxRows() const;
 
@@ -58,19 +56,21 @@ class Evictor {
 
   size_t ShareOfMaxRows() const;
   uint64_t RankOf(Key key, const RowMetadata& metadata) const;
-  KeyMap::Stretch Gather(uint32_t slot, uint64_t hash);
+  HashRange Gather(uint32_t slot, uint64_t hash);
   double GatherAround(size_t& slot_index, uint64_t& hash, size_t enough);
   size_t EvictWorst(size_t count);
-  size_t Evict(uint32_t slot, std::span<const Key> keys, Slot::Doomed doomed);
+  Cell CellIn(uint32_t slot) const {
+    return shard_.cell(slot, table_, key_state_);
+  }
 
   Shard& shard_;
   StoredTable& table_;
   const Retention& retention_;
-  const Tier tier_;
+  const KeyState key_state_;
   const Cause cause_;
   const uint64_t now_;
   const uint64_t half_life_;
-  std::vector<KeyMap::Entry> entries_;
+  std::vector<Cell::KeyMetadata> entries_;
   std::vector<Candidate> candidates_;
 };
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "server/shard/shard.h"
-
 namespace sherwood {
 namespace {
 
@@ -13,14 +11,14 @@ constexpr size_t kMostBytesPerKey = 2 * kMostBlockBytes;
 constexpr size_t kSpareBytes = kMostBlockBytes;
 
 // Waiting keys get about a fifth of a table's memory.
-size_t WeightOf(Tier tier, size_t bytes) {
-  return bytes * (tier == kWaiting ? 4 : 1);
+size_t WeightOf(KeyState key_state, size_t bytes) {
+  return bytes * (key_state == kWaiting ? 4 : 1);
 }
 
 // What the largest holding must have in a slot, for a map to grow to `bytes` at
 // its cost. The margin keeps two from taking turns.
-size_t WeightToBeat(Tier tier, size_t bytes) {
-  return WeightOf(tier, bytes + bytes / 8);
+size_t WeightToBeat(KeyState key_state, size_t bytes) {
+  return WeightOf(key_state, bytes + bytes / 8);
 }
 
 size_t Less(size_t bytes, size_t fewer) {
@@ -33,15 +31,15 @@ void RoomMaker::BeforeLoad() {
   RowMemory& memory = shard_.memory();
   const RowMemory::Limits limits = memory.limits();
   if (memory.loose() && !Fits(limits.hold_bytes()))
-    shard_.compactor().Tighten([&] { return Fits(limits.mark_bytes); });
-  shard_.compactor().CloseHolesIfDue();
+    compactor_.Tighten([&] { return Fits(limits.soft_bytes); });
+  compactor_.CloseHolesIfDue();
 }
 
 bool RoomMaker::Review() {
   RowMemory& memory = shard_.memory();
   if (memory.is_short_here() && memory.loose()) {
     const size_t goal = Less(memory.committed_bytes(), 16 * kSpareBytes);
-    shard_.compactor().Tighten([&] {
+    compactor_.Tighten([&] {
       return memory.committed_bytes() <= goal || !memory.is_short_here();
     });
     return true;
@@ -50,7 +48,8 @@ bool RoomMaker::Review() {
   if (memory.used_bytes() <= memory.limits().load_bytes) return false;
   const MutexLock lock(mutex_);
   const Holdings holdings = Survey();
-  return holdings.table != nullptr && Shrink(*holdings.table, holdings.tier);
+  return holdings.table != nullptr &&
+         Shrink(*holdings.table, holdings.key_state);
 }
 
 // A server can evict only from the slots that it is the primary of. If those of
@@ -76,19 +75,21 @@ bool RoomMaker::Fits(size_t ceiling) const {
 
 RoomMaker::Holdings RoomMaker::Survey() const {
   Holdings holdings;
-  const size_t slots = std::max<size_t>(shard_.duties()->held_slots.size(), 1);
+  const size_t slots =
+      std::max<size_t>(shard_.assignment()->held_slots.size(), 1);
   for (const Catalog::Table& table : shard_.catalog().List()) {
     if (!table->loaded() ||
         table->record.config.retention.eviction == Eviction::kNone)
       continue;
-    for (const Tier tier : kTiers) {
-      const RowMemory::Account& account = table->rows->account(tier);
+    for (const KeyState key_state : kKeyStates) {
+      const RowMemory::Account& account = table->rows->account(key_state);
       // What it gave up would stay claimed.
       if (account.used_bytes() <= account.claimed_bytes()) continue;
       holdings.bytes += account.used_bytes();
-      const size_t weight = WeightOf(tier, account.used_bytes()) / slots + 1;
+      const size_t weight =
+          WeightOf(key_state, account.used_bytes()) / slots + 1;
       if (weight > holdings.slot_weight)
-        holdings = {holdings.bytes, table, tier, weight};
+        holdings = {holdings.bytes, table, key_state, weight};
     }
   }
   return holdings;
@@ -101,18 +102,18 @@ bool RoomMaker::GivesWay(const Holdings& holdings, size_t weight,
   const RowMemory::Limits limits = shard_.memory().limits();
   return holdings.slot_weight > weight &&
          holdings.bytes >
-             (ceiling > limits.mark_bytes ? 0 : limits.reserve_bytes() / 2);
+             (ceiling > limits.soft_bytes ? 0 : limits.reserve_bytes() / 2);
 }
 
 // Evicts only from holdings with more than `weight` in a slot.
 bool RoomMaker::Reclaim(size_t ceiling, size_t weight) {
   if (Fits(ceiling)) return true;
-  shard_.compactor().Tighten([&] { return Fits(Less(ceiling, kSpareBytes)); });
+  compactor_.Tighten([&] { return Fits(Less(ceiling, kSpareBytes)); });
   const MutexLock lock(mutex_);
   while (!Fits(ceiling)) {
     const Holdings holdings = Survey();
     if (!GivesWay(holdings, weight, ceiling) ||
-        !Shrink(*holdings.table, holdings.tier))
+        !Shrink(*holdings.table, holdings.key_state))
       return false;
   }
   return true;
@@ -120,23 +121,20 @@ bool RoomMaker::Reclaim(size_t ceiling, size_t weight) {
 
 // Evicts from the holding's largest map until that is smaller. Each round goes
 // lower than the last, whatever writes have added.
-bool RoomMaker::Shrink(const TableList::Entry& table, Tier tier) {
-  const auto usage_of = [&](uint32_t slot) {
-    return shard_.slot(slot).Shared([&](const SlotHistory&) {
-      const RowMap& map = table.rows->map(slot, tier);
-      return std::pair(map.bytes(), map.size());
-    });
+bool RoomMaker::Shrink(const TableList::Entry& table, KeyState key_state) {
+  const auto cell_in = [&](uint32_t slot) {
+    return shard_.cell(slot, *table.rows, key_state);
   };
   size_t before = 0;
   uint32_t largest = 0;
   for (const uint32_t slot : shard_.own_slots()) {
-    if (const size_t bytes = usage_of(slot).first; bytes > before)
+    if (const size_t bytes = cell_in(slot).occupancy().bytes; bytes > before)
       std::tie(before, largest) = std::pair(bytes, slot);
   }
-  Evictor evictor(shard_, table, tier, Cause::kMemory);
+  Evictor evictor(shard_, table, key_state, Cause::kMemory);
   for (size_t keep = SIZE_MAX; before > 0;) {
-    Compact(shard_.slot(largest), table.rows->share(largest).maps[tier]);
-    const auto [bytes, size] = usage_of(largest);
+    cell_in(largest).Compact();
+    const auto [size, capacity, bytes] = cell_in(largest).occupancy();
     if (bytes < before || keep == 0) return bytes < before;
     keep = std::min(keep, size) * 15 / 16;
     evictor.TrimSlot(largest, keep);
@@ -144,24 +142,27 @@ bool RoomMaker::Shrink(const TableList::Entry& table, Tier tier) {
   return false;
 }
 
-size_t RoomMaker::Write::Admit(const TableList::Entry& table, uint32_t slot,
-                               const TableWrite& write) {
+bool RoomMaker::Write::IsAmpleFor(size_t keys) const {
   const RowMemory& memory = maker_.shard_.memory();
-  assumed_bytes_ += write.keys.size() * kMostBytesPerKey;
-  if (memory.is_roomy() &&
-      maker_.Fits(Less(memory.limits().mark_bytes, assumed_bytes_)))
-    return SIZE_MAX;
+  return memory.is_roomy() &&
+         maker_.Fits(Less(memory.limits().soft_bytes, keys * kMostBytesPerKey));
+}
+
+size_t RoomMaker::Write::Admit(const TableList::Entry& table,
+                               const TableWrite& write,
+                               const SlotBatch& batch) {
+  if (IsAmpleFor(assumed_keys_ += batch.keys.size())) return SIZE_MAX;
 
   const Retention& retention = table.record.config.retention;
   size_t ceiling = SIZE_MAX;
-  for (const Tier tier : kTiers) {
-    if (tier == kWaiting &&
+  for (const KeyState key_state : kKeyStates) {
+    if (key_state == kWaiting &&
         (kind_ != WriteKind::kPush || retention.min_count <= 1))
       break;
-    const Need need = Measure(slot, write, tier);
+    const Need need = Measure(write, batch, key_state);
     if (need.added == 0) continue;
     if (retention.eviction != Eviction::kNone) {
-      AdmitEvicting(table, slot, write, tier, need);
+      AdmitEvicting(table, write, batch, key_state, need);
     } else {
       ceiling = std::min(ceiling, AdmitKeeping(need));
     }
@@ -170,28 +171,21 @@ size_t RoomMaker::Write::Admit(const TableList::Entry& table, uint32_t slot,
 }
 
 void RoomMaker::Write::EndSlot() {
-  assumed_bytes_ = 0;
+  assumed_keys_ = 0;
   if (promised_bytes_ > 0)
     maker_.promised_bytes_ -= std::exchange(promised_bytes_, 0);
   if (std::exchange(owes_, false))
     maker_.Repay(maker_.shard_.memory().limits().hold_bytes());
-  maker_.shard_.compactor().CloseHolesIfDue();
+  maker_.compactor_.CloseHolesIfDue();
 }
 
-RoomMaker::Write::Need RoomMaker::Write::Measure(uint32_t slot,
-                                                 const TableWrite& write,
-                                                 Tier tier) const {
+Cell::Need RoomMaker::Write::Measure(const TableWrite& write,
+                                     const SlotBatch& batch,
+                                     KeyState key_state) const {
   Shard& shard = maker_.shard_;
   const bool is_over = !maker_.Fits(shard.memory().limits().hold_bytes());
-  return shard.slot(slot).Shared([&](const SlotHistory&) {
-    const RowMap& map = write.table->map(slot, tier);
-    Need need = {map.size(), map.capacity(), map.bytes(), write.keys.size()};
-    if (is_over || need.size + need.added > need.capacity) {
-      need.added = TableWriter::CountNew(kind_, slot, write)[tier];
-      need.growth_bytes = map.GrowthFor(need.size + need.added);
-    }
-    return need;
-  });
+  return shard.cell(batch.slot, *write.table, key_state)
+      .Measure(kind_, write, batch, is_over);
 }
 
 // For a table that has no policy.
@@ -200,47 +194,48 @@ size_t RoomMaker::Write::AdmitKeeping(const Need& need) {
   if (need.growth_bytes > 0 && Promise(need.growth_bytes, 0)) return SIZE_MAX;
   if (!Reach(hold, 0)) return 0;
   // A map that has a spare place grows only if its keys have fallen unevenly.
-  return need.growth_bytes > 0 ? std::max<size_t>(Mark(), 1) : hold;
+  return need.growth_bytes > 0 ? std::max<size_t>(SoftLimit(), 1) : hold;
 }
 
 void RoomMaker::Write::AdmitEvicting(const TableList::Entry& table,
-                                     uint32_t slot, const TableWrite& write,
-                                     Tier tier, Need need) {
+                                     const TableWrite& write,
+                                     const SlotBatch& batch, KeyState key_state,
+                                     Need need) {
   RowMemory& memory = maker_.shard_.memory();
   owes_ |= !maker_.Fits(memory.limits().hold_bytes());
-  Evictor evictor(maker_.shard_, table, tier, Cause::kMemory);
+  Evictor evictor(maker_.shard_, table, key_state, Cause::kMemory);
   if (need.growth_bytes == 0) {
     // Large maps that cannot grow are trimmed one by one, before they all fill.
     const size_t step = need.bytes / 4;
-    const auto may_grow = [&] { return maker_.Fits(Less(Mark(), step)); };
+    const auto may_grow = [&] { return maker_.Fits(Less(SoftLimit(), step)); };
     if (need.bytes < kMostBlockBytes ||
         need.size + need.added < need.capacity - need.capacity / 8 ||
         may_grow() ||
-        holdings().slot_weight > WeightToBeat(tier, need.bytes + step))
+        holdings().slot_weight > WeightToBeat(key_state, need.bytes + step))
       return;
-    if (memory.loose()) maker_.shard_.compactor().Tighten(may_grow);
+    if (memory.loose()) maker_.compactor_.Tighten(may_grow);
     if (may_grow()) return;
     memory.NoteShort();
-    return evictor.TrimCrowded(slot, write.keys);
+    return evictor.TrimCrowded(batch.slot, batch.keys);
   }
   if (Promise(need.growth_bytes,
-              WeightToBeat(tier, need.bytes + need.growth_bytes)))
+              WeightToBeat(key_state, need.bytes + need.growth_bytes)))
     return;
   owes_ = true;
   // There is always a little for holdings: see GivesWay.
   if (holdings().bytes + need.growth_bytes <=
       memory.limits().reserve_bytes() / 2)
     return holdings_.reset();
-  evictor.TrimSlot(slot, Less(need.capacity, need.added), write.keys);
-  if (need = Measure(slot, write, tier); need.growth_bytes > 0)
+  evictor.TrimSlot(batch.slot, Less(need.capacity, need.added), batch.keys);
+  if (need = Measure(write, batch, key_state); need.growth_bytes > 0)
     Promise(need.growth_bytes, 0);
 }
 
 // While a server that has copies is short, this one grows by no more than it
 // frees.
-size_t RoomMaker::Write::Mark() const {
+size_t RoomMaker::Write::SoftLimit() const {
   const RowMemory& memory = maker_.shard_.memory();
-  return std::min(memory.limits().mark_bytes, memory.is_short_elsewhere()
+  return std::min(memory.limits().soft_bytes, memory.is_short_elsewhere()
                                                   ? memory.committed_bytes()
                                                   : SIZE_MAX);
 }
@@ -249,9 +244,9 @@ size_t RoomMaker::Write::Mark() const {
 // `weight` in a slot.
 bool RoomMaker::Write::Promise(size_t bytes, size_t weight) {
   RowMemory& memory = maker_.shard_.memory();
-  const size_t mark = Mark();
+  const size_t soft = SoftLimit();
   maker_.promised_bytes_ += bytes;
-  const bool kept = Reach(mark, weight);
+  const bool kept = Reach(soft, weight);
   if (kept) {
     promised_bytes_ += bytes;
   } else {

@@ -5,6 +5,7 @@
 
 #include "core/clock.h"
 #include "core/mutex.h"
+#include "server/eviction/compactor.h"
 #include "server/eviction/evictor.h"
 
 namespace sherwood {
@@ -13,14 +14,15 @@ namespace sherwood {
 // only then evicts, from the tables that have a policy. The caller holds no
 // slot's lock. Thread-safe.
 //
-// A *holding* is one tier of such a table. It gives way to any table that has
-// no policy, and to a smaller holding, so holdings come to share evenly what is
-// left. Otherwise it makes room for its new keys among its own.
+// A *holding* is one key state of such a table. It gives way to any table that
+// has no policy, and to a smaller holding, so holdings come to share evenly
+// what is left. Otherwise it makes room for its new keys among its own.
 class RoomMaker {
  public:
   class Write;
 
-  explicit RoomMaker(Shard& shard) : shard_(shard) {}
+  RoomMaker(Shard& shard, Compactor& compactor)
+      : shard_(shard), compactor_(compactor) {}
 
   // For before each step of a load or a replay, which must lose nothing.
   void BeforeLoad();
@@ -38,7 +40,7 @@ class RoomMaker {
     size_t bytes = 0;  // Of them all.
     // The largest, and what that has in a slot.
     TableList::Table table;
-    Tier tier = kRows;
+    KeyState key_state = kRows;
     size_t slot_weight = 0;
   };
 
@@ -47,10 +49,11 @@ class RoomMaker {
   Holdings Survey() const;
   bool GivesWay(const Holdings& holdings, size_t weight, size_t ceiling) const;
   bool Reclaim(size_t ceiling, size_t weight) ABSL_LOCKS_EXCLUDED(mutex_);
-  bool Shrink(const TableList::Entry& table, Tier tier)
+  bool Shrink(const TableList::Entry& table, KeyState key_state)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Shard& shard_;
+  Compactor& compactor_;
   // To writes that are about to take it.
   std::atomic<size_t> promised_bytes_ = 0;
   SteadyClock::time_point next_share_check_;  // For Review alone.
@@ -62,27 +65,23 @@ class RoomMaker::Write {
  public:
   Write(RoomMaker& maker, WriteKind kind) : maker_(maker), kind_(kind) {}
 
-  // Returns the ceiling for one table's part in a slot.
-  size_t Admit(const TableList::Entry& table, uint32_t slot,
-               const TableWrite& write);
-  // For once the slot has applied its parts.
+  // Whether there is so much memory that this many keys need no admitting.
+  bool IsAmpleFor(size_t keys) const;
+  // Returns the ceiling for one table's keys in a slot.
+  size_t Admit(const TableList::Entry& table, const TableWrite& write,
+               const SlotBatch& batch);
+  // Call this once the slot has applied its keys.
   void EndSlot();
 
  private:
-  // What a part asks of one of its maps.
-  struct Need {
-    size_t size = 0;
-    size_t capacity = 0;
-    size_t bytes = 0;
-    size_t added = 0;  // Keys, at most. It is exact if memory hangs on it.
-    size_t growth_bytes = 0;
-  };
+  using Need = Cell::Need;
 
-  Need Measure(uint32_t slot, const TableWrite& write, Tier tier) const;
+  Need Measure(const TableWrite& write, const SlotBatch& batch,
+               KeyState key_state) const;
   size_t AdmitKeeping(const Need& need);
-  void AdmitEvicting(const TableList::Entry& table, uint32_t slot,
-                     const TableWrite& write, Tier tier, Need need);
-  size_t Mark() const;
+  void AdmitEvicting(const TableList::Entry& table, const TableWrite& write,
+                     const SlotBatch& batch, KeyState key_state, Need need);
+  size_t SoftLimit() const;
   bool Promise(size_t bytes, size_t weight);
   bool Reach(size_t ceiling, size_t weight);
   const Holdings& holdings();
@@ -91,7 +90,7 @@ class RoomMaker::Write {
   const WriteKind kind_;
   std::optional<Holdings> holdings_;  // As this write last saw them.
   // These are for the slot at hand.
-  size_t assumed_bytes_ = 0;  // What parts that were not measured might take.
+  size_t assumed_keys_ = 0;  // These were not measured.
   size_t promised_bytes_ = 0;
   bool owes_ = false;  // It has taken more than there was.
 };

@@ -1,7 +1,5 @@
 #include "server/eviction/sweep.h"
 
-#include "server/shard/shard.h"
-
 namespace sherwood {
 
 bool Sweep::Run(Shard& shard, const TableList::Entry& table,
@@ -14,15 +12,15 @@ bool Sweep::Run(Shard& shard, const TableList::Entry& table,
                                           : shard.own_slots();
   while (share / 2 < slots.size()) {
     const uint32_t slot = slots[share / 2];
-    const Tier tier = kTiers[share % 2];
-    const Evictor::Swept swept = rule.max_age_seconds > 0 || rule.min_count > 0
-                                     ? evictors[tier].Sweep(slot, hash, rule)
-                                     : Evictor::Swept();
-    removed[tier] += swept.removed;
+    const KeyState key_state = kKeyStates[share % 2];
+    const Evictor::Swept swept =
+        rule.max_age_seconds > 0 || rule.min_count > 0
+            ? evictors[key_state].Sweep(slot, hash, rule)
+            : Evictor::Swept();
+    removed[key_state] += swept.removed;
     hash = swept.next_hash.value_or(0);
     if (!swept.next_hash) {
-      if (compact)
-        Compact(shard.slot(slot), table.rows->share(slot).maps[tier]);
+      if (compact) shard.cell(slot, *table.rows, key_state).Compact();
       ++share;
     }
     if (SteadyClock::now() >= deadline) return false;

@@ -18,9 +18,10 @@ struct Sweep {
   Cause cause = Cause::kTtl;
   bool compact = false;
 
-  uint32_t share = 0;  // Which tier of which of the server's slots is next.
+  uint32_t share =
+      0;  // Which key state of which of the server's slots is next.
   uint64_t hash = 0;
-  std::array<uint64_t, 2> removed = {};  // By tier.
+  std::array<uint64_t, 2> removed = {};  // By key state.
 };
 
 }  // namespace sherwood

@@ -1,5 +1,7 @@
 #include "server/groups/barrier.h"
 
+#include "batch/key_plan.h"
+
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -16,24 +18,26 @@ std::string DescribeRate(std::optional<float> rate) {
 
 }  // namespace
 
-Barrier::Barrier(Shard& shard, GroupResources& resources, const Member& member)
-    : shard_(shard),
+Barrier::Barrier(Engine& engine, GroupResources& resources,
+                 const Member& member)
+    : engine_(engine),
+      shard_(engine.shard()),
       resources_(resources),
       member_(member),
       writer_(Mix64(KeyOf(member.group) ^ Mix64(member.generation)) | 1),
       left_(member.size),
-      arrived_(shard.slot_count()) {
+      arrived_(shard_.slot_count()) {
   FollowMap();
 }
 
 // Workers cut their pieces anew for a new map. Who has left comes with the
 // slots.
 void Barrier::FollowMap() {
-  const auto before = std::exchange(duties_, shard_.duties());
-  if (before != nullptr && before->map.epoch == duties_->map.epoch) return;
+  const auto before = std::exchange(assignment_, shard_.assignment());
+  if (before != nullptr && before->map.epoch == assignment_->map.epoch) return;
   Dismiss(absl::UnavailableError("the cluster is changing"));
-  for (const uint32_t slot : duties_->own_slots) {
-    shard_.slot(slot).Shared([&](const SlotHistory& history) {
+  for (const uint32_t slot : assignment_->own_slots) {
+    shard_.slot(slot).WithHistory([&](const SlotHistory& history) {
       for (uint32_t worker = 0; worker < member_.size; ++worker) {
         if (history.seen_writes.Has(WriterFor(worker))) left_[worker] = true;
       }
@@ -44,11 +48,10 @@ void Barrier::FollowMap() {
 
 void Barrier::Push(uint32_t worker, StepPiece piece, const Done& done) {
   FollowMap();
-  if (piece.map_epoch != duties_->map.epoch)
+  if (piece.map_epoch != assignment_->map.epoch)
     return done(absl::UnavailableError("the cluster is changing"));
   // The slots may have the step, or refuse it, whatever the group's state.
-  Shard::Written known =
-      AnswerFor(shard_, IdOf(piece), piece, absl::OkStatus());
+  Written known = AnswerFor(shard_, IdOf(piece), piece, absl::OkStatus());
   Held held = {.piece = std::move(piece), .done = done};
   absl::Status refusal;
   for (const auto& [slot, status] : known.failures) {
@@ -129,7 +132,7 @@ absl::Status Barrier::DropEarlierTry(uint32_t worker, const StepPiece& piece) {
 
 bool Barrier::IsNeededNow(const Held& held) {
   const Now now = shard_.now();
-  for (const uint32_t slot : duties_->own_slots) {
+  for (const uint32_t slot : assignment_->own_slots) {
     if (slot == held.piece.slots.front()) break;
     if (!shard_.slot(slot)
              .Recall(IdOf(held.piece), now, {})
@@ -145,7 +148,8 @@ void Barrier::Advance() {
     return active_ > 0 && arrived_[slot] == active_;
   };
   std::vector<uint32_t> ready;
-  std::ranges::copy_if(duties_->own_slots, std::back_inserter(ready), is_ready);
+  std::ranges::copy_if(assignment_->own_slots, std::back_inserter(ready),
+                       is_ready);
   if (ready.empty()) return;
 
   std::vector<const StepPiece*> pieces;
@@ -157,7 +161,7 @@ void Barrier::Advance() {
   }
   for (const uint32_t slot : ready) arrived_[slot] = 0;
   const float scale = member_.sums ? 1 : 1 / static_cast<float>(member_.size);
-  const absl::Status applied = ApplyStep(shard_, id, pieces, ready, scale);
+  const absl::Status applied = ApplyStep(engine_, id, pieces, ready, scale);
   if (shard_.is_elastic() && absl::IsUnavailable(applied))
     return Dismiss(applied);
   if (!applied.ok())
@@ -165,7 +169,7 @@ void Barrier::Advance() {
         absl::StrCat("step ", step_, " failed: ", applied.message())));
 
   applied_slots_ += ready.size();
-  if (applied_slots_ == duties_->own_slots.size()) ++resources_.steps;
+  if (applied_slots_ == assignment_->own_slots.size()) ++resources_.steps;
   std::erase_if(held_, [&](const auto& entry) {
     const Held& held = entry.second;
     if (held.waiting.empty())
@@ -191,10 +195,10 @@ absl::Status Barrier::Leave(uint32_t worker, uint64_t last_step) {
 
 absl::Status Barrier::RecordLeaving(uint32_t worker) {
   last_sequence_ = std::max(last_sequence_ + 1, shard_.now_us());
-  ASSIGN_OR_RETURN(
-      const Shard::Written written,
-      shard_.Write(WriteKind::kPush, {WriterFor(worker), last_sequence_}, {},
-                   {}, duties_->own_slots));
+  const Written written =
+      engine_.Write(WriteKind::kPush, {WriterFor(worker), last_sequence_}, {},
+                    Batch{KeyPlan({}, shard_.slot_count()).routed()}, {},
+                    assignment_->own_slots);
   return written.failures.empty() ? absl::OkStatus()
                                   : written.failures[0].status;
 }
@@ -255,3 +259,4 @@ Barrier::State Barrier::state() const {
 }
 
 }  // namespace sherwood
+#include "batch/key_plan.h"

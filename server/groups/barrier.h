@@ -6,7 +6,7 @@
 
 #include "core/member.h"
 #include "server/groups/step_piece.h"
-#include "server/service/budget.h"
+#include "server/rpc/budget.h"
 
 namespace sherwood {
 
@@ -29,7 +29,7 @@ struct GroupResources {
 // left. Not thread-safe.
 class Barrier {
  public:
-  using Done = std::function<void(const absl::StatusOr<Shard::Written>&)>;
+  using Done = std::function<void(const absl::StatusOr<Written>&)>;
 
   struct State {
     Member member;
@@ -39,7 +39,7 @@ class Barrier {
     absl::Status broken;
   };
 
-  Barrier(Shard& shard, GroupResources& resources, const Member& member);
+  Barrier(Engine& engine, GroupResources& resources, const Member& member);
 
   // `done` is called once, now or by a later method.
   void Push(uint32_t worker, StepPiece piece, const Done& done);
@@ -86,11 +86,12 @@ class Barrier {
   absl::Status RecordLeaving(uint32_t worker);
   std::vector<uint32_t> Missing() const;
 
+  Engine& engine_;
   Shard& shard_;
   GroupResources& resources_;
   const Member member_;
   const uint64_t writer_;
-  std::shared_ptr<const Shard::Duties> duties_;
+  std::shared_ptr<const SlotAssignment> assignment_;
   std::vector<bool> left_;
   uint32_t active_ = 0;
   SteadyClock::time_point next_record_;

@@ -20,8 +20,9 @@ absl::Status Superseded(const Member& member) {
 
 }  // namespace
 
-Groups::Groups(Shard& shard, size_t bytes, size_t most_bytes)
-    : shard_(shard),
+Groups::Groups(Engine& engine, size_t bytes, size_t most_bytes)
+    : engine_(engine),
+      shard_(engine.shard()),
       bytes_(bytes),
       resources_(most_bytes, bytes / 2),
       timer_([this](const std::stop_token& stop) {
@@ -86,7 +87,7 @@ absl::Status Groups::With(const Member& member,
   if (member.generation < generation) return Superseded(member);
   if (member.generation > generation) {
     if (barrier) barrier->Dismiss(Superseded(member));
-    barrier = std::make_unique<Barrier>(shard_, resources_, member);
+    barrier = std::make_unique<Barrier>(engine_, resources_, member);
     last_generation_ = std::max<uint64_t>(last_generation_, member.generation);
   }
   RETURN_IF_ERROR(member.CheckAgreesWith(barrier->member()));

@@ -15,7 +15,7 @@ class Groups {
  public:
   // Pieces that wait usually take up to `bytes`. Those that a step cannot do
   // without may take `most_bytes`.
-  Groups(Shard& shard, size_t bytes, size_t most_bytes);
+  Groups(Engine& engine, size_t bytes, size_t most_bytes);
 
   // A member that has its generation only tells this server of that.
   absl::StatusOr<Rendezvous::Answer> Join(Member member, uint64_t ticket);
@@ -50,6 +50,7 @@ class Groups {
   void ForEach(const std::function<void(Barrier&)>& visit)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
+  Engine& engine_;
   Shard& shard_;
   const size_t bytes_;
   GroupResources resources_;

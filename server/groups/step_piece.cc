@@ -3,67 +3,54 @@
 #include <algorithm>
 #include <map>
 
+#include "batch/merger.h"
 #include "core/limits.h"
 #include "core/status.h"
 
 namespace sherwood {
 namespace {
 
-using SlotRanges = std::vector<std::pair<uint32_t, uint32_t>>;
-
-SlotRanges RangesOf(std::span<const uint32_t> slots) {
-  SlotRanges ranges;
-  for (const uint32_t slot : slots) {
-    if (ranges.empty() || ranges.back().second != slot)
-      ranges.emplace_back(slot, slot);
-    ++ranges.back().second;
-  }
-  return ranges;
-}
-
-// Calls visit(write, first, end) for each run of keys in these slots.
-template <typename Visit>
-void ForRuns(std::span<const StepPiece::Part* const> parts,
-             const SlotRanges& ranges, Visit visit) {
-  for (const StepPiece::Part* part : parts) {
-    const std::vector<uint32_t>& starts = part->write.routed().slot_starts;
-    for (const auto& [first, end] : ranges)
-      visit(part->write, starts[first], starts[end]);
-  }
-}
-
-MergedWrite Sum(std::span<const StepPiece::Part* const> parts,
-                const SlotRanges& ranges, uint32_t dim, uint32_t slots,
-                float scale) {
+// What the workers have for one table, in the order in which it is added.
+struct TableSum {
+  const StepPiece::Part* first = nullptr;
+  uint64_t event_time_us = 0;
+  std::vector<SlotBatch> cells;
   std::vector<Key> keys;
-  ForRuns(parts, ranges,
-          [&](const MergedWrite& write, size_t first, size_t end) {
-            keys.insert(keys.end(), write.keys().data() + first,
-                        write.keys().data() + end);
+};
+
+std::map<uint64_t, TableSum> ByTable(std::span<const StepPiece* const> pieces,
+                                     std::span<const uint32_t> slots) {
+  std::map<uint64_t, TableSum> by_id;
+  for (const StepPiece* piece : pieces) {
+    const RoutedKeys& routed = *piece->batch.routed;
+    std::vector<TableSum*> sums(piece->parts.size());
+    for (size_t table = 0; table < sums.size(); ++table) {
+      if (routed.table_sizes[table] == 0) continue;
+      const StepPiece::Part& part = piece->parts[table];
+      TableSum& sum = *(sums[table] = &by_id[part.table_id]);
+      if (sum.first == nullptr) sum.first = &part;
+      sum.event_time_us = std::max(sum.event_time_us, part.event_time_us);
+    }
+    for (const uint32_t slot : slots) {
+      piece->batch.In(slot).ForEachCell(
+          [&](TableIndex table) { return routed.widths[table]; },
+          [&](TableIndex table, const SlotBatch& cell) {
+            TableSum& sum = *sums[table];
+            sum.cells.push_back(cell);
+            sum.keys.insert(sum.keys.end(), cell.keys.begin(), cell.keys.end());
           });
-  MergedWrite sum(WriteKind::kPush, keys, dim, slots, /*counted=*/true);
-  ForRuns(parts, ranges,
-          [&](const MergedWrite& write, size_t first, size_t end) {
-            for (size_t i = first; i < end; ++i)
-              sum.Add(&write.values()[i * dim],
-                      write.counts().empty() ? 1 : write.counts()[i], scale);
-          });
-  return sum;
+    }
+  }
+  return by_id;
 }
 
 // A slot's step goes to its other copies in one message.
-absl::Status CheckFitsAMessage(std::span<const MergedWrite> sums,
+absl::Status CheckFitsAMessage(const RoutedKeys& sum,
                                std::span<const uint32_t> slots) {
   for (const uint32_t slot : slots) {
-    size_t bytes = 0;
-    for (const MergedWrite& sum : sums) {
-      const std::vector<uint32_t>& starts = sum.routed().slot_starts;
-      const size_t dim =
-          sum.values().size() / std::max<size_t>(sum.keys().size(), 1);
-      bytes += (starts[slot + 1] - starts[slot]) *
-               (sizeof(Key) + sizeof(uint32_t) + dim * sizeof(float));
-    }
-    if (bytes > kMaxBulkBytes)
+    if (sum.KeysIn(slot) * (sizeof(Key) + sizeof(uint32_t)) +
+            sum.ValuesIn(slot) * sizeof(float) >
+        kMaxBulkBytes)
       return Invalid("in an elastic cluster a whole step has at most ",
                      kMaxBulkBytes >> 20, " MiB for each slot");
   }
@@ -73,102 +60,91 @@ absl::Status CheckFitsAMessage(std::span<const MergedWrite> sums,
 // A slot remembers only that it turned some of the step's keys away. No later
 // step has come, so they are among those with no row.
 void AddRowless(Shard& shard, uint32_t slot, const StepPiece& piece,
-                Shard::Written& written) {
-  for (size_t i = 0; i < piece.parts.size(); ++i) {
-    const auto table = shard.catalog().Find(piece.parts[i].table_id);
-    if (!table.ok()) continue;
-    const RoutedKeys& routed = piece.parts[i].write.routed();
-    shard.slot(slot).Shared([&](const SlotHistory&) {
-      for (size_t at = routed.slot_starts[slot];
-           at < routed.slot_starts[slot + 1]; ++at) {
-        const Key key = routed.keys[at];
-        if ((*table)->rows->map(slot).Find(key) != nullptr) continue;
-        written.turned_away.resize(piece.parts.size());
-        written.turned_away[i].push_back(key);
-      }
-    });
-  }
+                Written& written) {
+  piece.batch.In(slot).ForEachCell(
+      [&](TableIndex index) { return piece.batch.routed->widths[index]; },
+      [&](TableIndex index, const SlotBatch& cell) {
+        const auto table = shard.catalog().Find(piece.parts[index].table_id);
+        for (const Key key : cell.keys) {
+          if (!table.ok() || shard.cell(slot, *(*table)->rows).Has(key))
+            continue;
+          written.turned_away.resize(piece.parts.size());
+          written.turned_away[index].push_back(key);
+        }
+      });
 }
 
 }  // namespace
 
 absl::StatusOr<StepPiece> StepPiece::Make(
-    const Shard& shard, uint32_t first_slot, uint32_t end_slot,
-    std::span<const Shard::WritePart> parts, std::span<const SlotMark> seen,
-    uint64_t map_epoch) {
-  ASSIGN_OR_RETURN(const auto duties, shard.DutiesAt(map_epoch));
-  RETURN_IF_ERROR(shard.CheckNoneLost(*duties));
-  StepPiece piece = {.map_epoch = duties->map.epoch};
+    const Engine& engine, uint32_t first_slot, uint32_t end_slot,
+    std::span<const WritePart> parts, Batch batch,
+    std::span<const SlotMark> seen, uint64_t map_epoch) {
+  const Shard& shard = engine.shard();
+  ASSIGN_OR_RETURN(const auto assignment, shard.AssignmentAt(map_epoch));
+  RETURN_IF_ERROR(shard.CheckNoneLost(*assignment));
+  StepPiece piece = {.batch = std::move(batch),
+                     .map_epoch = assignment->map.epoch};
+  const RoutedKeys& routed = *piece.batch.routed;
   const std::vector<Mark> marks = shard.BySlot(seen);
-  for (const uint32_t slot : duties->own_slots) {
+  size_t keys_within = 0;
+  for (const uint32_t slot : assignment->own_slots) {
     if (slot < first_slot || slot >= end_slot) continue;
     piece.slots.push_back(slot);
     piece.seen.push_back(marks[slot]);
+    keys_within += routed.KeysIn(slot);
   }
   if (piece.slots.empty())
     return Invalid("the piece has none of this server's slots");
-
-  for (const Shard::WritePart& part : parts) {
-    RETURN_IF_ERROR(shard.Check(WriteKind::kPush, part));
-    MergedWrite write =
-        MergedWrite::Of(WriteKind::kPush, part.keys, part.values, part.counts,
-                        part.table->rows->dim(), shard.slot_count());
-    const std::vector<uint32_t>& starts = write.routed().slot_starts;
-    size_t within = 0;
-    for (const uint32_t slot : piece.slots)
-      within += starts[slot + 1] - starts[slot];
-    if (within < write.keys().size())
-      return Invalid("some of the piece's keys are not in its slots");
-    piece.parts.push_back({part.table->record.id, part.learning_rate,
-                           part.event_time.us, std::move(write)});
-  }
+  RETURN_IF_ERROR(engine.Check(WriteKind::kPush, parts, piece.batch));
+  if (keys_within < routed.keys.size())
+    return Invalid("some of the piece's keys are not in its slots");
+  for (const WritePart& part : parts)
+    piece.parts.push_back(
+        {part.table->record.id, part.learning_rate, part.event_time.us});
   return piece;
 }
 
 size_t StepPiece::bytes() const {
-  size_t bytes =
-      sizeof(*this) + slots.size() * (sizeof(uint32_t) + sizeof(Mark));
-  for (const Part& part : parts) bytes += sizeof(part) + part.write.bytes();
-  return bytes;
+  return sizeof(*this) + slots.size() * (sizeof(uint32_t) + sizeof(Mark)) +
+         parts.size() * sizeof(Part) + batch.bytes();
 }
 
-absl::Status ApplyStep(Shard& shard, WriteId id,
+// The pieces have been checked, and a sum that overflows leaves its row alone.
+absl::Status ApplyStep(Engine& engine, WriteId id,
                        std::span<const StepPiece* const> pieces,
                        std::span<const uint32_t> slots, float scale) {
-  std::map<uint64_t, std::vector<const StepPiece::Part*>> by_table;
-  for (const StepPiece* piece : pieces) {
-    for (const StepPiece::Part& part : piece->parts)
-      by_table[part.table_id].push_back(&part);
-  }
-  const SlotRanges ranges = RangesOf(slots);
-  std::vector<MergedWrite> sums;
-  std::vector<Shard::WritePart> writes;
-  for (const auto& [table_id, parts] : by_table) {
+  Shard& shard = engine.shard();
+  const std::map<uint64_t, TableSum> sums = ByTable(pieces, slots);
+  std::vector<WritePart> parts;
+  std::vector<TableKeys> keys;
+  for (const auto& [table_id, sum] : sums) {
     ASSIGN_OR_RETURN(const Catalog::Table table,
                      shard.catalog().FindLoaded(table_id));
-    const MergedWrite& sum = sums.emplace_back(
-        Sum(parts, ranges, table->rows->dim(), shard.slot_count(), scale));
-    writes.push_back(
-        {table,
-         sum.keys(),
-         sum.values().data(),
-         sum.counts().data(),
-         parts[0]->learning_rate,
-         {std::ranges::max(parts, {}, &StepPiece::Part::event_time_us)
-              ->event_time_us,
-          id.writer + id.step}});
+    parts.push_back({table,
+                     sum.first->learning_rate,
+                     {sum.event_time_us, id.writer + id.step}});
+    keys.push_back({sum.keys, table->rows->dim()});
   }
-  if (shard.is_elastic()) RETURN_IF_ERROR(CheckFitsAMessage(sums, slots));
-  ASSIGN_OR_RETURN(
-      const Shard::Written written,
-      shard.Write(WriteKind::kPush, id, std::move(writes), {}, slots));
+  const KeyPlan plan(keys, shard.slot_count());
+  if (shard.is_elastic())
+    RETURN_IF_ERROR(CheckFitsAMessage(*plan.routed(), slots));
+  Merger merger(WriteKind::kPush, plan, /*has_counts=*/true);
+  for (size_t table = 0; const auto& [table_id, sum] : sums) {
+    for (const SlotBatch& cell : sum.cells)
+      merger.Add(table, cell.keys.size(), cell.values.data(), cell.counts,
+                 scale);
+    ++table;
+  }
+  const Written written = engine.Write(WriteKind::kPush, id, parts,
+                                       std::move(merger).Finish(), {}, slots);
   return written.failures.empty() ? absl::OkStatus()
                                   : written.failures[0].status;
 }
 
-Shard::Written AnswerFor(Shard& shard, WriteId id, const StepPiece& piece,
-                         const absl::Status& otherwise) {
-  Shard::Written written = {shard.duties()->map.epoch};
+Written AnswerFor(Shard& shard, WriteId id, const StepPiece& piece,
+                  const absl::Status& otherwise) {
+  Written written = {shard.assignment()->map.epoch};
   const Now now = shard.now();
   for (size_t i = 0; i < piece.slots.size(); ++i) {
     const uint32_t slot = piece.slots[i];

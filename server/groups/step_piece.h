@@ -3,8 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "core/merged_write.h"
-#include "server/shard/shard.h"
+#include "server/engine/engine.h"
 
 namespace sherwood {
 
@@ -15,14 +14,14 @@ struct StepPiece {
     uint64_t table_id;
     std::optional<float> learning_rate;
     uint64_t event_time_us;
-    MergedWrite write;
   };
 
-  // Checks the parts, and copies them. The slots are those of the shard's from
-  // `first_slot` up to `end_slot`.
-  static absl::StatusOr<StepPiece> Make(const Shard& shard, uint32_t first_slot,
-                                        uint32_t end_slot,
-                                        std::span<const Shard::WritePart> parts,
+  // Checks the write. The slots are those of the shard's from `first_slot` up
+  // to `end_slot`.
+  static absl::StatusOr<StepPiece> Make(const Engine& engine,
+                                        uint32_t first_slot, uint32_t end_slot,
+                                        std::span<const WritePart> parts,
+                                        Batch batch,
                                         std::span<const SlotMark> seen,
                                         uint64_t map_epoch = 0);
 
@@ -31,6 +30,7 @@ struct StepPiece {
   std::vector<uint32_t> slots;  // In order.
   std::vector<Mark> seen;       // For each of those.
   std::vector<Part> parts;
+  Batch batch;
   uint64_t map_epoch = 0;
   uint64_t step = 0;
   uint64_t sequence = 0;  // When it was first sent.
@@ -39,13 +39,13 @@ struct StepPiece {
 
 // Applies one step to `slots`, which are in order: the sum of the pieces'
 // gradients there, each times `scale`, added in the order given.
-absl::Status ApplyStep(Shard& shard, WriteId id,
+absl::Status ApplyStep(Engine& engine, WriteId id,
                        std::span<const StepPiece* const> pieces,
                        std::span<const uint32_t> slots, float scale);
 
 // What the piece's slots have made of its step. Those that have yet to apply it
 // fail with `otherwise`.
-Shard::Written AnswerFor(Shard& shard, WriteId id, const StepPiece& piece,
-                         const absl::Status& otherwise);
+Written AnswerFor(Shard& shard, WriteId id, const StepPiece& piece,
+                  const absl::Status& otherwise);
 
 }  // namespace sherwood

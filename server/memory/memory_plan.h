@@ -49,15 +49,15 @@ struct MemoryPlan {
     const size_t kept =
         reserve_bytes() + std::max(kProgramBytes + working_bytes(),
                                    other_bytes + working_bytes() / 3);
-    const size_t mark =
+    const size_t soft =
         std::min(limit_bytes - std::min(limit_bytes, kept), allowed_bytes);
     // Rows that come back may take a second reserve, while nothing else needs
     // it. A server of format version 1 held more of them under one limit.
     const size_t unneeded = kept - reserve_bytes() -
                             std::max(kProgramBytes, other_bytes) -
                             working_bytes() / 3;
-    const size_t most = mark + reserve_bytes();
-    return {mark, most, most + std::min(reserve_bytes(), unneeded)};
+    const size_t most = soft + reserve_bytes();
+    return {soft, most, most + std::min(reserve_bytes(), unneeded)};
   }
 
   // There are no requests yet, so rows may take their room. Tables that have a

@@ -5,8 +5,8 @@
 
 #include "core/mutex.h"
 #include "server/access/access.h"
-#include "server/metrics/rpc_metrics.h"
 #include "server/metrics/shard_metrics.h"
+#include "server/rpc/rpc_metrics.h"
 
 namespace sherwood {
 

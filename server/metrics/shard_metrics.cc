@@ -53,7 +53,7 @@ void ShardMetrics::Collect(Samples& samples) {
 void ShardMetrics::CollectCluster(Samples& samples) const {
   const ClusterState::Health health = node_->state()->health();
   samples.Add("sherwood_copies", "The slots that this server has a copy of.",
-              shard_.duties()->held_slots.size());
+              shard_.assignment()->held_slots.size());
   samples.Add("sherwood_lost_slots",
               "The cluster's slots with no copy that is up.", health.lost);
   samples.Add("sherwood_exposed_slots",
@@ -80,7 +80,7 @@ void ShardMetrics::CollectMemory(Samples& samples) const {
   samples.Add("sherwood_row_memory_bytes", "The memory of all tables.",
               memory.used_bytes());
   samples.Add("sherwood_row_memory_limit_bytes",
-              "What the limit leaves for them.", memory.limits().mark_bytes);
+              "What the limit leaves for them.", memory.limits().soft_bytes);
   samples.Add("sherwood_memory_full",
               "1 while tables evict for memory, or turn new keys away.",
               memory.is_short());

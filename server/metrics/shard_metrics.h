@@ -6,10 +6,9 @@
 
 #include "server/cluster/node.h"
 #include "server/durability/durability.h"
-#include "server/flags.h"
 #include "server/groups/groups.h"
 #include "server/metrics/samples.h"
-#include "server/shard/shard.h"
+#include "server/slots/shard.h"
 
 namespace sherwood {
 
@@ -18,14 +17,15 @@ namespace sherwood {
 class ShardMetrics {
  public:
   ShardMetrics(Shard& shard, const Durability& durability, Groups& groups,
-               const ServerFlags& flags, Node* node)
+               Node* node, size_t memory_limit_bytes, std::string data_dir,
+               std::string checkpoint_dir)
       : shard_(shard),
         node_(node),
         durability_(durability),
         groups_(groups),
-        memory_limit_bytes_(flags.memory.limit_bytes),
-        data_dir_(flags.durability.data_dir),
-        checkpoint_dir_(flags.checkpoint_dir) {}
+        memory_limit_bytes_(memory_limit_bytes),
+        data_dir_(std::move(data_dir)),
+        checkpoint_dir_(std::move(checkpoint_dir)) {}
 
   void Collect(Samples& samples);
 

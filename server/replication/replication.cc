@@ -3,27 +3,26 @@
 #include <algorithm>
 
 #include "core/status.h"
-#include "storage/log/log_record.h"
 
 namespace sherwood {
 namespace {
 
-Shard::Duties DutiesOf(const ClusterState& state, uint64_t self,
-                       bool recognized) {
-  Shard::Duties duties = {state.Map(), Shard::Duties::kNoIndex};
+SlotAssignment AssignmentOf(const ClusterState& state, uint64_t self,
+                            bool recognized) {
+  SlotAssignment assignment = {state.Map(), SlotAssignment::kNoIndex};
   const auto shards = state.Shards();
   for (uint32_t i = 0; recognized && i < shards.size(); ++i) {
-    if (shards[i]->id == self) duties.index = i;
+    if (shards[i]->id == self) assignment.index = i;
   }
   for (uint32_t slot = 0; slot < state.slots.size(); ++slot) {
-    if (state.slots[slot].IsOn(self)) duties.held_slots.push_back(slot);
+    if (state.slots[slot].IsOn(self)) assignment.held_slots.push_back(slot);
     if (state.IsLost(state.slots[slot])) {
-      duties.lost_slots.push_back(slot);
-    } else if (duties.map.owners[slot] == duties.index) {
-      duties.own_slots.push_back(slot);
+      assignment.lost_slots.push_back(slot);
+    } else if (assignment.map.owners[slot] == assignment.index) {
+      assignment.own_slots.push_back(slot);
     }
   }
-  return duties;
+  return assignment;
 }
 
 }  // namespace
@@ -48,9 +47,11 @@ Parts<Section> Replication::Outgoing::ToSend() const {
   return batch;
 }
 
-Replication::Replication(Shard& shard, Log* log, uint64_t self,
+Replication::Replication(Engine& engine, Log* log, uint64_t self,
                          size_t most_tail_bytes)
-    : context_{shard, log, self}, most_tail_bytes_(most_tail_bytes) {
+    : context_{engine, engine.shard(), log, self},
+      most_tail_bytes_(most_tail_bytes) {
+  Shard& shard = engine.shard();
   for (uint32_t slot = 0; slot < shard.slot_count(); ++slot)
     copies_.emplace_back(context_, slot);
   shard.set_journal(this);
@@ -67,23 +68,19 @@ absl::Status Replication::Adopt(const ClusterState& state) {
   const ClusterState::Server* self = state.Find(context_.self);
   const bool recognized = self != nullptr && self->life == shard.process_id();
   for (SlotCopy& copy : copies_) copy.Assign(state, recognized);
-  shard.set_duties(DutiesOf(state, context_.self, recognized));
+  shard.set_assignment(AssignmentOf(state, context_.self, recognized));
   Announce();
   Release();
   return absl::OkStatus();
 }
 
-void Replication::Append(uint32_t slot, Mark mark, const Mutation& mutation,
-                         const Skipped& skipped) {
-  constexpr size_t kMostKeptBytes = 1 << 20;
-  Tail* tail = copies_[slot].tail();
-  if (tail == nullptr && context_.log == nullptr) return;
-  thread_local Encoder record;
-  record.bytes.clear();
-  EncodeLogRecord(slot, mark, mutation, skipped, record);
-  if (context_.log != nullptr) context_.log->Append(record.bytes);
-  if (tail != nullptr) tail->Add(mark.position, record.bytes);
-  if (record.bytes.size() > kMostKeptBytes) record = {};
+bool Replication::Wants(uint32_t slot) {
+  return context_.log != nullptr || copies_[slot].tail() != nullptr;
+}
+
+void Replication::Append(uint32_t slot, uint64_t position, Bytes record) {
+  if (context_.log != nullptr) context_.log->Append(record);
+  if (Tail* tail = copies_[slot].tail()) tail->Add(position, record);
 }
 
 void Replication::Spill() {

@@ -31,13 +31,13 @@ class Replication final : public Journal {
   };
 
   // For a shard that has recovered. `log` may be null.
-  Replication(Shard& shard, Log* log, uint64_t self, size_t most_tail_bytes);
+  Replication(Engine& engine, Log* log, uint64_t self, size_t most_tail_bytes);
 
   // Gives the shard its tables and its slots. For one thread at a time.
   absl::Status Adopt(const ClusterState& state) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  void Append(uint32_t slot, Mark mark, const Mutation& mutation,
-              const Skipped& skipped) override;
+  bool Wants(uint32_t slot) override;
+  void Append(uint32_t slot, uint64_t position, Bytes record) override;
   void Spill() override;
 
   // For before a write: UNAVAILABLE while followers are far behind.

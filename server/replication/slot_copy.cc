@@ -7,7 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "core/random_id.h"
 #include "core/status.h"
-#include "storage/log/log_record.h"
+#include "server/engine/replay.h"
 
 namespace sherwood {
 namespace {
@@ -65,7 +65,10 @@ void SlotCopy::Assign(const ClusterState& state, bool recognized) {
   const MutexLock lock(mutex_);
   if (role != kPrimary || placement.term != term_) {
     slot_.Close(WhyClosed(state, placement));
-    if (std::exchange(open_, false)) context_.shard.ForgetChanges(index_);
+    if (std::exchange(open_, false)) {
+      for (const Catalog::Table& table : context_.shard.catalog().List())
+        slot_.ForgetChanges(*table->rows);
+    }
     peers_.clear();
   }
   if (role >= kFollower) {
@@ -92,7 +95,7 @@ void SlotCopy::AssignPeers(const ClusterState::Placement& placement) {
   for (const auto& copy : std::span(placement.copies).subspan(1))
     add(copy, true);
   if (placement.learner.server != 0) add(placement.learner, false);
-  Settle();
+  UpdateCommitted();
 }
 
 SlotCopy::Peer* SlotCopy::Find(uint64_t server) {
@@ -186,7 +189,7 @@ bool SlotCopy::Acknowledge(uint64_t server, const Sent& sent,
     committed_ = std::min<uint64_t>(committed_, peer->acknowledged);
     peer->must_have = End().position;
   }
-  Settle();
+  UpdateCommitted();
   return !peer->in_sync &&
          peer->acknowledged >= peer->must_have.value_or(UINT64_MAX);
 }
@@ -202,13 +205,13 @@ bool SlotCopy::Level(Peer& peer, Mark end, Bytes records) {
   peer.stage = end.position > own ? Peer::kAhead : Peer::kStreaming;
   peer.acknowledged = end.position;
   if (peer.stage == Peer::kAhead) return true;
-  return slot_.Shared([&](const SlotHistory& h) { return h.Has(end); }) &&
+  return slot_.WithHistory([&](const SlotHistory& h) { return h.Has(end); }) &&
          (end.position == own || tail_.Has(end.position + 1));
 }
 
 void SlotCopy::BeginCopy(Peer& peer) {
   Encoder reset;
-  slot_.Shared([&](const SlotHistory& history) {
+  slot_.WithHistory([&](const SlotHistory& history) {
     keeps_tail_ = true;
     EncodeReset(index_, history, reset);
     peer.acknowledged = history.end().position;
@@ -227,7 +230,7 @@ uint64_t SlotCopy::Floor(const Peer* except) const {
   return floor;
 }
 
-void SlotCopy::Settle() {
+void SlotCopy::UpdateCommitted() {
   uint64_t committed = UINT64_MAX;
   const uint64_t floor = Floor(nullptr);
   bool level = !electing_;
@@ -259,7 +262,7 @@ void SlotCopy::StopCopyingTo(uint64_t server) {
   Peer* peer = Find(server);
   if (peer == nullptr || peer->stage != Peer::kCopying) return;
   peer->stage = Peer::kFailed;
-  Settle();
+  UpdateCommitted();
 }
 
 void SlotCopy::Amend(const Verdict& verdict, ClusterState& state) {
@@ -344,7 +347,7 @@ absl::Status SlotCopy::Apply(Bytes records, uint64_t floor, Scratch& scratch) {
   for (Decoder in(records); !in.done();) {
     const Bytes rest = in.rest();
     record.Decode(in, find, /*is_live=*/true);
-    if (!in.ok() || record.slot != index_)
+    if (!in.ok() || record.slot() != index_)
       return Invalid("a record makes no sense");
     const Bytes bytes = rest.first(rest.size() - in.rest().size());
     const bool is_mutation = record.purpose == LogRecord::kMutation;
@@ -355,11 +358,9 @@ absl::Status SlotCopy::Apply(Bytes records, uint64_t floor, Scratch& scratch) {
     } else if (record.mark.position + (is_mutation ? 0 : 1) <= End().position) {
       continue;
     }
-    RETURN_IF_ERROR(context_.shard.Replay(record));
-    if (is_mutation && record.mark.position > floor) {
-      std::vector<std::byte> copy(bytes.begin(), bytes.end());
-      tail_.Add(record.mark.position, copy);
-    }
+    RETURN_IF_ERROR(Replay(context_.engine, record));
+    if (is_mutation && record.mark.position > floor)
+      tail_.Add(record.mark.position, bytes);
     if (context_.log != nullptr) context_.log->Append(bytes);
   }
   return absl::OkStatus();
@@ -374,7 +375,7 @@ void SlotCopy::Wipe() {
   Log* log = context_.log;
   if (log != nullptr && log->failing()) return;
   const bool had_writes = End().epoch != 0;
-  context_.shard.Reset(index_, {});
+  ResetSlot(context_.shard, index_);
   tail_.DropThrough(UINT64_MAX);
   if (log != nullptr && had_writes) {
     Encoder reset;
@@ -387,8 +388,6 @@ void SlotCopy::Wipe() {
   contents_ = kEmpty;
 }
 
-Mark SlotCopy::End() const {
-  return slot_.Shared([](const SlotHistory& history) { return history.end(); });
-}
+Mark SlotCopy::End() const { return slot_.end(); }
 
 }  // namespace sherwood

@@ -5,9 +5,9 @@
 #include <set>
 #include <vector>
 
-#include "server/cluster/cluster_state.h"
 #include "server/replication/slot_walk.h"
 #include "server/replication/tail.h"
+#include "server/state/cluster_state.h"
 #include "storage/log/log.h"
 
 namespace sherwood {
@@ -23,6 +23,7 @@ namespace sherwood {
 class SlotCopy {
  public:
   struct Context {
+    Engine& engine;
     Shard& shard;
     Log* log;  // May be null.
     uint64_t self;
@@ -141,7 +142,7 @@ class SlotCopy {
   // What all have, but for one.
   uint64_t Floor(const Peer* except) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Settle() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void UpdateCommitted() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Apply(Bytes records, uint64_t floor, Scratch& scratch)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Mark End() const;

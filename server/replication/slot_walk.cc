@@ -1,25 +1,8 @@
 #include "server/replication/slot_walk.h"
 
 #include "core/mix.h"
-#include "storage/log/log_record.h"
 
 namespace sherwood {
-namespace {
-
-constexpr size_t kChunkBytes = 256 << 10;
-
-// Returns the hash to go on from, if any.
-std::optional<uint64_t> ReadChunk(const RowMap& map, uint64_t hash,
-                                  RowBatch& batch) {
-  std::vector<KeyMap::Entry> entries;
-  const auto next =
-      map.EntriesFrom(hash, kChunkBytes / map.row_bytes(), entries);
-  batch.Clear();
-  for (const auto& [key, row] : entries) batch.Add(key, row, map.row_bytes());
-  return next;
-}
-
-}  // namespace
 
 SlotWalk::SlotWalk(std::span<const Catalog::Table> tables) {
   for (const Catalog::Table& table : tables)
@@ -28,52 +11,47 @@ SlotWalk::SlotWalk(std::span<const Catalog::Table> tables) {
 
 uint64_t SlotWalk::Read(Shard& shard, uint32_t slot, Encoder& out) {
   const auto table = shard.catalog().Find(tables_.back()).value_or(nullptr);
-  const Tier tier = tier_;
+  const KeyState key_state = key_state_;
   RowBatch batch;
-  std::optional<uint64_t> next;
-  const Mark mark = shard.slot(slot).Shared([&](const SlotHistory& history) {
-    if (table) next = ReadChunk(table->rows->map(slot, tier), hash_, batch);
-    return history.end();
-  });
+  std::optional<uint64_t> next = table ? std::optional(hash_) : std::nullopt;
+  const Mark mark =
+      table ? shard.cell(slot, *table->rows, key_state).ReadRows(next, batch)
+            : shard.slot(slot).end();
   hash_ = next.value_or(0);
-  if (!next) tier_ = tier == kWaiting ? kRows : kWaiting;
-  if (!next && tier == kRows) tables_.pop_back();
+  if (!next) key_state_ = key_state == kWaiting ? kRows : kWaiting;
+  if (!next && key_state == kRows) tables_.pop_back();
   if (batch.keys.empty()) return mark.position;
 
-  const Terms terms = {.optimizer = table->record.config.optimizer,
-                       .time = table->rows->clock().Read()};
-  const TableWrite part = {table->rows.get(), &terms, batch.keys,
-                           reinterpret_cast<const float*>(batch.rows.data())};
-  EncodeLogRecord(
-      slot, mark,
-      {.kind = tier == kRows ? WriteKind::kLoad : WriteKind::kLoadWaiting,
-       .parts = {&part, 1}},
-      {}, out, LogRecord::kChunk);
+  const WriteKind kind =
+      key_state == kRows ? WriteKind::kLoad : WriteKind::kLoadWaiting;
+  const LoneMutation chunk(kind,
+                           {kind,
+                            *table->rows,
+                            {.optimizer = table->record.config.optimizer,
+                             .time = table->rows->clock().Read()}},
+                           slot, batch.keys,
+                           {reinterpret_cast<const float*>(batch.rows.data()),
+                            batch.rows.size() / sizeof(float)});
+  out.PutArray(RecordEncoder(chunk.get().head)
+                   .Encode(mark, chunk.get().batch, {}, LogRecord::kChunk));
   return mark.position;
 }
 
 std::pair<SlotDigest, uint64_t> DigestOf(Shard& shard, uint32_t slot) {
   const std::vector<Catalog::Table> tables = shard.catalog().List();
-  return shard.slot(slot).Shared([&](const SlotHistory& history) {
-    SlotDigest digest;
-    RowBatch batch;
-    for (const Catalog::Table& table : tables) {
-      digest.tables += table->record.id;
-      for (const Tier tier : kTiers) {
-        const RowMap& map = table->rows->map(slot, tier);
-        for (std::optional<uint64_t> hash = 0; hash;) {
-          hash = ReadChunk(map, *hash, batch);
-          const auto* row = reinterpret_cast<const char*>(batch.rows.data());
-          for (const Key key : batch.keys) {
-            digest.rows += Mix64(KeyOf({row, map.row_bytes()}) +
-                                 Mix64(key ^ table->record.id));
-            row += map.row_bytes();
-          }
+  SlotDigest digest;
+  for (const Catalog::Table& table : tables) digest.tables += table->record.id;
+  const uint64_t position = shard.slot(slot).ReadAll(
+      RowsOf(tables), [&](const StoredTable& table, const RowBatch& batch) {
+        const size_t row_bytes = batch.rows.size() / batch.keys.size();
+        const auto* row = reinterpret_cast<const char*>(batch.rows.data());
+        for (const Key key : batch.keys) {
+          digest.rows +=
+              Mix64(KeyOf({row, row_bytes}) + Mix64(key ^ table.id()));
+          row += row_bytes;
         }
-      }
-    }
-    return std::pair(digest, history.end().position);
-  });
+      });
+  return {digest, position};
 }
 
 }  // namespace sherwood

@@ -4,8 +4,8 @@
 
 #include <vector>
 
+#include "server/engine/engine.h"
 #include "server/replication/batch.h"
-#include "server/shard/shard.h"
 
 namespace sherwood {
 
@@ -26,7 +26,7 @@ class SlotWalk {
  private:
   std::vector<uint64_t> tables_;  // From the back.
   // A waiting key can become a row, and must not pass the walk as it does.
-  Tier tier_ = kWaiting;
+  KeyState key_state_ = kWaiting;
   uint64_t hash_ = 0;
 };
 

@@ -17,11 +17,11 @@ class Tail {
   // `total_bytes` is shared by all tails.
   explicit Tail(std::atomic<size_t>& total_bytes) : total_bytes_(total_bytes) {}
 
-  // Takes the record, and may leave in its place the memory of an old one.
-  void Add(uint64_t position, std::vector<std::byte>& record) {
+  void Add(uint64_t position, Bytes record) {
     total_bytes_ += record.size();
     const MutexLock lock(mutex_);
-    records_.push_back({position, std::exchange(record, std::move(spare_))});
+    spare_.assign(record.begin(), record.end());
+    records_.push_back({position, std::exchange(spare_, {})});
   }
 
   // Appends those after `after`, up to `through`, until `out` has `most_bytes`.

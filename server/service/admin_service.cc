@@ -8,11 +8,11 @@
 #include "proto/marks_codec.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"
-#include "server/cluster/shared_tables.h"
 #include "server/eviction/sweep.h"
 #include "server/service/cluster_methods.h"
 #include "server/service/group_methods.h"
 #include "server/service/unary.h"
+#include "server/slots/shared_tables.h"
 
 namespace sherwood {
 namespace {
@@ -55,10 +55,10 @@ v1::Server GetServer(Shard& shard, const MemoryPlan& memory,
                      RpcMetrics& metrics, const Node* node) {
   v1::Server server;
   server.set_version(SHERWOOD_VERSION);
-  const auto duties = shard.duties();
-  server.set_shard(duties->index);
+  const auto assignment = shard.assignment();
+  server.set_shard(assignment->index);
   if (node != nullptr) *server.mutable_cluster() = Describe(*node);
-  const SlotMap& map = duties->map;
+  const SlotMap& map = assignment->map;
   server.mutable_slot_map()->mutable_addresses()->Add(map.addresses.begin(),
                                                       map.addresses.end());
   server.mutable_slot_map()->set_epoch(map.epoch);
@@ -137,7 +137,7 @@ absl::StatusOr<v1::DropTableReply> DropTable(
 
 absl::StatusOr<v1::Table> DescribeTable(
     Shard& shard, const v1::DescribeTableRequest& request) {
-  RETURN_IF_ERROR(shard.DutiesAt(request.slot_map_epoch()).status());
+  RETURN_IF_ERROR(shard.AssignmentAt(request.slot_map_epoch()).status());
   const bool by_id = request.table_case() == v1::DescribeTableRequest::kId;
   ASSIGN_OR_RETURN(const Catalog::Table table,
                    by_id ? shard.catalog().FindAvailable(request.id())
@@ -146,31 +146,33 @@ absl::StatusOr<v1::Table> DescribeTable(
                    FromProto(request.seen(), shard.slot_count()));
   RETURN_IF_ERROR(shard.CheckHas(seen));
   v1::Table share = Describe(shard, *table);
-  ASSIGN_OR_RETURN(const auto duties, shard.DutiesAt(request.slot_map_epoch()));
-  if (by_id) RETURN_IF_ERROR(shard.CheckNoneLost(*duties));
+  ASSIGN_OR_RETURN(const auto assignment,
+                   shard.AssignmentAt(request.slot_map_epoch()));
+  if (by_id) RETURN_IF_ERROR(shard.CheckNoneLost(*assignment));
   return share;
 }
 
 absl::StatusOr<v1::ListTablesReply> ListTables(
     Shard& shard, const v1::ListTablesRequest& request) {
-  RETURN_IF_ERROR(shard.DutiesAt(request.slot_map_epoch()).status());
+  RETURN_IF_ERROR(shard.AssignmentAt(request.slot_map_epoch()).status());
   v1::ListTablesReply reply;
-  reply.set_incomplete(!shard.duties()->lost_slots.empty());
+  reply.set_incomplete(!shard.assignment()->lost_slots.empty());
   for (const Catalog::Table& table : shard.catalog().List())
     *reply.add_tables() = Describe(shard, *table);
-  RETURN_IF_ERROR(shard.DutiesAt(request.slot_map_epoch()).status());
+  RETURN_IF_ERROR(shard.AssignmentAt(request.slot_map_epoch()).status());
   return reply;
 }
 
 template <bool kPreviews>
 absl::StatusOr<v1::ShrinkTableReply> ShrinkTable(
-    Shard& shard, const v1::ShrinkTableRequest& request,
+    Shard& shard, const v1::ShrinkTableRequest& request, Compactor& compactor,
     Durability& durability) {
   // The service's one thread has other calls to answer.
   constexpr auto kTurn = std::chrono::milliseconds(50);
   RETURN_IF_ERROR(CheckShrink(request.max_age_seconds(), request.min_count()));
-  ASSIGN_OR_RETURN(const auto duties, shard.DutiesAt(request.slot_map_epoch()));
-  RETURN_IF_ERROR(shard.CheckServes(*duties));
+  ASSIGN_OR_RETURN(const auto assignment,
+                   shard.AssignmentAt(request.slot_map_epoch()));
+  RETURN_IF_ERROR(shard.CheckServes(*assignment));
   if (!kPreviews)
     RETURN_IF_ERROR(durability.CheckRoom(0, /*removes_rows=*/true));
   ASSIGN_OR_RETURN(const Catalog::Table table,
@@ -188,12 +190,12 @@ absl::StatusOr<v1::ShrinkTableReply> ShrinkTable(
     reply.mutable_next()->set_share(sweep.share);
     reply.mutable_next()->set_hash(sweep.hash);
   } else if (!kPreviews) {
-    shard.compactor().CloseHoles();  // The sweeper closes any that are left.
+    compactor.CloseHoles();  // The sweeper closes any that are left.
     spdlog::info("shrank table '{}' to {} rows", table->record.config.name,
                  table->rows->size(kRows).load());
   }
   if (!kPreviews)
-    RETURN_IF_ERROR(AfterCommit(durability.Settle(duties->map.epoch)));
+    RETURN_IF_ERROR(AfterCommit(durability.AwaitCopies(assignment->map.epoch)));
   reply.set_removed_rows(sweep.removed[kRows]);
   reply.set_removed_waiting_keys(sweep.removed[kWaiting]);
   return reply;
@@ -201,9 +203,10 @@ absl::StatusOr<v1::ShrinkTableReply> ShrinkTable(
 
 }  // namespace
 
-Service AdminService(Shard& shard, Durability& durability, Groups& groups,
+Service AdminService(Engine& engine, Durability& durability, Groups& groups,
                      const MemoryPlan& memory, RpcMetrics& metrics,
                      Node* node) {
+  Shard& shard = engine.shard();
   Service service = {
       {method::kGetServer,
        {Role::kReader,
@@ -222,9 +225,11 @@ Service AdminService(Shard& shard, Durability& durability, Groups& groups,
        {Role::kReader, HandlerFor(shard, DescribeTable)}},
       {method::kListTables, {Role::kReader, HandlerFor(shard, ListTables)}},
       {method::kShrinkTable,
-       {Role::kWriter, HandlerFor(shard, ShrinkTable<false>, durability)}},
+       {Role::kWriter,
+        HandlerFor(shard, ShrinkTable<false>, engine.compactor(), durability)}},
       {method::kPreviewShrink,
-       {Role::kReader, HandlerFor(shard, ShrinkTable<true>, durability)}}};
+       {Role::kReader,
+        HandlerFor(shard, ShrinkTable<true>, engine.compactor(), durability)}}};
   service.merge(GroupMethods(shard, durability, groups));
   service.merge(ClusterMethods(node));
   return service;

@@ -2,16 +2,16 @@
 
 #include "server/cluster/node.h"
 #include "server/durability/durability.h"
+#include "server/engine/engine.h"
 #include "server/groups/groups.h"
 #include "server/memory/memory_plan.h"
-#include "server/metrics/rpc_metrics.h"
-#include "server/service/service.h"
-#include "server/shard/shard.h"
+#include "server/rpc/rpc_metrics.h"
+#include "server/rpc/service.h"
 
 namespace sherwood {
 
 // sherwood.v1.Admin. `node` is null in a fixed cluster.
-Service AdminService(Shard& shard, Durability& durability, Groups& groups,
+Service AdminService(Engine& engine, Durability& durability, Groups& groups,
                      const MemoryPlan& memory, RpcMetrics& metrics, Node* node);
 
 }  // namespace sherwood

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "server/checkpoints/checkpoints.h"
-#include "server/service/service.h"
+#include "server/rpc/service.h"
 
 namespace sherwood {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "proto/methods.h"
-#include "server/service/batch.h"
+#include "server/service/rows_request.h"
 #include "server/service/unary.h"
 
 namespace sherwood {
@@ -64,12 +64,12 @@ absl::StatusOr<v1::CompareCopiesReply> CompareCopies(
   constexpr auto kTurn = std::chrono::milliseconds(50);
   constexpr auto kLongestWait = std::chrono::seconds(10);
   LinkContext& context = node.context();
-  ASSIGN_OR_RETURN(const auto duties,
-                   context.shard.DutiesAt(request.slot_map_epoch()));
+  ASSIGN_OR_RETURN(const auto assignment,
+                   context.shard.AssignmentAt(request.slot_map_epoch()));
   const auto state = node.state();
   const auto start = SteadyClock::now();
   v1::CompareCopiesReply reply;
-  for (const uint32_t slot : duties->own_slots) {
+  for (const uint32_t slot : assignment->own_slots) {
     if (slot < request.first_slot()) continue;
     if (SteadyClock::now() > start + kTurn) {
       reply.set_next_slot(slot);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "server/cluster/node.h"
-#include "server/service/service.h"
+#include "server/rpc/service.h"
 #include "sherwood/v1/admin.pb.h"
 
 namespace sherwood {

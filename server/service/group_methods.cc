@@ -10,7 +10,7 @@ namespace {
 
 absl::StatusOr<v1::JoinGroupReply> JoinGroup(
     Groups& groups, const v1::JoinGroupRequest& request, Shard& shard) {
-  RETURN_IF_ERROR(shard.DutiesAt(request.slot_map_epoch()).status());
+  RETURN_IF_ERROR(shard.AssignmentAt(request.slot_map_epoch()).status());
   const Member member = FromProto(request.member());
   if (member.generation == 0)
     RETURN_IF_ERROR(CheckDecides(shard, "forms groups"));
@@ -26,12 +26,13 @@ absl::StatusOr<v1::JoinGroupReply> JoinGroup(
 absl::StatusOr<v1::LeaveGroupReply> LeaveGroup(
     Groups& groups, const v1::LeaveGroupRequest& request, Shard& shard,
     Durability& durability) {
-  ASSIGN_OR_RETURN(const auto duties, shard.DutiesAt(request.slot_map_epoch()));
-  RETURN_IF_ERROR(shard.CheckNoneLost(*duties));
+  ASSIGN_OR_RETURN(const auto assignment,
+                   shard.AssignmentAt(request.slot_map_epoch()));
+  RETURN_IF_ERROR(shard.CheckNoneLost(*assignment));
   RETURN_IF_ERROR(durability.CheckRoom(0, /*removes_rows=*/false));
   RETURN_IF_ERROR(
       groups.Leave(FromProto(request.member()), request.last_step()));
-  RETURN_IF_ERROR(AfterCommit(durability.Settle(duties->map.epoch)));
+  RETURN_IF_ERROR(AfterCommit(durability.AwaitCopies(assignment->map.epoch)));
   return v1::LeaveGroupReply();
 }
 

@@ -2,7 +2,7 @@
 
 #include "server/durability/durability.h"
 #include "server/groups/groups.h"
-#include "server/service/service.h"
+#include "server/rpc/service.h"
 
 namespace sherwood {
 

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 
-#include "core/finite.h"
+#include "batch/finite.h"
 #include "core/half.h"
 #include "core/limits.h"
 #include "core/status.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 #include "proto/wire.h"
-#include "server/service/batch.h"
+#include "server/engine/scan.h"
+#include "server/service/rows_request.h"
 #include "server/service/write_methods.h"
 
 namespace sherwood {
@@ -17,14 +18,20 @@ namespace {
 
 constexpr size_t kMaxPageBytes = 4 << 20;
 
+absl::Status DecodePull(const Rope& message, v1::PullRequest& request,
+                        KeyFields& fields) {
+  using Request = v1::PullRequest;
+  return Decode(message, kMaxHeadBytes, request,
+                {{Request::kKeysFieldNumber, fields.keys},
+                 {Request::kRoutedKeysFieldNumber, fields.routed_keys},
+                 {Request::kKeyTablesFieldNumber, fields.key_tables}});
+}
+
 // It is 0 for a request that will be refused.
 size_t PullReplyBytes(Shard& shard, const Rope& message) {
   v1::PullRequest request;
-  Rope keys;
-  if (!Decode(message, kMaxHeadBytes, request,
-              {{v1::PullRequest::kKeysFieldNumber, keys}})
-           .ok())
-    return 0;
+  KeyFields fields;
+  if (!DecodePull(message, request, fields).ok()) return 0;
   size_t bytes = 0;
   for (const v1::TablePart& part : request.tables()) {
     const auto table = shard.catalog().Find(part.table_id());
@@ -36,75 +43,89 @@ size_t PullReplyBytes(Shard& shard, const Rope& message) {
 
 size_t ScanReplyBytes(Shard&, const Rope&) { return kMaxPageBytes; }
 
-absl::StatusOr<PooledArray<uint16_t>> NarrowRows(
-    Dtype dtype, std::span<const Shard::PullPart> parts,
-    std::span<const float> rows) {
-  for (const Shard::PullPart& part : parts) {
-    const TableConfig& config = part.table->record.config;
-    const absl::Status fits = CheckFinite(
-        config.name, part.keys, {part.rows, part.keys.size() * config.dim},
-        config.dim, dtype);
-    if (!fits.ok())
-      return absl::OutOfRangeError(
-          absl::StrCat(fits.message(), " on the wire"));
+// What a pull's reply points at.
+struct Pulled {
+  PooledArray<float> rows;
+  PooledArray<bool> found;
+  PooledArray<uint16_t> halves;
+};
+
+// Puts the answers for a plan's routed keys in the order of the request.
+void Expand(const KeyPlan& plan, const v1::PullRequest& request,
+            const RowsRequest& read, Pulled& pulled) {
+  const PooledArray<float> rows =
+      std::exchange(pulled.rows, PooledArray<float>(read.value_count));
+  const PooledArray<bool> found = std::exchange(
+      pulled.found,
+      PooledArray<bool>(request.report_found() ? read.key_count : 0));
+  float* row = pulled.rows.data();
+  for (size_t table = 0, key = 0;
+       const v1::TablePart& part : request.tables()) {
+    const size_t dim = read.routed->widths[table];
+    const KeyPlan::Places places = plan.Of(table++);
+    for (size_t i = 0; i < part.key_count(); ++i, row += dim) {
+      CopyRow(&rows[places[i].value], dim, row);
+      if (request.report_found()) pulled.found[key++] = found[places[i].index];
+    }
   }
-  PooledArray<uint16_t> halves(rows.size());
-  Narrow(dtype, rows, halves.data());
-  return halves;
 }
 
-absl::StatusOr<Rope> Pull(Shard& shard, const RpcMetrics::Method& metrics,
+absl::Status CheckFitsTheWire(Dtype dtype, const RowsRequest& read,
+                              std::span<const float> rows) {
+  std::vector<ValueLimit> limits;
+  limits.reserve(read.tables.size());
+  for (const Catalog::Table& table : read.tables)
+    limits.push_back({table->record.config.name, dtype});
+  const absl::Status fits = CheckFinite(limits, *read.routed, rows);
+  return fits.ok() ? fits
+                   : absl::OutOfRangeError(
+                         absl::StrCat(fits.message(), " on the wire"));
+}
+
+absl::StatusOr<Rope> Pull(Engine& engine, const RpcMetrics::Method& metrics,
                           const Rope& message) {
   v1::PullRequest request;
-  Rope keys;
-  RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, request,
-                         {{v1::PullRequest::kKeysFieldNumber, keys}}));
-  ASSIGN_OR_RETURN(const Batch batch, ReadBatch(shard, request, keys, false));
+  KeyFields fields;
+  RETURN_IF_ERROR(DecodePull(message, request, fields));
+  ASSIGN_OR_RETURN(
+      const RowsRequest read,
+      RowsRequest::Read(engine.shard(), request, fields, std::nullopt));
   ASSIGN_OR_RETURN(const Dtype dtype, FromProto(request.dtype()));
-  const size_t found_count = request.report_found() ? batch.keys.size() : 0;
-  const size_t reply_bytes = batch.value_count * sizeof(float) + found_count;
+  const bool reports_found = request.report_found();
+  const size_t reply_bytes =
+      read.value_count * sizeof(float) + (reports_found ? read.key_count : 0);
   if (reply_bytes > kMaxBulkBytes)
     return Invalid("the reply would have ", reply_bytes,
                    " bytes as float32; the limit is ", kMaxBulkBytes);
 
-  struct Output {
-    PooledArray<float> rows;
-    PooledArray<uint16_t> halves;
-    PooledArray<bool> found;
-  };
-  const auto output = std::make_shared<Output>();
-  output->rows = PooledArray<float>(batch.value_count);
-  output->found = PooledArray<bool>(found_count);
-  std::vector<Shard::PullPart> parts;
-  size_t key = 0;
-  float* row = output->rows.data();
-  for (int i = 0; i < request.tables_size(); ++i) {
-    const size_t count = request.tables(i).key_count();
-    parts.push_back({batch.tables[i], batch.keys.span().subspan(key, count),
-                     row, found_count > 0 ? &output->found[key] : nullptr});
-    key += count;
-    row += count * batch.tables[i]->rows->dim();
-  }
-
+  const RoutedKeys& routed = *read.routed;
+  const auto pulled = std::make_shared<Pulled>();
+  pulled->rows = PooledArray<float>(routed.value_count());
+  if (reports_found) pulled->found = PooledArray<bool>(routed.keys.size());
   v1::PullReply reply;
-  AddFailures(shard.Pull(parts, !request.evaluation(), batch.seen), metrics,
-              reply);
-  metrics.CountKeys(batch.keys.size());
-  Rope found, rows;
-  found.Append(output->found.span(), output);
+  AddFailures(engine.Pull(read.tables, routed, !request.evaluation(), read.seen,
+                          {pulled->rows.span(), pulled->found.data()}),
+              metrics, *reply.mutable_failures());
+  metrics.CountKeys(read.key_count);
+  if (dtype != Dtype::kFloat32)
+    RETURN_IF_ERROR(CheckFitsTheWire(dtype, read, pulled->rows.span()));
+  if (read.plan) Expand(*read.plan, request, read, *pulled);
   if (dtype != Dtype::kFloat32) {
-    ASSIGN_OR_RETURN(output->halves,
-                     NarrowRows(dtype, parts, output->rows.span()));
-    output->rows = {};
+    pulled->halves = PooledArray<uint16_t>(read.value_count);
+    Narrow(dtype, pulled->rows.span(), pulled->halves.data());
+    pulled->rows = {};
   }
-  rows.Append(output->rows.span(), output);
-  rows.Append(output->halves.span(), output);
+  Rope found, rows;
+  found.Append(pulled->found.span(), pulled);
+  rows.Append(pulled->rows.span(), pulled);
+  rows.Append(pulled->halves.span(), pulled);
   return Encode(reply, {{v1::PullReply::kFoundFieldNumber, found},
                         {v1::PullReply::kRowsFieldNumber, rows}});
 }
 
-absl::StatusOr<Rope> Scan(Shard& shard, const RpcMetrics::Method& metrics,
+absl::StatusOr<Rope> Scan(Engine& engine, const RpcMetrics::Method& metrics,
                           const Rope& message) {
+  Shard& shard = engine.shard();
   v1::ScanRequest request;
   RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, request));
   ASSIGN_OR_RETURN(const std::vector<SlotMark> seen,
@@ -115,7 +136,7 @@ absl::StatusOr<Rope> Scan(Shard& shard, const RpcMetrics::Method& metrics,
       request.cursor().process() != shard.process_id()) {
     return absl::AbortedError("the server has restarted since the scan began");
   }
-  Shard::Cursor cursor = {request.cursor().slot()};
+  ScanCursor cursor = {request.cursor().slot()};
   if (request.cursor().has_after_key())
     cursor.after = request.cursor().after_key();
   const size_t row_bytes =
@@ -133,10 +154,11 @@ absl::StatusOr<Rope> Scan(Shard& shard, const RpcMetrics::Method& metrics,
     cursor.slot = request.only_slot();
     end_slot = cursor.slot + 1;
   }
-  ASSIGN_OR_RETURN(const std::optional<Shard::Cursor> next,
-                   shard.Scan(*table, cursor, end_slot, limit, seen, page));
+  ASSIGN_OR_RETURN(
+      const std::optional<ScanCursor> next,
+      ScanRows(shard, *table->rows, cursor, end_slot, limit, seen, page));
   // A slot that has just moved was passed over.
-  RETURN_IF_ERROR(shard.DutiesAt(request.slot_map_epoch()).status());
+  RETURN_IF_ERROR(shard.AssignmentAt(request.slot_map_epoch()).status());
   metrics.CountKeys(page.keys.size());
   v1::ScanReply reply;
   if (next) {
@@ -155,18 +177,18 @@ absl::StatusOr<Rope> Scan(Shard& shard, const RpcMetrics::Method& metrics,
 
 }  // namespace
 
-Service RowsService(Shard& shard, Durability& durability, Groups& groups,
+Service RowsService(Engine& engine, Durability& durability, Groups& groups,
                     RpcMetrics& metrics) {
-  Service service = WriteMethods(shard, durability, groups, metrics);
+  Service service = WriteMethods(engine, durability, groups, metrics);
   for (const auto& [path, function, reply_bytes] :
        {std::tuple(&method::kPull[0], &Pull, &PullReplyBytes),
         {method::kScan, &Scan, &ScanReplyBytes}}) {
     service[path] = {Role::kReader,
-                     [&shard, read = function, own = metrics.Of(path)](
+                     [&engine, read = function, own = metrics.Of(path)](
                          const Rope& request, const Respond& respond) {
-                       respond(read(shard, own, request));
+                       respond(read(engine, own, request));
                      },
-                     std::bind_front(reply_bytes, std::ref(shard))};
+                     std::bind_front(reply_bytes, std::ref(engine.shard()))};
   }
   return service;
 }

@@ -3,8 +3,8 @@
 #include "core/limits.h"
 #include "core/status.h"
 #include "proto/wire.h"
-#include "server/service/service.h"
-#include "server/shard/shard.h"
+#include "server/rpc/service.h"
+#include "server/slots/shard.h"
 
 namespace sherwood {
 

@@ -1,86 +1,111 @@
 #include "server/service/write_methods.h"
 
 #include "absl/container/flat_hash_set.h"
+#include "batch/merger.h"
+#include "core/half.h"
 #include "proto/member_codec.h"
 #include "proto/methods.h"
+#include "proto/table_codec.h"
 #include "proto/wire.h"
-#include "server/service/batch.h"
+#include "server/service/rows_request.h"
 
 namespace sherwood {
 namespace {
 
 constexpr uint64_t kMaxWaitMs = uint64_t{30} * 86400 * 1000;
 
-// The parts point into the arrays.
 struct DecodedWrite {
   v1::WriteRequest request;
+  std::vector<SlotMark> seen;
+  std::vector<WritePart> parts;
   Batch batch;
-  PooledArray<float> values;
-  PooledArray<uint32_t> counts;
-  std::vector<Shard::WritePart> parts;
+  size_t key_count = 0;  // It includes repeats.
 };
+
+PooledArray<float> ToFloats(Dtype dtype, const Rope& bytes) {
+  if (dtype == Dtype::kFloat32) return bytes.ToArray<float>();
+  const PooledArray<uint16_t> halves = bytes.ToArray<uint16_t>();
+  PooledArray<float> values(halves.size());
+  Widen(dtype, halves.data(), values.span());
+  return values;
+}
+
+absl::StatusOr<std::vector<WritePart>> PartsOf(
+    const v1::WriteRequest& request, std::span<const Catalog::Table> tables) {
+  absl::flat_hash_set<uint64_t> named(tables.size());
+  std::vector<WritePart> parts;
+  parts.reserve(tables.size());
+  for (const v1::TablePart& part : request.tables()) {
+    const Catalog::Table& table = tables[parts.size()];
+    if (!named.insert(part.table_id()).second)
+      return Invalid("table '", table->record.config.name, "' appears twice");
+    const uint64_t push =
+        request.push_id() != 0 ? request.push_id() : part.event_time_us();
+    parts.push_back({table,
+                     part.has_learning_rate()
+                         ? std::optional(part.learning_rate())
+                         : std::nullopt,
+                     {part.event_time_us(), push}});
+  }
+  return parts;
+}
 
 absl::Status DecodeWrite(Shard& shard, WriteKind kind, const Rope& message,
                          DecodedWrite& write) {
   using Request = v1::WriteRequest;
-  auto& [request, batch, values, counts, parts] = write;
-  Rope key_bytes, count_bytes, value_bytes;
+  Request& request = write.request;
+  KeyFields keys;
+  Rope counts, values;
   RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, request,
-                         {{Request::kKeysFieldNumber, key_bytes},
-                          {Request::kCountsFieldNumber, count_bytes},
-                          {Request::kValuesFieldNumber, value_bytes}}));
-  const bool is_push = kind == WriteKind::kPush;
-  const bool has_values = kind != WriteKind::kErase;
-  const bool has_counts = is_push && count_bytes.size() > 0;
-  ASSIGN_OR_RETURN(batch, ReadBatch(shard, request, key_bytes, is_push));
+                         {{Request::kKeysFieldNumber, keys.keys},
+                          {Request::kRoutedKeysFieldNumber, keys.routed_keys},
+                          {Request::kKeyTablesFieldNumber, keys.key_tables},
+                          {Request::kCountsFieldNumber, counts},
+                          {Request::kValuesFieldNumber, values}}));
+  ASSIGN_OR_RETURN(const Dtype dtype, FromProto(request.dtype()));
+  if (dtype != Dtype::kFloat32 && kind != WriteKind::kPush)
+    return Invalid("only a push takes 16-bit values");
+  ASSIGN_OR_RETURN(RowsRequest read,
+                   RowsRequest::Read(shard, request, keys, kind));
+  const bool has_counts = kind == WriteKind::kPush && counts.size() > 0;
   RETURN_IF_ERROR(
-      CheckSize("values", value_bytes,
-                has_values ? batch.value_count * sizeof(float) : 0));
-  RETURN_IF_ERROR(
-      CheckSize("counts", count_bytes,
-                has_counts ? batch.keys.size() * sizeof(uint32_t) : 0));
-  values = value_bytes.ToArray<float>();
-  counts = count_bytes.ToArray<uint32_t>();
-
-  absl::flat_hash_set<uint64_t> named;
-  size_t key = 0;
-  size_t value = 0;
-  for (int i = 0; i < request.tables_size(); ++i) {
-    const v1::TablePart& part = request.tables(i);
-    if (!named.insert(part.table_id()).second)
-      return Invalid("table '", batch.tables[i]->record.config.name,
-                     "' appears twice");
-    parts.push_back(
-        {.table = batch.tables[i],
-         .keys = batch.keys.span().subspan(key, part.key_count()),
-         .values = has_values ? values.data() + value : nullptr,
-         .counts = has_counts ? counts.data() + key : nullptr,
-         .event_time = {part.event_time_us(), request.push_id() != 0
-                                                  ? request.push_id()
-                                                  : part.event_time_us()}});
-    if (part.has_learning_rate())
-      parts.back().learning_rate = part.learning_rate();
-    key += part.key_count();
-    value += size_t{part.key_count()} * batch.tables[i]->rows->dim();
-  }
+      CheckSize("values", values, read.value_count * BytesOf(dtype)));
+  RETURN_IF_ERROR(CheckSize(
+      "counts", counts, has_counts ? read.key_count * sizeof(uint32_t) : 0));
+  if (read.value_count * sizeof(float) > kMaxMessageBytes)
+    return Invalid("the values have over ", kMaxMessageBytes,
+                   " bytes as float32");
+  ASSIGN_OR_RETURN(write.parts, PartsOf(request, read.tables));
+  write.seen = std::move(read.seen);
+  write.key_count = read.key_count;
+  write.batch = {
+      read.routed, ToFloats(dtype, values),
+      has_counts ? counts.ToArray<uint32_t>() : PooledArray<uint32_t>()};
+  if (read.plan)
+    write.batch = Merge(kind, *read.plan, write.batch.values.data(),
+                        write.batch.counts.data());
   return absl::OkStatus();
 }
 
 class WriteMethod {
  public:
-  WriteMethod(Shard& shard, Durability& durability, RpcMetrics::Method metrics)
-      : shard_(shard), durability_(durability), metrics_(std::move(metrics)) {}
+  WriteMethod(Engine& engine, Durability& durability,
+              RpcMetrics::Method metrics)
+      : engine_(engine),
+        shard_(engine.shard()),
+        durability_(durability),
+        metrics_(std::move(metrics)) {}
 
-  absl::StatusOr<Shard::Written> Write(WriteKind kind,
-                                       const Rope& message) const {
+  absl::StatusOr<Written> Write(WriteKind kind, const Rope& message) const {
     DecodedWrite write;
     RETURN_IF_ERROR(Begin(kind, message, write));
     const v1::WriteRequest& request = write.request;
     if (request.has_step()) return Invalid("only PushStep takes a step");
     if (request.writer() == 0 && request.sequence() != 0)
       return Invalid("a sequence number needs a writer");
-    return shard_.Write(kind, {request.writer(), request.sequence()},
-                        std::move(write.parts), write.batch.seen);
+    RETURN_IF_ERROR(engine_.Check(kind, write.parts, write.batch));
+    return engine_.Write(kind, {request.writer(), request.sequence()},
+                         write.parts, write.batch, write.seen);
   }
 
   // If this fails, it has not responded.
@@ -93,8 +118,9 @@ class WriteMethod {
       return Invalid("a step waits for at most 30 days");
     ASSIGN_OR_RETURN(
         StepPiece piece,
-        StepPiece::Make(shard_, step.first_slot(), step.end_slot(), write.parts,
-                        write.batch.seen, write.request.slot_map_epoch()));
+        StepPiece::Make(engine_, step.first_slot(), step.end_slot(),
+                        write.parts, std::move(write.batch), write.seen,
+                        write.request.slot_map_epoch()));
     piece.step = step.number();
     piece.sequence = write.request.sequence();
     piece.deadline =
@@ -106,7 +132,7 @@ class WriteMethod {
   }
 
   // A retry waits for the commit too, since its original may not have had one.
-  void Finish(const absl::StatusOr<Shard::Written>& written,
+  void Finish(const absl::StatusOr<Written>& written,
               const Respond& respond) const {
     if (!written.ok()) return respond(written.status());
     durability_.Commit(*written, [respond, reply = ReplyFor(*written)](
@@ -122,13 +148,13 @@ class WriteMethod {
     RETURN_IF_ERROR(
         durability_.CheckRoom(message.size(), kind == WriteKind::kErase));
     RETURN_IF_ERROR(DecodeWrite(shard_, kind, message, write));
-    metrics_.CountKeys(write.batch.keys.size());
+    metrics_.CountKeys(write.key_count);
     return absl::OkStatus();
   }
 
-  Rope ReplyFor(const Shard::Written& written) const {
+  Rope ReplyFor(const Written& written) const {
     v1::WriteReply reply;
-    AddFailures(written.failures, metrics_, reply);
+    AddFailures(written.failures, metrics_, *reply.mutable_failures());
     for (const SlotMark& mark : written.applied)
       AddMark(*reply.mutable_applied(), mark);
     reply.set_overflowed(written.overflowed);
@@ -143,6 +169,7 @@ class WriteMethod {
                   {{v1::WriteReply::kTurnedAwayFieldNumber, turned_away}});
   }
 
+  Engine& engine_;
   Shard& shard_;
   Durability& durability_;
   const RpcMetrics::Method metrics_;
@@ -150,18 +177,18 @@ class WriteMethod {
 
 }  // namespace
 
-Service WriteMethods(Shard& shard, Durability& durability, Groups& groups,
+Service WriteMethods(Engine& engine, Durability& durability, Groups& groups,
                      RpcMetrics& metrics) {
   const auto write = [&](const char* path,
                          WriteKind kind) -> Service::value_type {
     return {path,
             {Role::kWriter,
-             [kind, own = WriteMethod(shard, durability, metrics.Of(path))](
+             [kind, own = WriteMethod(engine, durability, metrics.Of(path))](
                  const Rope& request, const Respond& respond) {
                own.Finish(own.Write(kind, request), respond);
              }}};
   };
-  const auto step = [&groups, own = WriteMethod(shard, durability,
+  const auto step = [&groups, own = WriteMethod(engine, durability,
                                                 metrics.Of(method::kPushStep))](
                         const Rope& request, const Respond& respond) {
     if (const absl::Status status = own.PushStep(groups, request, respond);

@@ -2,13 +2,13 @@
 
 #include "server/durability/durability.h"
 #include "server/groups/groups.h"
-#include "server/metrics/rpc_metrics.h"
-#include "server/service/service.h"
+#include "server/rpc/rpc_metrics.h"
+#include "server/rpc/service.h"
 
 namespace sherwood {
 
 // The methods of sherwood.v1.Rows that write. They answer after the commit.
-Service WriteMethods(Shard& shard, Durability& durability, Groups& groups,
+Service WriteMethods(Engine& engine, Durability& durability, Groups& groups,
                      RpcMetrics& metrics);
 
 }  // namespace sherwood

@@ -64,18 +64,20 @@ absl::Status Checkpoint::Read(const Selection& selection, VisitChunk visit,
     };
     std::vector<Key> erased;
     const auto filter = [&](const RowsChunk& chunk) {
-      const size_t row_bytes = format.bytes(chunk.tier);
+      const size_t row_bytes = format.bytes(chunk.key_state);
       batch.Clear();
       if (chunk.rows.empty())
         std::ranges::copy_if(chunk.keys, std::back_inserter(erased),
                              [&](Key key) { return layer.wanted.Has(key); });
       for (size_t i = 0; i < chunk.rows.size() / row_bytes; ++i) {
         if (settle(chunk.keys[i]))
-          batch.Add(chunk.keys[i], &chunk.rows[i * row_bytes], row_bytes);
+          batch.Add(chunk.keys[i],
+                    chunk.rows.subspan(i * row_bytes, row_bytes));
       }
       if (settled.size() + erased.size() > selection.most_keys)
         return absl::OutOfRangeError("there are too many keys to keep");
-      return visit({0, batch.keys, batch.rows, chunk.file_bytes, chunk.tier});
+      return visit(
+          {0, batch.keys, batch.rows, chunk.file_bytes, chunk.key_state});
     };
     for (const uint32_t part : layer.parts)
       RETURN_IF_ERROR(ReadPart(layer.ref, part, layer.tag, filter));

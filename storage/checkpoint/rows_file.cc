@@ -33,11 +33,11 @@ absl::StatusOr<Bytes> PayloadAt(FrameReader& frames, uint64_t offset,
 
 }  // namespace
 
-absl::Status RowsWriter::AddRows(uint32_t tag, Tier tier,
+absl::Status RowsWriter::AddRows(uint32_t tag, KeyState key_state,
                                  const RowBatch& batch) {
   const MutexLock lock(mutex_);
   if (status_.ok() && !batch.keys.empty())
-    status_ = file_->Append(tier == kRows ? kOfRows : kOfWaiting, tag,
+    status_ = file_->Append(key_state == kRows ? kOfRows : kOfWaiting, tag,
                             {std::as_bytes(std::span(batch.keys)), batch.rows});
   return status_;
 }

@@ -19,11 +19,11 @@ namespace sherwood {
 // Enough that a frame's costs vanish, and little enough to stay in the cache.
 inline constexpr size_t kRowsFrameBytes = 256 << 10;
 
-// What one tier of a table takes in such a file.
+// What one key state of a table takes in such a file.
 inline uint64_t FileBytes(const RowFormat& format, const TableUsage& usage,
-                          Tier tier) {
-  return (tier == kRows ? usage.rows : usage.waiting_keys) *
-         (sizeof(Key) + format.bytes(tier));
+                          KeyState key_state) {
+  return (key_state == kRows ? usage.rows : usage.waiting_keys) *
+         (sizeof(Key) + format.bytes(key_state));
 }
 inline uint64_t FileBytes(const RowFormat& format, const TableUsage& usage) {
   return FileBytes(format, usage, kRows) + FileBytes(format, usage, kWaiting);
@@ -35,7 +35,7 @@ class RowsWriter {
   explicit RowsWriter(std::unique_ptr<FrameWriter> file)
       : file_(std::move(file)) {}
 
-  absl::Status AddRows(uint32_t tag, Tier tier, const RowBatch& batch);
+  absl::Status AddRows(uint32_t tag, KeyState key_state, const RowBatch& batch);
   absl::Status AddErased(uint32_t tag, std::span<const Key> keys);
 
   // For now and then, from one thread: it waits for the disk to catch up. Rows
@@ -58,11 +58,11 @@ struct RowsChunk {
   std::span<const Key> keys;
   Bytes rows;  // Empty if the keys were erased.
   uint64_t file_bytes;
-  Tier tier = kRows;
+  KeyState key_state = kRows;
 };
 // Adds the keys that the chunk gives a row, or has waiting.
 inline void CountKeys(const RowsChunk& chunk, KeyCounts& counts) {
-  std::vector<uint64_t>& by_slot = counts[chunk.tier];
+  std::vector<uint64_t>& by_slot = counts[chunk.key_state];
   for (size_t i = 0; !chunk.rows.empty() && i < chunk.keys.size(); ++i)
     ++by_slot[SlotOf(chunk.keys[i], static_cast<uint32_t>(by_slot.size()))];
 }

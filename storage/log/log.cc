@@ -1,7 +1,6 @@
 #include "storage/log/log.h"
 
 #include "core/status.h"
-#include "storage/log/log_record.h"
 
 namespace sherwood {
 
@@ -32,13 +31,6 @@ absl::Status Log::CheckRoom() {
   if (waiting_bytes_ <= 2 * buffer_bytes_) return absl::OkStatus();
   return absl::UnavailableError(
       "the server is overloaded: its disk is not keeping up with its log");
-}
-
-void Log::Append(uint32_t slot, Mark mark, const Mutation& mutation,
-                 const Skipped& skipped) {
-  const MutexLock lock(append_mutex_);
-  EncodeLogRecord(slot, mark, mutation, skipped, appended_);
-  waiting_bytes_ = appended_.bytes.size();
 }
 
 void Log::Append(Bytes record) {

@@ -30,11 +30,8 @@ class Log final : public Journal {
   // For before a write: UNAVAILABLE while the disk is failing or far behind.
   absl::Status CheckRoom() ABSL_LOCKS_EXCLUDED(write_mutex_, append_mutex_);
 
-  void Append(uint32_t slot, Mark mark, const Mutation& mutation,
-              const Skipped& skipped) override
-      ABSL_LOCKS_EXCLUDED(append_mutex_);
-
-  // One that has been encoded.
+  bool Wants(uint32_t) override { return true; }
+  void Append(uint32_t, uint64_t, Bytes record) override { Append(record); }
   void Append(Bytes record) ABSL_LOCKS_EXCLUDED(append_mutex_);
 
   // Flushes if `buffer_bytes` are waiting.

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "storage/log/log_record.h"
+#include "storage/slot/record.h"
 
 namespace sherwood {
 

@@ -44,7 +44,7 @@ std::shared_ptr<RowMemory::Account> RowMemory::AccountOf(
 
 void RowMemory::SetLimits(Limits limits) {
   const MutexLock lock(mutex_);
-  mark_bytes_ = limits.mark_bytes;
+  soft_bytes_ = limits.soft_bytes;
   most_bytes_ = limits.most_bytes;
   load_bytes_ = limits.load_bytes;
   Judge();
@@ -89,7 +89,7 @@ void RowMemory::TrimAll(BlockPool::End end) {
 }
 
 bool RowMemory::HasRoomForHugeEnds() const {
-  return footprint_bytes_ + BlockPool::kHugePageBytes <= mark_bytes_;
+  return footprint_bytes_ + BlockPool::kHugePageBytes <= soft_bytes_;
 }
 
 template <typename Change>
@@ -108,10 +108,10 @@ void RowMemory::Counted(BlockPool& pool, Account& account, Change change) {
 }
 
 void RowMemory::Judge() {
-  const size_t mark = mark_bytes_;
-  const size_t margin = std::max(mark / 32, std::min(mark / 8, 4 * kMiB));
-  short_.Set(committed_bytes_ >= mark - (short_ ? margin : margin / 2));
-  roomy_.Set(committed_bytes_ < mark / 2 || (roomy_ && !short_));
+  const size_t soft = soft_bytes_;
+  const size_t margin = std::max(soft / 32, std::min(soft / 8, 4 * kMiB));
+  short_.Set(committed_bytes_ >= soft - (short_ ? margin : margin / 2));
+  roomy_.Set(committed_bytes_ < soft / 2 || (roomy_ && !short_));
   must_move_.Set(footprint_bytes_ >
                  std::max<size_t>(most_bytes_, used_bytes_ + 2 * kMiB));
 }

@@ -49,11 +49,11 @@ class RowMemory {
   using Block = std::unique_ptr<std::byte, Release>;
 
   struct Limits {
-    size_t reserve_bytes() const { return most_bytes - mark_bytes; }
+    size_t reserve_bytes() const { return most_bytes - soft_bytes; }
     // No key is added past this, so a server's rows always fit it again.
-    size_t hold_bytes() const { return mark_bytes + reserve_bytes() / 2; }
+    size_t hold_bytes() const { return soft_bytes + reserve_bytes() / 2; }
 
-    size_t mark_bytes = SIZE_MAX;  // Tables grow up to this.
+    size_t soft_bytes = SIZE_MAX;  // Tables grow up to this.
     size_t most_bytes = SIZE_MAX;  // For rows, and the holes between them.
     // For rows that must come back. Past this, rows are evicted unasked.
     size_t load_bytes = SIZE_MAX;
@@ -80,7 +80,7 @@ class RowMemory {
 
   // They may be below what is already in use.
   void SetLimits(Limits limits) ABSL_LOCKS_EXCLUDED(mutex_);
-  Limits limits() const { return {mark_bytes_, most_bytes_, load_bytes_}; }
+  Limits limits() const { return {soft_bytes_, most_bytes_, load_bytes_}; }
 
   // From near the mark, or NoteShort, until there is a little room again.
   bool is_short_here() const { return bool{short_}; }
@@ -132,7 +132,7 @@ class RowMemory {
   Flag loose_;
   Flag must_move_;
   // These change only under the lock.
-  alignas(64) std::atomic<size_t> mark_bytes_ = 0;
+  alignas(64) std::atomic<size_t> soft_bytes_ = 0;
   std::atomic<size_t> most_bytes_ = 0;
   std::atomic<size_t> load_bytes_ = 0;
   std::atomic<size_t> used_bytes_ = 0;
@@ -149,7 +149,7 @@ using Block = RowMemory::Block;
 
 size_t SizeOf(const Block& block);
 
-// The blocks of one tier of the tables of one name.
+// The blocks of one key state of the tables of one name.
 class RowMemory::Account {
  public:
   struct Order {

@@ -16,8 +16,9 @@ namespace hn = hwy::HWY_NAMESPACE;
 template <size_t kMostLanes, typename Body>
 HWY_INLINE size_t WholeVectors(size_t column, size_t dim, const Body& body) {
   const hn::CappedTag<float, kMostLanes> d;
-  for (; column + hn::Lanes(d) <= dim; column += hn::Lanes(d)) body(d, column);
-  return column;
+  const size_t end = dim / hn::Lanes(d) * hn::Lanes(d);
+  for (; column < end; column += hn::Lanes(d)) body(d, column);
+  return end;
 }
 
 // Calls body(d, column) over [0, dim), with the widest vectors that fit.

@@ -44,8 +44,8 @@ struct Step {
   const float* gradient;
   float* next;
   StepFrom from;
-  const float* weights = nullptr;
-  const float* state = nullptr;
+  float* weights;
+  float* state;
   bool finite = true;
 };
 
@@ -173,28 +173,31 @@ HWY_INLINE void CopyWords(const float* from, size_t count, float* to) {
   });
 }
 
-// These return whether the row took the step.
-template <typename Settings>
-HWY_INLINE bool StepFloats(const Settings& settings, Step step,
-                           size_t state_words, float* row) {
-  step.weights = row;
-  step.state = row + step.dim;
+// `kDim` is 0 for any dim.
+template <typename Settings, size_t kDim>
+bool StepFloats(const Optimizer& optimizer, const RowStep& row) {
+  const Settings settings = *std::get_if<Settings>(&optimizer);
+  const size_t dim = kDim > 0 ? kDim : row.dim;
+  HWY_ALIGN float next[3 * (kDim > 0 ? kDim : kMaxDim) + 1];
+  Step step = {dim, row.gradient, next, row.from, row.weights, row.state};
   Take(settings, step);
-  if (step.finite) CopyWords(step.next, step.dim + state_words, row);
-  return step.finite;
+  if (!step.finite) return false;
+  CopyWords(next, dim, step.weights);
+  CopyWords(next + dim, StateWordsOf<Settings>(dim), step.state);
+  return true;
 }
 
 // The compiler vectorizes the loops over halves, for this target.
-template <typename Half, typename Settings>
-HWY_INLINE bool StepHalves(const Settings& settings, Step step,
-                           size_t state_words, float* row, uint32_t noise) {
-  const size_t dim = step.dim;
-  auto* stored = reinterpret_cast<uint16_t*>(row);
-  float* state = row + (dim + 1) / 2;
+template <typename Settings, typename Half>
+bool StepHalves(const Optimizer& optimizer, const RowStep& row) {
+  const Settings settings = *std::get_if<Settings>(&optimizer);
+  const size_t dim = row.dim;
+  auto* stored = reinterpret_cast<uint16_t*>(row.weights);
+  auto noise = static_cast<uint32_t>(Mix64(row.noise));
+  HWY_ALIGN float next[3 * kMaxDim + 1];
+  Step step = {dim, row.gradient, next, row.from, next, row.state};
   // Each column is read before it is written.
   for (size_t i = 0; i < dim; ++i) step.next[i] = Half::Widen(stored[i]);
-  step.weights = step.next;
-  step.state = state;
   Take(settings, step);
 
   HWY_ALIGN uint16_t rounded[kMaxDim];
@@ -207,39 +210,21 @@ HWY_INLINE bool StepHalves(const Settings& settings, Step step,
   }
   if (!step.finite || infinite != 0) return false;
   std::copy_n(rounded, dim, stored);
-  CopyWords(step.next + dim, state_words, state);
+  CopyWords(next + dim, StateWordsOf<Settings>(dim), step.state);
   return true;
 }
 
 }  // namespace
 
-size_t StepAll(const Optimizer& optimizer, uint32_t dim,
-               std::span<float* const> rows, const float* gradients,
-               StepFrom from, const Rounding& rounding) {
-  const size_t state_words = StateWords(optimizer, dim);
-  const auto step_all = [&](const auto settings) HWY_ATTR {
-    HWY_ALIGN float next[3 * kMaxDim + 1];
-    size_t overflowed = 0;
-    for (size_t i = 0; i < rows.size(); ++i) {
-      if (rows[i] == nullptr) continue;
-      const Step step = {dim, gradients + i * dim, next, from};
-      bool taken = false;
-      if (rounding.dtype == Dtype::kFloat32) {
-        taken = StepFloats(settings, step, state_words, rows[i]);
-      } else {
-        const auto noise =
-            static_cast<uint32_t>(Mix64(rounding.keys[i] ^ rounding.noise));
-        taken = rounding.dtype == Dtype::kFloat16
-                    ? StepHalves<Float16>(settings, step, state_words, rows[i],
-                                          noise)
-                    : StepHalves<Bfloat16>(settings, step, state_words, rows[i],
-                                           noise);
-      }
-      if (!taken) ++overflowed;
-    }
-    return overflowed;
+StepKernel ChooseKernel(const Optimizer& optimizer, Dtype dtype, uint32_t dim) {
+  const auto choose = [=]<typename Settings>(const Settings&) -> StepKernel {
+    if (dtype == Dtype::kFloat16) return StepHalves<Settings, Float16>;
+    if (dtype == Dtype::kBfloat16) return StepHalves<Settings, Bfloat16>;
+    // A row of these dims stays in registers.
+    if (dim == 8) return StepFloats<Settings, 8>;
+    return dim == 16 ? StepFloats<Settings, 16> : StepFloats<Settings, 0>;
   };
-  return std::visit(step_all, optimizer);
+  return std::visit(choose, optimizer);
 }
 
 }  // namespace sherwood::HWY_NAMESPACE
@@ -248,13 +233,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace sherwood {
 
-HWY_EXPORT(StepAll);
+HWY_EXPORT(ChooseKernel);
 
 size_t StateWords(const Optimizer& optimizer, uint32_t dim) {
-  if (std::holds_alternative<Sgd>(optimizer)) return 0;
-  if (std::holds_alternative<RowwiseAdagrad>(optimizer)) return 1;
-  if (std::holds_alternative<Adagrad>(optimizer)) return dim;
-  return size_t{2} * dim + (std::holds_alternative<Adam>(optimizer) ? 1 : 0);
+  return std::visit(
+      [=]<typename Settings>(const Settings&) {
+        return StateWordsOf<Settings>(dim);
+      },
+      optimizer);
 }
 
 void ResetState(const Optimizer& optimizer, uint32_t dim, float* state) {
@@ -266,11 +252,8 @@ void ResetState(const Optimizer& optimizer, uint32_t dim, float* state) {
   std::fill_n(state, StateWords(optimizer, dim), value);
 }
 
-size_t StepRows(const Optimizer& optimizer, uint32_t dim,
-                std::span<float* const> rows, const float* gradients,
-                StepFrom from, const Rounding& rounding) {
-  return HWY_DYNAMIC_DISPATCH(StepAll)(optimizer, dim, rows, gradients, from,
-                                       rounding);
+StepKernel KernelFor(const Optimizer& optimizer, Dtype dtype, uint32_t dim) {
+  return HWY_DYNAMIC_DISPATCH(ChooseKernel)(optimizer, dtype, dim);
 }
 
 }  // namespace sherwood

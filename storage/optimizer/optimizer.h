@@ -4,9 +4,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
+#include <type_traits>
 
-#include "sherwood/key.h"
 #include "sherwood/table_config.h"
 
 namespace sherwood {
@@ -15,28 +14,38 @@ namespace sherwood {
 constexpr size_t WeightWords(Dtype dtype, uint32_t dim) {
   return dtype == Dtype::kFloat32 ? dim : (dim + 1) / 2;
 }
+template <typename Settings>
+constexpr size_t StateWordsOf(size_t dim) {
+  if (std::is_same_v<Settings, Sgd>) return 0;
+  if (std::is_same_v<Settings, RowwiseAdagrad>) return 1;
+  if (std::is_same_v<Settings, Adagrad>) return dim;
+  return 2 * dim + (std::is_same_v<Settings, Adam> ? 1 : 0);
+}
 size_t StateWords(const Optimizer& optimizer, uint32_t dim);
 
 void ResetState(const Optimizer& optimizer, uint32_t dim, float* state);
-
-// A 16-bit weight is rounded up or down by chance, so that small steps add up.
-// The draw is a function of `noise`, the row's key and the column.
-struct Rounding {
-  Dtype dtype = Dtype::kFloat32;
-  const Key* keys = nullptr;  // One for each row.
-  uint64_t noise = 0;
-};
 
 // FTRL computes its weights from its state. This says what a step goes on from
 // where the two disagree, as after an assign or a change of rate. The other
 // optimizers always go on from the weights.
 enum class StepFrom : uint8_t { kWeights, kState };
 
-// Steps rows[i], which points at weights and then state, by the i-th row of
-// `gradients`. Null rows are passed over. A row that would no longer be finite
-// stays as it was; returns how many did.
-size_t StepRows(const Optimizer& optimizer, uint32_t dim,
-                std::span<float* const> rows, const float* gradients,
-                StepFrom from, const Rounding& rounding = {});
+struct RowStep {
+  float* weights;  // They are pairs of halves, for a 16-bit type.
+  float* state;
+  const float* gradient;
+  uint32_t dim;
+  StepFrom from;
+  // A 16-bit weight is rounded up or down by chance, so that small steps add
+  // up. The draw is a function of this and the column.
+  uint64_t noise;
+};
+
+// Takes one row's step. If the row would no longer be finite, it stays as it
+// was and this returns false.
+using StepKernel = bool (*)(const Optimizer& optimizer, const RowStep& step);
+
+// The kernel for this CPU, and for optimizers of this kind.
+StepKernel KernelFor(const Optimizer& optimizer, Dtype dtype, uint32_t dim);
 
 }  // namespace sherwood

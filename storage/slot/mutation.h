@@ -4,10 +4,9 @@
 #include <span>
 
 #include "core/clock.h"
-#include "core/merged_write.h"
 #include "core/slot_map.h"
-#include "sherwood/table_config.h"
-#include "storage/table/table_writer.h"
+#include "storage/file/file_system.h"
+#include "storage/table/batch_writer.h"
 
 namespace sherwood {
 
@@ -22,12 +21,11 @@ struct WriteId {
   uint64_t step = 0;
 };
 
-// Keys that a mutation left as they were.
-struct Skipped {
-  uint64_t overflowed = 0;  // The step would have made the row not finite.
-  // For each key of each part, whether there was no memory for it. Empty if
-  // there was for all.
-  std::vector<bool> turned_away;
+// What all the slots of one write have in common.
+struct WriteHead {
+  WriteKind kind = WriteKind::kPush;
+  WriteId id;
+  std::span<const TableWrite> tables;
 };
 
 // Every change to rows is one of these, applied to one slot. It holds all that
@@ -35,21 +33,38 @@ struct Skipped {
 // in the same order give the same rows anywhere, but for keys that a server
 // has no memory for.
 struct Mutation {
-  WriteKind kind;
-  WriteId id;
-  Now time;
-  std::span<const TableWrite> parts;
+  WriteHead head;
+  SlotBatch batch;
 };
 
-// Hears of each mutation that a slot has applied, in order, under the slot's
-// lock.
+// A mutation of one table, which nobody will retry.
+class LoneMutation {
+ public:
+  LoneMutation(WriteKind kind, const TableWrite& table, uint32_t slot,
+               std::span<const Key> keys, std::span<const float> values = {})
+      : table_(table),
+        indices_(keys.size()),
+        mutation_{{kind, {}, {&table_, 1}},
+                  {slot, keys, indices_.data(), values}} {}
+  LoneMutation(const LoneMutation&) = delete;
+
+  const Mutation& get() const { return mutation_; }
+
+ private:
+  const TableWrite table_;
+  const std::vector<TableIndex> indices_;
+  const Mutation mutation_;
+};
+
+// Takes the record of each mutation that a slot has applied, in order, under
+// the slot's lock.
 class Journal {
  public:
-  virtual void Append(uint32_t slot, Mark mark, const Mutation& mutation,
-                      const Skipped& skipped) = 0;
+  // If not, no record is made.
+  virtual bool Wants(uint32_t slot) = 0;
+  virtual void Append(uint32_t slot, uint64_t position, Bytes record) = 0;
 
-  // For between one slot and the next, with no lock held. It may wait for a
-  // disk.
+  // Writers call this now and then with no lock held. It may wait for a disk.
   virtual void Spill() = 0;
 
  protected:

@@ -1,37 +1,41 @@
 #include "storage/slot/slot.h"
 
+#include <array>
 #include <utility>
 
 #include "core/status.h"
+#include "storage/table/row_finder.h"
 
 namespace sherwood {
 namespace {
 
-void CopyOut(const Slot::Read& read, size_t first, FoundRows rows) {
-  const RowFormat& format = read.table->format();
-  size_t hits = 0;
-  for (size_t index = first; const std::byte* row : rows) {
-    float* out = read.rows + index * format.dim();
-    if (row != nullptr) {
-      format.GetWeights(row, out);
-      ++hits;
-    } else if (read.initial) {
-      format.GetInitialWeights(read.keys[index], out);
-    } else {
-      std::fill_n(out, format.dim(), 0);
+// Holds the locks of the first part's slot, and of those after it that are
+// free.
+template <typename Lock>
+class SlotLocks {
+ public:
+  template <typename Part, typename MutexOf>
+  SlotLocks(std::span<Part> parts, MutexOf mutex_of) {
+    locks_[0] = Lock(mutex_of(parts[0]));
+    for (; size_ < std::min(parts.size(), locks_.size()); ++size_) {
+      locks_[size_] = Lock(mutex_of(parts[size_]), std::try_to_lock);
+      if (!locks_[size_]) break;
     }
-    if (read.found != nullptr) read.found[index] = row != nullptr;
-    ++index;
   }
-  if (read.hits != nullptr) *read.hits += hits;
-}
 
-void Count(const TableWriter::Result& result, TableCounters& counters) {
-  if (result.admitted > 0) counters.admitted += result.admitted;
-  if (result.deferred > 0) counters.deferred += result.deferred;
-  if (result.overflowed > 0) counters.overflowed += result.overflowed;
-  if (!result.turned_away.empty())
-    counters.turned_away += result.turned_away.size();
+  size_t size() const { return size_; }
+
+ private:
+  std::array<Lock, Slot::kMostAtOnce> locks_;
+  size_t size_ = 1;
+};
+
+// The caller holds the slot's lock, exclusively.
+Skipped ReplayRows(const Mutation& mutation) {
+  Skipped skipped;
+  BatchWriter(mutation.head.kind, mutation.head.tables, /*is_replay=*/true)
+      .Write({{{mutation.batch, &skipped}}});
+  return skipped;
 }
 
 }  // namespace
@@ -47,17 +51,70 @@ void Slot::Open(uint64_t epoch) {
   epoch_ = epoch;
 }
 
+absl::Status Slot::Check(Mark seen) const {
+  const ReaderLock lock(mutex_);
+  return CheckLocked(seen);
+}
+
 void Slot::LimitWriters(size_t most) {
   const WriterLock lock(mutex_);
   most_writers_ = most;
 }
 
-absl::StatusOr<Slot::Applied> Slot::Apply(const Mutation& mutation, Mark seen,
-                                          Journal* journal) {
-  const WriterLock lock(mutex_);
-  ASSIGN_OR_RETURN(std::optional<Applied> before,
-                   RecallLocked(mutation.id, mutation.time, seen));
-  return before ? *std::move(before) : ApplyNew(mutation, journal);
+size_t Slot::Pull(BatchReader& reader,
+                  std::span<Read> parts) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  const SlotLocks<std::shared_lock<std::shared_mutex>> locks(
+      parts, [](const Read& part) -> auto& { return part.slot->mutex_; });
+  std::array<BatchReader::Share, kMostAtOnce> shares;
+  size_t count = 0;
+  for (Read& part : parts.first(locks.size())) {
+    part.status = part.slot->CheckLocked(part.seen);
+    if (part.status.ok()) shares[count++] = part.share;
+  }
+  reader.Read(std::span(shares).first(count));
+  return locks.size();
+}
+
+size_t Slot::Apply(Writer& writer,
+                   std::span<Write> parts) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  const SlotLocks<std::unique_lock<std::shared_mutex>> locks(
+      parts, [](const Write& part) -> auto& { return part.slot->mutex_; });
+  std::array<BatchWriter::Share, kMostAtOnce> shares;
+  std::array<Write*, kMostAtOnce> fresh;
+  size_t count = 0;
+  for (Write& part : parts.first(locks.size())) {
+    auto before = part.slot->RecallLocked(writer.id_, writer.now_, part.seen);
+    if (!before.ok()) {
+      part.status = before.status();
+    } else if (std::optional<Applied>& applied = *before) {
+      part.applied = *std::move(applied);
+    } else {
+      shares[count] = {part.share, &part.applied.skipped};
+      fresh[count++] = &part;
+    }
+  }
+  writer.rows_.Write(std::span(shares).first(count));
+  for (Write* part : std::span(fresh).first(count))
+    part->applied.mark =
+        part->slot->Commit(writer, part->share, part->applied.skipped);
+  return locks.size();
+}
+
+void Slot::ApplyLocked(const Mutation& mutation, Journal* journal) {
+  Writer writer(mutation.head, {}, journal);
+  Skipped skipped;
+  writer.rows_.Write({{{mutation.batch, &skipped}}});
+  Commit(writer, mutation.batch, skipped);
+}
+
+Mark Slot::Commit(Writer& writer, const SlotBatch& batch,
+                  const Skipped& skipped) {
+  const Mark mark = {epoch_, history_.end().position + 1};
+  Remember(writer.id_, mark, skipped);
+  if (writer.journal_ != nullptr && writer.journal_->Wants(index_))
+    writer.journal_->Append(index_, mark.position,
+                            writer.encoder_.Encode(mark, batch, skipped));
+  return mark;
 }
 
 absl::StatusOr<std::optional<Slot::Applied>> Slot::Recall(WriteId id, Now now,
@@ -66,28 +123,15 @@ absl::StatusOr<std::optional<Slot::Applied>> Slot::Recall(WriteId id, Now now,
   return RecallLocked(id, now, seen);
 }
 
-size_t Slot::Evict(StoredTable& table, Tier tier, std::span<const Key> keys,
-                   Cause cause, Doomed doomed, Journal* journal) {
-  std::vector<Key> victims;
-  victims.reserve(keys.size());
-  const WriterLock lock(mutex_);
-  if (!refusal_.ok()) return 0;
-  RowFinder::ForBatches({&table.map(index_, tier), keys, sizeof(RowMetadata)},
-                        [&](size_t index, FoundRows rows) {
-                          for (std::byte* row : rows) {
-                            const Key key = keys[index++];
-                            if (row != nullptr && doomed(key, MetadataOf(row)))
-                              victims.push_back(key);
-                          }
-                        });
-  if (victims.empty()) return 0;
-  const Terms terms = {.makes_room =
-                           cause == Cause::kMemory || cause == Cause::kMaxRows};
-  const TableWrite part = {&table, &terms, victims};
-  ApplyNew({.kind = WriteKind::kErase, .parts = {&part, 1}}, journal);
-  table.NoteChange();
-  table.counters().evicted[tier][static_cast<size_t>(cause)] += victims.size();
-  return victims.size();
+absl::StatusOr<std::optional<Slot::Applied>> Slot::RecallLocked(WriteId id,
+                                                                Now now,
+                                                                Mark seen) {
+  RETURN_IF_ERROR(CheckLocked(seen));
+  if (id.writer == 0) return std::nullopt;
+  ASSIGN_OR_RETURN(std::optional<Skipped> before,
+                   history_.seen_writes.Check(id, now, most_writers_));
+  if (!before) return std::nullopt;
+  return Applied{history_.end(), *std::move(before)};
 }
 
 absl::Status Slot::Replay(const Mutation& mutation, Mark mark,
@@ -101,94 +145,98 @@ absl::Status Slot::Replay(const Mutation& mutation, Mark mark,
                                             mark.position - 1, " are missing"));
   }
 
-  const Skipped skipped = Change(mutation, /*is_replay=*/true);
+  const Skipped skipped = ReplayRows(mutation);
   if (!skipped.turned_away.empty()) return NoMemoryForRows();
   history_.seen_writes.ForgetOld(now);
-  Record(mutation.id, mark, {skipped.overflowed, turned_away});
+  Remember(mutation.head.id, mark, {skipped.overflowed, turned_away});
   return absl::OkStatus();
 }
 
 absl::Status Slot::Overwrite(const Mutation& mutation, uint64_t position) {
   const WriterLock lock(mutex_);
   if (position != history_.end().position) return absl::OkStatus();
-  return Change(mutation, /*is_replay=*/true).turned_away.empty()
-             ? absl::OkStatus()
-             : NoMemoryForRows();
+  return ReplayRows(mutation).turned_away.empty() ? absl::OkStatus()
+                                                  : NoMemoryForRows();
 }
 
-absl::StatusOr<std::optional<Slot::Applied>> Slot::RecallLocked(WriteId id,
-                                                                Now now,
-                                                                Mark seen) {
-  RETURN_IF_ERROR(CheckHas(seen));
-  if (id.writer == 0) return std::nullopt;
-  ASSIGN_OR_RETURN(std::optional<Skipped> before,
-                   history_.seen_writes.Check(id, now, most_writers_));
-  if (!before) return std::nullopt;
-  return Applied{history_.end(), *std::move(before)};
-}
-
-Slot::Applied Slot::ApplyNew(const Mutation& mutation, Journal* journal) {
-  Applied applied = {{epoch_, history_.end().position + 1},
-                     Change(mutation, /*is_replay=*/false)};
-  Record(mutation.id, applied.mark, applied.skipped);
-  if (journal != nullptr)
-    journal->Append(index_, applied.mark, mutation, applied.skipped);
-  return applied;
-}
-
-Skipped Slot::Change(const Mutation& mutation, bool is_replay) {
-  Skipped skipped;
-  // Where each part's keys start among all, once some are turned away.
-  std::vector<size_t> firsts;
-  const auto note = [&](const TableWrite& part,
-                        const TableWriter::Result& result) {
-    if (!is_replay) Count(result, part.table->counters());
-    skipped.overflowed += result.overflowed;
-    if (result.turned_away.empty()) return;
-    if (firsts.empty()) {
-      firsts.push_back(0);
-      for (const TableWrite& each : mutation.parts)
-        firsts.push_back(firsts.back() + each.keys.size());
-      skipped.turned_away.resize(firsts.back());
-    }
-    const size_t first = firsts[&part - mutation.parts.data()];
-    for (const uint32_t index : result.turned_away)
-      skipped.turned_away[first + index] = true;
-  };
-  TableWriter::Apply(mutation.kind, index_, mutation.parts, note);
-  return skipped;
-}
-
-void Slot::Record(WriteId id, Mark mark, const Skipped& skipped) {
+void Slot::Remember(WriteId id, Mark mark, const Skipped& skipped) {
   if (id.writer != 0) history_.seen_writes.Record(id, skipped);
   history_.Advance(mark);
-}
-
-absl::Status Slot::Pull(std::span<const Read> reads, Mark seen) const {
-  const ReaderLock lock(mutex_);
-  RETURN_IF_ERROR(CheckHas(seen));
-  const auto search_of = [&](const Read& read) -> Search {
-    return {&read.table->map(index_), read.keys,
-            read.table->format().state_offset()};
-  };
-  RowFinder::ForBatches(reads, search_of, CopyOut);
-  return absl::OkStatus();
 }
 
 absl::Status Slot::Scan(const StoredTable& table, std::optional<Key> after,
                         size_t limit, Mark seen, RowPage& page) const {
   const ReaderLock lock(mutex_);
-  RETURN_IF_ERROR(CheckHas(seen));
-  table.Scan(index_, after, limit, page);
+  RETURN_IF_ERROR(CheckLocked(seen));
+  const RowMap& map = table.shares_[index_].maps[kRows];
+  const std::vector<Key> keys = map.keys().KeysAfter(after, limit);
+  page.rows.resize((page.keys.size() + keys.size()) * table.dim());
+  FindRows<Wanted::kWeights>(map, keys, [&](Key key, Row row) {
+    table.format().GetWeights(row, &page.rows[page.keys.size() * table.dim()]);
+    page.keys.push_back(key);
+    page.counts.push_back(row.metadata().count);
+  });
   return absl::OkStatus();
+}
+
+uint64_t Slot::ReadAll(
+    std::span<StoredTable* const> tables,
+    absl::FunctionRef<void(const StoredTable&, const RowBatch&)> visit) const {
+  const ReaderLock lock(mutex_);
+  RowBatch rows;
+  for (const StoredTable* table : tables) {
+    for (const RowMap& map : table->shares_[index_].maps) {
+      for (std::optional<uint64_t> hash = 0; hash; rows.Clear()) {
+        hash = map.CopyFrom(*hash, rows, [](RowMetadata) { return true; });
+        if (!rows.keys.empty()) visit(*table, rows);
+      }
+    }
+  }
+  return history_.end().position;
 }
 
 TableUsage Slot::Usage(const StoredTable& table) const {
   const ReaderLock lock(mutex_);
-  return table.Usage(index_);
+  return table.shares_[index_].Usage();
 }
 
-absl::Status Slot::CheckHas(Mark seen) const {
+void Slot::BeginCaptures(
+    std::span<const NewCapture> captures,
+    absl::FunctionRef<void(const SlotHistory&)> at_that_moment) {
+  const WriterLock lock(mutex_);
+  for (const NewCapture& each : captures) {
+    StoredTable::Share& share = each.table.shares_[index_];
+    each.usage = share.Usage();
+    if (each.commits_last_save) share.changes.CommitSave();
+    share.changes.Begin(share.maps, each.kind, each.capture);
+  }
+  at_that_moment(history_);
+}
+
+void Slot::EndCapture(StoredTable& table, Capture& capture) {
+  const WriterLock lock(mutex_);
+  table.shares_[index_].changes.End(capture);
+}
+
+void Slot::ForgetChanges(StoredTable& table) {
+  const WriterLock lock(mutex_);
+  table.shares_[index_].changes.Forget();
+}
+
+void Slot::MoveBlocks(std::span<StoredTable* const> tables,
+                      const RowMemory::Moves& moves, size_t& left_bytes) {
+  const WriterLock lock(mutex_);
+  for (StoredTable* table : tables) {
+    for (RowMap& map : table->shares_[index_].maps) map.Move(moves, left_bytes);
+  }
+}
+
+void Slot::SetHistory(SlotHistory history) {
+  const WriterLock lock(mutex_);
+  history_ = std::move(history);
+}
+
+absl::Status Slot::CheckLocked(Mark seen) const {
   if (!refusal_.ok() || history_.Has(seen)) return refusal_;
   return absl::DataLossError(
       "the server has restarted, and lost writes that it had acknowledged");

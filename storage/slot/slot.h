@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 
@@ -8,35 +9,78 @@
 #include "core/mutex.h"
 #include "core/slot_map.h"
 #include "storage/slot/mutation.h"
+#include "storage/slot/record.h"
 #include "storage/slot/slot_history.h"
+#include "storage/table/batch_reader.h"
 
 namespace sherwood {
 
-// For a load or a replay, which cannot turn a key away.
+// A load or a replay fails with this, since it cannot turn a key away.
 inline absl::Status NoMemoryForRows() {
   return absl::ResourceExhaustedError(
       "there is no memory for the rows: raise --memory-limit");
 }
 
-// The unit of locking and ordering. Its lock guards its share of every table.
+// The unit of locking and ordering. Its lock guards its share of every table,
+// and no pointer to a row leaves it. Cell has what concerns only one table.
 // Thread-safe.
 //
 // `seen` is the caller's last acknowledged write to the slot. If the slot does
 // not have that write, the call does nothing and returns DATA_LOSS.
 class Slot {
  public:
+  // A call has few keys in each slot, so Pull and Apply take up to this many
+  // slots, and look all their keys up together. They wait only for the first
+  // slot's lock, and stop at one that is busy, so they cannot deadlock.
+  static constexpr size_t kMostAtOnce = 16;
+
   struct Applied {
     Mark mark;
     Skipped skipped;
   };
 
+  // These are one slot's part in a pull or a write, and its outcome.
   struct Read {
-    const StoredTable* table;
-    std::span<const Key> keys;
-    bool initial;  // Else a key with no row reads as zeros.
-    float* rows;
-    bool* found;   // May be null.
-    size_t* hits;  // Grows by the keys that had a row. May be null.
+    const Slot* slot;
+    Mark seen;
+    BatchReader::Share share;
+    absl::Status status;
+  };
+  struct Write {
+    Slot* slot;
+    Mark seen;
+    SlotBatch share;
+    absl::Status status;
+    Applied applied;
+  };
+
+  // What a thread needs to apply one write to slot after slot.
+  class Writer {
+   public:
+    // `journal` may be null.
+    Writer(const WriteHead& head, Now now, Journal* journal)
+        : id_(head.id),
+          now_(now),
+          journal_(journal),
+          rows_(head.kind, head.tables, /*is_replay=*/false),
+          encoder_(head) {}
+
+   private:
+    friend Slot;
+    const WriteId id_;
+    const Now now_;
+    Journal* const journal_;
+    BatchWriter rows_;
+    RecordEncoder encoder_;
+  };
+
+  // A capture that is to begin, and what the table has at that moment.
+  struct NewCapture {
+    StoredTable& table;
+    Capture::Kind kind;
+    bool commits_last_save;  // The last save that began has been published.
+    Capture& capture;
+    TableUsage& usage;
   };
 
   Slot(uint32_t index, uint64_t epoch) : index_(index), epoch_(epoch) {}
@@ -45,25 +89,21 @@ class Slot {
   // life.
   void Close(absl::Status refusal) ABSL_LOCKS_EXCLUDED(mutex_);
   void Open(uint64_t epoch) ABSL_LOCKS_EXCLUDED(mutex_);
+  // Returns what a call would fail with, or OK.
+  absl::Status Check(Mark seen = {}) const ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // How many it remembers. It refuses further ones.
+  // Sets how many writers it remembers. It refuses further ones.
   void LimitWriters(size_t most) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Readers see all of the mutation or none. A retry changes nothing, and gets
-  // the first answer.
-  absl::StatusOr<Applied> Apply(const Mutation& mutation, Mark seen,
-                                Journal* journal = nullptr)
-      ABSL_LOCKS_EXCLUDED(mutex_);
+  // These do the first few parts, and return how many: one at least. Readers
+  // see all of a slot's part of a write or none. A retry changes nothing, and
+  // gets the first answer.
+  static size_t Pull(BatchReader& reader, std::span<Read> parts);
+  static size_t Apply(Writer& writer, std::span<Write> parts);
 
-  // That answer, or nothing if the slot has yet to apply the write.
+  // Returns that first answer, or nothing if the slot has yet to apply the
+  // write.
   absl::StatusOr<std::optional<Applied>> Recall(WriteId id, Now now, Mark seen)
-      ABSL_LOCKS_EXCLUDED(mutex_);
-
-  // Erases those of `keys` that are in the tier and, by what they are now,
-  // `doomed`. To the journal it is an erase like any other. Returns how many.
-  using Doomed = absl::FunctionRef<bool(Key, const RowMetadata&)>;
-  size_t Evict(StoredTable& table, Tier tier, std::span<const Key> keys,
-               Cause cause, Doomed doomed, Journal* journal)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Applies a mutation from a journal, unless the slot has it already. It lacks
@@ -77,42 +117,61 @@ class Slot {
   absl::Status Overwrite(const Mutation& mutation, uint64_t position)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  absl::Status Pull(std::span<const Read> reads, Mark seen) const
-      ABSL_LOCKS_EXCLUDED(mutex_);
-
+  // Appends up to `limit` rows that follow `after`.
   absl::Status Scan(const StoredTable& table, std::optional<Key> after,
                     size_t limit, Mark seen, RowPage& page) const
       ABSL_LOCKS_EXCLUDED(mutex_);
 
+  // Calls visit(table, rows) until it has had all their rows and waiting keys,
+  // and returns the position that they are of. Writes wait meanwhile.
+  uint64_t ReadAll(
+      std::span<StoredTable* const> tables,
+      absl::FunctionRef<void(const StoredTable&, const RowBatch&)> visit) const
+      ABSL_LOCKS_EXCLUDED(mutex_);
+
   TableUsage Usage(const StoredTable& table) const ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Return body(history), called under the lock. It must change no row.
-  template <typename Body>
-  auto Shared(Body body) const ABSL_LOCKS_EXCLUDED(mutex_) {
+  // Begins the captures at one moment, at which it calls
+  // at_that_moment(history). Each must stay in place until it is ended.
+  void BeginCaptures(std::span<const NewCapture> captures,
+                     absl::FunctionRef<void(const SlotHistory&)> at_that_moment)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+  void EndCapture(StoredTable& table, Capture& capture)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+  // Makes the table's next save here a whole one.
+  void ForgetChanges(StoredTable& table) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Moves the tables' blocks down, until `left_bytes` have been used up.
+  void MoveBlocks(std::span<StoredTable* const> tables,
+                  const RowMemory::Moves& moves, size_t& left_bytes)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Returns read(history). No mutation is applied meanwhile.
+  template <typename ReadIt>
+  auto WithHistory(ReadIt read) const ABSL_LOCKS_EXCLUDED(mutex_) {
     const ReaderLock lock(mutex_);
-    return body(history_);
+    return read(history_);
   }
-  template <typename Body>
-  auto Exclusive(Body body) ABSL_LOCKS_EXCLUDED(mutex_) {
-    const WriterLock lock(mutex_);
-    return body(history_);
-  }
+  Mark end() const { return WithHistory(std::mem_fn(&SlotHistory::end)); }
+  void SetHistory(SlotHistory history) ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
+  friend class Cell;
+
   absl::StatusOr<std::optional<Applied>> RecallLocked(WriteId id, Now now,
                                                       Mark seen)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  Applied ApplyNew(const Mutation& mutation, Journal* journal)
+  // Gives a mutation that has changed the rows its place in the stream.
+  Mark Commit(Writer& writer, const SlotBatch& batch, const Skipped& skipped)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // The only way that rows change.
-  Skipped Change(const Mutation& mutation, bool is_replay)
+  void ApplyLocked(const Mutation& mutation, Journal* journal)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Record(WriteId id, Mark mark, const Skipped& skipped)
+  void Remember(WriteId id, Mark mark, const Skipped& skipped)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status CheckHas(Mark seen) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  absl::Status CheckLocked(Mark seen) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
 
   const uint32_t index_;
-  mutable SharedMutex mutex_;  // Never held with another slot's.
+  mutable SharedMutex mutex_;
   uint64_t epoch_ ABSL_GUARDED_BY(mutex_);
   size_t most_writers_ ABSL_GUARDED_BY(mutex_) = kMaxWritersPerSlot;
   absl::Status refusal_ ABSL_GUARDED_BY(mutex_);

@@ -73,7 +73,7 @@ bool BlockMap::HasDistanceOver(int limit) const {
   return false;
 }
 
-bool BlockMap::Copy(Group from, Group to, int most_distance) {
+bool BlockMap::Copy(Segment from, Segment to, int most_distance) {
   const Spread spread = to[0]->spread_;
   const uint64_t seed = to[0]->seed_;
   const uint64_t upper_half =

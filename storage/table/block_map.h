@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -14,16 +15,19 @@
 namespace sherwood {
 
 // The value sizes that have a map type. A row takes the first that holds it.
-inline constexpr size_t kValueSizes[] = {4,  8,  12, 16, 24, 32,  40,  48,
-                                         56, 64, 72, 80, 96, 112, 136, 144};
+inline constexpr size_t kValueSizes[] = {4,  8,  12, 16, 24, 32, 40,  44,  48,
+                                         56, 64, 72, 76, 80, 96, 112, 136, 144};
+constexpr size_t ValueSizeFor(size_t bytes) {
+  return *std::ranges::lower_bound(kValueSizes, bytes);
+}
 inline constexpr size_t kMaxInlineRowBytes = 144;
-// These two are no rows.
-inline constexpr size_t kIndexBytes = sizeof(uint32_t);  // Of a packed row.
+// Value sizes of the maps that hold packed-row indices and waiting keys.
+inline constexpr size_t kIndexBytes = sizeof(uint32_t);
 inline constexpr size_t kWaitingBytes = sizeof(RowMetadata);
 
 // How `count` maps share, in order, the hashes that have one prefix of `depth`
-// bits. Buckets are in hash order too, so moving rows to a larger group of maps
-// reads and writes memory front to back.
+// bits. Buckets are in hash order too, so moving rows to a larger segment of
+// maps reads and writes memory front to back.
 struct Spread {
   uint8_t depth = 0;
   uint8_t count = 0;
@@ -91,11 +95,11 @@ class BlockMap {
   }
 
   // Copies every entry of `from` to its place in `to`: the empty maps of one
-  // group, or of its two halves, or one map that is like the only one of
+  // segment, or of its two halves, or one map that is like the only one of
   // `from`. False if one of those fills, or gets keys well over `most_distance`
   // from home.
-  using Group = std::span<const std::unique_ptr<BlockMap>>;
-  static bool Copy(Group from, Group to, int most_distance);
+  using Segment = std::span<const std::unique_ptr<BlockMap>>;
+  static bool Copy(Segment from, Segment to, int most_distance);
 
  protected:
   struct Moved {

@@ -1,8 +1,6 @@
 #include "storage/table/change_tracker.h"
-#include "storage/table/row_finder.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 namespace sherwood {
@@ -14,29 +12,20 @@ constexpr size_t kErasuresAlwaysKept = 256;
 
 }  // namespace
 
-void ChangeTracker::BeforeChange(const Tiers& maps, Tier tier,
-                                 std::span<const Key> keys,
-                                 std::span<std::byte* const> rows) {
-  const RowMap& map = maps[tier];
+void ChangeTracker::Preserve(const RowMap& map, KeyState key_state, Key key,
+                             Row row) const {
   for (const Capture* capture : captures_) {
-    if (!capture->next_hash[tier]) continue;
-    std::array<KeyMap::Entry, kRowBatch> unread;
-    size_t count = 0;
-    for (size_t i = 0; i < rows.size(); ++i) {
-      if (rows[i] != nullptr && capture->Wants(rows[i]) &&
-          map.keys().HashOf(keys[i]) >= capture->next_hash[tier])
-        unread[count++] = {keys[i], rows[i]};
-    }
-    if (count > 0)
-      capture->sink->Preserve(capture->tag, tier, {unread.data(), count},
-                              map.row_bytes());
-  }
-  for (std::byte* row : rows) {
-    if (row != nullptr) Stamp(row);
+    const std::optional<uint64_t>& unread = capture->next_hash[key_state];
+    if (!unread || !capture->Wants(row.metadata()) ||
+        map.keys().HashOf(key) < *unread)
+      continue;
+    RowMap::Joined joined;
+    capture->sink->Preserve(capture->tag, key_state, key,
+                            map.BytesOf(row, joined));
   }
 }
 
-void ChangeTracker::NoteErased(const Tiers& maps, Key key) {
+void ChangeTracker::NoteErased(const MapsByState& maps, Key key) {
   if (last_save_ == 0 || forgotten_ > last_save_) return;
   erased_.push_back(key);
   if (erased_.size() >
@@ -45,7 +34,7 @@ void ChangeTracker::NoteErased(const Tiers& maps, Key key) {
     Forget();
 }
 
-void ChangeTracker::Begin(const Tiers& maps, Capture::Kind kind,
+void ChangeTracker::Begin(const MapsByState& maps, Capture::Kind kind,
                           Capture& capture) {
   if (generation_ == RowMetadata::kLastGeneration) Renumber(maps);
   capture.through = generation_++;
@@ -62,7 +51,7 @@ void ChangeTracker::Begin(const Tiers& maps, Capture::Kind kind,
 
 // Generations are only ever compared with a few boundaries, so each can be
 // replaced by how many of those lie below it.
-void ChangeTracker::Renumber(const Tiers& maps) {
+void ChangeTracker::Renumber(const MapsByState& maps) {
   uint16_t zero = 0;
   std::vector<uint16_t*> boundaries = {&zero, &base_, &last_save_, &forgotten_,
                                        &generation_};
@@ -78,12 +67,12 @@ void ChangeTracker::Renumber(const Tiers& maps) {
   };
   for (uint16_t* boundary : boundaries) *boundary = renumbered(*boundary);
 
-  std::vector<KeyMap::Entry> entries;
+  std::vector<RowMap::Entry> entries;
   for (const RowMap& map : maps) {
     for (std::optional<uint64_t> next = 0; next; entries.clear()) {
       next = map.EntriesFrom(*next, SIZE_MAX, entries);
       for (const auto& [key, row] : entries)
-        MetadataOf(row).generation = renumbered(MetadataOf(row).generation);
+        row.metadata().generation = renumbered(row.metadata().generation);
     }
   }
 }

@@ -10,33 +10,15 @@
 
 namespace sherwood {
 
-// One table's maps in one slot, by tier.
-using Tiers = std::array<RowMap, 2>;
-
-// Rows copied out of a table, with 0 for their generation.
-struct RowBatch {
-  void Add(Key key, const std::byte* row, size_t row_bytes) {
-    keys.push_back(key);
-    rows.insert(rows.end(), row, row + row_bytes);
-    MetadataOf(&rows[rows.size() - row_bytes]).generation = 0;
-  }
-  void Clear() {
-    keys.clear();
-    rows.clear();
-  }
-  size_t bytes() const { return keys.size() * sizeof(Key) + rows.size(); }
-
-  std::vector<Key> keys;
-  std::vector<std::byte> rows;
-};
+// One table's maps in one slot, by key state.
+using MapsByState = std::array<RowMap, 2>;
 
 // Takes rows that a capture needs, just before they change. It is called under
 // the lock of any slot.
 class RowSink {
  public:
-  virtual void Preserve(uint32_t tag, Tier tier,
-                        std::span<const KeyMap::Entry> rows,
-                        size_t row_bytes) = 0;
+  virtual void Preserve(uint32_t tag, KeyState key_state, Key key,
+                        std::span<const std::byte> row) = 0;
 
  protected:
   ~RowSink() = default;
@@ -49,8 +31,8 @@ struct Capture {
   enum Kind : uint8_t { kSnapshot, kFullSave, kIncrement };
 
   bool whole() const { return after == 0; }
-  bool Wants(std::byte* row) const {
-    const uint16_t generation = MetadataOf(row).generation;
+  bool Wants(RowMetadata metadata) const {
+    const uint16_t generation = metadata.generation;
     return after < generation && generation <= through;
   }
 
@@ -58,7 +40,7 @@ struct Capture {
   uint32_t tag;
   uint16_t after = 0;
   uint16_t through = 0;
-  // By tier. Nothing once all has been read.
+  // By key state. Nothing once all has been read.
   std::array<std::optional<uint64_t>, 2> next_hash = {0, 0};
   std::vector<Key> erased;  // Since generation `after`. Some may be back.
 };
@@ -68,15 +50,17 @@ struct Capture {
 // slot's lock, exclusively.
 class ChangeTracker {
  public:
-  // Null rows are passed over.
-  void BeforeChange(const Tiers& maps, Tier tier, std::span<const Key> keys,
-                    std::span<std::byte* const> rows);
-  void Stamp(std::byte* row) const { MetadataOf(row).generation = generation_; }
-  void NoteErased(const Tiers& maps, Key key);
+  void BeforeChange(const MapsByState& maps, KeyState key_state, Key key,
+                    Row row) const {
+    if (!captures_.empty()) Preserve(maps[key_state], key_state, key, row);
+    Stamp(row);
+  }
+  void Stamp(Row row) const { row.metadata().generation = generation_; }
+  void NoteErased(const MapsByState& maps, Key key);
 
   // An increment is whole if there is no base, or erasures have been forgotten.
   // `capture` must stay in place until End.
-  void Begin(const Tiers& maps, Capture::Kind kind, Capture& capture);
+  void Begin(const MapsByState& maps, Capture::Kind kind, Capture& capture);
   void End(Capture& capture) { std::erase(captures_, &capture); }
 
   // The last save that began was published, so increments start from it.
@@ -89,7 +73,8 @@ class ChangeTracker {
   }
 
  private:
-  void Renumber(const Tiers& maps);
+  void Preserve(const RowMap& map, KeyState key_state, Key key, Row row) const;
+  void Renumber(const MapsByState& maps);
 
   uint16_t generation_ = 1;
   uint16_t base_ = 0;       // The last generation of the last published save.

@@ -11,7 +11,7 @@
 namespace sherwood {
 namespace {
 
-// A group must grow at this load. One that has several maps has over 1,000
+// A segment must grow at this load. One that has several maps has over 1,000
 // buckets in each, so that none is then likely to be full.
 constexpr double kMostLoad = 0.885;
 // While memory is roomy, it grows at a load between these.
@@ -23,26 +23,27 @@ constexpr double kMoreLoadForWaiting = 0.03;
 // What a map takes on the heap, with its part of the directory.
 constexpr uint16_t kMapOverheadBytes = 320;
 constexpr size_t kLeastSplitBytes = 4 * kMostBlockBytes;
-constexpr size_t kMostGroupBytes = 7 * kMostBlockBytes;
+constexpr size_t kMostSegmentBytes = 7 * kMostBlockBytes;
 // Growing may join two clogged runs. Past 8,192, tsl::robin_map would rehash.
 constexpr int kMostDistanceInGrowth = 6 * BlockMap::kCloggedDistance;
 
-size_t MapsIn(size_t group_bytes) {
-  const size_t maps = (group_bytes + kMostBlockBytes - 1) / kMostBlockBytes;
+size_t MapsIn(size_t segment_bytes) {
+  const size_t maps = (segment_bytes + kMostBlockBytes - 1) / kMostBlockBytes;
   return maps == 3 ? 4 : maps;  // No size of block is a third of another.
 }
 
-size_t CostOf(size_t group_bytes) {
-  return group_bytes + MapsIn(group_bytes) * kMapOverheadBytes;
+size_t CostOf(size_t segment_bytes) {
+  return segment_bytes + MapsIn(segment_bytes) * kMapOverheadBytes;
 }
 
 }  // namespace
 
-KeyMap::KeyMap(RowMemory::Account& account, size_t value_bytes, uint64_t seed,
-               uint32_t stagger)
+KeyMap::KeyMap(RowMemory::Account& account, size_t value_bytes, bool is_light,
+               uint64_t seed, uint32_t stagger)
     : seed_(seed),
       value_bytes_(static_cast<uint8_t>(value_bytes)),
       bucket_bytes_(static_cast<uint8_t>(BlockMap::BucketBytes(value_bytes))),
+      is_light_(is_light),
       stagger_(stagger),
       account_(&account) {}
 
@@ -56,8 +57,8 @@ void KeyMap::PrefetchInsert(Key key) const {
   const auto* empty = static_cast<const uint8_t*>(std::memchr(run, 0, most));
   const size_t touched = empty != nullptr ? empty - run + 1 : most;
   PrefetchBytes(buckets.Bucket(home), touched * bucket_bytes_);
-  const Group& group = directory_[GroupOf(hash)];
-  PrefetchBytes(group.maps[group.spread.MapOf(hash)].get(),
+  const Segment& segment = directory_[SegmentOf(hash)];
+  PrefetchBytes(segment.maps[segment.spread.MapOf(hash)].get(),
                 2 * kCacheLineBytes);
 }
 
@@ -70,27 +71,28 @@ std::byte* KeyMap::Insert(Key key, size_t ceiling) {
   }
   const uint64_t hash = HashOf(key);
   if (const RowMemory& memory = account_->memory();
-      size_ >= directory_[GroupOf(hash)].grows_at && memory.is_roomy())
-    Grow(GroupOf(hash), std::min(ceiling, memory.limits().mark_bytes),
+      size_ >= directory_[SegmentOf(hash)].grows_at && memory.is_roomy())
+    Grow(SegmentOf(hash), std::min(ceiling, memory.limits().soft_bytes),
          /*is_early=*/true);
   while (true) {
-    const Group& group = directory_[GroupOf(hash)];
+    const Segment& segment = directory_[SegmentOf(hash)];
     if (std::byte* value =
-            group.maps[group.spread.MapOf(hash)]->Insert(key, hash)) {
+            segment.maps[segment.spread.MapOf(hash)]->Insert(key, hash)) {
       ++size_;
       return value;
     }
-    if (!Grow(GroupOf(hash), ceiling)) return nullptr;
+    if (!Grow(SegmentOf(hash), ceiling)) return nullptr;
   }
 }
 
 void KeyMap::Erase(Key key) {
   const uint64_t hash = HashOf(key);
-  Group& group = directory_[GroupOf(hash)];
-  group.maps[group.spread.MapOf(hash)]->Erase(key, hash);
+  Segment& segment = directory_[SegmentOf(hash)];
+  segment.maps[segment.spread.MapOf(hash)]->Erase(key, hash);
   if (--size_ > shrinks_at_) return;
   account_->NoteLoose();
-  // Keys that collide may not fit a smaller group, so it asks again only later.
+  // Keys that collide may not fit a smaller segment, so it asks again only
+  // later.
   shrinks_at_ = size_ * 15 / 16;
 }
 
@@ -100,7 +102,7 @@ std::vector<Key> KeyMap::KeysAfter(std::optional<Key> after,
   if (size_ == 0) return keys;
   const auto hash_of = [&](Key key) { return HashOf(key); };
   const uint64_t start = after ? hash_of(*after) : 0;
-  size_t index = GroupOf(start);
+  size_t index = SegmentOf(start);
   for (size_t map = directory_[index].spread.MapOf(start);
        index < directory_.size(); ++index, map = 0) {
     for (; map < directory_[index].spread.count && keys.size() < limit; ++map) {
@@ -115,37 +117,38 @@ std::vector<Key> KeyMap::KeysAfter(std::optional<Key> after,
   return keys;
 }
 
-std::optional<uint64_t> KeyMap::EntriesFrom(uint64_t first, size_t limit,
-                                            std::vector<Entry>& entries) const {
+std::optional<uint64_t> KeyMap::VisitFrom(
+    uint64_t first, size_t limit,
+    absl::FunctionRef<void(Key, std::byte*)> visit) const {
   if (size_ == 0) return std::nullopt;
-  const Group& group = directory_[GroupOf(first)];
-  BlockMap& map = *group.maps[group.spread.MapOf(first)];
+  const Segment& segment = directory_[SegmentOf(first)];
+  BlockMap& map = *segment.maps[segment.spread.MapOf(first)];
   const uint64_t share =
-      (UINT64_MAX >> group.spread.depth) / group.spread.count;
+      (UINT64_MAX >> segment.spread.depth) / segment.spread.count;
   uint64_t last =
-      group.spread.FirstIn(group.spread.MapOf(first) + 1, first) - 1;
+      segment.spread.FirstIn(segment.spread.MapOf(first) + 1, first) - 1;
   if (map.size() > limit)
     last = first + std::min(last - first, share / map.size() * limit);
   map.ForEach([&](Key key, std::byte* value) {
-    if (HashOf(key) - first <= last - first) entries.push_back({key, value});
+    if (HashOf(key) - first <= last - first) visit(key, value);
   });
   return last == UINT64_MAX ? std::nullopt : std::optional(last + 1);
 }
 
-KeyMap::Stretch KeyMap::StretchAt(uint64_t hash) const {
+HashRange KeyMap::RangeAt(uint64_t hash) const {
   if (bytes_ == 0) return {};
-  const Group& group = directory_[GroupOf(hash)];
-  const Spread spread = group.spread;
+  const Segment& segment = directory_[SegmentOf(hash)];
+  const Spread spread = segment.spread;
   const uint32_t map = spread.MapOf(hash);
   const uint64_t next = spread.FirstIn(map + 1, hash);
-  return {group.maps[map]->size(), size_t{spread.count} << spread.depth,
+  return {segment.maps[map]->size(), size_t{spread.count} << spread.depth,
           spread.FirstIn(map, hash),
           next == 0 ? std::nullopt : std::optional(next)};
 }
 
 void KeyMap::Reserve(size_t keys, size_t ceiling) {
   if (!directory_.empty() || keys == 0) return;
-  while (CapacityOf(kMostGroupBytes, {UINT64_MAX, depth_}) < keys) ++depth_;
+  while (CapacityOf(kMostSegmentBytes, {UINT64_MAX, depth_}) < keys) ++depth_;
   directory_.resize(size_t{1} << depth_);
   for (size_t index = 0; index < directory_.size(); ++index) {
     const size_t bytes = BytesFor(keys, 0, {PrefixOf(index).first, depth_});
@@ -159,7 +162,7 @@ void KeyMap::Reserve(size_t keys, size_t ceiling) {
 
 void KeyMap::Compact(uint64_t hash) {
   if (size_ == 0) return Clear();
-  const size_t index = GroupOf(hash);
+  const size_t index = SegmentOf(hash);
   const size_t old_bytes = directory_[index].bytes;
   if (CapacityOf(SizeBelow(old_bytes), PrefixOf(index)) < size_) return;
   for (size_t bytes = BytesFor(size_, 0, PrefixOf(index)); bytes < old_bytes;
@@ -169,21 +172,21 @@ void KeyMap::Compact(uint64_t hash) {
 }
 
 void KeyMap::Move(const RowMemory::Moves& moves, size_t& left_bytes) {
-  for (Group& group : directory_) {
-    for (size_t i = 0; i < group.spread.count && left_bytes > 0; ++i) {
-      const Block& old = group.maps[i]->block();
+  for (Segment& segment : directory_) {
+    for (size_t i = 0; i < segment.spread.count && left_bytes > 0; ++i) {
+      const Block& old = segment.maps[i]->block();
       Block block =
           moves.Has(old) ? account_->AllocateLower(old, moves) : Block();
       if (block == nullptr) continue;
       const size_t bytes = SizeOf(block);
       auto map =
-          BlockMap::Make(value_bytes_, std::move(block), seed_, group.spread);
-      if (!BlockMap::Copy({&group.maps[i], 1}, {&map, 1},
+          BlockMap::Make(value_bytes_, std::move(block), seed_, segment.spread);
+      if (!BlockMap::Copy({&segment.maps[i], 1}, {&map, 1},
                           kMostDistanceInGrowth))
         continue;
       left_bytes -= std::min(left_bytes, bytes);
-      group.blocks[i] = map->buckets().data;
-      group.maps[i] = std::move(map);
+      segment.blocks[i] = map->buckets().data;
+      segment.maps[i] = std::move(map);
     }
   }
 }
@@ -191,7 +194,7 @@ void KeyMap::Move(const RowMemory::Moves& moves, size_t& left_bytes) {
 size_t KeyMap::GrowthFor(size_t keys) const {
   if (keys <= capacity_) return 0;
   size_t cost = bytes_ == 0 ? CostFor(keys, 0, {}) : 0;
-  ForGroups([&](size_t index) {
+  ForSegments([&](size_t index) {
     cost += CostFor(keys, directory_[index].bytes, PrefixOf(index));
   });
   return cost - bytes_;
@@ -203,59 +206,57 @@ KeyMap::Prefix KeyMap::PrefixOf(size_t index) const {
 }
 
 template <typename Visit>
-void KeyMap::ForGroups(Visit visit) const {
+void KeyMap::ForSegments(Visit visit) const {
   for (size_t index = 0; index < directory_.size(); ++index) {
     if (directory_[index].bytes > 0) visit(index);
   }
 }
 
-// The size of the whole map at which this group has that load.
-size_t KeyMap::KeysAt(double load, size_t group_bytes, Prefix prefix) const {
-  if (group_bytes < kLeastBlockBytes) return 0;
+// The size of the whole map at which this segment has that load.
+size_t KeyMap::KeysAt(double load, size_t segment_bytes, Prefix prefix) const {
+  if (segment_bytes < kLeastBlockBytes) return 0;
   if (value_bytes_ == kWaitingBytes) load += kMoreLoadForWaiting;
   const size_t buckets =
-      Buckets::CountIn(group_bytes << prefix.depth, bucket_bytes_);
+      Buckets::CountIn(segment_bytes << prefix.depth, bucket_bytes_);
   return static_cast<size_t>(load * static_cast<double>(buckets));
 }
 
-// Each group's is a key lower than the last's, so an insertion rebuilds one.
-size_t KeyMap::CapacityOf(size_t group_bytes, Prefix prefix) const {
-  const auto groups =
-      static_cast<uint32_t>((group_bytes << prefix.depth) / kLeastSplitBytes);
-  return KeysAt(kMostLoad, group_bytes, prefix) -
-         ScaleHash(prefix.first, groups);
+// Each segment's is a key lower than the last's, so an insertion rebuilds one.
+size_t KeyMap::CapacityOf(size_t segment_bytes, Prefix prefix) const {
+  const auto segments =
+      static_cast<uint32_t>((segment_bytes << prefix.depth) / kLeastSplitBytes);
+  return KeysAt(kMostLoad, segment_bytes, prefix) -
+         ScaleHash(prefix.first, segments);
 }
 
-// The least size of a group, from `least_bytes` on, that lets the whole map
-// hold so many keys. It is past kMostGroupBytes if the group must split.
+// The least size of a segment, from `least_bytes` on, that lets the whole map
+// hold so many keys. It is past kMostSegmentBytes if the segment must split.
 size_t KeyMap::BytesFor(size_t keys, size_t least_bytes, Prefix prefix) const {
   const size_t too_few = std::bit_floor(keys * bucket_bytes_ >> prefix.depth);
   size_t bytes = std::max(
       {least_bytes, kLeastBlockBytes, std::min(too_few, kLeastSplitBytes)});
-  while (bytes <= kMostGroupBytes && CapacityOf(bytes, prefix) < keys)
+  while (bytes <= kMostSegmentBytes && CapacityOf(bytes, prefix) < keys)
     bytes = SizeAbove(bytes);
   return bytes;
 }
 
 size_t KeyMap::CostFor(size_t keys, size_t least_bytes, Prefix prefix) const {
   const size_t bytes = BytesFor(keys, least_bytes, prefix);
-  if (bytes <= kMostGroupBytes) return CostOf(bytes);
+  if (bytes <= kMostSegmentBytes) return CostOf(bytes);
   return CostFor(keys, kLeastSplitBytes, prefix.Half(0)) +
          CostFor(keys, kLeastSplitBytes, prefix.Half(1));
 }
 
-// A map may get more than it can hold, and then the group grows further. With
+// A map may get more than it can hold, and then the segment grows further. With
 // twice the maps, each has a part of what one had before.
 bool KeyMap::Grow(size_t index, size_t ceiling, bool is_early) {
   const size_t old_bytes = directory_[index].bytes;
   const Prefix prefix = PrefixOf(index);
   size_t bytes = SizeAbove(old_bytes);
-  // Indices are a small part of their table, and are rebuilt half as often.
-  if (is_early && value_bytes_ == kIndexBytes &&
-      bytes / (std::bit_floor(bytes) / 4) % 2 == 1)
+  if (is_early && is_light_ && bytes / (std::bit_floor(bytes) / 4) % 2 == 1)
     bytes = SizeAbove(bytes);
-  for (bytes = BytesFor(size_ + 1, bytes, prefix); bytes <= 2 * kMostGroupBytes;
-       bytes = SizeAbove(bytes)) {
+  for (bytes = BytesFor(size_ + 1, bytes, prefix);
+       bytes <= 2 * kMostSegmentBytes; bytes = SizeAbove(bytes)) {
     if (Rebuild(index, bytes, ceiling, kMostDistanceInGrowth)) {
       if (size_ < shrinks_at_) account_->NoteLoose();
       return true;
@@ -267,9 +268,9 @@ bool KeyMap::Grow(size_t index, size_t ceiling, bool is_early) {
 // False, with nothing changed, if there is no memory or the keys do not fit.
 bool KeyMap::Rebuild(size_t index, size_t bytes, size_t ceiling,
                      int most_distance) {
-  const Group& old = directory_[index];
+  const Segment& old = directory_[index];
   // The halves of a split spread their hashes one bit deeper.
-  const int splits = bytes > kMostGroupBytes ? 1 : 0;
+  const int splits = bytes > kMostSegmentBytes ? 1 : 0;
   const Spread spread = {static_cast<uint8_t>(old.spread.depth + splits),
                          static_cast<uint8_t>(MapsIn(bytes) >> splits)};
   auto maps = MakeMaps(bytes, spread, CostOf(old.bytes), ceiling);
@@ -304,7 +305,7 @@ std::vector<std::unique_ptr<BlockMap>> KeyMap::MakeMaps(size_t bytes,
 void KeyMap::Split(size_t index, std::span<std::unique_ptr<BlockMap>> maps) {
   const auto depth = static_cast<uint8_t>(directory_[index].spread.depth + 1);
   if (depth > depth_) {
-    std::vector<Group> doubled(directory_.size() * 2);
+    std::vector<Segment> doubled(directory_.size() * 2);
     for (size_t i = 0; i < directory_.size(); ++i) {
       doubled[2 * i + 1].spread.depth = directory_[i].spread.depth;
       doubled[2 * i] = std::move(directory_[i]);
@@ -324,29 +325,29 @@ void KeyMap::Install(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
   const double fraction =
       static_cast<double>(Mix64(uint64_t{stagger_} << 32 | index) >> 32) *
       0x1p-32;
-  Group group = {
+  Segment segment = {
       .spread = {depth, static_cast<uint8_t>(maps.size())},
       .buckets = maps[0]->buckets().count,
       .bytes = static_cast<uint32_t>(bytes),
       .grows_at = KeysAt(std::lerp(kLeastEarlyLoad, kMostEarlyLoad, fraction),
                          bytes, {0, depth})};
   for (size_t i = 0; i < maps.size(); ++i) {
-    group.blocks[i] = maps[i]->buckets().data;
-    group.maps[i] = std::move(maps[i]);
+    segment.blocks[i] = maps[i]->buckets().data;
+    segment.maps[i] = std::move(maps[i]);
   }
-  directory_[index] = std::move(group);
+  directory_[index] = std::move(segment);
   for (size_t i = 1; i < size_t{1} << (depth_ - depth); ++i)
     directory_[index + i].spread.depth = depth;
   bytes_ += CostOf(bytes);
 }
 
 void KeyMap::FindBounds() {
-  // By the bytes that the whole map would have, if all groups were like one.
+  // By the bytes that the whole map would have, if all segments were like one.
   const auto scale_of = [&](size_t index) {
     return size_t{directory_[index].bytes} << directory_[index].spread.depth;
   };
   size_t tightest = 0, loosest = 0;
-  ForGroups([&](size_t index) {
+  ForSegments([&](size_t index) {
     if (scale_of(index) <= scale_of(tightest)) tightest = index;
     if (scale_of(index) > scale_of(loosest)) loosest = index;
   });
@@ -357,7 +358,7 @@ void KeyMap::FindBounds() {
 }
 
 void KeyMap::Clear() {
-  directory_ = std::vector<Group>();
+  directory_ = std::vector<Segment>();
   bytes_ = capacity_ = shrinks_at_ = tightest_ = depth_ = 0;
 }
 

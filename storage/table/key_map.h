@@ -8,46 +8,44 @@
 #include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/prefetch.h"
 #include "storage/table/block_map.h"
 
 namespace sherwood {
 
+// The run of hashes that one map holds.
+struct HashRange {
+  // Its part of a number of keys that are spread over all hashes.
+  size_t ShareOf(size_t keys) const { return keys / parts; }
+
+  size_t size = 0;
+  size_t parts = 1;  // It is one of this many.
+  uint64_t first = 0;
+  std::optional<uint64_t> next;  // The first hash of the next.
+};
+
 // A map from keys to values of one size, which grows in small, bounded steps.
 //
-// The leading bits of a key's hash pick a *group* of BlockMaps. A group is one
-// map up to 256 KiB, then two or four, and from 1 MiB on 4 to 7 of the largest.
-// It grows by being rebuilt 14 to 25% larger, and at eight maps splits in two.
-// No step moves more than 1.75 MiB, however large the table is.
+// The leading bits of a key's hash pick a *segment* of BlockMaps. A segment is
+// one map up to 256 KiB, then two or four, and from 1 MiB on 4 to 7 of the
+// largest. It grows by being rebuilt 14 to 25% larger, and at eight maps splits
+// in two. No step moves more than 1.75 MiB, however large the table is.
 //
-// The number of keys alone decides how large the groups must be, and not the
+// The number of keys alone decides how large the segments must be, and not the
 // seed. So keys that have fitted some memory fit it again in another process.
-// While memory is roomy, groups grow a little before they must, each at a load
-// of its own, so that they do not all grow in one batch.
+// While memory is roomy, segments grow a little before they must, each at a
+// load of its own, so that they do not all grow in one batch.
 //
 // A `ceiling` is as in RowMemory::Account::Allocate. The const methods may run
 // concurrently.
 class KeyMap {
  public:
-  struct Entry {
-    Key key;
-    std::byte* value;
-  };
-
-  // The run of hashes that one map holds.
-  struct Stretch {
-    // Its part of a number of keys that are spread over all hashes.
-    size_t ShareOf(size_t keys) const { return keys / parts; }
-
-    size_t size = 0;
-    size_t parts = 1;  // It is one of this many.
-    uint64_t first = 0;
-    std::optional<uint64_t> next;  // The first hash of the next.
-  };
-
   // `seed` must be secret. `stagger` differs between maps that fill together.
-  KeyMap(RowMemory::Account& account, size_t value_bytes, uint64_t seed,
-         uint32_t stagger);
+  // A map that `is_light` holds only part of its table's bytes, so while memory
+  // is roomy it grows in larger steps.
+  KeyMap(RowMemory::Account& account, size_t value_bytes, bool is_light,
+         uint64_t seed, uint32_t stagger);
 
   // Where a search starts.
   struct Home {
@@ -56,7 +54,7 @@ class KeyMap {
   };
 
   // The key's value, or null. It stays in place until the next Insert or Erase.
-  // RowFinder is faster for many keys.
+  // FindRows is faster for many keys.
   std::byte* Find(Key key) const {
     if (size_ == 0) return nullptr;
     const auto [buckets, home] = HomeOf(HashOf(key));
@@ -65,14 +63,14 @@ class KeyMap {
 
   // These two are for a map that is not empty. The first starts loading what
   // the second reads.
-  void PrefetchGroup(uint64_t hash) const {
+  void PrefetchSegment(uint64_t hash) const {
     Prefetch(&directory_[EntryOf(hash)]);
   }
   Home HomeOf(uint64_t hash) const {
-    const Group& group = directory_[GroupOf(hash)];
-    return {{group.blocks[group.spread.MapOf(hash)], group.buckets,
+    const Segment& segment = directory_[SegmentOf(hash)];
+    return {{segment.blocks[segment.spread.MapOf(hash)], segment.buckets,
              bucket_bytes_, value_bytes_},
-            ScaleHash(group.spread.Within(hash), group.buckets)};
+            ScaleHash(segment.spread.Within(hash), segment.buckets)};
   }
 
   // Starts loading the buckets that inserting a key, just found absent, moves.
@@ -89,18 +87,19 @@ class KeyMap {
   // nothing that happens to the map changes.
   std::vector<Key> KeysAfter(std::optional<Key> after, size_t limit) const;
 
-  // Appends entries whose hashes run from `first` on: those of one map, or
+  // Calls visit(key, value) for hashes from `first` on: those of one map, or
   // about `limit` if that is fewer. Returns the hash to go on from, if any are
   // left.
-  std::optional<uint64_t> EntriesFrom(uint64_t first, size_t limit,
-                                      std::vector<Entry>& entries) const;
-  Stretch StretchAt(uint64_t hash) const;
+  std::optional<uint64_t> VisitFrom(
+      uint64_t first, size_t limit,
+      absl::FunctionRef<void(Key, std::byte*)> visit) const;
+  HashRange RangeAt(uint64_t hash) const;
   uint64_t HashOf(Key key) const { return BucketHash(key, seed_); }
 
   // Saves an empty map from growing in steps, unless there is no memory.
   void Reserve(size_t keys, size_t ceiling);
 
-  // Makes the group that has this hash as small as it may be.
+  // Makes the segment that has this hash as small as it may be.
   void Compact(uint64_t hash);
 
   // Moves blocks down, until `left_bytes` have been used up.
@@ -116,7 +115,7 @@ class KeyMap {
  private:
   static constexpr uint8_t kMostMaps = 7;
 
-  // Which hashes a group has: those that start with `depth` bits of `first`.
+  // Which hashes a segment has: those that start with `depth` bits of `first`.
   struct Prefix {
     Prefix Half(uint64_t bit) const {
       return {first | bit << (63 - depth), static_cast<uint8_t>(depth + 1)};
@@ -126,10 +125,10 @@ class KeyMap {
     uint8_t depth = 0;
   };
 
-  // The directory has an entry for each prefix of `depth_` bits. A group with a
-  // shorter prefix lives in the first of its entries, and the rest hold only
+  // The directory has an entry for each prefix of `depth_` bits. A segment with
+  // a shorter prefix lives in the first of its entries, and the rest hold only
   // its depth.
-  struct alignas(64) Group {
+  struct alignas(64) Segment {
     Spread spread;
     uint16_t buckets = 0;  // In each map.
     uint32_t bytes = 0;    // Of all its blocks.
@@ -140,17 +139,17 @@ class KeyMap {
   };
 
   size_t EntryOf(uint64_t hash) const { return hash >> 1 >> (63 - depth_); }
-  size_t GroupOf(uint64_t hash) const {
+  size_t SegmentOf(uint64_t hash) const {
     const size_t entry = EntryOf(hash);
     return entry & SIZE_MAX << (depth_ - directory_[entry].spread.depth);
   }
   Prefix PrefixOf(size_t index) const;
-  // Calls visit(index) for each group.
+  // Calls visit(index) for each segment.
   template <typename Visit>
-  void ForGroups(Visit visit) const;
+  void ForSegments(Visit visit) const;
 
-  size_t KeysAt(double load, size_t group_bytes, Prefix prefix) const;
-  size_t CapacityOf(size_t group_bytes, Prefix prefix) const;
+  size_t KeysAt(double load, size_t segment_bytes, Prefix prefix) const;
+  size_t CapacityOf(size_t segment_bytes, Prefix prefix) const;
   size_t BytesFor(size_t keys, size_t least_bytes, Prefix prefix) const;
   size_t CostFor(size_t keys, size_t least_bytes, Prefix prefix) const;
 
@@ -165,17 +164,18 @@ class KeyMap {
   void FindBounds();
   void Clear();
 
-  std::vector<Group> directory_;
+  std::vector<Segment> directory_;
   uint64_t seed_;
   uint8_t depth_ = 0;
   uint8_t value_bytes_;
   uint8_t bucket_bytes_;
+  bool is_light_;
   uint32_t stagger_;
   size_t size_ = 0;  // Lookups read no further than this.
   size_t bytes_ = 0;
   size_t capacity_ = 0;
-  uint32_t tightest_ = 0;  // The group that sets it.
-  size_t shrinks_at_ = 0;  // With no more keys, some group could be smaller.
+  uint32_t tightest_ = 0;  // The segment that sets it.
+  size_t shrinks_at_ = 0;  // With no more keys, some segment could be smaller.
   RowMemory::Account* account_;
 };
 

@@ -7,9 +7,9 @@
 namespace sherwood {
 
 std::optional<uint32_t> PackedRows::Add(size_t ceiling) {
-  if (open_.empty() && !AddChunk(ceiling)) return std::nullopt;
+  if (lowest_open_ == kNoChunk && !AddChunk(ceiling)) return std::nullopt;
   ++size_;
-  const uint32_t number = *open_.begin();
+  const uint32_t number = lowest_open_;
   Chunk& chunk = chunks_[number];
   uint32_t index = number << kRowBits;
   if (chunk.size < chunk.touched) {
@@ -18,7 +18,7 @@ std::optional<uint32_t> PackedRows::Add(size_t ceiling) {
   } else {
     index |= chunk.touched++;
   }
-  if (++chunk.size == chunk.capacity) open_.erase(open_.begin());
+  if (++chunk.size == chunk.capacity) SetOpen(number, false);
   return index;
 }
 
@@ -26,7 +26,7 @@ void PackedRows::Remove(uint32_t index) {
   Chunk& chunk = chunks_[index >> kRowBits];
   std::memcpy(At(index), &chunk.removed, sizeof(chunk.removed));
   chunk.removed = index & kRowMask;
-  if (chunk.size-- == chunk.capacity) open_.insert(index >> kRowBits);
+  if (chunk.size-- == chunk.capacity) SetOpen(index >> kRowBits, true);
   --size_;
 }
 
@@ -49,7 +49,7 @@ void PackedRows::Trim() {
     capacity_ -= chunks_.back().capacity;
     block_bytes_ -= SizeOf(chunks_.back().block);
     chunks_.pop_back();
-    open_.erase(static_cast<uint32_t>(chunks_.size()));
+    SetOpen(static_cast<uint32_t>(chunks_.size()), false);
   }
 }
 
@@ -58,7 +58,8 @@ void PackedRows::Move(const RowMemory::Moves& moves, size_t& left_bytes) {
     if (left_bytes == 0 || !moves.Has(chunk.block)) continue;
     Block lower = account_->AllocateLower(chunk.block, moves);
     if (lower == nullptr) continue;
-    std::memcpy(lower.get(), chunk.block.get(), chunk.touched * row_bytes_);
+    std::memcpy(lower.get(), chunk.block.get(),
+                size_t{chunk.touched} * row_bytes_);
     left_bytes -= std::min(left_bytes, SizeOf(lower));
     chunk.block = std::move(lower);
   }
@@ -76,8 +77,9 @@ size_t PackedRows::GrowthFor(size_t rows) const {
 
 // Blocks grow with the `bytes` before them, so the last one's slack is small.
 size_t PackedRows::NextBlockBytes(size_t bytes) const {
-  return std::clamp(2 * std::bit_floor(std::max(bytes / 16, row_bytes_ * 2)),
-                    kLeastBlockBytes, kMostBlockBytes);
+  return std::clamp(
+      2 * std::bit_floor(std::max(bytes / 16, size_t{row_bytes_} * 2)),
+      kLeastBlockBytes, kMostBlockBytes);
 }
 
 bool PackedRows::AddChunk(size_t ceiling) {
@@ -89,9 +91,14 @@ bool PackedRows::AddChunk(size_t ceiling) {
   const auto capacity = static_cast<uint16_t>(SizeOf(block) / row_bytes_);
   capacity_ += capacity;
   block_bytes_ += SizeOf(block);
-  open_.insert(static_cast<uint32_t>(chunks_.size()));
+  SetOpen(static_cast<uint32_t>(chunks_.size()), true);
   chunks_.push_back({std::move(block), capacity});
   return true;
+}
+
+void PackedRows::SetOpen(uint32_t chunk, bool is_open) {
+  is_open ? void(open_.insert(chunk)) : void(open_.erase(chunk));
+  lowest_open_ = open_.empty() ? kNoChunk : *open_.begin();
 }
 
 }  // namespace sherwood

@@ -5,22 +5,30 @@
 #include <set>
 #include <vector>
 
+#include "core/prefetch.h"
 #include "storage/memory/row_memory.h"
 
 namespace sherwood {
 
-// Rows side by side in blocks, where a 32-bit index finds each. A new row takes
-// a place in the first block that has one, so the last blocks can be emptied.
+// Rows, or their optimizer state, side by side in blocks. A 32-bit index finds
+// each. A new row takes a place in the first block that has one, so the last
+// blocks can be emptied.
 class PackedRows {
  public:
   PackedRows(RowMemory::Account& account, size_t row_bytes)
-      : account_(&account), row_bytes_(row_bytes) {}
+      : row_bytes_(static_cast<uint32_t>(row_bytes)), account_(&account) {}
 
   std::byte* At(uint32_t index) const {
     return chunks_[index >> kRowBits].block.get() +
-           (index & kRowMask) * row_bytes_;
+           size_t{index & kRowMask} * row_bytes_;
   }
 
+  // Starts loading the members that At and Add read.
+  void PrefetchMembers() const { PrefetchBytes(this, 40); }
+  // Starts loading what Add reads.
+  void PrefetchAdd() const {
+    Prefetch(chunks_.data(), lowest_open_ * sizeof(Chunk));
+  }
   // The index of an uninitialized row, or nothing if there is no memory.
   std::optional<uint32_t> Add(size_t ceiling);
   void Remove(uint32_t index);
@@ -48,6 +56,7 @@ class PackedRows {
   static constexpr int kRowBits = 15;
   static constexpr uint32_t kRowMask = (1 << kRowBits) - 1;
 
+  static constexpr uint32_t kNoChunk = UINT32_MAX;
   static constexpr uint16_t kChunkOverheadBytes = 48;  // On the heap.
 
   struct Chunk {
@@ -60,12 +69,15 @@ class PackedRows {
 
   size_t NextBlockBytes(size_t bytes) const;
   bool AddChunk(size_t ceiling);
+  void SetOpen(uint32_t chunk, bool is_open);
 
-  RowMemory::Account* account_;
-  size_t row_bytes_;
+  // Finding and adding a row read only the first four.
   std::vector<Chunk> chunks_;
-  std::set<uint32_t> open_;  // The chunks that have a free place.
+  uint32_t row_bytes_;
+  uint32_t lowest_open_ = kNoChunk;
   size_t size_ = 0;
+  RowMemory::Account* account_;
+  std::set<uint32_t> open_;  // The chunks that have a free place.
   size_t capacity_ = 0;
   size_t block_bytes_ = 0;  // Of all the chunks.
 };

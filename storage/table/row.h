@@ -3,13 +3,17 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
+#include <vector>
+
+#include "sherwood/key.h"
 
 namespace sherwood {
 
 // What a table holds for a key: a row or, until the key has occurred often
 // enough, just the metadata of one. It never holds both.
-enum Tier : uint8_t { kRows, kWaiting };
-inline constexpr Tier kTiers[] = {kRows, kWaiting};
+enum KeyState : uint8_t { kRows, kWaiting };
+inline constexpr KeyState kKeyStates[] = {kRows, kWaiting};
 
 // A row is its metadata, then its weights, then its optimizer's state, all
 // aligned to 4 bytes.
@@ -44,8 +48,34 @@ static_assert(sizeof(RowMetadata) == 8);
 inline RowMetadata& MetadataOf(std::byte* row) {
   return *reinterpret_cast<RowMetadata*>(row);
 }
-inline float* WeightsOf(std::byte* row) {
-  return reinterpret_cast<float*>(row + sizeof(RowMetadata));
-}
+
+// Where a row is in memory, until its map next gains or loses a key.
+struct Row {
+  explicit operator bool() const { return head != nullptr; }
+  RowMetadata& metadata() const { return MetadataOf(head); }
+  float* weights() const {
+    return reinterpret_cast<float*>(head + sizeof(RowMetadata));
+  }
+
+  std::byte* head;  // Its metadata and weights, or null for no row.
+  float* state;
+};
+
+// Rows copied out of a table, with 0 for their generation.
+struct RowBatch {
+  void Add(Key key, std::span<const std::byte> row) {
+    keys.push_back(key);
+    rows.insert(rows.end(), row.begin(), row.end());
+    MetadataOf(&rows[rows.size() - row.size()]).generation = 0;
+  }
+  void Clear() {
+    keys.clear();
+    rows.clear();
+  }
+  size_t bytes() const { return keys.size() * sizeof(Key) + rows.size(); }
+
+  std::vector<Key> keys;
+  std::vector<std::byte> rows;
+};
 
 }  // namespace sherwood

@@ -3,103 +3,144 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <functional>
-#include <span>
 
 #include "storage/table/row_map.h"
 
 namespace sherwood {
 
-// The most rows that are found at once.
-inline constexpr size_t kRowBatch = 128;
+// What the caller of FindRows will read of each row.
+enum class Wanted : uint8_t { kMetadata, kWeights, kAll };
 
-// Each is null if its key has none.
-using FoundRows = std::span<std::byte* const>;
-
-// Some keys to find in one map, and how much of each row will be read.
-struct Search {
-  const RowMap* map;
-  std::span<const Key> keys;
-  size_t wanted_bytes;
-};
-
-// Finds a batch of keys, which may be of many maps: a call over many tables has
-// only a key or two for each. A lookup is a chain of cache misses, so the whole
-// batch takes each step together, and the misses overlap.
-class RowFinder {
+// One key's search. That is a chain of cache misses, so it goes in stages, and
+// each stage starts loading what the next one reads.
+template <Wanted kWanted>
+class RowSearch {
  public:
-  // Calls visit(part, first, rows) with the rows of search_of(part).keys[first]
-  // and on, in order. It may change that part's map, if no other part has it.
-  template <typename Part, typename SearchOf, typename Visit>
-  static void ForBatches(std::span<const Part> parts, SearchOf search_of,
-                         Visit visit) {
-    struct Run {
-      const Part* part;
-      size_t first;
-      size_t count;
-    };
-    RowFinder finder;
-    std::array<Run, kRowBatch> runs;
-    size_t run_count = 0;
-    const auto flush = [&] {
-      std::byte* const* rows = finder.Find();
-      for (const auto& [part, first, count] :
-           std::span(runs).first(run_count)) {
-        visit(*part, first, FoundRows(rows, count));
-        rows += count;
-      }
-      run_count = 0;
-    };
-    for (const Part& part : parts) {
-      const Search search = search_of(part);
-      for (size_t first = 0; first < search.keys.size();) {
-        const size_t count = finder.Add(search, first);
-        runs[run_count++] = {&part, first, count};
-        first += count;
-        if (finder.count_ == kRowBatch) flush();
-      }
-    }
-    if (run_count > 0) flush();
+  void Begin(const RowMap& map, Key key) {
+    map_ = &map;
+    key_ = key;
+    Prefetch(map_);
   }
 
-  // The same for one map, with visit(first, rows).
-  template <typename Visit>
-  static void ForBatches(const Search& search, Visit visit) {
-    ForBatches(std::span(&search, 1), std::identity(),
-               [&](const Search&, size_t first, FoundRows rows) {
-                 visit(first, rows);
-               });
+  void Hash() {
+    const KeyMap& keys = map_->keys();
+    hash_ = keys.HashOf(key_);
+    if (keys.size() > 0) keys.PrefetchSegment(hash_);
+    if (map_->packed() != nullptr) map_->packed()->PrefetchMembers();
   }
+
+  void FindHome() {
+    // This stands in for a map that has no keys, and may have no block.
+    static constinit std::array<std::byte, Buckets::kWindow> no_tags = {};
+    const KeyMap& keys = map_->keys();
+    home_ =
+        keys.size() > 0 ? keys.HomeOf(hash_) : KeyMap::Home{{no_tags.data()}};
+    PrefetchBytes(home_.buckets.tags() + home_.index, Buckets::kWindow);
+  }
+
+  void GuessBucket() {
+    const auto& [buckets, home] = home_;
+    const uint32_t distance = buckets.Guess(key_, home);
+    row_.head = nullptr;
+    if (distance == Buckets::kFar) return;
+    row_.head = buckets.Value(home + distance);
+    PrefetchBytes(
+        row_.head - sizeof(Key),
+        sizeof(Key) + std::min<size_t>(WantedBytes(), buckets.value_bytes));
+  }
+
+  void CheckBucket() {
+    const auto& [buckets, home] = home_;
+    std::byte* value = row_.head;
+    if (value != nullptr ? Buckets::KeyOf(value) != key_
+                         : buckets.RunsFar(home))
+      value = buckets.Find(key_, home);
+    row_.head = value;
+    if (value == nullptr) return;
+    const RowLayout& layout = map_->layout();
+    if (kWanted != Wanted::kAll && layout.inline_bytes > 0) return;
+    row_ = map_->RowAt(value);
+    if (layout.inline_bytes == 0) {
+      PrefetchRow(row_.head, WantedBytes());
+    } else if (layout.is_split()) {
+      PrefetchBytes(row_.state, layout.row_bytes - layout.state_offset);
+    }
+  }
+
+  // Its state is set only if all of the row is wanted.
+  Row row() const { return row_; }
 
  private:
-  struct Lookup {
-    const RowMap* map;
-    Key key;
-    uint64_t hash;
-    KeyMap::Home home;
-    uint32_t wanted_bytes;
-  };
-
-  // Returns how many of the keys from `first` on there was room for.
-  size_t Add(const Search& search, size_t first) {
-    Prefetch(search.map);
-    const size_t count =
-        std::min(search.keys.size() - first, kRowBatch - count_);
-    for (const Key key : search.keys.subspan(first, count)) {
-      Lookup& lookup = lookups_[count_++];
-      lookup.map = search.map;
-      lookup.key = key;
-      lookup.wanted_bytes = static_cast<uint32_t>(search.wanted_bytes);
-    }
-    return count;
+  size_t WantedBytes() const {
+    if (kWanted == Wanted::kMetadata) return sizeof(RowMetadata);
+    return kWanted == Wanted::kWeights ? map_->layout().state_offset
+                                       : map_->layout().row_bytes;
   }
 
-  // Empties the batch, and returns its rows.
-  std::byte* const* Find();
-
-  std::array<Lookup, kRowBatch> lookups_;
-  std::array<std::byte*, kRowBatch> rows_;
-  size_t count_ = 0;
+  const RowMap* map_;
+  Key key_;
+  uint64_t hash_;
+  KeyMap::Home home_;
+  Row row_;
 };
+
+// Finds `count` keys, each in any map, through one pipeline. While one key's
+// row is used, later keys are at earlier stages, so all their misses overlap.
+//
+// It calls begin(search) for each key in turn, and visit(row) in the same
+// order. Neither may add or erase a key.
+template <Wanted kWanted, typename Begin, typename Visit>
+void FindRows(size_t count, Begin begin, Visit visit) {
+  // How many keys each stage runs behind the first. The stages that wait for
+  // main memory get the most time.
+  constexpr size_t kHash = 4, kHome = 8, kGuess = 18, kCheck = 30, kVisit = 40;
+  std::array<RowSearch<kWanted>, std::bit_ceil(kVisit + 1)> ring;
+  const auto at = [&](size_t index) -> RowSearch<kWanted>& {
+    return ring[index % ring.size()];
+  };
+  // An index that is below 0 wraps around, and is then past `count`.
+  for (size_t i = 0; i < count + kVisit; ++i) {
+    if (i < count) begin(at(i));
+    if (i - kHash < count) at(i - kHash).Hash();
+    if (i - kHome < count) at(i - kHome).FindHome();
+    if (i - kGuess < count) at(i - kGuess).GuessBucket();
+    if (i - kCheck < count) at(i - kCheck).CheckBucket();
+    if (i - kVisit < count) visit(at(i - kVisit).row());
+  }
+}
+
+// This does the same for the keys of one map, with visit(key, row).
+template <Wanted kWanted, typename Visit>
+void FindRows(const RowMap& map, std::span<const Key> keys, Visit visit) {
+  size_t begun = 0, visited = 0;
+  FindRows<kWanted>(
+      keys.size(), [&](auto& search) { search.Begin(map, keys[begun++]); },
+      [&](Row row) { visit(keys[visited++], row); });
+}
+
+// Goes through the keys of several slots' shares, one share after another.
+template <typename Share>
+class KeyCursor {
+ public:
+  explicit KeyCursor(std::span<Share> shares) : share_(shares.data()) {}
+
+  // Moves to the next key, which must exist. Returns its index in its share.
+  size_t Next() {
+    for (; next_ == share_->keys.size(); next_ = 0) ++share_;
+    return next_++;
+  }
+  Share& share() const { return *share_; }
+
+ private:
+  Share* share_;
+  size_t next_ = 0;
+};
+
+template <typename Share>
+size_t CountKeys(std::span<Share> shares) {
+  size_t count = 0;
+  for (const Share& share : shares) count += share.keys.size();
+  return count;
+}
 
 }  // namespace sherwood

@@ -27,15 +27,19 @@ void RowFormat::GetInitialWeights(Key key, float* weights) const {
   Widen(dtype_, halves.data(), {weights, dim_});
 }
 
-void RowFormat::Reset(std::byte* row, const float* weights,
+void RowFormat::Reset(Row row, const float* weights,
                       const Optimizer& optimizer) const {
-  std::memset(row + state_offset_ - 2, 0, 2);  // It may be padding.
-  Narrow(dtype_, {weights, dim_}, WeightsOf(row));
-  ResetState(optimizer, dim_, reinterpret_cast<float*>(row + state_offset_));
+  std::memset(row.head + state_offset_ - 2, 0, 2);  // It may be padding.
+  Narrow(dtype_, {weights, dim_}, row.weights());
+  ResetState(optimizer, dim_, row.state);
 }
 
-void RowFormat::ResetToInitial(std::byte* row, Key key,
+void RowFormat::ResetToInitial(Row row, Key key,
                                const Optimizer& optimizer) const {
+  if (dtype_ == Dtype::kFloat32) {
+    Initialize(initializer_, seed_, key, {row.weights(), dim_});
+    return ResetState(optimizer, dim_, row.state);
+  }
   std::array<float, kMaxDim> weights;
   Initialize(initializer_, seed_, key, {weights.data(), dim_});
   Reset(row, weights.data(), optimizer);

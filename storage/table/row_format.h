@@ -22,25 +22,22 @@ class RowFormat {
 
   // Where the optimizer's state starts, and where the row ends.
   size_t state_offset() const { return state_offset_; }
-  size_t bytes(Tier tier = kRows) const {
-    return tier == kRows ? bytes_ : sizeof(RowMetadata);
+  size_t bytes(KeyState key_state = kRows) const {
+    return key_state == kRows ? bytes_ : sizeof(RowMetadata);
   }
 
-  void GetWeights(const std::byte* row, float* weights) const {
-    const std::byte* stored = row + sizeof(RowMetadata);
+  void GetWeights(Row row, float* weights) const {
     if (dtype_ != Dtype::kFloat32)
-      return Widen(dtype_, stored, {weights, dim_});
-    CopyRow(stored, dim_, weights);
+      return Widen(dtype_, row.weights(), {weights, dim_});
+    CopyRow(row.weights(), dim_, weights);
   }
 
   // The weights that a key's row starts with, as they would be stored.
   void GetInitialWeights(Key key, float* weights) const;
 
   // These set all but the metadata.
-  void Reset(std::byte* row, const float* weights,
-             const Optimizer& optimizer) const;
-  void ResetToInitial(std::byte* row, Key key,
-                      const Optimizer& optimizer) const;
+  void Reset(Row row, const float* weights, const Optimizer& optimizer) const;
+  void ResetToInitial(Row row, Key key, const Optimizer& optimizer) const;
 
  private:
   uint32_t dim_;

@@ -4,40 +4,75 @@
 #include <cstring>
 #include <utility>
 
-#include "storage/table/row.h"
-
 namespace sherwood {
 
-RowMap::RowMap(RowMemory::Account& account, size_t row_bytes, bool packed,
-               uint64_t seed, uint32_t stagger)
-    : packed_(packed ? std::make_unique<PackedRows>(account, row_bytes)
-                     : nullptr),
+RowMap::RowMap(RowMemory::Account& account, RowLayout layout, uint64_t seed,
+               uint32_t stagger)
+    : layout_(layout),
+      packed_(layout.inline_bytes < layout.row_bytes
+                  ? std::make_unique<PackedRows>(
+                        account, layout.row_bytes - layout.inline_bytes)
+                  : nullptr),
       keys_(account,
-            packed ? kIndexBytes
-                   : *std::ranges::lower_bound(kValueSizes, row_bytes),
-            seed, stagger),
-      row_bytes_(row_bytes) {}
+            ValueSizeFor(layout.inline_bytes + (packed_ ? kIndexBytes : 0)),
+            /*is_light=*/packed_ != nullptr, seed, stagger) {}
 
-std::byte* RowMap::Insert(Key key, size_t ceiling) {
-  if (!packed_) return keys_.Insert(key, ceiling);
-  const std::optional<uint32_t> index = packed_->Add(ceiling);
-  if (!index) return nullptr;
-  std::byte* value = keys_.Insert(key, ceiling);
-  if (value == nullptr) {
-    packed_->Remove(*index);
-    packed_->Trim();
-    return nullptr;
-  }
-  IndexIn(value) = *index;
-  return packed_->At(*index);
+std::span<const std::byte> RowMap::BytesOf(Row row, Joined& joined) const {
+  const auto [row_bytes, state_offset, inline_bytes] = layout_;
+  if (!layout_.is_split()) return {row.head, row_bytes};
+  std::memcpy(joined.data(), row.head, state_offset);
+  std::memcpy(&joined[state_offset], row.state, row_bytes - state_offset);
+  return {joined.data(), row_bytes};
 }
 
-std::optional<uint64_t> RowMap::EntriesFrom(
-    uint64_t first, size_t limit, std::vector<KeyMap::Entry>& entries) const {
-  const size_t old = entries.size();
-  const std::optional<uint64_t> next = keys_.EntriesFrom(first, limit, entries);
-  for (size_t i = old; packed_ && i < entries.size(); ++i)
-    entries[i].value = packed_->At(IndexIn(entries[i].value));
+void RowMap::SetBytes(Row row, const void* bytes) const {
+  const auto [row_bytes, state_offset, inline_bytes] = layout_;
+  std::memcpy(row.head, bytes, state_offset);
+  std::memcpy(row.state, static_cast<const std::byte*>(bytes) + state_offset,
+              row_bytes - state_offset);
+}
+
+Row RowMap::Insert(Key key, size_t ceiling) {
+  const std::optional<uint32_t> index = packed_ ? packed_->Add(ceiling) : 0;
+  if (!index) return {};
+  std::byte* value = keys_.Insert(key, ceiling);
+  if (value != nullptr) {
+    if (packed_) IndexIn(value) = *index;
+    return RowAt(value);
+  }
+  if (packed_) {
+    packed_->Remove(*index);
+    packed_->Trim();
+  }
+  return {};
+}
+
+std::optional<uint64_t> RowMap::EntriesFrom(uint64_t first, size_t limit,
+                                            std::vector<Entry>& entries) const {
+  return keys_.VisitFrom(first, limit, [&](Key key, std::byte* value) {
+    entries.push_back({key, RowAt(value)});
+  });
+}
+
+std::optional<uint64_t> RowMap::CopyFrom(
+    uint64_t first, RowBatch& rows,
+    absl::FunctionRef<bool(RowMetadata)> wanted) const {
+  constexpr size_t kStepBytes = 256 << 10;
+  constexpr size_t kRowsAhead = 8;
+  std::vector<Entry> entries;
+  const std::optional<uint64_t> next =
+      EntriesFrom(first, kStepBytes / layout_.row_bytes, entries);
+  Joined joined;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (packed_ && i + kRowsAhead < entries.size()) {
+      const Row later = entries[i + kRowsAhead].row;
+      PrefetchRow(
+          layout_.is_split() ? static_cast<void*>(later.state) : later.head,
+          layout_.row_bytes - layout_.inline_bytes);
+    }
+    const auto [key, row] = entries[i];
+    if (wanted(row.metadata())) rows.Add(key, BytesOf(row, joined));
+  }
   return next;
 }
 
@@ -52,19 +87,18 @@ std::optional<uint64_t> RowMap::Compact(uint64_t first) {
   keys_.Compact(first);
   if (const auto surplus =
           packed_ ? packed_->SurplusFrom(size()) : std::nullopt) {
-    std::vector<KeyMap::Entry> entries;
-    keys_.EntriesFrom(first, SIZE_MAX, entries);
-    for (const auto& [key, value] : entries) {
+    keys_.VisitFrom(first, SIZE_MAX, [&](Key, std::byte* value) {
       uint32_t& index = IndexIn(value);
-      if (index < *surplus) continue;
+      if (index < *surplus) return;
       const uint32_t lower =
           packed_->Add(SIZE_MAX).value_or(0);  // There is a place.
-      std::memcpy(packed_->At(lower), packed_->At(index), row_bytes_);
+      std::memcpy(packed_->At(lower), packed_->At(index),
+                  layout_.row_bytes - layout_.inline_bytes);
       packed_->Remove(std::exchange(index, lower));
-    }
+    });
     packed_->Trim();
   }
-  return keys_.StretchAt(first).next;
+  return keys_.RangeAt(first).next;
 }
 
 }  // namespace sherwood

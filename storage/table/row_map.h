@@ -1,42 +1,81 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "storage/table/key_map.h"
 #include "storage/table/packed_rows.h"
+#include "storage/table/row.h"
 
 namespace sherwood {
 
-// One tier of one table in one slot, inline or packed. Its methods keep the
+// How much of each row is in its key's bucket: all of it, none, or all but the
+// optimizer's state. The rest is packed, and the bucket ends in its index.
+struct RowLayout {
+  bool is_split() const { return inline_bytes > 0 && inline_bytes < row_bytes; }
+
+  uint16_t row_bytes;
+  uint16_t state_offset;
+  uint16_t inline_bytes;
+};
+
+// The rows, or the waiting keys, of one table in one slot. Its methods keep the
 // contracts of their namesakes in KeyMap.
 class alignas(kCacheLineBytes) RowMap {
  public:
-  RowMap(RowMemory::Account& account, size_t row_bytes, bool packed,
-         uint64_t seed, uint32_t stagger);
+  struct Entry {
+    Key key;
+    Row row;
+  };
+  using Joined = std::array<std::byte, kMaxInlineRowBytes>;
 
-  std::byte* Find(Key key) const { return RowAt(keys_.Find(key)); }
-  // From a value of keys(), or null.
-  std::byte* RowAt(std::byte* value) const {
-    return is_packed() && value != nullptr ? packed_->At(IndexIn(value))
-                                           : value;
+  RowMap(RowMemory::Account& account, RowLayout layout, uint64_t seed,
+         uint32_t stagger);
+
+  Row Find(Key key) const {
+    std::byte* value = keys_.Find(key);
+    return value != nullptr ? RowAt(value) : Row();
   }
-  std::byte* Insert(Key key, size_t ceiling = SIZE_MAX);
+  // `value` is one of keys().
+  Row RowAt(std::byte* value) const {
+    std::byte* rest = packed_ ? packed_->At(IndexIn(value)) : nullptr;
+    std::byte* head = layout_.inline_bytes > 0 ? value : rest;
+    return {head, reinterpret_cast<float*>(
+                      layout_.is_split() ? rest : head + layout_.state_offset)};
+  }
+
+  // These two take a row as files have it, in one run of bytes. The first may
+  // use `joined` for that.
+  std::span<const std::byte> BytesOf(Row row, Joined& joined) const;
+  void SetBytes(Row row, const void* bytes) const;
+
+  void PrefetchInsert(Key key) const {
+    keys_.PrefetchInsert(key);
+    if (packed_) packed_->PrefetchAdd();
+  }
+  Row Insert(Key key, size_t ceiling = SIZE_MAX);
 
   // The key may be absent.
   void Erase(Key key);
-  // For after erasures whose places no new key is about to take.
+  // Call this after erasures whose places no new key is about to take.
   void NoteSurplus() const {
     if (packed_) packed_->NoteSurplus();
   }
 
-  std::optional<uint64_t> EntriesFrom(
-      uint64_t first, size_t limit, std::vector<KeyMap::Entry>& entries) const;
+  std::optional<uint64_t> EntriesFrom(uint64_t first, size_t limit,
+                                      std::vector<Entry>& entries) const;
+  // Appends copies of the `wanted` rows among the next fraction of a MiB.
+  std::optional<uint64_t> CopyFrom(
+      uint64_t first, RowBatch& rows,
+      absl::FunctionRef<bool(RowMetadata)> wanted) const;
   void Reserve(size_t rows, size_t ceiling) { keys_.Reserve(rows, ceiling); }
 
-  // One step of giving memory back. Returns the hash to go on from, if any.
+  // Takes one step of giving memory back. Returns the hash to go on from, if
+  // any.
   std::optional<uint64_t> Compact(uint64_t first);
   void Move(const RowMemory::Moves& moves, size_t& left_bytes) {
     keys_.Move(moves, left_bytes);
@@ -52,26 +91,27 @@ class alignas(kCacheLineBytes) RowMap {
   }
   // Whether the key's map has its share of the capacity.
   bool IsCrowded(Key key) const {
-    const KeyMap::Stretch stretch = keys_.StretchAt(keys_.HashOf(key));
-    return stretch.size >= stretch.ShareOf(capacity());
+    const HashRange range = keys_.RangeAt(keys_.HashOf(key));
+    return range.size >= range.ShareOf(capacity());
   }
 
-  bool is_packed() const { return packed_ != nullptr; }
+  const RowLayout& layout() const { return layout_; }
+  const PackedRows* packed() const { return packed_.get(); }
   const KeyMap& keys() const { return keys_; }
   size_t size() const { return keys_.size(); }
-  size_t row_bytes() const { return row_bytes_; }
   size_t bytes() const {
     return keys_.bytes() + (packed_ ? packed_->bytes() : 0);
   }
 
  private:
-  static uint32_t& IndexIn(std::byte* value) {
-    return *reinterpret_cast<uint32_t*>(value);
+  uint32_t& IndexIn(std::byte* value) const {
+    return *reinterpret_cast<uint32_t*>(value + layout_.inline_bytes);
   }
 
-  std::unique_ptr<PackedRows> packed_;
+  // A lookup reads only the first cache line.
+  RowLayout layout_;
+  std::unique_ptr<PackedRows> packed_;  // Null if whole rows are inline.
   KeyMap keys_;
-  size_t row_bytes_;
 };
 
 }  // namespace sherwood

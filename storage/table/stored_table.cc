@@ -1,36 +1,41 @@
 #include "storage/table/stored_table.h"
 
-#include <algorithm>
-
 #include "core/random_id.h"
-#include "storage/table/row_finder.h"
 
 namespace sherwood {
 namespace {
 
-bool IsPacked(const TableConfig& config) {
-  return config.layout == Layout::kPacked ||
-         RowBytes(config) > kMaxInlineRowBytes;
+// Optimizer state leaves the bucket if that saves memory: an empty bucket then
+// carries none, and the state stays put while its map shifts and grows.
+RowLayout LayoutOf(const TableConfig& config, KeyState key_state) {
+  const RowFormat format(config);
+  const auto bytes = static_cast<uint16_t>(format.bytes(key_state));
+  if (key_state == kWaiting) return {bytes, bytes, bytes};
+  const auto head = static_cast<uint16_t>(format.state_offset());
+  if (config.layout == Layout::kPacked || bytes > kMaxInlineRowBytes)
+    return {bytes, head, 0};
+  constexpr size_t kLeastSplitStateBytes = 32;
+  if (getenv("NOSPLIT")) return {bytes, head, bytes};
+  return {bytes, head, head + kLeastSplitStateBytes <= bytes ? head : bytes};
 }
 
 RowMap EmptyMap(RowMemory::Account& account, const TableConfig& config,
-                Tier tier, uint64_t seed, uint32_t slot) {
-  return {account, RowFormat(config).bytes(tier),
-          tier == kRows && IsPacked(config), seed, slot};
+                KeyState key_state, uint64_t seed, uint32_t slot) {
+  return {account, LayoutOf(config, key_state), seed, slot};
 }
 
 }  // namespace
 
 std::shared_ptr<RowMemory::Account> AccountOf(RowMemory& memory,
                                               const std::string& table,
-                                              Tier tier) {
-  return memory.AccountOf(tier == kRows ? table : table + " waiting");
+                                              KeyState key_state) {
+  return memory.AccountOf(key_state == kRows ? table : table + " waiting");
 }
 
-size_t LeastBytes(RowMemory& memory, const TableConfig& config, Tier tier,
-                  std::span<const uint64_t> counts) {
-  const auto account = AccountOf(memory, config.name, tier);
-  const RowMap map = EmptyMap(*account, config, tier, 0, 0);
+size_t LeastBytes(RowMemory& memory, const TableConfig& config,
+                  KeyState key_state, std::span<const uint64_t> counts) {
+  const auto account = AccountOf(memory, config.name, key_state);
+  const RowMap map = EmptyMap(*account, config, key_state, 0, 0);
   size_t bytes = 0;
   for (const uint64_t count : counts) bytes += map.GrowthFor(count);
   return bytes;
@@ -56,37 +61,6 @@ uint32_t StoredTable::WordsFor(WriteKind kind) const {
   if (kind == WriteKind::kPush || kind == WriteKind::kAssign) return dim();
   return static_cast<uint32_t>(
       format_.bytes(kind == WriteKind::kLoad ? kRows : kWaiting) / 4);
-}
-
-void StoredTable::Scan(uint32_t slot, std::optional<Key> after, size_t limit,
-                       RowPage& page) const {
-  const std::vector<Key> keys = map(slot).keys().KeysAfter(after, limit);
-  page.keys.insert(page.keys.end(), keys.begin(), keys.end());
-  page.rows.resize(page.keys.size() * dim());
-  const auto read = [&](size_t, FoundRows rows) {
-    for (std::byte* row : rows) {
-      format_.GetWeights(row, &page.rows[page.counts.size() * dim()]);
-      page.counts.push_back(MetadataOf(row).count);
-    }
-  };
-  RowFinder::ForBatches({&map(slot), keys, format_.state_offset()}, read);
-}
-
-void StoredTable::ReadCapture(uint32_t slot, Tier tier, Capture& capture,
-                              RowBatch& batch) const {
-  constexpr size_t kStepBytes = 256 << 10;
-  constexpr size_t kRowsAhead = 8;
-  std::optional<uint64_t>& next = capture.next_hash[tier];
-  if (!next) return;
-  const size_t bytes = format_.bytes(tier);
-  std::vector<KeyMap::Entry> entries;
-  next = map(slot, tier).EntriesFrom(*next, kStepBytes / bytes, entries);
-  for (size_t i = 0; i < entries.size(); ++i) {
-    if (i + kRowsAhead < entries.size())
-      PrefetchRow(entries[i + kRowsAhead].value, bytes);
-    const auto [key, row] = entries[i];
-    if (capture.Wants(row)) batch.Add(key, row, bytes);
-  }
 }
 
 }  // namespace sherwood

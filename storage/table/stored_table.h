@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "batch/batch.h"
 #include "core/flag.h"
-#include "core/merged_write.h"
 #include "sherwood/table_config.h"
 #include "storage/table/change_tracker.h"
 #include "storage/table/row_format.h"
@@ -42,72 +42,48 @@ inline size_t RowBytes(const TableConfig& config) {
   return RowFormat(config).bytes();
 }
 
-// How many keys a table has, by tier.
+// How many keys a table has, by key state.
 using Sizes = std::array<uint64_t, 2>;
 // The same, in each slot.
 using KeyCounts = std::array<std::vector<uint64_t>, 2>;
 
-// The account of one tier of the table of this name, and of any that takes its
-// place.
+// The account of one key state of the table of this name, and of any that takes
+// its place.
 std::shared_ptr<RowMemory::Account> AccountOf(RowMemory& memory,
                                               const std::string& table,
-                                              Tier tier);
+                                              KeyState key_state);
 
-// The least memory that one tier of a table takes with these counts of keys. A
-// server that has held them has given them at least as much.
-size_t LeastBytes(RowMemory& memory, const TableConfig& config, Tier tier,
-                  std::span<const uint64_t> counts);
+// The least memory that one key state of a table takes with these counts of
+// keys. A server that has held them has given them at least as much.
+size_t LeastBytes(RowMemory& memory, const TableConfig& config,
+                  KeyState key_state, std::span<const uint64_t> counts);
 
-// One table's rows on one server. A method that names a slot works on that
-// slot's share, and the caller holds the slot's lock: shared for the const
-// methods. TableWriter changes the rows.
+// One table on one server. Its rows are reached only through a Slot or a Cell,
+// which take the slot's lock.
 class StoredTable {
  public:
-  struct Share {
-    ChangeTracker changes;  // Beside the rows' map, since a push reads both.
-    Tiers maps;
-  };
-
   // `config` is complete. `memory` outlives the table.
   StoredTable(uint64_t id, const TableConfig& config, uint32_t slots,
               RowMemory& memory);
+
+  // What an empty table takes for each slot, at most.
+  static size_t BytesPerSlot() { return sizeof(Share) + sizeof(PackedRows); }
 
   uint64_t id() const { return id_; }
   const RowFormat& format() const { return format_; }
   uint32_t dim() const { return format_.dim(); }
   size_t row_bytes() const { return format_.bytes(); }
-  RowMemory::Account& account(Tier tier) const { return *accounts_[tier]; }
+  RowMemory::Account& account(KeyState key_state) const {
+    return *accounts_[key_state];
+  }
   const RowMemory& memory() const { return account(kRows).memory(); }
 
   // How many 4-byte words go with each key of a write.
   uint32_t WordsFor(WriteKind kind) const;
 
-  // Appends up to `limit` rows that follow `after`.
-  void Scan(uint32_t slot, std::optional<Key> after, size_t limit,
-            RowPage& page) const;
-
-  void BeginCapture(uint32_t slot, Capture::Kind kind, Capture& capture) {
-    changes(slot).Begin(shares_[slot].maps, kind, capture);
-  }
-  // Adds a fraction of a MiB, and moves the capture on.
-  void ReadCapture(uint32_t slot, Tier tier, Capture& capture,
-                   RowBatch& batch) const;
-
-  Share& share(uint32_t slot) { return shares_[slot]; }
-  ChangeTracker& changes(uint32_t slot) { return shares_[slot].changes; }
-  const RowMap& map(uint32_t slot, Tier tier = kRows) const {
-    return shares_[slot].maps[tier];
-  }
-  TableUsage Usage(uint32_t slot) const {
-    const auto& [rows, waiting] = shares_[slot].maps;
-    return {rows.size(), waiting.size(), rows.bytes() + waiting.bytes(),
-            waiting.bytes()};
-  }
-
-  // These need no lock.
   TableClock& clock() { return clock_; }
   TableCounters& counters() { return counters_; }
-  std::atomic<uint64_t>& size(Tier tier) { return sizes_[tier]; }
+  std::atomic<uint64_t>& size(KeyState key_state) { return sizes_[key_state]; }
   Sizes sizes() const { return {sizes_[kRows], sizes_[kWaiting]}; }
 
   // Whether anything but a restore may have changed the rows since the flag was
@@ -127,9 +103,27 @@ class StoredTable {
     size_t slot_index ABSL_GUARDED_BY(mutex) = 0;
     uint64_t hash ABSL_GUARDED_BY(mutex) = 0;
   };
-  Hand& hand(Tier tier) { return hands_[tier]; }
+  Hand& hand(KeyState key_state) { return hands_[key_state]; }
 
  private:
+  friend class BatchReader;
+  friend class BatchWriter;
+  friend class Cell;
+  friend class Slot;
+
+  // What the table has in one slot.
+  struct Share {
+    TableUsage Usage() const {
+      const auto& [rows, waiting] = maps;
+      return {rows.size(), waiting.size(), rows.bytes() + waiting.bytes(),
+              waiting.bytes()};
+    }
+
+    ChangeTracker
+        changes;  // It is beside the rows' map, since a push reads both.
+    MapsByState maps;
+  };
+
   const uint64_t id_;
   const RowFormat format_;
   const std::array<std::shared_ptr<RowMemory::Account>, 2> accounts_;

@@ -23,7 +23,7 @@ struct TableCounters {
   std::atomic<uint64_t> deferred = 0;
   std::atomic<uint64_t> overflowed = 0;
   std::atomic<uint64_t> turned_away = 0;
-  // By tier, then cause.
+  // By key state, then cause.
   std::array<std::array<std::atomic<uint64_t>, kCauseNames.size()>, 2> evicted =
       {};
 };

@@ -1,6 +1,7 @@
 #include <future>
 #include <set>
 
+#include "batch/key_plan.h"
 #include "client/calls/acknowledged.h"
 #include "client/calls/pieces.h"
 #include "client/calls/unreported.h"
@@ -17,28 +18,38 @@ TEST(Pieces, CoverEveryKeyOnceWithinTheirBounds) {
   for (int round = 0; round < 100; ++round) {
     SlotMap map = SlotMap::Fixed(16, 3);
     if (round % 2 == 1) std::ranges::shuffle(map.owners, random);
-    const RoutedKeys routed[] = {{Range(random() % 400), 16},
-                                 {Range(random() % 50, 1000), 16}};
-    const TableLoad loads[] = {{&routed[0], 10}, {&routed[1], 100}};
+    const Keys narrow = Range(random() % 400),
+               wide = Range(random() % 50, 1000);
+    const KeyPlan plan({{{narrow, 1}, {wide, 25}}}, 16);
+    const RoutedKeys& routed = *plan.routed();
+    std::vector<Piece> pieces = CutIntoPieces(routed, map, 300, 500);
+    if (round % 3 == 0) {
+      std::ranges::shuffle(map.owners, random);
+      for (const Piece& piece : std::exchange(pieces, {}))
+        std::ranges::copy(Split(piece, routed, map),
+                          std::back_inserter(pieces));
+    }
     std::multiset<Key> keys;
     std::vector<size_t> slot_bytes(16), pieces_in_slot(16);
-    for (const Piece& piece : CutIntoPieces(loads, map, 300, 500)) {
-      size_t bytes = 0;
-      for (const auto& [table, begin, end] : piece.segments) {
-        for (const Key key :
-             routed[table].keys.span().subspan(begin, end - begin)) {
-          const uint32_t slot = SlotOf(key, 16);
+    for (const Piece& piece : pieces) {
+      size_t bytes = 0, values = 0;
+      for (const auto& [first, end] : piece.runs) {
+        for (size_t i = first.key; i < end.key; ++i) {
+          const uint32_t slot = SlotOf(routed.keys[i], 16);
           ASSERT_EQ(map.owners[slot], piece.shard);
           ASSERT_EQ(std::ranges::count(piece.slots, slot), 1);
-          keys.insert(key);
-          bytes += loads[table].bytes_per_key;
-          slot_bytes[slot] += loads[table].bytes_per_key;
+          keys.insert(routed.keys[i]);
+          const size_t width = routed.widths[routed.tables[i]];
+          values += width;
+          bytes += kBytesPerKey + 4 * width;
+          slot_bytes[slot] += kBytesPerKey + 4 * width;
         }
       }
+      ASSERT_EQ(piece.value_count(), values);
       ASSERT_LE(bytes, piece.slots.size() == 1 ? 500 : 300);
       for (const uint32_t slot : piece.slots) ++pieces_in_slot[slot];
     }
-    ASSERT_EQ(keys.size(), routed[0].keys.size() + routed[1].keys.size());
+    ASSERT_EQ(keys.size(), narrow.size() + wide.size());
     ASSERT_EQ(std::set(keys.begin(), keys.end()).size(), keys.size());
     for (int slot = 0; slot < 16; ++slot)
       ASSERT_TRUE(pieces_in_slot[slot] <= 1 || slot_bytes[slot] > 500);
@@ -46,10 +57,12 @@ TEST(Pieces, CoverEveryKeyOnceWithinTheirBounds) {
 }
 
 TEST(Pieces, ASmallCallIsOneForEachServer) {
-  const RoutedKeys routed(Range(1000), 256);
-  const std::vector<TableLoad> loads(30, {&routed, 8});
+  const Keys keys = Range(1000);
+  const KeyPlan plan(std::vector<TableKeys>(30, {keys, 1}), 256);
   EXPECT_EQ(
-      CutIntoPieces(loads, SlotMap::Fixed(256, 3), 1 << 20, 1 << 20).size(), 3);
+      CutIntoPieces(*plan.routed(), SlotMap::Fixed(256, 3), 1 << 20, 1 << 20)
+          .size(),
+      3);
 }
 
 TEST(Acknowledged, KeepsAnEarlierLifesMarkUntilALaterOneHasSeenIt) {

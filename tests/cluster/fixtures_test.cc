@@ -173,7 +173,7 @@ class Stored : public testing::TestWithParam<const char*> {
     Checkpoint saved = Must(cli::OpenCheckpoint(files_.Path("saves/" + name)));
     for (const Manifest::Table& table : saved.manifest().tables) {
       Must(saved.Read({table.config.name}, [&](const RowsChunk& chunk) {
-        const size_t bytes = RowFormat(table.config).bytes(chunk.tier);
+        const size_t bytes = RowFormat(table.config).bytes(chunk.key_state);
         for (size_t i = 0; i < chunk.rows.size() / bytes; ++i) {
           const Bytes row = chunk.rows.subspan(i * bytes, bytes);
           all[{table.config.name, chunk.keys[i]}].assign(row.begin(),

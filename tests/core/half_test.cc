@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "core/finite.h"
+#include "batch/finite.h"
 #include "tests/support/status_matchers.h"
 
 namespace sherwood {
@@ -47,20 +47,27 @@ TYPED_TEST(HalfTest, EveryValueWidensExactlyAndEveryBoundaryRoundsRight) {
     EXPECT_TRUE(IsInfinite<Half>(RoundToNearest<Half>(bad)));
 }
 
+TEST(Half, WhatIsNotFiniteStaysSoWhenWidened) {
+  for (const uint16_t half : {0x7c00, 0xfc00, 0x7c01, 0x7fff})
+    EXPECT_FALSE(std::isfinite(Float16::Widen(half)));
+  for (const uint16_t half : {0x7f80, 0xff80, 0x7f81, 0x7fff})
+    EXPECT_FALSE(std::isfinite(Bfloat16::Widen(half)));
+}
+
 TEST(Finite, AgreesWithRoundingOnWhatOverflows) {
   const Key key = 7;
   for (const Dtype dtype : {Dtype::kFloat16, Dtype::kBfloat16}) {
-    const float values[] = {-std::nextafter(OverflowOf(dtype), 0.F),
-                            -OverflowOf(dtype)};
+    const float overflow = dtype == Dtype::kFloat16 ? 65520 : 0x1.ffp127F;
+    const float values[] = {-std::nextafter(overflow, 0.F), -overflow};
     uint16_t halves[2];
     Narrow(dtype, values, halves);
     WithHalf(dtype, [&]<typename Half>(Half) {
       EXPECT_FALSE(IsInfinite<Half>(halves[0]));
       EXPECT_TRUE(IsInfinite<Half>(halves[1]));
     });
-    Must(CheckFinite("t", {&key, 1}, {values, 1}, 1, dtype));
-    EXPECT_FAILS(CheckFinite("t", {&key, 1}, values, 2, dtype),
-                 kInvalidArgument, "key 7: column 1 is -");
+    Must(CheckFinite({"t", dtype}, key, {values, 1}));
+    EXPECT_FAILS(CheckFinite({"t", dtype}, key, values), kInvalidArgument,
+                 "key 7: column 1 is -");
   }
 }
 

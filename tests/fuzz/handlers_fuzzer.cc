@@ -12,19 +12,21 @@
 
 #include "core/invariant.h"
 #include "core/settings.h"
+#include "server/engine/scan.h"
 #include "server/service/admin_service.h"
 #include "server/service/checkpoints_service.h"
 #include "server/service/rows_service.h"
 #include "tests/support/memory_file_system.h"
+#include "tests/support/test_shard.h"
 
 namespace sherwood {
 namespace {
 
 struct FuzzedShard {
   explicit FuzzedShard(FileSystem& files)
-      : durability(
-            Durability::Open(files, {"/data", DurabilityMode::kLog}, shard)
-                .value()) {}
+      : durability(Durability::Open(files, {"/data", DurabilityMode::kLog},
+                                    shard.engine)
+                       .value()) {}
 
   // The seeds name them by these ids.
   void AddTables() {
@@ -49,8 +51,9 @@ struct FuzzedShard {
     for (const Catalog::Table& table : shard.catalog().List()) {
       if (table->record.origin.restore_id != 0) continue;
       RowPage page;
-      SHERWOOD_INVARIANT(
-          shard.Scan(*table, {}, shard.slot_count(), SIZE_MAX, {}, page).ok());
+      SHERWOOD_INVARIANT(ScanRows(shard, *table->rows, {}, shard.slot_count(),
+                                  SIZE_MAX, {}, page)
+                             .ok());
       for (auto row = page.rows.begin(); const Key key : page.keys) {
         all[{table->record.id, key}].assign(row, row + table->rows->dim());
         row += table->rows->dim();
@@ -61,8 +64,8 @@ struct FuzzedShard {
     return all;
   }
 
-  Shard shard{0, SlotMap::Fixed(4, 1), [] { return uint64_t{10'000'000'000}; },
-              16 << 20};
+  TestShard shard{0, SlotMap::Fixed(4, 1),
+                  [] { return uint64_t{10'000'000'000}; }, 16 << 20};
   const std::unique_ptr<Durability> durability;
 };
 
@@ -72,12 +75,12 @@ void ServeCalls(FileSystem& files, FuzzedShard& server,
   const MemoryPlan memory = {128 << 20, 8 << 20};
   std::deque<std::atomic<int>> answers;
   RpcMetrics metrics;
-  Groups groups(shard, memory.step_bytes(), memory.request_bytes);
-  Checkpoints checkpoints(shard, CheckpointDirectory(files, "/saves"),
+  Groups groups(shard.engine, memory.step_bytes(), memory.request_bytes);
+  Checkpoints checkpoints(shard.engine, CheckpointDirectory(files, "/saves"),
                           *durability);
-  Service methods = RowsService(shard, *durability, groups, metrics);
-  methods.merge(
-      AdminService(shard, *durability, groups, memory, metrics, nullptr));
+  Service methods = RowsService(shard.engine, *durability, groups, metrics);
+  methods.merge(AdminService(shard.engine, *durability, groups, memory, metrics,
+                             nullptr));
   methods.merge(CheckpointsService(&checkpoints));
 
   while (input.size() >= 3) {

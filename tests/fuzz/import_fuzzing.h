@@ -3,8 +3,8 @@
 #include <string_view>
 #include <utility>
 
+#include "batch/finite.h"
 #include "cli/formats/source.h"
-#include "core/finite.h"
 #include "core/invariant.h"
 #include "tests/support/scratch_files.h"
 
@@ -34,7 +34,7 @@ inline void RefuseOrLoad(const SourceOptions& options) {
       source->Load(*contents, [&](auto keys, auto rows) {
         SHERWOOD_INVARIANT(rows.size() == keys.size() * contents->dim);
         loaded += keys.size();
-        return CheckFinite("fuzzed", keys, rows, contents->dim);
+        return CheckFinite({"fuzzed", Dtype::kFloat32}, 0, rows);
       });
   SHERWOOD_INVARIANT(status.ok() && loaded == contents->rows);
 }

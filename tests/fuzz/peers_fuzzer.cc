@@ -5,7 +5,7 @@
 #include <spdlog/spdlog.h>
 
 #include "server/cluster/inbox.h"
-#include "server/cluster/packed_state.h"
+#include "server/state/packed_state.h"
 #include "tests/support/memory_file_system.h"
 #include "tests/support/replica_set.h"
 
@@ -40,7 +40,7 @@ class Spoiler {
 struct Peer final : LinkHost {
   explicit Peer(ReplicaSet::Server& server)
       : server(server),
-        durability(Durability::Open(files, {}, server.shard).value()) {}
+        durability(Durability::Open(files, {}, server.shard.engine).value()) {}
 
   SharedState state() const override { return server.state(); }
   absl::Status Change(Edit) override { return absl::OkStatus(); }

@@ -6,9 +6,8 @@ namespace sherwood {
 namespace {
 
 struct Preserved final : RowSink {
-  void Preserve(uint32_t, Tier, std::span<const KeyMap::Entry> rows,
-                size_t row_bytes) override {
-    for (const auto& [key, row] : rows) batch.Add(key, row, row_bytes);
+  void Preserve(uint32_t, KeyState, Key key, Bytes row) override {
+    batch.Add(key, row);
   }
   Contents contents() const {
     Contents all;
@@ -19,10 +18,17 @@ struct Preserved final : RowSink {
   RowBatch batch;
 };
 
+void Begin(Slot& slot, StoredTable& table, Capture::Kind kind,
+           Capture& capture) {
+  TableUsage usage;
+  slot.BeginCaptures({{{table, kind, false, capture, usage}}},
+                     [](const SlotHistory&) {});
+}
+
 // Between the reader's steps the table is written, and grows through splits.
 TEST(Capture, HasEachRowOnceAsItWasWhileTheTableChanges) {
   for (const auto& [dim, rows] : {std::pair(34U, 9000), {400U, 600}}) {
-    Shard shard(0, SlotMap::Fixed(1, 1), SystemMicros);
+    TestShard shard(0, SlotMap::Fixed(1, 1), SystemMicros);
     Must(shard.catalog().Create(Must(Complete({"t", dim})), true));
     StoredTable& table = *Must(shard.catalog().Find("t"))->rows;
     Must(WriteTo(shard, "t", WriteKind::kPush, Range(rows), 1));
@@ -38,14 +44,15 @@ TEST(Capture, HasEachRowOnceAsItWasWhileTheTableChanges) {
     Contents expected[2];
     for (const int i : {0, 1}) {
       expected[i] = ContentsOf(shard, "t");
-      table.BeginCapture(0, i == 0 ? Capture::kFullSave : Capture::kSnapshot,
-                         captures[i]);
+      Begin(shard.slot(0), table,
+            i == 0 ? Capture::kFullSave : Capture::kSnapshot, captures[i]);
       change();
     }
     int steps = 0;
     for (; captures[0].next_hash[kRows] || captures[1].next_hash[kRows];
          ++steps) {
-      table.ReadCapture(0, kRows, captures[steps % 2], sinks[steps % 2].batch);
+      shard.cell(0, table).ReadCapture(captures[steps % 2],
+                                       sinks[steps % 2].batch);
       if (steps < 8) change();
     }
     EXPECT_GT(steps, 8);
@@ -61,14 +68,15 @@ TEST(Capture, IncrementsStayRightWhenGenerationsRunOut) {
   shards.Write(WriteKind::kPush, Range(100));
   Must(shards.Save("0"));
   StoredTable& table = *Must(shards.servers[0].shard.catalog().Find("t"))->rows;
+  Slot& slot = shards.servers[0].shard.slot(0);
   for (int round = 1; round <= 3; ++round) {
     shards.Write(WriteKind::kErase, {Key(50 + round)});
     for (int i = 0; i < 50'000; ++i) {
       if (i % 10'000 == 0)
         shards.Write(WriteKind::kPush, {Key(round * 10 + i / 10'000)});
       Capture snapshot = {};
-      table.BeginCapture(0, Capture::kSnapshot, snapshot);
-      table.changes(0).End(snapshot);
+      Begin(slot, table, Capture::kSnapshot, snapshot);
+      slot.EndCapture(table, snapshot);
     }
     const Manifest increment = Must(shards.Save(std::to_string(round), true));
     EXPECT_LT(increment.bytes(), 500);

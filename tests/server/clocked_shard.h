@@ -40,15 +40,12 @@ class ClockedShard {
   Keys Push(const Keys& keys, const std::string& name = "t", WriteId id = {},
             uint64_t event_s = 0) {
     const Floats gradients(keys.size() * table(name)->rows->dim(), -1);
-    Shard::Written written =
-        Must(shard.Write(WriteKind::kPush, id,
-                         {{table(name),
-                           keys,
-                           gradients.data(),
-                           nullptr,
-                           {},
-                           {event_s * 1'000'000, RandomId()}}},
-                         {}));
+    Written written = Must(shard.Write(WriteKind::kPush, id,
+                                       {{table(name),
+                                         keys,
+                                         gradients.data(),
+                                         {},
+                                         {event_s * 1'000'000, RandomId()}}}));
     EXPECT_TRUE(written.failures.empty());
     written.turned_away.resize(1);
     std::ranges::sort(written.turned_away[0]);
@@ -63,20 +60,14 @@ class ClockedShard {
     }
   }
 
-  Floats Pull(const Keys& keys) {
-    Floats rows(keys.size() * table()->rows->dim());
-    EXPECT_TRUE(shard.Pull({{{table(), keys, rows.data()}}}, true, {}).empty());
-    return rows;
-  }
+  Floats Pull(const Keys& keys) { return shard.Pull({{table(), keys}}).at(0); }
 
-  size_t Held(const Keys& keys, Tier tier = kRows,
+  size_t Held(const Keys& keys, KeyState key_state = kRows,
               const std::string& name = "t") {
     const Catalog::Table found = table(name);
     return std::ranges::count_if(keys, [&](Key key) {
       const uint32_t slot = SlotOf(key, shard.slot_count());
-      return shard.slot(slot).Shared([&](const SlotHistory&) {
-        return found->rows->map(slot, tier).Find(key) != nullptr;
-      });
+      return shard.cell(slot, *found->rows, key_state).Has(key);
     });
   }
 
@@ -93,7 +84,7 @@ class ClockedShard {
   }
 
   std::atomic<uint64_t> now_us = 1'800'000'000'000'000;
-  Shard shard;
+  TestShard shard;
 };
 
 }  // namespace sherwood

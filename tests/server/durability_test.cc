@@ -22,7 +22,7 @@ struct Life {
 
   absl::Status Open(FileSystem& files, DurabilityMode mode = kLog) {
     ASSIGN_OR_RETURN(directory,
-                     DataDirectory::Open(files, {"/data", mode}, shard));
+                     DataDirectory::Open(files, {"/data", mode}, shard.engine));
     return absl::OkStatus();
   }
 
@@ -45,7 +45,7 @@ struct Life {
     const WriteKind kind = step == 7    ? WriteKind::kErase
                            : step == 10 ? WriteKind::kAssign
                                         : WriteKind::kPush;
-    ASSIGN_OR_RETURN(const Shard::Written written,
+    ASSIGN_OR_RETURN(const Written written,
                      WriteTo(shard, step == 5 || step == 11 ? "b" : "a", kind,
                              Range(20, step * 2), step,
                              {static_cast<uint64_t>(step), kTime}));
@@ -72,7 +72,7 @@ struct Life {
     return {Untimed("a"), Untimed("b")};
   }
 
-  Shard shard;
+  TestShard shard;
   std::unique_ptr<DataDirectory> directory;
   std::vector<SlotMark> acknowledged;
 };
@@ -314,8 +314,8 @@ TEST(Concurrent, CommittedWritesSurviveAPowerLossThroughCompactions) {
   Contents expected;
   {
     Life life;
-    const auto durability =
-        Must(Durability::Open(files, {"/data", kFsync, 0, 4096}, life.shard));
+    const auto durability = Must(
+        Durability::Open(files, {"/data", kFsync, 0, 4096}, life.shard.engine));
     Must(life.Do(0));
     const auto write = [&](int thread) {
       std::mt19937_64 random(thread);

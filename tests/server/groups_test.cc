@@ -24,8 +24,8 @@ bool IsAnswered(const Reply& reply) {
 class Host : public ClockedShard {
  public:
   explicit Host(FileSystem& files, size_t group_bytes = 1 << 20)
-      : durability_(Must(Durability::Open(files, {"/data"}, shard))),
-        groups(shard, 2 * group_bytes, group_bytes) {
+      : durability_(Must(Durability::Open(files, {"/data"}, shard.engine))),
+        groups(shard.engine, 2 * group_bytes, group_bytes) {
     Create(Retention());
   }
   ~Host() {
@@ -48,16 +48,19 @@ class Host : public ClockedShard {
              SlotOf(key, 4) >= sent.end_slot;
     });
     const Floats gradients(sent.keys.size(), sent.gradient);
-    StepPiece piece = Must(StepPiece::Make(
-        shard, sent.first_slot, sent.end_slot,
-        {{{table(), sent.keys, gradients.data(), nullptr, sent.rate}}}, {}));
+    const std::vector<TestShard::Part> parts = {
+        {table(), sent.keys, gradients.data(), sent.rate}};
+    StepPiece piece =
+        Must(StepPiece::Make(shard.engine, sent.first_slot, sent.end_slot,
+                             TestShard::WritePartsOf(parts),
+                             shard.BatchOf(WriteKind::kPush, parts), {}));
     piece.step = step;
     piece.sequence = now_us;
     piece.deadline = SteadyClock::now() + sent.wait;
     const auto promise = std::make_shared<std::promise<absl::Status>>();
     Reply reply = promise->get_future();
     groups.Push(MemberOf(worker), std::move(piece),
-                [promise](const absl::StatusOr<Shard::Written>& written) {
+                [promise](const absl::StatusOr<Written>& written) {
                   promise->set_value(written.ok() && !written->failures.empty()
                                          ? written->failures[0].status
                                          : written.status());

@@ -62,7 +62,7 @@ class ManyTables : public testing::TestWithParam<int> {
     shards_ = std::make_unique<Shards>(
         files_, 1, slots_, DurabilityOptions{data_dir, mode}, limit_bytes_);
   }
-  Shard& shard() { return shards_->servers[0].shard; }
+  TestShard& shard() { return shards_->servers[0].shard; }
 
   // Pushes half as much again as there is memory, to all tables at once.
   void Fill() {
@@ -77,7 +77,7 @@ class ManyTables : public testing::TestWithParam<int> {
     Rest();
     // A map grows by a quarter at most, so that much may be left.
     EXPECT_GT(shard().memory().used_bytes(),
-              shard().memory().limits().mark_bytes * 3 / 4);
+              shard().memory().limits().soft_bytes * 3 / 4);
   }
 
   void Push(Drawn& table, double bytes) {
@@ -88,7 +88,7 @@ class ManyTables : public testing::TestWithParam<int> {
         Range(count, std::exchange(table.next_key, table.next_key + count));
     // Every other key is admitted, if the table asks for two occurrences.
     for (size_t i = 0; i < count; i += 2) keys.push_back(keys[i]);
-    const Shard::Written written = Must(
+    const Written written = Must(
         WriteTo(shard(), table.config.name, WriteKind::kPush, keys, random_()));
     ASSERT_TRUE(written.failures.empty());
     if (table.config.retention.eviction != Eviction::kNone) {
@@ -100,7 +100,8 @@ class ManyTables : public testing::TestWithParam<int> {
 
   // Does what the sweeper would, and then the process must fit the limit.
   void Rest() {
-    while (shard().room_maker().Review() || shard().compactor().CloseHoles()) {
+    while (shard().engine.room_maker().Review() ||
+           shard().engine.compactor().CloseHoles()) {
     }
     EXPECT_LE(shard().memory().used_bytes(), limit_bytes_);
     EXPECT_LE(shard().memory().footprint_bytes(), limit_bytes_ + (2 << 20));
@@ -112,9 +113,9 @@ class ManyTables : public testing::TestWithParam<int> {
     for (const Drawn& table : tables_) {
       const auto rows = Must(shard().catalog().Find(table.config.name))->rows;
       auto& [count, sum] = digests[table.config.name];
-      for (const Tier tier : kTiers) {
-        const RowBatch batch = RowsOf(shard(), *rows, tier);
-        const size_t bytes = rows->format().bytes(tier);
+      for (const KeyState key_state : kKeyStates) {
+        const RowBatch batch = RowsOf(shard(), *rows, key_state);
+        const size_t bytes = rows->format().bytes(key_state);
         const auto* row = reinterpret_cast<const char*>(batch.rows.data());
         for (const Key key : batch.keys)
           sum += Mix64(key ^ KeyOf({std::exchange(row, row + bytes), bytes}));

@@ -1,6 +1,6 @@
 // A shard whose memory is full.
 
-#include "server/eviction/sweeper.h"
+#include "server/main/sweeper.h"
 #include "server/memory/memory_plan.h"
 #include "tests/server/clocked_shard.h"
 #include "tests/server/shards.h"
@@ -124,7 +124,8 @@ TEST(Concurrent, WritersShareMemoryAsItsLimitFalls) {
               0);
   });
   s.shard.memory().SetLimits({4 << 20, 5 << 20, 5 << 20});
-  while (s.shard.room_maker().Review() || s.shard.compactor().CloseHoles()) {
+  while (s.shard.engine.room_maker().Review() ||
+         s.shard.engine.compactor().CloseHoles()) {
   }
   EXPECT_LE(s.shard.memory().used_bytes(), 5 << 20);
   EXPECT_LE(s.shard.memory().footprint_bytes(), 7 << 20);
@@ -137,8 +138,8 @@ TEST(Memory, TablesThatGrowTogetherLeaveNoHolesPastTheLimit) {
   ClockedShard s(16, kMemory);
   for (int i = 0; i < kTables; ++i) s.Create({}, 16, absl::StrCat("t", i));
   const auto durability =
-      Must(Durability::Open(FileSystem::Real(), {}, s.shard));
-  const Sweeper sweeper(s.shard, *durability);
+      Must(Durability::Open(FileSystem::Real(), {}, s.shard.engine));
+  const Sweeper sweeper(s.shard.engine, *durability);
   OnThreads(2, [&](int thread) {
     for (Key first = 0; first < 6000; first += 100) {
       for (int i = thread; i < kTables; i += 2) {
@@ -163,13 +164,13 @@ TEST_P(FullMemory, ComesBackFromItsLogItsSnapshotAndItsCheckpoint) {
                     {"/data", life == 0 ? DurabilityMode::kLog
                                         : DurabilityMode::kCheckpoint},
                     kMemory);
-      Shard& shard = shards.servers[0].shard;
+      TestShard& shard = shards.servers[0].shard;
       if (life == 0) {
         shards.Create({.name = "t", .dim = dim_, .retention = retention});
         for (Key first = 0; first < fit_; first += 1000)
           shards.Write(WriteKind::kPush, Range(1000, first));
       }
-      const Shard::Written written =
+      const Written written =
           Must(WriteTo(shard, "t", WriteKind::kPush, last, 1, id));
       const size_t count =
           written.turned_away.empty() ? 0 : written.turned_away[0].size();
@@ -187,8 +188,8 @@ TEST_P(FullMemory, ComesBackFromItsLogItsSnapshotAndItsCheckpoint) {
     }
     EXPECT_EQ(turned_away > 0, retention == Retention());
 
-    Shard smaller(0, SlotMap::Fixed(16, 1), SystemMicros, kMemory / 2);
-    EXPECT_FAILS(Durability::Open(files, {"/data"}, smaller),
+    TestShard smaller(0, SlotMap::Fixed(16, 1), SystemMicros, kMemory / 2);
+    EXPECT_FAILS(Durability::Open(files, {"/data"}, smaller.engine),
                  kResourceExhausted, "raise --memory-limit");
   }
 }
@@ -229,13 +230,13 @@ TEST(Memory, BoundsTheNumberOfTables) {
 
 TEST(MemoryPlan, GivesRowsTheSameUntilOtherUseIsLarge) {
   const MemoryPlan plan = {1 << 30, 64 << 20};
-  EXPECT_EQ(plan.ForRows(0).mark_bytes, 832 << 20);
-  EXPECT_EQ(plan.ForRows(90 << 20).mark_bytes, 832 << 20);
+  EXPECT_EQ(plan.ForRows(0).soft_bytes, 832 << 20);
+  EXPECT_EQ(plan.ForRows(90 << 20).soft_bytes, 832 << 20);
   EXPECT_EQ(plan.ForRows(200 << 20).most_bytes, 776 << 20);
   EXPECT_EQ(plan.ForRows(90 << 20).load_bytes, 864 << 20);
   EXPECT_EQ(plan.ForRows(200 << 20).load_bytes, 776 << 20);
-  EXPECT_EQ(plan.ForRows(size_t{2} << 30).mark_bytes, 0);
-  EXPECT_EQ(plan.ForRows(0, 100 << 20).mark_bytes, 100 << 20);
+  EXPECT_EQ(plan.ForRows(size_t{2} << 30).soft_bytes, 0);
+  EXPECT_EQ(plan.ForRows(0, 100 << 20).soft_bytes, 100 << 20);
 }
 
 }  // namespace

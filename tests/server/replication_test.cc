@@ -35,7 +35,7 @@ class Replicas : public testing::Test, public ReplicaSet {
 
   // What becomes of the write's commit.
   std::shared_ptr<std::optional<absl::Status>> Push(size_t i, WriteId id = {}) {
-    const Shard::Written written = AddOne(i, kKey, id);
+    const Written written = AddOne(i, kKey, id);
     EXPECT_TRUE(written.failures.empty());
     auto result = std::make_shared<std::optional<absl::Status>>();
     (*this)[i].replication.Commit(
@@ -51,12 +51,11 @@ class Replicas : public testing::Test, public ReplicaSet {
   }
 
   float CountOn(size_t i) {
-    Shard& shard = (*this)[i].shard;
-    const StoredTable& table = *Must(shard.catalog().Find(1))->rows;
-    float weights[2] = {};
-    if (const std::byte* row = table.map(SlotOf(kKey, kSlots)).Find(kKey))
-      table.format().GetWeights(row, weights);
-    return weights[0];
+    TestShard& shard = (*this)[i].shard;
+    RowBatch row;
+    shard.cell(SlotOf(kKey, kSlots), *Must(shard.catalog().Find(1))->rows)
+        .ReadRow(kKey, row);
+    return row.keys.empty() ? 0 : *Row{row.rows.data()}.weights();
   }
 
   static constexpr Key kKey = 7;
@@ -119,7 +118,7 @@ TEST_F(ConcurrentReplicas, StayAlikeWhileWritesMovesAndHandOversRace) {
   std::vector<absl::Status> refusals;
   const auto write = [&](uint64_t id) {
     for (uint64_t sequence = SystemMicros(), i = 0; !has_ended;) {
-      const Shard::Written written = AddOne(i, kKey, {id, sequence});
+      const Written written = AddOne(i, kKey, {id, sequence});
       for (const auto& failure : written.failures)
         refusals.push_back(failure.status);
       const auto committed = std::make_shared<std::promise<bool>>();

@@ -1,6 +1,6 @@
 // What a restore loads, refuses, and leaves after a fault.
 
-#include "server/eviction/sweeper.h"
+#include "server/main/sweeper.h"
 #include "tests/server/shards.h"
 
 namespace sherwood {
@@ -143,7 +143,7 @@ TEST(Restore, ACappedTableComesBackWholeOnAnyNumberOfShards) {
   std::deque<Sweeper> sweepers;
   for (const uint32_t count : {2, 3, 16}) {
     for (auto& server : clusters.emplace_back(files, count, 16).servers)
-      sweepers.emplace_back(server.shard, *server.durability);
+      sweepers.emplace_back(server.shard.engine, *server.durability);
     Must(clusters.back().Restore("full"));
   }
   std::this_thread::sleep_for(std::chrono::milliseconds(300));

@@ -4,7 +4,8 @@
 
 #include <list>
 
-#include "server/eviction/sweeper.h"
+#include "server/engine/scan.h"
+#include "server/main/sweeper.h"
 #include "tests/server/clocked_shard.h"
 #include "tests/server/shards.h"
 
@@ -22,7 +23,8 @@ TEST(Admission, CountsEveryOccurrenceAndTheAdmittingPushApplies) {
   s.Push({1, 2, 3});
   EXPECT_THAT(s.Pull({1, 2, 3}), ElementsAre(5, 6, 9));
   RowPage page;
-  Must(s.shard.Scan(*s.table(), {}, s.shard.slot_count(), 10, {}, page));
+  Must(ScanRows(s.shard, *s.table()->rows, {}, s.shard.slot_count(), 10, {},
+                page));
   EXPECT_THAT(page.counts, testing::UnorderedElementsAre(3, 4));
   EXPECT_EQ(s.table()->rows->counters().admitted, 2);
   EXPECT_EQ(s.table()->rows->counters().deferred, 3);
@@ -153,10 +155,8 @@ TEST(Clock, FollowsEventTimeAndNeverGoesBack) {
   const Key key = 7;
   const float gradient = 1;
   EXPECT_FAILS(
-      s.shard.Write(
-          WriteKind::kPush, {},
-          {{s.table(), {&key, 1}, &gradient, nullptr, {}, {s.now_us * 1000}}},
-          {}),
+      s.shard.Write(WriteKind::kPush, {},
+                    {{s.table(), {&key, 1}, &gradient, {}, {s.now_us * 1000}}}),
       kInvalidArgument, "a day ahead");
 }
 
@@ -284,8 +284,8 @@ TEST(Concurrent, TheSweeperExpiresTrimsAndCompactsBesideWriters) {
   ClockedShard s;
   s.Create({.min_count = 2, .ttl_seconds = 5, .max_rows = 6000}, 40);
   const auto durability =
-      Must(Durability::Open(FileSystem::Real(), {}, s.shard));
-  const Sweeper sweeper(s.shard, *durability);
+      Must(Durability::Open(FileSystem::Real(), {}, s.shard.engine));
+  const Sweeper sweeper(s.shard.engine, *durability);
   s.Push({0, 0});
   OnThreads(3, [&](int thread) {
     std::mt19937_64 random(thread);

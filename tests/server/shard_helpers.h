@@ -5,8 +5,8 @@
 #include <map>
 
 #include "core/settings.h"
-#include "server/shard/shard.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_shard.h"
 #include "tests/support/vectors.h"
 
 namespace sherwood {
@@ -27,34 +27,31 @@ inline void AddRows(std::span<const Key> keys, Bytes rows, Contents& contents) {
 }
 
 // While nothing writes. It goes through the maps, and through no capture.
-inline RowBatch RowsOf(Shard& shard, const StoredTable& table, Tier tier) {
+inline RowBatch RowsOf(Shard& shard, StoredTable& table, KeyState key_state) {
   RowBatch batch;
   for (const uint32_t slot : shard.own_slots()) {
-    shard.slot(slot).Shared([&](const SlotHistory&) {
-      const RowMap& map = table.map(slot, tier);
-      for (const Key key : map.keys().KeysAfter({}, SIZE_MAX))
-        batch.Add(key, map.Find(key), map.row_bytes());
-    });
+    const Cell cell = shard.cell(slot, table, key_state);
+    for (const Key key : cell.KeysAfter({}, SIZE_MAX)) cell.ReadRow(key, batch);
   }
   return batch;
 }
 
-inline Contents ContentsOf(Shard& shard, const std::string& table) {
+inline Contents ContentsOf(TestShard& shard, const std::string& table) {
   const std::shared_ptr<StoredTable> rows =
       Must(shard.catalog().Find(table))->rows;
   Contents contents;
-  for (const Tier tier : kTiers) {
-    const RowBatch batch = RowsOf(shard, *rows, tier);
+  for (const KeyState key_state : kKeyStates) {
+    const RowBatch batch = RowsOf(shard, *rows, key_state);
     AddRows(batch.keys, batch.rows, contents);
   }
   return contents;
 }
 
 // Of the keys that the shard has. The values follow from the seed.
-inline absl::StatusOr<Shard::Written> WriteTo(Shard& shard,
-                                              const std::string& table,
-                                              WriteKind kind, Keys keys,
-                                              uint64_t seed, WriteId id = {}) {
+inline absl::StatusOr<Written> WriteTo(TestShard& shard,
+                                       const std::string& table, WriteKind kind,
+                                       Keys keys, uint64_t seed,
+                                       WriteId id = {}) {
   const SlotMap& map = shard.stored().map;
   std::erase_if(keys, [&](Key key) {
     return map.owners[SlotOf(key, map.slots())] != shard.index();
@@ -63,7 +60,7 @@ inline absl::StatusOr<Shard::Written> WriteTo(Shard& shard,
   std::mt19937_64 random(seed);
   const Floats values =
       RandomFloats(random, keys.size() * found->rows->WordsFor(kind));
-  return shard.Write(kind, id, {{found, keys, values.data()}}, {});
+  return shard.Write(kind, id, {{found, keys, values.data()}});
 }
 
 inline Keys RandomKeys(std::mt19937_64& random, size_t count, Key below) {

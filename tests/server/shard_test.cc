@@ -1,17 +1,20 @@
-#include "server/shard/shard.h"
+#include "server/slots/shard.h"
 
+#include <numeric>
 #include <thread>
 
 #include "core/settings.h"
-#include "server/service/budget.h"
+#include "server/engine/scan.h"
+#include "server/rpc/budget.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_shard.h"
 #include "tests/support/threads.h"
 #include "tests/support/vectors.h"
 
 namespace sherwood {
 namespace {
 
-Catalog::Table CountingTable(Shard& shard, const std::string& name,
+Catalog::Table CountingTable(TestShard& shard, const std::string& name,
                              uint32_t dim) {
   const TableConfig config = Must(Complete({name, dim, Sgd{1}, Constant{0}}));
   return Must(
@@ -23,22 +26,19 @@ Catalog::Table CountingTable(Shard& shard, const std::string& name,
 TEST(Concurrent, PushesApplyOnceAndReadersSeeWholeMutations) {
   constexpr size_t kKeys = 1500;
   constexpr int kPushes = 30;
-  Shard shard(0, SlotMap::Fixed(4, 1), SystemMicros);
+  TestShard shard(0, SlotMap::Fixed(4, 1), SystemMicros);
   const Catalog::Table narrow = CountingTable(shard, "narrow", 4);
   const Catalog::Table wide = CountingTable(shard, "wide", 40);
   const Keys keys = Range(kKeys);
   const Floats ones(kKeys * 40, -1);
   const auto pull = [&] {
-    Floats a(kKeys * 4), b(kKeys * 40);
-    EXPECT_TRUE(shard
-                    .Pull({{{narrow, keys, a.data()}, {wide, keys, b.data()}}},
-                          true, {})
-                    .empty());
+    const auto rows = shard.Pull({{narrow, keys}, {wide, keys}});
+    const Floats &a = rows.at(0), &b = rows.at(1);
     for (size_t i = 0; i < b.size(); ++i) {
       if (b[i] != a[i / 40 * 4 + i % 4])
         throw std::runtime_error("a reader saw half a push");
     }
-    return a;
+    return Floats(a);
   };
   const uint64_t now = SystemMicros();
   OnThreads(6, [&](int thread) {
@@ -48,12 +48,13 @@ TEST(Concurrent, PushesApplyOnceAndReadersSeeWholeMutations) {
       if (thread < 4) {
         Must(shard.Write(
             WriteKind::kPush, {push * 2 + thread % 2, now},
-            {{narrow, some, ones.data()}, {wide, some, ones.data()}}, {}));
+            {{narrow, some, ones.data()}, {wide, some, ones.data()}}));
       } else if (thread == 4) {
         pull();
       } else {
         RowPage page;
-        Must(shard.Scan(*wide, {}, shard.slot_count(), 100, {}, page));
+        Must(ScanRows(shard, *wide->rows, {}, shard.slot_count(), 100, {},
+                      page));
         EXPECT_LE(shard.Usage(*narrow).rows, kKeys);
       }
     }
@@ -63,8 +64,35 @@ TEST(Concurrent, PushesApplyOnceAndReadersSeeWholeMutations) {
     ASSERT_EQ(rows[key * 4], 2 * (kPushes - key * kPushes / kKeys)) << key;
 }
 
+// Four callers share three cores, so some requests get helpers and some do not.
+TEST(Concurrent, ALargeRequestGivesTheSameRowsOnSeveralCores) {
+  constexpr size_t kKeys = 10'000;
+  TestShard shard(0, SlotMap::Fixed(64, 1), SystemMicros, SIZE_MAX,
+                  /*cores=*/3);
+  const Catalog::Table narrow = CountingTable(shard, "narrow", 1);
+  const Catalog::Table wide = CountingTable(shard, "wide", 3);
+  const Keys keys = Range(kKeys);
+  Floats gradients(3 * kKeys);
+  std::iota(gradients.begin(), gradients.end(), 0);
+  const auto push = [&](int) {
+    const Written written = Must(shard.Write(
+        WriteKind::kPush, {},
+        {{narrow, keys, gradients.data()}, {wide, keys, gradients.data()}}));
+    EXPECT_EQ(written.applied.size(), 64);
+  };
+  push(0);
+  OnThreads(4, push);
+  const auto rows = shard.Pull({{narrow, keys}, {wide, keys}});
+  for (const Floats& table : rows) {
+    for (size_t i = 0; i < table.size(); ++i)
+      ASSERT_EQ(table[i], -5 * gradients[i]) << i;
+  }
+  EXPECT_EQ(rows.at(1).size(), 3 * kKeys);
+  EXPECT_EQ(wide->rows->size(kRows), kKeys);
+}
+
 TEST(Concurrent, TablesComeAndGoUnderWrites) {
-  Shard shard(0, SlotMap::Fixed(4, 1), SystemMicros);
+  TestShard shard(0, SlotMap::Fixed(4, 1), SystemMicros);
   const TableConfig config = Must(Complete({"t", 2}));
   const Keys keys = Range(200);
   const Floats values(400, 1);
@@ -79,12 +107,11 @@ TEST(Concurrent, TablesComeAndGoUnderWrites) {
       }
       const WriteKind kind =
           thread == 1 ? WriteKind::kErase : WriteKind::kAssign;
-      EXPECT_EQ(
-          Must(shard.Write(
-                   kind, {},
-                   {{*table, keys, thread == 1 ? nullptr : values.data()}}, {}))
-              .applied.size(),
-          4);
+      EXPECT_EQ(Must(shard.Write(kind, {},
+                                 {{*table, keys,
+                                   thread == 1 ? nullptr : values.data()}}))
+                    .applied.size(),
+                4);
     }
   });
 }

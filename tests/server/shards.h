@@ -110,10 +110,10 @@ class Shards {
            uint32_t index, const SlotMap& map, const DurabilityOptions& durable,
            size_t memory_bytes)
         : shard(index, map, SystemMicros, memory_bytes),
-          durability(Must(Durability::Open(files, durable, shard))),
-          checkpoints(shard, directory, *durability) {}
+          durability(Must(Durability::Open(files, durable, shard.engine))),
+          checkpoints(shard.engine, directory, *durability) {}
 
-    Shard shard;
+    TestShard shard;
     std::unique_ptr<Durability> durability;
     Checkpoints checkpoints;
   };

@@ -1,4 +1,4 @@
-#include "server/service/transfers.h"
+#include "server/rpc/transfers.h"
 
 #include <gtest/gtest.h>
 

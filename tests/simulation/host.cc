@@ -89,7 +89,7 @@ void Host::ReplaceDisk() {
 // simulation's rows.
 void Host::WatchMemory(RowMemory& memory) const {
   const size_t mark =
-      squeezes > 0 ? memory.used_bytes() : flags_.memory.ForRows(0).mark_bytes;
+      squeezes > 0 ? memory.used_bytes() : flags_.memory.ForRows(0).soft_bytes;
   memory.SetLimits({mark, mark + mark / 8, mark + mark / 4});
 }
 

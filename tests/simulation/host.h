@@ -3,7 +3,7 @@
 #include <deque>
 #include <optional>
 
-#include "server/shard_server.h"
+#include "server/main/shard_server.h"
 #include "tests/simulation/disk.h"
 #include "tests/simulation/network.h"
 

@@ -142,6 +142,16 @@ int pthread_rwlock_wrlock(pthread_rwlock_t* lock) noexcept {
   return Lock(lock);
 }
 
+int pthread_rwlock_tryrdlock(pthread_rwlock_t* lock) noexcept {
+  if (WordOf(lock) < 0) return EBUSY;
+  ++WordOf(lock);
+  return 0;
+}
+
+int pthread_rwlock_trywrlock(pthread_rwlock_t* lock) noexcept {
+  return WordOf(lock) == 0 ? Lock(lock) : EBUSY;
+}
+
 int pthread_rwlock_unlock(pthread_rwlock_t* lock) noexcept {
   return Unlock(lock);
 }

@@ -7,7 +7,7 @@
 #include <map>
 #include <memory>
 
-#include "server/service/service.h"
+#include "server/rpc/service.h"
 #include "tests/simulation/scheduler.h"
 
 namespace sherwood::simulation {

@@ -43,7 +43,7 @@ ServerFlags Shape::FlagsOf(size_t host) const {
   ServerFlags flags = {.slots = slots, .threads = 2};
   flags.memory = {128 << 20, MemoryPlan::kLeastRequestBytes};
   if (fills_memory)
-    flags.memory.limit_bytes -= flags.memory.ForRows(0).mark_bytes - (2 << 20);
+    flags.memory.limit_bytes -= flags.memory.ForRows(0).soft_bytes - (2 << 20);
   // Snapshots are frequent and moves slow, so that faults fall among them.
   if (durability)
     flags.durability = {.data_dir = "/data",

@@ -13,19 +13,29 @@
 namespace sherwood {
 namespace {
 
+enum Packing : uint8_t { kInline, kPacked, kSplit };
+
+// The state is about half of the row.
+RowLayout LayoutFor(size_t row_bytes, Packing packing) {
+  const auto bytes = static_cast<uint16_t>(row_bytes);
+  const auto head =
+      static_cast<uint16_t>(std::max<size_t>(row_bytes / 8 * 4, 8));
+  return {bytes, head, std::array<uint16_t, 3>{bytes, 0, head}[packing]};
+}
+
 // A RowMap beside a plain map. A row is one 32-bit stamp, repeated.
 class ModelledMap {
  public:
-  ModelledMap(RowMemory& memory, size_t row_bytes, bool packed)
+  ModelledMap(RowMemory& memory, size_t row_bytes, Packing packing)
       : account(memory),
-        map(account, row_bytes, packed, row_bytes, 0),
+        map(account, LayoutFor(row_bytes, packing), row_bytes, 0),
         words_(row_bytes / 4) {}
 
   bool Put(Key key, uint32_t stamp, size_t ceiling = SIZE_MAX) {
-    std::byte* row = Find(key);
-    if (row == nullptr) row = map.Insert(key, ceiling);
-    if (row == nullptr) return false;
-    std::fill_n(reinterpret_cast<uint32_t*>(row), words_, stamp);
+    Row row = Find(key);
+    if (!row) row = map.Insert(key, ceiling);
+    if (!row) return false;
+    map.SetBytes(row, std::vector(words_, stamp).data());
     model[key] = stamp;
     return true;
   }
@@ -36,12 +46,13 @@ class ModelledMap {
   }
 
   bool Agrees(Key key) const {
-    const auto* row = reinterpret_cast<const uint32_t*>(Find(key));
+    const Row row = Find(key);
     const auto expected = model.find(key);
-    if (row == nullptr || expected == model.end())
-      return row == nullptr && expected == model.end();
-    return std::all_of(row, row + words_,
-                       [&](uint32_t word) { return word == expected->second; });
+    if (!row || expected == model.end()) return !row && expected == model.end();
+    RowMap::Joined joined;
+    return std::memcmp(map.BytesOf(row, joined).data(),
+                       std::vector(words_, expected->second).data(),
+                       words_ * 4) == 0;
   }
 
   void CheckAll() const {
@@ -60,21 +71,22 @@ class ModelledMap {
   std::unordered_map<Key, uint32_t> model;
 
  private:
-  std::byte* Find(Key key) const {
-    std::byte* row = nullptr;
-    RowFinder::ForBatches({&map, {&key, 1}, words_ * 4},
-                          [&](size_t, FoundRows rows) { row = rows[0]; });
-    EXPECT_EQ(row, map.Find(key));
+  Row Find(Key key) const {
+    Row row = {};
+    FindRows<Wanted::kAll>(map, {&key, 1},
+                           [&](Key, Row found) { row = found; });
+    EXPECT_EQ(row.head, map.Find(key).head);
     return row;
   }
 
   size_t words_;
 };
 
-void RunRandomOperations(size_t row_bytes, bool packed, uint32_t operations) {
+void RunRandomOperations(size_t row_bytes, Packing packing,
+                         uint32_t operations) {
   SCOPED_TRACE(row_bytes);
   RowMemory memory;
-  ModelledMap map(memory, row_bytes, packed);
+  ModelledMap map(memory, row_bytes, packing);
   std::mt19937_64 random(row_bytes);
   for (uint32_t i = 1; i <= operations; ++i) {
     const Key key = random() % (i + 10) - 3;  // With 0, -1, -2 and -3.
@@ -90,26 +102,31 @@ void RunRandomOperations(size_t row_bytes, bool packed, uint32_t operations) {
 
 TEST(RowMap, MatchesAPlainMapAtEveryInlineSize) {
   for (size_t bytes = 8; bytes <= kMaxInlineRowBytes; bytes += 4)
-    RunRandomOperations(bytes, false, 4000);
+    RunRandomOperations(bytes, kInline, 4000);
 }
 
 TEST(RowMap, MatchesAPlainMapWhenPacked) {
   for (const size_t bytes : {12, 72, 148, 1000})
-    RunRandomOperations(bytes, true, 6000);
-  RunRandomOperations(8 + 12 * 4096 + 4, true, 100);
+    RunRandomOperations(bytes, kPacked, 6000);
+  RunRandomOperations(8 + 12 * 4096 + 4, kPacked, 100);
+}
+
+TEST(RowMap, MatchesAPlainMapWithItsStateApart) {
+  for (const size_t bytes : {24, 72, 136, 144})
+    RunRandomOperations(bytes, kSplit, 6000);
 }
 
 // Far enough for the directory to double several times, and to have groups of
 // two depths at once.
 TEST(RowMap, MatchesAPlainMapThroughSplits) {
-  RunRandomOperations(kMaxInlineRowBytes, false, 200'000);
+  RunRandomOperations(kMaxInlineRowBytes, kInline, 200'000);
 }
 
 TEST(RowMap, MatchesAPlainMapThroughCompactionsAndRegrowth) {
-  for (const auto& [row_bytes, packed] :
-       {std::pair(8, false), {144, false}, {200, true}}) {
+  for (const auto& [row_bytes, packing] :
+       {std::pair(8, kInline), {144, kInline}, {200, kPacked}, {136, kSplit}}) {
     RowMemory memory;
-    ModelledMap map(memory, row_bytes, packed);
+    ModelledMap map(memory, row_bytes, packing);
     std::mt19937_64 random(1);
     for (const int kept_percent : {50, 3, 0, 10}) {
       while (map.model.size() < 30'000) map.Put(random(), random());
@@ -126,7 +143,7 @@ TEST(RowMap, MatchesAPlainMapThroughCompactionsAndRegrowth) {
 
 TEST(RowMap, AScanSeesEachLastingKeyOnceWhileTheMapChanges) {
   RowMemory memory;
-  ModelledMap map(memory, kMaxInlineRowBytes, false);
+  ModelledMap map(memory, kMaxInlineRowBytes, kInline);
   for (Key key = 0; key < 6000; ++key) map.Put(key, 1);
   std::multiset<Key> seen;
   std::optional<Key> after;
@@ -165,11 +182,11 @@ uint32_t FarthestFromHome(const KeyMap& map, const Keys& keys) {
 }
 
 TEST(RowMap, KeysThatCollideGetRoomAndStayNearHome) {
-  for (const auto& [row_bytes, packed] :
-       {std::pair(8, false), {12, false}, {144, false}, {12, true}}) {
+  for (const auto& [row_bytes, packing] :
+       {std::pair(8, kInline), {12, kInline}, {144, kInline}, {12, kPacked}}) {
     for (const bool backwards : {false, true}) {
       RowMemory memory;
-      ModelledMap map(memory, row_bytes, packed);
+      ModelledMap map(memory, row_bytes, packing);
       // Across the middle, or the end, of the hashes.
       Keys keys =
           CollidingKeys(map.map.keys(), 10'000,
@@ -190,35 +207,37 @@ TEST(RowFinder, FindsTheKeysOfManyMapsAtOnce) {
   RowMemory memory;
   std::mt19937_64 random(1);
   std::deque<ModelledMap> maps;
-  std::vector<Keys> keys(60);
-  std::vector<Search> searches;
-  for (Keys& wanted : keys) {
-    ModelledMap& map =
-        maps.emplace_back(memory, 12 + random() % 30 * 4, random() % 3 == 0);
+  std::vector<std::pair<const RowMap*, Key>> wanted;
+  for (int i = 0; i < 60; ++i) {
+    ModelledMap& map = maps.emplace_back(memory, 16 + random() % 30 * 4,
+                                         Packing(random() % 3));
     for (size_t left = random() % 4 * 500; left > 0; --left)
       map.Put(random() % 3000, 1);
-    wanted = Range(random() % 2 == 0 ? random() % 3 : random() % 300,
-                   random() % 2000);
-    searches.push_back({&map.map, wanted, 12});
+    for (const Key key :
+         Range(random() % 2 == 0 ? random() % 3 : random() % 300,
+               random() % 2000))
+      wanted.emplace_back(&map.map, key);
   }
-  std::vector<Keys> visited(keys.size());
-  RowFinder::ForBatches<Search>(
-      searches, std::identity(),
-      [&](const Search& search, size_t index, FoundRows rows) {
-        for (const std::byte* row : rows) {
-          const Key key = search.keys[index++];
-          EXPECT_EQ(row, search.map->Find(key));
-          visited[&search - searches.data()].push_back(key);
-        }
+  auto begun = wanted.begin(), visited = wanted.begin();
+  FindRows<Wanted::kAll>(
+      wanted.size(),
+      [&](auto& search) {
+        const auto [map, key] = *begun++;
+        search.Begin(*map, key);
+      },
+      [&](Row row) {
+        const auto [map, key] = *visited++;
+        EXPECT_EQ(row.head, map->Find(key).head);
+        EXPECT_TRUE(!row || row.state == map->Find(key).state);
       });
-  EXPECT_EQ(visited, keys);
+  EXPECT_TRUE(visited == wanted.end());
 }
 
 TEST(RowMap, WithoutMemoryItTurnsNewKeysAwayAndKeepsTheRest) {
   constexpr size_t kCeiling = 2 << 20;
-  for (const bool packed : {false, true}) {
+  for (const Packing packing : {kInline, kPacked, kSplit}) {
     RowMemory memory;
-    ModelledMap map(memory, 136, packed);
+    ModelledMap map(memory, 136, packing);
     Key key = 0;
     while (map.Put(key, 1, kCeiling)) ++key;
     EXPECT_LE(memory.used_bytes(), kCeiling);
@@ -233,15 +252,15 @@ TEST(RowMap, WithoutMemoryItTurnsNewKeysAwayAndKeepsTheRest) {
 TEST(RowMap, TheNumberOfKeysDecidesItsSizeWhateverTheSeed) {
   std::mt19937_64 random(1);
   for (int round = 0; round < 24; ++round) {
-    const size_t row_bytes = 12 + random() % 34 * 4;
+    const size_t row_bytes = 16 + random() % 33 * 4;
     const size_t keys = 1 + random() % (size_t{2} << random() % 16);
-    const bool packed = round % 3 == 0;
+    const RowLayout layout = LayoutFor(row_bytes, Packing(round % 3));
     SCOPED_TRACE(absl::StrCat(keys, " keys of ", row_bytes));
     RowMemory memory;
     memory.SetShortElsewhere(true);  // So no map grows before it must.
     RowMemory::Account account(memory);
-    RowMap grown(account, row_bytes, packed, random(), 0),
-        reserved(account, row_bytes, packed, random(), 1);
+    RowMap grown(account, layout, random(), 0),
+        reserved(account, layout, random(), 1);
     const size_t foreseen = grown.GrowthFor(keys);
     reserved.Reserve(keys, SIZE_MAX);
     for (Key key = 0; key < keys; ++key) {

@@ -22,17 +22,25 @@ class SlotTest : public testing::Test {
   // Adds 1 to the one row.
   absl::StatusOr<Slot::Applied> Push(WriteId id, Now now = After(0),
                                      Mark seen = {}, float gradient = -0.5F) {
-    const Terms terms = {config_.optimizer};
-    const TableWrite part = {&table_, &terms, keys_, &gradient, nullptr};
-    return slot_.Apply({WriteKind::kPush, id, now, {&part, 1}}, seen);
+    const TableWrite table(WriteKind::kPush, table_, {config_.optimizer});
+    Slot::Writer writer({WriteKind::kPush, id, {&table, 1}}, now, nullptr);
+    Slot::Write write = {&slot_, seen, {0, keys_, tables_, {&gradient, 1}}};
+    Slot::Apply(writer, {&write, 1});
+    if (!write.status.ok()) return write.status;
+    return write.applied;
   }
 
   float Row() {
     float row = 0;
-    Must(slot_.Pull({{{&table_, keys_, true, &row}}}, {}));
+    StoredTable* const table = &table_;
+    BatchReader reader({&table, 1}, /*initial=*/true);
+    Slot::Read read = {&slot_, {}, {0, keys_, tables_, {&row, 1}}};
+    Slot::Pull(reader, {&read, 1});
+    Must(read.status);
     return row;
   }
 
+  const TableIndex tables_[1] = {0};
   const Key keys_[1] = {5};
   const TableConfig config_ = Must(Complete({"t", 1, Sgd{2}, Constant{0}}));
   RowMemory memory_;
@@ -96,7 +104,7 @@ TEST_F(SlotTest, WritesWithNoWriterAreNotRemembered) {
 TEST_F(SlotTest, AMarkThatTheSlotDoesNotHaveIsDataLoss) {
   const Mark mark = Must(Push({})).mark;
   EXPECT_FAILS(Push({}, After(0), {kEpoch + 1, 1}), kDataLoss, "lost writes");
-  EXPECT_FAILS(slot_.Pull({}, {kEpoch, 2}), kDataLoss, "lost writes");
+  EXPECT_FAILS(slot_.Check({kEpoch, 2}), kDataLoss, "lost writes");
   Must(Push({}, After(0), mark));
   EXPECT_EQ(Row(), 2);
 }
@@ -125,10 +133,10 @@ TEST(SeenWrites, KeepWhatOnlyTheLastPieceSkipped) {
 TEST(SeenWrites, ACopyThatOnlyFollowsForgetsByItsOwnClock) {
   Slot slot(0, 1);
   const auto follow = [&](WriteId id, Now now) {
-    Must(slot.Replay({.id = id}, {1, id.writer}, {}, now));
+    Must(slot.Replay({{.id = id}}, {1, id.writer}, {}, now));
   };
   const auto has = [&](uint64_t writer) {
-    return slot.Shared([&](const SlotHistory& history) {
+    return slot.WithHistory([&](const SlotHistory& history) {
       return history.seen_writes.Has(writer);
     });
   };

@@ -5,6 +5,7 @@
 #include "core/settings.h"
 #include "server/cluster/planner.h"
 #include "server/replication/replication.h"
+#include "tests/support/test_shard.h"
 
 namespace sherwood {
 
@@ -14,7 +15,7 @@ class ReplicaSet {
  public:
   struct Server final : StateKeeper {
     Server(const ReplicaSet& set, uint64_t id)
-        : set(set), id(id), replication(shard, nullptr, id, SIZE_MAX) {
+        : set(set), id(id), replication(shard.engine, nullptr, id, SIZE_MAX) {
       shard.set_keeper(this);
     }
 
@@ -23,7 +24,7 @@ class ReplicaSet {
 
     const ReplicaSet& set;
     const uint64_t id;
-    Shard shard{0, SlotMap::Unassigned(kSlots), SystemMicros, 64 << 20};
+    TestShard shard{0, SlotMap::Unassigned(kSlots), SystemMicros, 64 << 20};
     Replication replication;
   };
 
@@ -92,12 +93,12 @@ class ReplicaSet {
   }
 
   // Adds 1 to a row. The slots that are closed fail in the result.
-  Shard::Written AddOne(size_t i, Key key, WriteId id = {}) {
+  Written AddOne(size_t i, Key key, WriteId id = {}) {
     constexpr float kGradient[] = {-1, -1};
-    Shard& shard = servers_[i].shard;
+    TestShard& shard = servers_[i].shard;
     return shard
         .Write(WriteKind::kPush, id,
-               {{shard.catalog().Find(1).value(), {&key, 1}, kGradient}}, {})
+               {{shard.catalog().Find(1).value(), {&key, 1}, kGradient}})
         .value();
   }
 

@@ -43,6 +43,11 @@ struct ClientOptions {
   // their bytes and rounds them, unless the table has that type. A weight that
   // is too large for it fails the pull with OUT_OF_RANGE.
   Dtype wire_dtype = Dtype::kFloat32;
+
+  // How pushed gradients travel. Those of equal keys are summed in fp32 first,
+  // and servers step in fp32. A 16-bit type halves their bytes and rounds each
+  // sum once. A sum that is too large for it fails the push, with nothing sent.
+  Dtype gradient_dtype = Dtype::kFloat32;
 };
 
 }  // namespace sherwood

@@ -1,0 +1,4 @@
+add_library(sherwood_batch STATIC finite.cc key_plan.cc routed_keys.cc)
+target_link_libraries(sherwood_batch PUBLIC sherwood_core)
+sherwood_optimize_when_sanitized(sherwood_batch)
+sherwood_install(sherwood_batch batch)

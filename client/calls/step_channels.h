@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "core/mutex.h"
+#include "proto/channel.h"
+
+namespace sherwood::internal {
+
+// A second connection to each server that is asked for. Thread-safe.
+class StepChannels {
+ public:
+  const Channel* Of(const Channel& channel) {
+    const MutexLock lock(mutex_);
+    return &channels_
+                .try_emplace(channel.address(), channel.address(),
+                             channel.identity())
+                .first->second;
+  }
+
+ private:
+  Mutex mutex_;
+  std::map<std::string, Channel> channels_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace sherwood::internal

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "batch/batch.h"
+#include "server/engine/crew.h"
+#include "server/eviction/room_maker.h"
+#include "server/slots/shard.h"
+
+namespace sherwood {
+
+// One of a write's tables.
+struct WritePart {
+  Catalog::Table table;
+  std::optional<float> learning_rate;
+  EventTime event_time;
+  bool is_restoring =
+      false;  // The write then counts as no change to the table.
+};
+
+struct SlotFailure {
+  uint32_t slot;
+  absl::Status status;
+};
+
+// What the slots have made of a write.
+struct Written {
+  uint64_t map_epoch = 0;  // It is from before the write began.
+  std::vector<SlotMark> applied;
+  std::vector<SlotFailure> failures;
+  uint64_t overflowed = 0;
+  // For each table, the keys that there was no memory for. It is empty if there
+  // was for all.
+  std::vector<std::vector<Key>> turned_away;
+};
+
+// Deals pulls and writes out to a shard's slots, and makes room for new keys.
+// It knows nothing of how requests travel. Thread-safe.
+class Engine {
+ public:
+  // The arrays are in the order of the routed keys.
+  struct PullOutput {
+    std::span<float> rows;
+    bool* found = nullptr;  // Null if it is not wanted.
+  };
+
+  // One large request may use as many of the `cores` as are idle.
+  explicit Engine(Shard& shard, unsigned cores = 1)
+      : shard_(shard), crew_(cores) {}
+
+  // The rows of a slot that fails are zeros.
+  std::vector<SlotFailure> Pull(std::span<const Catalog::Table> tables,
+                                const RoutedKeys& routed, bool training,
+                                std::span<const SlotMark> seen,
+                                PullOutput output);
+
+  // Refuses values that are not finite, and bad rates and times.
+  absl::Status Check(WriteKind kind, std::span<const WritePart> parts,
+                     const Batch& batch) const;
+
+  // The write must have been checked. The slots in `also`, which is in order,
+  // record it even if it has no keys for them.
+  Written Write(WriteKind kind, WriteId id, std::span<const WritePart> parts,
+                const Batch& batch, std::span<const SlotMark> seen = {},
+                std::span<const uint32_t> also = {});
+
+  Shard& shard() const { return shard_; }
+  Compactor& compactor() { return compactor_; }
+  RoomMaker& room_maker() { return room_maker_; }
+
+ private:
+  TableWrite Bind(WriteKind kind, const WritePart& part, bool has_keys,
+                  uint64_t now_us, uint64_t noise) const;
+  void ApplyWindows(WriteKind kind, WriteId id, Now now,
+                    std::span<const WritePart> parts,
+                    std::vector<TableWrite> tables,
+                    absl::FunctionRef<std::span<Slot::Write>()> next_window);
+  void FinishWrite(WriteKind kind, const Catalog::Entry& table,
+                   size_t key_count, Sizes before);
+
+  Shard& shard_;
+  Compactor compactor_{shard_};
+  RoomMaker room_maker_{shard_, compactor_};
+  std::atomic<uint64_t> writes_ = 0;
+  Crew crew_;
+};
+
+// Returns how much memory a load into the table may take.
+size_t LoadCeiling(const StoredTable& table);
+
+}  // namespace sherwood

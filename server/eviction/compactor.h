@@ -1,0 +1,34 @@
+#pragma once
+
+#include "absl/functional/function_ref.h"
+#include "core/clock.h"
+#include "core/mutex.h"
+#include "server/slots/shard.h"
+
+namespace sherwood {
+
+// Wins memory back without losing a row. It works in small steps, and the
+// caller holds no slot's lock. Thread-safe.
+class Compactor {
+ public:
+  explicit Compactor(Shard& shard) : shard_(shard) {}
+
+  // Makes loose maps as small as they may be, until that is `enough`.
+  void Tighten(absl::FunctionRef<bool()> enough)
+      ABSL_LOCKS_EXCLUDED(tightening_);
+
+  // Moves some blocks down into holes, if that is worth it. Returns whether it
+  // got anywhere.
+  bool CloseHoles() ABSL_LOCKS_EXCLUDED(moving_);
+  // The same, for as long as holes take the process past its plan.
+  void CloseHolesIfDue();
+
+ private:
+  Shard& shard_;
+  // Each is taken before a slot's, or the catalog's for a lookup.
+  Mutex tightening_;
+  Mutex moving_;
+  SteadyClock::time_point next_move_ ABSL_GUARDED_BY(moving_);
+};
+
+}  // namespace sherwood

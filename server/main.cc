@@ -1,9 +1,0 @@
-#include "server/flags.h"
-#include "server/serve.h"
-
-int main(int argc, char** argv) {
-  const auto parsed = sherwood::ParseServerFlags(argc, argv);
-  const auto* flags = std::get_if<sherwood::ServerFlags>(&parsed);
-  return flags != nullptr ? sherwood::RunServer(*flags)
-                          : *std::get_if<int>(&parsed);
-}

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/sleep.h"
+#include "server/checkpoints/checkpoints.h"
+#include "server/cluster/node.h"
+#include "server/groups/groups.h"
+#include "server/main/flags.h"
+#include "server/main/sweeper.h"
+#include "server/rpc/rpc_metrics.h"
+#include "server/rpc/service.h"
+
+namespace sherwood {
+
+// A server's parts, put together. It knows nothing of the process, of sockets
+// or of signals, so a simulation can run several. The steps go in this order.
+class ShardServer {
+ public:
+  struct Disks {
+    FileSystem& data;
+    FileSystem& checkpoints;
+  };
+
+  // The flags must outlive it.
+  ShardServer(const ServerFlags& flags, Disks disks);
+
+  // Reads the data directory, and finds the cluster. While etcd is away it
+  // waits, and is CANCELLED if `pause` gives up.
+  absl::Status Recover(Pause pause);
+
+  // For once the rows' memory has its limits. Starts the work in the
+  // background, and returns what is to be served.
+  absl::StatusOr<std::vector<HostedService>> Start(RpcMetrics& metrics);
+
+  // Fails the calls that wait, and leaves the cluster.
+  void Interrupt();
+  // For once no call is being handled. It may hang on --checkpoint-dir.
+  void StopWork();
+
+  Shard& shard() { return shard_; }
+  Durability& durability() { return *durability_; }
+  Groups& groups() { return groups_; }
+  Node* node() { return node_.get(); }  // Null in a fixed cluster.
+
+ private:
+  absl::Status OpenNode(Pause pause);
+  absl::Status OpenCheckpoints();
+
+  const ServerFlags& flags_;
+  const Disks disks_;
+  Shard shard_;
+  Engine engine_;
+  std::unique_ptr<Durability> durability_;
+  std::unique_ptr<Etcd> etcd_;
+  std::unique_ptr<Node> node_;
+  std::unique_ptr<Checkpoints> checkpoints_;  // Null with no directory.
+  std::optional<Sweeper> sweeper_;
+  Groups groups_;
+};
+
+}  // namespace sherwood

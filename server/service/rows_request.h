@@ -1,0 +1,60 @@
+// What the requests and replies of sherwood.v1.Rows have in common.
+//
+// A request may lie in memory that its client can still write to. So each byte
+// is copied out once, before it is checked.
+
+#pragma once
+
+#include <optional>
+
+#include "batch/key_plan.h"
+#include "core/limits.h"
+#include "core/status.h"
+#include "proto/marks_codec.h"
+#include "proto/rope.h"
+#include "server/engine/engine.h"
+#include "server/rpc/rpc_metrics.h"
+
+namespace sherwood {
+
+// The bulk fields that hold a request's keys. It has either the first, or the
+// other two.
+struct KeyFields {
+  Rope keys;
+  Rope routed_keys;
+  Rope key_tables;
+};
+
+// The tables, marks and keys of a pull or a write, checked against the shard.
+struct RowsRequest {
+  // With no kind it is a pull.
+  template <typename Request>
+  static absl::StatusOr<RowsRequest> Read(Shard& shard, const Request& request,
+                                          const KeyFields& fields,
+                                          std::optional<WriteKind> kind);
+
+  std::vector<Catalog::Table> tables;
+  std::vector<SlotMark> seen;
+  // These two count as the request does, with any repeats.
+  size_t key_count = 0;
+  size_t value_count = 0;
+  std::shared_ptr<const RoutedKeys> routed;
+  // If the client has not routed its keys, the server does as a client would.
+  std::optional<KeyPlan> plan;
+};
+
+template <typename Request>
+absl::StatusOr<std::vector<SlotMark>> CheckRouting(const Shard& shard,
+                                                   const Request& request) {
+  RETURN_IF_ERROR(shard.AssignmentAt(request.slot_map_epoch()).status());
+  return FromProto(request.seen(), shard.slot_count());
+}
+
+absl::Status CheckSize(const char* field, const Rope& bytes, size_t expected);
+
+// Slots that failed alike share an entry, and count as one error.
+void AddFailures(std::span<const SlotFailure> failures,
+                 const RpcMetrics::Method& metrics,
+                 google::protobuf::RepeatedPtrField<v1::SlotFailure>& entries);
+
+}  // namespace sherwood

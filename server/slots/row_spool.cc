@@ -1,0 +1,81 @@
+#include "server/slots/row_spool.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace sherwood {
+
+RowSpool::RowSpool(RowsWriter& writer, size_t most_bytes, OnStall on_stall)
+    : writer_(writer),
+      most_bytes_(most_bytes),
+      on_stall_(std::move(on_stall)),
+      thread_(std::bind_front(&RowSpool::Drain, this)) {}
+
+void RowSpool::Preserve(uint32_t tag, KeyState key_state, Key key, Bytes row) {
+  MutexLock lock(mutex_);
+  while (status_.ok() && waiting_bytes_ > most_bytes_) {
+    if (drained_.wait_for(lock, kPatience) == std::cv_status::no_timeout ||
+        !on_stall_ || waiting_bytes_ <= most_bytes_)
+      continue;
+    GiveUpLocked(absl::AbortedError(
+        absl::StrCat("its disk took nothing for ", kPatience.count(),
+                     " s, and writes were waiting for it")));
+    on_stall_(status_);
+  }
+  if (!status_.ok()) return;
+  filling_.batches[{tag, key_state}].Add(key, row);
+  filling_.bytes += sizeof(Key) + row.size();
+  if (filling_.bytes >= kRowsFrameBytes) Seal();
+}
+
+void RowSpool::Seal() {
+  waiting_bytes_ += filling_.bytes;
+  full_.push_back(std::exchange(filling_, {}));
+  has_full_.notify_one();
+}
+
+void RowSpool::GiveUp(const absl::Status& why) {
+  const MutexLock lock(mutex_);
+  GiveUpLocked(why);
+}
+
+absl::Status RowSpool::status() {
+  const MutexLock lock(mutex_);
+  return status_;
+}
+
+absl::Status RowSpool::Finish() {
+  MutexLock lock(mutex_);
+  if (filling_.bytes > 0) Seal();
+  while (status_.ok() && waiting_bytes_ > 0) drained_.wait(lock);
+  return status_;
+}
+
+void RowSpool::Drain(const std::stop_token& stop) {
+  MutexLock lock(mutex_);
+  while (has_full_.wait(lock, stop,
+                        [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+                          return !full_.empty();
+                        })) {
+    const Bundle bundle = std::move(full_.front());
+    full_.pop_front();
+    lock.unlock();
+    absl::Status written;
+    for (const auto& [of, batch] : bundle.batches)
+      written.Update(writer_.AddRows(of.first, of.second, batch));
+    lock.lock();
+    waiting_bytes_ -= bundle.bytes;
+    if (!written.ok()) GiveUpLocked(written);
+    drained_.notify_all();
+  }
+}
+
+void RowSpool::GiveUpLocked(const absl::Status& why) {
+  status_.Update(why);
+  filling_ = {};
+  full_.clear();
+  drained_.notify_all();
+}
+
+}  // namespace sherwood

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/clock.h"
+#include "core/slot_map.h"
+#include "server/catalog/catalog.h"
+#include "server/state/cluster_state.h"
+#include "storage/memory/row_memory.h"
+#include "storage/slot/cell.h"
+
+namespace sherwood {
+
+// What one slot map means for this server.
+struct SlotAssignment {
+  static constexpr uint32_t kNoIndex = UINT32_MAX;
+
+  SlotMap map;
+  uint32_t index = 0;
+  std::vector<uint32_t> own_slots;   // It is the primary of these.
+  std::vector<uint32_t> lost_slots;  // These have no copy anywhere.
+  std::vector<uint32_t> held_slots;  // It has, or is getting, rows of these.
+};
+
+// One server's share of the cluster: its tables, its slots, and which of those
+// it serves. Engine does the pulling and writing. Thread-safe.
+class Shard {
+ public:
+  // With an unassigned map it is for an elastic cluster, and has all the slots
+  // while it recovers.
+  Shard(uint32_t index, SlotMap slot_map, WallClock clock,
+        size_t memory_limit_bytes = SIZE_MAX);
+
+  Catalog& catalog() { return catalog_; }
+  RowMemory& memory() { return memory_; }
+  Slot& slot(uint32_t index) { return slots_[index]; }
+  Cell cell(uint32_t slot, StoredTable& table, KeyState key_state = kRows) {
+    return {slots_[slot], table, key_state};
+  }
+  uint32_t slot_count() const { return stored_.map.slots(); }
+
+  // These two count in its own slots.
+  TableUsage Usage(const Catalog::Entry& table) const;
+  size_t OwnKeys(StoredTable& table, KeyState key_state) const;
+
+  // UNAVAILABLE, saying why, if some slot of the cluster has no copy.
+  absl::Status CheckNoneLost(const SlotAssignment& assignment) const;
+  // This also fails if one of its own slots is not open.
+  absl::Status CheckServes(const SlotAssignment& assignment) const;
+  // DATA_LOSS if one of its own slots has lost a write.
+  absl::Status CheckHas(std::span<const SlotMark> seen) const;
+  // Returns the mark that each slot is to check.
+  std::vector<Mark> BySlot(std::span<const SlotMark> marks) const;
+
+  std::shared_ptr<const SlotAssignment> assignment() const
+      ABSL_LOCKS_EXCLUDED(mutex_);
+  // This fails if the caller has another map. 0 is any.
+  absl::StatusOr<std::shared_ptr<const SlotAssignment>> AssignmentAt(
+      uint64_t map_epoch) const;
+  void set_assignment(SlotAssignment assignment) ABSL_LOCKS_EXCLUDED(mutex_);
+  // The assignment at the start. The data directory has these slots.
+  const SlotAssignment& stored() const { return stored_; }
+  bool is_elastic() const { return stored_.map.shards == 0; }
+  std::vector<uint32_t> own_slots() const { return assignment()->own_slots; }
+  uint32_t index() const { return assignment()->index; }
+
+  // These are set before serving.
+  void set_journal(Journal* journal) { journal_ = journal; }
+  Journal* journal() const { return journal_; }
+  void set_keeper(StateKeeper* keeper) { keeper_ = keeper; }
+  StateKeeper* keeper() const { return keeper_; }  // Null in a fixed cluster.
+
+  uint64_t process_id() const { return process_id_; }
+  uint64_t now_us() const { return clock_(); }
+  Now now() const { return {clock_(), SteadyClock::now()}; }
+
+ private:
+  const uint64_t process_id_;
+  const SlotAssignment stored_;
+  const WallClock clock_;
+  RowMemory memory_;
+  Catalog catalog_;
+  std::deque<Slot> slots_;
+  mutable Mutex mutex_;  // It is taken last.
+  std::shared_ptr<const SlotAssignment> assignment_ ABSL_GUARDED_BY(mutex_);
+  StateKeeper* keeper_ = nullptr;
+  Journal* journal_ = nullptr;
+};
+
+// Returns the tables' rows, which last as long as the tables are held.
+std::vector<StoredTable*> RowsOf(std::span<const Catalog::Table> tables);
+
+}  // namespace sherwood

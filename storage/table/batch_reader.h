@@ -1,0 +1,39 @@
+#pragma once
+
+#include <span>
+
+#include "batch/routed_keys.h"
+#include "storage/table/stored_table.h"
+
+namespace sherwood {
+
+// Copies the weights of a pull's keys out of their tables. It is for one
+// thread.
+class BatchReader {
+ public:
+  // One slot's share of the pull, and where its answers go.
+  struct Share {
+    uint32_t slot;
+    std::span<const Key> keys;
+    const TableIndex* tables;
+    std::span<float> rows;
+    bool* found;  // Null if it is not wanted.
+  };
+
+  // A key with no row reads as its `initial` value, or else as zeros.
+  BatchReader(std::span<StoredTable* const> tables, bool initial)
+      : tables_(tables), initial_(initial), hits_(tables.size()) {}
+  BatchReader(const BatchReader&) = delete;
+  // Adds its hits to the tables' counters.
+  ~BatchReader();
+
+  // The caller holds the slots' locks.
+  void Read(std::span<const Share> shares);
+
+ private:
+  const std::span<StoredTable* const> tables_;
+  const bool initial_;
+  std::vector<size_t> hits_;  // For each table, the keys that had a row.
+};
+
+}  // namespace sherwood
