@@ -9,6 +9,7 @@ namespace sherwood {
 // be aligned.
 inline void CopyRow(const void* from, size_t dim, float* to) {
   constexpr size_t kStep = 4;
+  if (dim == 16) return void(std::memcpy(to, from, 16 * sizeof(float)));
   if (dim < kStep || dim > 32) {
     if (dim > 0) std::memcpy(to, from, dim * sizeof(float));
     return;

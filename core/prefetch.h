@@ -12,8 +12,7 @@ inline constexpr size_t kCacheLineBytes = 64;
 // Starts loading the cache line that holds data[offset], which need not exist.
 inline void Prefetch(const void* data, size_t offset = 0) {
   __builtin_prefetch(
-      std::bit_cast<const void*>(reinterpret_cast<uintptr_t>(data) + offset), 0,
-      2);
+      std::bit_cast<const void*>(reinterpret_cast<uintptr_t>(data) + offset));
   // Or GCC takes a function that only prefetches for one that does nothing.
   asm volatile("");
 }
@@ -25,7 +24,8 @@ inline void PrefetchBytes(const void* data, size_t bytes) {
   Prefetch(data, bytes - 1);
 }
 
-// Just the start of a wide one: the processor's own prefetcher catches on.
+// This asks for just the start of a wide row, since the processor's own
+// prefetcher catches on.
 inline void PrefetchRow(const void* row, size_t bytes) {
   PrefetchBytes(row, std::min(bytes, 5 * kCacheLineBytes));
 }

@@ -19,7 +19,7 @@ template <typename Part>
 class Windows {
  public:
   explicit Windows(std::span<Part> parts) {
-    constexpr size_t kEnoughKeys = 256;
+    constexpr size_t kEnoughKeys = 512;
     while (!parts.empty()) {
       const size_t most = std::min(parts.size(), Slot::kMostAtOnce);
       size_t count = 0;

@@ -175,8 +175,8 @@ HWY_INLINE void CopyWords(const float* from, size_t count, float* to) {
 
 // `kDim` is 0 for any dim.
 template <typename Settings, size_t kDim>
-bool StepFloats(const Optimizer& optimizer, const RowStep& row) {
-  const Settings settings = *std::get_if<Settings>(&optimizer);
+HWY_INLINE bool StepFloats(const RowStep& row) {
+  const Settings settings = *std::get_if<Settings>(row.optimizer);
   const size_t dim = kDim > 0 ? kDim : row.dim;
   HWY_ALIGN float next[3 * (kDim > 0 ? kDim : kMaxDim) + 1];
   Step step = {dim, row.gradient, next, row.from, row.weights, row.state};
@@ -189,8 +189,8 @@ bool StepFloats(const Optimizer& optimizer, const RowStep& row) {
 
 // The compiler vectorizes the loops over halves, for this target.
 template <typename Settings, typename Half>
-bool StepHalves(const Optimizer& optimizer, const RowStep& row) {
-  const Settings settings = *std::get_if<Settings>(&optimizer);
+bool StepHalves(const RowStep& row) {
+  const Settings settings = *std::get_if<Settings>(row.optimizer);
   const size_t dim = row.dim;
   auto* stored = reinterpret_cast<uint16_t*>(row.weights);
   auto noise = static_cast<uint32_t>(Mix64(row.noise));
@@ -214,15 +214,27 @@ bool StepHalves(const Optimizer& optimizer, const RowStep& row) {
   return true;
 }
 
+template <bool (*kStep)(const RowStep&)>
+uint64_t StepEach(std::span<const RowStep> steps) {
+  uint64_t overflowed = 0;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (!kStep(steps[i])) overflowed |= uint64_t{1} << i;
+  }
+  return overflowed;
+}
+
 }  // namespace
 
 StepKernel ChooseKernel(const Optimizer& optimizer, Dtype dtype, uint32_t dim) {
   const auto choose = [=]<typename Settings>(const Settings&) -> StepKernel {
-    if (dtype == Dtype::kFloat16) return StepHalves<Settings, Float16>;
-    if (dtype == Dtype::kBfloat16) return StepHalves<Settings, Bfloat16>;
+    if (dtype == Dtype::kFloat16)
+      return StepEach<StepHalves<Settings, Float16>>;
+    if (dtype == Dtype::kBfloat16)
+      return StepEach<StepHalves<Settings, Bfloat16>>;
     // A row of these dims stays in registers.
-    if (dim == 8) return StepFloats<Settings, 8>;
-    return dim == 16 ? StepFloats<Settings, 16> : StepFloats<Settings, 0>;
+    if (dim == 8) return StepEach<StepFloats<Settings, 8>>;
+    return dim == 16 ? StepEach<StepFloats<Settings, 16>>
+                     : StepEach<StepFloats<Settings, 0>>;
   };
   return std::visit(choose, optimizer);
 }

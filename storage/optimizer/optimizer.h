@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <type_traits>
 
 #include "sherwood/table_config.h"
@@ -31,19 +32,20 @@ void ResetState(const Optimizer& optimizer, uint32_t dim, float* state);
 enum class StepFrom : uint8_t { kWeights, kState };
 
 struct RowStep {
+  const Optimizer* optimizer;
   float* weights;  // They are pairs of halves, for a 16-bit type.
   float* state;
   const float* gradient;
-  uint32_t dim;
-  StepFrom from;
   // A 16-bit weight is rounded up or down by chance, so that small steps add
   // up. The draw is a function of this and the column.
   uint64_t noise;
+  uint32_t dim;
+  StepFrom from;
 };
 
-// Takes one row's step. If the row would no longer be finite, it stays as it
-// was and this returns false.
-using StepKernel = bool (*)(const Optimizer& optimizer, const RowStep& step);
+// Takes the steps of up to 64 rows. A row that would no longer be finite stays
+// as it was, and has its bit set in the result.
+using StepKernel = uint64_t (*)(std::span<const RowStep> steps);
 
 // The kernel for this CPU, and for optimizers of this kind.
 StepKernel KernelFor(const Optimizer& optimizer, Dtype dtype, uint32_t dim);

@@ -81,7 +81,7 @@ size_t Cell::Evict(std::span<const Key> keys, Cause cause, Doomed doomed,
   const WriterLock lock(slot_.mutex_);
   if (!slot_.refusal_.ok()) return 0;
   FindRows<Wanted::kMetadata>(map_, keys, [&](Key key, Row row) {
-    if (row && doomed(key, row.metadata())) victims.push_back(key);
+    if (doomed(key, row.metadata())) victims.push_back(key);
   });
   if (victims.empty()) return 0;
   TableWrite write(WriteKind::kErase, table_);

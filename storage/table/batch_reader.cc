@@ -13,31 +13,41 @@ BatchReader::~BatchReader() {
 }
 
 void BatchReader::Read(std::span<const Share> shares) {
-  KeyCursor begun(shares), visited(shares);
-  const auto begin = [&](auto& search) {
-    const size_t i = begun.Next();
-    const Share& share = begun.share();
-    search.Begin(tables_[share.tables[i]]->shares_[share.slot].maps[kRows],
-                 share.keys[i]);
+  struct Answer {
+    float* weights;
+    bool* found;
+    TableIndex table;
   };
-  float* out = nullptr;
-  const auto copy_out = [&](Row row) {
-    const size_t i = visited.Next();
-    const Share& share = visited.share();
-    const RowFormat& format = tables_[share.tables[i]]->format();
-    if (i == 0) out = share.rows.data();
-    if (row) {
-      format.GetWeights(row, out);
-      ++hits_[share.tables[i]];
-    } else if (initial_) {
-      format.GetInitialWeights(share.keys[i], out);
-    } else {
-      std::fill_n(out, format.dim(), 0);
+  const auto copy_out = [this](RowSearches<Answer> hits,
+                               RowSearches<Answer> misses) {
+    for (const RowSearch<Answer>* hit : hits) {
+      const auto [weights, found, table] = hit->note;
+      tables_[table]->format().GetWeights(hit->row, weights);
+      ++hits_[table];
+      if (found != nullptr) *found = true;
     }
-    if (share.found != nullptr) share.found[i] = bool{row};
-    out += format.dim();
+    for (const RowSearch<Answer>* miss : misses) {
+      const auto [weights, found, table] = miss->note;
+      const RowFormat& format = tables_[table]->format();
+      if (initial_) {
+        format.GetInitialWeights(miss->key, weights);
+      } else {
+        std::fill_n(weights, format.dim(), 0);
+      }
+      if (found != nullptr) *found = false;
+    }
   };
-  FindRows<Wanted::kWeights>(CountKeys(shares), begin, copy_out);
+  RowFinder<Wanted::kWeights, Answer, decltype(copy_out)> finder(copy_out);
+  for (const auto [slot, keys, tables, rows, found] : shares) {
+    float* weights = rows.data();
+    for (size_t i = 0; i < keys.size(); ++i) {
+      const StoredTable& table = *tables_[tables[i]];
+      finder.Add(table.shares_[slot].maps[kRows], keys[i],
+                 {weights, found != nullptr ? found + i : nullptr, tables[i]});
+      weights += table.dim();
+    }
+  }
+  finder.Finish();
 }
 
 }  // namespace sherwood

@@ -4,7 +4,6 @@
 
 #include "core/settings.h"
 #include "storage/optimizer/power.h"
-#include "storage/table/row_finder.h"
 
 namespace sherwood {
 namespace {
@@ -72,139 +71,189 @@ Sizes BatchWriter::CountNew(WriteKind kind, const TableWrite& write,
 }
 
 template <typename Visit>
-void BatchWriter::ForEachKey(std::span<const Share> shares, KeyState key_state,
-                             Visit visit) {
+void BatchWriter::ForEachFound(std::span<const Share> shares,
+                               KeyState key_state, Visit visit) {
   put_off_.clear();
-  KeyCursor begun(shares), visited(shares);
-  const auto begin = [&](auto& search) {
-    const size_t i = begun.Next();
-    const Share& share = begun.share();
-    const StoredTable::Share& stored =
-        tables_[share.tables[i]].table->shares_[share.slot];
-    Prefetch(&stored.changes);
-    search.Begin(stored.maps[key_state], share.keys[i]);
+  const auto sort_out = [&](Items hits, Items misses) {
+    for (const Item* hit : hits) {
+      auto& [changes, maps] = *hit->note.stored;
+      changes.BeforeChange(maps, key_state, hit->key, hit->row);
+    }
+    visit(hits);
+    for (const Item* miss : misses) put_off_.push_back(*miss);
   };
-  const float* values = nullptr;
-  FindRows<Wanted::kAll>(CountKeys(shares), begin, [&](Row row) {
-    const size_t i = visited.Next();
-    const Share& share = visited.share();
-    const TableWrite& write = tables_[share.tables[i]];
-    StoredTable::Share& stored = write.table->shares_[share.slot];
-    if (i == 0) values = share.values.data();
-    if (row)
-      stored.changes.BeforeChange(stored.maps, key_state, share.keys[i], row);
-    visit(Item{&write, &stored, &share, i, values}, row);
-    values += write.width;
-  });
+  RowFinder<Wanted::kAll, Note, decltype(sort_out)> finder(sort_out);
+  for (const Share& share : shares) {
+    const float* values = share.values.data();
+    for (uint32_t i = 0; i < share.keys.size(); ++i) {
+      const TableWrite& write = tables_[share.tables[i]];
+      StoredTable::Share& stored = write.table->shares_[share.slot];
+      Prefetch(&stored.changes);
+      Prefetch(values);
+      finder.Add(stored.maps[key_state], share.keys[i],
+                 {&write, &stored, &share, values, i, share.CountOf(i)});
+      values += write.width;
+    }
+  }
+  finder.Finish();
 }
 
-template <typename AddKey>
-void BatchWriter::ForEachNew(KeyState key_state, AddKey add) {
-  constexpr size_t kKeysAhead = 3;
-  for (const Item& item : put_off_) {
-    Prefetch(&item.stored->maps[key_state], kCacheLineBytes);
-    Prefetch(&item.stored->maps[Other(key_state)]);
-  }
-  for (size_t i = 0; i < put_off_.size() + kKeysAhead; ++i) {
-    if (i < put_off_.size()) {
-      for (const RowMap& map : put_off_[i].stored->maps)
-        map.PrefetchInsert(put_off_[i].key());
+template <typename AddKeys>
+void BatchWriter::ForEachNew(AddKeys add) {
+  // An insertion moves a dozen cache lines, so a flight of these is small.
+  constexpr size_t kKeysAtOnce = 2;
+  const std::span<Item> items(put_off_);
+  const auto at = [&](size_t turn, size_t stage) {
+    const size_t first = std::min((turn - stage) * kKeysAtOnce, items.size());
+    return items.subspan(first, std::min(kKeysAtOnce, items.size() - first));
+  };
+  // Before a stage has begun, its `first` wraps around, and it has no items.
+  for (size_t turn = 0; turn * kKeysAtOnce < items.size() + 3 * kKeysAtOnce;
+       ++turn) {
+    for (const Item& item : at(turn, 0)) {
+      item.map->PrefetchMembers();
+      Prefetch(&item.note.stored->maps[kWaiting]);
     }
-    if (i >= kKeysAhead) add(put_off_[i - kKeysAhead]);
+    for (const Item& item : at(turn, 1)) item.map->PrefetchOwners(item.key);
+    for (const Item& item : at(turn, 2)) {
+      for (const RowMap& map : item.note.stored->maps) {
+        if (map.size() > 0) map.PrefetchInsert(item.key);
+      }
+    }
+    add(at(turn, 3));
   }
 }
 
 void BatchWriter::Push(std::span<const Share> shares) {
-  ForEachKey(shares, kRows, [&](const Item& item, Row row) {
-    if (!row) return put_off_.push_back(item);
-    Step(item, row, item.write->params.step_from);
-  });
-  ForEachNew(kRows, [&](const Item& item) { PushNew(item); });
+  ForEachFound(shares, kRows,
+               [&](Items items) { Step(items, /*are_new=*/false); });
+  ForEachNew([&](std::span<Item> items) { PushNew(items); });
 }
 
 void BatchWriter::Overwrite(std::span<const Share> shares, KeyState key_state) {
-  ForEachKey(shares, key_state, [&](const Item& item, Row row) {
-    row ? Set(item, key_state, row) : put_off_.push_back(item);
+  ForEachFound(shares, key_state, [&](Items items) {
+    for (const Item* item : items) Set(*item, key_state, item->row);
   });
-  ForEachNew(key_state, [&](const Item& item) {
-    if (const Row row = Add(item, key_state)) Set(item, key_state, row);
+  ForEachNew([&](std::span<const Item> items) {
+    for (const Item& item : items) {
+      if (const Row row = Add(item, key_state)) Set(item, key_state, row);
+    }
   });
 }
 
 void BatchWriter::Erase(std::span<const Share> shares, KeyState key_state) {
-  ForEachKey(shares, key_state, [&](const Item& item, Row row) {
-    if (row) put_off_.push_back(item);
+  std::vector<Item> found;
+  ForEachFound(shares, key_state, [&](Items items) {
+    for (const Item* item : items) found.push_back(*item);
   });
-  for (const Item& item : put_off_) {
-    auto& [changes, maps] = *item.stored;
-    maps[key_state].Erase(item.key());
-    changes.NoteErased(maps, item.key());
+  for (const Item& item : found) {
+    auto& [changes, maps] = *item.note.stored;
+    maps[key_state].Erase(item.key);
+    changes.NoteErased(maps, item.key);
     --TallyOf(item).growth[key_state];
-    if (!item.write->makes_room) maps[key_state].NoteSurplus();
+    if (!item.note.write->makes_room) maps[key_state].NoteSurplus();
   }
 }
 
-void BatchWriter::PushNew(const Item& item) {
-  const TableWrite& write = *item.write;
-  auto& [changes, maps] = *item.stored;
-  const Key key = item.key();
+void BatchWriter::PushNew(std::span<Item> items) {
+  std::array<Item*, kFlightKeys> admitted;
+  size_t count = 0;
+  for (Item& item : items) {
+    item.row = Admit(item);
+    if (item.row) admitted[count++] = &item;
+  }
+  for (size_t i = 0; i < count; ++i) {
+    Item& item = *admitted[i];
+    // The next key of its cell may have moved the row.
+    if (&item != &items.back() && (&item)[1].map == item.map &&
+        item.map->layout().inline_bytes > 0)
+      item.row = item.map->Find(item.key);
+    const TableWrite& write = *item.note.write;
+    write.table->format().ResetToInitial(item.row, item.key,
+                                         write.params.optimizer);
+  }
+  Step({admitted.data(), count}, /*are_new=*/true);
+}
+
+// Returns a new row for a pushed key, unless the key must wait or is turned
+// away.
+Row BatchWriter::Admit(const Item& item) {
+  const TableWrite& write = *item.note.write;
+  auto& [changes, maps] = *item.note.stored;
+  const Key key = item.key;
   Row waiting = maps[kWaiting].Find(key);
   const std::optional<KeyState> key_state =
-      StateOfNew(write, key, item.count(), waiting);
+      StateOfNew(write, key, item.note.count, waiting);
   if (key_state == kRows) {
     const Row row = Add(item, kRows);
-    if (!row) return;
-    write.table->format().ResetToInitial(row, key, write.params.optimizer);
-    // FTRL's l1 could never prune a weight that went on from random noise.
-    Step(item, row, StepFrom::kState);
-    if (HasAdmission(write.params.retention)) ++TallyOf(item).admitted;
-    return;
+    if (row && HasAdmission(write.params.retention)) ++TallyOf(item).admitted;
+    return row;
   }
   if (key_state == kWaiting) {
     if (waiting) {
       changes.BeforeChange(maps, kWaiting, key, waiting);
     } else if (waiting = Add(item, kWaiting); !waiting) {
-      return;
+      return {};
     }
-    Touch(write, waiting, item.count());
+    Touch(write, waiting, item.note.count);
   }
   ++TallyOf(item).deferred;
+  return {};
 }
 
-inline void BatchWriter::Step(const Item& item, Row row, StepFrom from) {
-  const TableWrite& write = *item.write;
-  Touch(write, row, item.count());
-  if (write.step(write.params.optimizer,
-                 {row.weights(), row.state, item.values, write.width, from,
-                  item.key() ^ write.noise}))
-    return;
-  ++item.share->skipped->overflowed;
-  ++TallyOf(item).overflowed;
+// Neighbours that have one kernel go through it together.
+void BatchWriter::Step(Items items, bool are_new) {
+  std::array<RowStep, kFlightKeys> steps;
+  while (!items.empty()) {
+    const StepKernel kernel = items[0]->note.write->step;
+    size_t count = 0;
+    for (; count < items.size() && items[count]->note.write->step == kernel;
+         ++count) {
+      const Item& item = *items[count];
+      const TableWrite& write = *item.note.write;
+      Touch(write, item.row, item.note.count);
+      // FTRL's l1 could never prune a weight that went on from random noise.
+      steps[count] = {&write.params.optimizer,
+                      item.row.weights(),
+                      item.row.state,
+                      item.note.values,
+                      item.key ^ write.noise,
+                      write.width,
+                      are_new ? StepFrom::kState : write.params.step_from};
+    }
+    for (uint64_t overflowed = kernel({steps.data(), count}); overflowed != 0;
+         overflowed &= overflowed - 1) {
+      const Item& item = *items[std::countr_zero(overflowed)];
+      ++item.note.share->skipped->overflowed;
+      ++TallyOf(item).overflowed;
+    }
+    items = items.subspan(count);
+  }
 }
 
 void BatchWriter::Set(const Item& item, KeyState key_state, Row row) const {
-  const TableWrite& write = *item.write;
+  const TableWrite& write = *item.note.write;
   if (kind_ == WriteKind::kAssign) {
     Touch(write, row, 0);
-    write.table->format().Reset(row, item.values, write.params.optimizer);
+    write.table->format().Reset(row, item.note.values, write.params.optimizer);
   } else {
-    item.stored->maps[key_state].SetBytes(row, item.values);
-    item.stored->changes.Stamp(row);
+    item.note.stored->maps[key_state].SetBytes(row, item.note.values);
+    item.note.stored->changes.Stamp(row);
   }
 }
 
 // Gives a key a place in one state, with the metadata that it had in the other,
 // if any. With no memory, it changes nothing and returns no row.
 Row BatchWriter::Add(const Item& item, KeyState key_state) {
-  auto& [changes, maps] = *item.stored;
-  const Key key = item.key();
-  const size_t ceiling = item.write->ceiling;
+  auto& [changes, maps] = *item.note.stored;
+  const Key key = item.key;
+  const size_t ceiling = item.note.write->ceiling;
   const Row row = ceiling > 0 ? maps[key_state].Insert(key, ceiling) : Row();
   Tally& tally = TallyOf(item);
   if (!row) {
-    std::vector<bool>& turned_away = item.share->skipped->turned_away;
-    turned_away.resize(item.share->keys.size());
-    turned_away[item.index] = true;
+    std::vector<bool>& turned_away = item.note.share->skipped->turned_away;
+    turned_away.resize(item.note.share->keys.size());
+    turned_away[item.note.index] = true;
     ++tally.turned_away;
     return row;
   }
@@ -221,9 +270,9 @@ Row BatchWriter::Add(const Item& item, KeyState key_state) {
 }
 
 BatchWriter::Tally& BatchWriter::TallyOf(const Item& item) {
-  if (tally_.table != item.write->table) {
+  if (tally_.table != item.note.write->table) {
     FlushTally();
-    tally_.table = item.write->table;
+    tally_.table = item.note.write->table;
   }
   return tally_;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "storage/table/row_finder.h"
 #include "storage/table/table_write.h"
 
 namespace sherwood {
@@ -43,17 +44,17 @@ class BatchWriter {
                         const SlotBatch& batch);
 
  private:
-  // One key of the write.
-  struct Item {
-    Key key() const { return share->keys[index]; }
-    uint32_t count() const { return share->CountOf(index); }
-
+  // What goes with one key of the write.
+  struct Note {
     const TableWrite* write;
     StoredTable::Share* stored;
     const Share* share;
-    size_t index;
     const float* values;
+    uint32_t index;  // In its share.
+    uint32_t count;
   };
+  using Item = RowSearch<Note>;
+  using Items = RowSearches<Note>;
 
   // What has been done to one table, and is yet to go to its shared counters.
   struct Tally {
@@ -65,20 +66,22 @@ class BatchWriter {
     uint64_t turned_away = 0;
   };
 
-  // Calls visit(item, row) for each key.
+  // Calls visit(items) for a flight of keys at a time, with those that have a
+  // row. The others are put off.
   template <typename Visit>
-  void ForEachKey(std::span<const Share> shares, KeyState key_state,
-                  Visit visit);
-  // Calls add(item) for each item that was put off.
-  template <typename AddKey>
-  void ForEachNew(KeyState key_state, AddKey add);
+  void ForEachFound(std::span<const Share> shares, KeyState key_state,
+                    Visit visit);
+  // Calls add(items) for a few of those that were put off at a time.
+  template <typename AddKeys>
+  void ForEachNew(AddKeys add);
 
   void Push(std::span<const Share> shares);
   void Overwrite(std::span<const Share> shares, KeyState key_state);
   void Erase(std::span<const Share> shares, KeyState key_state);
 
-  void PushNew(const Item& item);
-  void Step(const Item& item, Row row, StepFrom from);
+  void PushNew(std::span<Item> items);
+  Row Admit(const Item& item);
+  void Step(Items items, bool are_new);
   void Set(const Item& item, KeyState key_state, Row row) const;
   Row Add(const Item& item, KeyState key_state);
 
@@ -88,7 +91,7 @@ class BatchWriter {
   const WriteKind kind_;
   const std::span<const TableWrite> tables_;
   const bool is_replay_;
-  absl::InlinedVector<Item, 128> put_off_;
+  absl::InlinedVector<Item, 64> put_off_;
   Tally tally_;
 };
 

@@ -1,6 +1,11 @@
 #pragma once
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -23,6 +28,7 @@ struct Buckets {
   static constexpr uint8_t kFarTag = (kFar + 1) << 4;
   // So many tags are read at once, and so many kFarTags follow the last.
   static constexpr size_t kWindow = 16;
+  using Window [[gnu::vector_size(kWindow)]] = uint8_t;
 
   static constexpr size_t CountIn(size_t block_bytes, size_t bucket_bytes) {
     return (block_bytes - kWindow) / (bucket_bytes + 1);
@@ -59,23 +65,35 @@ struct Buckets {
   // The distance of the first tag that fits the key, or kFar if none does. It
   // is another key's for about one in thirty.
   uint32_t Guess(Key key, uint32_t home) const {
-    constexpr uint64_t kOnes = 0x0101010101010101;
-    const uint64_t hashes = (TagOf(key, 0) & 15) * kOnes;
-    // The lowest bit that this sets is in the first byte that matches.
-    const auto matches = [&](size_t offset, uint64_t distances) {
-      uint64_t word;
-      std::memcpy(&word, tags() + home + offset, sizeof(word));
-      word ^= distances | hashes;
-      return (word - kOnes) & ~word & kOnes << 7;
-    };
-    const uint32_t near = std::countr_zero(matches(0, 0x8070605040302010));
-    const uint32_t far = std::countr_zero(matches(8, 0xe0d0c0b0a090) |
-                                          uint64_t{1} << (kFar - 8) * 8);
-    return (near + (far & -(near / 64))) / 8;
+    constexpr Window kDistances = {0x10, 0x20, 0x30, 0x40, 0x50, 0x60, 0x70,
+                                   0x80, 0x90, 0xa0, 0xb0, 0xc0, 0xd0, 0xe0};
+    return std::min(
+        FirstEqual(home, kDistances | static_cast<uint8_t>(TagOf(key, 0) & 15)),
+        kFar);
   }
+
+  // How many full buckets there are from this one on, up to kWindow.
+  uint32_t RunFrom(uint32_t index) const { return FirstEqual(index, Window{}); }
 
   // Whether a key may lie beyond where Guess looks.
   bool RunsFar(uint32_t home) const { return tags()[home + kFar] >= kFarTag; }
+
+  // Returns the distance of the first tag from `index` on that is as `wanted`
+  // there, or kWindow.
+  uint32_t FirstEqual(uint32_t index, Window wanted) const {
+    Window window;
+    std::memcpy(&window, tags() + index, sizeof(window));
+#ifdef __SSE2__
+    return std::countr_zero(static_cast<uint32_t>(_mm_movemask_epi8(
+                                std::bit_cast<__m128i>(window == wanted))) |
+                            1U << kWindow);
+#else
+    const auto [near, far] =
+        std::bit_cast<std::array<uint64_t, 2> >(window == wanted);
+    return (near != 0 ? std::countr_zero(near) : 64 + std::countr_zero(far)) /
+           8;
+#endif
+  }
 
   std::byte* data;
   uint16_t count;

@@ -48,15 +48,11 @@ KeyMap::KeyMap(RowMemory::Account& account, size_t value_bytes, bool is_light,
       account_(&account) {}
 
 void KeyMap::PrefetchInsert(Key key) const {
-  constexpr size_t kMostMoved = 32;
   if (size_ == 0) return;
   const uint64_t hash = HashOf(key);
   const auto [buckets, home] = HomeOf(hash);
-  const uint8_t* run = buckets.tags() + home;
-  const size_t most = std::min<size_t>(kMostMoved, buckets.count - home);
-  const auto* empty = static_cast<const uint8_t*>(std::memchr(run, 0, most));
-  const size_t touched = empty != nullptr ? empty - run + 1 : most;
-  PrefetchBytes(buckets.Bucket(home), touched * bucket_bytes_);
+  PrefetchBytes(buckets.Bucket(home),
+                (buckets.RunFrom(home) + 1) * bucket_bytes_);
   const Segment& segment = directory_[SegmentOf(hash)];
   PrefetchBytes(segment.maps[segment.spread.MapOf(hash)].get(),
                 2 * kCacheLineBytes);

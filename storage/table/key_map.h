@@ -54,26 +54,46 @@ class KeyMap {
   };
 
   // The key's value, or null. It stays in place until the next Insert or Erase.
-  // FindRows is faster for many keys.
+  // RowFinder is faster for many keys.
   std::byte* Find(Key key) const {
     if (size_ == 0) return nullptr;
     const auto [buckets, home] = HomeOf(HashOf(key));
     return buckets.Find(key, home);
   }
 
-  // These two are for a map that is not empty. The first starts loading what
-  // the second reads.
+  // This starts loading what FindHome reads.
   void PrefetchSegment(uint64_t hash) const {
-    Prefetch(&directory_[EntryOf(hash)]);
+    Prefetch(directory_.data(), EntryOf(hash) * sizeof(Segment));
+  }
+  // This fills in a Home, since copying one that has just been made would
+  // stall.
+  void FindHome(uint64_t hash, Home& home) const {
+    // This stands in for a map that has no keys, and may have no block.
+    static constinit std::array<std::byte, Buckets::kWindow> no_tags = {};
+    if (size_ == 0) {
+      home = {{no_tags.data()}};
+      return;
+    }
+    const Segment& segment = directory_[SegmentOf(hash)];
+    home.buckets.data = segment.blocks[segment.spread.MapOf(hash)];
+    home.buckets.count = segment.buckets;
+    home.buckets.bucket_bytes = bucket_bytes_;
+    home.buckets.value_bytes = value_bytes_;
+    home.index = ScaleHash(segment.spread.Within(hash), segment.buckets);
   }
   Home HomeOf(uint64_t hash) const {
-    const Segment& segment = directory_[SegmentOf(hash)];
-    return {{segment.blocks[segment.spread.MapOf(hash)], segment.buckets,
-             bucket_bytes_, value_bytes_},
-            ScaleHash(segment.spread.Within(hash), segment.buckets)};
+    Home home;
+    FindHome(hash, home);
+    return home;
   }
 
-  // Starts loading the buckets that inserting a key, just found absent, moves.
+  // These start loading what inserting a key, just found absent, reads: the
+  // pointer to its map, and then that map and the buckets that will move.
+  void PrefetchMap(Key key) const {
+    if (size_ > 0)
+      PrefetchBytes(directory_[SegmentOf(HashOf(key))].maps.data(),
+                    kCacheLineBytes);
+  }
   void PrefetchInsert(Key key) const;
 
   // For a key that is absent. The value is uninitialized. Null if there is no

@@ -49,6 +49,7 @@ void PackedRows::Trim() {
     capacity_ -= chunks_.back().capacity;
     block_bytes_ -= SizeOf(chunks_.back().block);
     chunks_.pop_back();
+    blocks_.pop_back();
     SetOpen(static_cast<uint32_t>(chunks_.size()), false);
   }
 }
@@ -61,6 +62,7 @@ void PackedRows::Move(const RowMemory::Moves& moves, size_t& left_bytes) {
     std::memcpy(lower.get(), chunk.block.get(),
                 size_t{chunk.touched} * row_bytes_);
     left_bytes -= std::min(left_bytes, SizeOf(lower));
+    blocks_[&chunk - chunks_.data()] = lower.get();
     chunk.block = std::move(lower);
   }
 }
@@ -92,6 +94,7 @@ bool PackedRows::AddChunk(size_t ceiling) {
   capacity_ += capacity;
   block_bytes_ += SizeOf(block);
   SetOpen(static_cast<uint32_t>(chunks_.size()), true);
+  blocks_.push_back(block.get());
   chunks_.push_back({std::move(block), capacity});
   return true;
 }

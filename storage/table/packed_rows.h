@@ -2,9 +2,9 @@
 
 #include <cstdint>
 #include <optional>
-#include <set>
 #include <vector>
 
+#include "absl/container/btree_set.h"
 #include "core/prefetch.h"
 #include "storage/memory/row_memory.h"
 
@@ -18,16 +18,27 @@ class PackedRows {
   PackedRows(RowMemory::Account& account, size_t row_bytes)
       : row_bytes_(static_cast<uint32_t>(row_bytes)), account_(&account) {}
 
+  // All that it takes to find a row. A copy of this saves each lookup a cache
+  // miss, and lasts until a block is added.
+  struct Directory {
+    std::byte* const* EntryOf(uint32_t index) const {
+      return blocks + (index >> kRowBits);
+    }
+    std::byte* At(uint32_t index, size_t row_bytes) const {
+      return *EntryOf(index) + (index & kRowMask) * row_bytes;
+    }
+
+    std::byte* const* blocks = nullptr;
+  };
+  Directory directory() const { return {blocks_.data()}; }
   std::byte* At(uint32_t index) const {
-    return chunks_[index >> kRowBits].block.get() +
-           size_t{index & kRowMask} * row_bytes_;
+    return directory().At(index, row_bytes_);
   }
 
-  // Starts loading the members that At and Add read.
-  void PrefetchMembers() const { PrefetchBytes(this, 40); }
   // Starts loading what Add reads.
   void PrefetchAdd() const {
     Prefetch(chunks_.data(), lowest_open_ * sizeof(Chunk));
+    Prefetch(blocks_.data(), lowest_open_ * sizeof(std::byte*));
   }
   // The index of an uninitialized row, or nothing if there is no memory.
   std::optional<uint32_t> Add(size_t ceiling);
@@ -71,13 +82,13 @@ class PackedRows {
   bool AddChunk(size_t ceiling);
   void SetOpen(uint32_t chunk, bool is_open);
 
-  // Finding and adding a row read only the first four.
   std::vector<Chunk> chunks_;
+  std::vector<std::byte*> blocks_;  // Where each chunk starts.
   uint32_t row_bytes_;
   uint32_t lowest_open_ = kNoChunk;
   size_t size_ = 0;
   RowMemory::Account* account_;
-  std::set<uint32_t> open_;  // The chunks that have a free place.
+  absl::btree_set<uint32_t> open_;  // The chunks that have a free place.
   size_t capacity_ = 0;
   size_t block_bytes_ = 0;  // Of all the chunks.
 };

@@ -3,144 +3,224 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <span>
+#include <utility>
 
 #include "storage/table/row_map.h"
 
 namespace sherwood {
 
-// What the caller of FindRows will read of each row.
+// More keys than this at one stage would ask for more cache lines than a core
+// can have on their way.
+inline constexpr size_t kFlightKeys = 6;
+
+// What the user of a RowFinder will read of each row.
 enum class Wanted : uint8_t { kMetadata, kWeights, kAll };
 
-// One key's search. That is a chain of cache misses, so it goes in stages, and
-// each stage starts loading what the next one reads.
-template <Wanted kWanted>
-class RowSearch {
+// One key's search, and what its owner has noted about it.
+template <typename Note>
+struct RowSearch {
+  const RowMap* map;
+  Key key;
+  Row row;  // Its state is set only if all of the row is wanted.
+  Note note;
+  union {
+    uint64_t hash;
+    KeyMap::Home home;
+  };
+};
+
+template <typename Note>
+using RowSearches = std::span<const RowSearch<Note>* const>;
+
+// The searches for a *flight* of keys, each in any map. A search is a chain of
+// cache misses, so it goes in stages, and each stage starts loading what the
+// next one reads.
+template <Wanted kWanted, typename Note>
+class RowFlight {
  public:
-  void Begin(const RowMap& map, Key key) {
-    map_ = &map;
-    key_ = key;
-    Prefetch(map_);
+  using Search = RowSearch<Note>;
+
+  void Add(const RowMap& map, Key key, const Note& note) {
+    Prefetch(&map);
+    Search& search = searches_[size_++];
+    search.map = &map;
+    search.key = key;
+    search.note = note;
   }
+  bool is_full() const { return size_ == kFlightKeys; }
 
   void Hash() {
-    const KeyMap& keys = map_->keys();
-    hash_ = keys.HashOf(key_);
-    if (keys.size() > 0) keys.PrefetchSegment(hash_);
-    if (map_->packed() != nullptr) map_->packed()->PrefetchMembers();
-  }
-
-  void FindHome() {
-    // This stands in for a map that has no keys, and may have no block.
-    static constinit std::array<std::byte, Buckets::kWindow> no_tags = {};
-    const KeyMap& keys = map_->keys();
-    home_ =
-        keys.size() > 0 ? keys.HomeOf(hash_) : KeyMap::Home{{no_tags.data()}};
-    PrefetchBytes(home_.buckets.tags() + home_.index, Buckets::kWindow);
-  }
-
-  void GuessBucket() {
-    const auto& [buckets, home] = home_;
-    const uint32_t distance = buckets.Guess(key_, home);
-    row_.head = nullptr;
-    if (distance == Buckets::kFar) return;
-    row_.head = buckets.Value(home + distance);
-    PrefetchBytes(
-        row_.head - sizeof(Key),
-        sizeof(Key) + std::min<size_t>(WantedBytes(), buckets.value_bytes));
-  }
-
-  void CheckBucket() {
-    const auto& [buckets, home] = home_;
-    std::byte* value = row_.head;
-    if (value != nullptr ? Buckets::KeyOf(value) != key_
-                         : buckets.RunsFar(home))
-      value = buckets.Find(key_, home);
-    row_.head = value;
-    if (value == nullptr) return;
-    const RowLayout& layout = map_->layout();
-    if (kWanted != Wanted::kAll && layout.inline_bytes > 0) return;
-    row_ = map_->RowAt(value);
-    if (layout.inline_bytes == 0) {
-      PrefetchRow(row_.head, WantedBytes());
-    } else if (layout.is_split()) {
-      PrefetchBytes(row_.state, layout.row_bytes - layout.state_offset);
+    for (Search& search : searches()) {
+      const KeyMap& keys = search.map->keys();
+      search.hash = keys.HashOf(search.key);
+      keys.PrefetchSegment(search.hash);
     }
   }
 
-  // Its state is set only if all of the row is wanted.
-  Row row() const { return row_; }
+  void FindHomes() {
+    for (Search& search : searches()) {
+      KeyMap::Home& home = search.home;
+      search.map->keys().FindHome(search.hash, home);
+      PrefetchBytes(home.buckets.tags() + home.index, Buckets::kWindow);
+    }
+  }
+
+  // Whether a key is there cannot be predicted, so no branch here asks. Later
+  // stages go through a list of those that may be.
+  void GuessBuckets() {
+    Loads loads;
+    size_t count = 0;
+    for (Search& search : searches()) {
+      const auto& [buckets, home] = search.home;
+      const uint32_t distance = buckets.Guess(search.key, home);
+      std::byte* const value = buckets.Value(home + distance);
+      const bool is_guessed = distance != Buckets::kFar;
+      const bool may_be_there = is_guessed | buckets.RunsFar(home);
+      search.row.head = std::bit_cast<std::byte*>(
+          std::bit_cast<uintptr_t>(value) & -uintptr_t{is_guessed});
+      loads[count] = {value - sizeof(Key),
+                      sizeof(Key) + std::min<size_t>(WantedBytes(*search.map),
+                                                     buckets.value_bytes)};
+      open_[count] = &search;
+      count += may_be_there ? 1 : 0;
+    }
+    open_count_ = count;
+    Start(loads, count);
+  }
+
+  void CheckBuckets() {
+    std::array<const void*, kFlightKeys> chunks;
+    size_t count = 0;
+    for (Search* search : open()) {
+      std::byte* value = search->row.head;
+      if (value == nullptr || Buckets::KeyOf(value) != search->key)
+          [[unlikely]] {
+        value = search->row.head =
+            search->home.buckets.Find(search->key, search->home.index);
+        if (value == nullptr) continue;
+      }
+      if (ReadsPacked(*search->map)) {
+        chunks[count] = search->map->ChunkOf(value);
+        open_[count++] = search;
+      } else if (kWanted == Wanted::kAll) {
+        search->row = search->map->RowAt(value);
+      }
+    }
+    open_count_ = count;
+    for (size_t i = 0; i < count; ++i) Prefetch(chunks[i]);
+  }
+
+  void FindPacked() {
+    Loads loads;
+    for (size_t i = 0; Search * search : open()) {
+      const RowLayout layout = search->map->layout();
+      const Row row = search->map->RowAt(search->row.head);
+      loads[i++] = {
+          layout.inline_bytes > 0 ? static_cast<void*>(row.state) : row.head,
+          WantedBytes(*search->map) - layout.inline_bytes};
+      search->row = row;
+    }
+    Start(loads, std::exchange(open_count_, 0));
+  }
+
+  // Calls visit(hits, misses), and empties the flight.
+  template <typename Visit>
+  void Land(Visit& visit) {
+    std::array<const Search*, kFlightKeys> hits, misses;
+    size_t hit_count = 0, miss_count = 0;
+    for (const Search& search : searches()) {
+      hits[hit_count] = misses[miss_count] = &search;
+      hit_count += search.row ? 1 : 0;
+      miss_count += search.row ? 0 : 1;
+    }
+    if (std::exchange(size_, 0) > 0)
+      visit(RowSearches<Note>(hits.data(), hit_count),
+            RowSearches<Note>(misses.data(), miss_count));
+  }
 
  private:
-  size_t WantedBytes() const {
-    if (kWanted == Wanted::kMetadata) return sizeof(RowMetadata);
-    return kWanted == Wanted::kWeights ? map_->layout().state_offset
-                                       : map_->layout().row_bytes;
-  }
+  struct Load {
+    const void* data;
+    size_t bytes;
+  };
+  using Loads = std::array<Load, kFlightKeys>;
 
-  const RowMap* map_;
-  Key key_;
-  uint64_t hash_;
-  KeyMap::Home home_;
-  Row row_;
+  static void Start(const Loads& loads, size_t count) {
+    for (size_t i = 0; i < count; ++i)
+      PrefetchRow(loads[i].data, loads[i].bytes);
+  }
+  static bool ReadsPacked(const RowMap& map) {
+    const RowLayout& layout = map.layout();
+    return kWanted == Wanted::kAll ? layout.packed_bytes() > 0
+                                   : layout.inline_bytes == 0;
+  }
+  static size_t WantedBytes(const RowMap& map) {
+    if (kWanted == Wanted::kMetadata) return sizeof(RowMetadata);
+    return kWanted == Wanted::kWeights ? map.layout().state_offset
+                                       : map.layout().row_bytes;
+  }
+  std::span<Search> searches() { return {searches_.data(), size_}; }
+  std::span<Search*> open() { return {open_.data(), open_count_}; }
+
+  size_t size_ = 0;
+  size_t open_count_ = 0;
+  std::array<Search*, kFlightKeys> open_;  // These have further to go.
+  std::array<Search, kFlightKeys> searches_;
 };
 
-// Finds `count` keys, each in any map, through one pipeline. While one key's
-// row is used, later keys are at earlier stages, so all their misses overlap.
+// Finds keys through one pipeline that rolls across tables and slots. While one
+// flight's rows are used, later flights are at earlier stages, so all their
+// misses overlap.
 //
-// It calls begin(search) for each key in turn, and visit(row) in the same
-// order. Neither may add or erase a key.
-template <Wanted kWanted, typename Begin, typename Visit>
-void FindRows(size_t count, Begin begin, Visit visit) {
-  // How many keys each stage runs behind the first. The stages that wait for
-  // main memory get the most time.
-  constexpr size_t kHash = 4, kHome = 8, kGuess = 18, kCheck = 30, kVisit = 40;
-  std::array<RowSearch<kWanted>, std::bit_ceil(kVisit + 1)> ring;
-  const auto at = [&](size_t index) -> RowSearch<kWanted>& {
-    return ring[index % ring.size()];
-  };
-  // An index that is below 0 wraps around, and is then past `count`.
-  for (size_t i = 0; i < count + kVisit; ++i) {
-    if (i < count) begin(at(i));
-    if (i - kHash < count) at(i - kHash).Hash();
-    if (i - kHome < count) at(i - kHome).FindHome();
-    if (i - kGuess < count) at(i - kGuess).GuessBucket();
-    if (i - kCheck < count) at(i - kCheck).CheckBucket();
-    if (i - kVisit < count) visit(at(i - kVisit).row());
-  }
-}
+// It calls visit(hits, misses) with each flight in turn: the searches that have
+// found a row, and the others. No key may be added to a map or erased until
+// Finish has returned.
+template <Wanted kWanted, typename Note, typename Visit>
+class RowFinder {
+ public:
+  explicit RowFinder(Visit visit) : visit_(visit) {}
 
-// This does the same for the keys of one map, with visit(key, row).
+  void Add(const RowMap& map, Key key, const Note& note = {}) {
+    At(0).Add(map, key, note);
+    if (At(0).is_full()) Turn();
+  }
+
+  void Finish() {
+    for (size_t stage = 0; stage < kStages; ++stage) Turn();
+  }
+
+ private:
+  static constexpr size_t kStages = 7;
+
+  RowFlight<kWanted, Note>& At(size_t stage) {
+    return ring_[(turn_ - stage) % ring_.size()];
+  }
+
+  [[gnu::noinline]] void Turn() {
+    At(1).Hash();
+    At(2).FindHomes();
+    At(3).GuessBuckets();
+    At(4).CheckBuckets();
+    At(5).FindPacked();
+    At(kStages - 1).Land(visit_);
+    ++turn_;
+  }
+
+  Visit visit_;
+  size_t turn_ = 0;
+  std::array<RowFlight<kWanted, Note>, std::bit_ceil(kStages)> ring_;
+};
+
+// Calls visit(key, row) for each of the keys that the map has, in order.
 template <Wanted kWanted, typename Visit>
 void FindRows(const RowMap& map, std::span<const Key> keys, Visit visit) {
-  size_t begun = 0, visited = 0;
-  FindRows<kWanted>(
-      keys.size(), [&](auto& search) { search.Begin(map, keys[begun++]); },
-      [&](Row row) { visit(keys[visited++], row); });
-}
-
-// Goes through the keys of several slots' shares, one share after another.
-template <typename Share>
-class KeyCursor {
- public:
-  explicit KeyCursor(std::span<Share> shares) : share_(shares.data()) {}
-
-  // Moves to the next key, which must exist. Returns its index in its share.
-  size_t Next() {
-    for (; next_ == share_->keys.size(); next_ = 0) ++share_;
-    return next_++;
-  }
-  Share& share() const { return *share_; }
-
- private:
-  Share* share_;
-  size_t next_ = 0;
-};
-
-template <typename Share>
-size_t CountKeys(std::span<Share> shares) {
-  size_t count = 0;
-  for (const Share& share : shares) count += share.keys.size();
-  return count;
+  const auto visit_each = [&](RowSearches<bool> hits, RowSearches<bool>) {
+    for (const RowSearch<bool>* hit : hits) visit(hit->key, hit->row);
+  };
+  RowFinder<kWanted, bool, decltype(visit_each)> finder(visit_each);
+  for (const Key key : keys) finder.Add(map, key);
+  finder.Finish();
 }
 
 }  // namespace sherwood

@@ -9,13 +9,13 @@ namespace sherwood {
 RowMap::RowMap(RowMemory::Account& account, RowLayout layout, uint64_t seed,
                uint32_t stagger)
     : layout_(layout),
-      packed_(layout.inline_bytes < layout.row_bytes
-                  ? std::make_unique<PackedRows>(
-                        account, layout.row_bytes - layout.inline_bytes)
-                  : nullptr),
       keys_(account,
-            ValueSizeFor(layout.inline_bytes + (packed_ ? kIndexBytes : 0)),
-            /*is_light=*/packed_ != nullptr, seed, stagger) {}
+            ValueSizeFor(layout.inline_bytes +
+                         (layout.packed_bytes() > 0 ? kIndexBytes : 0)),
+            /*is_light=*/layout.packed_bytes() > 0, seed, stagger),
+      packed_(layout.packed_bytes() > 0
+                  ? std::make_unique<PackedRows>(account, layout.packed_bytes())
+                  : nullptr) {}
 
 std::span<const std::byte> RowMap::BytesOf(Row row, Joined& joined) const {
   const auto [row_bytes, state_offset, inline_bytes] = layout_;
@@ -35,6 +35,7 @@ void RowMap::SetBytes(Row row, const void* bytes) const {
 Row RowMap::Insert(Key key, size_t ceiling) {
   const std::optional<uint32_t> index = packed_ ? packed_->Add(ceiling) : 0;
   if (!index) return {};
+  if (packed_) directory_ = packed_->directory();
   std::byte* value = keys_.Insert(key, ceiling);
   if (value != nullptr) {
     if (packed_) IndexIn(value) = *index;
@@ -68,7 +69,7 @@ std::optional<uint64_t> RowMap::CopyFrom(
       const Row later = entries[i + kRowsAhead].row;
       PrefetchRow(
           layout_.is_split() ? static_cast<void*>(later.state) : later.head,
-          layout_.row_bytes - layout_.inline_bytes);
+          layout_.packed_bytes());
     }
     const auto [key, row] = entries[i];
     if (wanted(row.metadata())) rows.Add(key, BytesOf(row, joined));
@@ -93,7 +94,7 @@ std::optional<uint64_t> RowMap::Compact(uint64_t first) {
       const uint32_t lower =
           packed_->Add(SIZE_MAX).value_or(0);  // There is a place.
       std::memcpy(packed_->At(lower), packed_->At(index),
-                  layout_.row_bytes - layout_.inline_bytes);
+                  layout_.packed_bytes());
       packed_->Remove(std::exchange(index, lower));
     });
     packed_->Trim();

@@ -16,6 +16,7 @@ namespace sherwood {
 // How much of each row is in its key's bucket: all of it, none, or all but the
 // optimizer's state. The rest is packed, and the bucket ends in its index.
 struct RowLayout {
+  size_t packed_bytes() const { return row_bytes - inline_bytes; }
   bool is_split() const { return inline_bytes > 0 && inline_bytes < row_bytes; }
 
   uint16_t row_bytes;
@@ -42,10 +43,18 @@ class alignas(kCacheLineBytes) RowMap {
   }
   // `value` is one of keys().
   Row RowAt(std::byte* value) const {
-    std::byte* rest = packed_ ? packed_->At(IndexIn(value)) : nullptr;
+    std::byte* rest =
+        layout_.packed_bytes() > 0
+            ? directory_.At(IndexIn(value), layout_.packed_bytes())
+            : nullptr;
     std::byte* head = layout_.inline_bytes > 0 ? value : rest;
     return {head, reinterpret_cast<float*>(
                       layout_.is_split() ? rest : head + layout_.state_offset)};
+  }
+
+  // Returns what RowAt reads besides the value, for a map with packed rows.
+  const void* ChunkOf(std::byte* value) const {
+    return directory_.EntryOf(IndexIn(value));
   }
 
   // These two take a row as files have it, in one run of bytes. The first may
@@ -53,6 +62,13 @@ class alignas(kCacheLineBytes) RowMap {
   std::span<const std::byte> BytesOf(Row row, Joined& joined) const;
   void SetBytes(Row row, const void* bytes) const;
 
+  // An insertion is a chain of cache misses too. Call these in order, some time
+  // apart.
+  void PrefetchMembers() const { Prefetch(this, kCacheLineBytes); }
+  void PrefetchOwners(Key key) const {
+    keys_.PrefetchMap(key);
+    if (packed_) PrefetchBytes(packed_.get(), kCacheLineBytes);
+  }
   void PrefetchInsert(Key key) const {
     keys_.PrefetchInsert(key);
     if (packed_) packed_->PrefetchAdd();
@@ -96,7 +112,6 @@ class alignas(kCacheLineBytes) RowMap {
   }
 
   const RowLayout& layout() const { return layout_; }
-  const PackedRows* packed() const { return packed_.get(); }
   const KeyMap& keys() const { return keys_; }
   size_t size() const { return keys_.size(); }
   size_t bytes() const {
@@ -110,8 +125,9 @@ class alignas(kCacheLineBytes) RowMap {
 
   // A lookup reads only the first cache line.
   RowLayout layout_;
-  std::unique_ptr<PackedRows> packed_;  // Null if whole rows are inline.
+  PackedRows::Directory directory_;
   KeyMap keys_;
+  std::unique_ptr<PackedRows> packed_;  // Null if whole rows are inline.
 };
 
 }  // namespace sherwood

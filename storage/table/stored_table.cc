@@ -15,7 +15,6 @@ RowLayout LayoutOf(const TableConfig& config, KeyState key_state) {
   if (config.layout == Layout::kPacked || bytes > kMaxInlineRowBytes)
     return {bytes, head, 0};
   constexpr size_t kLeastSplitStateBytes = 32;
-  if (getenv("NOSPLIT")) return {bytes, head, bytes};
   return {bytes, head, head + kLeastSplitStateBytes <= bytes ? head : bytes};
 }
 

@@ -73,9 +73,9 @@ Floats NewRow(const Optimizer& optimizer, Floats weights) {
 size_t StepRow(const Optimizer& optimizer, Floats& row, const Floats& gradient,
                StepFrom from = StepFrom::kWeights) {
   const auto dim = static_cast<uint32_t>(gradient.size());
-  const RowStep step = {row.data(), row.data() + dim, gradient.data(), dim,
-                        from};
-  return KernelFor(optimizer, Dtype::kFloat32, dim)(optimizer, step) ? 0 : 1;
+  const RowStep step = {
+      &optimizer, row.data(), row.data() + dim, gradient.data(), 0, dim, from};
+  return KernelFor(optimizer, Dtype::kFloat32, dim)({&step, 1});
 }
 
 // As a table steps a row that a push has made.

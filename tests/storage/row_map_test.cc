@@ -218,19 +218,24 @@ TEST(RowFinder, FindsTheKeysOfManyMapsAtOnce) {
                random() % 2000))
       wanted.emplace_back(&map.map, key);
   }
-  auto begun = wanted.begin(), visited = wanted.begin();
-  FindRows<Wanted::kAll>(
-      wanted.size(),
-      [&](auto& search) {
-        const auto [map, key] = *begun++;
-        search.Begin(*map, key);
-      },
-      [&](Row row) {
-        const auto [map, key] = *visited++;
-        EXPECT_EQ(row.head, map->Find(key).head);
-        EXPECT_TRUE(!row || row.state == map->Find(key).state);
-      });
-  EXPECT_TRUE(visited == wanted.end());
+  std::vector<int> visits(wanted.size());
+  const auto check = [&](RowSearches<size_t> hits, RowSearches<size_t> misses) {
+    for (const RowSearch<size_t>* hit : hits) {
+      const Row row = wanted[hit->note].first->Find(wanted[hit->note].second);
+      EXPECT_TRUE(row && hit->row.head == row.head &&
+                  hit->row.state == row.state);
+      ++visits[hit->note];
+    }
+    for (const RowSearch<size_t>* miss : misses) {
+      EXPECT_FALSE(wanted[miss->note].first->Find(wanted[miss->note].second));
+      ++visits[miss->note];
+    }
+  };
+  RowFinder<Wanted::kAll, size_t, decltype(check)> finder(check);
+  for (size_t i = 0; i < wanted.size(); ++i)
+    finder.Add(*wanted[i].first, wanted[i].second, i);
+  finder.Finish();
+  EXPECT_EQ(visits, std::vector(wanted.size(), 1));
 }
 
 TEST(RowMap, WithoutMemoryItTurnsNewKeysAwayAndKeepsTheRest) {
