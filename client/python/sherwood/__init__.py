@@ -12,8 +12,9 @@ from . import _native
 from ._admin import Admin
 from ._arrays import keys_of
 from ._background import Pending
-from ._batches import Bags, PullBatch, PushBatch
-from ._client import Client, PendingSave, connect, describe_servers
+from ._batches import PullBatch, PushBatch
+from ._calls import Bags
+from ._client import Client, PendingSave, Table, connect, describe_servers
 from ._errors import (
     AbortedError,
     AlreadyExistsError,
@@ -53,7 +54,7 @@ from ._settings import (
     TruncatedNormal,
     Uniform,
 )
-from ._table import ScanBatch, Table
+from ._table import ScanBatch
 
 __version__ = _native.VERSION
 

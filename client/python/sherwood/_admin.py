@@ -1,30 +1,26 @@
 """Administration."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import _native
+from ._connection import Connection
 from ._errors import InvalidArgumentError
-from ._infos import CheckpointInfo, GroupInfo, Shrunk, TableInfo
+from ._infos import CheckpointInfo, GroupInfo, OnProgress, Shrunk, TableInfo
 from ._settings import Eviction, Optimizer
-
-if TYPE_CHECKING:
-    from ._client import Client, OnProgress
 
 
 class Admin:
     """From `Client.admin`. Its lists are in order of name."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
     def list_tables(self) -> list[TableInfo]:
-        return _native.list_tables(self._client._native)
+        return _native.list_tables(self._connection.native)
 
     def describe_table(self, name: str) -> TableInfo:
-        return _native.describe_table(self._client._native, name)
+        return _native.describe_table(self._connection.native, name)
 
     def alter_table(
         self,
@@ -57,7 +53,7 @@ class Admin:
         if eviction == "none" and config.max_rows:
             raise InvalidArgumentError("eviction='none' needs max_rows=0")
         retention = config if changes.keys() - {"optimizer"} else None
-        _native.alter_table(self._client._native, name, optimizer, retention)
+        _native.alter_table(self._connection.native, name, optimizer, retention)
 
     def shrink_table(
         self, name: str, *, max_age_seconds: int = 0, min_count: int = 0, dry_run: bool = False
@@ -66,22 +62,22 @@ class Admin:
 
         A row that has only been assigned is never too rare. A `dry_run` only counts.
         """
-        native = self._client._native
+        native = self._connection.native
         return _native.shrink_table(native, name, max_age_seconds, min_count, bool(dry_run))
 
     def drop_table(self, name: str) -> None:
-        _native.drop_table(self._client._native, name)
+        _native.drop_table(self._connection.native, name)
 
     def list_checkpoints(self) -> list[CheckpointInfo]:
         """With those that are incomplete, which have an `error`."""
-        return _native.list_checkpoints(self._client._native)
+        return _native.list_checkpoints(self._connection.native)
 
     def delete_checkpoint(self, name: str) -> None:
-        _native.delete_checkpoint(self._client._native, name)
+        _native.delete_checkpoint(self._connection.native, name)
 
     def list_groups(self) -> list[GroupInfo]:
-        return _native.list_groups(self._client._native)
+        return _native.list_groups(self._connection.native)
 
     def drain(self, address: str, *, on_progress: OnProgress | None = None) -> None:
         """Moves a server's slots to the rest of its elastic cluster. Progress is in slots."""
-        _native.drain(self._client._native, address, on_progress)
+        _native.drain(self._connection.native, address, on_progress)

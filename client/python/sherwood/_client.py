@@ -1,19 +1,19 @@
-"""A connection to a cluster."""
+"""The client of a cluster, and the tables that it opens."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NoReturn, overload
 
 from . import _native
 from ._admin import Admin
 from ._arrays import Rows
-from ._background import Background, Pending
-from ._batches import Found, PullBatches, PushBatches, native_pulls, native_pushes, pull_mode
-from ._errors import FailedPreconditionError
+from ._background import Pending
+from ._batches import PullBatches, PushBatches, native_pulls, native_pushes
+from ._calls import Found, pull_call, push_call
+from ._connection import Connection
 from ._group import Group
-from ._infos import CheckpointInfo, ServerInfo
+from ._infos import CheckpointInfo, OnProgress, ServerInfo
 from ._receipt import Receipt
 from ._settings import (
     SGD,
@@ -21,16 +21,14 @@ from ._settings import (
     Credentials,
     Dtype,
     Eviction,
+    GroupOptions,
     Initializer,
     Layout,
     Optimizer,
     TableConfig,
     Uniform,
 )
-from ._table import Table
-
-OnProgress = Callable[[int, int], object]
-"""Called now and then with the bytes that are done, and an estimate of the total."""
+from ._table import BaseTable
 
 _SGD = SGD()
 _UNIFORM = Uniform()
@@ -80,6 +78,22 @@ class PendingSave:
         return self._native.wait(on_progress)
 
 
+class Table(BaseTable):
+    """From `Client.create_table` or `Client.table`. It is thread-safe.
+
+    Keys are integers of any type and shape, and may repeat. Rows and gradients have the keys' shape
+    and then `dim`, or with `bags` one row for each bag.
+    """
+
+    def __init__(self, client: Client, native: _native.Table) -> None:
+        super().__init__(client._connection, native)
+        self._client = client
+
+    @property
+    def client(self) -> Client:
+        return self._client
+
+
 class Client:
     """From `connect` or `local`. It is thread-safe, and as a context manager closes itself.
 
@@ -88,11 +102,7 @@ class Client:
 
     def __init__(self, servers: str, options: ClientOptions) -> None:
         self._servers = servers
-        self._handle: _native.Client | None = _native.connect(servers, options)
-        self._background = Background(options.max_async_calls)
-        # For sherwood.torch, by device. Each keeps buffers and a thread, so it is used again.
-        self._idle_lookups: defaultdict[object, list[_native.Lookup]] = defaultdict(list)
-        self._after_close: Callable[[], object] = lambda: None
+        self._connection = Connection(servers, options)
 
     @property
     def servers(self) -> str:
@@ -101,7 +111,7 @@ class Client:
 
     @property
     def admin(self) -> Admin:
-        return Admin(self)
+        return Admin(self._connection)
 
     def create_table(
         self,
@@ -171,22 +181,23 @@ class Client:
 
     def pull_async(self, batches: PullBatches, *, training: bool = True) -> Pending[list[Rows]]:
         """Starts a pull, of a copy of its input. Calls in flight run in no fixed order."""
-        return self._background.start(self._pull(batches, training, found=False, copy=True))
+        return self._connection.background.start(
+            self._pull(batches, training, found=False, copy=True)
+        )
 
     def push_async(self, batches: PushBatches) -> Pending[Receipt]:
         """Starts a push, of a copy of its input. Only `wait` and `flush` report its failure."""
-        return self._background.start(self._push(batches, copy=True), write=True)
+        return self._connection.background.start(self._push(batches, copy=True), write=True)
 
     def flush(self) -> None:
         """Waits for calls in flight. Each failed push that nobody waited for fails one flush."""
-        self._check_open()
-        self._background.flush()
+        self._connection.flush()
 
     def join_group(
         self, name: str, *, size: int, worker: int, reduction: Literal["mean", "sum"] = "mean"
     ) -> Group:
         """Waits until all the group's workers, numbered from 0, have called this."""
-        return Group(self, name, size, worker, reduction)
+        return Group(self._connection, GroupOptions(name, size, worker, reduction))
 
     def begin_save(
         self,
@@ -240,67 +251,43 @@ class Client:
         that has opened tables, and names no `tables`, is refused if it would roll back writes to
         others.
         """
-        self._background.drain()
+        self._connection.background.drain()
         return _native.restore(
             self._native, name, tables, bool(weights_only), bool(live), on_progress
         )
 
     def close(self) -> None:
         """Flushes, and stops the servers if `local` started them. Later calls fail."""
-        self._close(self.flush)
+        self._connection.close(self.flush)
 
     def __enter__(self) -> Client:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        background = self._connection.background
         if kind is KeyboardInterrupt:
-            self._background.patience.end()
-        self._close(self._background.drain if kind is KeyboardInterrupt else self.flush)
+            background.patience.end()
+        self._connection.close(background.drain if kind is KeyboardInterrupt else self.flush)
 
     def __repr__(self) -> str:
         return f"<sherwood.Client of {self._servers}>"
 
     def __reduce__(self) -> NoReturn:
-        raise FailedPreconditionError(
-            "a Sherwood client or table cannot be copied or pickled: in another process, use "
-            "sherwood.connect(client.servers).table(name)"
-        )
+        self._connection.__reduce__()
 
     @property
     def _native(self) -> _native.Client:
-        if (handle := self._handle) is None:
-            raise FailedPreconditionError("the client has been closed")
-        return handle
-
-    def _check_open(self) -> None:
-        _ = self._native
-
-    def _close(self, finish: Callable[[], None]) -> None:
-        if self._handle is None:
-            return
-        try:
-            finish()
-        finally:
-            self._handle = None
-            self._idle_lookups.clear()
-            self._after_close()
+        return self._connection.native
 
     # These two check their input at once, and return the call to make.
 
     def _pull(
         self, batches: PullBatches, training: bool, found: bool, copy: bool = False
     ) -> Callable[[], list[Any]]:
-        native, pulls = self._native, native_pulls(batches, found=found, copy=copy)
-
-        def call() -> list[Any]:
-            native.pull(pulls, pull_mode(training))
-            return [(pull.rows, pull.found) if found else pull.rows for pull in pulls]
-
-        return call
+        return pull_call(self._native, native_pulls(batches, found=found, copy=copy), training)
 
     def _push(self, batches: PushBatches, copy: bool = False) -> Callable[[], Receipt]:
-        native, pushes = self._native, native_pushes(batches, copy=copy)
-        return lambda: Receipt()._write(lambda receipt: native.push(pushes, receipt))
+        return push_call(self._native, native_pushes(batches, copy=copy))
 
 
 def _joined(servers: str | Sequence[str]) -> Any:

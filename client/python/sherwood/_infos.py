@@ -1,11 +1,15 @@
 """What administration reports. The C++ headers admin.h and checkpoint.h explain each field."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from ._errors import Error
 from ._settings import TableConfig
+
+OnProgress = Callable[[int, int], object]
+"""Called now and then with the bytes that are done, and an estimate of the total."""
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def local(
     except BaseException:
         cluster.stop()
         raise
-    client._after_close = weakref.finalize(client, cluster.stop)
+    client._connection.after_close = weakref.finalize(client._connection, cluster.stop)
     return client
 
 

@@ -2,19 +2,26 @@
 
 import threading
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
+
+class NativeReceipt(Protocol):
+    """The extension's receipt. The extension imports this module, through the errors it raises."""
+
+    def outcome(self) -> Literal["applied", "not_applied", "partly_applied", "unknown"]: ...
+    def overflowed_rows(self) -> int: ...
+    def turned_away(self) -> dict[str, NDArray[np.uint64]]: ...
+    def resume(self) -> None: ...
 
 
 class Receipt:
     """What a push, assign or erase returns. If it raises, this is the exception's `receipt`."""
 
-    def __init__(self) -> None:
-        self._native = _native.Receipt()
+    def __init__(self, native: NativeReceipt) -> None:
+        self._native = native
         self._lock = threading.RLock()
 
     @property
@@ -36,15 +43,15 @@ class Receipt:
 
     def resume(self) -> None:
         """Sends what has not been acknowledged, with a new timeout. Nothing is applied twice."""
-        self._write(_native.Receipt.resume)
+        self._write(self._native.resume)
 
     def __repr__(self) -> str:
         return f"<sherwood.Receipt: {self.outcome}>"
 
-    def _write(self, call: Callable[[_native.Receipt], None]) -> "Receipt":
+    def _write(self, call: Callable[[], None]) -> "Receipt":
         try:
             with self._lock:
-                call(self._native)
+                call()
         except BaseException as error:
             # Also on KeyboardInterrupt, which leaves a write as a timeout does.
             error.__dict__["receipt"] = self

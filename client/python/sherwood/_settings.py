@@ -115,6 +115,14 @@ class TableConfig:
     half_life_seconds: int
 
 
+@dataclass(frozen=True)
+class GroupOptions:
+    name: str
+    size: int
+    worker: int
+    reduction: Literal["mean", "sum"]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Credentials:
     """Files that are read once, on connecting. With nothing set, there is no TLS."""

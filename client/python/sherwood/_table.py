@@ -1,10 +1,8 @@
-"""A handle on a table."""
-
-from __future__ import annotations
+"""The calls on one table."""
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn, overload
+from typing import Literal, NamedTuple, NoReturn, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,13 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 from . import _native
 from ._arrays import Keys, Rows, as_floats, as_keys
 from ._background import Pending
-from ._batches import Bags, Found, PullBatch, PushBatch
+from ._calls import Bags, Found, native_pull, native_push, pull_call, push_call, write
+from ._connection import Connection
 from ._errors import InvalidArgumentError
 from ._receipt import Receipt
 from ._settings import TableConfig
-
-if TYPE_CHECKING:
-    from ._client import Client
 
 
 class ScanBatch(NamedTuple):
@@ -28,21 +24,13 @@ class ScanBatch(NamedTuple):
     """Occurrences in pushes, as of each row's last write, up to 65,535."""
 
 
-class Table:
-    """From `Client.create_table` or `Client.table`. It is thread-safe.
+class BaseTable:
+    """All of `Table` but its `client`, so that batches and groups need not know of clients."""
 
-    Keys are integers of any type and shape, and may repeat. Rows and gradients have the keys' shape
-    and then `dim`, or with `bags` one row for each bag.
-    """
-
-    def __init__(self, client: Client, native: _native.Table) -> None:
-        self._client = client
+    def __init__(self, connection: Connection, native: _native.Table) -> None:
+        self._connection = connection
         self._handle = native
         self._config = native.config()
-
-    @property
-    def client(self) -> Client:
-        return self._client
 
     @property
     def config(self) -> TableConfig:
@@ -91,8 +79,12 @@ class Table:
         A key with no row reads as its initial value, or as zeros if `training` is false.
         `return_found` adds whether each key has a row.
         """
-        batch = PullBatch(self, keys, bags=bags, out=out)
-        result: Rows | tuple[Rows, Found] = self._client._pull([batch], training, return_found)()[0]
+        pull = native_pull(
+            self._native, self.dim, keys, bags=bags, out=out, found=return_found, copy=False
+        )
+        result: Rows | tuple[Rows, Found] = pull_call(self._connection.native, [pull], training)()[
+            0
+        ]
         return result
 
     def pull_async(
@@ -104,9 +96,9 @@ class Table:
         out: Rows | None = None,
     ) -> Pending[Rows]:
         """Starts a pull. Its input is copied."""
-        batch = PullBatch(self, keys, bags=bags, out=out)
-        pull = self._client._pull([batch], training, found=False, copy=True)
-        return self._client._background.start(lambda: pull()[0])
+        pull = native_pull(self._native, self.dim, keys, bags=bags, out=out, found=False, copy=True)
+        call = pull_call(self._connection.native, [pull], training)
+        return self._connection.background.start(lambda: call()[0])
 
     def push(
         self,
@@ -124,10 +116,18 @@ class Table:
         table's rate for this step. `event_time` is when the batch's events happened, for the
         table's clock to follow. If a sum is not finite, nothing is sent.
         """
-        batch = PushBatch(
-            self, keys, gradients, bags=bags, counts=counts, lr=lr, event_time=event_time
+        push = native_push(
+            self._native,
+            self.dim,
+            keys,
+            gradients,
+            bags=bags,
+            counts=counts,
+            lr=lr,
+            event_time=event_time,
+            copy=False,
         )
-        return self._client.push([batch])
+        return push_call(self._connection.native, [push])()
 
     def push_async(
         self,
@@ -140,20 +140,29 @@ class Table:
         event_time: datetime | float | None = None,
     ) -> Pending[Receipt]:
         """Starts a push. Its input is copied."""
-        batch = PushBatch(
-            self, keys, gradients, bags=bags, counts=counts, lr=lr, event_time=event_time
+        push = native_push(
+            self._native,
+            self.dim,
+            keys,
+            gradients,
+            bags=bags,
+            counts=counts,
+            lr=lr,
+            event_time=event_time,
+            copy=True,
         )
-        return self._client.push_async([batch])
+        call = push_call(self._connection.native, [push])
+        return self._connection.background.start(call, write=True)
 
     def assign(self, keys: ArrayLike, rows: ArrayLike) -> Receipt:
         """Sets weights and resets optimizer state. Of equal keys, the last wins."""
         key_array = as_keys(keys)
         row_array = as_floats(rows, "rows", (*key_array.shape, self.dim))
-        return Receipt()._write(lambda receipt: self._native.assign(key_array, row_array, receipt))
+        return write(lambda receipt: self._native.assign(key_array, row_array, receipt))
 
     def erase(self, keys: ArrayLike) -> Receipt:
         key_array = as_keys(keys)
-        return Receipt()._write(lambda receipt: self._native.erase(key_array, receipt))
+        return write(lambda receipt: self._native.erase(key_array, receipt))
 
     def size(self) -> int:
         """How many rows it has."""
@@ -178,11 +187,11 @@ class Table:
         return f"<sherwood.Table {self.name!r}, dim {self.dim}>"
 
     def __reduce__(self) -> NoReturn:
-        self._client.__reduce__()
+        self._connection.__reduce__()
 
     @property
     def _native(self) -> _native.Table:
-        self._client._check_open()
+        self._connection.check_open()
         return self._handle
 
     def _batches(self, size: int) -> Iterator[ScanBatch]:
@@ -190,7 +199,7 @@ class Table:
         pages: list[ScanBatch] = []
         held = 0
         while True:
-            self._client._check_open()
+            self._connection.check_open()
             keys, rows, counts = scan.next()
             pages.append(ScanBatch(keys, rows.reshape(-1, self.dim), counts))
             held += len(keys)

@@ -29,6 +29,13 @@ def test_closing_or_dropping_the_client_stops_the_servers():
     gc.collect()
     assert not any(map(state_of, processes))
 
+    admin, processes = started_by(lambda: sherwood.local().admin)
+    gc.collect()
+    assert admin.list_tables() == []
+    del admin
+    gc.collect()
+    assert not any(map(state_of, processes))
+
 
 @pytest.mark.parametrize("end", ["exit", "raise", "kill"])
 def test_the_servers_end_with_the_process_and_not_with_its_children(end, tmp_path):

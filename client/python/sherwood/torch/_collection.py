@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._client import Table
 from .._errors import InvalidArgumentError
-from .._table import Table
 from ._features import (
     Mode,
     Plan,

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from .._arrays import as_keys
+from .._client import Table
 from .._errors import InvalidArgumentError
-from .._table import Table
 from ._features import Mode, Plan, check_mode, each_key, pooled, ragged, signed_key
 from ._module import Request, TableModule, uncompiled
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from .._arrays import as_keys
-from .._batches import Bags
+from .._calls import Bags
+from .._client import Table
 from .._errors import InvalidArgumentError
-from .._table import Table
 
 Mode = Literal["sum", "mean", "max"]
 

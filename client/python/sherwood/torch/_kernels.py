@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from .. import _native
-from .._batches import POOLINGS, pull_mode
+from .._calls import POOLINGS, pull_mode
 from .._errors import FailedPreconditionError
 from ._features import Feature
 from ._pull import Gradient, Pull, on_host
@@ -43,7 +43,7 @@ class KernelPull(Pull):
         super().__init__(features, training)
         self._device = features[0].keys.device
         self._stream = Stream(self._device)
-        self._pool = self.client._idle_lookups[self._device]
+        self._pool = self.client._connection.idle_lookups[self._device]
 
     def same_as(self, other: Pull) -> bool:
         return (

@@ -22,9 +22,8 @@ import torch
 from torch import Tensor, nn
 
 from .._background import Pending
-from .._client import Client
+from .._client import Client, Table
 from .._errors import FailedPreconditionError, InvalidArgumentError
-from .._table import Table
 from ._features import Feature, Plan
 from ._kernels import KernelPull
 from ._marker import Marker
@@ -141,7 +140,7 @@ class TableModule(nn.Module):
                 del self._prefetched[i]
                 return ahead.pull, ahead.rows.wait()
         self._missed_prefetch = True
-        self._client._background.drain()  # So that it sees every step.
+        self._client._connection.background.drain()  # So that it sees every step.
         return pull, pull.rows()()
 
     def _gradients(self) -> dict[Pull, Sequence[Tensor]]:

@@ -11,7 +11,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.algorithms.join import Join, Joinable, JoinHook
 
-from .._batches import PushBatch, microseconds
+from .._batches import PushBatch
+from .._calls import microseconds
 from .._errors import InvalidArgumentError
 from .._group import Group
 from ._module import TableModule, one_client
@@ -44,7 +45,9 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
             raise InvalidArgumentError("the model has no module from sherwood.torch")
         tables = [table for module in self._modules for table in module._tables]
         self._client = one_client(tables)
-        if group is not None and not (isinstance(group, Group) and group._client is self._client):
+        if group is not None and not (
+            isinstance(group, Group) and group._connection is self._client._connection
+        ):
             raise InvalidArgumentError("group must come from join_group of the tables' client")
         self._group = group
         self._join_hooks: weakref.WeakSet[JoinHook] = weakref.WeakSet()  # Of Joins that exist.
@@ -145,7 +148,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
         microseconds(event_time)  # A bad one must not cost the gradients.
         if self._join_hooks:
             self._announce()
-        background = self._client._background
+        background = self._client._connection.background
         if any(module._prefetchers for module in self._modules):
             background.queue(self._take_push(event_time), write=True)
         else:

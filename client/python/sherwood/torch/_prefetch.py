@@ -71,10 +71,10 @@ def _prefetch(
         for module in modules:
             module._prefetchers -= 1
         for module in modules:
-            if not (background := module._client._background).patience.interrupted:
+            if not (background := module._client._connection.background).patience.interrupted:
                 background.drain()
     for module in modules:
-        module._client._background.report()
+        module._client._connection.background.report()
 
 
 def _start(requests: Request | Iterable[Request], repeatable: bool) -> _Started:
@@ -85,7 +85,7 @@ def _start(requests: Request | Iterable[Request], repeatable: bool) -> _Started:
                 f"requests must return what a module's request does, not {type(request).__name__}"
             )
         module, pull = request._module, request._pull
-        background = module._client._background
+        background = module._client._connection.background
         queue = background.queue if repeatable else background.queue_aside
         started.append((module, Prefetched(pull, queue(pull.rows()))))
     return started

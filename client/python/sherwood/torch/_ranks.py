@@ -92,7 +92,7 @@ class Ranks:
             doings = self._say(None)
             match next(filter(None, doings), None):
                 case _Step(name):
-                    self._groups[name]._client.flush()
+                    self._groups[name]._connection.flush()
                     self._groups[name].push()
                 case _Norm(norm_type):
                     self._finish_norm(doings, [], norm_type)
