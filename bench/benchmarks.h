@@ -6,12 +6,11 @@
 
 namespace sherwood::bench {
 
-// These two fork, so they must run before anything starts gRPC.
+// These three fork, so they must run before anything starts gRPC.
+void RunStepBenchmark(const Options& options);
 void RunStorageBenchmark(const Options& options);
 void RunScaleBenchmark(const Options& options);
 
-void RunNetworkBenchmark(const Options& options);
-void RunWorkloadsBenchmark(const Options& options);
 void RunStreamBenchmark(const Options& options);
 void RunOverheadBenchmark(const Options& options);
 void RunDurabilityBenchmark(const Options& options);
@@ -30,9 +29,5 @@ void LoadOwnCluster(const OwnCluster& cluster, const Options& options);
 // The C++ client's turns in the Python benchmarks. For each line of input,
 // "insert", "pull" or "push" and then seconds, it prints keys a second.
 void CallOnCommand(const std::string& servers, const Options& options);
-
-// The peers' servers, each on a free port until it is killed.
-void ServePlainGrpc();
-void ServeRawTcp();
 
 }  // namespace sherwood::bench

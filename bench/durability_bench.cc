@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "bench/benchmarks.h"
 #include "bench/load.h"
+#include "bench/redis.h"
 #include "bench/scratch_folder.h"
 #include "cli/text_table.h"
 #include "core/resident_bytes.h"

@@ -2,11 +2,11 @@
 // dead one.
 
 #include <csignal>
-#include <ctime>
 #include <thread>
 
 #include "absl/strings/str_format.h"
 #include "bench/benchmarks.h"
+#include "bench/cpu_time.h"
 #include "bench/load.h"
 #include "bench/local_etcd.h"
 #include "bench/scratch_folder.h"
@@ -46,15 +46,8 @@ class Elastic {
 
   double CpuSeconds() const {
     double seconds = 0;
-    for (const auto& server : local.servers) {
-      clockid_t clock = 0;
-      timespec time = {};
-      if (clock_getcpuclockid(server->pid(), &clock) != 0 ||
-          clock_gettime(clock, &time) != 0)
-        Fail("cannot read a server's CPU time");
-      seconds += static_cast<double>(time.tv_sec) +
-                 static_cast<double>(time.tv_nsec) / 1e9;
-    }
+    for (const auto& server : local.servers)
+      seconds += CpuSecondsOf(server->pid());
     return seconds;
   }
 

@@ -4,7 +4,6 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "bench/zipf.h"
 
 namespace sherwood::bench {
 namespace {
@@ -109,24 +108,15 @@ Load::Load(size_t rows, const LoadShape& shape)
     : shape_(shape),
       batches_(std::max<size_t>(rows / shape.batch, 1)),
       drawn_(std::min(batches_, kMostDrawnKeys / shape.batch) * shape.batch) {
-  if (shape.zipf_exponent > 0) {
-    const Zipf zipf(this->rows(), shape.zipf_exponent);
-    for (Key& key : drawn_) key = KeyAt(zipf(random_));
-    return;
-  }
-  // A key keeps the place in its batch that it was inserted at, and so its
-  // table.
-  for (size_t i = 0; i < drawn_.size(); ++i)
-    drawn_[i] = KeyAt(random_() % batches_ * shape.batch + i % shape.batch);
+  FillAtRandom(random_, this->rows(), drawn_);
 }
 
-double Load::Insert(const Callers& callers, size_t part, size_t parts) const {
+double Load::Insert(const Callers& callers) const {
   std::vector<double> seconds;
   return Rate(callers, shape_, seconds,
               [&](Store& store, size_t number, std::span<Key> keys,
                   std::span<float> values) {
-                number += batches_ * part / parts;
-                if (number >= batches_ * (part + 1) / parts) return false;
+                if (number >= batches_) return false;
                 FillInOrder(number * shape_.batch, keys);
                 store.Push(keys, values);
                 return true;

@@ -6,7 +6,8 @@
 #include <memory>
 #include <vector>
 
-#include "bench/peers.h"
+#include "bench/store.h"
+#include "cli/server_process.h"
 #include "sherwood/client.h"
 
 namespace sherwood::bench {
@@ -51,7 +52,6 @@ struct LoadShape {
 
   uint32_t dim = kNetworkDim;
   size_t batch = kUsualBatch;
-  double zipf_exponent = 0;  // 0 draws keys uniformly.
 };
 
 // Each method returns keys a second.
@@ -60,9 +60,8 @@ class Load {
   // It has the whole batches that fit in `rows`, and at least one.
   explicit Load(size_t rows, const LoadShape& shape = {});
 
-  // Pushes each key once, or those of one of so many parts.
-  double Insert(const Callers& callers, size_t part = 0,
-                size_t parts = 1) const;
+  // Pushes each key once.
+  double Insert(const Callers& callers) const;
   double Pull(const Callers& callers, const GoOn& go_on);
   double Push(const Callers& callers, const GoOn& go_on);
 

@@ -1,4 +1,5 @@
 #include "bench/benchmarks.h"
+#include "bench/step/baseline.h"
 #include "core/command_line.h"
 #include "core/limits.h"
 
@@ -13,13 +14,11 @@ struct Benchmark {
 
 // In the order that they must run in.
 constexpr Benchmark kBenchmarks[] = {
+    {"step", "A training step over 26 tables, against a tuned baseline",
+     RunStepBenchmark},
     {"storage", "Memory, rates and stalls, against other maps",
      RunStorageBenchmark},
     {"scale", "Storage with ten times the rows", RunScaleBenchmark},
-    {"network", "End to end, against plain gRPC, Redis and raw TCP",
-     RunNetworkBenchmark},
-    {"workloads", "Many tables, Zipf keys, other widths and optimizers",
-     RunWorkloadsBenchmark},
     {"stream", "Endless keys in bounded memory, against exact LRU",
      RunStreamBenchmark},
     {"overhead", "What metrics and TLS cost", RunOverheadBenchmark},
@@ -28,6 +27,39 @@ constexpr Benchmark kBenchmarks[] = {
     {"elastic", "A second copy, a new server and a dead one; it needs etcd",
      RunElasticBenchmark}};
 
+void AddStepOptions(CLI::App& command, StepOptions& step) {
+  command
+      .add_option("--batch", step.batches,
+                  "Keys for each table in a step; each size is a race")
+      ->delimiter(',')
+      ->check(CLI::Range(1, 1 << 17));
+  command.add_option("--dim", step.dim, "The row's width")
+      ->check(CLI::IsMember(
+          std::vector(std::begin(kBaselineDims), std::end(kBaselineDims))));
+  command
+      .add_option_function<std::string>(
+          "--optimizer",
+          [&](const std::string& name) { step.adam = name == "adam"; },
+          "What the servers train with")
+      ->check(CLI::IsMember({"adagrad", "adam"}))
+      ->default_str("adagrad");
+  command
+      .add_option_function<size_t>(
+          "--steps", [&](size_t steps) { step.steps = steps; },
+          "By default, enough for a table to draw 4,096,000 keys, or --rows "
+          "if that is less")
+      ->check(CLI::Range(1, 100'000'000));
+  command.add_flag("--uniform", step.uniform,
+                   "Use one table, and draw uniformly from --rows keys");
+}
+
+void AddBaselineServer(CLI::App& app, StepModel& model) {
+  CLI::App* command = app.add_subcommand("baseline-server")->group("");
+  command->add_option("tables", model.tables)->required();
+  command->add_option("dim", model.dim)->required();
+  command->add_option("adam", model.adam)->required();
+}
+
 void AddCommands(CLI::App& app, Options& options) {
   for (const auto& [name, help, run] : kBenchmarks)
     app.add_subcommand(name, help);
@@ -35,6 +67,7 @@ void AddCommands(CLI::App& app, Options& options) {
                      "A long mixed run, which watches for leaks; only if named")
       ->add_option("--minutes", options.soak_minutes, "How long")
       ->check(CLI::Range(0.01, 1440.0));
+  AddStepOptions(*app.get_subcommand("step"), options.step);
   app.get_subcommand("storage")
       ->add_option("--dims", options.dims, "Row widths")
       ->delimiter(',')
@@ -42,7 +75,7 @@ void AddCommands(CLI::App& app, Options& options) {
   app.get_subcommand("stream")
       ->add_option("--dim", options.stream_dim, "The row's width")
       ->check(CLI::Range(1U, kMaxDim));
-  for (const char* name : {"durability", "soak"}) {
+  for (const char* name : {"step", "durability", "soak"}) {
     app.get_subcommand(name)
         ->add_option("--dir", options.directory, "A folder on the disk to use")
         ->check(CLI::ExistingDirectory);
@@ -73,6 +106,7 @@ CLI::Option* AddOwnCluster(CLI::App& app, OwnCluster& own) {
 int Main(int argc, char** argv) {
   Options options;
   OwnCluster own;
+  StepModel baseline;
   CLI::App app(
       "Measures Sherwood beside its peers. With no command, runs all the "
       "benchmarks.",
@@ -84,7 +118,7 @@ int Main(int argc, char** argv) {
           ->check(CLI::Range(size_t{20'000}, size_t{10'000'000'000}));
   CLI::Option* rounds =
       app.add_option("--rounds", options.rounds,
-                     "Each is several turns, and a rate is their median")
+                     "Each is several turns for every contender")
           ->check(CLI::Range(1, 1000));
   AddCommands(app, options);
   app.get_subcommand("soak")->excludes(rows)->excludes(rounds);
@@ -93,8 +127,7 @@ int Main(int argc, char** argv) {
       ->group("")
       ->add_option("servers", own.servers)
       ->required();
-  for (const char* name : {"plain-server", "raw-server"})
-    app.add_subcommand(name)->group("");
+  AddBaselineServer(app, baseline);
   AddVariablesAndConfigFile(app);
   // Many shells have SHERWOOD_SERVERS set, to a cluster that is at work.
   servers->envname("");
@@ -102,6 +135,10 @@ int Main(int argc, char** argv) {
     if (servers->count() > 0 && !app.get_subcommands().empty())
       throw CLI::ValidationError(
           "--servers takes no command: each starts servers of its own");
+    if (app.got_subcommand("step") && rows->count() > 0 && options.step.steps &&
+        !options.step.uniform)
+      throw CLI::ValidationError(
+          "--rows has no effect beside --steps, unless with --uniform");
   });
   if (const std::optional<int> exit_code = Parse(app, argc, argv))
     return *exit_code;
@@ -111,8 +148,7 @@ int Main(int argc, char** argv) {
     LoadOwnCluster(own, options);
     return 0;
   }
-  if (app.got_subcommand("plain-server")) ServePlainGrpc();
-  if (app.got_subcommand("raw-server")) ServeRawTcp();
+  if (app.got_subcommand("baseline-server")) ServeBaseline(baseline);
   if (app.got_subcommand("caller")) CallOnCommand(own.servers, options);
   if (app.got_subcommand("soak")) RunSoak(options);
   for (const auto& [name, help, run] : kBenchmarks) {

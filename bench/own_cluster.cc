@@ -3,13 +3,46 @@
 #include <thread>
 
 #include "bench/benchmarks.h"
-#include "bench/contest.h"
+#include "bench/load.h"
 #include "cli/text_table.h"
 #include "client/describe_servers.h"
 #include "core/random_id.h"
 #include "core/stop_signals.h"
 
 namespace sherwood::bench {
+namespace {
+
+// What was measured of pulls, or of pushes.
+struct CallFigures {
+  std::string Latencies() const {
+    return absl::StrFormat("%.3g, %.3g ms", Median(seconds) * 1e3,
+                           Percentile(seconds, 99) * 1e3);
+  }
+
+  std::vector<double> rates;    // Of each turn.
+  std::vector<double> seconds;  // Of each call.
+};
+
+// Fills the table, and then pulls and pushes in short turns.
+void MeasureCalls(Load& load, const Callers& callers, const Options& options) {
+  constexpr int kTurnsOfEach = 4;  // In a round.
+  const double insert_rate = load.Insert(callers);
+  const double seconds = TurnSeconds(options);
+  CallFigures pulls, pushes;
+  for (int turn = 0; turn < options.rounds * kTurnsOfEach; ++turn) {
+    pulls.rates.push_back(load.TimePulls(callers, For(seconds), pulls.seconds));
+    pushes.rates.push_back(
+        load.TimePushes(callers, For(seconds), pushes.seconds));
+  }
+  TextTable table(
+      {"", "INSERT", "PULL", "PUSH", "PULL: P50, P99", "PUSH: P50, P99"});
+  table.Add({"Sherwood", Millions(insert_rate), Millions(Median(pulls.rates)),
+             Millions(Median(pushes.rates)), pulls.Latencies(),
+             pushes.Latencies()});
+  std::cout << table.ToString() << std::flush;
+}
+
+}  // namespace
 
 void LoadOwnCluster(const OwnCluster& cluster, const Options& options) {
   const StopSignals signals({SIGINT, SIGTERM, SIGHUP});
@@ -39,12 +72,7 @@ void LoadOwnCluster(const OwnCluster& cluster, const Options& options) {
             << WithCommas(cluster.batch) << " keys a call, " << cluster.callers
             << " in flight; millions of keys a second\n"
             << std::flush;
-  Contender contender = {"Sherwood", &load,
-                         CallersOf(client, config, cluster.callers)};
-  Compete({&contender, 1}, options);
-  TextTable table(Contender::Headings());
-  table.Add(contender.Cells());
-  std::cout << table.ToString() << std::flush;
+  MeasureCalls(load, CallersOf(client, config, cluster.callers), options);
   drop();
 }
 

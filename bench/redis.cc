@@ -1,10 +1,11 @@
+#include "bench/redis.h"
+
 #include <hiredis/hiredis.h>
 #include <unistd.h>
 
 #include <cstring>
 
 #include "bench/loopback.h"
-#include "bench/peers.h"
 
 namespace sherwood::bench {
 namespace {

@@ -9,6 +9,7 @@
 #include <iostream>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <random>
 #include <span>
 #include <string>
@@ -22,7 +23,7 @@
 
 namespace sherwood::bench {
 
-// A table of fp32 rows trained by SGD, or one connection to it.
+// Tables of fp32 rows that a push trains, or one connection to them.
 class Store {
  public:
   virtual ~Store() = default;
@@ -35,7 +36,19 @@ inline constexpr float kLearningRate = 0.01F;
 // One push moves a weight by 1, far from any initial value.
 inline constexpr float kGradient = 100;
 
+// The row's width in the load of bench/load.h.
+inline constexpr uint32_t kNetworkDim = 16;
+
+struct StepOptions {
+  std::vector<size_t> batches = {4096, 512};  // Each is a race of its own.
+  uint32_t dim = 16;
+  bool adam = false;
+  bool uniform = false;
+  std::optional<size_t> steps;
+};
+
 struct Options {
+  StepOptions step;
   size_t rows = 10'000'000;
   int rounds = 5;
   std::vector<uint32_t> dims = {8, 16, 32, 64};

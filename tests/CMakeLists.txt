@@ -46,6 +46,9 @@ if(NOT SHERWOOD_SANITIZE)
   if(SHERWOOD_BENCHMARKS)
     # It checks the rows that it pulls. Its figures mean nothing at this size.
     add_test(NAME Benchmark.Runs COMMAND sherwood-bench --rows 20000 --rounds 1)
+    add_test(NAME Benchmark.StepsWithAdamOnOneUniformTable
+             COMMAND sherwood-bench step --uniform --rows 20000 --optimizer adam --dim 64
+                     --batch 1000 --steps 50)
     add_test(NAME Benchmark.Soaks COMMAND sherwood-bench soak --minutes 0.05)
   endif()
 endif()
