@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-OURS = ["#1b7837", "#7fbf7b", "#b8dcb0"]
+OURS = ["#1b7837", "#7fbf7b", "#b8dcb0", "#d9f0d3"]
 THEIRS = ["#4d4d4d", "#8c8c8c", "#bfbfbf"]
 
 Table = list[dict[str, str]]
@@ -61,31 +61,19 @@ def storage() -> Figure:
     return figure
 
 
-def end_to_end() -> Figure:
-    rows = [row for row in table_under("End to end") if row["server"] != "raw TCP"]
-    names = [row["server"].replace("`", "") for row in rows]
-    columns = ["insert", "pull", "push"]
-    figure, all_axes = panels([f"{column}: millions of keys a second" for column in columns], 2.2)
-    for axes, column in zip(all_axes, columns, strict=True):
-        bars = axes.barh(names, [number(row[column]) for row in rows], color=colours(names))
-        axes.bar_label(bars, [row[column] for row in rows], padding=3)
+def step() -> Figure:
+    rows = table_under("The step")
+    batches = list(dict.fromkeys(row["batch"] for row in rows))
+    titles = [f"Batch {batch}: speed against the baseline" for batch in batches]
+    figure, all_axes = panels(titles, 2.2)
+    for axes, batch in zip(all_axes, batches, strict=True):
+        own = [row for row in rows if row["batch"] == batch]
+        names = [row["contender"] for row in own]
+        bars = axes.barh(names, [number(row["speed"]) for row in own], color=colours(names))
+        axes.bar_label(bars, [row["speed"] for row in own], padding=3)
         axes.margins(x=0.2)
         axes.invert_yaxis()
-        axes.tick_params(labelleft=column == columns[0])
-    return figure
-
-
-def key_cost() -> Figure:
-    *rows, _ = table_under("Where a key's time goes")
-    stage, *sides = rows[0]
-    figure, [axes] = panels(["Nanoseconds for each key"], 3)
-    ends = [0.0] * len(sides)
-    for row in rows:
-        widths = [number(row[side]) for side in sides]
-        axes.barh(sides, widths, left=ends, label=row[stage].replace("`", ""))
-        ends = [end + width for end, width in zip(ends, widths, strict=True)]
-    axes.invert_yaxis()
-    figure.legend(loc="outside right center", frameon=False)
+        axes.tick_params(labelleft=batch == batches[0])
     return figure
 
 
@@ -93,6 +81,6 @@ if __name__ == "__main__":
     # Text stays text, and the same tables give the same files.
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "sherwood"})
     (DOCS / "charts").mkdir(exist_ok=True)
-    for draw in storage, end_to_end, key_cost:
-        path = DOCS / "charts" / f"{draw.__name__.replace('_', '-')}.svg"
+    for draw in step, storage:
+        path = DOCS / "charts" / f"{draw.__name__}.svg"
         draw().savefig(path, metadata={"Date": None, "Creator": None})
