@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "client/transport/ask.h"
 #include "client/transport/fork_guard.h"
+#include "client/transport/transport_choice.h"
 #include "core/address.h"
 #include "core/unix_socket.h"
 #include "proto/methods.h"
@@ -75,7 +76,9 @@ absl::StatusOr<std::vector<std::shared_ptr<Channel>>> OpenChannels(
     return Invalid("unknown wire_dtype");
   if (options.gradient_dtype > Dtype::kBfloat16)
     return Invalid("unknown gradient_dtype");
-  ASSIGN_OR_RETURN(const Identity identity, Identity::Load(FilesOf(options)));
+  ASSIGN_OR_RETURN(const Transport transport, TransportOf(options));
+  ASSIGN_OR_RETURN(Identity identity, Identity::Load(FilesOf(options)));
+  identity.may_share_memory = transport == Transport::kAuto;
   std::vector<std::shared_ptr<Channel>> channels;
   for (const absl::string_view entry :
        absl::StrSplit(servers, ',', absl::SkipWhitespace())) {

@@ -3,13 +3,18 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/security/credentials.h>
+#include <poll.h>
 
+#include <algorithm>
 #include <atomic>
+#include <deque>
+#include <list>
 
 #include "core/mutex.h"
 #include "core/random_id.h"
 #include "core/unix_socket.h"
 #include "proto/grpc_edge.h"
+#include "proto/lane_pool.h"
 #include "proto/name_watch.h"
 
 namespace sherwood::internal {
@@ -18,6 +23,10 @@ namespace {
 // For a channel to a name, while its calls fail or wait.
 constexpr std::chrono::milliseconds kCheckNameEvery{250};
 constexpr std::chrono::seconds kReconnectAfter{1};
+// No one call can wait for both gRPC and lanes. A thread that has both waits in
+// gRPC, which needs it, and looks at the lanes this often, rounded up to
+// the end of a millisecond.
+constexpr std::chrono::microseconds kLookAtLanesEvery{200};
 
 gpr_timespec ToTimespec(SteadyClock::time_point time) {
   if (time == SteadyClock::time_point::max())
@@ -77,10 +86,13 @@ void Close(std::shared_ptr<grpc::Channel> channel) {
   });
 }
 
-// One of gRPC's channels, and what its name meant when it was opened.
+// A Connection is one of gRPC's channels, what its name meant when it was
+// opened, and the lanes to the server that it reaches.
 struct Connection {
   Connection(const std::string& address, const Identity& identity)
-      : channel(Open(address, identity)), name(address) {}
+      : channel(Open(address, identity)),
+        name(address),
+        lanes(std::make_shared<LanePool>(address)) {}
   ~Connection() { Close(channel); }
 
   // gRPC waits for up to two minutes before it looks up again a name that it
@@ -95,6 +107,9 @@ struct Connection {
   const std::shared_ptr<grpc::Channel> channel;
   grpc::GenericStub stub{channel};
   const NameWatch name;
+  const std::shared_ptr<LanePool> lanes;
+  // A lane has broken since the last reply, which gRPC may not have noticed.
+  std::atomic<bool> is_in_doubt = false;
   const SteadyClock::time_point opened = SteadyClock::now();
 };
 
@@ -133,7 +148,10 @@ Channel::Channel(std::string address, const Identity& identity)
 Channel::~Channel() = default;
 
 bool Channel::connected() const {
-  return state_->Current()->channel->GetState(false) == GRPC_CHANNEL_READY;
+  const std::shared_ptr<Connection> connection = state_->Current();
+  return connection->lanes->has_idle() ||
+         (!connection->is_in_doubt &&
+          connection->channel->GetState(false) == GRPC_CHANNEL_READY);
 }
 
 const Identity& Channel::identity() const { return state_->identity; }
@@ -174,20 +192,58 @@ struct RpcQueue::State {
   struct Rpc {
     size_t tag;
     Channel::State& channel;
-    const std::shared_ptr<Connection> connection = channel.Current();
+    const char* method;
+    SteadyClock::time_point deadline;
+    std::shared_ptr<Connection> connection = channel.Current();
+  };
+
+  struct GrpcRpc : Rpc {
     grpc::ClientContext context;
     std::unique_ptr<grpc::GenericClientAsyncResponseReader> reader;
     grpc::ByteBuffer reply;
     grpc::Status status;
   };
 
+  struct LaneRpc : Rpc {
+    std::unique_ptr<Lane> lane;  // It is null once the RPC has left the lane.
+    Rope request;                // The server may send it on to gRPC.
+  };
+
+  void Start(Rpc rpc, const Rope& request);
+  void StartOnGrpc(const Rpc& rpc, const Rope& request, bool needs_lane);
+  void AwaitGrpc(SteadyClock::time_point until);
+  void AwaitLanes(SteadyClock::time_point until);
+  void ReceiveAnswer(LaneRpc& rpc);
+
+  // The lane is closed, since its answer may yet come.
+  void Abandon(LaneRpc& rpc, absl::Status why) {
+    rpc.lane = nullptr;
+    ended.push_back({rpc.tag, std::move(why), false});
+  }
+
+  void ForgetEndedLanes() {
+    on_lanes.remove_if([](const LaneRpc& rpc) { return rpc.lane == nullptr; });
+  }
+
+  static void DoubtServer(const Rpc& rpc) {
+    rpc.connection->is_in_doubt = true;
+    rpc.connection->lanes->Clear();
+    rpc.channel.Review(rpc.connection);
+  }
+
   // Cancels the RPCs that wait at an address which their server has left.
   void CheckNames() {
     next_check = SteadyClock::time_point::max();
-    for (Rpc* rpc : in_flight) {
+    for (GrpcRpc* rpc : on_grpc) {
       if (rpc->channel.Review(rpc->connection)) rpc->context.TryCancel();
       Watch(*rpc);
     }
+    for (LaneRpc& rpc : on_lanes) {
+      if (rpc.channel.Review(rpc.connection))
+        Abandon(rpc, absl::CancelledError("the server's name has moved"));
+      Watch(rpc);
+    }
+    ForgetEndedLanes();
   }
 
   void Watch(const Rpc& rpc) {
@@ -195,64 +251,169 @@ struct RpcQueue::State {
       next_check = std::min(next_check, SteadyClock::now() + kCheckNameEvery);
   }
 
-  grpc::CompletionQueue queue;
-  std::vector<Rpc*> in_flight;
+  // Calls that stay on lanes never pay for a queue.
+  grpc::CompletionQueue& Queue() { return queue ? *queue : queue.emplace(); }
+
+  std::optional<grpc::CompletionQueue> queue;
+  std::vector<GrpcRpc*> on_grpc;
+  std::list<LaneRpc> on_lanes;
+  std::deque<Ended> ended;
   SteadyClock::time_point next_check = SteadyClock::time_point::max();
 };
+
+void RpcQueue::State::Start(Rpc rpc, const Rope& request) {
+  Watch(rpc);
+  const std::optional<uint32_t> method = rpc.channel.identity.may_share_memory
+                                             ? LaneMethodOf(rpc.method)
+                                             : std::nullopt;
+  if (!method) return StartOnGrpc(rpc, request, /*needs_lane=*/false);
+  std::unique_ptr<Lane> lane = rpc.connection->lanes->Take(request.size());
+  if (lane == nullptr) return StartOnGrpc(rpc, request, /*needs_lane=*/true);
+  if (lane->Send(*method, request))
+    return on_lanes.push_back({std::move(rpc), std::move(lane), request});
+  DoubtServer(rpc);
+  ended.push_back({.tag = rpc.tag,
+                   .reply = absl::UnavailableError(kLaneClosedMessage),
+                   .refused = false,
+                   .unsent = true});
+}
+
+void RpcQueue::State::StartOnGrpc(const Rpc& rpc, const Rope& request,
+                                  bool needs_lane) {
+  auto* call = new GrpcRpc{rpc};
+  on_grpc.push_back(call);
+  grpc::ClientContext& context = call->context;
+  if (const std::string& token = rpc.channel.identity.authorization;
+      !token.empty())
+    context.AddMetadata(kTokenHeader, token);
+  if (const std::string& client = rpc.channel.client; !client.empty())
+    context.AddMetadata(kClientHeader, client);
+  if (needs_lane && rpc.connection->lanes->WantsOffer())
+    context.AddMetadata(kLaneHeader, LanePlace());
+  context.set_deadline(ToTimespec(rpc.deadline));
+  context.AddMetadata(kSizeHeader, std::to_string(request.size()));
+  call->reader = rpc.connection->stub.PrepareUnaryCall(
+      &context, rpc.method, ToByteBuffer(request), &Queue());
+  call->reader->StartCall();
+  call->reader->Finish(&call->reply, &call->status, call);
+}
+
+void RpcQueue::State::AwaitGrpc(SteadyClock::time_point until) {
+  void* tag = nullptr;
+  bool ok = false;
+  // gRPC rounds a deadline up to a millisecond, even one that has just passed.
+  const gpr_timespec deadline = until == SteadyClock::time_point::min()
+                                    ? gpr_inf_past(GPR_CLOCK_MONOTONIC)
+                                    : ToTimespec(until);
+  if (Queue().AsyncNext(&tag, &ok, deadline) !=
+      grpc::CompletionQueue::GOT_EVENT)
+    return;
+  const std::unique_ptr<GrpcRpc> rpc(static_cast<GrpcRpc*>(tag));
+  std::erase(on_grpc, rpc.get());
+  const auto& trailers = rpc->context.GetServerTrailingMetadata();
+  if (!rpc->status.ok()) {
+    rpc->channel.Review(rpc->connection);
+    // gRPC gives a server no way to add a trailer when it turns a token away.
+    return ended.push_back({rpc->tag, FromGrpc(rpc->status),
+                            rpc->status.error_code() == grpc::UNAUTHENTICATED ||
+                                trailers.contains(kRefusedTrailer)});
+  }
+  if (!rpc->channel.answered) rpc->channel.answered = true;
+  if (rpc->connection->is_in_doubt) rpc->connection->is_in_doubt = false;
+  if (const auto offer = trailers.find(kLaneTrailer);
+      offer != trailers.end() && rpc->channel.identity.may_share_memory)
+    rpc->connection->lanes->Accept({offer->second.data(), offer->second.size()},
+                                   rpc->context.peer());
+  ended.push_back({rpc->tag, TakeRope(rpc->reply), false});
+}
+
+void RpcQueue::State::AwaitLanes(SteadyClock::time_point until) {
+  std::vector<pollfd> sockets;
+  sockets.reserve(on_lanes.size());
+  for (const LaneRpc& rpc : on_lanes) {
+    sockets.push_back({rpc.lane->socket.descriptor(), POLLIN});
+    until = std::min(until, rpc.deadline);
+  }
+  const auto start = SteadyClock::now();
+  const int64_t left_ns =
+      std::chrono::nanoseconds(std::max(until, start) - start).count();
+  const timespec left = {left_ns / 1'000'000'000, left_ns % 1'000'000'000};
+  ppoll(sockets.data(), sockets.size(), &left, nullptr);
+  const auto now = SteadyClock::now();
+  auto socket = sockets.begin();
+  for (LaneRpc& rpc : on_lanes) {
+    if (socket++->revents != 0) ReceiveAnswer(rpc);
+    if (rpc.lane != nullptr && now >= rpc.deadline)
+      Abandon(rpc, absl::DeadlineExceededError("Deadline Exceeded"));
+  }
+  ForgetEndedLanes();
+}
+
+void RpcQueue::State::ReceiveAnswer(LaneRpc& rpc) {
+  LaneAnswer answer;
+  if (!rpc.lane->Receive(answer)) return;
+  if (!rpc.lane->is_sound) {
+    DoubtServer(rpc);
+    return Abandon(rpc, answer.error());
+  }
+  LanePool& pool = *rpc.connection->lanes;
+  if (answer.kind == LaneAnswer::kReply)
+    return ended.push_back(
+        {rpc.tag, pool.LendReply(std::move(rpc.lane), answer.bytes), false});
+  pool.GiveBack(std::move(rpc.lane));
+  if (answer.kind == LaneAnswer::kTooSmall || answer.kind == LaneAnswer::kBusy)
+    return StartOnGrpc(rpc, rpc.request, answer.kind == LaneAnswer::kTooSmall);
+  ended.push_back(
+      {rpc.tag, answer.error(), answer.kind == LaneAnswer::kRefused});
+}
 
 RpcQueue::RpcQueue() : state_(new State) {}
 
 RpcQueue::~RpcQueue() {
-  state_->queue.Shutdown();
-  Next(SteadyClock::time_point::max());
+  if (!state_->queue) return;
+  state_->Queue().Shutdown();
+  state_->AwaitGrpc(SteadyClock::time_point::max());
 }
 
 void RpcQueue::Start(const Channel& channel, const char* method,
                      const Rope& request, SteadyClock::time_point deadline,
                      size_t tag) {
-  auto* rpc = new State::Rpc{tag, *channel.state_};
-  state_->in_flight.push_back(rpc);
-  state_->Watch(*rpc);
-  if (const std::string& token = channel.state_->identity.authorization;
-      !token.empty())
-    rpc->context.AddMetadata(kTokenHeader, token);
-  if (const std::string& client = channel.state_->client; !client.empty())
-    rpc->context.AddMetadata(kClientHeader, client);
-  rpc->context.set_deadline(ToTimespec(deadline));
-  rpc->context.AddMetadata(kSizeHeader, std::to_string(request.size()));
-  rpc->reader = rpc->connection->stub.PrepareUnaryCall(
-      &rpc->context, method, ToByteBuffer(request), &state_->queue);
-  rpc->reader->StartCall();
-  rpc->reader->Finish(&rpc->reply, &rpc->status, rpc);
+  state_->Start({tag, *channel.state_, method, deadline}, request);
 }
 
 void RpcQueue::CancelAll() {
-  for (State::Rpc* rpc : state_->in_flight) rpc->context.TryCancel();
+  for (State::GrpcRpc* rpc : state_->on_grpc) rpc->context.TryCancel();
+  for (State::LaneRpc& rpc : state_->on_lanes)
+    state_->Abandon(rpc, absl::CancelledError("CANCELLED"));
+  state_->ForgetEndedLanes();
 }
 
 std::optional<RpcQueue::Ended> RpcQueue::Next(SteadyClock::time_point until) {
-  void* tag = nullptr;
-  bool ok = false;
-  while (true) {
-    if (SteadyClock::now() >= state_->next_check) state_->CheckNames();
-    const auto wake = std::min(until, state_->next_check);
-    const auto event = state_->queue.AsyncNext(&tag, &ok, ToTimespec(wake));
-    if (event == grpc::CompletionQueue::GOT_EVENT) break;
-    if (event == grpc::CompletionQueue::SHUTDOWN || wake == until)
-      return std::nullopt;
+  constexpr auto kAtOnce = SteadyClock::time_point::min();
+  State& state = *state_;
+  while (state.ended.empty()) {
+    if (SteadyClock::now() >= state.next_check) {
+      state.CheckNames();
+      continue;
+    }
+    const auto wake = std::min(until, state.next_check);
+    if (state.on_lanes.empty()) {
+      state.AwaitGrpc(wake);
+    } else if (state.on_grpc.empty()) {
+      state.AwaitLanes(wake);
+    } else {
+      // Both have a turn each time, so that neither starves the other.
+      state.AwaitLanes(kAtOnce);
+      state.AwaitGrpc(
+          state.ended.empty()
+              ? std::min(wake, SteadyClock::now() + kLookAtLanesEvery)
+              : kAtOnce);
+    }
+    if (state.ended.empty() && SteadyClock::now() >= until) return std::nullopt;
   }
-  const std::unique_ptr<State::Rpc> rpc(static_cast<State::Rpc*>(tag));
-  std::erase(state_->in_flight, rpc.get());
-  if (rpc->status.ok()) {
-    if (!rpc->channel.answered) rpc->channel.answered = true;
-    return Ended{rpc->tag, TakeRope(rpc->reply), false};
-  }
-  rpc->channel.Review(rpc->connection);
-  // gRPC gives a server no way to add a trailer when it turns a token away.
-  return Ended{
-      rpc->tag, FromGrpc(rpc->status),
-      rpc->status.error_code() == grpc::UNAUTHENTICATED ||
-          rpc->context.GetServerTrailingMetadata().contains(kRefusedTrailer)};
+  Ended ended = std::move(state.ended.front());
+  state.ended.pop_front();
+  return ended;
 }
 
 }  // namespace sherwood::internal

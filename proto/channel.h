@@ -17,7 +17,9 @@
 namespace sherwood::internal {
 
 // A connection to one server, which is made again when it breaks, or when the
-// server's name has moved to another address. Thread-safe.
+// server's name has moved to another address. If the identity allows it, pulls
+// and writes to a server on this host go by lanes of shared memory.
+// Thread-safe.
 class Channel {
  public:
   explicit Channel(std::string address, const Identity& identity = {});
@@ -50,8 +52,9 @@ class RpcQueue {
  public:
   struct Ended {
     size_t tag;
-    absl::StatusOr<Rope> reply;
-    bool refused;  // The error is the server's, and it changed nothing.
+    absl::StatusOr<Rope> reply;  // It may hold a lane, so release it soon.
+    bool refused;         // The error is the server's, and it changed nothing.
+    bool unsent = false;  // The try never left, and another may follow at once.
   };
 
   RpcQueue();

@@ -12,13 +12,14 @@ struct IdentityFiles {
   std::string ca, server_name, cert, key, token;
 };
 
-// A caller's credentials, read and checked.
+// A caller's credentials, read and checked, and the transports it may use.
 struct Identity {
   static absl::StatusOr<Identity> Load(const IdentityFiles& files);
 
   std::optional<Tls> tls;
   std::string server_name;
   std::string authorization;  // The token's header, or empty.
+  bool may_share_memory = false;
 };
 
 }  // namespace sherwood::internal

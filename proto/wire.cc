@@ -1,10 +1,9 @@
 #include "proto/wire.h"
 
 #include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <google/protobuf/wire_format_lite.h>
 
-#include <deque>
+#include <optional>
 #include <string>
 
 #include "core/status.h"
@@ -24,6 +23,69 @@ void AppendString(Rope& rope, std::string bytes) {
   const auto owner = std::make_shared<const std::string>(std::move(bytes));
   rope.Append(std::span(*owner), owner);
 }
+
+// A FieldScanner finds where a message's fields begin and end. It reads each
+// byte at most once, so it stays within a message that another process is
+// changing. Protobuf's own stream does not: it looks ahead, and trusts what it
+// saw.
+class FieldScanner {
+ public:
+  explicit FieldScanner(const Rope& message)
+      : next_(message.strands().data()), size_(message.size()) {}
+
+  size_t position() const { return position_; }
+
+  std::optional<uint64_t> ReadVarint() {
+    uint64_t value = 0;
+    for (int shift = 0; shift < 64 && position_ < size_; shift += 7) {
+      if (rest_.empty()) rest_ = next_++->bytes;
+      const uint8_t byte =
+          *reinterpret_cast<const volatile uint8_t*>(rest_.data());
+      rest_ = rest_.subspan(1);
+      ++position_;
+      value |= uint64_t{byte & 0x7fU} << shift;
+      if (byte < 0x80) return value;
+    }
+    return std::nullopt;
+  }
+
+  bool Skip(uint64_t bytes) {
+    if (bytes > size_ - position_) return false;
+    position_ += bytes;
+    for (; bytes > rest_.size(); rest_ = next_++->bytes) bytes -= rest_.size();
+    rest_ = rest_.subspan(bytes);
+    return true;
+  }
+
+  // Skips what follows a tag. The fields of a group follow as any others do.
+  bool SkipValue(uint32_t tag) {
+    switch (WireFormatLite::GetTagWireType(tag)) {
+      case WireFormatLite::WIRETYPE_VARINT:
+        return ReadVarint().has_value();
+      case WireFormatLite::WIRETYPE_FIXED64:
+        return Skip(sizeof(uint64_t));
+      case WireFormatLite::WIRETYPE_FIXED32:
+        return Skip(sizeof(uint32_t));
+      case WireFormatLite::WIRETYPE_LENGTH_DELIMITED:
+        return Skip(ReadVarint().value_or(UINT64_MAX));
+      case WireFormatLite::WIRETYPE_START_GROUP:
+        ++open_groups_;
+        return true;
+      case WireFormatLite::WIRETYPE_END_GROUP:
+        return open_groups_-- > 0;
+    }
+    return false;
+  }
+
+  bool is_in_group() const { return open_groups_ > 0; }
+
+ private:
+  const Rope::Strand* next_;
+  const size_t size_;
+  std::span<const std::byte> rest_;
+  size_t position_ = 0;
+  int open_groups_ = 0;
+};
 
 }  // namespace
 
@@ -45,44 +107,31 @@ Rope Encode(const google::protobuf::MessageLite& head,
 absl::Status Decode(const Rope& message, size_t max_head_bytes,
                     google::protobuf::MessageLite& head,
                     std::initializer_list<BulkField> bulk) {
-  std::deque<io::ArrayInputStream> arrays;
-  std::vector<io::ZeroCopyInputStream*> streams;
-  for (const Rope::Strand& strand : message.strands()) {
-    streams.push_back(&arrays.emplace_back(
-        strand.bytes.data(), static_cast<int>(strand.bytes.size())));
-  }
-  io::ConcatenatingInputStream joined(streams.data(),
-                                      static_cast<int>(streams.size()));
-  io::CodedInputStream input(&joined);
-  const auto position = [&] {
-    return static_cast<size_t>(input.CurrentPosition());
-  };
+  FieldScanner input(message);
   const auto malformed = [&] {
     return Invalid("the message is not a valid ", head.GetTypeName());
   };
 
   Rope rest;
   size_t rest_start = 0;
-  for (size_t taken = 0; position() < message.size();) {
-    const size_t start = position();
-    const uint32_t tag = input.ReadTag();
+  for (size_t taken = 0; input.position() < message.size();) {
+    const size_t start = input.position();
+    const auto tag = static_cast<uint32_t>(input.ReadVarint().value_or(0));
+    if (WireFormatLite::GetTagFieldNumber(tag) == 0) return malformed();
     const BulkField* field = std::ranges::find(bulk, tag, TagOf);
-    if (field == bulk.end()) {
-      if (!WireFormatLite::SkipField(&input, tag)) return malformed();
-      if (rest.size() + position() - rest_start > max_head_bytes) {
+    if (field == bulk.end() || input.is_in_group()) {
+      if (!input.SkipValue(tag)) return malformed();
+      if (rest.size() + input.position() - rest_start > max_head_bytes) {
         return Invalid("the message has over ", max_head_bytes,
                        " bytes besides its keys and rows");
       }
       continue;
     }
-    uint32_t size = 0;
-    if (!input.ReadVarint32(&size) || size > message.size() - position() ||
-        ++taken > bulk.size())
-      return malformed();
+    const uint64_t size = input.ReadVarint().value_or(UINT64_MAX);
+    if (!input.Skip(size) || ++taken > bulk.size()) return malformed();
     rest.Append(message.Slice(rest_start, start - rest_start));
-    field->bytes = message.Slice(position(), size);
-    input.Skip(static_cast<int>(size));
-    rest_start = position();
+    rest_start = input.position();
+    field->bytes = message.Slice(rest_start - size, size);
   }
   rest.Append(message.Slice(rest_start, message.size() - rest_start));
   const PooledArray<char> bytes = rest.ToArray<char>();

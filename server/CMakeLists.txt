@@ -36,7 +36,8 @@ add_library(sherwood_serving STATIC ${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc
   metrics/metrics_endpoint.cc metrics/server_metrics.cc metrics/shard_metrics.cc
   service/admin_service.cc service/checkpoints_service.cc
   service/group_methods.cc service/write_methods.cc
-  service/rows_request.cc service/rows_service.cc rpc/rpc_credentials.cc rpc/rpc_server.cc
+  service/rows_request.cc service/rows_service.cc
+  rpc/lane_server.cc rpc/open_lanes.cc rpc/rpc_credentials.cc rpc/rpc_server.cc
   $<TARGET_OBJECTS:sherwood_channel>)
 target_include_directories(sherwood_serving SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(sherwood_serving

@@ -24,6 +24,7 @@ sherwood_test(cluster_test
           cluster/tokens_test.cc cluster/groups_test.cc cluster/halves_test.cc
           cluster/retention_test.cc cluster/elastic_test.cc cluster/elastic_faults_test.cc
           cluster/elastic_troubles_test.cc cluster/salvage_test.cc
+          cluster/shared_memory_test.cc
           cluster/stress_test.cc cluster/unix_socket_test.cc cluster/defaults_test.cc
           examples/click_log_test.cc support/proxy.cc
   LIBRARIES sherwood_cli sherwood_client sherwood_proto sherwood_storage click_log ZLIB::ZLIB

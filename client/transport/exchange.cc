@@ -129,7 +129,7 @@ class Dispatcher {
     Line& line = lines_[exchange.channel];
     --line.in_flight;
     const bool was_probe = std::exchange(line.probing, false);
-    if (was_probe && ended.reply.ok()) {
+    if (ended.unsent || (was_probe && ended.reply.ok())) {
       line.waiting.insert(ended.tag);
       return;
     }

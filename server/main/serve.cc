@@ -19,6 +19,7 @@
 #include "server/main/shard_server.h"
 #include "server/memory/memory_watch.h"
 #include "server/metrics/metrics_endpoint.h"
+#include "server/rpc/lane_server.h"
 #include "server/rpc/rpc_server.h"
 
 namespace sherwood {
@@ -134,11 +135,15 @@ absl::Status Serve(const ServerFlags& flags) {
   const MemoryWatch memory_watch(flags.memory, server.shard().memory());
   ASSIGN_OR_RETURN(auto services, server.Start(metrics.rpcs()));
   Transfers transfers(flags.memory.request_bytes / 2);
+  std::optional<LaneServer> lanes(std::in_place, services,
+                                  flags.memory.lane_bytes(), transfers, *access,
+                                  metrics.rpcs());
   // Again, since another server may have taken the socket during recovery.
   ASSIGN_OR_RETURN(const auto addresses, AddressesOf(flags, address));
-  ASSIGN_OR_RETURN(auto listener,
-                   RpcServer::Start(addresses, transfers, *access,
-                                    metrics.rpcs(), std::move(services)));
+  ASSIGN_OR_RETURN(
+      auto listener,
+      RpcServer::Start(addresses, transfers, *access, metrics.rpcs(), *lanes,
+                       std::move(services)));
   std::optional<ShardMetrics> shard_metrics(
       std::in_place, server.shard(), server.durability(), server.groups(), node,
       flags.memory.limit_bytes, flags.durability.data_dir,
@@ -146,6 +151,7 @@ absl::Status Serve(const ServerFlags& flags) {
   metrics.Attach(*shard_metrics, node);
   const std::string bound =
       Announce(flags, "listening", address, listener->port());
+  lanes->Start(bound, flags.unix_socket);
   if (node)
     node->Join(flags.cluster.advertise.empty() ? bound
                                                : flags.cluster.advertise);
@@ -164,7 +170,9 @@ absl::Status Serve(const ServerFlags& flags) {
   server.Interrupt();
   {
     const std::jthread watch = LeaveIfStuck(server.durability());
+    lanes->Stop();
     listener = nullptr;
+    lanes.reset();
     server.StopWork();
     shard_metrics.reset();
   }

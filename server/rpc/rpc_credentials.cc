@@ -3,12 +3,14 @@
 #include <grpc/grpc.h>
 #include <grpc/grpc_security.h>
 
+#include <algorithm>
 #include <span>
 #include <string_view>
 #include <utility>
 
 #include "core/invariant.h"
 #include "core/owned.h"
+#include "server/rpc/route.h"
 
 namespace sherwood {
 namespace {
@@ -68,16 +70,18 @@ class TlsCredentials final : public grpc::ServerCredentials {
                          const grpc_metadata* headers, size_t count,
                          grpc_process_auth_metadata_done_cb done, void* call) {
     auto& self = *static_cast<TlsCredentials*>(state);
-    const char* refusal = "the server needs a token: set SHERWOOD_TOKEN_FILE";
-    for (const grpc_metadata& header : std::span(headers, count)) {
-      if (ViewOf(header.key) != kTokenHeader) continue;
-      if (self.access_.RoleOf(ViewOf(header.value)) != Role::kNone)
-        return done(call, nullptr, 0, nullptr, 0, GRPC_STATUS_OK, nullptr);
-      refusal = "the server does not know this token";
-      break;
-    }
-    self.metrics_.CountUnauthenticated();
-    done(call, nullptr, 0, nullptr, 0, GRPC_STATUS_UNAUTHENTICATED, refusal);
+    const std::span all(headers, count);
+    const auto header =
+        std::ranges::find_if(all, [](const grpc_metadata& each) {
+          return ViewOf(each.key) == kTokenHeader;
+        });
+    const absl::Status status =
+        Authenticate(self.access_, self.metrics_,
+                     header == all.end() ? "" : ViewOf(header->value))
+            .status();
+    done(call, nullptr, 0, nullptr, 0,
+         static_cast<grpc_status_code>(status.code()),
+         status.ok() ? nullptr : std::string(status.message()).c_str());
   }
 
   const Access& access_;

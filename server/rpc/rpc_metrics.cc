@@ -8,6 +8,12 @@ prometheus::Family<prometheus::Counter>& Counters(
   return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
 }
 
+prometheus::Gauge& OneGauge(prometheus::Registry& registry, const char* name,
+                            const char* help) {
+  return prometheus::BuildGauge().Name(name).Help(help).Register(registry).Add(
+      {});
+}
+
 // From a pull of a few keys to a call that is about to time out.
 prometheus::Histogram::BucketBoundaries SecondsBuckets() {
   return {0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025,
@@ -63,7 +69,24 @@ RpcMetrics::RpcMetrics()
       unauthenticated_(Counters(registry_,
                                 "sherwood_unauthenticated_calls_total",
                                 "Calls with no token, or an unknown one.")
-                           .Add({})) {}
+                           .Add({})),
+      lanes_(OneGauge(registry_, "sherwood_shared_memory_lanes",
+                      "Lanes of shared memory to clients on this host.")),
+      lane_bytes_(OneGauge(registry_, "sherwood_shared_memory_bytes",
+                           "The memory of those lanes.")),
+      lane_calls_(Counters(registry_, "sherwood_shared_memory_calls_total",
+                           "Calls that went through shared memory.")
+                      .Add({})) {}
+
+void RpcMetrics::CountLaneOpened(size_t bytes) {
+  lanes_.Increment();
+  lane_bytes_.Increment(static_cast<double>(bytes));
+}
+
+void RpcMetrics::CountLaneClosed(size_t bytes) {
+  lanes_.Decrement();
+  lane_bytes_.Decrement(static_cast<double>(bytes));
+}
 
 void RpcMetrics::CountUnauthenticated() {
   ++error_count_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <prometheus/counter.h>
+#include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
@@ -50,6 +51,11 @@ class RpcMetrics {
 
   void CountUnauthenticated();
 
+  // These count the lanes of shared memory, and the calls that went by them.
+  void CountLaneOpened(size_t bytes);
+  void CountLaneClosed(size_t bytes);
+  void CountLaneCall() { lane_calls_.Increment(); }
+
   uint64_t errors() const { return error_count_; }  // Of every kind.
 
   std::vector<prometheus::MetricFamily> Collect() const {
@@ -64,6 +70,9 @@ class RpcMetrics {
   prometheus::Family<prometheus::Counter>& keys_;
   prometheus::Family<prometheus::Counter>& errors_;
   prometheus::Counter& unauthenticated_;
+  prometheus::Gauge& lanes_;
+  prometheus::Gauge& lane_bytes_;
+  prometheus::Counter& lane_calls_;
   std::atomic<uint64_t> error_count_ = 0;
 };
 

@@ -18,6 +18,7 @@
 #include "core/status.h"
 #include "proto/grpc_edge.h"
 #include "server/rpc/budget.h"
+#include "server/rpc/route.h"
 #include "server/rpc/rpc_credentials.h"
 
 namespace sherwood {
@@ -54,9 +55,10 @@ size_t QuotaFor(const Transfers& transfers) {
 class Host final : public grpc::Service {
  public:
   Host(HostedService hosted, Transfers& transfers, const Access& access,
-       RpcMetrics& metrics, grpc::ServerBuilder& builder)
+       RpcMetrics& metrics, LaneServer& lanes, grpc::ServerBuilder& builder)
       : transfers_(transfers),
         access_(access),
+        lanes_(lanes),
         hosted_(std::move(hosted)),
         queue_(builder.AddCompletionQueue()) {
     // What generated code does for a raw method, without its templates.
@@ -96,11 +98,6 @@ class Host final : public grpc::Service {
   }
 
  private:
-  struct Route {
-    const Method& method;
-    RpcMetrics::Method metrics;
-  };
-
   struct Call {
     enum Stage : uint8_t { kExpected, kReading, kWaiting, kAnswering };
 
@@ -109,6 +106,7 @@ class Host final : public grpc::Service {
     bool is_transfer = false;  // Of its request, or of its reply.
     SteadyClock::time_point arrived;
     size_t received_bytes = 0;
+    size_t most_reply_bytes = 0;
     size_t declared_bytes = kMaxMessageBytes;
     Budget::Grant request_grant;
     Budget::Grant reply_grant;
@@ -164,10 +162,10 @@ class Host final : public grpc::Service {
   void Admit(Call* call) {
     call->arrived = SteadyClock::now();
     // That the token is at least a reader's has been checked.
-    if (routes_[call->method].method.needs == Role::kWriter &&
-        access_.RoleOf(Header(*call, kTokenHeader)) != Role::kWriter)
-      return Finish(call,
-                    absl::PermissionDeniedError("the token is read-only"));
+    if (const absl::Status refusal = routes_[call->method].Admit(
+            access_.RoleOf(Header(*call, kTokenHeader)));
+        !refusal.ok())
+      return Finish(call, refusal);
     const std::string_view size = Header(*call, kSizeHeader);
     if (size_t bytes = 0; absl::SimpleAtoi({size.data(), size.size()}, &bytes))
       call->declared_bytes = std::min(bytes, kMaxMessageBytes);
@@ -213,9 +211,8 @@ class Host final : public grpc::Service {
     if (call->received_bytes > call->declared_bytes)
       return Finish(call, Invalid("the request is larger than its ",
                                   kSizeHeader, " header says"));
-    const Method& method = routes_[call->method].method;
-    const size_t bytes =
-        method.reply_bytes ? method.reply_bytes(call->request) : 0;
+    const size_t bytes = routes_[call->method].MostReplyBytes(call->request);
+    call->most_reply_bytes = bytes;
     if (bytes < kLeastSharedBytes) return Handle(call);
     call->stage = Call::kWaiting;
     Budget::Grant now = Begin(
@@ -241,21 +238,30 @@ class Host final : public grpc::Service {
 
   void Finish(Call* call, const absl::StatusOr<Rope>& reply) {
     call->stage = Call::kAnswering;
-    const RpcMetrics::Method& metrics = routes_[call->method].metrics;
-    metrics.CountCall(SteadyClock::now() - call->arrived, call->received_bytes,
-                      reply.ok() ? reply->size() : 0);
-    if (reply.ok())
+    routes_[call->method].Count(call->arrived, call->received_bytes, reply);
+    if (reply.ok()) {
+      OfferLane(*call, reply->size());
       return call->stream.Finish(ToByteBuffer(*reply), grpc::Status::OK, call);
-    metrics.CountError(reply.status().code());
+    }
     spdlog::debug("refused a call from {}: {}", call->context.peer(),
                   reply.status().ToString());
-    if (!absl::IsUnknown(reply.status()))
+    if (IsRefusal(reply.status()))
       call->context.AddTrailingMetadata(kRefusedTrailer, "1");
     call->stream.FinishWithError(ToGrpc(reply.status()), call);
   }
 
+  void OfferLane(Call& call, size_t reply_bytes) {
+    const std::string_view place = Header(call, kLaneHeader);
+    if (place.empty()) return;
+    const std::string offer = lanes_.Offer(
+        place, Header(call, kTokenHeader),
+        std::max({call.received_bytes, call.most_reply_bytes, reply_bytes}));
+    if (!offer.empty()) call.context.AddTrailingMetadata(kLaneTrailer, offer);
+  }
+
   Transfers& transfers_;
   const Access& access_;
+  LaneServer& lanes_;
   const HostedService hosted_;
   const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::vector<Route> routes_;
@@ -268,7 +274,7 @@ class Host final : public grpc::Service {
 class GrpcServer final : public RpcServer {
  public:
   GrpcServer(std::span<const std::string> addresses, Transfers& transfers,
-             const Access& access, RpcMetrics& metrics,
+             const Access& access, RpcMetrics& metrics, LaneServer& lanes,
              std::vector<HostedService> services)
       : transfers_(transfers) {
     grpc::EnableDefaultHealthCheckService(true);
@@ -303,7 +309,7 @@ class GrpcServer final : public RpcServer {
                                  .Resize(QuotaFor(transfers_))
                                  .SetMaxThreads(16));  // For reflection.
     for (HostedService& hosted : services)
-      hosts_.emplace_back(std::move(hosted), transfers_, access, metrics,
+      hosts_.emplace_back(std::move(hosted), transfers_, access, metrics, lanes,
                           builder);
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return;
@@ -348,11 +354,11 @@ class GrpcServer final : public RpcServer {
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
     std::span<const std::string> addresses, Transfers& transfers,
-    const Access& access, RpcMetrics& metrics,
+    const Access& access, RpcMetrics& metrics, LaneServer& lanes,
     std::vector<HostedService> services) {
   KeepGrpcRunning();
-  auto server = std::make_unique<GrpcServer>(addresses, transfers, access,
-                                             metrics, std::move(services));
+  auto server = std::make_unique<GrpcServer>(
+      addresses, transfers, access, metrics, lanes, std::move(services));
   if (!server->started())
     return absl::UnavailableError(
         absl::StrCat("cannot listen on ", absl::StrJoin(addresses, " and ")));

@@ -45,6 +45,12 @@ class Transfers {
       ABSL_LOCKS_EXCLUDED(mutex_);
   void End(Id id) ABSL_LOCKS_EXCLUDED(mutex_);
 
+  // Returns memory for a call that waits on no client, or null if others are in
+  // line or there is too little.
+  Budget::Grant TakeIfFree(Direction direction, size_t bytes) {
+    return budgets_[direction].Take(bytes);
+  }
+
   // For several times a second.
   void Watch(SteadyClock::time_point now) ABSL_LOCKS_EXCLUDED(mutex_);
 

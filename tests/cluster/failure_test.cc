@@ -253,7 +253,9 @@ TEST(Overload, SlowsCallersDownAndLosesNothing) {
   for (auto& worker : workers) {
     worker = std::async(std::launch::async, [&] {
       const Table table =
-          Must(cluster.Connect({.timeout = std::chrono::seconds(90)})
+          Must(cluster
+                   .Connect({.timeout = std::chrono::seconds(90),
+                             .transport = Transport::kGrpc})
                    .CreateTable(Counter("t", 2048)));
       Must(AddOne(table, keys));
       EXPECT_GE(Rows(table, keys).back(), 1);

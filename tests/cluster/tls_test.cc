@@ -26,7 +26,9 @@ class TlsTest : public testing::Test {
 
 TEST_F(TlsTest, LargeBatchesAndRetriesPassThrough) {
   TestCluster cluster(2, ours_.ServerFlags(true, true), files_.Path("data"));
-  const Table table = Must(cluster.Connect({.credentials = ours_.Of("writer")})
+  const Table table = Must(cluster
+                               .Connect({.credentials = ours_.Of("writer"),
+                                         .transport = Transport::kGrpc})
                                .CreateTable(Counter("t", 64)));
   const Keys keys = Range(50'000);
   Must(AddOne(table, keys));

@@ -148,7 +148,9 @@ TEST_F(TokensTest, AReaderIsToldOfAHalfMadeTableAndOfALostOne) {
 
 TEST_F(TokensTest, ARevokedTokenStopsAnOpenConnectionAndItsWriteCanResume) {
   const LoggedServer server(Flags());
-  const Table table = Must(Must(Client::Connect(server.address(), writer_))
+  ClientOptions by_grpc = writer_;
+  by_grpc.transport = Transport::kGrpc;
+  const Table table = Must(Must(Client::Connect(server.address(), by_grpc))
                                .CreateTable(Counter("t")));
   const std::string other(32, 'n');
   ours_.files.Write("server/write-tokens", "short\n");

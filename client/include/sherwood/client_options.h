@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -21,6 +22,10 @@ struct Credentials {
   // A file with one bearer token.
   std::string token_file;
 };
+
+// With kAuto, pulls and writes go through shared memory to servers on this
+// host, and by gRPC to the rest or where shared memory cannot be had.
+enum class Transport : uint8_t { kAuto, kGrpc };
 
 struct ClientOptions {
   // For each call, and for connecting. Until then the client retries by itself.
@@ -48,6 +53,10 @@ struct ClientOptions {
   // and servers step in fp32. A 16-bit type halves their bytes and rounds each
   // sum once. A sum that is too large for it fails the push, with nothing sent.
   Dtype gradient_dtype = Dtype::kFloat32;
+
+  // If this is absent, SHERWOOD_TRANSPORT decides: "auto", which is the
+  // default, or "grpc".
+  std::optional<Transport> transport;
 };
 
 }  // namespace sherwood

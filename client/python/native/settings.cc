@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "absl/strings/numbers.h"
+#include "client/transport/transport_choice.h"
 #include "core/settings.h"
 
 namespace sherwood::python {
@@ -69,6 +70,9 @@ ClientOptions ReadClientOptions(nb::handle object) {
     options.credentials = ReadCredentials(given);
   options.wire_dtype =
       Named<Dtype>(object.attr("wire_dtype"), "wire_dtype", kDtypeNames);
+  if (const nb::object given = object.attr("transport"); !given.is_none())
+    options.transport =
+        Named<Transport>(given, "transport", internal::kTransportNames);
   return options;
 }
 

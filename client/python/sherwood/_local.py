@@ -11,7 +11,7 @@ from . import _native
 from ._client import Client, connect
 from ._errors import FailedPreconditionError
 from ._programs import program
-from ._settings import Credentials, Dtype, Path
+from ._settings import Credentials, Dtype, Path, Transport
 
 
 def local(
@@ -25,6 +25,7 @@ def local(
     timeout: float = 60,
     max_async_calls: int = 4,
     wire_dtype: Dtype = "float32",
+    transport: Transport | None = None,
 ) -> Client:
     """Starts servers on free ports of loopback, and returns a client of them.
 
@@ -56,6 +57,7 @@ def local(
             max_async_calls=max_async_calls,
             credentials=Credentials(),
             wire_dtype=wire_dtype,
+            transport=transport,
         )
     except BaseException:
         cluster.stop()

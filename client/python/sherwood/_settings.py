@@ -8,6 +8,7 @@ Dtype = Literal["float32", "float16", "bfloat16"]
 Eviction = Literal["none", "lru", "lfu"]
 Layout = Literal["auto", "packed"]
 Path = str | os.PathLike[str]
+Transport = Literal["auto", "grpc"]
 
 
 @dataclass(frozen=True)
@@ -141,3 +142,4 @@ class ClientOptions:
     accept_data_loss: bool = False
     credentials: Credentials | None = None
     wire_dtype: Dtype = "float32"
+    transport: Transport | None = None

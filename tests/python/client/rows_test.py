@@ -268,6 +268,15 @@ def test_in_says_whether_a_key_has_a_row(table):
     assert (-5 in table, 5 in table) == (True, False)
 
 
+def test_both_transports_give_the_same_rows(client, table):
+    table.assign([1], [[2] * 4])
+    for transport in ("auto", "grpc"):
+        with sherwood.connect(client.servers, transport=transport) as other:
+            assert [other.table("t0").pull(1)[0] for _ in range(3)] == [2] * 3
+    with pytest.raises(ValueError, match="transport"):
+        sherwood.connect(client.servers, transport="shm")
+
+
 def test_wire_dtype_rounds_pulls(client, table):
     table.assign([1, 2], [[1 / 3] * 4, [1e6] * 4])
     with sherwood.connect(client.servers.split(",")[::-1], wire_dtype="float16") as narrow:
