@@ -47,6 +47,10 @@ struct TableRecord {
   // What an alteration or a restore has changed. A job that creates the table
   // again need not know those values.
   SettingSet altered = 0;
+  // Its inline rows keep their optimizer state in the bucket, as all did in
+  // format version 1. For some numbers of rows that takes a tenth less memory,
+  // so a table from that version might not fit its server otherwise.
+  bool keeps_rows_whole = false;
 };
 
 }  // namespace sherwood

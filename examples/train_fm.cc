@@ -1,9 +1,11 @@
 // Usage: train_fm SERVERS CLICK_LOG [--sync] [--float16 | --bfloat16]
+//                 [--float16-gradients | --bfloat16-gradients]
 //
 // Two workers train a factorization machine. Each feature's row holds its
 // linear weight, then 8 factors; the bias is a table with one row. With --sync
 // the workers form a group, and each run gives the same model. The other flags
-// make the features' rows 16-bit, on the servers and on the wire.
+// make the features' rows 16-bit, on the servers and on the wire, or the
+// gradients on the wire.
 
 #include <atomic>
 #include <chrono>
@@ -30,20 +32,22 @@ constexpr sherwood::Key kBiasKey[] = {0};
 struct Settings {
   bool sync = false;
   sherwood::Dtype dtype = sherwood::Dtype::kFloat32;
+  sherwood::Dtype gradient_dtype = sherwood::Dtype::kFloat32;
 };
 
 // Each worker has its own connection, as it would in a process of its own.
 class Worker {
  public:
-  Worker(const std::string& servers, sherwood::Dtype dtype, float first_bias)
-      : client_(
-            Check(sherwood::Client::Connect(servers, {.wire_dtype = dtype}))),
+  Worker(const std::string& servers, const Settings& settings, float first_bias)
+      : client_(Check(sherwood::Client::Connect(
+            servers, {.wire_dtype = settings.dtype,
+                      .gradient_dtype = settings.gradient_dtype}))),
         features_(Check(client_.CreateTable(
             {.name = "fm_features",
              .dim = kDim,
              .optimizer = kOptimizer,
              .initializer = sherwood::Uniform{-0.01F, 0.01F},
-             .dtype = dtype}))),
+             .dtype = settings.dtype}))),
         bias_(Check(client_.CreateTable(
             {"fm_bias", 1, kOptimizer, sherwood::Constant{first_bias}}))) {}
 
@@ -155,7 +159,7 @@ void Run(const std::string& servers, const std::string& path,
   };
   std::vector<Worker> workers;
   while (workers.size() < kWorkers)
-    workers.emplace_back(servers, settings.dtype, first_bias);
+    workers.emplace_back(servers, settings, first_bias);
   const auto start = std::chrono::steady_clock::now();
   {
     std::vector<std::jthread> threads;
@@ -196,13 +200,17 @@ int main(int argc, char** argv) {
       settings.dtype = sherwood::Dtype::kFloat16;
     } else if (flag == "--bfloat16") {
       settings.dtype = sherwood::Dtype::kBfloat16;
+    } else if (flag == "--float16-gradients") {
+      settings.gradient_dtype = sherwood::Dtype::kFloat16;
+    } else if (flag == "--bfloat16-gradients") {
+      settings.gradient_dtype = sherwood::Dtype::kBfloat16;
     } else {
       usable = false;
     }
   }
   if (!usable) {
     std::cerr << "usage: train_fm SERVERS CLICK_LOG [--sync] [--float16 | "
-                 "--bfloat16]\n";
+                 "--bfloat16] [--float16-gradients | --bfloat16-gradients]\n";
     return 2;
   }
   example::Run(argv[1], argv[2], settings);

@@ -86,6 +86,7 @@ v1::TableRecord ToProto(const TableRecord& record) {
   message.set_version(record.version);
   message.set_ready(record.ready);
   message.set_altered(record.altered);
+  message.set_keeps_rows_whole(record.keeps_rows_whole);
   *message.mutable_config() = ToProto(record.config);
   if (const Origin& origin = record.origin; origin.checkpoint.id != 0) {
     *message.mutable_origin()->mutable_checkpoint() =
@@ -156,7 +157,8 @@ absl::StatusOr<TableRecord> FromProto(const v1::TableRecord& message) {
       message.ready(),
       std::move(config),
       {FromProto(origin.checkpoint()), origin.restore_id(), origin.time_us()},
-      message.altered()};
+      message.altered(),
+      message.keeps_rows_whole()};
 }
 
 }  // namespace sherwood

@@ -101,19 +101,21 @@ absl::StatusOr<std::vector<TableRecord>> Catalog::Restore(
   const MutexLock changing(change_mutex_);
   TableList list = Copy();
   std::vector<TableRecord> records;
-  for (const auto& [config, altered] : tables) {
+  for (const auto& [config, altered, keeps_rows_whole] : tables) {
     const Table old = list.Find(config.name);
     if (old == nullptr)
       RETURN_IF_ERROR(CheckRoomFor(list.by_name().size() + 1));
     const bool update = live && old != nullptr && old->loading.available &&
                         SameButForAlterations(old->record.config, config);
-    Entry entry =
-        update
-            ? *old
-            : NewEntry({.id = RandomId(), .config = config, .origin = origin});
+    Entry entry = update ? *old
+                         : NewEntry({.id = RandomId(),
+                                     .config = config,
+                                     .origin = origin,
+                                     .keeps_rows_whole = keeps_rows_whole});
     TableRecord& record = entry.record;
     // Not ready, so that a shard which has lost the table loads all of it.
-    record = {record.id, record.version + 1, false, config, origin, altered};
+    record = {record.id, record.version + 1,     false, config, origin,
+              altered,   record.keeps_rows_whole};
     if (old != nullptr) {
       record.altered |=
           old->record.altered | Alterations(old->record.config, config);
@@ -153,6 +155,7 @@ absl::StatusOr<TableRecord> Catalog::Install(TableRecord record,
   if (own.version >= record.version && own.ready == ready) return own;
   if (own.version >= record.version) record = own;
   record.ready = ready;
+  record.keeps_rows_whole = own.keeps_rows_whole;
   return Put({record, (*table)->rows, (*table)->loading});
 }
 
@@ -288,11 +291,10 @@ absl::StatusOr<TableRecord> Catalog::Put(const Entry& entry) {
 // starts empty, since its checkpoint may be long out of date.
 Catalog::Entry Catalog::NewEntry(const TableRecord& record) const {
   const uint64_t restore = record.origin.restore_id;
-  return {
-      record,
-      std::make_shared<StoredTable>(record.id, record.config, slots_, memory_),
-      {.available = record.ready || restore == 0,
-       .finished_restore = record.ready ? restore : 0}};
+  return {record,
+          std::make_shared<StoredTable>(record, slots_, memory_),
+          {.available = record.ready || restore == 0,
+           .finished_restore = record.ready ? restore : 0}};
 }
 
 }  // namespace sherwood

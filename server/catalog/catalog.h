@@ -29,6 +29,7 @@ class Catalog {
   struct Saved {
     TableConfig config;
     SettingSet altered = 0;
+    bool keeps_rows_whole = false;
   };
 
   Catalog(uint32_t slots, RowMemory& memory) : slots_(slots), memory_(memory) {}

@@ -82,6 +82,7 @@ void TableList::Encode(Encoder& out) const {
     out.Put(table->loading.finished_restore);
     out.Put(table->loading.partial_restore);
     out.Put(record.altered);
+    out.Put(record.keeps_rows_whole);
   }
 }
 
@@ -107,6 +108,7 @@ TableList TableList::Decode(Decoder& in) {
     } else if (record.version > 1 || record.origin.restore_id != 0) {
       record.altered = kEverySetting;
     }
+    record.keeps_rows_whole = in.version() == 1 || in.GetBool();
     in.Require(!list.by_id_.contains(record.id) && list.Put(entry).ok());
   }
   return list;

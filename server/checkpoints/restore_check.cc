@@ -163,20 +163,23 @@ absl::Status RestoreCheck::Count(Table& table, const std::stop_token& stop,
   if (compares &&
       !(matches.all && matches.keys == usage.rows + usage.waiting_keys))
     written_.push_back(name);
-  const Sizes bytes = {BytesFor(table.config, kRows, counts[kRows]),
-                       BytesFor(table.config, kWaiting, counts[kWaiting])};
+  const Sizes bytes = {BytesFor(table, kRows, counts[kRows]),
+                       BytesFor(table, kWaiting, counts[kWaiting])};
   result_->tables[name] = {std::move(counts), bytes};
   return absl::OkStatus();
 }
 
 // The servers will share the copies of the lost slots.
-size_t RestoreCheck::BytesFor(const TableConfig& config, KeyState key_state,
+size_t RestoreCheck::BytesFor(const Table& table, KeyState key_state,
                               const std::vector<uint64_t>& counts) const {
   const auto in = [&](const std::vector<uint32_t>& slots) {
     std::vector<uint64_t> own;
     own.reserve(slots.size());
     for (const uint32_t slot : slots) own.push_back(counts[slot]);
-    return LeastBytes(shard_.memory(), config, key_state, own);
+    return LeastBytes(
+        shard_.memory(),
+        {.config = table.config, .keeps_rows_whole = table.keeps_rows_whole},
+        key_state, own);
   };
   const size_t held = in(assignment_->held_slots);
   if (assignment_->lost_slots.empty()) return held;
@@ -205,7 +208,7 @@ RestoreCheck::Holding RestoreCheck::HoldingAfter(
       const RowMemory::Account& account = table->rows->account(key_state);
       if (account.claimed_bytes() > 0) continue;
       const size_t least =
-          LeastBytes(memory, config, key_state, counts[key_state]);
+          LeastBytes(memory, table->record, key_state, counts[key_state]);
       holding.bytes += least;
       counted_bytes += account.used_bytes();
       if (config.retention.eviction != Eviction::kNone)

@@ -53,7 +53,7 @@ class RestoreCheck {
   Checkpoint::Selection SelectionOf(const Table& table) const;
   absl::Status Count(Table& table, const std::stop_token& stop,
                      std::atomic<uint64_t>& done_bytes);
-  size_t BytesFor(const TableConfig& config, KeyState key_state,
+  size_t BytesFor(const Table& table, KeyState key_state,
                   const std::vector<uint64_t>& counts) const;
   Holding HoldingAfter(const CheckedRestore& result) const;
   absl::Status CheckFits(Holding holding) const;

@@ -95,8 +95,10 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
     ASSIGN_OR_RETURN(const Manifest::Table* saved, checkpoint.Find(name));
     TableConfig config = saved->config;
     if (plan.weights_only) config.optimizer = Sgd();  // It has no state.
-    checked.configs.push_back({config, saved->altered});
+    checked.configs.push_back(
+        {config, saved->altered, saved->keeps_rows_whole});
     tables.push_back({.config = config,
+                      .keeps_rows_whole = saved->keeps_rows_whole,
                       .is_guarded = plan.tables.empty() &&
                                     !plan.open_tables.empty() &&
                                     !plan.open_tables.contains(name)});

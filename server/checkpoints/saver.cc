@@ -194,8 +194,10 @@ void Saver::Start(const SavePlan& plan, const SlotAssignment& assignment,
       sources[i].kind = Capture::kIncrement;
     lineage.last = plan.checkpoint;
     const TableRecord& record = sources[i].table->record;
-    summary.tables.push_back(
-        {.config = record.config, .base = base, .altered = record.altered});
+    summary.tables.push_back({.config = record.config,
+                              .base = base,
+                              .altered = record.altered,
+                              .keeps_rows_whole = record.keeps_rows_whole});
   }
   const auto job = std::make_shared<Job>(
       Job{std::move(writer), std::move(sources), nullptr, std::move(summary)});

@@ -32,6 +32,7 @@ std::vector<std::byte> Manifest::Encode() const {
     out.Put(table.whole);
     for (const TableTime& time : table.clocks) out.Put(time);
     out.Put(table.altered);
+    out.Put(table.keeps_rows_whole);
   }
   out.Put(replaces);
   return std::move(out.bytes);
@@ -73,6 +74,7 @@ absl::StatusOr<Manifest> Manifest::Decode(const VersionedBytes& stored,
       table.clocks.push_back(in.GetTime());
     // Version 1 did not say, so any setting may have been.
     table.altered = in.version() > 1 ? in.Get<SettingSet>() : kEverySetting;
+    table.keeps_rows_whole = in.version() == 1 || in.GetBool();
     in.Require(manifest.tables.empty() ||
                manifest.tables.back().config.name < table.config.name);
     manifest.tables.push_back(std::move(table));

@@ -25,7 +25,9 @@ struct Manifest {
     TableUsage usage;    // What it was in memory.
     std::vector<bool> whole;        // For each slot.
     std::vector<TableTime> clocks;  // For each part.
-    SettingSet altered = 0;         // As in TableRecord.
+    // These two are as in TableRecord.
+    SettingSet altered = 0;
+    bool keeps_rows_whole = false;
   };
 
   std::vector<std::byte> Encode() const;

@@ -6,13 +6,23 @@
 
 namespace sherwood {
 
+namespace {
+
+// Packed bytes need no spare room, and these save enough to pay for more of it
+// in the map.
+bool IsLight(RowLayout layout) {
+  return layout.inline_bytes == 0 || layout.packed_bytes() >= 48;
+}
+
+}  // namespace
+
 RowMap::RowMap(RowMemory::Account& account, RowLayout layout, uint64_t seed,
                uint32_t stagger)
     : layout_(layout),
       keys_(account,
             ValueSizeFor(layout.inline_bytes +
                          (layout.packed_bytes() > 0 ? kIndexBytes : 0)),
-            /*is_light=*/layout.packed_bytes() > 0, seed, stagger),
+            IsLight(layout), seed, stagger),
       packed_(layout.packed_bytes() > 0
                   ? std::make_unique<PackedRows>(account, layout.packed_bytes())
                   : nullptr) {}

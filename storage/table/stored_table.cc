@@ -5,22 +5,20 @@
 namespace sherwood {
 namespace {
 
-// Optimizer state leaves the bucket if that saves memory: an empty bucket then
-// carries none, and the state stays put while its map shifts and grows.
-RowLayout LayoutOf(const TableConfig& config, KeyState key_state) {
-  const RowFormat format(config);
+// Optimizer state leaves the bucket once that pays for its index. An empty
+// bucket then carries none, and the state stays put while its map shifts and
+// grows.
+RowLayout LayoutOf(const TableRecord& record, KeyState key_state) {
+  constexpr size_t kLeastSplitStateBytes = 32;
+  const RowFormat format(record.config);
   const auto bytes = static_cast<uint16_t>(format.bytes(key_state));
   if (key_state == kWaiting) return {bytes, bytes, bytes};
   const auto head = static_cast<uint16_t>(format.state_offset());
-  if (config.layout == Layout::kPacked || bytes > kMaxInlineRowBytes)
+  if (record.config.layout == Layout::kPacked || bytes > kMaxInlineRowBytes)
     return {bytes, head, 0};
-  constexpr size_t kLeastSplitStateBytes = 32;
-  return {bytes, head, head + kLeastSplitStateBytes <= bytes ? head : bytes};
-}
-
-RowMap EmptyMap(RowMemory::Account& account, const TableConfig& config,
-                KeyState key_state, uint64_t seed, uint32_t slot) {
-  return {account, LayoutOf(config, key_state), seed, slot};
+  const bool splits =
+      !record.keeps_rows_whole && head + kLeastSplitStateBytes <= bytes;
+  return {bytes, head, splits ? head : bytes};
 }
 
 }  // namespace
@@ -31,27 +29,28 @@ std::shared_ptr<RowMemory::Account> AccountOf(RowMemory& memory,
   return memory.AccountOf(key_state == kRows ? table : table + " waiting");
 }
 
-size_t LeastBytes(RowMemory& memory, const TableConfig& config,
+size_t LeastBytes(RowMemory& memory, const TableRecord& record,
                   KeyState key_state, std::span<const uint64_t> counts) {
-  const auto account = AccountOf(memory, config.name, key_state);
-  const RowMap map = EmptyMap(*account, config, key_state, 0, 0);
+  const auto account = AccountOf(memory, record.config.name, key_state);
+  const RowMap map(*account, LayoutOf(record, key_state), 0, 0);
   size_t bytes = 0;
   for (const uint64_t count : counts) bytes += map.GrowthFor(count);
   return bytes;
 }
 
-StoredTable::StoredTable(uint64_t id, const TableConfig& config, uint32_t slots,
+StoredTable::StoredTable(const TableRecord& record, uint32_t slots,
                          RowMemory& memory)
-    : id_(id),
-      format_(config),
-      accounts_{AccountOf(memory, config.name, kRows),
-                AccountOf(memory, config.name, kWaiting)} {
+    : id_(record.id),
+      format_(record.config),
+      accounts_{AccountOf(memory, record.config.name, kRows),
+                AccountOf(memory, record.config.name, kWaiting)} {
   const uint64_t seed = RandomId();
   shares_.reserve(slots);
   for (uint32_t slot = 0; slot < slots; ++slot) {
     shares_.push_back(
-        {.maps = {EmptyMap(account(kRows), config, kRows, seed, slot),
-                  EmptyMap(account(kWaiting), config, kWaiting, seed, slot)}});
+        {.maps = {RowMap(account(kRows), LayoutOf(record, kRows), seed, slot),
+                  RowMap(account(kWaiting), LayoutOf(record, kWaiting), seed,
+                         slot)}});
   }
 }
 

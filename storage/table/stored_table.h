@@ -6,7 +6,7 @@
 
 #include "batch/batch.h"
 #include "core/flag.h"
-#include "sherwood/table_config.h"
+#include "core/table_record.h"
 #include "storage/table/change_tracker.h"
 #include "storage/table/row_format.h"
 #include "storage/table/row_map.h"
@@ -55,16 +55,15 @@ std::shared_ptr<RowMemory::Account> AccountOf(RowMemory& memory,
 
 // The least memory that one key state of a table takes with these counts of
 // keys. A server that has held them has given them at least as much.
-size_t LeastBytes(RowMemory& memory, const TableConfig& config,
+size_t LeastBytes(RowMemory& memory, const TableRecord& record,
                   KeyState key_state, std::span<const uint64_t> counts);
 
 // One table on one server. Its rows are reached only through a Slot or a Cell,
 // which take the slot's lock.
 class StoredTable {
  public:
-  // `config` is complete. `memory` outlives the table.
-  StoredTable(uint64_t id, const TableConfig& config, uint32_t slots,
-              RowMemory& memory);
+  // The record's settings are complete. `memory` outlives the table.
+  StoredTable(const TableRecord& record, uint32_t slots, RowMemory& memory);
 
   // What an empty table takes for each slot, at most.
   static size_t BytesPerSlot() { return sizeof(Share) + sizeof(PackedRows); }

@@ -113,6 +113,24 @@ TEST_P(Halves, TheWireRoundsAnyTableAndLeavesItsOwnTypeExact) {
                "key 3: column 0 is 3.4e+38, too large");
 }
 
+TEST_P(Halves, GradientsAreSummedInFullAndRoundedOnceForTheWire) {
+  const Client narrow = cluster_.Connect({.gradient_dtype = GetParam()});
+  const Table table = Must(narrow.CreateTable({"t", 1, Sgd{1}, Constant{0}}));
+  // Rounding after each term would lose both halves of the gap.
+  Must(table.Push({{7, 7, 7, 8}}, {{1, gap_ / 2, gap_ / 2, 1 + gap_ / 4}}));
+  EXPECT_THAT(Rows(table, {7, 8}), testing::ElementsAre(-1 - gap_, -1));
+
+  const Group group = Must(narrow.JoinGroup({.name = "g", .size = 1}));
+  const Floats gradient = {1 + gap_ / 4};
+  Must(group.Push({{{table, {{8}}, gradient}}}));
+  Must(table.Assign({{9}}, gradient));
+  EXPECT_THAT(Rows(table, {8, 9}), testing::ElementsAre(-2, gradient[0]));
+
+  EXPECT_FAILS(table.Push({{7, 8}}, {{1, 3.4e38F}}), kInvalidArgument,
+               "key 8: column 0 is 3.4e+38, too large");
+  EXPECT_THAT(Rows(table, {7}), testing::ElementsAre(-1 - gap_));
+}
+
 TEST_P(Halves, TakeHalfTheBytesAndSurviveCheckpointsAndExport) {
   const Table table = Make({.name = "t",
                             .dim = 63,

@@ -105,6 +105,58 @@ TEST_F(ProtocolTest,
   EXPECT_TRUE(pulled.found() == found);
 }
 
+TEST_F(ProtocolTest, RoutedKeysMustBeInOrderAndDistinct) {
+  Must(client_.CreateTable(Counter("u")));
+  Keys own = Range(100);
+  std::erase_if(own, [](Key key) { return SlotOf(key, 256) >= 128; });
+  const auto [low, high] =
+      std::ranges::minmax(own, {}, [](Key key) { return SlotOf(key, 256); });
+  const auto push = [&](const Keys& keys, const std::vector<uint16_t>& tables,
+                        uint32_t first_count = 2) {
+    v1::WriteRequest request = PushOf(Keys(first_count), {-1, -2, -4});
+    request.clear_keys();
+    request.add_tables()->set_table_id(Record("u").id());
+    request.mutable_tables(1)->set_key_count(3 - first_count);
+    request.set_routed_keys(Bytes(keys));
+    request.set_key_tables(Bytes(tables));
+    return Call(method::kPush, request);
+  };
+  const Key first = low, last = high;
+  EXPECT_FAILS(push({last, first, first}, {0, 0, 1}), kInvalidArgument,
+               "in order");
+  EXPECT_FAILS(push({first, first, last}, {1, 0, 0}), kInvalidArgument,
+               "in order");
+  EXPECT_FAILS(push({first, first, last}, {0, 2, 0}), kInvalidArgument,
+               "index tables");
+  EXPECT_FAILS(push({first, first, last}, {0, 0, 1}), kInvalidArgument,
+               "twice");
+  EXPECT_FAILS(push({first, first, last}, {0, 1, 0}, 1), kInvalidArgument,
+               "key counts");
+  EXPECT_FAILS(push({first, first, last}, {0, 1}), kInvalidArgument,
+               "key_tables has 4 bytes");
+  Must(push({first, first, last}, {0, 1, 0}));
+  EXPECT_EQ(Rows(table_, {first, last}), (Floats{1, 4}));
+  EXPECT_EQ(Rows(Must(client_.OpenTable("u")), {first, last}), (Floats{2, 0}));
+}
+
+TEST_F(ProtocolTest, SixteenBitGradientsAreWidenedAndMustBeFinite) {
+  const auto send = [&](const char* path, v1::Dtype dtype, uint16_t half) {
+    auto request = About<v1::WriteRequest>({own_});
+    request.set_dtype(dtype);
+    request.set_values(Bytes(std::vector{half}));
+    return Call(path, request);
+  };
+  EXPECT_FAILS(send(method::kPush, v1::DTYPE_FLOAT16, 0x7c00), kInvalidArgument,
+               "infinite");
+  EXPECT_FAILS(send(method::kPush, v1::DTYPE_BFLOAT16, 0x7fc0),
+               kInvalidArgument, "NaN");
+  EXPECT_FAILS(send(method::kAssign, v1::DTYPE_FLOAT16, 0), kInvalidArgument,
+               "only a push");
+  Must(send(method::kPush, v1::DTYPE_FLOAT16, 0xbc00));
+  Must(send(method::kPush, v1::DTYPE_BFLOAT16, 0xc000));
+  EXPECT_EQ(Rows(table_, {own_}), Floats{3});
+}
+
 TEST_F(ProtocolTest, AScanPagesAndRefusesAnotherProcesssCursor) {
   Must(AddOne(table_, Range(100)));
   v1::ScanRequest request;

@@ -44,7 +44,7 @@ class SlotTest : public testing::Test {
   const Key keys_[1] = {5};
   const TableConfig config_ = Must(Complete({"t", 1, Sgd{2}, Constant{0}}));
   RowMemory memory_;
-  StoredTable table_{1, config_, 1, memory_};
+  StoredTable table_{{.id = 1, .config = config_}, 1, memory_};
   Slot slot_{0, kEpoch};
 };
 

@@ -70,6 +70,8 @@ ClientOptions ReadClientOptions(nb::handle object) {
     options.credentials = ReadCredentials(given);
   options.wire_dtype =
       Named<Dtype>(object.attr("wire_dtype"), "wire_dtype", kDtypeNames);
+  options.gradient_dtype = Named<Dtype>(object.attr("gradient_dtype"),
+                                        "gradient_dtype", kDtypeNames);
   if (const nb::object given = object.attr("transport"); !given.is_none())
     options.transport =
         Named<Transport>(given, "transport", internal::kTransportNames);

@@ -43,6 +43,7 @@ def connect(
     accept_data_loss: bool = False,
     credentials: Credentials | None = None,
     wire_dtype: Dtype = "float32",
+    gradient_dtype: Dtype = "float32",
     transport: Transport | None = None,
 ) -> Client:
     """Connects to every shard of a cluster, listed in any order, as in "a:7440,b:7440".
@@ -55,11 +56,18 @@ def connect(
         accept_data_loss: Carry on when a server has lost rows, in place of `DataLossError`.
         credentials: By default they come from SHERWOOD_TLS_CA, SHERWOOD_TOKEN_FILE and so on.
         wire_dtype: How pulled rows travel. They always arrive as float32.
+        gradient_dtype: How pushed gradients travel. Those of equal keys are summed in float32 first.
         transport: "auto" uses shared memory for servers on this host, and "grpc" never does. By
             default it comes from SHERWOOD_TRANSPORT, or else is "auto".
     """
     options = ClientOptions(
-        timeout, max_async_calls, accept_data_loss, credentials, wire_dtype, transport
+        timeout,
+        max_async_calls,
+        accept_data_loss,
+        credentials,
+        wire_dtype,
+        gradient_dtype,
+        transport,
     )
     return Client(_joined(servers), options)
 

@@ -25,6 +25,7 @@ def local(
     timeout: float = 60,
     max_async_calls: int = 4,
     wire_dtype: Dtype = "float32",
+    gradient_dtype: Dtype = "float32",
     transport: Transport | None = None,
 ) -> Client:
     """Starts servers on free ports of loopback, and returns a client of them.
@@ -57,6 +58,7 @@ def local(
             max_async_calls=max_async_calls,
             credentials=Credentials(),
             wire_dtype=wire_dtype,
+            gradient_dtype=gradient_dtype,
             transport=transport,
         )
     except BaseException:

@@ -142,4 +142,5 @@ class ClientOptions:
     accept_data_loss: bool = False
     credentials: Credentials | None = None
     wire_dtype: Dtype = "float32"
+    gradient_dtype: Dtype = "float32"
     transport: Transport | None = None

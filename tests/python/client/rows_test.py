@@ -277,6 +277,19 @@ def test_both_transports_give_the_same_rows(client, table):
         sherwood.connect(client.servers, transport="shm")
 
 
+def test_gradient_dtype_rounds_each_keys_sum_once(client):
+    client.create_table("g", dim=1, optimizer=sherwood.SGD(1), initializer=sherwood.Constant(0))
+    with sherwood.connect(client.servers, gradient_dtype="float16") as narrow:
+        narrow.table("g").push([1, 1, 1], [[1], [2**-11], [2**-11]])
+        narrow.table("g").push([2], [[1 / 3]])
+        assert narrow.table("g").pull([1, 2]).tolist() == [
+            [-1 - 2**-10],
+            [-float(np.float16(1 / 3))],
+        ]
+    with pytest.raises(ValueError, match="gradient_dtype"):
+        sherwood.connect(client.servers, gradient_dtype="int8")
+
+
 def test_wire_dtype_rounds_pulls(client, table):
     table.assign([1, 2], [[1 / 3] * 4, [1e6] * 4])
     with sherwood.connect(client.servers.split(",")[::-1], wire_dtype="float16") as narrow:
