@@ -55,6 +55,11 @@ class KeyPlan {
     return {numbers_.data() + firsts_[table].position,
             &places_[firsts_[table].distinct]};
   }
+  // Returns the places of a table's distinct keys.
+  std::span<const Place> DistinctOf(size_t table) const {
+    return places_.span().subspan(firsts_[table].distinct + 1,
+                                  routed_->table_sizes[table]);
+  }
   // This counts repeats.
   size_t KeyCountOf(size_t table) const {
     return firsts_[table + 1].position - firsts_[table].position;

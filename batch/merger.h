@@ -24,12 +24,8 @@ class Merger {
         positions_(plan.routed()->widths.size()),
         batch_{plan.routed(),
                PooledArray<float>(plan.routed()->value_count())} {
-    if (!sums_) return;
-    // Adding to -0 changes no number, not even -0.
-    std::ranges::fill(batch_.values, -0.F);
-    if (!has_counts && !plan.has_duplicates()) return;
-    batch_.counts = PooledArray<uint32_t>(plan.routed()->keys.size());
-    std::ranges::fill(batch_.counts, 0);
+    if (sums_ && (has_counts || plan.has_duplicates()))
+      batch_.counts = PooledArray<uint32_t>(plan.routed()->keys.size());
   }
 
   // Takes a table's next keys: `for_each_key(add)` calls add(row, count, scale)
@@ -43,11 +39,21 @@ class Merger {
     size_t position = positions_[table];
     if (sums_) {
       WithWidth(any_width, [&](auto width) {
+        // Starting a table's sums just before its turn leaves them in the
+        // cache. They start at -0, since adding that changes no number, not
+        // even -0.
+        for (const auto [index, value] :
+             position == 0 ? plan_.DistinctOf(table)
+                           : std::span<const KeyPlan::Place>()) {
+          std::fill_n(values + value, size_t{width}, -0.F);
+          if (counts != nullptr) counts[index] = 0;
+        }
         for_each_key([&](const float* row, uint32_t count, float scale) {
           const auto [index, value] = places[position++];
           AddScaled(row, scale, width, values + value);
           if (counts != nullptr)
-            counts[index] += std::min(count, UINT32_MAX - counts[index]);
+            counts[index] = static_cast<uint32_t>(std::min<uint64_t>(
+                uint64_t{counts[index]} + count, UINT32_MAX));
         });
       });
     } else if (any_width > 0) {

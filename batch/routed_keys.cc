@@ -12,17 +12,22 @@ namespace sherwood {
 bool RoutedKeys::FindStarts(uint32_t slots) {
   starts.assign(slots + 1, {});
   table_sizes.assign(widths.size(), 0);
+  // The compiler cannot know that the loop's stores leave these alone.
+  const std::span<const Key> own_keys = keys.span();
+  const TableIndex* const own_tables = tables.data();
+  const std::span<const uint32_t> own_widths = widths;
+  size_t* const sizes = table_sizes.data();
+  Start* const ends = starts.data() + 1;
   uint32_t last_rank = 0;
-  size_t value = 0;
-  for (size_t i = 0; i < keys.size(); ++i) {
-    const uint32_t slot = SlotOf(keys[i], slots);
-    const TableIndex table = tables[i];
+  for (size_t i = 0, value = 0; i < own_keys.size(); ++i) {
+    const uint32_t slot = SlotOf(own_keys[i], slots);
+    const TableIndex table = own_tables[i];
     const uint32_t rank = slot << 16 | table;
-    if (table >= widths.size() || rank < last_rank) return false;
+    if (table >= own_widths.size() || rank < last_rank) return false;
     last_rank = rank;
-    ++table_sizes[table];
-    value += widths[table];
-    starts[slot + 1] = {i + 1, value};
+    ++sizes[table];
+    value += own_widths[table];
+    ends[slot] = {i + 1, value};
   }
   for (uint32_t slot = 0; slot < slots; ++slot) {
     if (starts[slot + 1].key == 0) starts[slot + 1] = starts[slot];

@@ -79,9 +79,10 @@ double Rate(const Callers& callers, const LoadShape& shape,
 
 }  // namespace
 
-Client ConnectTo(const LocalCluster& cluster, const Credentials& credentials) {
-  return Must(
-      Client::Connect(cluster.addresses(), {.credentials = credentials}));
+Client ConnectTo(const LocalCluster& cluster, const Credentials& credentials,
+                 Transport transport) {
+  return Must(Client::Connect(cluster.addresses(), {.credentials = credentials,
+                                                    .transport = transport}));
 }
 
 Callers CallersOf(const Client& client, const TableConfig& config,

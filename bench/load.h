@@ -23,9 +23,11 @@ Callers EachWith(Connect connect) {
   return callers;
 }
 
-// With these credentials, whatever the environment has.
+// Connects with these credentials and this transport, whatever the environment
+// has.
 Client ConnectTo(const LocalCluster& cluster,
-                 const Credentials& credentials = {});
+                 const Credentials& credentials = {},
+                 Transport transport = Transport::kGrpc);
 
 inline TableConfig UsualTable() {
   return {"bench", kNetworkDim, Sgd{kLearningRate}};

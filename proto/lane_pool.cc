@@ -66,7 +66,8 @@ Rope LanePool::LendReply(std::unique_ptr<Lane> lane, size_t bytes) {
 
 bool LanePool::has_idle() const {
   const MutexLock lock(mutex_);
-  return !idle_.empty() && idle_.back()->region->is_idle();
+  return !idle_.empty() && idle_.back()->region->is_idle() &&
+         !idle_.back()->socket.HasEnded();
 }
 
 bool LanePool::WantsOffer() const {

@@ -10,6 +10,7 @@
 
 #pragma once
 
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -127,6 +128,11 @@ class LaneSocket {
   // nothing if there is no message yet. A file that is not asked for is closed.
   std::optional<size_t> Receive(std::span<std::byte> message,
                                 Descriptor* file = nullptr) const;
+
+  bool HasEnded() const {
+    pollfd own = {descriptor(), POLLRDHUP};
+    return poll(&own, 1, 0) > 0;
+  }
 
   // Ends the connection, even if a forked child has a copy of the socket.
   void HangUp() const { shutdown(descriptor(), SHUT_RDWR); }

@@ -16,7 +16,7 @@ namespace sherwood {
 //
 // A word before the message says whether the client is using the lane, so that
 // the server never takes back memory that is being read. A client that lies
-// there spoils only its own calls.
+// there spoils its own calls, and keeps a lane that others might have had.
 class LaneRegion {
  public:
   static constexpr size_t kHeaderBytes = 64;

@@ -20,15 +20,6 @@ constexpr StepSetup kStepSetups[] = {
     {.name = "Sherwood, packed", .layout = Layout::kPacked},
     {.name = "Sherwood, with a log", .log = true}};
 
-Client ConnectAs(const StepSetup& setup, const LocalCluster& cluster) {
-  constexpr char kVariable[] = "SHERWOOD_TRANSPORT";
-  unsetenv(kVariable);
-  if (setup.grpc) setenv(kVariable, "grpc", /*replace=*/1);
-  const Client client = ConnectTo(cluster);
-  unsetenv(kVariable);
-  return client;
-}
-
 StepContender StartBaseline(const StepModel& model, const Cores& cores) {
   cores.MoveTo(0);
   auto server = Must(
@@ -55,8 +46,9 @@ StepContender StartSherwood(const StepSetup& setup, const StepModel& model,
       .optimizer = model.adam ? Optimizer(kStepAdam) : Optimizer(kStepAdagrad),
       .initializer = Uniform{-kInitialSpread, kInitialSpread},
       .layout = setup.layout};
-  Callers callers = CallersOf(ConnectAs(setup, cluster), config, kCallsInFlight,
-                              model.tables);
+  Callers callers = CallersOf(
+      ConnectTo(cluster, {}, setup.grpc ? Transport::kGrpc : Transport::kAuto),
+      config, kCallsInFlight, model.tables);
   return {setup.name, std::move(cluster.servers[0]), std::move(callers)};
 }
 

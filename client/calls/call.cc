@@ -46,22 +46,41 @@ absl::StatusOr<bool> FollowRestores(Cluster& cluster, std::span<Record> records,
 
 }  // namespace
 
-void AddTables(std::span<const Record> records, const RoutedKeys& routed,
-               const Piece& piece,
-               google::protobuf::RepeatedPtrField<v1::TablePart>& parts) {
-  std::vector<size_t> sizes = routed.table_sizes;
-  if (piece.key_count() < routed.keys.size()) {
+NamedTables AddTables(
+    std::span<const Record> records,
+    const std::shared_ptr<const RoutedKeys>& routed, const Piece& piece,
+    google::protobuf::RepeatedPtrField<v1::TablePart>& parts) {
+  const auto for_each_key = [&](auto visit) {
+    for (const Piece::Run& run : piece.runs)
+      std::ranges::for_each(
+          routed->tables.span().subspan(run.first.key, run.key_count()), visit);
+  };
+  std::vector<size_t> sizes = routed->table_sizes;
+  if (piece.key_count() < routed->keys.size()) {
     std::ranges::fill(sizes, 0);
-    for (const Piece::Run& run : piece.runs) {
-      for (size_t i = run.first.key; i < run.end.key; ++i)
-        ++sizes[routed.tables[i]];
-    }
+    for_each_key([&](TableIndex table) { ++sizes[table]; });
   }
+
+  NamedTables named;
+  std::vector<TableIndex> renamed(records.size());
   for (size_t table = 0; table < records.size(); ++table) {
+    if (sizes[table] == 0) continue;
+    renamed[table] = static_cast<TableIndex>(named.indices.size());
+    named.indices.push_back(static_cast<TableIndex>(table));
     v1::TablePart& part = *parts.Add();
     part.set_table_id(records[table]->id);
     part.set_key_count(static_cast<uint32_t>(sizes[table]));
   }
+  if (named.indices.size() == records.size()) {
+    named.key_tables = KeysOf(piece, routed->tables, routed);
+  } else {
+    const auto own =
+        std::make_shared<const PooledArray<TableIndex>>(piece.key_count());
+    TableIndex* next = own->data();
+    for_each_key([&](TableIndex table) { *next++ = renamed[table]; });
+    named.key_tables.Append(own->span(), own);
+  }
+  return named;
 }
 
 absl::Status StatusOf(

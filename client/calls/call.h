@@ -92,10 +92,15 @@ Rope KeysOf(const Piece& piece, const PooledArray<T>& array,
   return rope;
 }
 
-// Lists all the call's tables in a request, each with its keys in the piece.
-void AddTables(std::span<const Record> records, const RoutedKeys& routed,
-               const Piece& piece,
-               google::protobuf::RepeatedPtrField<v1::TablePart>& parts);
+// The tables that a request names: those that have keys in its piece.
+struct NamedTables {
+  std::vector<TableIndex> indices;  // They are among the call's tables.
+  Rope key_tables;                  // These are among the named ones.
+};
+NamedTables AddTables(std::span<const Record> records,
+                      const std::shared_ptr<const RoutedKeys>& routed,
+                      const Piece& piece,
+                      google::protobuf::RepeatedPtrField<v1::TablePart>& parts);
 
 // The most telling of a reply's failures, or OK.
 absl::Status StatusOf(

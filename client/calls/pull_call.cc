@@ -109,9 +109,9 @@ Rope PullCall::Request(const Routes& routes, const Piece& piece) const {
   request.set_report_found(report_found_);
   request.set_dtype(static_cast<v1::Dtype>(cluster_->options.wire_dtype));
   const std::shared_ptr<const RoutedKeys>& routed = plan_->routed();
-  AddTables(records_, *routed, piece, *request.mutable_tables());
   Rope keys = KeysOf(piece, routed->keys, routed);
-  Rope tables = KeysOf(piece, routed->tables, routed);
+  Rope tables =
+      AddTables(records_, routed, piece, *request.mutable_tables()).key_tables;
   return Encode(request, {{v1::PullRequest::kRoutedKeysFieldNumber, keys},
                           {v1::PullRequest::kKeyTablesFieldNumber, tables}});
 }

@@ -280,7 +280,8 @@ std::map<std::string, std::vector<Key>> WriteCall::turned_away() const {
       const std::vector<Key>& keys = piece.turned_away[table];
       if (!keys.empty())
         std::ranges::copy(
-            keys, std::back_inserter(by_name[records_[table]->config.name]));
+            keys, std::back_inserter(
+                      by_name[records_[piece.named[table]]->config.name]));
     }
   }
   return by_name;
@@ -316,15 +317,17 @@ Rope WriteCall::Request(size_t piece) {
 
   const Piece& own = pieces_[piece];
   const auto& [batch, halves] = *payload_;
-  AddTables(records_, *batch.routed, own, *request.mutable_tables());
-  for (int table = 0; const auto& [learning_rate, event_time_us] : options_) {
-    v1::TablePart& part = *request.mutable_tables(table++);
+  auto [named, tables] =
+      AddTables(records_, batch.routed, own, *request.mutable_tables());
+  for (int i = 0; const TableIndex table : named) {
+    const auto& [learning_rate, event_time_us] = options_[table];
+    v1::TablePart& part = *request.mutable_tables(i++);
     if (learning_rate) part.set_learning_rate(*learning_rate);
     part.set_event_time_us(event_time_us);
     if (event_time_us != 0) request.set_push_id(push_id_);
   }
   Rope keys = KeysOf(own, batch.routed->keys, payload_);
-  Rope tables = KeysOf(own, batch.routed->tables, payload_);
+  progress_[piece].named = std::move(named);
   Rope counts =
       batch.counts.size() > 0 ? KeysOf(own, batch.counts, payload_) : Rope();
   const auto all_values = dtype_ == Dtype::kFloat32
@@ -349,7 +352,7 @@ absl::Status WriteCall::Receive(size_t piece, const Rope& message) {
   RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, reply,
                          {{v1::WriteReply::kTurnedAwayFieldNumber, keys}}));
   ASSIGN_OR_RETURN(progress_[piece].turned_away,
-                   ReadTurnedAway(records_.size(), reply, keys));
+                   ReadTurnedAway(progress_[piece].named.size(), reply, keys));
   ASSIGN_OR_RETURN(const std::vector<SlotMark> applied,
                    FromProto(reply.applied(), cluster_->slots));
   exchanges_[piece].unanswered = unanswered;

@@ -58,7 +58,9 @@ class WriteCall {
     std::vector<SlotMark> seen;  // What the last try carried.
     bool some_applied = false;   // Or turned away.
     uint64_t overflowed = 0;
-    std::vector<std::vector<Key>> turned_away;  // It is by table, or empty.
+    std::vector<TableIndex> named;  // The tables that its request names.
+    // This has an entry for each of those, or is empty.
+    std::vector<std::vector<Key>> turned_away;
   };
 
   absl::Status Cut();

@@ -15,7 +15,8 @@ namespace sherwood {
 class RestoreCheck {
  public:
   struct Table {
-    TableConfig config;       // As it will be.
+    TableConfig config;  // As it will be.
+    bool keeps_rows_whole = false;
     uint64_t since = 0;       // The id of a base that the table equals, or 0.
     bool is_guarded = false;  // Its writes must not be rolled back.
     // It is as a restore of this checkpoint, or of an earlier one, left it.

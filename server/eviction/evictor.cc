@@ -10,7 +10,7 @@ namespace {
 
 // One in this many of the keys that are looked at goes.
 constexpr size_t kKeysPerVictim = 12;
-// A key state that is no larger is looked at whole, and so its order is exact.
+// A table with no more keys is looked at whole, and so its order is exact.
 constexpr size_t kCandidates = 4096;
 
 }  // namespace

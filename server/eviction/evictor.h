@@ -8,7 +8,7 @@
 
 namespace sherwood {
 
-// Removes keys from one key state of one table, a map at a time. It chooses
+// Removes one table's rows, or its waiting keys, a map at a time. It chooses
 // under a slot's shared lock, and erases, as an ordinary mutation, under the
 // exclusive one. The caller holds neither. For one thread, and one job.
 //
@@ -37,7 +37,7 @@ class Evictor {
 
   // The rest choose by the table's policy.
 
-  // Brings the key state within this server's share of `max_rows`, or `most`
+  // Brings the keys within this server's share of `max_rows`, or `most`
   // keys closer.
   void KeepToMaxRows(size_t most);
   bool IsOverMaxRows() const;

@@ -14,9 +14,10 @@ namespace sherwood {
 // only then evicts, from the tables that have a policy. The caller holds no
 // slot's lock. Thread-safe.
 //
-// A *holding* is one key state of such a table. It gives way to any table that
-// has no policy, and to a smaller holding, so holdings come to share evenly
-// what is left. Otherwise it makes room for its new keys among its own.
+// A *holding* is the rows, or the waiting keys, of such a table. It gives way
+// to any table that has no policy, and to a smaller holding, so holdings come
+// to share evenly what is left. Otherwise it makes room for its new keys among
+// its own.
 class RoomMaker {
  public:
   class Write;
@@ -70,7 +71,7 @@ class RoomMaker::Write {
   // Returns the ceiling for one table's keys in a slot.
   size_t Admit(const TableList::Entry& table, const TableWrite& write,
                const SlotBatch& batch);
-  // Call this once the slot has applied its keys.
+  // Call this once a slot, or a window of them, has applied its keys.
   void EndSlot();
 
  private:

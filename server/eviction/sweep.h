@@ -18,8 +18,8 @@ struct Sweep {
   Cause cause = Cause::kTtl;
   bool compact = false;
 
-  uint32_t share =
-      0;  // Which key state of which of the server's slots is next.
+  // The next cell: each of the server's slots has rows, then waiting keys.
+  uint32_t share = 0;
   uint64_t hash = 0;
   std::array<uint64_t, 2> removed = {};  // By key state.
 };

@@ -1,10 +1,10 @@
 #include "server/groups/barrier.h"
 
-#include "batch/key_plan.h"
-
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+
+#include "batch/key_plan.h"
 
 namespace sherwood {
 namespace {
@@ -259,4 +259,3 @@ Barrier::State Barrier::state() const {
 }
 
 }  // namespace sherwood
-#include "batch/key_plan.h"

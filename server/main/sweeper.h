@@ -24,8 +24,7 @@ class Sweeper {
     // When the last expiry began.
     uint64_t swept_ticks = 0;
     std::optional<uint32_t> swept_ttl;
-    std::array<uint64_t, 2> peak =
-        {};  // By key state, since the last compaction.
+    Sizes peak = {};  // It is reset by each compaction.
   };
 
   void Run(const std::stop_token& stop);

@@ -29,7 +29,8 @@ struct MemoryPlan {
   }
   size_t tail_bytes() const { return request_bytes / 2; }
   size_t step_bytes() const { return request_bytes / 2; }
-  // Lanes of shared memory take the place of gRPC's buffers.
+  // Lanes of shared memory mostly take the place of gRPC's buffers. If both are
+  // in use, they are measured with the process's other bytes.
   size_t lane_bytes() const { return request_bytes / 2; }
   size_t reserve_bytes() const {
     return std::max<size_t>(limit_bytes / 64, 8 << 20);

@@ -3,41 +3,6 @@
 #include <algorithm>
 
 namespace sherwood {
-namespace {
-
-using TableParts = google::protobuf::RepeatedPtrField<v1::TablePart>;
-
-absl::StatusOr<std::shared_ptr<const RoutedKeys>> TakeRouted(
-    const TableParts& parts, const KeyFields& fields,
-    std::vector<uint32_t> widths, uint32_t slots, bool is_write) {
-  RoutedKeys routed = {fields.routed_keys.ToArray<Key>(),
-                       fields.key_tables.ToArray<TableIndex>(),
-                       std::move(widths)};
-  if (!routed.FindStarts(slots))
-    return Invalid(
-        "routed_keys must be in order of slot and then of table, and "
-        "key_tables must index tables");
-  if (!std::ranges::equal(routed.table_sizes, parts, {}, {},
-                          &v1::TablePart::key_count))
-    return Invalid("key_tables does not agree with the tables' key counts");
-  if (is_write && routed.HasDuplicates())
-    return Invalid("routed_keys has a key twice for one table");
-  return std::make_shared<const RoutedKeys>(std::move(routed));
-}
-
-KeyPlan PlanOf(const TableParts& parts, const Rope& key_bytes,
-               std::span<const uint32_t> widths, uint32_t slots) {
-  const PooledArray<Key> keys = key_bytes.ToArray<Key>();
-  std::vector<TableKeys> tables;
-  for (size_t first = 0; const v1::TablePart& part : parts) {
-    tables.push_back(
-        {keys.span().subspan(first, part.key_count()), widths[tables.size()]});
-    first += part.key_count();
-  }
-  return {tables, slots};
-}
-
-}  // namespace
 
 template <typename Request>
 absl::StatusOr<RowsRequest> RowsRequest::Read(Shard& shard,
@@ -48,7 +13,6 @@ absl::StatusOr<RowsRequest> RowsRequest::Read(Shard& shard,
   ASSIGN_OR_RETURN(read.seen, CheckRouting(shard, request));
   if (static_cast<size_t>(request.tables_size()) > kMaxTables)
     return Invalid("a request has at most ", kMaxTables, " tables");
-  std::vector<uint32_t> widths;
   for (const v1::TablePart& part : request.tables()) {
     if (kind != WriteKind::kPush &&
         (part.has_learning_rate() || part.event_time_us() != 0))
@@ -56,10 +20,11 @@ absl::StatusOr<RowsRequest> RowsRequest::Read(Shard& shard,
     ASSIGN_OR_RETURN(read.tables.emplace_back(),
                      kind ? shard.catalog().FindLoaded(part.table_id())
                           : shard.catalog().FindAvailable(part.table_id()));
-    widths.push_back(
+    read.table_sizes.push_back(part.key_count());
+    read.widths.push_back(
         kind == WriteKind::kErase ? 0 : read.tables.back()->rows->dim());
     read.key_count += part.key_count();
-    read.value_count += size_t{part.key_count()} * widths.back();
+    read.value_count += size_t{part.key_count()} * read.widths.back();
   }
 
   const bool is_routed = fields.routed_keys.size() > 0;
@@ -70,17 +35,34 @@ absl::StatusOr<RowsRequest> RowsRequest::Read(Shard& shard,
       CheckSize("routed_keys", fields.routed_keys, routed_count * sizeof(Key)));
   RETURN_IF_ERROR(CheckSize("key_tables", fields.key_tables,
                             routed_count * sizeof(TableIndex)));
-  if (is_routed) {
-    ASSIGN_OR_RETURN(read.routed,
-                     TakeRouted(request.tables(), fields, std::move(widths),
-                                shard.slot_count(), kind.has_value()));
-  } else {
-    read.routed = read.plan
-                      .emplace(PlanOf(request.tables(), fields.keys, widths,
-                                      shard.slot_count()))
-                      .routed();
-  }
   return read;
+}
+
+absl::Status RowsRequest::TakeKeys(const KeyFields& fields, uint32_t slots,
+                                   bool must_be_distinct) {
+  if (fields.routed_keys.size() == 0) {
+    const PooledArray<Key> keys = fields.keys.ToArray<Key>();
+    std::vector<TableKeys> sources;
+    for (size_t first = 0; const size_t size : table_sizes) {
+      sources.push_back(
+          {keys.span().subspan(first, size), widths[sources.size()]});
+      first += size;
+    }
+    routed = plan.emplace(sources, slots).routed();
+    return absl::OkStatus();
+  }
+  RoutedKeys given = {fields.routed_keys.ToArray<Key>(),
+                      fields.key_tables.ToArray<TableIndex>(), widths};
+  if (!given.FindStarts(slots))
+    return Invalid(
+        "routed_keys must be in order of slot and then of table, and "
+        "key_tables must index tables");
+  if (given.table_sizes != table_sizes)
+    return Invalid("key_tables does not agree with the tables' key counts");
+  if (must_be_distinct && given.HasDuplicates())
+    return Invalid("routed_keys has a key twice for one table");
+  routed = std::make_shared<const RoutedKeys>(std::move(given));
+  return absl::OkStatus();
 }
 
 template absl::StatusOr<RowsRequest> RowsRequest::Read(

@@ -27,13 +27,19 @@ struct KeyFields {
 
 // The tables, marks and keys of a pull or a write, checked against the shard.
 struct RowsRequest {
-  // With no kind it is a pull.
+  // With no kind it is a pull. This allocates nothing for each key.
   template <typename Request>
   static absl::StatusOr<RowsRequest> Read(Shard& shard, const Request& request,
                                           const KeyFields& fields,
                                           std::optional<WriteKind> kind);
+  // Sets `routed` and `plan`. Call it once the request's sizes have been
+  // checked.
+  absl::Status TakeKeys(const KeyFields& fields, uint32_t slots,
+                        bool must_be_distinct);
 
   std::vector<Catalog::Table> tables;
+  std::vector<uint32_t> widths;
+  std::vector<size_t> table_sizes;
   std::vector<SlotMark> seen;
   // These two count as the request does, with any repeats.
   size_t key_count = 0;

@@ -87,9 +87,8 @@ absl::StatusOr<Rope> Pull(Engine& engine, const RpcMetrics::Method& metrics,
   v1::PullRequest request;
   KeyFields fields;
   RETURN_IF_ERROR(DecodePull(message, request, fields));
-  ASSIGN_OR_RETURN(
-      const RowsRequest read,
-      RowsRequest::Read(engine.shard(), request, fields, std::nullopt));
+  ASSIGN_OR_RETURN(RowsRequest read, RowsRequest::Read(engine.shard(), request,
+                                                       fields, std::nullopt));
   ASSIGN_OR_RETURN(const Dtype dtype, FromProto(request.dtype()));
   const bool reports_found = request.report_found();
   const size_t reply_bytes =
@@ -98,6 +97,8 @@ absl::StatusOr<Rope> Pull(Engine& engine, const RpcMetrics::Method& metrics,
     return Invalid("the reply would have ", reply_bytes,
                    " bytes as float32; the limit is ", kMaxBulkBytes);
 
+  RETURN_IF_ERROR(read.TakeKeys(fields, engine.shard().slot_count(),
+                                /*must_be_distinct=*/false));
   const RoutedKeys& routed = *read.routed;
   const auto pulled = std::make_shared<Pulled>();
   pulled->rows = PooledArray<float>(routed.value_count());

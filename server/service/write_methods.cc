@@ -76,6 +76,8 @@ absl::Status DecodeWrite(Shard& shard, WriteKind kind, const Rope& message,
     return Invalid("the values have over ", kMaxMessageBytes,
                    " bytes as float32");
   ASSIGN_OR_RETURN(write.parts, PartsOf(request, read.tables));
+  RETURN_IF_ERROR(
+      read.TakeKeys(keys, shard.slot_count(), /*must_be_distinct=*/true));
   write.seen = std::move(read.seen);
   write.key_count = read.key_count;
   write.batch = {
@@ -148,6 +150,11 @@ class WriteMethod {
     RETURN_IF_ERROR(
         durability_.CheckRoom(message.size(), kind == WriteKind::kErase));
     RETURN_IF_ERROR(DecodeWrite(shard_, kind, message, write));
+    // The log holds 16-bit values widened.
+    if (write.request.dtype() != v1::DTYPE_FLOAT32)
+      RETURN_IF_ERROR(
+          durability_.CheckRoom(write.batch.values.size() * sizeof(uint16_t),
+                                /*removes_rows=*/false));
     metrics_.CountKeys(write.key_count);
     return absl::OkStatus();
   }

@@ -19,7 +19,7 @@ namespace sherwood {
 // Enough that a frame's costs vanish, and little enough to stay in the cache.
 inline constexpr size_t kRowsFrameBytes = 256 << 10;
 
-// What one key state of a table takes in such a file.
+// What a table's keys in one state take in such a file.
 inline uint64_t FileBytes(const RowFormat& format, const TableUsage& usage,
                           KeyState key_state) {
   return (key_state == kRows ? usage.rows : usage.waiting_keys) *

@@ -149,7 +149,8 @@ using Block = RowMemory::Block;
 
 size_t SizeOf(const Block& block);
 
-// The blocks of one key state of the tables of one name.
+// An account has the blocks of the rows, or the waiting keys, of the tables of
+// one name.
 class RowMemory::Account {
  public:
   struct Order {

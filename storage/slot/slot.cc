@@ -172,7 +172,8 @@ absl::Status Slot::Scan(const StoredTable& table, std::optional<Key> after,
   const std::vector<Key> keys = map.keys().KeysAfter(after, limit);
   page.rows.resize((page.keys.size() + keys.size()) * table.dim());
   FindRows<Wanted::kWeights>(map, keys, [&](Key key, Row row) {
-    table.format().GetWeights(row, &page.rows[page.keys.size() * table.dim()]);
+    table.format().GetWeights(row.head,
+                              &page.rows[page.keys.size() * table.dim()]);
     page.keys.push_back(key);
     page.counts.push_back(row.metadata().count);
   });

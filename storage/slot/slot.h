@@ -85,8 +85,8 @@ class Slot {
 
   Slot(uint32_t index, uint64_t epoch) : index_(index), epoch_(epoch) {}
 
-  // A closed slot refuses its callers, and only replays. Each opening is a
-  // life.
+  // A closed slot refuses its callers, and only replays. Each time that it
+  // opens, its marks get a new epoch.
   void Close(absl::Status refusal) ABSL_LOCKS_EXCLUDED(mutex_);
   void Open(uint64_t epoch) ABSL_LOCKS_EXCLUDED(mutex_);
   // Returns what a call would fail with, or OK.
@@ -123,7 +123,8 @@ class Slot {
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Calls visit(table, rows) until it has had all their rows and waiting keys,
-  // and returns the position that they are of. Writes wait meanwhile.
+  // and returns the position of the last write that they have. Writes wait
+  // meanwhile.
   uint64_t ReadAll(
       std::span<StoredTable* const> tables,
       absl::FunctionRef<void(const StoredTable&, const RowBatch&)> visit) const

@@ -22,7 +22,7 @@ void BatchReader::Read(std::span<const Share> shares) {
                                RowSearches<Answer> misses) {
     for (const RowSearch<Answer>* hit : hits) {
       const auto [weights, found, table] = hit->note;
-      tables_[table]->format().GetWeights(hit->row, weights);
+      tables_[table]->format().GetWeights(hit->row.head, weights);
       ++hits_[table];
       if (found != nullptr) *found = true;
     }

@@ -19,6 +19,7 @@ std::optional<uint32_t> PackedRows::Add(size_t ceiling) {
     index |= chunk.touched++;
   }
   if (++chunk.size == chunk.capacity) SetOpen(number, false);
+  next_place_ = At(index) + row_bytes_;
   return index;
 }
 

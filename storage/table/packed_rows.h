@@ -35,10 +35,11 @@ class PackedRows {
     return directory().At(index, row_bytes_);
   }
 
-  // Starts loading what Add reads.
+  // Starts loading what Add reads, and the place that it is likely to give.
   void PrefetchAdd() const {
     Prefetch(chunks_.data(), lowest_open_ * sizeof(Chunk));
     Prefetch(blocks_.data(), lowest_open_ * sizeof(std::byte*));
+    PrefetchRow(next_place_, row_bytes_);
   }
   // The index of an uninitialized row, or nothing if there is no memory.
   std::optional<uint32_t> Add(size_t ceiling);
@@ -87,6 +88,7 @@ class PackedRows {
   uint32_t row_bytes_;
   uint32_t lowest_open_ = kNoChunk;
   size_t size_ = 0;
+  const std::byte* next_place_ = nullptr;  // It may be outdated.
   RowMemory::Account* account_;
   absl::btree_set<uint32_t> open_;  // The chunks that have a free place.
   size_t capacity_ = 0;

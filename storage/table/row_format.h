@@ -26,10 +26,12 @@ class RowFormat {
     return key_state == kRows ? bytes_ : sizeof(RowMetadata);
   }
 
-  void GetWeights(Row row, float* weights) const {
+  // `head` starts with the row's metadata, in memory or in a file.
+  void GetWeights(const std::byte* head, float* weights) const {
+    const std::byte* stored = head + sizeof(RowMetadata);
     if (dtype_ != Dtype::kFloat32)
-      return Widen(dtype_, row.weights(), {weights, dim_});
-    CopyRow(row.weights(), dim_, weights);
+      return Widen(dtype_, stored, {weights, dim_});
+    CopyRow(stored, dim_, weights);
   }
 
   // The weights that a key's row starts with, as they would be stored.

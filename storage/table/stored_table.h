@@ -47,14 +47,14 @@ using Sizes = std::array<uint64_t, 2>;
 // The same, in each slot.
 using KeyCounts = std::array<std::vector<uint64_t>, 2>;
 
-// The account of one key state of the table of this name, and of any that takes
-// its place.
+// The account for keys in this state of the table of this name, and of any that
+// takes its place.
 std::shared_ptr<RowMemory::Account> AccountOf(RowMemory& memory,
                                               const std::string& table,
                                               KeyState key_state);
 
-// The least memory that one key state of a table takes with these counts of
-// keys. A server that has held them has given them at least as much.
+// The least memory that a table's keys in one state take, with these counts. A
+// server that has held them has given them at least as much.
 size_t LeastBytes(RowMemory& memory, const TableRecord& record,
                   KeyState key_state, std::span<const uint64_t> counts);
 

@@ -110,6 +110,13 @@ void CheckFixture(const std::string& folder, uint32_t version) {
   ExpectSteps(restored.Connect(), 2, version);
   const TestCluster recovered(1, {"--slots=4"}, copy.folder());
   ExpectSteps(recovered.Connect(), 3, version);
+
+  // A table keeps the layout that it had, through later checkpoints too.
+  Must(restored.Connect().Save("again"));
+  const Checkpoint again =
+      Must(cli::OpenCheckpoint(copy.Path("checkpoints/again")));
+  for (const Manifest::Table& table : again.manifest().tables)
+    EXPECT_EQ(table.keeps_rows_whole, version == 1);
 }
 
 TEST(Fixtures, WhatThisVersionWritesOpens) {

@@ -139,6 +139,18 @@ TEST_F(ProtocolTest, RoutedKeysMustBeInOrderAndDistinct) {
   EXPECT_EQ(Rows(Must(client_.OpenTable("u")), {first, last}), (Floats{2, 0}));
 }
 
+TEST_F(ProtocolTest, ATableWithNoKeysInACallIsNotNamed) {
+  const Table gone = Must(client_.CreateTable(Counter("gone")));
+  const Table other = Must(client_.CreateTable(Counter("other")));
+  Must(client_.admin().DropTable("gone"));
+  const Keys here = {own_}, there = {cluster_.KeyOn(1)};
+  Floats first = {-1}, second = {-2};
+  Must(client_.Push({{{gone}, {table_, here, first}, {other, there, second}}}));
+  Must(client_.Pull({{{gone}, {table_, here, first}, {other, there, second}}}));
+  EXPECT_EQ(first, Floats{1});
+  EXPECT_EQ(second, Floats{2});
+}
+
 TEST_F(ProtocolTest, SixteenBitGradientsAreWidenedAndMustBeFinite) {
   const auto send = [&](const char* path, v1::Dtype dtype, uint16_t half) {
     auto request = About<v1::WriteRequest>({own_});

@@ -361,15 +361,19 @@ TEST_F(SharedMemory, PushesApplyOnceThroughKillsAndStopsThatLeaveNothing) {
   EXPECT_THAT(mappings(), testing::IsEmpty());
 }
 
+// The larger write fits no lane.
 TEST_F(SharedMemory, AWriteToADeadServerIsKnownNotToBeApplied) {
-  const TestCluster cluster(1, {kWithMetrics});
-  const Table table = Open(cluster.addresses(), Counter("t"),
-                           {.timeout = std::chrono::seconds(1)});
-  AwaitLane(cluster.server(0), table, {1});
-  cluster.server(0).Stop(SIGKILL);
-  Receipt receipt;
-  EXPECT_FAILS(AddOne(table, {1}, &receipt), kDeadlineExceeded, "refused");
-  EXPECT_EQ(receipt.outcome(), Outcome::kNotApplied);
+  for (const size_t key_count : {1, 100'000}) {
+    const TestCluster cluster(1, {kWithMetrics});
+    const Table table = Open(cluster.addresses(), Counter("t"),
+                             {.timeout = std::chrono::seconds(1)});
+    AwaitLane(cluster.server(0), table, {1});
+    cluster.server(0).Stop(SIGKILL);
+    Receipt receipt;
+    EXPECT_FAILS(AddOne(table, Range(key_count), &receipt), kDeadlineExceeded,
+                 "refused");
+    EXPECT_EQ(receipt.outcome(), Outcome::kNotApplied);
+  }
 }
 
 TEST_F(SharedMemory, AFrozenServerMeetsTheDeadlineAndHoldsUpNoOther) {

@@ -87,6 +87,39 @@ TEST_F(SavedTest, ALiveRestoreUndoesEveryKindOfWrite) {
   }
 }
 
+// These rows just fill a map when whole, and need more memory when split.
+TEST(Restore, RowsThatAreKeptWholeStaySoAndTakeNoMoreMemory) {
+  constexpr size_t kRowCount = 42 * 32;
+  size_t bytes[2] = {};
+  for (const bool whole : {false, true}) {
+    MemoryFileSystem files;
+    Contents rows;
+    for (int life = 0; life < 2; ++life) {
+      Shards shards(files, 1, 1, {"/data"});
+      TestShard& shard = shards.servers[0].shard;
+      if (life == 0) {
+        Must(shard.catalog().Install(
+            {.id = 1,
+             .version = 1,
+             .config = Must(Complete({"t", 16, Adagrad()})),
+             .keeps_rows_whole = whole},
+            false));
+        shards.Write(WriteKind::kPush, Range(kRowCount));
+        rows = shards.Rows();
+        Must(shards.Save("s"));
+        Must(shards.Restore("s"));
+        Must(shards.servers[0].durability->Persist({}));
+      }
+      const Catalog::Table table = Must(shard.catalog().Find("t"));
+      EXPECT_EQ(table->record.keeps_rows_whole, whole);
+      EXPECT_TRUE(shards.Rows() == rows);
+      shard.cell(0, *table->rows).Compact();
+      bytes[whole ? 1 : 0] = shard.Usage(*table).bytes;
+    }
+  }
+  EXPECT_LT(bytes[1], bytes[0]);
+}
+
 TEST(Restore, ALiveOneThatCannotFitChangesNothing) {
   MemoryFileSystem files;
   Shards trainer(files, 1, 4), serving(files, 1, 4, {}, 2 << 20);
