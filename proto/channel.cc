@@ -149,7 +149,12 @@ Channel::~Channel() = default;
 
 bool Channel::connected() const {
   const std::shared_ptr<Connection> connection = state_->Current();
-  return connection->lanes->has_idle() ||
+  const LanePool::News news = connection->lanes->Listen();
+  if (news == LanePool::kServerHasGone) {
+    connection->is_in_doubt = true;
+    connection->lanes->Clear();
+  }
+  return news == LanePool::kServerIsThere ||
          (!connection->is_in_doubt &&
           connection->channel->GetState(false) == GRPC_CHANNEL_READY);
 }

@@ -64,10 +64,13 @@ Rope LanePool::LendReply(std::unique_ptr<Lane> lane, size_t bytes) {
   return loan->region->View(bytes, loan);
 }
 
-bool LanePool::has_idle() const {
+LanePool::News LanePool::Listen() const {
   const MutexLock lock(mutex_);
-  return !idle_.empty() && idle_.back()->region->is_idle() &&
-         !idle_.back()->socket.HasEnded();
+  if (idle_.empty()) return kNoNews;
+  // A server marks a lane that it takes back before it closes it.
+  const bool has_ended = idle_.back()->socket.HasEnded();
+  if (!idle_.back()->region->is_idle()) return kNoNews;
+  return has_ended ? kServerHasGone : kServerIsThere;
 }
 
 bool LanePool::WantsOffer() const {

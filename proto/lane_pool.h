@@ -46,7 +46,9 @@ class LanePool : public std::enable_shared_from_this<LanePool> {
   // Returns the reply that lies in the lane, which comes back when that goes.
   Rope LendReply(std::unique_ptr<Lane> lane, size_t bytes);
 
-  bool has_idle() const ABSL_LOCKS_EXCLUDED(mutex_);
+  // Returns what an idle lane, if there is one, shows of its server.
+  enum News : uint8_t { kNoNews, kServerIsThere, kServerHasGone };
+  News Listen() const ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Whether a call that no lane could carry should ask for an offer.
   bool WantsOffer() const ABSL_LOCKS_EXCLUDED(mutex_);

@@ -68,9 +68,9 @@ TEST_F(MetricsTest, CountWhatWasDone) {
       {"sherwood_slots", 256}};
   for (const auto& [sample, value] : expected)
     EXPECT_EQ(Total(sample), value) << sample;
-  // Keys and rows, and then the requests' heads.
+  // Keys, their tables and rows, and then the requests' heads.
   EXPECT_THAT(Total(R"(sherwood_rpc_received_bytes_total{method="Push"})") -
-                  300 * (8 + 16),
+                  300 * (8 + 2 + 16),
               testing::AllOf(testing::Gt(0), testing::Lt(200)));
   EXPECT_THAT(
       Total(R"(sherwood_rpc_sent_bytes_total{method="Pull"})") - 5000 * 4,
