@@ -49,8 +49,9 @@ Bytes RecordEncoder::Encode(Mark mark, const SlotBatch& batch,
   if (settings_.empty()) EncodeSettings();
   out_.bytes.clear();
   const auto [writer, sequence, step] = head_.id;
-  out_.PutArray<uint64_t>(
-      {{mark.epoch, mark.position, writer, sequence, step}});
+  for (const uint64_t number :
+       {mark.epoch, mark.position, writer, sequence, step})
+    out_.Put(number);
   out_.Put(static_cast<uint16_t>(batch.slot));
   out_.Put(static_cast<uint8_t>(head_.kind));
   out_.Put(static_cast<uint8_t>(purpose));

@@ -241,7 +241,7 @@ TEST(Elastic, ALiveRestoreOfAnIncrementReadsOnlyTheIncrement) {
 }
 
 TEST(Elastic, ManySlotsAndTablesAddLittleToEtcd) {
-  for (const auto [slots, tables] : {std::pair(16384U, 1), {16U, 300}}) {
+  for (const auto& [slots, tables] : {std::pair(16384U, 1), {16U, 300}}) {
     ElasticCluster cluster({.servers = 2, .data_dirs = false, .slots = slots});
     const Client client = cluster.Connect();
     for (int i = 0; i < tables; ++i)
