@@ -1,6 +1,5 @@
 #include "client/calls/call.h"
 
-#include "absl/strings/match.h"
 #include "client/table_registry.h"
 
 namespace sherwood::internal {
@@ -120,10 +119,10 @@ absl::Status RunCall(Cluster& cluster, const SharedRoutes& routes,
                   .value_or(false);
     }
     // A server that does not know routed keys finds none in the request.
-    if (absl::IsInvalidArgument(status) &&
-        absl::StrContains(status.message(), ": keys has 0 bytes"))
+    if (const size_t end = status.message().find(": keys has 0 bytes");
+        absl::IsInvalidArgument(status) && end != absl::string_view::npos)
       return absl::FailedPreconditionError(
-          absl::StrCat(status.message(),
+          absl::StrCat(status.message().substr(0, end),
                        ": the server is an earlier version, so upgrade it "
                        "before its clients"));
     if (!again)
