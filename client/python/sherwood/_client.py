@@ -56,7 +56,7 @@ def connect(
         accept_data_loss: Carry on when a server has lost rows, in place of `DataLossError`.
         credentials: By default they come from SHERWOOD_TLS_CA, SHERWOOD_TOKEN_FILE and so on.
         wire_dtype: How pulled rows travel. They always arrive as float32.
-        gradient_dtype: How pushed gradients travel. Those of equal keys are summed in float32 first.
+        gradient_dtype: How pushed gradients travel. Each key's are summed in float32 first.
         transport: "auto" uses shared memory for servers on this host, and "grpc" never does. By
             default it comes from SHERWOOD_TRANSPORT, or else is "auto".
     """
