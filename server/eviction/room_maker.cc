@@ -151,7 +151,8 @@ bool RoomMaker::Write::IsAmpleFor(size_t keys) const {
 size_t RoomMaker::Write::Admit(const TableList::Entry& table,
                                const TableWrite& write,
                                const SlotBatch& batch) {
-  if (IsAmpleFor(assumed_keys_ += batch.keys.size())) return SIZE_MAX;
+  assumed_keys_ += batch.keys.size();
+  if (IsAmpleFor(assumed_keys_)) return SIZE_MAX;
 
   const Retention& retention = table.record.config.retention;
   size_t ceiling = SIZE_MAX;

@@ -38,7 +38,8 @@ class PackedRows {
   // Starts loading what Add reads, and the place that it is likely to give.
   void PrefetchAdd() const {
     Prefetch(chunks_.data(), lowest_open_ * sizeof(Chunk));
-    Prefetch(blocks_.data(), lowest_open_ * sizeof(std::byte*));
+    Prefetch(static_cast<const void*>(blocks_.data()),
+             lowest_open_ * sizeof(std::byte*));
     PrefetchRow(next_place_, row_bytes_);
   }
   // The index of an uninitialized row, or nothing if there is no memory.

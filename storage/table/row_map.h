@@ -54,7 +54,7 @@ class alignas(kCacheLineBytes) RowMap {
 
   // Returns what RowAt reads besides the value, for a map with packed rows.
   const void* ChunkOf(std::byte* value) const {
-    return directory_.EntryOf(IndexIn(value));
+    return static_cast<const void*>(directory_.EntryOf(IndexIn(value)));
   }
 
   // These two take a row as files have it, in one run of bytes. The first may
