@@ -1,9 +1,10 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <string_view>
 #include <utility>
 
-#include "batch/finite.h"
 #include "cli/formats/source.h"
 #include "core/invariant.h"
 #include "tests/support/scratch_files.h"
@@ -34,7 +35,9 @@ inline void RefuseOrLoad(const SourceOptions& options) {
       source->Load(*contents, [&](auto keys, auto rows) {
         SHERWOOD_INVARIANT(rows.size() == keys.size() * contents->dim);
         loaded += keys.size();
-        return CheckFinite({"fuzzed", Dtype::kFloat32}, 0, rows);
+        SHERWOOD_INVARIANT(std::ranges::all_of(
+            rows, [](float value) { return std::isfinite(value); }));
+        return absl::OkStatus();
       });
   SHERWOOD_INVARIANT(status.ok() && loaded == contents->rows);
 }
