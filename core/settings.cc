@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <functional>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -22,13 +23,21 @@ constexpr float kMaxSetting = 1e30F;
 constexpr float kMaxFloat16 = 65504;
 constexpr uint32_t kDefaultHalfLifeSeconds = 3600;
 
-Settings List(Sgd& o) { return {{"lr", &o.lr, kNotNegative}}; }
+// SGD and the Adagrads have had weight decay since format version 2.
+Setting WeightDecay(float& value) {
+  return {"weight_decay", &value, kNotNegative, 2};
+}
+
+Settings List(Sgd& o) {
+  return {{"lr", &o.lr, kNotNegative}, WeightDecay(o.weight_decay)};
+}
 template <typename O>
   requires std::same_as<O, Adagrad> || std::same_as<O, RowwiseAdagrad>
 Settings List(O& o) {
   return {{"lr", &o.lr, kNotNegative},
           {"eps", &o.eps, kPositive},
-          {"initial_accumulator", &o.initial_accumulator, kNotNegative}};
+          {"initial_accumulator", &o.initial_accumulator, kNotNegative},
+          WeightDecay(o.weight_decay)};
 }
 Settings List(Adam& o) {
   return {{"lr", &o.lr, kNotNegative},
@@ -92,8 +101,10 @@ std::string Describe(Choice& choice) {
   const auto format = [](std::string* out, const Setting& setting) {
     absl::StrAppend(out, setting.name, "=", ToString(*setting.value));
   };
+  Settings settings = SettingsOf(choice);
+  std::erase_if(settings, std::mem_fn(&Setting::IsLeftOut));
   return absl::StrCat(KindName(choice), "(",
-                      absl::StrJoin(SettingsOf(choice), ", ", format), ")");
+                      absl::StrJoin(settings, ", ", format), ")");
 }
 
 }  // namespace

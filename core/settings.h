@@ -20,9 +20,15 @@ namespace sherwood {
 // One number of an optimizer or initializer.
 struct Setting {
   enum Range : uint8_t { kFinite, kNotNegative, kPositive, kBelowOne };
+
+  // A setting that was added later is 0 by default, and is then left out of
+  // messages, since an earlier client refuses any that it does not know.
+  bool IsLeftOut() const { return since_version > 1 && *value == 0; }
+
   const char* name;
   float* value;
   Range range;
+  uint32_t since_version = 1;  // Of the format.
 };
 
 std::vector<Setting> SettingsOf(Optimizer& optimizer);

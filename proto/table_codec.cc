@@ -23,6 +23,7 @@ Proto ChoiceToProto(Choice choice) {
   Message& kind = *Proto::GetReflection()->MutableMessage(
       &message, Proto::descriptor()->FindFieldByName(KindName(choice)));
   for (const Setting& setting : SettingsOf(choice)) {
+    if (setting.IsLeftOut()) continue;
     kind.GetReflection()->SetFloat(
         &kind, kind.GetDescriptor()->FindFieldByName(setting.name),
         *setting.value);

@@ -19,8 +19,9 @@ Choice GetChoice(Decoder& in) {
   in.Require(kind < names.size());
   Choice choice =
       KindNamed<Choice>(names[in.ok() ? kind : 0]).value_or(Choice());
-  for (const Setting& setting : SettingsOf(choice))
-    *setting.value = in.Get<float>();
+  for (const Setting& setting : SettingsOf(choice)) {
+    if (in.version() >= setting.since_version) *setting.value = in.Get<float>();
+  }
   return choice;
 }
 

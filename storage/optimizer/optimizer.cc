@@ -167,6 +167,23 @@ HWY_INLINE void Take(const Ftrl& o, Step& s) {
   });
 }
 
+// Weight decay is part of the gradient for SGD and the Adagrads, as it is in
+// PyTorch. `decayed` is room for that gradient.
+template <typename Settings>
+HWY_INLINE void DecayAndTake(const Settings& o, Step& s, float* decayed) {
+  if constexpr (!std::is_same_v<Settings, Adam> &&
+                !std::is_same_v<Settings, Ftrl>) {
+    if (o.weight_decay != 0) {
+      ForColumns(s.dim, [&](auto d, size_t i) HWY_ATTR {
+        const auto decay = hn::Mul(hn::Set(d, o.weight_decay), s.Get(d, 0, i));
+        hn::StoreU(hn::Add(s.Gradient(d, i), decay), d, decayed + i);
+      });
+      s.gradient = decayed;
+    }
+  }
+  Take(o, s);
+}
+
 HWY_INLINE void CopyWords(const float* from, size_t count, float* to) {
   ForColumns(count, [&](auto d, size_t word) HWY_ATTR {
     hn::StoreU(hn::LoadU(d, from + word), d, to + word);
@@ -179,8 +196,9 @@ HWY_INLINE bool StepFloats(const RowStep& row) {
   const Settings settings = *std::get_if<Settings>(row.optimizer);
   const size_t dim = kDim > 0 ? kDim : row.dim;
   HWY_ALIGN float next[3 * (kDim > 0 ? kDim : kMaxDim) + 1];
+  HWY_ALIGN float decayed[kDim > 0 ? kDim : kMaxDim];
   Step step = {dim, row.gradient, next, row.from, row.weights, row.state};
-  Take(settings, step);
+  DecayAndTake(settings, step, decayed);
   if (!step.finite) return false;
   CopyWords(next, dim, step.weights);
   CopyWords(next + dim, StateWordsOf<Settings>(dim), step.state);
@@ -198,7 +216,8 @@ bool StepHalves(const RowStep& row) {
   Step step = {dim, row.gradient, next, row.from, next, row.state};
   // Each column is read before it is written.
   for (size_t i = 0; i < dim; ++i) step.next[i] = Half::Widen(stored[i]);
-  Take(settings, step);
+  HWY_ALIGN float decayed[kMaxDim];
+  DecayAndTake(settings, step, decayed);
 
   HWY_ALIGN uint16_t rounded[kMaxDim];
   uint32_t infinite = 0;

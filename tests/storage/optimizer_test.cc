@@ -49,8 +49,16 @@ struct Reference {
                      ((o.beta + std::sqrt(b[i])) / o.lr + o.l2);
   }
 
-  void Step(const Optimizer& optimizer, const Floats& gradient) {
+  static double AddedDecay(const Adam&) { return 0; }
+  static double AddedDecay(const Ftrl&) { return 0; }
+  static double AddedDecay(const auto& o) { return o.weight_decay; }
+
+  void Step(const Optimizer& optimizer, const Floats& pushed) {
     ++steps;
+    const double decay =
+        std::visit([](const auto& o) { return AddedDecay(o); }, optimizer);
+    std::vector<double> gradient(pushed.begin(), pushed.end());
+    for (size_t i = 0; i < w.size(); ++i) gradient[i] += decay * w[i];
     double mean_square = 0;
     for (const double g : gradient)
       mean_square += g * g / static_cast<double>(w.size());
@@ -90,7 +98,11 @@ Key Digest(const Floats& values) {
 
 TEST(Optimizer, FollowsItsFormulaInDoublePrecision) {
   std::mt19937_64 random(1);
-  for (const Optimizer& optimizer : kOptimizers) {
+  std::vector<Optimizer> optimizers = {Sgd{0.1F, 0.3F},
+                                       Adagrad{0.1F, 1e-6F, 0.5F, 0.3F},
+                                       RowwiseAdagrad{0.1F, 1e-6F, 0.5F, 0.3F}};
+  std::ranges::copy(kOptimizers, std::back_inserter(optimizers));
+  for (const Optimizer& optimizer : optimizers) {
     for (const uint32_t dim : {1, 3, 4, 8, 13, 16, 67, 4096}) {
       const Floats weights = RandomFloats(random, dim);
       Reference reference(weights);

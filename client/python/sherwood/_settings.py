@@ -17,6 +17,7 @@ class SGD:
 
     _kind = "sgd"
     lr: float = 0.01
+    weight_decay: float = 0
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Adagrad:
     lr: float = 0.01
     eps: float = 1e-10
     initial_accumulator: float = 0
+    weight_decay: float = 0
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class RowwiseAdagrad:
     lr: float = 0.01
     eps: float = 1e-10
     initial_accumulator: float = 0
+    weight_decay: float = 0
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ namespace sherwood {
 // Keeps no state.
 struct Sgd {
   float lr = 0.01F;
+  float weight_decay = 0;  // That much of a weight is added to its gradient.
   bool operator==(const Sgd&) const = default;
 };
 
@@ -22,6 +23,7 @@ struct Adagrad {
   float lr = 0.01F;
   float eps = 1e-10F;
   float initial_accumulator = 0;
+  float weight_decay = 0;  // As Sgd's.
   bool operator==(const Adagrad&) const = default;
 };
 
@@ -30,6 +32,7 @@ struct RowwiseAdagrad {
   float lr = 0.01F;
   float eps = 1e-10F;
   float initial_accumulator = 0;
+  float weight_decay = 0;  // As Sgd's.
   bool operator==(const RowwiseAdagrad&) const = default;
 };
 
