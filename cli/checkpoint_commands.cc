@@ -210,10 +210,12 @@ absl::Status Verify(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const uint64_t total, checkpoint.FileBytes(selections));
   RETURN_IF_ERROR(WithBar("Verifying", [&](const OnProgress& on_progress) {
     uint64_t done = 0;
-    return checkpoint.Verify(selections, [&](uint64_t bytes) {
-      on_progress(done += bytes, total);
+    const auto on_read = [&](uint64_t bytes) {
+      on_progress(done += bytes, total + manifest.attached_bytes);
       return absl::OkStatus();
-    });
+    };
+    RETURN_IF_ERROR(checkpoint.VerifyAttachment(on_read));
+    return checkpoint.Verify(selections, on_read);
   }));
   PrintCheckpoint(arguments, "Verified", info);
   return absl::OkStatus();

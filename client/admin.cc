@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "client/attachment_calls.h"
 #include "client/checkpoint_calls.h"
 #include "client/table_registry.h"
 #include "client/transport/ask.h"
@@ -125,6 +126,11 @@ absl::Status Admin::DropTable(const std::string& name) const {
 
 absl::StatusOr<std::vector<CheckpointInfo>> Admin::ListCheckpoints() const {
   return internal::ListCheckpoints(*cluster_);
+}
+
+absl::StatusOr<std::string> Admin::ReadAttachment(
+    const std::string& name) const {
+  return internal::ReadAttachment(*cluster_, name);
 }
 
 absl::Status Admin::DeleteCheckpoint(const std::string& name) const {

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "absl/strings/str_join.h"
+#include "client/attachment_calls.h"
 #include "client/table_registry.h"
 #include "client/transport/ask.h"
 #include "core/settings.h"
@@ -209,6 +210,7 @@ absl::Status SaveCall::Start(const SaveOptions& options) const {
     RETURN_IF_ERROR(CheckIdle(*cluster_, cluster_->all(), checkpoint_.name));
   v1::SavePlan plan;
   plan.set_overwrite(options.overwrite);
+  plan.set_attached_bytes(options.attachment.size());
   *plan.mutable_checkpoint() = ToProto(checkpoint_);
   plan.set_incremental(options.incremental);
   plan.mutable_metadata()->insert(options.metadata.begin(),
@@ -223,12 +225,14 @@ absl::Status SaveCall::Start(const SaveOptions& options) const {
   const auto decided =
       AskAll<v1::SavePlan>(cluster_->first().In(*routes_), method::kBeginSave,
                            plan, deadline, outdated);
-  const absl::Status status =
+  absl::Status status =
       decided.ok() ? AskAll<v1::SavePlan>(cluster_->others().In(*routes_),
                                           method::kBeginSave, decided->front(),
                                           deadline, outdated)
                          .status()
                    : decided.status();
+  if (status.ok())
+    status = WriteAttachment(*cluster_, checkpoint_, options.attachment);
   if (!status.ok()) Cancel();
   return status;
 }

@@ -36,6 +36,9 @@ inline constexpr size_t kUnreadBytesPerCall = 256 << 10;
 
 // The names and values that a checkpoint carries for its user.
 inline constexpr size_t kMaxMetadataBytes = 64 << 10;
+// The bytes that it carries for its user, and each piece that they are kept in.
+inline constexpr uint64_t kMaxAttachedBytes = uint64_t{64} << 30;
+inline constexpr size_t kAttachedPieceBytes = 4 << 20;
 
 // A file of certificates, of a key or of tokens, and one token.
 inline constexpr size_t kMaxCredentialBytes = 4 << 20;

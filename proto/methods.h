@@ -27,6 +27,9 @@ inline constexpr char kCompareCopies[] = "/sherwood.v1.Admin/CompareCopies";
 
 inline constexpr char kCheckIdle[] = "/sherwood.v1.Checkpoints/CheckIdle";
 inline constexpr char kBeginSave[] = "/sherwood.v1.Checkpoints/BeginSave";
+inline constexpr char kWriteAttached[] =
+    "/sherwood.v1.Checkpoints/WriteAttached";
+inline constexpr char kReadAttached[] = "/sherwood.v1.Checkpoints/ReadAttached";
 inline constexpr char kPollSave[] = "/sherwood.v1.Checkpoints/PollSave";
 inline constexpr char kPublishSave[] = "/sherwood.v1.Checkpoints/PublishSave";
 inline constexpr char kCancelSave[] = "/sherwood.v1.Checkpoints/CancelSave";

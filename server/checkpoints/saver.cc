@@ -19,6 +19,9 @@ absl::Status CheckPlan(const SavePlan& plan) {
     if (table.base.id != 0 || !table.base.name.empty())
       RETURN_IF_ERROR(CheckName(table.base.name, "checkpoint"));
   }
+  if (plan.attached_bytes > kMaxAttachedBytes)
+    return Invalid("an attachment has at most ", kMaxAttachedBytes >> 30,
+                   " GiB");
   return CheckMetadata(plan.metadata);
 }
 
@@ -184,6 +187,7 @@ void Saver::Start(const SavePlan& plan, const SlotAssignment& assignment,
       plan.checkpoint.id, plan.time_us, part_,
       plan.metadata,      map.owners,   std::vector<uint64_t>(map.shards)};
   summary.replaces = plan.replaces;
+  summary.attached_bytes = plan.attached_bytes;
   for (size_t i = 0; i < sources.size(); ++i) {
     const auto& [id, base] = plan.tables[i];
     Lineage& lineage = lineages_[id];

@@ -25,6 +25,7 @@ struct SavePlan {
   uint64_t map_epoch = 0;  // Or any.
   bool overwrite = false;
   uint64_t replaces = 0;  // Shard 0 fills this in, for its own part.
+  uint64_t attached_bytes = 0;
 };
 
 // Writes this server's part of one save at a time. checkpoints.proto has the

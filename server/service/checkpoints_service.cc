@@ -10,6 +10,11 @@
 #include "sherwood/v1/checkpoints.pb.h"
 
 namespace sherwood {
+
+template <>
+inline constexpr size_t kMaxBytesOf<v1::AttachedPiece> =
+    kAttachedPieceBytes + kMaxHeadBytes;
+
 namespace {
 
 absl::StatusOr<v1::Progress> ToReply(
@@ -66,6 +71,7 @@ absl::StatusOr<v1::SavePlan> BeginSave(Checkpoints& checkpoints,
                    {request.metadata().begin(), request.metadata().end()}};
   plan.map_epoch = request.slot_map_epoch();
   plan.overwrite = request.overwrite();
+  plan.attached_bytes = request.attached_bytes();
   for (const v1::SavePlan::Table& table : request.tables())
     plan.tables.push_back({table.id(), FromProto(table.base())});
   ASSIGN_OR_RETURN(plan, checkpoints.saver.Begin(plan));
@@ -77,6 +83,35 @@ absl::StatusOr<v1::SavePlan> BeginSave(Checkpoints& checkpoints,
     table.set_id(id);
     *table.mutable_base() = ToProto(base);
   }
+  return reply;
+}
+
+absl::StatusOr<v1::WriteAttachedReply> WriteAttached(
+    Checkpoints& checkpoints, const v1::AttachedPiece& request) {
+  RETURN_IF_ERROR(checkpoints.directory.WriteAttached(
+      FromProto(request.checkpoint()), request.number(),
+      std::as_bytes(std::span(request.data()))));
+  return v1::WriteAttachedReply();
+}
+
+absl::StatusOr<v1::ReadAttachedReply> ReadAttached(
+    Checkpoints& checkpoints, const v1::ReadAttachedRequest& request) {
+  const CheckpointDirectory& directory = checkpoints.directory;
+  const CheckpointRef asked = FromProto(request.checkpoint());
+  ASSIGN_OR_RETURN(const Manifest manifest, directory.Read(asked.name));
+  if (asked.id != 0 && asked.id != manifest.id)
+    return absl::AbortedError(absl::StrCat(
+        "checkpoint '", asked.name, "' was overwritten while it was read"));
+  v1::ReadAttachedReply reply;
+  reply.set_attached_bytes(manifest.attached_bytes);
+  v1::AttachedPiece& piece = *reply.mutable_piece();
+  *piece.mutable_checkpoint() = ToProto(CheckpointRef{asked.name, manifest.id});
+  piece.set_number(request.number());
+  if (manifest.attached_bytes == 0) return reply;
+  ASSIGN_OR_RETURN(
+      const auto bytes,
+      directory.ReadAttached(asked.name, manifest, request.number()));
+  piece.set_data(bytes.data(), bytes.size());
   return reply;
 }
 
@@ -171,6 +206,10 @@ Service CheckpointsService(Checkpoints* checkpoints) {
   return {
       {method::kCheckIdle, {Role::kWriter, handler(CheckIdle)}},
       {method::kBeginSave, {Role::kWriter, handler(BeginSave)}},
+      {method::kWriteAttached, {Role::kWriter, handler(WriteAttached)}},
+      {method::kReadAttached,
+       {Role::kReader, handler(ReadAttached),
+        [](const Rope&) { return kAttachedPieceBytes; }}},
       {method::kPollSave, {Role::kWriter, handler(PollSave)}},
       {method::kPublishSave, {Role::kWriter, handler(PublishSave)}},
       {method::kCancelSave, {Role::kWriter, handler(CancelSave)}},

@@ -8,6 +8,9 @@
 
 namespace sherwood {
 
+template <typename Request>
+inline constexpr size_t kMaxBytesOf = kMaxHeadBytes;
+
 // For a method whose messages are small, and which answers before it returns.
 template <typename Context, typename Request, typename Reply, typename... More>
 Handler HandlerFor(Context& context,
@@ -18,7 +21,7 @@ Handler HandlerFor(Context& context,
                                         const Respond& respond) {
     respond([&]() -> absl::StatusOr<Rope> {
       Request request;
-      RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, request));
+      RETURN_IF_ERROR(Decode(message, kMaxBytesOf<Request>, request));
       ASSIGN_OR_RETURN(const Reply reply, function(context, request, more...));
       return Encode(reply);
     }());

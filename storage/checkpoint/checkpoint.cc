@@ -48,6 +48,15 @@ absl::Status Checkpoint::Verify(std::span<const Selection> selections,
   return absl::OkStatus();
 }
 
+absl::Status Checkpoint::VerifyAttachment(OnRead on_read) const {
+  for (uint64_t piece = 0; piece < manifest().attached_pieces(); ++piece) {
+    ASSIGN_OR_RETURN(const auto bytes,
+                     directory_.ReadAttached(ref_.name, manifest(), piece));
+    RETURN_IF_ERROR(on_read(bytes.size()));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Checkpoint::Read(const Selection& selection, VisitChunk visit,
                               Stale* stale) {
   ASSIGN_OR_RETURN(const std::vector<Layer> layers, LayersOf(selection));

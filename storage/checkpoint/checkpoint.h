@@ -51,6 +51,7 @@ class Checkpoint {
   // The size of the files that hold these, and checking every byte of them.
   absl::StatusOr<uint64_t> FileBytes(std::span<const Selection> selections);
   absl::Status Verify(std::span<const Selection> selections, OnRead on_read);
+  absl::Status VerifyAttachment(OnRead on_read) const;
 
   // Visits each selected key once, with its last row, waiting or erased. It
   // reads the newest increment first, and keeps the keys of increments in

@@ -29,6 +29,11 @@ std::string PartName(const CheckpointRef& checkpoint, uint32_t part) {
   return absl::StrCat(PartPrefix(checkpoint.id), part);
 }
 
+// It starts as a part's does, so it comes and goes with them.
+std::string AttachedName(uint64_t id, uint64_t piece) {
+  return absl::StrCat(PartPrefix(id), "attached-", piece);
+}
+
 // Finished or not.
 auto IsPartOf(uint64_t id) {
   return [prefix = PartPrefix(id)](const std::string& file) {
@@ -117,6 +122,9 @@ absl::Status CheckpointDirectory::CheckChain(
       if (!std::ranges::binary_search(files, PartName(next, part)))
         return absl::DataLossError(PartPath(next, part) + " is missing");
     }
+    if (next.id == checkpoint.id)
+      RETURN_IF_ERROR(CheckHasAttachment(next.name, manifest, files,
+                                         absl::StatusCode::kDataLoss));
     for (const Manifest::Table& table : manifest.tables) {
       if (table.base.id != 0) left.push_back(table.base);
     }
@@ -172,6 +180,40 @@ std::string CheckpointDirectory::PartPath(const CheckpointRef& checkpoint,
   return PathOf(checkpoint.name) + "/" + PartName(checkpoint, part);
 }
 
+absl::Status CheckpointDirectory::WriteAttached(const CheckpointRef& checkpoint,
+                                                uint64_t piece,
+                                                Bytes bytes) const {
+  if (piece >= kMaxAttachedBytes / kAttachedPieceBytes ||
+      bytes.size() > kAttachedPieceBytes)
+    return Invalid("an attachment has at most ", kMaxAttachedBytes >> 30,
+                   " GiB, in pieces of ", kAttachedPieceBytes >> 20, " MiB");
+  ASSIGN_OR_RETURN(const auto files, FilesOf(checkpoint.name));
+  // The piece is there already, and a published checkpoint never changes.
+  if (HasManifest(files) && Read(checkpoint).ok()) return absl::OkStatus();
+  if (std::ranges::none_of(files, IsPartOf(checkpoint.id)))
+    return absl::AbortedError("the save failed or was cancelled");
+  return WriteSmallFile(
+      *files_,
+      PathOf(checkpoint.name) + "/" + AttachedName(checkpoint.id, piece),
+      kAttachedKind, bytes);
+}
+
+absl::StatusOr<std::vector<std::byte>> CheckpointDirectory::ReadAttached(
+    const std::string& name, const Manifest& manifest, uint64_t piece) const {
+  if (piece >= manifest.attached_pieces())
+    return Invalid("the attachment has no piece ", piece);
+  const std::string path =
+      PathOf(name) + "/" + AttachedName(manifest.id, piece);
+  auto stored = ReadSmallFile(*files_, path, kAttachedKind);
+  if (absl::IsNotFound(stored.status()))
+    return absl::DataLossError(path + " is missing");
+  RETURN_IF_ERROR(stored.status());
+  const uint64_t left = manifest.attached_bytes - piece * kAttachedPieceBytes;
+  if (stored->bytes.size() != std::min<uint64_t>(left, kAttachedPieceBytes))
+    return Damaged(path, "it is not the file that the manifest lists");
+  return std::move(stored->bytes);
+}
+
 absl::StatusOr<Manifest> CheckpointDirectory::Publish(
     const CheckpointRef& checkpoint) const {
   const std::string& name = checkpoint.name;
@@ -179,6 +221,8 @@ absl::StatusOr<Manifest> CheckpointDirectory::Publish(
   const absl::StatusOr<Manifest> present = Read(name);
   if (!present.ok() || present->id != checkpoint.id) {
     ASSIGN_OR_RETURN(const Manifest manifest, MergeParts(checkpoint));
+    RETURN_IF_ERROR(
+        CheckHasAttachment(name, manifest, files, absl::StatusCode::kNotFound));
     if (HasManifest(files)) {
       RETURN_IF_ERROR(present.status());
       if (present->id != manifest.replaces) return Read(checkpoint);
@@ -267,6 +311,17 @@ absl::StatusOr<Manifest> CheckpointDirectory::MergeParts(
           absl::StrCat("the increment's base has gone: ", base.message()));
   }
   return merged;
+}
+
+absl::Status CheckpointDirectory::CheckHasAttachment(
+    const std::string& name, const Manifest& manifest,
+    const std::vector<std::string>& files, absl::StatusCode otherwise) const {
+  for (uint64_t piece = 0; piece < manifest.attached_pieces(); ++piece) {
+    const std::string file = AttachedName(manifest.id, piece);
+    if (!std::ranges::binary_search(files, file))
+      return {otherwise, absl::StrCat(PathOf(name), "/", file, " is missing")};
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckpointDirectory::CheckUnneeded(const std::string& name) const {

@@ -53,8 +53,16 @@ class CheckpointDirectory {
                                       uint32_t part) const;
   std::string PartPath(const CheckpointRef& checkpoint, uint32_t part) const;
 
-  // Writes the manifest, or NOT_FOUND if a part is missing. Any number of
-  // servers may do it, at once or again.
+  // A checkpoint's *attachment* is its user's own bytes, in a file for each
+  // piece. They are written once the save has begun, in any order or again.
+  absl::Status WriteAttached(const CheckpointRef& checkpoint, uint64_t piece,
+                             Bytes bytes) const;
+  absl::StatusOr<std::vector<std::byte>> ReadAttached(const std::string& name,
+                                                      const Manifest& manifest,
+                                                      uint64_t piece) const;
+
+  // Writes the manifest, or NOT_FOUND if a part or a piece is missing. Any
+  // number of servers may do it, at once or again.
   absl::StatusOr<Manifest> Publish(const CheckpointRef& checkpoint) const;
 
   // Removes a save's files, unless it has been published.
@@ -73,6 +81,10 @@ class CheckpointDirectory {
   absl::StatusOr<std::vector<std::string>> FilesOf(
       const std::string& name) const;
   absl::StatusOr<Manifest> MergeParts(const CheckpointRef& checkpoint) const;
+  absl::Status CheckHasAttachment(const std::string& name,
+                                  const Manifest& manifest,
+                                  const std::vector<std::string>& files,
+                                  absl::StatusCode otherwise) const;
   absl::Status CheckUnneeded(const std::string& name) const;
   absl::Status CheckOwn(const std::string& name,
                         const std::vector<std::string>& files) const;

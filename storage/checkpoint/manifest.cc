@@ -35,6 +35,7 @@ std::vector<std::byte> Manifest::Encode() const {
     out.Put(table.keeps_rows_whole);
   }
   out.Put(replaces);
+  out.Put(attached_bytes);
   return std::move(out.bytes);
 }
 
@@ -79,7 +80,11 @@ absl::StatusOr<Manifest> Manifest::Decode(const VersionedBytes& stored,
                manifest.tables.back().config.name < table.config.name);
     manifest.tables.push_back(std::move(table));
   }
-  if (in.version() > 1) manifest.replaces = in.Get<uint64_t>();
+  if (in.version() > 1) {
+    manifest.replaces = in.Get<uint64_t>();
+    manifest.attached_bytes = in.Get<uint64_t>();
+    in.Require(manifest.attached_bytes <= kMaxAttachedBytes);
+  }
   if (!in.ok() || !in.done())
     return Damaged(path, "its contents make no sense");
   return manifest;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/limits.h"
 #include "core/table_record.h"
 #include "storage/file/frames.h"
 #include "storage/table/stored_table.h"
@@ -15,6 +16,7 @@ namespace sherwood {
 
 inline constexpr FileKind kManifestKind = "mani";
 inline constexpr FileKind kPartKind = "part";
+inline constexpr FileKind kAttachedKind = "atta";
 
 // What a checkpoint holds. Each part's summary is one too, which counts only
 // that server's rows and slots, so any server can merge them and publish.
@@ -37,7 +39,10 @@ struct Manifest {
 
   uint32_t slots() const { return static_cast<uint32_t>(owners.size()); }
   uint64_t bytes() const {
-    return std::reduce(part_bytes.begin(), part_bytes.end());
+    return std::reduce(part_bytes.begin(), part_bytes.end(), attached_bytes);
+  }
+  uint64_t attached_pieces() const {
+    return (attached_bytes + kAttachedPieceBytes - 1) / kAttachedPieceBytes;
   }
   std::optional<uint32_t> TagOf(const std::string& table) const;
   std::vector<size_t> RowBytesByTag() const;
@@ -50,6 +55,7 @@ struct Manifest {
   std::vector<uint64_t> part_bytes;  // Zeros in a summary.
   std::vector<Table> tables;         // In order of name.
   uint64_t replaces = 0;  // The id of the checkpoint that had its name, if any.
+  uint64_t attached_bytes = 0;
 };
 
 }  // namespace sherwood

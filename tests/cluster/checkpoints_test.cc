@@ -2,7 +2,9 @@
 
 #include <future>
 
+#include "sherwood/v1/checkpoints.pb.h"
 #include "tests/support/proxy.h"
+#include "tests/support/raw_call.h"
 #include "tests/support/scratch_files.h"
 #include "tests/support/shell.h"
 
@@ -40,6 +42,59 @@ void Train(const Client& client, int first_step, int end_step) {
       Must(table.Erase(std::span(keys).first(5)));
     }
   }
+}
+
+TEST_F(CheckpointsTest, AnAttachmentComesAndGoesWithItsCheckpoint) {
+  const auto files = [&] {
+    const std::filesystem::directory_iterator list(files_.Path("saves/a"));
+    return std::set<std::filesystem::path>(begin(list), end(list));
+  };
+  const auto verify = [&] {
+    return Shell("sherwood verify " + files_.Path("saves/a"));
+  };
+  std::mt19937_64 random(1);
+  for (const size_t size : {size_t{1}, 2 * kAttachedPieceBytes, size_t{0},
+                            kAttachedPieceBytes + 5}) {
+    std::string bytes(size, 0);
+    for (char& byte : bytes) byte = static_cast<char>(random());
+    const CheckpointInfo info =
+        Must(client_.Save("a", {.overwrite = true, .attachment = bytes}));
+    EXPECT_GT(info.bytes, size);
+    EXPECT_TRUE(Must(client_.admin().ReadAttachment("a")) == bytes);
+    EXPECT_EQ(files().size(),
+              3 + (size + kAttachedPieceBytes - 1) / kAttachedPieceBytes);
+  }
+  EXPECT_TRUE(Ends(verify(), 0, "Verified"));
+
+  const std::filesystem::path last = *files().rbegin();
+  std::filesystem::resize_file(last, std::filesystem::file_size(last) - 1);
+  EXPECT_FAILS(client_.admin().ReadAttachment("a"), kDataLoss, "attached-1");
+  EXPECT_TRUE(Ends(verify(), 1, "attached-1"));
+  std::filesystem::remove(last);
+  EXPECT_FAILS(Must(client_.admin().ListCheckpoints())[0].status, kDataLoss,
+               "attached-1 is missing");
+  Must(client_.admin().DeleteCheckpoint("a"));
+  EXPECT_FAILS(client_.admin().ReadAttachment("a"), kNotFound, "no checkpoint");
+}
+
+TEST_F(CheckpointsTest, ASaveWhoseAttachmentNeverComesLeavesTheOldOne) {
+  Must(client_.Save("a", {.attachment = "old"}));
+  v1::SavePlan plan;
+  plan.mutable_checkpoint()->set_name("a");
+  plan.mutable_checkpoint()->set_id(7);
+  plan.set_overwrite(true);
+  plan.set_attached_bytes(3);
+  const auto channels = Must(internal::OpenChannels(cluster_.addresses(), {}));
+  plan.add_tables()->set_id(TableIdOn(*channels[0], "t"));
+  for (const auto& channel : channels)
+    Must(SendRaw(*channel, method::kBeginSave, Encode(plan)));
+  WaitUntil([&] {
+    return Fails(
+        SendRaw(*channels[0], method::kPublishSave, Encode(plan.checkpoint()))
+            .status(),
+        absl::StatusCode::kNotFound, "attached-0 is missing");
+  });
+  EXPECT_EQ(Must(client_.admin().ReadAttachment("a")), "old");
 }
 
 TEST_F(CheckpointsTest, TrainingMovedToOtherShardsEqualsUninterruptedTraining) {

@@ -63,6 +63,10 @@ TEST(Names, BadOnesChangeNoFileAndBreakNoLogLine) {
       restore.set_checkpoint("a");
       restore.add_tables(name);
       refuses(method::kCheckRestore, restore);
+      v1::AttachedPiece piece;
+      *piece.mutable_checkpoint() = save.checkpoint();
+      refuses(method::kWriteAttached, piece);
+      refuses(method::kReadAttached, piece);
       v1::DeleteCheckpointRequest remove;
       remove.set_name(name);
       refuses(method::kDeleteCheckpoint, remove);

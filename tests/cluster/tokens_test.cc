@@ -71,11 +71,11 @@ TEST_F(TokensTest, EveryMethodNeedsOneAndAReaderMayCallOnlyThoseThatRead) {
     if (code(path, ours_.Of("reader")) != absl::StatusCode::kPermissionDenied)
       readable.insert(name);
   }
-  EXPECT_THAT(readable,
-              testing::ElementsAre("CompareCopies", "DescribeTable",
-                                   "GetServer", "Health", "ListCheckpoints",
-                                   "ListGroups", "ListTables", "PreviewShrink",
-                                   "Pull", "Reflection", "Scan"));
+  EXPECT_THAT(readable, testing::ElementsAre(
+                            "CompareCopies", "DescribeTable", "GetServer",
+                            "Health", "ListCheckpoints", "ListGroups",
+                            "ListTables", "PreviewShrink", "Pull",
+                            "ReadAttached", "Reflection", "Scan"));
 }
 
 TEST_F(TokensTest, OnlyTheWholeTokenPasses) {

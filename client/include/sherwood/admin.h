@@ -86,6 +86,9 @@ class Admin {
   // In order of name, with those that are incomplete.
   absl::StatusOr<std::vector<CheckpointInfo>> ListCheckpoints() const;
 
+  // What a checkpoint was saved with as its SaveOptions::attachment.
+  absl::StatusOr<std::string> ReadAttachment(const std::string& name) const;
+
   // FAILED_PRECONDITION if an increment needs it.
   absl::Status DeleteCheckpoint(const std::string& name) const;
 

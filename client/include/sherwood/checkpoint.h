@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -34,6 +35,9 @@ struct SaveOptions {
   // Replaces a checkpoint of the same name, unless an increment needs that. The
   // name has the old one, whole, until it has the new one.
   bool overwrite = false;
+  // Up to 64 GiB of the caller's own, such as a dense model. BeginSave sends
+  // them, and Admin::ReadAttachment gives them back.
+  std::string_view attachment;
 };
 
 struct RestoreOptions {

@@ -149,10 +149,17 @@ void Drain(const Client& client, nb::handle address, nb::handle on_progress) {
 }
 
 PendingSave BeginSave(const Client& client, nb::handle name, nb::handle tables,
-                      bool incremental, nb::handle metadata, bool overwrite) {
+                      bool incremental, nb::handle metadata, bool overwrite,
+                      nb::handle attachment) {
+  nb::bytes bytes;
+  if (!nb::try_cast(attachment, bytes))
+    RaiseMustBe("attachment", "bytes", attachment);
   const SaveOptions options = {
-      TablesOf(tables), incremental,
-      As<std::map<std::string, std::string>>(metadata, "metadata"), overwrite};
+      TablesOf(tables),
+      incremental,
+      As<std::map<std::string, std::string>>(metadata, "metadata"),
+      overwrite,
+      {bytes.c_str(), bytes.size()}};
   return Wait(
       [&, name = NameOf(name)] { return client.BeginSave(name, options); });
 }
@@ -213,7 +220,14 @@ void BindAdmin(nb::module_& module) {
             }));
           },
           any);
-  module.def("begin_save", BeginSave, any, any, any, any, any, any);
+  module.def("begin_save", BeginSave, any, any, any, any, any, any, any);
+  module.def(
+      "read_attachment",
+      [](const Client& client, nb::handle name) {
+        const std::string bytes = OnNamed<&Admin::ReadAttachment>(client, name);
+        return nb::bytes(bytes.data(), bytes.size());
+      },
+      any, any);
   module.def("restore", Restore, any, any, any, any, any, any);
 }
 

@@ -72,6 +72,10 @@ class Admin:
         """With those that are incomplete, which have an `error`."""
         return _native.list_checkpoints(self._connection.native)
 
+    def read_attachment(self, name: str) -> bytes:
+        """What a checkpoint was saved with as its `attachment`."""
+        return _native.read_attachment(self._connection.native, name)
+
     def delete_checkpoint(self, name: str) -> None:
         _native.delete_checkpoint(self._connection.native, name)
 

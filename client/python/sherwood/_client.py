@@ -221,17 +221,19 @@ class Client:
         incremental: bool = False,
         metadata: Mapping[str, str] | None = None,
         overwrite: bool = False,
+        attachment: bytes = b"",
     ) -> PendingSave:
         """Flushes, and starts a checkpoint of every write that has been acknowledged to any client.
 
         Training may go on. An `incremental` one has only the changes since the last. With
-        `overwrite`, a checkpoint of the same name stays whole until this one takes its place.
+        `overwrite`, a checkpoint of the same name stays whole until this one takes its place. An
+        `attachment` is kept with it, for `admin.read_attachment`.
         """
         self.flush()
         entries = dict(metadata) if isinstance(metadata, Mapping) else metadata or {}
         return PendingSave(
             _native.begin_save(
-                self._native, name, tables, bool(incremental), entries, bool(overwrite)
+                self._native, name, tables, bool(incremental), entries, bool(overwrite), attachment
             )
         )
 
@@ -243,11 +245,17 @@ class Client:
         incremental: bool = False,
         metadata: Mapping[str, str] | None = None,
         overwrite: bool = False,
+        attachment: bytes = b"",
         on_progress: OnProgress | None = None,
     ) -> CheckpointInfo:
         """`begin_save`, and its `wait`."""
         return self.begin_save(
-            name, tables=tables, incremental=incremental, metadata=metadata, overwrite=overwrite
+            name,
+            tables=tables,
+            incremental=incremental,
+            metadata=metadata,
+            overwrite=overwrite,
+            attachment=attachment,
         ).wait(on_progress)
 
     def restore(
