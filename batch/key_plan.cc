@@ -1,44 +1,11 @@
 #include "batch/key_plan.h"
 
 #include <algorithm>
-#include <bit>
 
-#include "core/random_id.h"
+#include "batch/numbering.h"
 #include "core/slot_map.h"
 
 namespace sherwood {
-namespace {
-
-// The set is sparse while it fits the cache, since a collision is mispredicted.
-size_t BucketsFor(size_t keys) {
-  return std::bit_ceil(std::max(std::min<size_t>(keys * 4, 65536), keys * 2) +
-                       (keys == 0 ? 2 : 0));
-}
-
-// Gives each key a number, and lists the keys by number. Returns the highest.
-//
-// An empty bucket holds 0, and distinct[0] is the key that is sought. So one
-// test ends a search whether or not the key is new, which nobody can predict.
-uint32_t Number(std::span<const Key> keys, std::span<uint32_t> buckets,
-                Key* distinct, uint32_t* numbers) {
-  static const uint64_t process_seed = RandomId();
-  const uint64_t seed = process_seed;
-  const int shift = std::countl_zero(buckets.size()) + 1;
-  std::ranges::fill(buckets, 0);
-  uint32_t next = 1;
-  for (const Key key : keys) {
-    distinct[0] = key;
-    size_t at = Mix64(key ^ seed) >> shift;
-    while (distinct[buckets[at]] != key) at = (at + 1) & (buckets.size() - 1);
-    const uint32_t is_new = buckets[at] == 0 ? 1 : 0;
-    *numbers++ = buckets[at] |= next & -is_new;
-    distinct[next] = key;
-    next += is_new;
-  }
-  return next - 1;
-}
-
-}  // namespace
 
 KeyPlan::KeyPlan(std::span<const TableKeys> tables, uint32_t slots) {
   RemoveDuplicates(tables);
@@ -53,15 +20,15 @@ void KeyPlan::RemoveDuplicates(std::span<const TableKeys> tables) {
   }
   numbers_ = PooledArray<uint32_t>(total);
   distinct_ = PooledArray<Key>(total + tables.size());
-  const PooledArray<uint32_t> buckets(BucketsFor(most));
+  const PooledArray<uint32_t> buckets(Numbering::BucketsFor(most));
   firsts_.reserve(tables.size() + 1);
   firsts_.emplace_back();
   for (const auto& [keys, width] : tables) {
     const auto [position, distinct] = firsts_.back();
-    const uint32_t count =
-        Number(keys, buckets.span().first(BucketsFor(keys.size())),
-               &distinct_[distinct], &numbers_[position]);
-    firsts_.push_back({position + keys.size(), distinct + 1 + count});
+    Numbering numbering(keys.size(), buckets.span(), &distinct_[distinct]);
+    numbering.Add(keys, &numbers_[position]);
+    firsts_.push_back(
+        {position + keys.size(), distinct + 1 + numbering.count()});
   }
 }
 

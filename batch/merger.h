@@ -37,7 +37,15 @@ class Merger {
     float* const values = batch_.values.data();
     uint32_t* const counts = batch_.counts.data();
     size_t position = positions_[table];
-    if (sums_) {
+    if (sums_ && !plan_.has_duplicates()) {
+      WithWidth(any_width, [&](auto width) {
+        for_each_key([&](const float* row, uint32_t count, float scale) {
+          const auto [index, value] = places[position++];
+          SetScaled(row, scale, width, values + value);
+          if (counts != nullptr) counts[index] = count;
+        });
+      });
+    } else if (sums_) {
       WithWidth(any_width, [&](auto width) {
         // Starting a table's sums just before its turn leaves them in the
         // cache. They start at -0, since adding that changes no number, not

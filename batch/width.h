@@ -16,6 +16,12 @@ void WithWidth(size_t width, Body body) {
 }
 
 template <typename Width>
+void SetScaled(const float* __restrict row, float scale, Width width,
+               float* __restrict result) {
+  for (size_t i = 0; i < width; ++i) result[i] = row[i] * scale;
+}
+
+template <typename Width>
 void AddScaled(const float* __restrict row, float scale, Width width,
                float* __restrict sum) {
   for (size_t i = 0; i < width; ++i) sum[i] += row[i] * scale;

@@ -57,18 +57,13 @@ class Trainer:
     def __init__(
         self, client: sherwood.Client, flags: argparse.Namespace, click_rate: Tensor
     ) -> None:
-        self.client, self.flags = client, flags
+        self.flags = flags
         optimizer = sherwood.Adagrad(lr=RATE, initial_accumulator=1)
         table = client.create_table(flags.name, dim=1 + FACTORS, optimizer=optimizer)
         torch.manual_seed(1)
         self.model = DeepFM(table, click_rate).to(flags.device)
         self.ddp = DistributedDataParallel(self.model)
-        group = None
-        if not flags.asynchronous:
-            group = client.join_group(
-                flags.name, size=dist.get_world_size(), worker=dist.get_rank()
-            )
-        self.sparse = sherwood.torch.SparseOptimizer(self.ddp, group=group)
+        self.sparse = sherwood.torch.SparseOptimizer(self.ddp, asynchronous=flags.asynchronous)
         self.dense = torch.optim.Adagrad(self.ddp.parameters(), RATE, initial_accumulator_value=1)
         self.curve: list[tuple[float, float]] = []  # Log loss and AUC, from epoch 0.
 
@@ -99,37 +94,15 @@ class Trainer:
         self.curve.append((log_loss(logits, clicks.labels).item(), auc(logits, clicks.labels)))
 
     def save(self) -> None:
-        """The dense file comes first, so a checkpoint that is complete always has one."""
-        name = f"{self.flags.name}-epoch-{len(self.curve) - 1}"
-        state = {
-            "model": self.model.state_dict(),
-            "dense": self.dense.state_dict(),
-            "curve": self.curve,
-        }
-        with open(self.flags.output / f"{name}.pt", "wb") as file:
-            torch.save(state, file)
-            file.flush()
-            os.fsync(file.fileno())
-        if any(each.name == name and each.error for each in self.client.admin.list_checkpoints()):
-            self.client.admin.delete_checkpoint(name)  # A crash has cut it short.
-        self.client.save(name, tables=[self.flags.name], metadata={"job": self.flags.name})
+        sherwood.torch.save(self.flags.name, self.ddp, {"dense": self.dense, "curve": self.curve})
 
     def resume(self) -> None:
-        saved = [
-            each
-            for each in self.client.admin.list_checkpoints()
-            if each.metadata.get("job") == self.flags.name
-        ]
-        if saved:
-            name = max(saved, key=lambda each: each.time).name
-            state = torch.load(self.flags.output / f"{name}.pt", map_location="cpu")
-            self.model.load_state_dict(state["model"])
-            self.dense.load_state_dict(state["dense"])
-            self.curve = state["curve"]
-            if dist.get_rank() == 0:
-                self.client.restore(name)
-                print(f"Resuming from {name}.", flush=True)
-        dist.barrier()
+        saved = sherwood.torch.load(
+            self.flags.name, self.ddp, {"dense": self.dense}, missing_ok=True
+        )
+        self.curve = saved.get("curve", [])
+        if saved and dist.get_rank() == 0:
+            print(f"Resuming after epoch {len(self.curve) - 1}.", flush=True)
 
 
 def auc(scores: Tensor, labels: Tensor) -> float:
@@ -179,14 +152,14 @@ def run(flags: argparse.Namespace) -> None:
                 trainer.train(training)
             dist.barrier()  # Every rank's pushes are in.
             trainer.evaluate(held_out)
+            trainer.save()
             if dist.get_rank() == 0:
-                trainer.save()
                 plot(trainer.curve, flags.output / "curve.png")
                 print(
                     "epoch {}: log loss {:.6f}, auc {:.6f}".format(epoch, *trainer.curve[-1]),
                     flush=True,
                 )
-            dist.barrier()
+        dist.barrier()  # The first rank may have the servers.
 
 
 def positive(text: str) -> int:
@@ -201,25 +174,27 @@ def main() -> None:
     )
     parser.add_argument("log", type=Path)
     parser.add_argument(
-        "--output", type=Path, required=True, help="a folder that all ranks can read"
+        "--output",
+        type=Path,
+        required=True,
+        help="a folder for the curve, and for a local cluster's checkpoint",
     )
     parser.add_argument(
         "--servers", help="a cluster with a --checkpoint-dir; by default, a local one"
     )
-    parser.add_argument(
-        "--name", default="deepfm", help="of the table, the group and the checkpoints"
-    )
+    parser.add_argument("--name", default="deepfm", help="of the table and the checkpoint")
     parser.add_argument("--epochs", type=positive, default=3)
     parser.add_argument("--batch-size", type=positive, default=256, help="over all ranks")
     parser.add_argument("--asynchronous", action="store_true", help="make each rank's push a step")
     flags = parser.parse_args()
     if "RANK" not in os.environ:
         parser.error("run it with torchrun")
-    flags.device = torch.device("cpu")
-    if torch.cuda.is_available():
-        flags.device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    flags.device, gpus = torch.device("cpu"), torch.cuda.device_count()
+    if gpus > 0:
+        flags.device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus)
         torch.cuda.set_device(flags.device)
-    dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
+    # NCCL needs a GPU for each rank. With Gloo they can share one.
+    dist.init_process_group("nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
     try:
         run(flags)
     except (OSError, ValueError, sherwood.Error) as error:

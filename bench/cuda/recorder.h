@@ -49,10 +49,10 @@ class Recorder final : public Backend {
   }
   void Launch(const Kernel& kernel, uint32_t blocks) override {
     static constexpr const char* kNames[] = {
-        "gather", "insert", "resolve",  "number", "export", "pull",
-        "pull",   "pull",   "pull",     "pull",   "pull",   "pull",
-        "pull",   "pull",   "sequence", "runs",   "trace",  "fold",
-        "fold",   "fold",   "push",     "push",   "push"};
+        "gather", "pad",      "insert", "resolve", "number", "export", "pull",
+        "pull",   "pull",     "pull",   "pull",    "pull",   "pull",   "pull",
+        "pull",   "sequence", "runs",   "trace",   "fold",   "fold",   "fold",
+        "push",   "push",     "push",   "uncount"};
     static_assert(std::size(kNames) == std::variant_size_v<Kernel>);
     Run(kNames[kernel.index()],
         [=, this] { backend_->Launch(kernel, blocks); });

@@ -25,16 +25,17 @@ struct Error {
 using MaybeError = std::optional<Error>;
 
 using Kernel = std::variant<
-    GatherKernel, InsertKernel, ResolveKernel, NumberKernel, ExportKernel,
-    PullSparseKernel<float, float>, PullSparseKernel<float, __half>,
-    PullSparseKernel<float, __nv_bfloat16>, PullSparseKernel<__half, float>,
-    PullSparseKernel<__half, __half>, PullSparseKernel<__half, __nv_bfloat16>,
+    GatherKernel, PadKernel, InsertKernel, ResolveKernel, NumberKernel,
+    ExportKernel, PullSparseKernel<float, float>,
+    PullSparseKernel<float, __half>, PullSparseKernel<float, __nv_bfloat16>,
+    PullSparseKernel<__half, float>, PullSparseKernel<__half, __half>,
+    PullSparseKernel<__half, __nv_bfloat16>,
     PullSparseKernel<__nv_bfloat16, float>,
     PullSparseKernel<__nv_bfloat16, __half>,
     PullSparseKernel<__nv_bfloat16, __nv_bfloat16>, SequenceKernel,
     FindRunsKernel, TraceKernel, FoldKernel<float>, FoldKernel<__half>,
     FoldKernel<__nv_bfloat16>, PushSparseKernel<float>,
-    PushSparseKernel<__half>, PushSparseKernel<__nv_bfloat16>>;
+    PushSparseKernel<__half>, PushSparseKernel<__nv_bfloat16>, UncountKernel>;
 
 enum class Memory : uint8_t { kDevice, kPinned };
 
@@ -60,6 +61,9 @@ class Backend {
   // Moves a new thread to this device for good. Otherwise its first call would
   // create a context on device 0.
   virtual void AdoptThread() = 0;
+
+  // Refuses a stream that is being captured into a graph.
+  [[nodiscard]] virtual MaybeError CheckStream(Stream) { return {}; }
 
   virtual void Begin(Stream stream) = 0;
   [[nodiscard]] virtual MaybeError End() = 0;
@@ -94,6 +98,7 @@ class Backend {
 };
 
 // Opens the calling thread's current device.
-std::variant<std::unique_ptr<Backend>, Error> OpenCudaBackend();
+std::variant<std::unique_ptr<Backend>, Error> OpenCudaBackend(
+    Allocator allocator = {});
 
 }  // namespace sherwood::cuda

@@ -35,11 +35,13 @@ Error ErrorFor(cudaError_t code, const char* action) {
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(int device) : device_(device) {
+  CudaBackend(int device, Allocator allocator)
+      : device_(device), allocator_(std::move(allocator)) {
+    // A thread that waits for one sleeps, and leaves its core to the trainer.
+    constexpr int kFlags = cudaEventDisableTiming | cudaEventBlockingSync;
     for (cudaEvent_t& event : events_) {
-      Try("create an event", [&] {
-        return cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
-      });
+      Try("create an event",
+          [&] { return cudaEventCreateWithFlags(&event, kFlags); });
     }
   }
 
@@ -47,7 +49,13 @@ class CudaBackend final : public Backend {
     EnterDevice();
     cudaDeviceSynchronize();  // The caller's kernels may be using the
                               // gradients.
-    for (void* memory : device_memory_) cudaFree(memory);
+    for (void* memory : device_memory_) {
+      if (allocator_.free) {
+        allocator_.free(memory);
+      } else {
+        cudaFree(memory);
+      }
+    }
     for (void* memory : pinned_memory_) cudaFreeHost(memory);
     for (cudaEvent_t event : events_) {
       if (event != nullptr) cudaEventDestroy(event);
@@ -56,6 +64,18 @@ class CudaBackend final : public Backend {
   }
 
   void AdoptThread() override { cudaSetDevice(device_); }
+
+  MaybeError CheckStream(Stream stream) override {
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    EnterDevice();
+    Try("use the stream",
+        [&] { return cudaStreamIsCapturing(stream, &capture); });
+    LeaveDevice();
+    if (capture == cudaStreamCaptureStatusNone) return TakeError();
+    return Error{Error::kBadInput,
+                 "a lookup waits for servers, so it cannot be captured in a "
+                 "CUDA graph: capture only what uses its outputs"};
+  }
 
   void Begin(Stream stream) override {
     stream_ = stream;
@@ -90,13 +110,10 @@ class CudaBackend final : public Backend {
   }
 
   void* Reallocate(void* old, size_t bytes) override {
-    if (old != nullptr && Try("free device memory",
-                              [&] { return cudaFreeAsync(old, stream_); })) {
+    if (old != nullptr && Try("free device memory", [&] { return Free(old); }))
       std::erase(device_memory_, old);
-    }
     void* memory = nullptr;
-    if (!Try("allocate device memory",
-             [&] { return cudaMallocAsync(&memory, bytes, stream_); }))
+    if (!Try("allocate device memory", [&] { return Allocate(memory, bytes); }))
       return nullptr;
     device_memory_.push_back(memory);
     return memory;
@@ -140,6 +157,20 @@ class CudaBackend final : public Backend {
  private:
   cudaEvent_t end_event() const { return events_.back(); }
 
+  cudaError_t Allocate(void*& memory, size_t bytes) {
+    if (!allocator_.allocate) return cudaMallocAsync(&memory, bytes, stream_);
+    memory = allocator_.allocate(bytes, stream_);
+    return memory != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
+  }
+
+  cudaError_t Free(void* memory) {
+    if (!allocator_.free) return cudaFreeAsync(memory, stream_);
+    // The caller's pool does not know which streams have used the memory.
+    const cudaError_t code = cudaStreamSynchronize(stream_);
+    if (code == cudaSuccess) allocator_.free(memory);
+    return code;
+  }
+
   // Makes the call unless an earlier one failed. Returns whether all is well.
   template <typename Call>
   bool Try(const char* action, Call call) {
@@ -174,6 +205,7 @@ class CudaBackend final : public Backend {
   }
 
   const int device_;
+  const Allocator allocator_;
   int callers_device_ = 0;
   int depth_ = 0;
   cudaStream_t stream_ = nullptr;
@@ -186,11 +218,13 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
-std::variant<std::unique_ptr<Backend>, Error> OpenCudaBackend() {
+std::variant<std::unique_ptr<Backend>, Error> OpenCudaBackend(
+    Allocator allocator) {
   int device = 0;
   if (const cudaError_t code = cudaGetDevice(&device); code != cudaSuccess)
     return ErrorFor(code, "find a GPU");
-  std::unique_ptr<Backend> backend = std::make_unique<CudaBackend>(device);
+  std::unique_ptr<Backend> backend =
+      std::make_unique<CudaBackend>(device, std::move(allocator));
   if (MaybeError error = backend->TakeError()) return *std::move(error);
   return backend;
 }

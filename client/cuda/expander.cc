@@ -40,7 +40,7 @@ void Expander::Plan(Dtype dtype, std::span<const Matrix> outputs) {
     const Layout::Table& table = layout.tables[feature.table];
     const RowShape shape =
         ShapeFor(table.dim, WidthFor(table.dim, dtype, outputs[i]));
-    const bool long_bags = feature.key_count / 2 > feature.bag_count;
+    const bool long_bags = feature.key_count / 3 > feature.bag_count / 2;
     jobs_.Add({.rows = rows_.data() + table.first_value * BytesOf(row_dtype_),
                .ids = index_.ids() + feature.first_position,
                .offsets = index_.offsets(feature),
@@ -50,10 +50,10 @@ void Expander::Plan(Dtype dtype, std::span<const Matrix> outputs) {
                .first_id = table.first_id,
                .bag_count = feature.bag_count,
                .shape = shape,
-               .mean = feature.pooling == Pooling::kMean,
+               .mean = feature.mean,
                .long_bags = long_bags},
               feature.bag_count,
-              shape.rows_per_block() * (long_bags ? 1 : kShortBagsAtOnce));
+              shape.rows_per_block() * (long_bags ? 1 : kRowsAtOnce));
   }
   upload_.Clear();
   jobs_.AddTo(upload_);

@@ -6,10 +6,10 @@
 namespace sherwood::cuda {
 
 MaybeError KeyIndex::Build(std::span<const uint32_t> dims,
-                           std::span<const FeatureInput> inputs,
-                           Stream stream) {
+                           std::span<const FeatureInput> inputs, Stream stream,
+                           Padding padding) {
   if (auto error = backend_.Await(Backend::kKeysExported)) return error;
-  if (auto error = layout_.PlaceKeys(dims, inputs)) return error;
+  if (auto error = layout_.PlaceKeys(dims, inputs, padding)) return error;
   Plan(inputs);
   backend_.Begin(stream);
   if (Reserve() && upload_.Send(backend_)) Launch();
@@ -51,10 +51,18 @@ void KeyIndex::Plan(std::span<const FeatureInput> inputs) {
     const Bags& bags = inputs[i].bags;
     const Layout::Feature& feature = layout_.features[i];
     const Layout::Table& table = layout_.tables[feature.table];
-    const uint32_t offset_count = bags.offsets ? feature.bag_count + 1 : 0;
+    const uint32_t offset_count = feature.has_bags ? feature.bag_count + 1 : 0;
+    const uint32_t given_offsets =
+        bags.offsets == nullptr
+            ? 0
+            : offset_count - (bags.omits_last_offset ? 1 : 0);
     jobs_.Add({.keys = bags.keys,
                .offsets = bags.offsets,
                .weights = bags.weights,
+               .offset_base = bags.first_offset,
+               .given_offsets = given_offsets,
+               .has_bags = feature.has_bags,
+               .mean = bags.pooling == Pooling::kMean,
                .key_count = feature.key_count,
                .bag_count = feature.bag_count,
                .first_position = feature.first_position,
@@ -82,6 +90,10 @@ void KeyIndex::Launch() {
   backend_.Launch(GatherKernel{jobs, keys_.data(), offsets_.data(),
                                weights_.data(), buckets_.data(), bad_feature},
                   jobs_.blocks());
+  if (layout_.padding.exists)
+    backend_.Launch(PadKernel{jobs, keys_.data(), offsets_.data(),
+                              weights_.data(), layout_.padding},
+                    jobs_.blocks());
   backend_.Launch(
       InsertKernel{jobs, keys_.data(), buckets_.data(), ids_.data(), seed_},
       jobs_.blocks());

@@ -21,7 +21,7 @@ class KeyIndex {
   // Queues the work. Nothing queued later reads the inputs.
   [[nodiscard]] MaybeError Build(std::span<const uint32_t> dims,
                                  std::span<const FeatureInput> inputs,
-                                 Stream stream);
+                                 Stream stream, Padding padding = {});
 
   // Waits for Build, and completes the layout. The rest needs this to succeed.
   [[nodiscard]] MaybeError Await();
@@ -37,9 +37,7 @@ class KeyIndex {
   const uint64_t* unique_keys() const { return unique_keys_.data(); }
   const uint32_t* ids() const { return ids_.data(); }
   const uint32_t* offsets(const Layout::Feature& feature) const {
-    return feature.pooling == Pooling::kNone
-               ? nullptr
-               : offsets_.data() + feature.first_offset;
+    return feature.has_bags ? offsets_.data() + feature.first_offset : nullptr;
   }
   const float* weights(const Layout::Feature& feature) const {
     return feature.weighted ? weights_.data() + feature.first_position

@@ -5,15 +5,10 @@
 namespace sherwood::cuda {
 
 // How many blocks a multiprocessor must fit, which caps a kernel's registers.
-// One more would make the pull-sparse kernels spill.
-template <typename K>
 constexpr int kResidentBlocks = 3;
-template <typename T, typename Row>
-constexpr int kResidentBlocks<PullSparseKernel<T, Row>> =
-    sizeof(T) == 4 ? 3 : 2;
 
 template <typename K>
-__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks<K>)
+__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
     Run(const K kernel) {
   kernel(blockIdx.x, threadIdx.x);
 }

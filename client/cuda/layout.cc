@@ -31,8 +31,12 @@ const char* ProblemWith(const Bags& bags) {
                ? "offsets need sum or mean pooling"
                : nullptr;
   }
-  const bool empty = bags.key_count == 0 && bags.bag_count == 0;
-  return bags.offsets == nullptr && !empty ? "pooling needs offsets" : nullptr;
+  const bool can_be_even = bags.bag_count == 0
+                               ? bags.key_count == 0
+                               : bags.key_count % bags.bag_count == 0;
+  return bags.offsets == nullptr && !can_be_even
+             ? "pooling needs offsets, or bags that are all of one size"
+             : nullptr;
 }
 
 }  // namespace
@@ -43,12 +47,14 @@ Error BadFeature(size_t feature, const std::string& problem) {
 }
 
 MaybeError Layout::PlaceKeys(std::span<const uint32_t> dims,
-                             std::span<const FeatureInput> inputs) {
+                             std::span<const FeatureInput> inputs,
+                             Padding of_batch) {
   if (inputs.size() > kMaxFeatures) {
     return Error{
         Error::kBadInput,
         "a batch has at most " + std::to_string(kMaxFeatures) + " features"};
   }
+  padding = of_batch;
   features.clear();
   tables.clear();
   for (const uint32_t dim : dims) tables.push_back({.dim = dim});
@@ -63,11 +69,14 @@ MaybeError Layout::PlaceKeys(std::span<const uint32_t> dims,
       return BadFeature(features.size(),
                         "a batch has at most 2^30 keys and 2^30 offsets");
     }
-    const bool pooled = bags.pooling != Pooling::kNone;
+    const bool pooled =
+        bags.pooling != Pooling::kNone &&
+        (bags.offsets != nullptr || bags.bag_count != bags.key_count);
     const Feature feature = {
         .table = table,
-        .pooling = bags.pooling,
-        .weighted = bags.weights != nullptr,
+        .has_bags = pooled,
+        .mean = bags.pooling == Pooling::kMean && !padding.exists,
+        .weighted = bags.weights != nullptr || padding.exists,
         .key_count = static_cast<uint32_t>(bags.key_count),
         .bag_count =
             static_cast<uint32_t>(pooled ? bags.bag_count : bags.key_count),
@@ -108,7 +117,8 @@ void Layout::PlaceRows(const uint32_t* first_ids) {
 
 template <typename Void>
 MaybeError Layout::Check(Dtype dtype,
-                         std::span<const BasicMatrix<Void>> matrices) const {
+                         std::span<const BasicMatrix<Void>> matrices,
+                         bool may_be_null) const {
   if (dtype > Dtype::kBfloat16) return Error{Error::kBadInput, "unknown dtype"};
   if (matrices.size() != features.size()) {
     return Error{Error::kBadInput,
@@ -118,6 +128,7 @@ MaybeError Layout::Check(Dtype dtype,
   for (size_t i = 0; i < features.size(); ++i) {
     if (features[i].bag_count == 0) continue;
     const auto& [data, row_stride] = matrices[i];
+    if (data == nullptr && may_be_null) continue;
     if (data == nullptr || !Aligned(data, BytesOf(dtype))) {
       return BadFeature(i, "the matrix is null, or not aligned to its dtype");
     }
@@ -133,7 +144,8 @@ MaybeError Layout::Check(Dtype dtype,
   return {};
 }
 
-template MaybeError Layout::Check(Dtype, std::span<const Matrix>) const;
-template MaybeError Layout::Check(Dtype, std::span<const ConstMatrix>) const;
+template MaybeError Layout::Check(Dtype, std::span<const Matrix>, bool) const;
+template MaybeError Layout::Check(Dtype, std::span<const ConstMatrix>,
+                                  bool) const;
 
 }  // namespace sherwood::cuda

@@ -24,7 +24,8 @@ struct FeatureInput {
 struct Layout {
   struct Feature {
     uint32_t table;
-    Pooling pooling;
+    bool has_bags;  // Or else each key is one, and there are no offsets.
+    bool mean;      // With padding, the weights do that.
     bool weighted;
     uint32_t key_count;
     uint32_t bag_count;  // key_count, for kNone.
@@ -43,21 +44,24 @@ struct Layout {
 
   // Checks what the host can see of the inputs, and places the keys.
   [[nodiscard]] MaybeError PlaceKeys(std::span<const uint32_t> dims,
-                                     std::span<const FeatureInput> inputs);
+                                     std::span<const FeatureInput> inputs,
+                                     Padding padding);
 
   // Places the rows, given the first id of each table in `order`, and the end.
   void PlaceRows(const uint32_t* first_ids);
 
   // Checks that `matrices` can hold a row for each bag of each feature.
   template <typename Void>
-  [[nodiscard]] MaybeError Check(
-      Dtype dtype, std::span<const BasicMatrix<Void>> matrices) const;
+  [[nodiscard]] MaybeError Check(Dtype dtype,
+                                 std::span<const BasicMatrix<Void>> matrices,
+                                 bool may_be_null = false) const;
 
   std::vector<Feature> features;
   std::vector<Table> tables;
   // Tables as they lie in memory. Those whose dim has more factors of two come
   // first, which aligns every row for its widest access with no padding.
   std::vector<uint32_t> order;
+  Padding padding;
   uint32_t key_count = 0;
   uint32_t offset_count = 0;
   uint32_t unique_count = 0;

@@ -5,6 +5,7 @@
 #include <future>
 
 #include "absl/container/flat_hash_map.h"
+#include "client/calls/counted_batches.h"
 #include "client/calls/wire_pull.h"
 #include "client/cuda/expander.h"
 #include "client/cuda/lookup_on.h"
@@ -83,12 +84,13 @@ struct Lookup::State {
       RETURN_IF_ERROR(
           ToStatus(member->backend->Await(Backend::kGradientsDownloaded)));
       for (uint32_t t = 0; t < member->tables.size(); ++t) {
-        batches.push_back({member->tables[t],
-                           member->index.host_keys(t),
-                           member->reducer.host_gradients(t),
-                           {.counts = member->reducer.host_counts(t),
-                            .learning_rate = settings.learning_rate,
-                            .event_time = settings.event_time}});
+        internal::AddCounted({member->tables[t],
+                              member->index.host_keys(t),
+                              member->reducer.host_gradients(t),
+                              {.counts = member->reducer.host_counts(t),
+                               .learning_rate = settings.learning_rate,
+                               .event_time = settings.event_time}},
+                             batches);
       }
     }
     return settings.group ? settings.group->Push(batches, &receipt)
@@ -117,9 +119,10 @@ Lookup LookupOn(const Client& client, std::unique_ptr<Backend> backend) {
       internal::MakeForkSafe<Lookup::State>(client, std::move(backend)));
 }
 
-absl::StatusOr<Lookup> Lookup::Create(const Client& client) {
+absl::StatusOr<Lookup> Lookup::Create(const Client& client,
+                                      Allocator allocator) {
   RETURN_IF_ERROR(internal::CheckNotForked());
-  auto opened = OpenCudaBackend();
+  auto opened = OpenCudaBackend(std::move(allocator));
   if (const Error* error = std::get_if<Error>(&opened)) return ToStatus(*error);
   return LookupOn(client, std::get<0>(std::move(opened)));
 }
@@ -130,8 +133,15 @@ absl::Status Lookup::CheckUsable() const {
              : absl::FailedPreconditionError("the lookup has been moved from");
 }
 
+absl::Status Lookup::CheckPulled(const char* call, Stream stream) const {
+  RETURN_IF_ERROR(CheckUsable());
+  if (state_->stage != State::Stage::kPulled)
+    return OutOfOrder(call, "a finished pull whose push has not started");
+  return ToStatus(state_->backend->CheckStream(stream));
+}
+
 absl::Status Lookup::StartPull(std::span<const Feature> features, Stream stream,
-                               PullMode mode) {
+                               PullMode mode, std::optional<Key> padding) {
   RETURN_IF_ERROR(CheckUsable());
   State& state = *state_;
   if (state.stage == State::Stage::kPushing)
@@ -140,6 +150,7 @@ absl::Status Lookup::StartPull(std::span<const Feature> features, Stream stream,
       .IgnoreError();  // A pull that was given up, or another's push.
   state.stage = State::Stage::kIdle;
   state.reducer.Reset();
+  RETURN_IF_ERROR(ToStatus(state.backend->CheckStream(stream)));
 
   state.tables.clear();
   absl::flat_hash_map<uint64_t, uint32_t> index_of;
@@ -155,33 +166,63 @@ absl::Status Lookup::StartPull(std::span<const Feature> features, Stream stream,
     }
     inputs.push_back({entry->second, bags});
   }
-  RETURN_IF_ERROR(ToStatus(state.index.Build(dims, inputs, stream)));
+  RETURN_IF_ERROR(ToStatus(state.index.Build(
+      dims, inputs, stream, {padding.has_value(), padding.value_or(0)})));
+  // The device sorts for the push while the servers answer.
+  if (mode == PullMode::kTraining)
+    RETURN_IF_ERROR(ToStatus(state.reducer.Sort(stream)));
   state.stage = State::Stage::kPulling;
   state.StartTask([&state, mode] { return state.Fetch(mode); });
   return absl::OkStatus();
 }
 
-absl::Status Lookup::FinishPull(Dtype dtype, std::span<const Matrix> outputs,
-                                Stream stream) {
+absl::Status Lookup::AwaitRows(Stream stream) {
   RETURN_IF_ERROR(CheckUsable());
   State& state = *state_;
-  if (state.stage == State::Stage::kPulling) {
-    state.stage = State::Stage::kIdle;
-    RETURN_IF_ERROR(state.AwaitTask());
-    RETURN_IF_ERROR(ToStatus(state.expander.UploadRows(stream)));
-    state.stage = State::Stage::kPulled;
-  }
-  if (state.stage != State::Stage::kPulled)
-    return OutOfOrder("FinishPull", "a pull that has been started");
-  return ToStatus(state.expander.Expand(dtype, outputs, stream));
+  if (state.stage == State::Stage::kPulled)
+    return ToStatus(state.backend->CheckStream(stream));
+  if (state.stage != State::Stage::kPulling)
+    return OutOfOrder("waiting for rows", "a pull that has been started");
+  state.stage = State::Stage::kIdle;
+  RETURN_IF_ERROR(state.AwaitTask());
+  RETURN_IF_ERROR(ToStatus(state.backend->CheckStream(stream)));
+  RETURN_IF_ERROR(ToStatus(state.expander.UploadRows(stream)));
+  state.stage = State::Stage::kPulled;
+  return absl::OkStatus();
+}
+
+absl::Status Lookup::FinishPull(Dtype dtype, std::span<const Matrix> outputs,
+                                Stream stream) {
+  RETURN_IF_ERROR(AwaitRows(stream));
+  return ToStatus(state_->expander.Expand(dtype, outputs, stream));
 }
 
 absl::Status Lookup::Reduce(Dtype dtype, std::span<const ConstMatrix> gradients,
                             Stream stream) {
-  RETURN_IF_ERROR(CheckUsable());
-  if (state_->stage != State::Stage::kPulled)
-    return OutOfOrder("Reduce", "a finished pull whose push has not started");
+  RETURN_IF_ERROR(CheckPulled("Reduce", stream));
   return ToStatus(state_->reducer.Reduce(dtype, gradients, stream));
+}
+
+absl::Status Lookup::ReduceInto(Dtype dtype,
+                                std::span<const ConstMatrix> gradients,
+                                float* values, uint32_t* counts,
+                                Stream stream) {
+  RETURN_IF_ERROR(CheckPulled("ReduceInto", stream));
+  return ToStatus(
+      state_->reducer.ReduceInto(dtype, gradients, values, counts, stream));
+}
+
+std::vector<TablePlace> Lookup::places() const {
+  std::vector<TablePlace> places;
+  if (state_ == nullptr || state_->stage != State::Stage::kPulled)
+    return places;
+  const KeyIndex& index = state_->index;
+  for (const uint32_t t : index.layout().order) {
+    const Layout::Table& table = index.layout().tables[t];
+    places.push_back({state_->tables[t], index.host_keys(t), table.first_id,
+                      table.first_value});
+  }
+  return places;
 }
 
 Gradients Lookup::gradients() const {
@@ -213,6 +254,7 @@ absl::Status Lookup::StartPush(Stream stream, const PushSettings& settings) {
   if (!std::ranges::all_of(members, &State::has_gradients))
     return OutOfOrder("StartPush",
                       "gradients from Reduce that have not been pushed");
+  RETURN_IF_ERROR(ToStatus(state_->backend->CheckStream(stream)));
   for (State* member : members)
     RETURN_IF_ERROR(ToStatus(member->reducer.Download(stream)));
 

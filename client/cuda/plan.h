@@ -38,7 +38,8 @@ uint32_t WidthFor(uint32_t dim, Dtype dtype, BasicMatrix<Void> matrix) {
       reinterpret_cast<uintptr_t>(matrix.data) / BytesOf(dtype);
   const size_t all = first | static_cast<size_t>(matrix.row_stride) | dim;
   if (BytesOf(dtype) == 2 && all % 8 == 0) return 8;
-  return all % 4 == 0 ? 4 : 1;
+  if (all % 4 == 0) return 4;
+  return all % 2 == 0 ? 2 : 1;
 }
 
 // Calls body(T{}) with the element type of `dtype`.

@@ -19,14 +19,24 @@ class Reducer {
   Reducer(Backend& backend, const KeyIndex& index)
       : backend_(backend), index_(index) {}
 
-  // Forgets the gradients. Call it whenever the index is built again.
-  void Reset() { reduced_ = false; }
+  // Forgets the gradients and the sort. Call it whenever the index is built.
+  void Reset() { reduced_ = sorted_ = false; }
   bool reduced() const { return reduced_; }
+
+  // Queues the part of the work that needs no gradients. It may come before the
+  // index is complete. If it is left out, the first reduction does it.
+  [[nodiscard]] MaybeError Sort(Stream stream);
 
   // Adds to what has been reduced since Reset.
   [[nodiscard]] MaybeError Reduce(Dtype dtype,
                                   std::span<const ConstMatrix> gradients,
                                   Stream stream);
+
+  // Writes to the caller's arrays instead. A feature's gradient may be null.
+  [[nodiscard]] MaybeError ReduceInto(Dtype dtype,
+                                      std::span<const ConstMatrix> gradients,
+                                      float* values, uint32_t* counts,
+                                      Stream stream);
 
   // On the device, laid out as the layout says.
   float* gradients() const { return gradients_.data(); }
@@ -46,23 +56,32 @@ class Reducer {
   }
 
  private:
-  bool Reserve();
-  void Plan(Dtype dtype, std::span<const ConstMatrix> gradients);
-  void SortOccurrences();
+  struct Target {
+    float* values;
+    uint32_t* counts;
+    bool accumulate;
+  };
+
+  void Queue(Dtype dtype, std::span<const ConstMatrix> gradients,
+             const Target& target);
+  void PlanTraces(Dtype dtype, std::span<const ConstMatrix> gradients);
+  void PlanSums(float* values);
   template <typename T>
-  void Sum();
+  void Sum(const Target& target);
 
   Backend& backend_;
   const KeyIndex& index_;
+  bool sorted_ = false;
   bool reduced_ = false;
 
   std::vector<uint32_t> table_widths_;
   JobList<TraceJob> trace_jobs_;
   std::array<JobList<TableJob>, kFoldLevels> fold_jobs_;
   JobList<TableJob> push_jobs_;
+  JobList<UncountJob> uncount_jobs_;
   Upload upload_;
 
-  Buffer<uint32_t> positions_;
+  Buffer<uint32_t> ranks_;  // Until the sort is done, these are the positions.
   Buffer<uint32_t> sorted_positions_;
   Buffer<uint32_t> sorted_ids_;
   Buffer<uint32_t> run_starts_;

@@ -1,17 +1,32 @@
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
-nanobind_build_library(nanobind-static AS_SYSINCLUDE)
+# scripts/gpu-kit asks for the stable ABI, so its wheel serves Python 3.12 and later.
+set(runtime nanobind-static)
+set(extension_tag ${Python_SOABI})
+if(SKBUILD_SABI_COMPONENT)
+  set(runtime nanobind-static-abi3)
+  set(extension_tag abi3)
+endif()
+set(SHERWOOD_EXTENSION_SUFFIX .${extension_tag}.so CACHE INTERNAL "")
+nanobind_build_library(${runtime} AS_SYSINCLUDE)
 # It carries a newer robin-map than the system's, and needs that one.
-target_include_directories(nanobind-static PRIVATE ${NB_DIR}/ext/robin_map/include)
-set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+target_include_directories(${runtime} PRIVATE ${NB_DIR}/ext/robin_map/include)
+set_target_properties(${runtime} PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+
+# A step's inner loops, which the bindings' -Os would slow.
+add_library(sherwood_host_lookup STATIC native/host_lookup.cc)
+target_include_directories(sherwood_host_lookup
+  PUBLIC ${PROJECT_SOURCE_DIR}/client/cuda/include)
+target_link_libraries(sherwood_host_lookup PUBLIC sherwood_client sherwood_proto)
 
 add_library(sherwood_bindings OBJECT
-  native/admin.cc native/edge.cc native/module.cc native/rows.cc native/settings.cc)
-target_link_libraries(sherwood_bindings PUBLIC nanobind-static sherwood_client)
+  native/admin.cc native/edge.cc native/lookup.cc native/module.cc
+  native/rows.cc native/settings.cc)
+target_link_libraries(sherwood_bindings PUBLIC ${runtime} sherwood_host_lookup)
 target_compile_options(sherwood_bindings PRIVATE -Os -fvisibility=hidden)
 if(SHERWOOD_HAS_CUDA)
-  target_sources(sherwood_bindings PRIVATE native/lookup.cc)
+  target_sources(sherwood_bindings PRIVATE native/kernel_lookup.cc)
   target_compile_definitions(sherwood_bindings PRIVATE SHERWOOD_HAS_CUDA)
   target_link_libraries(sherwood_bindings PUBLIC sherwood_cuda)
 endif()
@@ -34,9 +49,10 @@ target_link_options(sherwood_hidden_grpc INTERFACE
 function(sherwood_extension target)
   add_library(${target} MODULE $<TARGET_OBJECTS:sherwood_bindings>)
   target_link_libraries(${target} PRIVATE
-    ${ARGN} $<TARGET_NAME_IF_EXISTS:sherwood_cuda> sherwood_hidden_grpc sherwood_bindings)
+    ${ARGN} $<TARGET_NAME_IF_EXISTS:sherwood_cuda>
+    $<TARGET_FILE:sherwood_host_lookup> sherwood_hidden_grpc sherwood_bindings)
   set_target_properties(${target} PROPERTIES
-    OUTPUT_NAME _native PREFIX "" SUFFIX .${Python_SOABI}.so)
+    OUTPUT_NAME _native PREFIX "" SUFFIX ${SHERWOOD_EXTENSION_SUFFIX})
 endfunction()
 
 sherwood_extension(sherwood_python)

@@ -33,6 +33,7 @@ void Shuffled(uint64_t count, uint64_t seed, Visit visit) {
 HostBackend::~HostBackend() {
   Synchronize();
   for (void* memory : memory_) operator delete(memory, kAlignment);
+  for (void* memory : callers_memory_) allocator_.free(memory);
 }
 
 MaybeError HostBackend::TakeError() { return std::exchange(error_, {}); }
@@ -53,6 +54,14 @@ void* HostBackend::AllocatePinned(size_t bytes) {
 }
 
 void* HostBackend::Reallocate(void* old, size_t bytes) {
+  if (allocator_.allocate) {
+    Synchronize();
+    if (std::erase(callers_memory_, old) > 0) allocator_.free(old);
+    if (void* memory = allocator_.allocate(bytes, nullptr))
+      return callers_memory_.emplace_back(memory);
+    error_ = Error{Error::kOutOfMemory, "the caller's allocator has no memory"};
+    return nullptr;
+  }
   Queue([this, old] {
     if (std::erase(memory_, old) > 0) operator delete(old, kAlignment);
   });

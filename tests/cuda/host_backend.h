@@ -16,7 +16,8 @@ namespace sherwood::cuda {
 // forgets to wait sees stale data. New memory is full of rubbish.
 class HostBackend final : public Backend {
  public:
-  explicit HostBackend(uint64_t seed) : random_(seed) {}
+  explicit HostBackend(uint64_t seed, Allocator allocator = {})
+      : allocator_(std::move(allocator)), random_(seed) {}
   ~HostBackend() override;
 
   void AdoptThread() override {}
@@ -49,6 +50,8 @@ class HostBackend final : public Backend {
   void Queue(std::function<void()> work);
   void RunUpTo(size_t end);
 
+  const Allocator allocator_;
+  std::vector<void*> callers_memory_;
   std::mt19937_64 random_;
   std::deque<std::function<void()>> queue_;
   size_t done_ = 0;

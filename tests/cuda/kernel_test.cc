@@ -66,7 +66,7 @@ void EveryWidthDtypeAndPooling(Rig& rig) {
   std::mt19937_64 random(1);
   for (const Dtype dtype : kDtypes) {
     TestBatch batch = {
-        .dims = {1, 2, 3, 4, 7, 8, 12, 16, 24, 33, 64, 128, 257, 1028, 4096},
+        .dims = {1, 2, 3, 4, 6, 7, 8, 12, 16, 24, 33, 64, 128, 257, 1028, 4096},
         .dtype = dtype};
     for (uint32_t table = 0; table < batch.dims.size(); ++table) {
       for (int mode = 0; mode < 8; ++mode) {
@@ -108,6 +108,31 @@ void EmptyBatchesAndBags(Rig& rig) {
                            .pooling = Pooling::kMean,
                            .keys = {5},
                            .offsets = {0, 0, 1, 1}}}});
+}
+
+void EveryFormOfOffsets(Rig& rig) {
+  TestBatch batch = RandomBatch(1, {4, 6}, 12, 30);
+  for (int i = 0; TestFeature & feature : batch.features) {
+    if (feature.pooling != Pooling::kNone)
+      feature.form = i++ % 2 == 0 ? TestFeature::kOpen : TestFeature::kShifted;
+  }
+  for (const int64_t size : {0, 1, 2, 6}) {
+    TestFeature even = {.pooling = Pooling::kMean, .form = TestFeature::kEven};
+    for (int64_t bag = 0; bag <= 9; ++bag) even.offsets.push_back(bag * size);
+    for (int64_t key = 0; key < 9 * size; ++key) even.keys.push_back(key % 7);
+    batch.features.push_back(even);
+  }
+  rig.Check(batch);
+}
+
+void PaddingAndUnusedFeatures(Rig& rig) {
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    TestBatch batch = RandomBatch(seed, {8, 3, 4}, 5, seed < 6 ? 3 : 200);
+    batch.padding = {seed % 4 != 0, Mix64(0)};  // That is the hottest key.
+    for (const size_t feature : {0, 2})
+      batch.features[feature].unused = seed % 2 == 0;
+    rig.Check(batch);
+  }
 }
 
 void NoKeyIsReserved(Rig& rig) {
@@ -188,8 +213,6 @@ void StridesPast32Bits(Rig& rig) {
 void RowsPast31Bits(Rig& rig) {
   constexpr uint32_t kDim = 4096;
   constexpr uint32_t kKeys = (1 << 19) + 64;
-  if (dynamic_cast<HostBackend*>(&rig.backend))
-    throw Skipped{"too slow for the host"};
   auto* tensor = rig.memory.TryAllocate<float>(size_t{kKeys} * kDim);
   if (tensor == nullptr) throw Skipped{"needs 26 GiB of device memory"};
   TestBatch batch = {.dims = {kDim}, .features = {{}}};
@@ -234,7 +257,7 @@ void BadOffsetsNameTheFeature(Rig& rig) {
         .features = {
             {.keys = {1}},
             {.pooling = Pooling::kSum, .keys = {1, 2, 3}, .offsets = offsets}}};
-    Must(rig.index.Build(batch.dims, rig.Put(batch), nullptr));
+    Must(rig.index.Build(batch.dims, rig.Put(batch), nullptr, {true, 2}));
     Expect(Says(rig.index.Await(), "feature 1: offsets must"),
            "bad offsets passed");
   }
@@ -285,44 +308,46 @@ void BroadcastGradient(Rig& rig) {
 }
 
 void LaunchesDoNotGrowWithFeatures(Rig& rig) {
-  auto* host = dynamic_cast<HostBackend*>(&rig.backend);
-  if (host == nullptr) throw Skipped{"only the host counts launches"};
+  auto& host = dynamic_cast<HostBackend&>(rig.backend);
   // One large feature gives every level of partial sums some work.
   TestBatch batch = {.dims = {4},
                      .features = {{.keys = std::vector<uint64_t>(
                                        1 << (kFoldLevels * kFanInBits))}}};
   rig.Check(batch);
-  const int for_one = std::exchange(host->launches, 0);
+  const int for_one = std::exchange(host.launches, 0);
   for (uint32_t table = 1; table < 100; ++table) {
     batch.dims.push_back(table);
     batch.features.push_back({.table = table, .keys = {1, 2, 1}});
   }
   rig.Check(batch);
-  Expect(for_one > 0 && host->launches == for_one,
+  Expect(for_one > 0 && host.launches == for_one,
          "the number of launches changed");
 }
 
 struct Case {
   std::string_view name;
   void (*run)(Rig&);
+  std::string_view only_on;  // A backend, or empty for both.
 };
-#define CASE(function) \
-  Case { #function, function }
+#define CASE(function, ...) \
+  Case { #function, function, __VA_ARGS__ }
 constexpr Case kCases[] = {CASE(EveryWidthDtypeAndPooling),
                            CASE(UnalignedAndStridedMatrices),
                            CASE(BatchesThatGrowAndShrink),
                            CASE(EmptyBatchesAndBags),
+                           CASE(EveryFormOfOffsets),
+                           CASE(PaddingAndUnusedFeatures),
                            CASE(NoKeyIsReserved),
                            CASE(OneHugeBag),
                            CASE(OneKeyAMillionTimes),
                            CASE(RunsAroundEveryLevel),
                            CASE(SameBitsInAnyThreadOrder),
                            CASE(StridesPast32Bits),
-                           CASE(RowsPast31Bits),
+                           CASE(RowsPast31Bits, "gpu"),
                            CASE(BadOffsetsNameTheFeature),
                            CASE(BadArgumentsAreErrors),
                            CASE(BroadcastGradient),
-                           CASE(LaunchesDoNotGrowWithFeatures)};
+                           CASE(LaunchesDoNotGrowWithFeatures, "host")};
 
 std::unique_ptr<Backend> Open(bool gpu) {
   if (!gpu) return std::make_unique<HostBackend>(1);
@@ -343,6 +368,7 @@ int Main(const std::vector<std::string_view>& arguments) {
   for (const Case& test : kCases) {
     if (arguments.size() > 1 && std::ranges::count(arguments, test.name) == 0)
       continue;
+    if (!test.only_on.empty() && test.only_on != arguments[0]) continue;
     std::printf("%-32s", std::string(test.name).c_str());
     std::fflush(stdout);
     try {

@@ -297,6 +297,37 @@ TEST_P(LookupTest, CallsOnDifferentStreamsKeepTheirOrder) {
     EXPECT_EQ(cudaStreamDestroy(stream), cudaSuccess);
 }
 
+TEST_P(LookupTest, ThePaddingKeyGetsNoRow) {
+  Trainer trainer = NewTrainer();
+  float* values = trainer.memory.Put(Floats{-1, NAN, -2});
+  float* output = trainer.memory.Put(Floats(3));
+  Must(trainer.lookup.StartPull({{trainer.Unpooled(counter_, {1, 0, 2})}},
+                                nullptr, PullMode::kTraining, 0));
+  Must(trainer.lookup.FinishPull(Dtype::kFloat32, {{{output, 1}}}, nullptr));
+  Must(trainer.lookup.Reduce(Dtype::kFloat32, {{{values, 1}}}, nullptr));
+  Must(trainer.lookup.StartPush(nullptr));
+  Must(trainer.lookup.FinishPush());
+  EXPECT_EQ(Rows(counter_, {1, 2}), (Floats{1, 2}));
+  EXPECT_EQ(Must(counter_.Size()), 2);
+}
+
+TEST_P(LookupTest, AStreamThatIsBeingCapturedIsRefused) {
+  if (!GetParam()) GTEST_SKIP() << "the host backend has no graphs";
+  Trainer trainer = NewTrainer();
+  const Feature feature = trainer.Unpooled(counter_, {1});
+  cudaStream_t stream = nullptr;
+  ASSERT_EQ(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking),
+            cudaSuccess);
+  ASSERT_EQ(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal),
+            cudaSuccess);
+  EXPECT_FAILS(trainer.lookup.StartPull({&feature, 1}, stream),
+               kInvalidArgument, "CUDA graph");
+  cudaGraph_t graph = nullptr;
+  EXPECT_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
+  cudaGraphDestroy(graph);
+  cudaStreamDestroy(stream);
+}
+
 TEST_P(LookupTest, EmptyBatchesAndEvaluation) {
   Trainer trainer = NewTrainer();
   trainer.Backward(counter_, {}, {});

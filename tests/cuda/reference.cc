@@ -92,14 +92,17 @@ struct Sum {
 
 // Calls visit(key, scale) for each key of a bag.
 template <typename Visit>
-void ForKeys(const TestFeature& feature, size_t bag, Visit visit) {
-  if (feature.pooling == Pooling::kNone) return visit(feature.keys[bag], 1.0);
-  const int64_t begin = feature.offsets[bag];
-  const int64_t end = feature.offsets[bag + 1];
-  for (int64_t i = begin; i < end; ++i) {
-    const double share = feature.pooling == Pooling::kMean
-                             ? 1.0 / static_cast<double>(end - begin)
-                             : 1;
+void ForKeys(const TestBatch& batch, const TestFeature& feature, size_t bag,
+             Visit visit) {
+  const bool pooled = feature.pooling != Pooling::kNone;
+  const size_t begin = pooled ? feature.offsets[bag] : bag;
+  const size_t end = pooled ? feature.offsets[bag + 1] : bag + 1;
+  double kept = 0;
+  for (size_t i = begin; i < end; ++i)
+    kept += batch.padding.Is(feature.keys[i]) ? 0 : 1;
+  for (size_t i = begin; i < end; ++i) {
+    if (batch.padding.Is(feature.keys[i])) continue;
+    const double share = feature.pooling == Pooling::kMean ? 1 / kept : 1;
     visit(feature.keys[i],
           feature.weights.empty() ? share : feature.weights[i]);
   }
@@ -130,7 +133,7 @@ void CheckPull(Rig& rig, const TestBatch& batch, uint64_t& digest) {
     for (size_t bag = 0; bag < output.rows; ++bag) {
       for (uint32_t column = 0; column < output.dim; ++column) {
         Sum sum;
-        ForKeys(feature, bag, [&](uint64_t key, double scale) {
+        ForKeys(batch, feature, bag, [&](uint64_t key, double scale) {
           sum.Add(scale * RowValue(feature.table, key, column));
         });
         Expect(sum.Near(output.At(bag, column), output.format),
@@ -158,44 +161,61 @@ void CheckPush(Rig& rig, const TestBatch& batch, uint64_t& digest) {
     HostMatrix host(batch, feature);
     host.Randomize(random);
     const Matrix matrix = host.Over(rig.memory.Put(host.bytes));
-    gradients.push_back({matrix.data, matrix.row_stride});
+    gradients.push_back(
+        {feature.unused ? nullptr : matrix.data, matrix.row_stride});
     ExpectedTable& table = expected[feature.table];
-    for (size_t bag = 0; bag < host.rows; ++bag) {
-      ForKeys(feature, bag, [&](uint64_t key, double scale) {
-        const auto [entry, is_new] =
-            table.id_of.try_emplace(key, table.keys.size());
-        if (is_new) {
-          table.keys.push_back(key);
-          table.counts.push_back(0);
-          table.gradients.resize(table.keys.size() * host.dim);
-        }
-        ++table.counts[entry->second];
-        for (size_t column = 0; column < host.dim; ++column) {
-          table.gradients[entry->second * host.dim + column].Add(
-              scale * host.At(bag, column));
-        }
+    for (const uint64_t key : feature.keys) {
+      if (table.id_of.try_emplace(key, table.keys.size()).second)
+        table.keys.push_back(key);
+    }
+    table.counts.resize(table.keys.size());
+    table.gradients.resize(table.keys.size() * host.dim);
+    for (size_t bag = 0; bag < host.rows && !feature.unused; ++bag) {
+      ForKeys(batch, feature, bag, [&](uint64_t key, double scale) {
+        const size_t id = table.id_of[key];
+        ++table.counts[id];
+        for (size_t column = 0; column < host.dim; ++column)
+          table.gradients[id * host.dim + column].Add(scale *
+                                                      host.At(bag, column));
       });
     }
   }
 
+  const auto check = [&](uint32_t t, std::span<const float> values,
+                         std::span<const uint32_t> counts, int passes) {
+    Expect(std::ranges::equal(rig.index.host_keys(t), expected[t].keys),
+           "the unique keys are wrong");
+    Expect(std::ranges::equal(counts, expected[t].counts), "a count is wrong");
+    Absorb(digest, std::as_bytes(values));
+    for (size_t i = 0; i < values.size(); ++i) {
+      Expect(expected[t].gradients[i].Near(double{values[i]} / passes,
+                                           FormatOf(Dtype::kFloat32)),
+             "a gradient is wrong");
+    }
+  };
+
   rig.reducer.Reset();
+  if (std::ranges::any_of(batch.features, &TestFeature::unused)) {
+    const Layout& layout = rig.index.layout();
+    auto* values = rig.memory.TryAllocate<float>(layout.value_count);
+    auto* counts = rig.memory.TryAllocate<uint32_t>(layout.unique_count);
+    Must(rig.reducer.ReduceInto(batch.dtype, gradients, values, counts,
+                                nullptr));
+    for (uint32_t t = 0; const Layout::Table& table : layout.tables) {
+      check(t++,
+            rig.memory.Get(values + table.first_value,
+                           size_t{table.unique_count} * table.dim),
+            rig.memory.Get(counts + table.first_id, table.unique_count), 1);
+    }
+    return;
+  }
   for (const int passes : {1, 2}) {
     Must(rig.reducer.Reduce(batch.dtype, gradients, nullptr));
     Must(rig.reducer.Download(nullptr));
     Must(rig.backend.Await(Backend::kGradientsDownloaded));
-    for (uint32_t t = 0; t < expected.size(); ++t) {
-      Expect(std::ranges::equal(rig.index.host_keys(t), expected[t].keys),
-             "the unique keys are wrong");
-      Expect(std::ranges::equal(rig.reducer.host_counts(t), expected[t].counts),
-             "a count is wrong");
-      const std::span<const float> actual = rig.reducer.host_gradients(t);
-      Absorb(digest, std::as_bytes(actual));
-      for (size_t i = 0; i < actual.size(); ++i) {
-        Expect(expected[t].gradients[i].Near(double{actual[i]} / passes,
-                                             FormatOf(Dtype::kFloat32)),
-               "a gradient is wrong");
-      }
-    }
+    for (uint32_t t = 0; t < expected.size(); ++t)
+      check(t, rig.reducer.host_gradients(t), rig.reducer.host_counts(t),
+            passes);
   }
 }
 
@@ -218,20 +238,27 @@ std::vector<FeatureInput> Rig::Put(const TestBatch& batch) {
   std::vector<FeatureInput> inputs;
   inputs.reserve(batch.features.size());
   for (const TestFeature& feature : batch.features) {
+    const int64_t first_offset = feature.form == TestFeature::kShifted ? 7 : 0;
+    std::vector<int64_t> offsets = feature.offsets;
+    for (int64_t& offset : offsets) offset += first_offset;
+    if (feature.form == TestFeature::kOpen) offsets.pop_back();
+    if (feature.form == TestFeature::kEven) offsets.clear();
     inputs.push_back(
         {feature.table,
          {.keys = memory.Put(feature.keys),
           .key_count = std::ssize(feature.keys),
           .pooling = feature.pooling,
-          .offsets = memory.Put(feature.offsets),
+          .offsets = memory.Put(offsets),
           .bag_count = std::max<int64_t>(std::ssize(feature.offsets) - 1, 0),
-          .weights = memory.Put(feature.weights)}});
+          .weights = memory.Put(feature.weights),
+          .first_offset = first_offset,
+          .omits_last_offset = feature.form == TestFeature::kOpen}});
   }
   return inputs;
 }
 
 void Rig::Fetch(const TestBatch& batch) {
-  Must(index.Build(batch.dims, Put(batch), nullptr));
+  Must(index.Build(batch.dims, Put(batch), nullptr, batch.padding));
   Must(index.Await());
   Must(expander.ReserveHostRows());
   for (uint32_t table = 0; table < batch.dims.size(); ++table) {

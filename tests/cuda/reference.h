@@ -25,6 +25,9 @@ struct TestFeature {
   std::vector<uint64_t> keys;
   std::vector<int64_t> offsets;
   std::vector<float> weights;
+  // How the offsets are given: whole, without the last, from 7, or not at all.
+  enum Form : uint8_t { kWhole, kOpen, kShifted, kEven } form = kWhole;
+  bool unused = false;  // It gets no gradient.
 };
 
 struct TestBatch {
@@ -34,6 +37,7 @@ struct TestBatch {
   // Elements before each matrix, and between its rows. They must stay as is.
   int lead = 0;
   int gap = 0;
+  Padding padding;
 };
 
 // The row that the tests' imaginary server holds.

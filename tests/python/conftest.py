@@ -15,13 +15,15 @@ def pytest_addoption(parser):
     )
 
 
-class HostStream:
-    address = 0
-    device_index = -1
-    entered = contextlib.nullcontext
-
+class HostStreams:
     def __init__(self, device):
         pass
+
+    def current(self):
+        return 0
+
+    def pulling(self):
+        return contextlib.nullcontext(0)
 
 
 def use_kernels_on_host():
@@ -33,10 +35,10 @@ def use_kernels_on_host():
     # The programs are found beside it.
     native.__file__ = importlib.util.find_spec("sherwood").origin
 
-    from sherwood.torch import _kernels, _module
+    from sherwood.torch import _kernels, _module, _streams
 
-    _kernels.Stream = HostStream
-    _module.PULLS["cpu"] = _kernels.KernelPull
+    _streams.Streams = HostStreams
+    _module.LOOKUPS["cpu"] = _kernels.KernelLookup
 
 
 def pytest_configure(config):

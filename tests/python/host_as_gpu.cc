@@ -5,8 +5,9 @@
 
 namespace sherwood::cuda {
 
-std::variant<std::unique_ptr<Backend>, Error> OpenCudaBackend() {
-  auto backend = std::make_unique<HostBackend>(1);
+std::variant<std::unique_ptr<Backend>, Error> OpenCudaBackend(
+    Allocator allocator) {
+  auto backend = std::make_unique<HostBackend>(1, std::move(allocator));
   backend->eager = true;  // PyTorch's CPU operations wait for no stream.
   return backend;
 }

@@ -83,6 +83,24 @@ SHERWOOD_DEVICE void LowerTo(uint32_t* word, uint32_t value) {
 #endif
 }
 
+SHERWOOD_DEVICE void Decrement(uint32_t* word) {
+#ifdef __CUDACC__
+  atomicSub(word, 1);
+#else
+  --*word;
+#endif
+}
+
+constexpr uint32_t Least(uint32_t a, uint32_t b) { return a < b ? a : b; }
+
+// The key that stands for no key, if a batch has one.
+struct Padding {
+  constexpr bool Is(uint64_t other) const { return exists && key == other; }
+
+  bool exists = false;
+  uint64_t key = 0;
+};
+
 // Adjacent elements of a row that move in one access.
 template <typename T, int kWidth>
 struct alignas(sizeof(T) * kWidth) [[gnu::may_alias]] Pack {
@@ -158,6 +176,8 @@ SHERWOOD_DEVICE void WithWidth(uint32_t width, Body body) {
     body(std::integral_constant<int, kWidest>());
   } else if (kWidest > 4 && width == 4) {
     body(std::integral_constant<int, 4>());
+  } else if (width == 2) {
+    body(std::integral_constant<int, 2>());
   } else {
     body(std::integral_constant<int, 1>());
   }

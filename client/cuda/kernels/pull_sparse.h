@@ -10,10 +10,9 @@
 
 namespace sherwood::cuda {
 
-// A thread hides memory latency by loading several rows at once: from as many
-// bags if they are short, and from one bag if they are long.
-inline constexpr int kShortBagsAtOnce = 4;
-inline constexpr int kLongBagKeysAtOnce = 4;
+// A thread hides memory latency by loading this many rows at once: from as many
+// bags if they have one key, and otherwise from one bag.
+inline constexpr int kRowsAtOnce = 4;
 
 struct alignas(kAccessBytes) PullJob {
   const void* rows;         // The table's unique rows.
@@ -26,109 +25,136 @@ struct alignas(kAccessBytes) PullJob {
   uint32_t bag_count;
   RowShape shape;
   bool mean;
-  bool long_bags;
+  bool long_bags;  // A group of threads takes one bag, and not kRowsAtOnce.
   uint32_t first_block;
 };
 
 // T is the type of the output, and Row that of the rows as they came.
+//
+// No load of a group is under a branch, which would make each wait for the one
+// before. A load that is not needed reads a valid neighbour's address instead.
 template <typename T, typename Row>
 struct PullSparseKernel {
   Jobs<PullJob> jobs;
 
   SHERWOOD_DEVICE void operator()(uint32_t block, uint32_t thread) const {
     const PullJob job = jobs.Of(block);
-    block -= job.first_block;
-    WithWidth<T>(job.shape.width, [&](auto width) {
+    const RowShape shape = job.shape;
+    const uint32_t step = shape.rows_per_block();
+    const uint32_t first =
+        (block - job.first_block) * (job.long_bags ? 1 : kRowsAtOnce) * step +
+        shape.Row(thread);
+    if (first >= job.bag_count) return;
+    WithWidth<T>(shape.width, [&](auto width) {
       constexpr int kWidth = decltype(width)::value;
-      if (job.long_bags) {
-        Pool<kWidth, 1, kLongBagKeysAtOnce>(job, block, thread);
-      } else {
-        Pool<kWidth, kShortBagsAtOnce, 1>(job, block, thread);
+      SHERWOOD_NO_UNROLL
+      for (uint32_t column = shape.Lane(thread) * kWidth; column < shape.dim;
+           column += shape.lanes() * kWidth) {
+        uint32_t left =
+            job.long_bags ? 1 : CopySingles<kWidth>(job, first, step, column);
+        SHERWOOD_NO_UNROLL
+        for (uint32_t bag = first; left != 0; left >>= 1, bag += step) {
+          if ((left & 1) != 0) Pool<kWidth>(job, bag, column);
+        }
       }
     });
   }
 
  private:
-  struct Bag {
-    uint32_t begin = 0;
-    uint32_t size = 0;
-  };
-
-  SHERWOOD_DEVICE static Bag BagAt(const PullJob& job, uint32_t index) {
-    if (index >= job.bag_count) return {};
-    if (job.offsets == nullptr) return {index, 1};
-    const uint32_t begin = Read(job.offsets + index);
-    return {begin, Read(job.offsets + index + 1) - begin};
+  // Writes those of kRowsAtOnce bags that have exactly one key. Returns a bit
+  // for each of the others.
+  template <int kWidth>
+  SHERWOOD_DEVICE static uint32_t CopySingles(const PullJob& job,
+                                              uint32_t first, uint32_t step,
+                                              uint32_t column) {
+    uint32_t keys[kRowsAtOnce];
+    uint32_t in_range = 0;
+    SHERWOOD_UNROLL
+    for (int i = 0; i < kRowsAtOnce; ++i) {
+      keys[i] = Least(first + i * step, job.bag_count - 1);
+      in_range |= uint32_t{first + i * step < job.bag_count} << i;
+    }
+    uint32_t singles = in_range;
+    if (job.offsets != nullptr) {
+      uint32_t ends[kRowsAtOnce];
+      SHERWOOD_UNROLL
+      for (int i = 0; i < kRowsAtOnce; ++i) {
+        ends[i] = Read(job.offsets + keys[i] + 1);
+        keys[i] = Read(job.offsets + keys[i]);
+      }
+      SHERWOOD_UNROLL
+      for (int i = 0; i < kRowsAtOnce; ++i) {
+        const bool is_single = ends[i] - keys[i] == 1;
+        singles &= ~(uint32_t{!is_single} << i);
+        keys[i] = is_single ? keys[i] : 0;
+      }
+      if (singles == 0) return in_range;
+    }
+    Columns<kWidth> rows[kRowsAtOnce];
+    float scales[kRowsAtOnce];
+    Load(job, keys, column, rows, scales);
+    SHERWOOD_UNROLL
+    for (int i = 0; i < kRowsAtOnce; ++i) {
+      Columns<kWidth> sum = {};
+      sum.Add(rows[i], scales[i]);
+      if ((singles >> i & 1) != 0)
+        sum.Store(OutputOf(job, first + i * step) + column);
+    }
+    return in_range & ~singles;
   }
 
-  template <int kWidth, int kBags, int kKeys>
-  SHERWOOD_DEVICE static void Pool(const PullJob& job, uint32_t block,
-                                   uint32_t thread) {
-    const RowShape shape = job.shape;
-    const uint32_t bag_step = shape.rows_per_block();
-    const uint32_t first_bag = block * kBags * bag_step + shape.Row(thread);
-    Bag bags[kBags];
-    uint32_t longest = 0;
-    SHERWOOD_UNROLL
-    for (int b = 0; b < kBags; ++b) {
-      bags[b] = BagAt(job, first_bag + b * bag_step);
-      if (bags[b].size > longest) longest = bags[b].size;
-    }
+  // Writes one bag of any size. Its rows are added in order.
+  template <int kWidth>
+  SHERWOOD_DEVICE static void Pool(const PullJob& job, uint32_t bag,
+                                   uint32_t column) {
+    const uint32_t begin = Read(job.offsets + bag);
+    const uint32_t end = Read(job.offsets + bag + 1);
+    Columns<kWidth> sum = {};
     SHERWOOD_NO_UNROLL
-    for (uint32_t column = shape.Lane(thread) * kWidth; column < shape.dim;
-         column += shape.lanes() * kWidth) {
-      Columns<kWidth> sums[kBags] = {};
-      SHERWOOD_NO_UNROLL
-      for (uint32_t done = 0; done < longest; done += kKeys) {
-        AddKeys<kKeys>(job, bags, done, column, sums);
-      }
+    for (uint32_t key = begin; key < end; key += kRowsAtOnce) {
+      uint32_t keys[kRowsAtOnce];
       SHERWOOD_UNROLL
-      for (int b = 0; b < kBags; ++b) {
-        const uint32_t bag = first_bag + b * bag_step;
-        if (bag >= job.bag_count) break;
-        const bool divide = job.mean && bags[b].size > 1;
-        sums[b].Store(
-            static_cast<T*>(job.output) + bag * job.output_stride + column,
-            divide ? 1 / static_cast<float>(bags[b].size) : 1);
+      for (int i = 0; i < kRowsAtOnce; ++i) keys[i] = Least(key + i, end - 1);
+      Columns<kWidth> rows[kRowsAtOnce];
+      float scales[kRowsAtOnce];
+      Load(job, keys, column, rows, scales);
+      SHERWOOD_UNROLL
+      for (int i = 0; i < kRowsAtOnce; ++i) {
+        if (i == 0 || key + i < end) sum.Add(rows[i], scales[i]);
       }
+    }
+    const bool divide = job.mean && end - begin > 1;
+    sum.Store(OutputOf(job, bag) + column,
+              divide ? 1 / static_cast<float>(end - begin) : 1);
+  }
+
+  template <int kWidth>
+  SHERWOOD_DEVICE static void Load(const PullJob& job,
+                                   const uint32_t (&keys)[kRowsAtOnce],
+                                   uint32_t column,
+                                   Columns<kWidth> (&rows)[kRowsAtOnce],
+                                   float (&scales)[kRowsAtOnce]) {
+    uint32_t ids[kRowsAtOnce];
+    SHERWOOD_UNROLL
+    for (int i = 0; i < kRowsAtOnce; ++i) {
+      ids[i] = Read(job.ids + keys[i]);
+      scales[i] = 1;
+    }
+    if (job.weights != nullptr) {
+      SHERWOOD_UNROLL
+      for (int i = 0; i < kRowsAtOnce; ++i)
+        scales[i] = Read(job.weights + keys[i]);
+    }
+    SHERWOOD_UNROLL
+    for (int i = 0; i < kRowsAtOnce; ++i) {
+      const size_t row = ids[i] - job.first_id;
+      rows[i] = Columns<kWidth>::Load(static_cast<const Row*>(job.rows) +
+                                      row * job.shape.dim + column);
     }
   }
 
-  // Adds each bag's next kKeys rows, in order. All loads start before any use.
-  template <int kKeys, int kBags, int kWidth>
-  SHERWOOD_DEVICE static void AddKeys(const PullJob& job,
-                                      const Bag (&bags)[kBags], uint32_t done,
-                                      uint32_t column,
-                                      Columns<kWidth> (&sums)[kBags]) {
-    constexpr int kLoads = kBags * kKeys;
-    const auto exists = [&](int i) {
-      return done + i % kKeys < bags[i / kKeys].size;
-    };
-    const auto key = [&](int i) {
-      return bags[i / kKeys].begin + done + i % kKeys;
-    };
-    uint32_t ids[kLoads];
-    SHERWOOD_UNROLL
-    for (int i = 0; i < kLoads; ++i)
-      ids[i] = exists(i) ? Read(job.ids + key(i)) : 0;
-    Columns<kWidth> rows[kLoads] = {};
-    SHERWOOD_UNROLL
-    for (int i = 0; i < kLoads; ++i) {
-      const size_t row = ids[i] - job.first_id;
-      if (exists(i))
-        rows[i] = Columns<kWidth>::Load(static_cast<const Row*>(job.rows) +
-                                        row * job.shape.dim + column);
-    }
-    if (job.weights == nullptr) {
-      SHERWOOD_UNROLL
-      for (int i = 0; i < kLoads; ++i) sums[i / kKeys].Add(rows[i]);
-    } else {
-      SHERWOOD_UNROLL
-      for (int i = 0; i < kLoads; ++i) {
-        sums[i / kKeys].Add(rows[i],
-                            exists(i) ? Read(job.weights + key(i)) : 0);
-      }
-    }
+  SHERWOOD_DEVICE static T* OutputOf(const PullJob& job, uint32_t bag) {
+    return static_cast<T*>(job.output) + bag * job.output_stride;
   }
 };
 

@@ -19,6 +19,8 @@ namespace sherwood::cuda {
 inline constexpr uint32_t kFanInBits = 4;
 inline constexpr uint32_t kFanIn = 1 << kFanInBits;
 inline constexpr uint32_t kFoldLevels = 3;
+// A thread hides memory latency by loading this many rows at once.
+inline constexpr int kTermsAtOnce = 4;
 
 // How many partial sums a table has at `level`; level 0 is the occurrences.
 constexpr uint32_t TermsAtLevel(uint32_t key_count, uint32_t level) {
@@ -27,26 +29,28 @@ constexpr uint32_t TermsAtLevel(uint32_t key_count, uint32_t level) {
 
 // Where an occurrence's gradient is, and what pooling multiplied its row by.
 struct alignas(kAccessBytes) Source {
-  const void* row;
+  const void* row;  // Null if its feature has no gradient.
   float scale;
   uint32_t unused;
 };
 
 struct alignas(kAccessBytes) TraceJob {
-  const char* gradients;
+  const char* gradients;  // Or null, with a stride of 0.
   int64_t stride_bytes;
   const uint32_t* offsets;  // Null if each key is a bag.
   const float* weights;     // Or null.
-  Source* sources;
+  uint32_t first_position;
   uint32_t bag_count;
   RowShape shape;  // Lanes share a bag's keys.
   bool mean;
   uint32_t first_block;
 };
 
-// Finds each position's source.
+// Lists the sources in sorted order, so that a run's lie side by side.
 struct TraceKernel {
   Jobs<TraceJob> jobs;
+  const uint32_t* ranks;  // Where each position is in that order.
+  Source* sources;
 
   SHERWOOD_DEVICE void operator()(uint32_t block, uint32_t thread) const {
     const TraceJob job = jobs.Of(block);
@@ -60,8 +64,9 @@ struct TraceKernel {
     const float share = job.mean ? 1 / static_cast<float>(end - begin) : 1;
     for (uint32_t key = begin + job.shape.Lane(thread); key < end;
          key += job.shape.lanes()) {
-      job.sources[key] = {job.gradients + bag * job.stride_bytes,
-                          job.weights ? Read(job.weights + key) : share, 0};
+      sources[Read(ranks + job.first_position + key)] = {
+          job.gradients + bag * job.stride_bytes,
+          job.weights ? Read(job.weights + key) : share, 0};
     }
   }
 };
@@ -80,10 +85,13 @@ struct SequenceKernel {
   }
 };
 
-// Finds where each id's run starts, and where the last one ends.
+// Finds where each id's run starts, where the last one ends, and where each
+// position went.
 struct FindRunsKernel {
   const uint32_t* sorted_ids;
+  const uint32_t* sorted_positions;
   uint32_t* run_starts;
+  uint32_t* ranks;
   uint32_t key_count;
 
   SHERWOOD_DEVICE void operator()(uint32_t block, uint32_t thread) const {
@@ -92,6 +100,7 @@ struct FindRunsKernel {
       const uint32_t item = ItemOf(block, thread, i);
       if (item >= key_count) return;
       const uint32_t id = Read(sorted_ids + item);
+      ranks[Read(sorted_positions + item)] = item;
       if (item == 0 || Read(sorted_ids + item - 1) != id) run_starts[id] = item;
       if (item + 1 == key_count) run_starts[id + 1] = key_count;
     }
@@ -112,11 +121,10 @@ struct alignas(kAccessBytes) TableJob {
 // The terms of one table's sums, for one thread's columns.
 template <typename T, int kWidth>
 struct Terms {
-  static constexpr int kAtOnce = 4;
+  using Sum = Columns<kWidth>;
 
   const TableJob& job;
-  const uint32_t* sorted_positions;
-  const Source* sources;
+  const Source* sources;  // The table's own.
   uint32_t column;
 
   SHERWOOD_DEVICE float* Partial(uint32_t level, size_t index) const {
@@ -127,11 +135,22 @@ struct Terms {
     return job.partials + index * job.shape.dim + column;
   }
 
+  // Starts all the loads of these sources before any is used.
+  SHERWOOD_DEVICE void Load(const Source (&from)[kTermsAtOnce],
+                            Sum (&rows)[kTermsAtOnce]) const {
+    SHERWOOD_UNROLL
+    for (int i = 0; i < kTermsAtOnce; ++i) {
+      rows[i] = {};
+      if (from[i].row != nullptr)
+        rows[i] = Sum::Load(static_cast<const T*>(from[i].row) + column);
+    }
+  }
+
   // Adds terms [begin, end) of a level, in order.
-  SHERWOOD_DEVICE void AddTo(Columns<kWidth>& sum, uint32_t level,
-                             uint32_t begin, uint32_t end) const {
+  SHERWOOD_DEVICE void AddTo(Sum& sum, uint32_t level, uint32_t begin,
+                             uint32_t end) const {
     SHERWOOD_NO_UNROLL
-    for (; begin < end; begin += kAtOnce) {
+    for (; begin < end; begin += kTermsAtOnce) {
       if (level == 0) {
         AddOccurrences(sum, begin, end);
       } else {
@@ -140,71 +159,66 @@ struct Terms {
     }
   }
 
+  // Takes a run's ragged ends from each level, and the rest from above.
+  SHERWOOD_DEVICE void AddRun(Sum& sum, uint32_t begin, uint32_t end) const {
+    uint32_t level = 0;
+    SHERWOOD_NO_UNROLL
+    for (; level < kFoldLevels; ++level) {
+      const uint32_t begin_above = (begin + kFanIn - 1) / kFanIn;
+      const uint32_t end_above = end / kFanIn;
+      if (begin_above >= end_above) break;
+      AddTo(sum, level, begin, begin_above * kFanIn);
+      AddTo(sum, level, end_above * kFanIn, end);
+      begin = begin_above;
+      end = end_above;
+    }
+    AddTo(sum, level, begin, end);
+  }
+
  private:
-  SHERWOOD_DEVICE void AddOccurrences(Columns<kWidth>& sum, uint32_t begin,
+  SHERWOOD_DEVICE void AddOccurrences(Sum& sum, uint32_t begin,
                                       uint32_t end) const {
-    uint32_t positions[kAtOnce] = {};
-    Source from[kAtOnce] = {};
-    Columns<kWidth> rows[kAtOnce] = {};
+    Source from[kTermsAtOnce] = {};
     SHERWOOD_UNROLL
-    for (int i = 0; i < kAtOnce; ++i) {
-      if (begin + i < end)
-        positions[i] = Read(sorted_positions + job.first_position + begin + i);
+    for (int i = 0; i < kTermsAtOnce; ++i) {
+      if (begin + i < end) from[i] = Read(sources + begin + i);
     }
+    Sum rows[kTermsAtOnce];
+    Load(from, rows);
     SHERWOOD_UNROLL
-    for (int i = 0; i < kAtOnce; ++i) {
-      if (begin + i < end) from[i] = Read(sources + positions[i]);
-    }
-    SHERWOOD_UNROLL
-    for (int i = 0; i < kAtOnce; ++i) {
-      if (begin + i < end)
-        rows[i] =
-            Columns<kWidth>::Load(static_cast<const T*>(from[i].row) + column);
-    }
-    SHERWOOD_UNROLL
-    for (int i = 0; i < kAtOnce; ++i) sum.Add(rows[i], from[i].scale);
+    for (int i = 0; i < kTermsAtOnce; ++i) sum.Add(rows[i], from[i].scale);
   }
 
-  SHERWOOD_DEVICE void AddPartials(Columns<kWidth>& sum, const float* first,
+  SHERWOOD_DEVICE void AddPartials(Sum& sum, const float* first,
                                    uint32_t count) const {
-    Columns<kWidth> rows[kAtOnce] = {};
+    Sum rows[kTermsAtOnce] = {};
     SHERWOOD_UNROLL
-    for (uint32_t i = 0; i < kAtOnce; ++i) {
-      if (i < count)
-        rows[i] = Columns<kWidth>::Load(first + size_t{i} * job.shape.dim);
+    for (uint32_t i = 0; i < kTermsAtOnce; ++i) {
+      if (i < count) rows[i] = Sum::Load(first + size_t{i} * job.shape.dim);
     }
     SHERWOOD_UNROLL
-    for (int i = 0; i < kAtOnce; ++i) sum.Add(rows[i]);
+    for (int i = 0; i < kTermsAtOnce; ++i) sum.Add(rows[i]);
   }
 };
 
-// What the two summing kernels read.
-template <typename T>
-struct Occurrences {
-  const uint32_t* sorted_positions;
-  const Source* sources;
-
-  // Calls body(terms, sum) for each of a thread's columns, with a zero sum.
-  template <typename Body>
-  SHERWOOD_DEVICE void ForColumns(const TableJob& job, uint32_t thread,
-                                  Body body) const {
-    WithWidth<T>(job.shape.width, [&](auto width) {
-      constexpr int kWidth = decltype(width)::value;
-      SHERWOOD_NO_UNROLL
-      for (uint32_t column = job.shape.Lane(thread) * kWidth;
-           column < job.shape.dim; column += job.shape.lanes() * kWidth) {
-        body(Terms<T, kWidth>{job, sorted_positions, sources, column},
-             Columns<kWidth>{});
-      }
-    });
-  }
-};
+// Calls body(terms) for each of a thread's columns.
+template <typename T, typename Body>
+SHERWOOD_DEVICE void ForTerms(const TableJob& job, const Source* sources,
+                              uint32_t thread, Body body) {
+  WithWidth<T>(job.shape.width, [&](auto width) {
+    constexpr int kWidth = decltype(width)::value;
+    SHERWOOD_NO_UNROLL
+    for (uint32_t column = job.shape.Lane(thread) * kWidth;
+         column < job.shape.dim; column += job.shape.lanes() * kWidth)
+      body(Terms<T, kWidth>{job, sources + job.first_position, column});
+  });
+}
 
 // Makes the partial sums of one level from the level below.
 template <typename T>
 struct FoldKernel {
   Jobs<TableJob> jobs;
-  Occurrences<T> occurrences;
+  const Source* sources;
   const uint32_t* sorted_ids;
   uint32_t level;
 
@@ -217,7 +231,8 @@ struct FoldKernel {
     const size_t span = size_t{1} << (level * kFanInBits);
     const uint32_t* ids = sorted_ids + job.first_position + index * span;
     if (Read(ids) != Read(ids + span - 1)) return;
-    occurrences.ForColumns(job, thread, [&](auto terms, auto sum) {
+    ForTerms<T>(job, sources, thread, [&](auto terms) {
+      typename decltype(terms)::Sum sum = {};
       terms.AddTo(sum, level - 1, index * kFanIn, (index + 1) * kFanIn);
       sum.Store(terms.Partial(level, index));
     });
@@ -225,51 +240,132 @@ struct FoldKernel {
 };
 
 // Writes each unique key's gradient and count.
+//
+// Most keys occur once, so a thread takes kTermsAtOnce keys to have as many
+// rows in flight. Hot keys have low ids, so its keys lie far apart.
 template <typename T>
 struct PushSparseKernel {
   Jobs<TableJob> jobs;
-  Occurrences<T> occurrences;
+  const Source* sources;
   const uint32_t* run_starts;
+  const uint64_t* unique_keys;
   uint32_t* counts;
+  Padding padding;  // It gets zeros, and a count of 0.
   bool accumulate;
+
+  // How far apart a thread's keys are.
+  static constexpr uint32_t StepFor(uint32_t unique_count) {
+    return (unique_count + kTermsAtOnce - 1) / kTermsAtOnce;
+  }
 
   SHERWOOD_DEVICE void operator()(uint32_t block, uint32_t thread) const {
     const TableJob job = jobs.Of(block);
-    const uint32_t index =
+    const uint32_t step = StepFor(job.unique_count);
+    const uint32_t first =
         (block - job.first_block) * job.shape.rows_per_block() +
         job.shape.Row(thread);
-    if (index >= job.unique_count) return;
-    const uint32_t id = job.first_id + index;
-    const uint32_t begin = Read(run_starts + id) - job.first_position;
-    const uint32_t end = Read(run_starts + id + 1) - job.first_position;
-    if (job.shape.Lane(thread) == 0) counts[id] = end - begin;
-    occurrences.ForColumns(job, thread, [&](auto terms, auto sum) {
-      float* gradient =
-          job.gradients + size_t{index} * job.shape.dim + terms.column;
-      AddRun(terms, begin, end, sum);
-      if (accumulate) sum.Add(sum.template Load</*kReadOnly=*/false>(gradient));
-      sum.Store(gradient);
+    if (first >= step) return;
+    ForTerms<T>(job, sources, thread, [&](auto terms) {
+      uint32_t left = CopySingles(terms, first, step);
+      SHERWOOD_NO_UNROLL
+      for (uint32_t index = first; left != 0; left >>= 1, index += step) {
+        if ((left & 1) != 0) SumRun(terms, index);
+      }
     });
   }
 
  private:
-  // Takes the run's ragged ends from each level, and the rest from above.
+  struct Run {
+    uint32_t begin;
+    uint32_t end;
+  };
+
+  SHERWOOD_DEVICE Run RunOf(const TableJob& job, uint32_t index) const {
+    const uint32_t* start = run_starts + job.first_id + index;
+    return {Read(start) - job.first_position,
+            Read(start + 1) - job.first_position};
+  }
+
+  SHERWOOD_DEVICE bool IsPadding(const TableJob& job, uint32_t index) const {
+    return padding.exists &&
+           padding.Is(Read(unique_keys + job.first_id + index));
+  }
+
+  // Writes those of a thread's keys that occur once. Returns a bit for each of
+  // the others.
   template <int kWidth>
-  SHERWOOD_DEVICE static void AddRun(const Terms<T, kWidth>& terms,
-                                     uint32_t begin, uint32_t end,
-                                     Columns<kWidth>& sum) {
-    uint32_t level = 0;
-    SHERWOOD_NO_UNROLL
-    for (; level < kFoldLevels; ++level) {
-      const uint32_t begin_above = (begin + kFanIn - 1) / kFanIn;
-      const uint32_t end_above = end / kFanIn;
-      if (begin_above >= end_above) break;
-      terms.AddTo(sum, level, begin, begin_above * kFanIn);
-      terms.AddTo(sum, level, end_above * kFanIn, end);
-      begin = begin_above;
-      end = end_above;
+  SHERWOOD_DEVICE uint32_t CopySingles(const Terms<T, kWidth>& terms,
+                                       uint32_t first, uint32_t step) const {
+    const TableJob& job = terms.job;
+    Run runs[kTermsAtOnce];
+    SHERWOOD_UNROLL
+    for (int i = 0; i < kTermsAtOnce; ++i)
+      runs[i] = RunOf(job, Least(first + i * step, job.unique_count - 1));
+    Source from[kTermsAtOnce];
+    SHERWOOD_UNROLL
+    for (int i = 0; i < kTermsAtOnce; ++i)
+      from[i] = Read(terms.sources + runs[i].begin);
+    Columns<kWidth> rows[kTermsAtOnce];
+    terms.Load(from, rows);
+    uint32_t others = 0;
+    SHERWOOD_UNROLL
+    for (int i = 0; i < kTermsAtOnce; ++i) {
+      const uint32_t index = first + i * step;
+      if (index >= job.unique_count) continue;
+      if (runs[i].end - runs[i].begin > 1 || IsPadding(job, index)) {
+        others |= 1U << i;
+        continue;
+      }
+      Columns<kWidth> sum = {};
+      sum.Add(rows[i], from[i].scale);
+      Finish(terms, index, 1, sum);
     }
-    terms.AddTo(sum, level, begin, end);
+    return others;
+  }
+
+  template <int kWidth>
+  SHERWOOD_DEVICE void SumRun(const Terms<T, kWidth>& terms,
+                              uint32_t index) const {
+    const Run run =
+        IsPadding(terms.job, index) ? Run{} : RunOf(terms.job, index);
+    Columns<kWidth> sum = {};
+    terms.AddRun(sum, run.begin, run.end);
+    Finish(terms, index, run.end - run.begin, sum);
+  }
+
+  template <int kWidth>
+  SHERWOOD_DEVICE void Finish(const Terms<T, kWidth>& terms, uint32_t index,
+                              uint32_t count, Columns<kWidth>& sum) const {
+    const TableJob& job = terms.job;
+    float* gradient =
+        job.gradients + size_t{index} * job.shape.dim + terms.column;
+    if (accumulate) sum.Add(sum.template Load</*kReadOnly=*/false>(gradient));
+    sum.Store(gradient);
+    if (terms.column == 0) counts[job.first_id + index] = count;
+  }
+};
+
+struct alignas(kAccessBytes) UncountJob {
+  const uint32_t* ids;
+  uint32_t key_count;
+  uint32_t first_block;
+};
+
+// Takes the keys of features that have no gradient out of the counts.
+struct UncountKernel {
+  Jobs<UncountJob> jobs;
+  const uint64_t* unique_keys;
+  uint32_t* counts;
+  Padding padding;
+
+  SHERWOOD_DEVICE void operator()(uint32_t block, uint32_t thread) const {
+    const UncountJob job = jobs.Of(block);
+    for (uint32_t i = 0; i < kKeysPerThread; ++i) {
+      const uint32_t item = ItemOf(block - job.first_block, thread, i);
+      if (item >= job.key_count) return;
+      const uint32_t id = Read(job.ids + item);
+      if (!padding.Is(Read(unique_keys + id))) Decrement(counts + id);
+    }
   }
 };
 

@@ -29,6 +29,10 @@ struct alignas(kAccessBytes) FeatureJob {
   const uint64_t* keys;
   const int64_t* offsets;  // Or null.
   const float* weights;    // Or null.
+  int64_t offset_base;     // What the caller's offsets start at.
+  uint32_t given_offsets;  // How many of those there are.
+  bool has_bags;           // Or else each key is one.
+  bool mean;
   uint32_t key_count;
   uint32_t bag_count;
   uint32_t first_position;
@@ -54,8 +58,7 @@ struct GatherKernel {
     for (uint32_t i = 0; i < kKeysPerThread; ++i) {
       const uint32_t item = ItemOf(block - job.first_block, thread, i);
       if (item < job.key_count) CopyKey(job, item);
-      if (job.offsets != nullptr && item <= job.bag_count)
-        CopyOffset(job, item);
+      if (job.has_bags && item <= job.bag_count) CopyOffset(job, item);
     }
   }
 
@@ -68,14 +71,59 @@ struct GatherKernel {
         {kVacant, kVacant}};
   }
 
+  SHERWOOD_DEVICE static uint64_t OffsetAt(const FeatureJob& job,
+                                           uint32_t item) {
+    if (item < job.given_offsets)
+      return static_cast<uint64_t>(Read(job.offsets + item)) - job.offset_base;
+    return item == job.bag_count ? job.key_count
+                                 : item * (job.key_count / job.bag_count);
+  }
+
   SHERWOOD_DEVICE void CopyOffset(const FeatureJob& job, uint32_t item) const {
-    const int64_t offset = Read(job.offsets + item);
+    const uint64_t offset = OffsetAt(job, item);
     const bool starts_well = item > 0 || offset == 0;
     const bool goes_on_well = item == job.bag_count
                                   ? offset == job.key_count
-                                  : offset <= Read(job.offsets + item + 1);
+                                  : offset <= OffsetAt(job, item + 1);
     if (!starts_well || !goes_on_well) LowerTo(bad_feature, job.feature);
     offsets[job.first_offset + item] = static_cast<uint32_t>(offset);
+  }
+};
+
+// Leaves the padding key out of its bags, by giving every key a weight: 0 for
+// that one, and for the others what pooling the rest would multiply them by.
+struct PadKernel {
+  Jobs<FeatureJob> jobs;
+  const uint64_t* keys;
+  const uint32_t* offsets;
+  float* weights;
+  Padding padding;
+
+  SHERWOOD_DEVICE void operator()(uint32_t block, uint32_t thread) const {
+    const FeatureJob job = jobs.Of(block);
+    for (uint32_t i = 0; i < kKeysPerThread; ++i) {
+      const uint32_t bag = ItemOf(block - job.first_block, thread, i);
+      if (bag < job.bag_count) Weigh(job, Start(job, bag), Start(job, bag + 1));
+    }
+  }
+
+ private:
+  // Bad offsets have not been reported yet.
+  SHERWOOD_DEVICE uint32_t Start(const FeatureJob& job, uint32_t bag) const {
+    if (job.has_bags) bag = Read(offsets + job.first_offset + bag);
+    return job.first_position + Least(bag, job.key_count);
+  }
+
+  SHERWOOD_DEVICE void Weigh(const FeatureJob& job, uint32_t begin,
+                             uint32_t end) const {
+    uint32_t kept = 0;
+    for (uint32_t i = begin; job.mean && i < end; ++i)
+      kept += padding.Is(Read(keys + i)) ? 0 : 1;
+    const float share = kept > 1 ? 1 / static_cast<float>(kept) : 1;
+    for (uint32_t i = begin; i < end; ++i) {
+      const float weight = job.weights != nullptr ? weights[i] : share;
+      weights[i] = padding.Is(Read(keys + i)) ? 0 : weight;
+    }
   }
 };
 

@@ -108,5 +108,6 @@ Enum Named(nb::handle value, const char* name,
 void BindRows(nb::module_& module);
 void BindAdmin(nb::module_& module);
 void BindLookup(nb::module_& module);
+void BindKernelLookup(nb::module_& module);
 
 }  // namespace sherwood::python

@@ -1,94 +1,133 @@
-// sherwood::cuda::Lookup. Tensors and streams come as addresses, which is how
-// the module works with any PyTorch without linking one.
+// Lookups of keys on the CPU, and pushes of any lookup's gradients, for
+// sherwood.torch.
 
-#include "sherwood/cuda/lookup.h"
+#include <nanobind/stl/shared_ptr.h>
 
-#include "client/python/native/edge.h"
+#include "client/calls/counted_batches.h"
+#include "client/python/native/host_lookup.h"
+#include "client/python/native/lookup_arguments.h"
+#include "client/session.h"
+#include "client/table_registry.h"
 
 namespace sherwood::python {
 namespace {
 
-template <typename T>
-T* At(uintptr_t address) {
-  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
+// For each lookup, its keys and the address of its sums on the host.
+using SumArguments = std::vector<std::tuple<const UniqueKeys*, uintptr_t>>;
 
-// Table, keys, key count, pooling, offsets, bag count and weights.
-using FeatureArguments = std::tuple<const Table*, uintptr_t, int64_t, Pooling,
-                                    uintptr_t, int64_t, uintptr_t>;
-// Of fp32: an address and a row stride.
-using MatrixArguments = std::vector<std::tuple<uintptr_t, int64_t>>;
-
-template <typename Void>
-std::vector<cuda::BasicMatrix<Void>> MatricesOf(
-    const MatrixArguments& arguments) {
-  std::vector<cuda::BasicMatrix<Void>> matrices;
-  matrices.reserve(arguments.size());
-  for (const auto& [data, row_stride] : arguments)
-    matrices.push_back({At<Void>(data), row_stride});
-  return matrices;
-}
-
-void PullOnDevice(cuda::Lookup& lookup,
-                  const std::vector<FeatureArguments>& arguments,
-                  const MatrixArguments& outputs, uintptr_t stream,
-                  PullMode mode) {
-  std::vector<cuda::Feature> features;
-  features.reserve(arguments.size());
-  for (const auto& [table, keys, key_count, pooling, offsets, bag_count,
-                    weights] : arguments) {
-    features.push_back({*table,
-                        {At<Key>(keys), key_count, pooling,
-                         At<int64_t>(offsets), bag_count, At<float>(weights)}});
-  }
+// To a Client or a Group.
+template <typename Target>
+void PushSums(const Target& target, const SumArguments& sums,
+              const std::map<std::string, float>& rates,
+              std::optional<int64_t> time_us, Receipt* receipt) {
+  PushOptions options;
+  if (time_us) options.event_time.emplace(std::chrono::microseconds(*time_us));
   Wait([&] {
-    RETURN_IF_ERROR(lookup.StartPull(features, At<CUstream_st>(stream), mode));
-    return lookup.FinishPull(Dtype::kFloat32, MatricesOf<void>(outputs),
-                             At<CUstream_st>(stream));
+    std::vector<PushBatch> batches;
+    for (const auto& [unique, address] : sums) {
+      const float* const values = At<float>(address);
+      const uint32_t* const counts =
+          At<uint32_t>(address) + unique->value_count;
+      for (const auto& [table, keys, first_count, first_value] :
+           unique->tables) {
+        options.counts = {counts + first_count, keys.size()};
+        options.learning_rate = rates.at(table.config().name);
+        internal::AddCounted({table,
+                              keys,
+                              {values + first_value, keys.size() * table.dim()},
+                              options},
+                             batches);
+      }
+    }
+    return target.Push(batches, receipt);
   });
 }
 
-// A view that DLPack can hand to PyTorch. It is valid until the next pull.
-template <typename T>
-nb::object ViewOf(const T* data, std::initializer_list<size_t> shape,
-                  int device) {
-  return nb::ndarray<nb::array_api, T>(
-             const_cast<T*>(data), shape, {}, {}, nb::dtype<T>(),
-             device < 0 ? nb::device::cpu::value : nb::device::cuda::value,
-             std::max(device, 0))
-      .cast(nb::rv_policy::reference);
-}
-
-// Returns each table's name, unique keys, counts and gradients.
-nb::list Reduce(cuda::Lookup& lookup, const MatrixArguments& gradients,
-                uintptr_t stream, int device) {
-  Wait([&] {
-    return lookup.Reduce(Dtype::kFloat32, MatricesOf<const void>(gradients),
-                         At<CUstream_st>(stream));
-  });
+// Each table's name, dim and keys, and where its counts and its values start.
+nb::list Described(const UniqueKeys& unique) {
   nb::list tables;
-  for (const auto& [table, size, keys, counts, values] :
-       lookup.gradients().tables) {
-    if (size == 0) continue;
+  for (const auto& [table, keys, first_count, first_value] : unique.tables) {
     // PyTorch can do little with unsigned types.
+    auto* const signed_keys =
+        reinterpret_cast<int64_t*>(const_cast<Key*>(keys.data()));
     tables.append(nb::make_tuple(
-        table.config().name,
-        ViewOf(reinterpret_cast<const int64_t*>(keys), {size}, device),
-        ViewOf(reinterpret_cast<const int32_t*>(counts), {size}, device),
-        ViewOf(values, {size, table.dim()}, device)));
+        table.config().name, table.dim(),
+        nb::ndarray<nb::numpy, int64_t>(signed_keys, {keys.size()})
+            .cast(nb::rv_policy::copy),
+        unique.value_count + first_count, first_value));
   }
   return tables;
+}
+
+// An uninitialized array, which goes back to the client's pool.
+auto PooledFloats(size_t size) {
+  auto array = std::make_unique<PooledArray<float>>(size);
+  float* const data = array->data();
+  const nb::capsule owner(array.release(), [](void* owned) noexcept {
+    delete static_cast<PooledArray<float>*>(owned);
+  });
+  return nb::ndarray<nb::numpy, float>(data, {size}, owner);
+}
+
+// The id of each table's last restore, as far as this client has heard.
+std::vector<uint64_t> KnownRestores(const std::vector<const Table*>& tables) {
+  std::vector<uint64_t> ids;
+  ids.reserve(tables.size());
+  for (const Table* table : tables) {
+    const auto& [session, record] = internal::Access::Of(*table);
+    ids.push_back(
+        session->cluster->known_tables.Latest(record)->origin.restore_id);
+  }
+  return ids;
+}
+
+uint64_t LastRestore(const Table& table) {
+  internal::Cluster& cluster = *internal::Access::Of(table).session->cluster;
+  return Wait([&] {
+           return internal::TableRegistry(cluster).Open(table.config().name);
+         })
+      .origin.restore_id;
 }
 
 }  // namespace
 
 void BindLookup(nb::module_& module) {
-  nb::class_<cuda::Lookup>(module, "Lookup")
-      .def(nb::new_([](const Client& client) {
-        return Wait([&] { return cuda::Lookup::Create(client); });
-      }))
-      .def("pull", PullOnDevice)
-      .def("reduce", Reduce);
+  const auto any = nb::arg().none();
+  nb::class_<UniqueKeys>(module, "UniqueKeys")
+      .def_ro("key_count", &UniqueKeys::key_count)
+      .def_ro("value_count", &UniqueKeys::value_count)
+      .def("tables", Described);
+  nb::class_<HostLookup>(module, "HostLookup")
+      .def("unique_keys", &HostLookup::unique_keys)
+      .def("expand",
+           [](const HostLookup& lookup, uintptr_t buffer,
+              const MatrixArguments& outputs) {
+             WithoutGil([&] {
+               lookup.Expand(MatricesOf<void>(outputs, buffer, sizeof(float)));
+             });
+           })
+      .def("reduce", [](const HostLookup& lookup,
+                        const MatrixArguments& gradients, uintptr_t sums) {
+        WithoutGil([&] {
+          lookup.Reduce(MatricesOf<const void>(gradients), At<float>(sums));
+        });
+      });
+  module.def(
+      "pull_on_host",
+      [](const Client& client, const InputArguments& features, PullMode mode,
+         std::optional<int64_t> padding) {
+        return Wait([&] {
+          return HostLookup::Pull(client, FeaturesOf(features), mode, padding);
+        });
+      },
+      nb::arg(), nb::arg(), nb::arg(), any);
+  module.def("push_sums", PushSums<Client>, nb::arg(), nb::arg(), nb::arg(),
+             any, nb::arg());
+  module.def("push_sums", PushSums<Group>, nb::arg(), nb::arg(), nb::arg(), any,
+             nb::arg());
+  module.def("pooled_floats", PooledFloats);
+  module.def("known_restores", KnownRestores);
+  module.def("last_restore", LastRestore);
 }
 
 }  // namespace sherwood::python

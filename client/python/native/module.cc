@@ -9,8 +9,9 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   nanobind::set_leak_warnings(false);
   python::BindRows(module);
   python::BindAdmin(module);
-#ifdef SHERWOOD_HAS_CUDA
   python::BindLookup(module);
+#ifdef SHERWOOD_HAS_CUDA
+  python::BindKernelLookup(module);
 #endif
   module.attr("VERSION") = SHERWOOD_VERSION;
   module.def("check_not_forked",

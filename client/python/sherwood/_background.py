@@ -4,6 +4,7 @@ They have Python's threads, and not the C++ client's, so that Ctrl-C ends any wa
 interpreter finishes them before it exits.
 """
 
+import contextlib
 import logging
 import threading
 import weakref
@@ -84,7 +85,9 @@ class Background:
             earlier = _unfinished(self._queued)
 
             def after_earlier() -> _Value:
-                futures.wait(earlier)
+                for each in earlier:
+                    with contextlib.suppress(futures.CancelledError):
+                        each.exception()
                 return call()
 
             return self._submit(self._aside, self._queued, after_earlier, write=False)
@@ -92,7 +95,8 @@ class Background:
     def wait(self, calls: list[futures.Future[Any]], until: str = futures.ALL_COMPLETED) -> None:
         _native.check_not_forked()
         try:
-            futures.wait(calls, return_when=until)
+            if not all(call.done() for call in calls):
+                futures.wait(calls, return_when=until)
         except BaseException:
             self.patience.interrupted = True
             raise

@@ -15,9 +15,10 @@ class Connection:
 
     def __init__(self, servers: str, options: ClientOptions) -> None:
         self._handle: _native.Client | None = _native.connect(servers, options)
+        self.options = options
         self.background = Background(options.max_async_calls)
         # sherwood.torch keeps these by device, to use their buffers and threads again.
-        self.idle_lookups: defaultdict[object, list[_native.Lookup]] = defaultdict(list)
+        self.idle_lookups: defaultdict[object, list[_native.KernelLookup]] = defaultdict(list)
         self.after_close: Callable[[], object] = lambda: None
 
     @property

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ._batches import PushBatches, native_pushes
 from ._calls import push_call
@@ -29,10 +29,7 @@ class Group:
 
         It returns once all have pushed, and each key has taken one optimizer step for them all.
         """
-        self._connection.check_open()
-        call = push_call(self._native, native_pushes(batches))
-        with self._not_nested():
-            return call()
+        return self._step(push_call(self._native, native_pushes(batches)))
 
     def leave(self) -> None:
         """Later steps go on without this worker, once its steps in flight have ended."""
@@ -42,6 +39,11 @@ class Group:
 
     def __repr__(self) -> str:
         return f"<sherwood.Group {self.name!r}, worker {self.worker} of {self.size}>"
+
+    def _step(self, push: Callable[[], Receipt]) -> Receipt:
+        self._connection.check_open()
+        with self._not_nested():
+            return push()
 
     @contextlib.contextmanager
     def _not_nested(self) -> Iterator[None]:

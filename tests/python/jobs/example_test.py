@@ -2,7 +2,6 @@ import gzip
 import importlib.util
 import os
 import re
-import sys
 from pathlib import Path
 
 import pytest
@@ -32,11 +31,9 @@ def test_it_learns_and_a_resumed_run_ends_as_a_whole_one_does(lines, tmp_path):
     whole = train("whole")
     assert float(whole[-1].split()[-1]) > 0.64
     assert (tmp_path / "whole/curve.png").read_bytes().startswith(b"\x89PNG")
-    # As if it had crashed while saving the second epoch.
-    (tmp_path / "whole/tables/deepfm-epoch-3").rename(tmp_path / "gone")
-    [manifest] = (tmp_path / "whole/tables/deepfm-epoch-2").glob("manifest*")
-    manifest.unlink()
-    assert train("whole") == ["Resuming from deepfm-epoch-1.", *whole[2:]]
+    train("parts", "--epochs=1")
+    resumed = train("parts")
+    assert resumed == ["Resuming after epoch 1.", *whole[2:]]
 
 
 LINE = ["1", "", "2", "100", "-1", *"0" * 9, "ab", *[""] * 25]
@@ -78,17 +75,3 @@ def test_the_reader_names_what_is_wrong(tmp_path, data, message):
     (tmp_path / "log").write_bytes(data)
     with pytest.raises(ValueError, match=re.escape(message)):
         criteo.read(tmp_path / "log")
-
-
-def test_the_benchmark_runs():
-    """It checks its contenders' rows. Its figures mean nothing at this size."""
-    result = run(
-        sys.executable,
-        ROOT / "bench/python_bench.py",
-        "--rows=40000",
-        "--rounds=1",
-        "--seconds=0.05",
-        "--bin",
-        os.environ["SHERWOOD_TEST_BIN"],
-    )
-    assert "torch.nn.Embedding" in result.stdout

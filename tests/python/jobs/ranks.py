@@ -1,11 +1,11 @@
-"""Run by torchrun. Each job is checked against one process that has all the ranks' data."""
+"""Jobs under DistributedDataParallel, for torchrun."""
 
 import contextlib
-import sys
 
 import pytest
 import torch
 import torch.distributed as dist
+from job import RANK, RANKS, Job, assert_near, batch_of, batches_at, client, run, step
 from torch import nn
 from torch.distributed.algorithms.join import Join
 from torch.nn.parallel import DistributedDataParallel
@@ -13,111 +13,16 @@ from torch.nn.parallel import DistributedDataParallel
 import sherwood
 import sherwood.torch
 
-ROWS, DIM = 40, 3
+COUNTS = {"optimizer": sherwood.SGD(1), "initializer": sherwood.Constant(0)}
 
 
-class Model(nn.Module):
-    def __init__(self, items, seen):
-        super().__init__()
-        self.items, self.seen = items, seen
-        torch.manual_seed(2)
-        self.head = nn.Linear(2 * DIM, 1)
-
-    def forward(self, keys, overflow=False):
-        rows = torch.cat([self.items(keys[:, 0]), self.seen(keys[:, 1:])], dim=1)
-        loss = (self.head(rows) - 1).square().sum() / 4
-        return loss + rows.sum() * 1e38 if overflow else loss  # Of the rows alone.
-
-    def requests(self, keys):
-        return self.items.request(keys[:, 0]), self.seen.request(keys[:, 1:])
-
-
-def batch_of(rank, step):
-    """They differ in size, and some are empty."""
-    generator = torch.Generator().manual_seed(1000 * rank + step)
-    return torch.randint(ROWS, ((step + 3 * rank) % 7, 4), generator=generator)
-
-
-class Job:
-    def __init__(self, name, reduction="mean", optimizer="Adagrad", **ddp_options):
-        torch.manual_seed(1)
-        weights = torch.randn(2, ROWS, DIM)
-        setting = (
-            sherwood.Adagrad(0.1, initial_accumulator=0.1)
-            if optimizer == "Adagrad"
-            else sherwood.SGD(0.1)
-        )
-        self.tables = [client.create_table(f"{name}-{i}", DIM, optimizer=setting) for i in (0, 1)]
-        kinds = sherwood.torch.Embedding, sherwood.torch.EmbeddingBag
-        self.model = Model(
-            *(
-                kind.from_pretrained(table, each, freeze=False)
-                for kind, table, each in zip(kinds, self.tables, weights, strict=True)
-            )
-        )
-        self.ddp = DistributedDataParallel(self.model, **ddp_options)
-        self.group = reduction and client.join_group(
-            name, size=RANKS, worker=RANK, reduction=reduction
-        )
-        self.sparse = sherwood.torch.SparseOptimizer(self.ddp, group=self.group)
-        self.dense = torch.optim.SGD(self.ddp.parameters(), 0.1)
-
-        self.one = Model(
-            nn.Embedding.from_pretrained(weights[0], freeze=False),
-            nn.EmbeddingBag.from_pretrained(weights[1], freeze=False),
-        )
-        self.weights = self.one.items.weight, self.one.seen.weight
-        self.sparse_factor = RANKS if reduction == "sum" else 1
-        self.references = (
-            torch.optim.SGD(self.one.head.parameters(), 0.1),
-            torch.optim.Adagrad(self.weights, 0.1, initial_accumulator_value=0.1)
-            if optimizer == "Adagrad"
-            else torch.optim.SGD(self.weights, 0.1),
-        )
-
-    def step_one_process(self, batches, max_norm=None):
-        (self.one(torch.cat(batches)) / RANKS).backward()
-        for weight in self.weights:
-            weight.grad *= self.sparse_factor
-        norm = max_norm and nn.utils.clip_grad_norm_(self.one.parameters(), max_norm)
-        step(*self.references)
-        return norm
-
-    def check(self):
-        for table, weight in zip(self.tables, self.weights, strict=True):
-            assert_near(torch.tensor(table.pull(range(ROWS))), weight)
-        assert_near(self.model.head.weight, self.one.head.weight)
-
-
-def assert_near(ours, theirs):
-    torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=1e-6)
-
-
-def step(*optimizers):
-    for optimizer in optimizers:
-        optimizer.step()
-        optimizer.zero_grad()
-
-
-def batches_at(number):
-    return [batch_of(rank, number) for rank in range(RANKS)]
-
-
-def synchronous(optimizer):
-    job = Job(f"synchronous-{optimizer}", optimizer=optimizer)
+def synchronous(optimizer, reduction=None):
+    job = Job(f"synchronous-{optimizer}", reduction, optimizer)
     for number in range(100):
         job.ddp(batch_of(RANK, number)).backward()
         step(job.dense, job.sparse)
         job.step_one_process(batches_at(number))
     job.check()
-
-
-def synchronous_sgd():
-    synchronous("SGD")
-
-
-def synchronous_adagrad():
-    synchronous("Adagrad")
 
 
 def scaled(name, max_norm, **options):
@@ -154,9 +59,9 @@ def scaled_in_bucket_views():
     scaled("views", None, gradient_as_bucket_view=True)
 
 
-def unequal_numbers_of_batches():
+def unequal_numbers_of_batches(reduction=None):
     """With accumulation, clipping and prefetch, and a different rank ending first each time."""
-    job = Job("unequal")
+    job = Job(f"unequal-{reduction}", reduction)
     for epoch in range(RANKS):
         steps = [2 + 3 * ((rank + epoch) % RANKS) for rank in range(RANKS)]
         loader = [batch_of(RANK, number) for number in range(2 * steps[RANK])]
@@ -195,7 +100,7 @@ def gradients_left_over_at_a_join():
 
 
 def leaving_under_ddps_own_join():
-    job = Job("leaving")
+    job = Job("leaving", "mean")
     with Join([job.ddp, job.sparse]):
         pass
     with job.ddp.join():
@@ -221,11 +126,12 @@ def joining_in_the_wrong_order():
 
 def asynchronous():
     """Each push is a step of its own, but one rank's overflow skips all of theirs."""
-    table = client.create_table(
-        "asynchronous", 1, optimizer=sherwood.SGD(1), initializer=sherwood.Constant(0)
-    )
+    table = client.create_table("asynchronous", 1, **COUNTS)
     ddp = DistributedDataParallel(sherwood.torch.Embedding(table))
-    sparse, scaler = sherwood.torch.SparseOptimizer(ddp), torch.amp.GradScaler("cpu")
+    sparse, scaler = (
+        sherwood.torch.SparseOptimizer(ddp, asynchronous=True),
+        torch.amp.GradScaler("cpu"),
+    )
     with ddp.join():
         for number in range(5 + 5 * RANK):
             loss = -ddp(torch.tensor([0])).sum()
@@ -235,12 +141,127 @@ def asynchronous():
     assert table.pull(0) == sum(4 + 5 * rank for rank in range(RANKS))
 
 
+def stock_clipping(reduction=None):
+    """The first rank alone also logs norms, before the clip or after it."""
+    job = Job(f"stock-{reduction}", reduction)
+    clips = nn.utils.clip_grad_norm_, nn.utils.clip_grad_value_, lambda *_: None
+    for number in range(18):
+        job.ddp(batch_of(RANK, number)).backward()
+        logs = RANK == 0 and not reduction
+        logged = logs and number % 2 and [p.grad.norm() for p in job.ddp.parameters()]
+        norm = clips[number % 3](job.ddp.parameters(), 0.1)
+        if logs and number % 3 == 0:
+            assert max(p.grad.abs().max() for p in job.ddp.parameters()) <= 0.1
+        step(job.dense, job.sparse)
+        assert_near(norm, job.step_one_process(batches_at(number), 0.1, clips[number % 3]))
+        if logged and norm:
+            assert_near(torch.stack(logged).norm(), norm)
+    job.check()
+
+
+def a_scaler_for_the_dense_optimizer_alone():
+    job, scaler = Job("dense-scaler"), torch.amp.GradScaler("cpu")
+    for number in range(6):
+        scaler.scale(job.ddp(batch_of(RANK, number), (RANK, number) == (1, 2))).backward()
+        scaler.step(job.dense)
+        job.sparse.step()
+        scaler.update()
+        job.dense.zero_grad()
+        if number != 2:
+            job.step_one_process(batches_at(number))
+    assert scaler.get_scale() == 65536 / 2
+    job.check()
+
+
+def all_reduce_by_hand():
+    job = Job("by-hand", wrap=lambda model: model)
+    for number in range(5):
+        job.model(batch_of(RANK, number)).backward()
+        for parameter in job.model.parameters():
+            dist.all_reduce(parameter.grad)
+            parameter.grad /= RANKS
+        step(job.dense, job.sparse)
+        job.step_one_process(batches_at(number))
+    job.check()
+
+
+def an_optimizer_of_the_inner_model():
+    job = Job("inner")
+    job.sparse = sherwood.torch.SparseOptimizer(job.model)
+    for number in range(5):
+        job.ddp(batch_of(RANK, number)).backward()
+        step(job.dense, job.sparse)
+        job.step_one_process(batches_at(number))
+    job.check()
+
+
+def a_module_that_one_rank_does_not_use():
+    class Either(nn.ModuleList):
+        def forward(self, which):
+            return self[which](torch.tensor([0])).sum() * (-6, -8)[which]
+
+    tables = [client.create_table(f"either-{i}", 1, **COUNTS) for i in (0, 1)]
+    ddp = DistributedDataParallel(
+        Either(map(sherwood.torch.Embedding, tables)), find_unused_parameters=True
+    )
+    sparse = sherwood.torch.SparseOptimizer(ddp)
+    for _ in range(2):
+        ddp(RANK).backward()
+        assert_near(nn.utils.clip_grad_norm_(ddp.parameters(), 1), torch.tensor(5.0))
+        sparse.step()
+    assert [table.pull(0).item() for table in tables] == pytest.approx([1.2, 1.6])
+
+
+def groups_are_only_for_ranks_that_average():
+    """Each job's has a name of its own. Ranks with models of their own need not keep in step."""
+    before = {group.name for group in client.admin.list_groups()}
+    dist.barrier()
+    alone = [dist.new_group([rank]) for rank in range(RANKS)][RANK]
+    module = sherwood.torch.Embedding(client.create_table("apart", 1, **COUNTS))
+    for wrap, steps in (
+        (lambda: module, 1 + RANK),
+        (lambda: DistributedDataParallel(module, process_group=alone), 1 + RANK),
+        *[(lambda: DistributedDataParallel(module), 1)] * 2,
+    ):
+        sparse = sherwood.torch.SparseOptimizer(model := wrap())
+        for _ in range(steps):
+            (-model(torch.tensor([0])).sum()).backward()
+            sparse.step()
+    assert module.table.pull(0) == RANKS * (RANKS + 1) + 2
+    assert len({group.name for group in client.admin.list_groups()} - before) == 2
+
+
+def ddps_own_join(counts_idle):
+    job, counts_idle = Job(f"join-{counts_idle}"), counts_idle == "True"
+    with job.ddp.join(divide_by_initial_world_size=counts_idle):
+        for number in range(3 * RANK):
+            job.ddp(batch_of(RANK, number)).backward()
+            nn.utils.clip_grad_norm_(job.ddp.parameters(), 0.5)
+            step(job.dense, job.sparse)
+    for number in range(3 * (RANKS - 1)):
+        batches = [batch_of(rank, number) for rank in range(RANKS) if number < 3 * rank]
+        job.step_one_process(batches, 0.5, divisor=RANKS if counts_idle else len(batches))
+    job.check()
+    state = [job.model.state_dict()]
+    dist.broadcast_object_list(state)
+    job.model.load_state_dict(state[0])
+    job.model(batch_of(0, 1))
+
+
+def a_rank_that_does_not_come():
+    impatient = sherwood.connect(client.servers, timeout=2)
+    module = sherwood.torch.Embedding(impatient.create_table("late", 1, **COUNTS))
+    sparse = sherwood.torch.SparseOptimizer(ddp := DistributedDataParallel(module))
+    dist.barrier()
+    sparse.step()
+    ddp(torch.tensor([0])).sum().backward()
+    if RANK == 0:
+        with pytest.raises(sherwood.DeadlineExceededError, match="must take each step"):
+            sparse.step()
+        with pytest.raises(sherwood.DeadlineExceededError, match="must call sherwood.torch.save"):
+            sherwood.torch.save("late", ddp)
+    assert module.table.size() == 0
+
+
 if __name__ == "__main__":
-    dist.init_process_group("gloo")
-    RANK, RANKS = dist.get_rank(), dist.get_world_size()
-    with sherwood.connect(sys.argv[1]) as client:
-        for name in sys.argv[2:]:
-            globals()[name]()
-            dist.barrier()
-            print(f"{name} passed\n", end="", flush=True)
-    dist.destroy_process_group()
+    run(globals())

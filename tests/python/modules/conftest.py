@@ -1,11 +1,34 @@
+import os
+
 import pytest
 import torch
 
+# Fixtures import sherwood themselves, since --kernels-on-host must replace its extension first.
 
-@pytest.fixture(autouse=True, params=["cpu", "cuda"][: 1 + torch.cuda.is_available()])
+
+DEVICES = os.environ.get(
+    "SHERWOOD_TEST_DEVICES", "cpu cuda" if torch.cuda.is_available() else "cpu"
+)
+
+
+@pytest.fixture(autouse=True, params=DEVICES.split())
 def device(request):
     """With a GPU, every test here also runs on it."""
     torch.manual_seed(1)
     torch.set_num_threads(1)
     with torch.device(request.param):
         yield request.param
+
+
+@pytest.fixture
+def table(new_table):
+    import sherwood
+
+    return new_table(optimizer=sherwood.Adagrad(0.1, initial_accumulator=0.1))
+
+
+@pytest.fixture
+def pair(table):
+    from twins import Pair
+
+    return Pair(table)

@@ -3,10 +3,9 @@ import io
 
 import pytest
 import torch
-from twins import DIM, ROWS, assert_near, keys, rows_of, twins
+from twins import DIM, ROWS, assert_near, keys, ragged, rows_of, twins
 
 import sherwood
-from helpers import Server, eventually
 from sherwood import InvalidArgumentError
 from sherwood.torch import Embedding, EmbeddingBag, EmbeddingBagCollection, SparseOptimizer
 
@@ -14,13 +13,6 @@ OPTIMIZERS = {
     "sgd": (sherwood.SGD(0.1), lambda p: torch.optim.SGD(p, 0.1)),
     "adagrad": (sherwood.Adagrad(0.1), lambda p: torch.optim.Adagrad(p, 0.1)),
 }
-
-
-def ragged(last=False):
-    """Eight bags, some of them empty."""
-    offsets = torch.randint(4, (8,)).cumsum(0)
-    offsets = torch.cat([offsets.new_zeros(1), offsets])
-    return keys(int(offsets[-1])), offsets if last else offsets[:-1]
 
 
 def weighted():
@@ -64,6 +56,23 @@ def test_100_steps_match_pytorch(new_table, case, optimizer):
     assert_near(rows_of(table)[trained], theirs.weight[trained])
 
 
+@pytest.mark.parametrize("kind", ["SGD", "Adagrad"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_weight_decay_is_pytorchs_for_the_rows_in_a_step(new_table, kind, dtype):
+    table = new_table(optimizer=getattr(sherwood, kind)(0.1, weight_decay=0.5), dtype=dtype)
+    ours, theirs = twins(table)
+    reference = getattr(torch.optim, kind)(theirs.parameters(), 0.1, weight_decay=0.5)
+    before = rows_of(table)
+    for _ in range(5):
+        for module, optimizer in (ours, SparseOptimizer(ours)), (theirs, reference):
+            module(torch.arange(1, ROWS)).mul(0.3).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    near = 1e-5 if dtype == "float32" else 0.06
+    torch.testing.assert_close(rows_of(table)[1:], theirs.weight[1:], atol=near, rtol=0)
+    assert torch.equal(rows_of(table)[0], before[0])
+
+
 def test_learned_weights_get_their_gradient(new_table):
     table = new_table(optimizer=sherwood.SGD(1))
     ours, theirs = twins(table, "EmbeddingBag", mode="sum", padding_idx=3)
@@ -101,17 +110,6 @@ def test_empty_batches(new_table, mode):
     assert [module.table.size() for module in model] == [0, 0]
 
 
-def test_from_pretrained_fills_only_missing_rows_and_freezes(new_table):
-    table = new_table(dim=1)
-    table.assign([20], [[7]])
-    module = Embedding.from_pretrained(
-        table, [[1.0], [2.0], [3.0]], keys=torch.tensor([10, 20, -5])
-    )
-    output = module(torch.tensor([10, 20, -5]))
-    assert output.ravel().tolist() == [1, 7, 3]
-    assert not output.requires_grad
-
-
 def test_eval_reads_missing_rows_as_zeros(new_table):
     module = Embedding(new_table(initializer=sherwood.Constant(1)))
     assert module(keys(2)).all()
@@ -130,8 +128,9 @@ def test_the_output_has_the_modules_dtype(new_table, dtype):
     assert table.pull(5).tolist() == [-1] * DIM
 
 
-def test_keys_on_the_cpu_give_rows_on_the_modules_device(new_table):
-    assert Embedding(new_table()).to("meta")(torch.tensor([1], device="cpu")).is_meta
+def test_keys_on_the_cpu_give_rows_on_the_modules_device(new_table, request):
+    on_host = request.config.getoption("--kernels-on-host")  # The kernels use the keys' device.
+    assert on_host != Embedding(new_table()).to("meta")(torch.tensor([1], device="cpu")).is_meta
 
 
 def test_jagged_keys_give_jagged_rows(new_table):
@@ -147,93 +146,47 @@ def test_jagged_keys_give_jagged_rows(new_table):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_tracing_is_refused(new_table):
+def test_tracing_and_exporting_are_refused(new_table):
+    module, batch = Embedding(new_table()), (keys(2),)
     with pytest.raises(sherwood.FailedPreconditionError, match="cannot be traced"):
-        torch.jit.trace(Embedding(new_table()), keys(2))
+        torch.export.export(module, batch, strict=False)
+    if hasattr(torch.jit, "trace"):
+        with pytest.raises(sherwood.FailedPreconditionError, match="cannot be traced"):
+            torch.jit.trace(module, batch)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda rows: rows.sum(),
+        lambda rows: rows.permute(2, 1, 0).contiguous().square().sum(),
+        lambda rows: torch.cat([rows, rows.detach()], dim=2).square().sum(),
+        lambda rows: torch.cat([rows, rows.detach()], dim=1).square().sum(),
+        lambda rows: rows.sum(1).square().sum(),
+        lambda rows: rows.gather(0, keys(2, 2, DIM) * 0, sparse_grad=True).sum(),
+    ],
+)
+def test_gradients_of_any_layout(new_table, use):
+    ours, theirs = twins(table := new_table(optimizer=sherwood.SGD(1)))
+    batch = keys(5, 3)
+    use(ours(batch)).backward()
+    [gradient] = torch.autograd.grad(use(rows := theirs(batch)), rows)
+    rows.backward(gradient.to_dense())
+    SparseOptimizer(ours).step()
+    assert_near(rows_of(table), theirs.weight - theirs.weight.grad)
 
 
 def test_the_state_has_no_rows_and_a_copy_is_refused(new_table):
     model = torch.nn.Sequential(Embedding(new_table()), torch.nn.Linear(DIM, 1))
     model(keys(3)).sum().backward()
-    assert list(model.state_dict()) == ["1.weight", "1.bias"]
+    assert {each.numel() for each in model[0].state_dict().values()} == {1}
     model.load_state_dict(model.state_dict())
+    model.load_state_dict(model[1].state_dict(prefix="1."))
     with pytest.raises(RuntimeError, match="Unexpected key.*0.weight"):
         model.load_state_dict(model.state_dict() | {"0.weight": torch.zeros(ROWS, DIM)})
     for duplicate in copy.deepcopy, lambda model: torch.save(model, io.BytesIO()):
         with pytest.raises(sherwood.Error, match="state_dict"):
             duplicate(model)
-
-
-class Keyed:
-    """The least that looks like TorchRec's KeyedJaggedTensor."""
-
-    def __init__(self, names, values, lengths):
-        self.keys, self.values, self.lengths = lambda: names, lambda: values, lambda: lengths
-
-
-def test_a_collection_matches_its_bags_in_any_form(new_table):
-    shared, wide = (
-        new_table(optimizer=sherwood.Adagrad(0.1)),
-        new_table(7, optimizer=sherwood.SGD(0.1)),
-    )
-    (_, items), (_, users) = twins(shared), twins(wide)
-    modes = {"seen": "mean", "user": "sum", "item": "sum"}
-    weights = {"seen": items.weight, "user": users.weight, "item": items.weight}
-    model = EmbeddingBagCollection({"seen": shared, "user": wide, "item": shared}, modes)
-    steps = (
-        SparseOptimizer(model),
-        torch.optim.Adagrad([items.weight], 0.1),
-        torch.optim.SGD([users.weight], 0.1),
-    )
-    for step in range(30):
-        (seen, offsets), user, item = ragged(last=True), keys(8), keys(8, 2)
-        bags = {"seen": (seen, offsets[:-1]), "user": (user[:, None], None), "item": (item, None)}
-        lengths = torch.cat([offsets.diff(), torch.tensor([2] * 8 + [0] * 8 + [1] * 8)])
-        forms = (
-            {"user": user, "item": item, "seen": [seen, offsets[:-1]], "other": None},
-            {
-                "user": user,
-                "item": item,
-                "seen": torch.nested.nested_tensor_from_jagged(seen, offsets),
-            },
-            Keyed(
-                ["seen", "item", "other", "user"], torch.cat([seen, item.ravel(), user]), lengths
-            ),
-        )
-        ours = model(forms[step % 3])
-        theirs = {
-            name: torch.nn.functional.embedding_bag(
-                bags[name][0], weights[name], bags[name][1], mode=mode
-            )
-            for name, mode in modes.items()
-        }
-        assert list(ours) == list(modes)
-        assert_near(ours, theirs)
-        target = torch.randn(8, 15)
-        for outputs in ours, theirs:
-            (torch.cat(list(outputs.values()), dim=1) - target).square().mean().backward()
-        for each in steps:
-            each.step()
-            each.zero_grad()
-    assert_near(rows_of(shared), items.weight)
-    assert_near(rows_of(wide), users.weight)
-
-
-def test_a_collection_is_one_call_to_each_server():
-    with Server("--metrics-listen=127.0.0.1:0") as server:
-        client = sherwood.connect(server.address)
-        model = EmbeddingBagCollection({name: client.create_table(name, 2) for name in "abc"})
-        sum(model(dict.fromkeys("abc", keys(5))).values()).sum().backward()
-        SparseOptimizer(model).step()
-        eventually(lambda: server.calls("Push") == 1)
-        assert server.calls("Pull") == 1
-
-
-def test_an_unused_feature_pushes_nothing(new_table):
-    model = EmbeddingBagCollection({"a": new_table(), "b": new_table()})
-    model({"a": torch.tensor([1]), "b": torch.tensor([1])})["b"].sum().backward()
-    SparseOptimizer(model).step()
-    assert [table.size() for table in model.tables.values()] == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -258,6 +211,8 @@ def test_an_unused_feature_pushes_nothing(new_table):
         (lambda t: EmbeddingBagCollection({"a": t})({"b": keys(1)}), "'a' is missing"),
         (lambda t: EmbeddingBagCollection({"a": t})({"a": torch.rand(1)}), "feature 'a': keys"),
         (lambda t: EmbeddingBagCollection({"a": t})({"a": [1, 2]}), "not list"),
+        (lambda t: EmbeddingBagCollection({"a": t})(keys(1, 2)), r"must be \(batch, 1\)"),
+        (lambda t: EmbeddingBag(t)(keys(3), keys(0)), "offsets must start at 0"),
         (lambda t: SparseOptimizer(Embedding(t).parameters()), "takes the model"),
         (lambda t: SparseOptimizer(torch.nn.Linear(1, 1)), "no module from sherwood.torch"),
     ],

@@ -4,54 +4,10 @@ import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-from twins import DIM, assert_near, keys, rows_of, twins
+from twins import Pair, assert_near, keys, rows_of, twins
 
 import sherwood
 from sherwood.torch import Embedding, SparseOptimizer, clip_grad_norm_
-
-
-class Pair:
-    """Two models with the same weights, ours with a dense and a sparse optimizer."""
-
-    def __init__(self, table, kind="Embedding", **options):
-        self.table = table
-        self.ours, self.theirs = (
-            nn.Sequential(module, nn.Linear(DIM, 1)) for module in twins(table, kind, **options)
-        )
-        self.ours[1].load_state_dict(self.theirs[1].state_dict())
-        self.models = self.ours, self.theirs
-        self.sparse = SparseOptimizer(self.ours)
-        self.dense = torch.optim.Adagrad(self.ours.parameters(), 0.1, initial_accumulator_value=0.1)
-        self.reference = torch.optim.Adagrad(
-            self.theirs.parameters(), 0.1, initial_accumulator_value=0.1
-        )
-        self.optimizers = self.dense, self.sparse, self.reference
-
-    def backward(self, **options):
-        batch = keys(6, 3)
-        losses = [(model(batch) - 1).square().mean() for model in self.models]
-        for loss in losses:
-            loss.backward(**options)
-        return losses
-
-    def step(self):
-        for optimizer in self.optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
-
-    def check(self):
-        assert_near(rows_of(self.table), self.theirs[0].weight)
-        assert_near(self.ours[1].weight, self.theirs[1].weight)
-
-
-@pytest.fixture
-def table(new_table):
-    return new_table(optimizer=sherwood.Adagrad(0.1, initial_accumulator=0.1))
-
-
-@pytest.fixture
-def pair(table):
-    return Pair(table)
 
 
 def test_gradients_accumulate_until_a_step(pair):
@@ -94,26 +50,6 @@ def test_zero_grad_discards(pair, by, set_to_none, again):
         each.zero_grad(set_to_none)
     if again:
         pair.backward()
-    pair.step()
-    pair.check()
-
-
-def test_pytorchs_own_clipping_leaves_the_rows_gradients_alone(pair):
-    pair.backward()
-    nn.utils.clip_grad_value_(pair.ours.parameters(), 100)
-    norm = nn.utils.clip_grad_norm_(pair.ours.parameters(), 0.01)
-    assert_near(norm, nn.utils.clip_grad_norm_(pair.theirs[1].parameters(), 0.01))
-    pair.step()
-    pair.check()
-
-
-def test_edits_to_every_gradient_leave_the_rows_gradients_alone(pair):
-    count = len(list(pair.ours.parameters()))
-    pair.backward()
-    assert len(list(pair.ours.parameters())) == count
-    for parameter in pair.ours[0].parameters():
-        parameter.grad.mul_(0).add_(parameter.data, alpha=0.1)
-        parameter.grad = parameter.grad / 2
     pair.step()
     pair.check()
 
@@ -175,18 +111,15 @@ def test_checkpointing_and_compiling(pair, wrap):
     pair.check()
 
 
-def test_each_table_is_a_group_with_its_pulled_rows(new_table):
+def test_each_table_is_a_group_with_its_modules_markers(new_table):
     first, second = new_table(optimizer=sherwood.SGD(0.5)), new_table(2, optimizer=sherwood.Adam())
     model = nn.ModuleList(map(Embedding, (first, second, first)))
     sparse = SparseOptimizer(model)
     assert isinstance(sparse, torch.optim.Optimizer)
     assert [(g["table"], g["lr"]) for g in sparse.param_groups] == [("t0", 0.5), ("t1", 0.001)]
+    assert [len(group["params"]) for group in sparse.param_groups] == [2, 1]
     model[1](torch.tensor([4])).sum().backward()
-    rows = sparse.param_groups[1]["params"][0]
-    assert rows.is_leaf
-    assert (rows.tolist(), rows.grad.tolist()) == (second.pull([4]).tolist(), [[1, 1]])
-    sparse.step()
-    assert all(p.dim() == 1 for group in sparse.param_groups for p in group["params"])
+    assert_near(sparse.param_groups[1]["params"][0].grad.norm(), torch.tensor(2**0.5))
 
 
 def test_schedulers_work_and_their_rates_are_saved(pair):

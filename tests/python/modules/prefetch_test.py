@@ -1,3 +1,4 @@
+import contextlib
 import threading
 
 import pytest
@@ -63,9 +64,14 @@ def test_a_push_does_not_wait_for_a_pull(counter, monkeypatch):
     batches = prefetch(zeros(3), counter.request)
     next(batches)
     pushed = threading.Event()
-    kind = type(counter.request(torch.tensor([0]))._pull)
-    rows = kind.rows
-    monkeypatch.setattr(kind, "rows", lambda pull: lambda: pushed.wait(60) and rows(pull)())
+    kind = type(counter.request(torch.tensor([0]))._lookup)
+    start = kind.start
+
+    def held_up(lookup):
+        pull = start(lookup)
+        return lambda: pushed.wait(60) and pull()
+
+    monkeypatch.setattr(kind, "start", held_up)
     try:
         count(counter, next(batches))
         eventually(lambda: counter.table.pull(0) == 1)
@@ -180,3 +186,25 @@ def test_forked_loaders_work_while_the_parent_pulls(counter, device):
 def test_bad_input_says_what_is_wrong(arguments, message):
     with pytest.raises(sherwood.InvalidArgumentError, match=message):
         list(prefetch([1], **arguments))
+
+
+def test_requests_and_steps_may_come_on_any_stream_and_never_make_it_wait(new_table, device):
+    """On the CPU this checks only the result."""
+    table = new_table(1, **COUNTS)
+    model = EmbeddingBagCollection({"a": table, "b": table}, "mean", padding_idx=9)
+    sparse, scaler = SparseOptimizer(model), torch.amp.GradScaler(device)
+    scaler.scale(torch.zeros(1))
+    batches = [torch.tensor([[[0, 9], [1, 9]]])] * 30
+    with contextlib.ExitStack() as stack:
+        if device == "cuda":
+            torch.cuda.synchronize()
+            stack.enter_context(torch.cuda.stream(torch.cuda.Stream()))
+            stack.callback(torch.cuda.set_sync_debug_mode, "default")
+            torch.cuda.set_sync_debug_mode("error")
+        for batch in prefetch(batches, model.request):
+            scaler.scale(-sum(model(batch).values()).sum()).backward()
+            scaler.unscale_(sparse)
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5**0.5)
+            scaler.step(sparse)
+            scaler.update()
+    assert table.pull([0, 1, 9]).ravel() == pytest.approx([15, 15, 0], abs=1e-3)

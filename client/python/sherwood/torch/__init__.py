@@ -7,9 +7,11 @@ loss.backward()
 sparse.step()
 """
 
+from ._checkpoint import keep_rows, load, save
 from ._clip import clip_grad_norm_
-from ._collection import EmbeddingBagCollection
+from ._collection import EmbeddingBagCollection, EmbeddingCollection
 from ._embeddings import Embedding, EmbeddingBag
+from ._jagged import Jagged
 from ._module import Request
 from ._optimizer import SparseOptimizer
 from ._prefetch import prefetch
@@ -18,8 +20,13 @@ __all__ = [
     "Embedding",
     "EmbeddingBag",
     "EmbeddingBagCollection",
+    "EmbeddingCollection",
+    "Jagged",
     "Request",
     "SparseOptimizer",
     "clip_grad_norm_",
+    "keep_rows",
+    "load",
     "prefetch",
+    "save",
 ]

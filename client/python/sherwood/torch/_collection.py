@@ -1,6 +1,5 @@
 """Many features in one round trip."""
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,33 +8,20 @@ from torch import Tensor
 
 from .._client import Table
 from .._errors import InvalidArgumentError
-from ._features import (
-    Mode,
-    Plan,
-    Ragged,
-    check_mode,
-    is_jagged,
-    offsets_in,
-    pooled,
-    ragged,
-    signed_key,
-    weights_of,
-)
-from ._module import Request, TableModule, uncompiled
+from ._compiling import uncompiled
+from ._inputs import Bags, features_of, plain_keys, signed_key
+from ._jagged import Jagged
+from ._module import Request, TableModule
+from ._plan import UNPOOLED, Feature, Inputs, Plan, inputs_of
+from ._pooling import Mode, check_mode, pool, pooled
+
+_MOST_PLANS = 8
 
 
-class EmbeddingBagCollection(TableModule):
-    """An `EmbeddingBag` for each feature. Features may share a table.
-
-    Args:
-        tables: Each feature's table, by the feature's name.
-        mode: For all features, or for each by name.
-    """
-
+class _Collection(TableModule):
     def __init__(
         self,
         tables: Mapping[str, Table],
-        mode: Mode | Mapping[str, Mode] = "sum",
         *,
         include_last_offset: bool = False,
         padding_idx: int | None = None,
@@ -46,29 +32,106 @@ class EmbeddingBagCollection(TableModule):
             raise InvalidArgumentError(
                 "tables must be a dict from each feature's name to its table"
             )
-        super().__init__(tables.values(), device, dtype)
-        self.tables = dict(tables)
-        self.modes = dict(mode) if isinstance(mode, Mapping) else dict.fromkeys(tables, mode)
-        if self.modes.keys() != self.tables.keys():
-            raise InvalidArgumentError(f"mode must name the features {list(tables)}, and no others")
-        for each in self.modes.values():
-            check_mode(each)
+        super().__init__(tables.values(), signed_key(padding_idx), device, dtype)
+        # Features that share a table get one handle on it, and so share its unique keys.
+        self.tables = {name: self._tables[table.name] for name, table in tables.items()}
         self.include_last_offset = include_last_offset
-        self.padding_idx = signed_key(padding_idx)
-
-    @uncompiled
-    def forward(self, features: Any) -> dict[str, Tensor]:
-        """Returns each feature's pooled rows, in the order of `tables`.
-
-        `features` is shaped like TorchRec's `KeyedJaggedTensor`, or is a dict whose values are:
-        1-D keys, each a bag; 2-D keys; `(keys, offsets)` or `(keys, offsets, weights)`; or jagged.
-        Features that the collection does not have are passed over.
-        """
-        return dict(zip(self.tables, self._look_up(self._plans(features)), strict=True))
+        self._plans: dict[object, Plan] = {}
 
     def request(self, features: Any) -> Request:
         """What `forward` will look up, for `prefetch`."""
-        return self._request(self._plans(features))
+        return self._request(self._inputs(features)[0])
+
+    def _inputs(self, given: Any) -> tuple[Inputs, list[Feature] | None]:
+        """Also returns the features, if some of their rows will need more done to them.
+
+        Batches of plain tensors mostly have the shapes of the last, and then reuse its plan.
+        """
+        keys = plain_keys(given, self.tables) if self._is_plain() else None
+        if keys is None:
+            return inputs_of(features := self._features(given)), features
+        shapes = (
+            isinstance(given, Tensor),
+            *[(each.shape, each.dtype, each.device) for each in keys],
+        )
+        if (plan := self._plans.get(shapes)) is not None:
+            return Inputs(plan, keys), None
+        inputs = inputs_of(self._features(given))
+        if len(self._plans) >= _MOST_PLANS:
+            self._plans = {}
+        if len(inputs.keys) == len(keys):  # No tensor serves two features.
+            self._plans[shapes] = inputs.plan
+        return inputs, None
+
+    def _is_plain(self) -> bool:
+        return True
+
+    def _features(self, features: Any) -> list[Feature]:
+        raise NotImplementedError
+
+    def _bags(self, features: Any, pooled: bool, is_weighted: bool) -> list[Bags]:
+        return features_of(
+            features,
+            list(self.tables),
+            pooled=pooled,
+            has_last_offset=bool(self.include_last_offset),
+            is_weighted=is_weighted,
+        )
+
+
+class EmbeddingBagCollection(_Collection):
+    """An `EmbeddingBag` for each feature. Features may share a table.
+
+    Args:
+        tables: Each feature's table, by the feature's name.
+        mode: For all features, or for each by name.
+        is_weighted: As in TorchRec, a `KeyedJaggedTensor`'s weights apply only with this.
+    """
+
+    def __init__(
+        self,
+        tables: Mapping[str, Table],
+        mode: Mode | Mapping[str, Mode] = "sum",
+        *,
+        is_weighted: bool = False,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(
+            tables,
+            include_last_offset=include_last_offset,
+            padding_idx=padding_idx,
+            device=device,
+            dtype=dtype,
+        )
+        modes = mode if isinstance(mode, Mapping) else dict.fromkeys(tables, mode)
+        if modes.keys() != self.tables.keys():
+            raise InvalidArgumentError(f"mode must name the features {list(tables)}, and no others")
+        self.modes = {name: modes[name] for name in tables}
+        for each in self.modes.values():
+            check_mode(each)
+        self.is_weighted = is_weighted
+
+    @uncompiled
+    def forward(self, features: Any) -> dict[str, Tensor]:
+        """Returns each feature's pooled rows, in the order of `tables`. They share one buffer.
+
+        `features` is one of these:
+
+        - a tensor of shape (batch, features), or (batch, features, keys in a bag);
+        - anything shaped like TorchRec's `KeyedJaggedTensor`;
+        - a dict whose values are 1-D keys, each a bag; 2-D keys; `(keys, offsets)` or
+          `(keys, offsets, weights)`; or jagged.
+
+        Named features that the collection does not have are passed over.
+        """
+        inputs, unfinished = self._inputs(features)
+        outputs = dict(zip(self.tables, self._look_up(inputs), strict=True))
+        for (name, mode), feature in zip(self.modes.items(), unfinished or (), strict=False):
+            outputs[name] = pool(feature, outputs[name], mode, self.padding_idx)
+        return outputs
 
     def extra_repr(self) -> str:
         return "\n".join(
@@ -76,65 +139,47 @@ class EmbeddingBagCollection(TableModule):
             for name, table in self.tables.items()
         )
 
-    def _plans(self, features: Any) -> list[Plan]:
-        keyed = is_jagged(features) and hasattr(features, "keys")
-        if not (keyed or isinstance(features, Mapping)):
-            raise InvalidArgumentError(
-                f"features must be a dict or a KeyedJaggedTensor, not {type(features).__name__}"
-            )
-        given = _split(features) if keyed else features
-        plans = []
-        for name, table in self.tables.items():
-            if name not in given:
-                raise InvalidArgumentError(f"feature {name!r} is missing from {list(given)}")
+    def _is_plain(self) -> bool:
+        return "max" not in self.modes.values()
+
+    def _features(self, features: Any) -> list[Feature]:
+        all_bags, wanted = self._bags(features, True, self.is_weighted), []
+        for (name, table), bags in zip(self.tables.items(), all_bags, strict=True):
             try:
-                bags = self._bags(given[name], self.include_last_offset or keyed)
-                plans.append(pooled(table, bags, self.modes[name], self.padding_idx))
+                wanted.append(pooled(table, bags, self.modes[name]))
             except InvalidArgumentError as error:
                 raise InvalidArgumentError(f"feature {name!r}: {error}") from None
-        return plans
-
-    @staticmethod
-    def _bags(value: Any, include_last_offset: bool) -> Ragged:
-        if isinstance(value, Tensor) and value.dim() == 1:
-            value = value[:, None]
-        # A DataLoader makes lists of tuples.
-        several = isinstance(value, tuple | list) and len(value) in (2, 3)
-        parts = value if several and isinstance(value[0], Tensor) else (value, None)
-        keys, offsets, weights = (*parts, None)[:3]
-        return ragged(keys, offsets, weights, include_last_offset=include_last_offset)
+        return wanted
 
 
-def _split(keyed: Any) -> dict[str, tuple[Tensor, Tensor, Tensor | None]]:
-    """The features lie end to end, as do their bags."""
-    names, keys, offsets, weights = (
-        keyed.keys(),
-        keyed.values(),
-        offsets_in(keyed),
-        weights_of(keyed),
-    )
-    bags = len(offsets) - 1
-    if hasattr(keyed, "stride_per_key"):
-        strides = keyed.stride_per_key()
-    else:
-        strides = [bags // max(len(names), 1)] * len(names)
-    if sum(strides) != bags:
-        raise InvalidArgumentError(f"{bags} bags do not divide among {len(names)} features")
-    if getattr(keyed, "inverse_indices_or_none", lambda: None)() is not None:
-        raise InvalidArgumentError("a KeyedJaggedTensor with inverse_indices is not supported")
-    first_bags = [0, *itertools.accumulate(strides)]
-    first_keys = offsets[first_bags].tolist()
-    if first_keys[0] != 0 or first_keys[-1] != len(keys):
-        raise InvalidArgumentError(
-            f"offsets must start at 0 and end at the number of keys, {len(keys)}"
-        )
-    return {
-        name: (
-            keys[start:end],
-            offsets[first : last + 1] - start,
-            None if weights is None else weights[start:end],
-        )
-        for name, (first, last), (start, end) in zip(
-            names, itertools.pairwise(first_bags), itertools.pairwise(first_keys), strict=True
-        )
-    }
+class EmbeddingCollection(_Collection):
+    """An `Embedding` for each feature, for sequences. Features may share a table.
+
+    Args:
+        tables: Each feature's table, by the feature's name.
+    """
+
+    @uncompiled
+    def forward(self, features: Any) -> dict[str, Tensor | Jagged]:
+        """Returns a row for each key, by feature, in the order of `tables`. They share one buffer.
+
+        It takes what `EmbeddingBagCollection` does. A tensor of keys gives a tensor with one more
+        dimension, and keys with offsets give a `Jagged`.
+        """
+        inputs, unfinished = self._inputs(features)
+        rows = self._look_up(inputs)
+        outputs: dict[str, Tensor | Jagged] = dict(zip(self.tables, rows, strict=True))
+        for name, (_, bags, _), each in zip(self.tables, unfinished or (), rows, strict=False):
+            if bags.offsets is not None:
+                outputs[name] = Jagged(each, bags)
+        return outputs
+
+    def extra_repr(self) -> str:
+        return "\n".join(f"{name}: {t.name!r}, {t.dim}" for name, t in self.tables.items())
+
+    def _features(self, features: Any) -> list[Feature]:
+        all_bags = self._bags(features, False, False)
+        return [
+            Feature(table, bags, UNPOOLED)
+            for table, bags in zip(self.tables.values(), all_bags, strict=True)
+        ]

@@ -2,20 +2,19 @@
 
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from .._arrays import as_keys
 from .._client import Table
-from .._errors import InvalidArgumentError
-from ._features import Mode, Plan, check_mode, each_key, pooled, ragged, signed_key
-from ._module import Request, TableModule, uncompiled
+from ._compiling import uncompiled
+from ._inputs import bags_of, is_jagged, offsets_in, own_weights_of, signed_key, single_keys
+from ._module import Request, TableModule
+from ._plan import UNPOOLED, Feature, inputs_of
+from ._pooling import Mode, check_mode, is_padding, pool, pooled
+from ._pretrained import Pretrained
 
 _Self = TypeVar("_Self", bound="_OneTable")
-
-_FILL_FLOATS = 1 << 22
 
 
 class _OneTable(TableModule):
@@ -27,11 +26,11 @@ class _OneTable(TableModule):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__([table], device, dtype)
+        super().__init__([table], signed_key(padding_idx), device, dtype)
         self.table = table
         self.embedding_dim = table.dim
-        self.padding_idx = signed_key(padding_idx)
-        self._padding_row: Tensor | None = None
+        if padding_idx is not None:
+            self.rows.padding_width = table.dim
 
     @classmethod
     def from_pretrained(
@@ -41,58 +40,56 @@ class _OneTable(TableModule):
         *,
         keys: Tensor | ArrayLike | None = None,
         freeze: bool = True,
+        overwrite: bool = False,
         **options: Any,
     ) -> _Self:
         """Gives the table those of the rows that it lacks, so a restarted job keeps its training.
+
+        Frozen rows are always the ones given: if the table has others, this raises and changes
+        nothing. With `overwrite` it replaces them.
 
         Row i belongs to `keys[i]`, by default i. The options are those of the constructor. Nothing
         may push to these keys meanwhile.
         """
         module = cls(table, **options)
-        rows = embeddings.detach() if isinstance(embeddings, Tensor) else np.asarray(embeddings)
-        if rows.ndim != 2 or rows.shape[1] != table.dim:
-            raise InvalidArgumentError(
-                f"embeddings must have shape (rows, {table.dim}), not {tuple(rows.shape)}"
-            )
-        keys = keys.cpu() if isinstance(keys, Tensor) else keys
-        all_keys = as_keys(np.arange(len(rows)) if keys is None else keys).view(np.int64)
-        if all_keys.shape != (len(rows),):
-            raise InvalidArgumentError(f"keys must have shape ({len(rows)},), not {all_keys.shape}")
-        step = _FILL_FLOATS // table.dim
-        for start in range(0, len(rows), step):
-            module._fill(all_keys[start : start + step], rows[start : start + step])
+        given = Pretrained(table, embeddings, keys, module.padding_idx)
+        if freeze:
+            given.check_can_be_frozen(overwrite)
+        given.write(overwrite)
+        module.rows.padding_row = given.padding_row()
         return module.requires_grad_(not freeze)
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
         return f"{self.table.name!r}, {self.embedding_dim}{padding}"
 
-    def _fill(self, keys: NDArray[np.int64], rows: Tensor | NDArray[Any]) -> None:
-        values = rows.float().cpu().numpy() if isinstance(rows, Tensor) else rows
-        missing = ~self.table.pull(keys, training=False, return_found=True)[1]
-        for position in np.flatnonzero(keys == self.padding_idx):
-            self._padding_row = torch.tensor(values[position])
-            missing[position] = False
-        self.table.assign(keys[missing], values[missing])
-
 
 class Embedding(_OneTable):
     """`torch.nn.Embedding`, for any 64-bit keys.
 
     `padding_idx` is a key like any other, even if negative. It never gets a row, and reads as zeros
-    or as its row in `from_pretrained`.
+    or as its row in `from_pretrained`, which `state_dict` keeps.
     """
 
     @uncompiled
     def forward(self, input: Tensor) -> Tensor:
-        return self._look_up([self._plan(input)])[0]
+        feature = self._feature(input)
+        [rows] = self._look_up(inputs_of([feature]))
+        if self.rows.padding_row is not None and self.padding_idx is not None:
+            row = self.rows.padding_row = self.rows.padding_row.to(rows.device)
+            padded = is_padding(feature.bags.keys, self.padding_idx, rows)
+            rows = torch.where(padded[..., None], row.to(rows.dtype), rows)
+        if input.is_nested:
+            return torch.nested.nested_tensor_from_jagged(rows, offsets_in(input))
+        return rows
 
     def request(self, input: Tensor) -> Request:
         """What `forward` will look up, for `prefetch`."""
-        return self._request([self._plan(input)])
+        return self._request(inputs_of([self._feature(input)]))
 
-    def _plan(self, input: Tensor) -> Plan:
-        return each_key(self.table, input, self.padding_idx, self._padding_row)
+    def _feature(self, input: Tensor) -> Feature:
+        keys = input.values() if isinstance(input, Tensor) and is_jagged(input) else input
+        return Feature(self.table, single_keys(keys), UNPOOLED)
 
 
 class EmbeddingBag(_OneTable):
@@ -117,17 +114,19 @@ class EmbeddingBag(_OneTable):
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        return self._look_up([self._plan(input, offsets, per_sample_weights)])[0]
+        feature = self._feature(input, offsets, per_sample_weights)
+        return pool(feature, self._look_up(inputs_of([feature]))[0], self.mode, self.padding_idx)
 
     def request(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Request:
         """What `forward` will look up, for `prefetch`."""
-        return self._request([self._plan(input, offsets, per_sample_weights)])
+        return self._request(inputs_of([self._feature(input, offsets, per_sample_weights)]))
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"
 
-    def _plan(self, input: Tensor, offsets: Tensor | None, weights: Tensor | None) -> Plan:
-        bags = ragged(input, offsets, weights, include_last_offset=self.include_last_offset)
-        return pooled(self.table, bags, self.mode, self.padding_idx)
+    def _feature(self, input: Tensor, offsets: Tensor | None, weights: Tensor | None) -> Feature:
+        weights = own_weights_of(input) if weights is None else weights
+        bags = bags_of(input, offsets, weights, bool(self.include_last_offset))
+        return pooled(self.table, bags, self.mode)

@@ -1,134 +1,107 @@
-"""Pulls for keys on a GPU, through sherwood::cuda."""
+"""Lookups of keys on a GPU, through sherwood::cuda."""
 
-from __future__ import annotations
-
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import from_dlpack
 
 from .. import _native
-from .._calls import POOLINGS, pull_mode
 from .._errors import FailedPreconditionError
-from ._features import Feature
-from ._pull import Gradient, Pull, on_host
+from . import _streams
+from ._lookup import Lookup, Sum
+from ._plan import Inputs
+
+# The values of sherwood::Dtype. Any other type goes through the first.
+_DTYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
+
+# Each has a thread and pinned buffers, and a step with a deep prefetch needs no more.
+_MOST_IDLE_LOOKUPS = 64
 
 
-class Stream:
-    """PyTorch's current stream on a device, for any thread to use later."""
+class _Memory:
+    """The kernels' device memory. PyTorch's allocator counts it, and frees its cache for it."""
 
     def __init__(self, device: torch.device) -> None:
-        self._stream = torch.cuda.current_stream(device)
-        self.address: int = self._stream.cuda_stream
-        self.device_index: int = self._stream.device_index
+        self._device = device
+        self._blocks: dict[int, Tensor] = {}
 
-    @contextlib.contextmanager
-    def entered(self) -> Iterator[None]:
-        with torch.cuda.device(self.device_index), torch.cuda.stream(self._stream):
-            # PyTorch defers setting a device that has no context yet. This makes it do so.
-            torch.cuda.set_device(self.device_index)
-            yield
+    def allocate(self, size: int) -> int:
+        block = torch.empty(size, dtype=torch.uint8, device=self._device)
+        self._blocks[block.data_ptr()] = block
+        return block.data_ptr()
+
+    def free(self, address: int) -> None:
+        del self._blocks[address]
 
 
-class KernelPull(Pull):
-    def __init__(self, features: Sequence[Feature], training: bool) -> None:
-        self._lookup: _native.Lookup | None = None
-        if not hasattr(_native, "Lookup"):
+class KernelLookup(Lookup):
+    """The native lookup orders its own work across streams, so no call here waits for another."""
+
+    _native_lookup: _native.KernelLookup
+    _unique_keys: _native.UniqueKeys
+
+    def __init__(self, inputs: Inputs, padding: int | None, training: bool) -> None:
+        if not hasattr(_native, "KernelLookup"):
             raise FailedPreconditionError(
                 "this sherwood was built without nvcc, so it has no CUDA kernels: install it "
                 "again with nvcc on the PATH, or give it keys on the CPU"
             )
-        super().__init__(features, training)
-        self._device = features[0].keys.device
-        self._stream = Stream(self._device)
-        self._pool = self.client._connection.idle_lookups[self._device]
-
-    def same_as(self, other: Pull) -> bool:
-        return (
-            isinstance(other, KernelPull)
-            and self._stream.address == other._stream.address
-            and super().same_as(other)
-        )
-
-    def rows(self) -> Callable[[], list[Tensor]]:
-        def call() -> list[Tensor]:
-            with self._stream.entered():
-                return self._fetch()
-
-        return call
-
-    def gradients(self, of_rows: Sequence[Tensor | None]) -> Callable[[], list[Gradient]]:
-        stream = Stream(self._device)
-        used = [values for values in of_rows if values is not None]
-
-        def call() -> list[Gradient]:
-            with stream.entered():
-                # The kernels reduce every feature, and zeros would give an unused one's keys rows.
-                if self._lookup is None or len(used) < len(of_rows):
-                    return on_host(self.features, of_rows)
-                return self._reduce([values.contiguous() for values in used], stream)
-
-        return call
-
-    def release(self) -> None:
-        if self._lookup is not None:
-            self._pool.append(self._lookup)
-            self._lookup = None
+        super().__init__(inputs, padding, training)
+        self._streams = _streams.streams_of(self._plan.device)
+        self._idle = self._plan.client._connection.idle_lookups[self._plan.device]
 
     def __del__(self) -> None:
-        self.release()
+        if hasattr(self, "_native_lookup") and len(self._idle) < _MOST_IDLE_LOOKUPS:
+            self._idle.append(self._native_lookup)
 
-    def _fetch(self) -> list[Tensor]:
-        self._lookup = self._take_lookup()
-        rows = [
-            torch.empty(f.shape, dtype=torch.float32, device=self._device) for f in self.features
-        ]
-        self._lookup.pull(
-            [_described(f) for f in self.features],
-            _matrices(rows),
-            self._stream.address,
-            pull_mode(self.training),
+    def same_as(self, other: Lookup) -> bool:
+        """Comparing values waits for the stream, so that is only for keys that were made anew."""
+        if not (isinstance(other, KernelLookup) and self._is_like(other)):
+            return False
+        return self._identity == other._identity or super().same_as(other)
+
+    def start(self) -> Callable[[], None]:
+        client, inputs, _ = self._plan.client._native, self._described(), self._identity
+        aside = self._streams.pulling()
+
+        def pull() -> None:
+            with aside as stream:
+                try:
+                    lookup = self._idle.pop()
+                except IndexError:
+                    lookup = _native.KernelLookup(client, _Memory(self._plan.device))
+                # It returns after the device has read the keys, so they need no `record_stream`.
+                self._unique_keys = lookup.pull(inputs, self._mode, self._padding, stream)
+                self._native_lookup = lookup
+
+        return pull
+
+    def expand(self, dtype: torch.dtype, device: torch.device) -> list[Tensor]:
+        """The outputs are on the keys' device."""
+        outputs, direct = self._plan.outputs, dtype if dtype in _DTYPES else torch.float32
+        buffer = torch.empty(outputs.size, dtype=direct, device=self._plan.device)
+        stream = self._streams.current()
+        self._native_lookup.expand(_DTYPES[direct], buffer.data_ptr(), outputs.matrices, stream)
+        return outputs.split(buffer.to(dtype))
+
+    def reduce(self, gradients: Sequence[Tensor | None]) -> Sum:
+        dtype = next((each.dtype for each in gradients if each is not None), torch.float32)
+        dtype = dtype if dtype in _DTYPES else torch.float32
+        matrices, _copy = self._matrices(gradients, dtype)
+        total = self._new_sum(self._unique_keys)
+        values = total.data.data_ptr()
+        counts = values + total.keys.value_count * torch.float32.itemsize
+        self._native_lookup.reduce(
+            _DTYPES[dtype], matrices, values, counts, self._streams.current()
         )
-        return rows
+        return total
 
-    def _take_lookup(self) -> _native.Lookup:
-        client = self.client._native
-        try:
-            return self._pool.pop()
-        except IndexError:
-            return _native.Lookup(client)
-
-    def _reduce(self, of_rows: list[Tensor], stream: Stream) -> list[Gradient]:
-        assert self._lookup is not None
-        tables = {feature.table.name: feature.table for feature in self.features}
-        gradients = []
-        for name, *views in self._lookup.reduce(
-            _matrices(of_rows), stream.address, stream.device_index
-        ):
-            on_device = [from_dlpack(view) for view in views]
-            # The lookup adds its next reduction to this one. The last copy waits for the zeroing,
-            # so nothing of ours is in flight when another stream gets the lookup.
-            values = on_device[2].to("cpu", copy=True)
-            on_device[2].zero_()
-            keys, counts = (tensor.to("cpu", copy=True) for tensor in on_device[:2])
-            gradients.append(Gradient(Feature(tables[name], keys), values, counts))
-        return gradients
-
-
-def _described(feature: Feature) -> tuple[_native.Table, int, int, _native.Pooling, int, int, int]:
-    table, keys, mode, offsets, weights = feature
-    return (
-        table._native,
-        keys.data_ptr(),
-        len(keys),
-        _native.Pooling.NONE if mode is None else POOLINGS[mode],
-        0 if offsets is None else offsets.data_ptr(),
-        0 if offsets is None else len(offsets) - 1,
-        0 if weights is None else weights.data_ptr(),
-    )
-
-
-def _matrices(tensors: list[Tensor]) -> list[tuple[int, int]]:
-    return [(tensor.data_ptr(), tensor.shape[1]) for tensor in tensors]
+    @cached_property
+    def _identity(self) -> list[object]:
+        """This lookup holds the tensors, so no others can have their addresses meanwhile."""
+        return [
+            (t.data_ptr(), t.dtype, t.stride(), 0 if t.is_inference() else t._version)
+            for tensors in self._inputs[1:]
+            for t in tensors
+        ]

@@ -1,22 +1,23 @@
-"""What the modules share: looking rows up, and keeping their gradients until a step.
+"""What the modules share: looking rows up, as one node of autograd's graph.
 
-Pulled rows are leaf tensors, so autograd accumulates their gradients and `GradScaler` unscales
-them. PyTorch reaches a module only through its parameters, so it has two, of one number each,
-whose values mean nothing:
+PyTorch reaches a module only through its parameters, so it has two, of one number each, whose
+values mean nothing:
 
-- `anchor` has the dtype of the output, and says whether it requires a gradient. Its own gradient
-  is zero, or NaN if the rows' is not finite. `DistributedDataParallel` averages that like any
-  other, which tells every rank's `GradScaler` of an overflow with no further collective.
-- `pending` is a `Marker`, whose gradient stands for those that wait. It keeps the anchor's NaN.
+- `rows.marker` stands for the rows. It says whether they are trained, and its gradient is theirs.
+- `anchor` is an ordinary parameter, which FSDP shards and casts like any other. The output has its
+  dtype.
+
+Autograd gives both a gradient of zero. Among several ranks one of them gets NaN if the rows' is not
+finite, and the wrapper's all-reduce then tells every rank's `GradScaler` of the overflow.
 """
 
 from __future__ import annotations
 
-import warnings
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn, TypeVar, cast
+from typing import Any, NamedTuple, NoReturn, cast
 
 import torch
 from torch import Tensor, nn
@@ -24,23 +25,20 @@ from torch import Tensor, nn
 from .._background import Pending
 from .._client import Client, Table
 from .._errors import FailedPreconditionError, InvalidArgumentError
-from ._features import Feature, Plan
-from ._kernels import KernelPull
-from ._marker import Marker
-from ._pull import HostPull, Pull
+from ._compiling import uncompiled
+from ._dense_optimizers import watch_optimizers
+from ._kernels import KernelLookup
+from ._lookup import HostLookup, Lookup
+from ._plan import Inputs
+from ._ranks import rank_count
+from ._rows import RowsModule
+from ._scalers import is_scaled_pass, watch_scalers
+from ._wrappers import running_ddp
 
-PULLS: dict[str, type[HostPull | KernelPull]] = {"cpu": HostPull, "cuda": KernelPull}
+LOOKUPS: dict[str, type[HostLookup | KernelLookup]] = {"cpu": HostLookup, "cuda": KernelLookup}
 
-_OWN_PARAMETERS = ("anchor", "pending")
-
-_SUSPICIOUS_LOOKUPS = 500
-
-_Method = TypeVar("_Method", bound=Callable[..., Any])
-
-
-def uncompiled(method: _Method) -> _Method:
-    """`torch.compile` runs it as it is, between two graphs."""
-    return cast(_Method, torch.compiler.disable(method))
+# Forward passes whose backward pass is still to come, as micro-batches' are.
+_MOST_REMEMBERED = 256
 
 
 @dataclass(frozen=True)
@@ -48,190 +46,156 @@ class Request:
     """A lookup that a module's `forward` is going to make, from its `request`, for `prefetch`."""
 
     _module: TableModule
-    _pull: Pull
+    _lookup: Lookup
 
 
 class Prefetched(NamedTuple):
-    pull: Pull
-    rows: Pending[list[Tensor]]
+    lookup: Lookup
+    pulled: Pending[None]
+    loads: int  # The module's count, when it started.
 
 
 class TableModule(nn.Module):
-    _all: weakref.WeakSet[TableModule] = weakref.WeakSet()
-
     def __init__(
-        self, tables: Iterable[Table], device: torch.device | str | None, dtype: torch.dtype | None
+        self,
+        tables: Iterable[Table],
+        padding: int | None,
+        device: torch.device | str | None,
+        dtype: torch.dtype | None,
     ) -> None:
         super().__init__()
-        self._tables = list(tables)
-        for table in self._tables:
+        tables = list(tables)
+        for table in tables:
             if not isinstance(table, Table):
                 raise InvalidArgumentError(
                     f"expected a sherwood.Table, as from client.create_table, not {table!r}"
                 )
-        self._client = one_client(self._tables)
+        self._client = one_client(tables)
+        self._tables = {table.name: table for table in tables}
+        self.padding_idx = padding
         self.anchor = nn.Parameter(torch.zeros(1, device=device, dtype=dtype))
-        self.pending = Marker.like(self.anchor)
-        self._leaves: dict[Pull, Sequence[Tensor]] = {}
-        self._lookups_since_step = 0
-        # Those of the last step's modules, which share this list. A dense optimizer may step later,
-        # so their gradients stay until the next lookup.
-        self._spent_anchors: list[Tensor] = []
-        self._ranks_are_summed = False
+        self.rows = RowsModule(list(self._tables.values()), self.anchor)
+        # For activation checkpointing. A graph holds its lookups, but the reentrant kind makes no
+        # graph at first, so those are held here.
+        self._recent: deque[weakref.ref[Lookup]] = deque(maxlen=_MOST_REMEMBERED)
+        self._graphless: deque[Lookup] = deque(maxlen=_MOST_REMEMBERED)
         self._prefetchers = 0
         self._prefetched: list[Prefetched] = []  # For the batch at hand.
         self._missed_prefetch = False
-        TableModule._all.add(self)
+        self._loads = 0
+        watch_optimizers()
+        watch_scalers()
 
-    @staticmethod
-    def owners_of(parameters: Iterable[Tensor]) -> list[TableModule]:
-        by_anchor = {id(module.anchor): module for module in TableModule._all}
-        return [by_anchor[id(p)] for p in parameters if id(p) in by_anchor]
+    def reset_parameters(self) -> None:
+        """It leaves the rows alone: a table's initializer gives those their first values."""
+        nn.init.zeros_(self.anchor)
 
     def __reduce_ex__(self, _: object) -> NoReturn:
         raise FailedPreconditionError(
             f"{type(self).__name__} cannot be copied or pickled, since its rows are on the servers "
-            "and a copy would share them: use state_dict() and client.save()"
+            "and a copy would share them: use sherwood.torch.save, or state_dict()"
         )
-
-    def _save_to_state_dict(
-        self, destination: dict[str, Any], prefix: str, keep_vars: bool
-    ) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        for name in _OWN_PARAMETERS:
-            destination.pop(prefix + name, None)
 
     def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        strict: bool,
-        missing_keys: list[str],
-        *rest: Any,
+        self, state: Any, prefix: str, metadata: Any, strict: bool, missing: list[str], *rest: Any
     ) -> None:
-        super()._load_from_state_dict(
-            state_dict, prefix, local_metadata, strict, missing_keys, *rest
-        )
-        own = [prefix + name for name in _OWN_PARAMETERS]
-        missing_keys[:] = [key for key in missing_keys if key not in own]
+        """A state_dict may lack the anchor, as one that holds only the dense layers does."""
+        super()._load_from_state_dict(state, prefix, metadata, strict, [], *rest)
 
-    def _request(self, plans: Sequence[Plan]) -> Request:
-        return Request(self, _pull_for([plan.feature for plan in plans], self.training))
+    def _request(self, inputs: Inputs) -> Request:
+        device = inputs.plan.device
+        if device.type not in LOOKUPS:
+            raise InvalidArgumentError(f"keys must be on the CPU or a CUDA device, not on {device}")
+        return Request(self, LOOKUPS[device.type](inputs, self.padding_idx, self.training))
 
-    def _look_up(self, plans: Sequence[Plan]) -> list[Tensor]:
-        if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
-            raise FailedPreconditionError("a lookup cannot be traced: it would become a constant")
-        pull, rows = self._fetch(self._request(plans)._pull)
-        while self._spent_anchors:
-            self._spent_anchors.pop().grad = None
-        if torch.is_grad_enabled() and self.anchor.requires_grad:
-            attach: Callable[..., list[Tensor]] = _Attach.apply
-            rows = attach(self, pull, self.anchor, *(r.requires_grad_() for r in rows))
-        else:
-            pull.release()
-            rows = [r.to(self.anchor.dtype) for r in rows]
-        outputs = [plan.finish(r) for plan, r in zip(plans, rows, strict=True)]
-        return [each.to(self.anchor.device) if each.is_cpu else each for each in outputs]
-
-    def _fetch(self, pull: Pull) -> tuple[Pull, list[Tensor]]:
-        for i, ahead in enumerate(self._prefetched):
-            if ahead.pull.same_as(pull):
-                del self._prefetched[i]
-                return ahead.pull, ahead.rows.wait()
-        self._missed_prefetch = True
-        self._client._connection.background.drain()  # So that it sees every step.
-        return pull, pull.rows()()
-
-    def _gradients(self) -> dict[Pull, Sequence[Tensor]]:
-        """The leaves whose gradients wait for a step."""
-        if self._leaves and self.pending.was_cleared():
-            self._drop_gradients()
-        return self._leaves
-
-    def _scale_gradients(self, factor: Tensor) -> None:
-        for leaves in self._gradients().values():
-            for leaf in leaves:
-                if leaf.grad is not None:
-                    leaf.grad.detach().mul_(factor.to(leaf.device))
-
-    def _take_gradients(self) -> dict[Pull, list[Tensor | None]]:
-        taken = {pull: [leaf.grad for leaf in leaves] for pull, leaves in self._gradients().items()}
-        self._forget_leaves()
-        if taken:
-            self._lookups_since_step = 0
-        return taken
-
-    def _drop_gradients(self) -> None:
-        for pull in self._leaves:
-            pull.release()
-        self._forget_leaves()
-
-    def _forget_leaves(self) -> None:
-        for leaves in self._leaves.values():
-            for leaf in leaves:
-                leaf.grad = None
-        self._leaves = {}
-        self.pending.grad = None
-
-    def _expect_gradients(self, pull: Pull, leaves: Sequence[Tensor]) -> None:
-        if not self._gradients():
-            self.anchor.grad = None  # An overflow that it tells of is an earlier step's.
-            self.pending = Marker.like(self.anchor)
-            self.pending.mark()
-        self._leaves[pull] = leaves
-        self._lookups_since_step += 1
-        if self._lookups_since_step == _SUSPICIOUS_LOOKUPS:
-            warnings.warn(
-                f"no SparseOptimizer.step() has followed {_SUSPICIOUS_LOOKUPS} backward passes "
-                f"through table {self._tables[0].name!r}, so it is not being trained",
-                stacklevel=1,
+    def _look_up(self, inputs: Inputs) -> Sequence[Tensor]:
+        if torch._C._is_tracing() or torch._guards.active_fake_mode():
+            raise FailedPreconditionError(
+                "a lookup cannot be traced or exported, since its rows are on the servers"
             )
-        # By then the ranks have averaged the anchor's gradient, which another optimizer's
-        # zero_grad may clear before our step.
-        _after_backward(lambda: self._note_overflow(self.anchor.grad))
+        wanted, holder, anchor = self._request(inputs)._lookup, self.rows, self.anchor
+        is_in_backward = torch._C._current_graph_task_id() != -1
+        lookup = (self._recall(wanted) if is_in_backward else None) or self._pull(wanted)
+        if (ddp := running_ddp()) is not None:
+            holder.scope.note_ddp(ddp)
+        marker = holder.adopt()
+        if torch.is_grad_enabled() and marker.requires_grad:
+            self._recent.append(weakref.ref(lookup))
+            return cast(Sequence[Tensor], _Expand.apply(holder, lookup, anchor, marker))
+        # Only an autograd function's forward pass, and inference mode, turn this off.
+        if not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()):
+            self._recent.append(weakref.ref(lookup))
+            self._graphless.append(lookup)
+        return lookup.expand(anchor.dtype, anchor.device)
 
-    def _note_overflow(self, zero_or_nan: Tensor | None) -> None:
-        if zero_or_nan is not None and self.pending.grad is not None:
-            self.pending.grad.add_(zero_or_nan.detach().to(self.pending))
+    def _recall(self, wanted: Lookup) -> Lookup | None:
+        """A forward pass that is computed again gets the rows that it got the first time."""
+        for reference in reversed(self._recent):
+            if (lookup := reference()) is not None and lookup.same_as(wanted):
+                if lookup in self._graphless:
+                    self._graphless.remove(lookup)
+                return lookup
+        return None
+
+    def _pull(self, wanted: Lookup) -> Lookup:
+        self.rows.progress.check()
+        self.rows.scope.before_lookup()
+        for i, ahead in enumerate(self._prefetched):
+            if ahead.lookup.same_as(wanted):
+                del self._prefetched[i]
+                if ahead.loads != self._loads:
+                    break
+                ahead.pulled.wait()
+                return ahead.lookup
+        else:
+            self._missed_prefetch = True
+        self._client._connection.background.drain()  # So that it sees every step.
+        wanted.start()()
+        return wanted
 
 
-class _Attach(torch.autograd.Function):
-    """Gives a copy of each leaf, in the anchor's dtype."""
-
+class _Expand(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, module: TableModule, pull: Pull, anchor: Tensor, *leaves: Tensor
+        ctx: Any, holder: RowsModule, lookup: Lookup, anchor: Tensor, marker: Tensor
     ) -> tuple[Tensor, ...]:
         ctx.set_materialize_grads(False)
-        ctx.source = module, pull, leaves
-        return tuple(leaf.to(anchor.dtype, copy=True) for leaf in leaves)
+        ctx.source = holder, lookup, [(each.dtype, each.device) for each in (anchor, marker)]
+        return tuple(lookup.expand(anchor.dtype, anchor.device))
 
     @staticmethod
+    @uncompiled
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        module, pull, leaves = ctx.source
-        module._expect_gradients(pull, leaves)
-        wide = [None if g is None else g.to(torch.float32) for g in gradients]
-        total = sum((g.detach().sum() for g in wide if g is not None), leaves[0].new_zeros(1))
-        return None, None, (total * 0).to(module.anchor), *wide
+        holder, lookup, kinds = ctx.source
+        anchor, marker = (torch.zeros(1, dtype=dtype, device=device) for dtype, device in kinds)
+        if _accumulates_into(ctx.next_functions[1][0]):
+            holder.scope.before_backward()
+            holder.gradients.add(total := lookup.reduce(gradients), is_scaled_pass())
+            if rank_count() > 1:
+                messenger = anchor if holder.scope.ddp is None else marker
+                messenger += (total.values.sum() * 0).to(messenger.device)
+        return None, None, anchor, marker
 
 
-def one_client(tables: Sequence[Table]) -> Client:
-    if len({table.client for table in tables}) != 1:
+def _accumulates_into(node: Any) -> bool:
+    try:
+        return bool(torch._C._will_engine_execute_node(node))
+    except RuntimeError:
+        raise FailedPreconditionError(
+            "autograd.grad cannot return the gradient of a table's rows: call backward(), or leave "
+            "the Sherwood modules' parameters out of its inputs"
+        ) from None
+
+
+def table_modules(model: nn.Module) -> list[TableModule]:
+    if not isinstance(model, nn.Module):
+        raise InvalidArgumentError(f"expected the model, not {type(model).__name__}")
+    if modules := [module for module in model.modules() if isinstance(module, TableModule)]:
+        return modules
+    raise InvalidArgumentError("the model has no module from sherwood.torch")
+
+
+def one_client(tables: Iterable[Table]) -> Client:
+    if len(clients := {table.client for table in tables}) != 1:
         raise InvalidArgumentError("there must be one or more tables, all opened by one client")
-    return tables[0].client
-
-
-def _pull_for(features: Sequence[Feature], training: bool) -> Pull:
-    device, *others = {feature.keys.device for feature in features}
-    if others:
-        raise InvalidArgumentError(f"the keys are on both {device} and {others[0]}")
-    if device.type not in PULLS:
-        raise InvalidArgumentError(f"keys must be on the CPU or a CUDA device, not on {device}")
-    return PULLS[device.type](features, training)
-
-
-def _after_backward(call: Callable[[], None]) -> None:
-    """Queued twice over, it follows the callback in which DDP finishes its all-reduce."""
-    engine = torch.autograd.Variable._execution_engine
-    engine.queue_callback(lambda: engine.queue_callback(call))
+    return clients.pop()

@@ -1,8 +1,8 @@
 """The optimizer that pushes."""
 
-import math
+import functools
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, overload
 
@@ -10,65 +10,77 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.algorithms.join import Join, Joinable, JoinHook
+from torch.nn.parallel import DistributedDataParallel
 
-from .._batches import PushBatch
 from .._calls import microseconds
-from .._errors import InvalidArgumentError
+from .._errors import FailedPreconditionError, InvalidArgumentError
 from .._group import Group
-from ._module import TableModule, one_client
-from ._norms import norm_of
-from ._pull import Gradient
-from ._ranks import ranks
+from . import _wrappers
+from ._compiling import uncompiled
+from ._dense_optimizers import OwnOptimizer
+from ._module import one_client, table_modules
+from ._push import Push
+from ._scope import Scope
+from ._team import BothHooks, Team
 
 
-class SparseOptimizer(torch.optim.Optimizer, Joinable):
+class SparseOptimizer(OwnOptimizer, Joinable):
     """Pushes the gradients of a model's Sherwood modules. Each table's own optimizer applies them.
 
     It has a parameter group for each table, with its name as "table" and its rate as "lr".
 
+    Under DDP or FSDP the ranks form a group at their first step, and the rows take one step for
+    the mean of the ranks' gradients.
+
     Args:
         lr: For all tables, in place of their own.
-        group: Makes each `step` this worker's part in the group's next step.
+        asynchronous: Makes each rank's push a step of its own, with no waiting for the others.
+        group: A group of your own. Each `step` is this worker's part in its next step.
     """
 
     # GradScaler then calls `step` even on an overflow, which keeps a group's workers in step.
     _step_supports_amp_scaling = True
 
     def __init__(
-        self, model: nn.Module, *, lr: float | None = None, group: Group | None = None
+        self,
+        model: nn.Module,
+        *,
+        lr: float | None = None,
+        asynchronous: bool = False,
+        group: Group | None = None,
     ) -> None:
         if not isinstance(model, nn.Module):
             raise InvalidArgumentError("SparseOptimizer takes the model, not its parameters")
         self._model = model
-        self._modules = [module for module in model.modules() if isinstance(module, TableModule)]
-        if not self._modules:
-            raise InvalidArgumentError("the model has no module from sherwood.torch")
-        tables = [table for module in self._modules for table in module._tables]
+        self._modules = table_modules(model)
+        tables = [table for module in self._modules for table in module._tables.values()]
         self._client = one_client(tables)
         if group is not None and not (
             isinstance(group, Group) and group._connection is self._client._connection
         ):
             raise InvalidArgumentError("group must come from join_group of the tables' client")
+        if group is not None and asynchronous:
+            raise InvalidArgumentError("a group's steps are synchronous: give only one of the two")
         self._group = group
-        self._join_hooks: weakref.WeakSet[JoinHook] = weakref.WeakSet()  # Of Joins that exist.
-        for module in self._modules:
-            module._ranks_are_summed = group is not None and group.reduction == "sum"
+        self._scope = self._new_scope()
+        self._scope.forms_group = group is None and not asynchronous
+        self._join_hooks: weakref.WeakSet[JoinHook] = weakref.WeakSet()  # Of Joins that list it.
+        self._follows_ddp = self._follow_ddps_joins()
+        self._has_followed = False
+
         rates = {table.name: table.config.optimizer.lr if lr is None else lr for table in tables}
         self._groups: list[dict[str, Any]] = [
             {"params": [], "table": name, "lr": rate} for name, rate in rates.items()
         ]
-        torch.optim.Optimizer.__init__(self, self._groups, {"lr": self._groups[0]["lr"]})
+        OwnOptimizer.__init__(self, self._groups, {"lr": self._groups[0]["lr"]})
         Joinable.__init__(self)
 
     @property
     def param_groups(self) -> list[dict[str, Any]]:
-        """Their "params" are the rows that have been pulled and have gradients."""
+        """A module's marker is in the "params" of its first table."""
         params: dict[str, list[Tensor]] = {group["table"]: [] for group in self._groups}
         for module in self._modules:
-            for pull, leaves in module._gradients().items():
-                for feature, leaf in zip(pull.features, leaves, strict=True):
-                    params[feature.table.name].append(leaf)
-            params[module._tables[0].name] += [module.anchor, module.pending]
+            params[next(iter(module._tables))].append(module.rows.marker)
         for group in self._groups:
             group["params"] = params[group["table"]]
         return self._groups
@@ -85,6 +97,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
     def step(
         self, closure: Callable[[], float], *, event_time: datetime | float | None = None
     ) -> float: ...
+    @uncompiled
     def step(
         self,
         closure: Callable[[], float] | None = None,
@@ -101,7 +114,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
             with torch.enable_grad():
                 loss = closure()
         try:
-            self._step(event_time)
+            self._step(microseconds(event_time))
         except BaseException:
             # GradScaler removes them only if this returns, and would apply the scale again.
             for name in "grad_scale", "found_inf":
@@ -109,10 +122,10 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
             raise
         return loss
 
+    @uncompiled
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for module in self._modules:
-            module._drop_gradients()
-            module.anchor.grad = None
+        for gradients in self._scope.members:
+            gradients.clear()
 
     def state_dict(self) -> dict[str, Any]:
         """Only the rates. The rows' optimizer state is in the servers' checkpoints."""
@@ -131,9 +144,9 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
         if not any(param_group is group for group in self._groups):
             raise InvalidArgumentError("a SparseOptimizer has only its model's tables")
 
-    def join_hook(self, **kwargs: Any) -> JoinHook:
+    def join_hook(self, **options: Any) -> JoinHook:
         """For `Join([ddp, sparse])`: a rank with no more data takes part in the others' steps."""
-        self._join_hooks.add(hook := ranks().join_hook(self._group))
+        self._join_hooks.add(hook := JoinHook() if self._follows_ddp else self._follower(options))
         return hook
 
     @property
@@ -144,64 +157,107 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
     def join_process_group(self) -> Any:
         return getattr(self._model, "process_group", dist.group.WORLD)
 
-    def _step(self, event_time: datetime | float | None) -> None:
-        microseconds(event_time)  # A bad one must not cost the gradients.
+    def _new_scope(self) -> Scope:
+        holders = [module.rows for module in self._modules]
+        scope = Scope(self._client, [holder.gradients for holder in holders], self._model)
+        for ddp in [*self._model.modules(), *(holder.scope.ddp for holder in holders)]:
+            if isinstance(ddp, DistributedDataParallel):
+                scope.note_ddp(ddp)
+        if self._group is not None:
+            scope.sums_ranks = self._group.reduction == "sum"
+            scope.note_ranks(_wrappers.members_of(self._model))
+            if self._group.size == len(_wrappers.world()):
+                scope.note_ranks(_wrappers.world())
+        scope.has_pushed = True  # An earlier optimizer may have.
+        for holder in holders:
+            holder.scope = scope
+        return scope
+
+    def _follow_ddps_joins(self) -> bool:
+        """Has `ddp.join()`, which knows only of DDP, keep this rank in the others' steps too."""
+        if (ddp := self._scope.ddp) is None:
+            return False
+        earlier = vars(ddp).get("join_hook") or functools.partial(
+            type(ddp).join_hook, weakref.proxy(ddp)
+        )
+        reference = weakref.ref(self)
+
+        def join_hook(**options: Any) -> JoinHook:
+            hook: JoinHook = earlier(**options)
+            own = reference()
+            is_current = own is not None and own._modules[0].rows.scope is own._scope
+            return BothHooks(hook, own._follower(options)) if own and is_current else hook
+
+        vars(ddp)["join_hook"] = join_hook
+        return True
+
+    def _follower(self, options: Mapping[str, Any]) -> JoinHook:
+        self._has_followed = True
+        self._scope.note_ranks(_wrappers.members_in(self.join_process_group))
+        if (team := self._team()) is None:
+            return JoinHook()
+        team.counts_idle_ranks = options.get("divide_by_initial_world_size", True)
+
+        def take_step() -> None:
+            assert self._group is not None
+            self._client.flush()
+            self._group.push()
+            self._count_step()
+
+        return team.follower(take_step)
+
+    def _team(self) -> Team | None:
+        team = self._scope.team()
+        if team is not None and team.group is not None:
+            self._group = team.group
+        return team
+
+    def _stepping_team(self) -> Team | None:
+        """The team, if its ranks announce their steps. In a group of your own, a rank may leave."""
         if self._join_hooks:
-            self._announce()
+            if isinstance(self._model, Joinable) and self._join_config.is_first_joinable:
+                raise InvalidArgumentError("the model must come first, as in Join([ddp, sparse])")
+            Join.notify_join_context(self)
+        if not (self._scope.forms_group or (self._join_hooks and self._group is not None)):
+            return None
+        ddp = self._scope.ddp
+        if ddp is not None and ddp._join_config.enable and not self._has_followed:
+            raise FailedPreconditionError(
+                "a rank that runs out of data would leave the others waiting: make the "
+                "SparseOptimizer from the DDP model, or list it as in Join([ddp, sparse])"
+            )
+        return self._team()
+
+    def _step(self, event_time_us: int | None) -> None:
+        for gradients in self._scope.members:
+            gradients.check_unscaled("grad_scale" in vars(self))
+        team = self._stepping_team()
         background = self._client._connection.background
-        if any(module._prefetchers for module in self._modules):
-            background.queue(self._take_push(event_time), write=True)
-        else:
+        waits = not any(module._prefetchers for module in self._modules)
+        if waits:
             background.drain()
-            self._take_push(event_time)()
+        push = Push(self._scope.members, self._dense_gradients(), vars(self).get("grad_scale"))
+        self._scope.has_pushed = True
+        if push or self._group is not None:
+            self._count_step()
+            rates = {group["table"]: float(group["lr"]) for group in self._groups}
+            send = functools.partial(
+                push.send, self._group or self._client, team, rates, event_time_us
+            )
+            if waits:
+                send()
+            else:
+                background.queue(send, write=True)
         # Last, so that whoever resumes an earlier push and goes on has lost nothing.
         background.report()
 
-    def _announce(self) -> None:
-        if isinstance(self._model, Joinable) and self._join_config.is_first_joinable:
-            raise InvalidArgumentError("the model must come first, as in Join([ddp, sparse])")
-        Join.notify_join_context(self)
-        if self._group is not None:
-            ranks().announce_step(self._group)
-
-    def _take_push(self, event_time: datetime | float | None) -> Callable[[], None]:
-        if hasattr(self, "found_inf"):
-            self._unscale()
-        taken = [item for module in self._modules for item in module._take_gradients().items()]
-        anchors: list[Tensor] = [module.anchor for module in self._modules]
+    def _count_step(self) -> None:
         for module in self._modules:
-            module._spent_anchors = anchors
-        calls = [pull.gradients(of_rows) for pull, of_rows in taken]
-        rates = {group["table"]: float(group["lr"]) for group in self._groups}
+            if module.rows.marker.requires_grad:
+                module.rows.progress.step()
 
-        def batch_of(gradient: Gradient) -> PushBatch:
-            feature, values, counts = gradient
-            return PushBatch(
-                feature.table,
-                feature.keys.numpy(),
-                values.detach().numpy(),
-                bags=feature.bags(),
-                counts=None if counts is None else counts.numpy(),
-                lr=rates[feature.table.name],
-                event_time=event_time,
-            )
-
-        def push() -> None:
-            batches = [batch_of(gradient) for call in calls for gradient in call()]
-            for pull, _ in taken:
-                pull.release()
-            (self._group or self._client).push(batches)
-
-        return push
-
-    def _unscale(self) -> None:
-        """Does what GradScaler leaves to us, through the two attributes that it has set."""
-        found_inf, scale = vars(self)["found_inf"], vars(self)["grad_scale"]
-        # The dense optimizer skips a step that overflowed only there, so this one does too.
-        dense = [p.grad for p in self._model.parameters() if p.grad is not None]
-        overflowed = bool(found_inf) or not norm_of(dense, math.inf).isfinite()
-        for module in self._modules:
-            if overflowed:
-                module._drop_gradients()
-            elif scale is not None:
-                module._scale_gradients(scale.reciprocal())
+    def _dense_gradients(self) -> Iterator[Tensor]:
+        own = {id(p) for module in self._modules for p in module.parameters()}
+        for parameter in self._model.parameters():
+            if id(parameter) not in own and parameter.grad is not None:
+                yield _wrappers.local(parameter.grad)

@@ -84,16 +84,16 @@ def _start(requests: Request | Iterable[Request], repeatable: bool) -> _Started:
             raise InvalidArgumentError(
                 f"requests must return what a module's request does, not {type(request).__name__}"
             )
-        module, pull = request._module, request._pull
+        module, lookup = request._module, request._lookup
         background = module._client._connection.background
         queue = background.queue if repeatable else background.queue_aside
-        started.append((module, Prefetched(pull, queue(pull.rows()))))
+        started.append((module, Prefetched(lookup, queue(lookup.start()), module._loads)))
     return started
 
 
 def _retire(started: _Started) -> None:
     for module, prefetched in started:
-        prefetched.rows._cancel()
+        prefetched.pulled._cancel()
         if prefetched in module._prefetched:
             module._prefetched.remove(prefetched)
             if module._missed_prefetch:

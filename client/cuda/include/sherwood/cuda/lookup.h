@@ -38,6 +38,14 @@ struct Gradients {
   std::vector<OfTable> tables;  // In order of first appearance.
 };
 
+// A table's unique keys on the host, and where ReduceInto puts their gradients.
+struct TablePlace {
+  Table table;
+  std::span<const Key> keys;
+  size_t first_count;  // There is a count for each key,
+  size_t first_value;  // and a row of values. Tables leave no gaps.
+};
+
 class Lookup;
 
 struct PushSettings {
@@ -66,8 +74,9 @@ struct PushSettings {
 class Lookup {
  public:
   // On the calling thread's current device. FAILED_PRECONDITION if there is no
-  // driver or no GPU.
-  static absl::StatusOr<Lookup> Create(const Client& client);
+  // driver or no GPU. With no allocator, device memory is CUDA's own.
+  static absl::StatusOr<Lookup> Create(const Client& client,
+                                       Allocator allocator = {});
 
   Lookup(Lookup&&) noexcept = default;
   Lookup& operator=(Lookup&&) noexcept = default;
@@ -77,8 +86,15 @@ class Lookup {
   //
   // First waits for a push in flight. If that failed and FinishPush has not
   // said so, returns its failure and does nothing else.
+  //
+  // The key `padding` is left out of bags, reads as zeros and is never pushed.
   absl::Status StartPull(std::span<const Feature> features, Stream stream,
-                         PullMode mode = PullMode::kTraining);
+                         PullMode mode = PullMode::kTraining,
+                         std::optional<Key> padding = {});
+
+  // Waits for the rows, and queues their copy to the device. FinishPull does
+  // this if it has not been done, so it is only for a stream of its own.
+  absl::Status AwaitRows(Stream stream);
 
   // Waits for the rows, and queues the kernel that fills an output for each
   // feature. Bad offsets are reported here, and then nothing is written.
@@ -94,6 +110,14 @@ class Lookup {
   // Empty before Reduce, and once the push has started.
   Gradients gradients() const;
 
+  // For a caller that keeps gradients and pushes them itself. Once the rows
+  // have come, `places` is valid until the next pull. ReduceInto is Reduce into
+  // the caller's device arrays, of which `values` is aligned to 16 bytes. A
+  // feature that has no gradient gets a null matrix, and adds to no count.
+  std::vector<TablePlace> places() const;
+  absl::Status ReduceInto(Dtype dtype, std::span<const ConstMatrix> gradients,
+                          float* values, uint32_t* counts, Stream stream);
+
   // Queues the copy to the host, and has a thread push it. Client::Flush does
   // not wait for this push.
   absl::Status StartPush(Stream stream, const PushSettings& settings = {});
@@ -107,6 +131,7 @@ class Lookup {
   struct State;
   explicit Lookup(std::shared_ptr<State> state) : state_(std::move(state)) {}
   absl::Status CheckUsable() const;
+  absl::Status CheckPulled(const char* call, Stream stream) const;
 
   std::shared_ptr<State> state_;
 };

@@ -1,8 +1,10 @@
-// Descriptions of the caller's device memory. None of them owns anything.
+// Descriptions of the caller's device memory.
 
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <functional>
 
 #include "sherwood/dtype.h"
 #include "sherwood/pooling.h"
@@ -17,7 +19,8 @@ using Stream = CUstream_st*;
 using sherwood::Dtype;
 
 // One feature's keys. Bag i is keys[offsets[i]] up to keys[offsets[i + 1]].
-// Offsets start at 0, never decrease and end at key_count.
+// Offsets start at 0, never decrease and end at key_count. With pooling and no
+// offsets, the bags are all of one size.
 struct Bags {
   const uint64_t* keys = nullptr;  // Device, [key_count].
   int64_t key_count = 0;
@@ -25,6 +28,18 @@ struct Bags {
   const int64_t* offsets = nullptr;  // Device, [bag_count + 1]; null for kNone.
   int64_t bag_count = 0;             // 0 for kNone.
   const float* weights = nullptr;    // Device, [key_count], or null.
+  // Every offset is this much higher, as in a part of a longer array.
+  int64_t first_offset = 0;
+  bool omits_last_offset = false;  // There are only bag_count offsets.
+};
+
+// Device memory from the caller's own pool, such as a framework's. Both run on
+// the thread that calls the lookup, or that destroys it.
+struct Allocator {
+  // Returns memory for use in the stream's order, or null if there is none.
+  std::function<void*(size_t bytes, Stream stream)> allocate;
+  // The device has finished with the memory by then.
+  std::function<void(void* memory)> free;
 };
 
 // One row for each bag of a feature (each key, for kNone), as wide as its

@@ -1,0 +1,19 @@
+"""Keeps `torch.compile` out of what it cannot trace."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import torch
+import torch._dynamo
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def uncompiled(function: _Function) -> _Function:
+    """It runs as it is, between two graphs."""
+    return cast(_Function, torch.compiler.disable(function))
+
+
+def keep_out_of_graphs(tensor_class: type) -> None:
+    """PyTorch 2.6 has no such list, and traces no subclass unless it is asked to."""
+    getattr(torch._dynamo.config, "nontraceable_tensor_subclasses", set()).add(tensor_class)

@@ -1,0 +1,171 @@
+"""A module's gradients, from a backward pass until a step pushes them."""
+
+from __future__ import annotations
+
+import warnings
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._errors import FailedPreconditionError
+from ._lookup import Sum
+
+_SUSPICIOUS_LOOKUPS = 500
+_MOST_KEPT_ROUNDS = 1000
+
+_TENSOR_GRAD: Any = vars(torch._C.TensorBase)["grad"]
+
+
+@dataclass
+class Round:
+    """What `torch.nn.Embedding` would have in its `weight.grad`: `scale` times the sums' total.
+
+    Scaling changes only a number, so it costs nothing and leaves norms that are known valid.
+    """
+
+    sums: list[Sum] = field(default_factory=list)
+    factor: Tensor | float = 1.0
+    # From a GradScaler. One may come by way of each optimizer, and only the first counts.
+    inverse_scale: Tensor | None = None
+    overflows: list[Tensor] = field(default_factory=list)  # A scaler's `found_inf` flags.
+    is_scaled: bool = False  # Its loss was, by a scaler.
+    stepped: bool = False  # By a dense optimizer.
+    # It has been pushed. If it overflowed, a scaler that comes later must still hear of that.
+    pushed: bool = False
+
+    @property
+    def scale(self) -> Tensor | float:
+        return self.factor if self.inverse_scale is None else times(self.factor, self.inverse_scale)
+
+    def unscale(self, inverse_scale: Tensor) -> None:
+        """A scaler that only looks for overflows gives 1."""
+        known, given = self.inverse_scale, inverse_scale.detach().reshape(()).float()
+        self.inverse_scale = given if known is None else known.where(known != 1, given.to(known))
+
+    def fold(self) -> None:
+        """Multiplies the sums by the scale, which becomes 1."""
+        self.is_scaled &= self.inverse_scale is None
+        scale, self.factor, self.inverse_scale = self.scale, 1.0, None
+        if isinstance(scale, Tensor) or scale != 1:
+            for each in self.sums:
+                each.values.mul_(scale.to(each.data.device) if isinstance(scale, Tensor) else scale)
+
+    def overflowed(self, device: torch.device) -> Tensor:
+        terms = [each.values.sum() for each in self.sums]
+        terms += [1 / (flag.reshape(()) == 0) for flag in self.overflows if self.pushed]
+        terms += [self.factor] if isinstance(self.factor, Tensor) else []
+        return any_not_finite(terms, device)
+
+
+class RowGradients:
+    """`current` is what the module's marker shows as its gradient."""
+
+    def __init__(self, tables: Iterable[str]) -> None:
+        self.tables = frozenset(tables)
+        self.current: Round | None = None
+        # Rounds that a dense optimizer has stepped and cleared, which still wait for ours.
+        self.kept: list[Round] = []
+        self.hidden = False  # From a dense optimizer, while it steps.
+        self.dense_is_clearing = False
+        self.version = 0  # Grows with any change to the current round's sums.
+        self.marker: Any = lambda: None  # A weak reference.
+        self._lookups_since_push = 0
+
+    @property
+    def own_gradient(self) -> Tensor | None:
+        """What autograd and DDP have given the marker: zero, or NaN after any rank's overflow."""
+        marker = self.marker()
+        return None if marker is None else _TENSOR_GRAD.__get__(marker)
+
+    def exist(self) -> bool:
+        return self.current is not None or bool(self.kept) or self.own_gradient is not None
+
+    def round(self) -> Round:
+        """The current one. Under DDP there is one even if only other ranks used the module."""
+        if self.current is None:
+            self.current = Round()
+        return self.current
+
+    def bind(self, marker: Tensor) -> None:
+        self.marker = weakref.ref(marker)
+
+    def add(self, total: Sum, is_scaled: bool) -> None:
+        self.round().sums.append(total)
+        self.round().is_scaled |= is_scaled
+        self.version += 1
+        self._lookups_since_push += 1
+        if self._lookups_since_push == _SUSPICIOUS_LOOKUPS:
+            warnings.warn(
+                f"no SparseOptimizer.step() has followed {_SUSPICIOUS_LOOKUPS} backward passes "
+                f"through table {min(self.tables)!r}, so it is not being trained",
+                stacklevel=1,
+            )
+
+    def before_backward(self) -> None:
+        """What was done to the gradient so far must not be done to what is added to it."""
+        self.hidden = False
+        if self.current is None:
+            return
+        if self.current.stepped or self.current.pushed:
+            self._end_round(keep=True)
+        elif isinstance(self.current.scale, Tensor) or self.current.scale != 1:
+            self.current.fold()
+            self.version += 1
+
+    def clear(self) -> None:
+        """A dense optimizer's `zero_grad` spares what it has stepped. Any other spares nothing."""
+        self.hidden = False
+        if not self.dense_is_clearing:
+            self.kept = []
+        self._end_round(keep=self.dense_is_clearing)
+        self.forget_own_gradient()
+
+    def forget_own_gradient(self) -> None:
+        if (marker := self.marker()) is not None:
+            _TENSOR_GRAD.__set__(marker, None)
+
+    def check_unscaled(self, in_scalers_step: bool) -> None:
+        rounds = [] if in_scalers_step else [*self.kept, self.current]
+        if any(each and each.is_scaled and each.inverse_scale is None for each in rounds):
+            raise FailedPreconditionError(
+                f"the gradient of table {min(self.tables)!r} is still multiplied by a GradScaler's "
+                "scale, so nothing was pushed: call scaler.step(sparse) in place of sparse.step()"
+            )
+
+    def take(self) -> list[Round]:
+        """Hands over what is to be pushed, oldest first."""
+        taken, self.kept = self.kept, []
+        if self.current is not None and not self.current.pushed:
+            taken.append(self.current)
+        self.version += 1
+        if any(each.sums for each in taken):
+            self._lookups_since_push = 0
+        return taken
+
+    def _end_round(self, keep: bool) -> None:
+        ended, self.current = self.current, None
+        self.version += 1
+        if keep and ended is not None and ended.stepped and not ended.pushed:
+            self.kept.append(ended)
+        if len(self.kept) > _MOST_KEPT_ROUNDS:
+            raise FailedPreconditionError(
+                f"the dense optimizer has taken {_MOST_KEPT_ROUNDS} steps, and table "
+                f"{min(self.tables)!r} none: call SparseOptimizer.step(), or freeze the module"
+            )
+
+
+def times(a: Tensor | float, b: Tensor | float) -> Tensor | float:
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        b = b.to(a.device)
+    return a * b
+
+
+def any_not_finite(scalars: Iterable[Tensor], device: torch.device) -> Tensor:
+    terms = [each.reshape(()).to(device, torch.float32) for each in scalars]
+    if not terms:
+        return torch.zeros((), dtype=torch.bool, device=device)
+    return ~torch.stack(terms).isfinite().all()

@@ -1,0 +1,121 @@
+"""What stands for a module's rows in `parameters()` and in `state_dict()`."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.optimizer import _foreach_supported_types
+
+from .._client import Table
+from ._compiling import keep_out_of_graphs, uncompiled
+from ._gradients import RowGradients
+from ._lookup import CPU
+from ._progress import Progress
+from ._proxy import Proxy
+from ._scope import Scope
+from ._wrappers import keep_from_sharding
+
+
+class Marker(nn.Parameter):
+    """Python sees a `Proxy` as its gradient. Autograd and DDP see a plain tensor beneath that."""
+
+    _holder: Callable[[], RowsModule | None]
+
+    @property
+    @uncompiled
+    def grad(self) -> Tensor | None:
+        if (holder := self._holder()) is None:
+            return None
+        if holder.gradients.hidden:
+            return holder.zero
+        return Proxy.of(self, holder.gradients, holder.scope) if holder.gradients.exist() else None
+
+    @grad.setter
+    @uncompiled
+    def grad(self, value: Tensor | None) -> None:
+        if (holder := self._holder()) is None:
+            return
+        if value is None:
+            holder.gradients.clear()
+        elif not holder.gradients.hidden:
+            Proxy.of(self, holder.gradients, holder.scope).assign(value)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> nn.Parameter:
+        return nn.Parameter(self.detach().clone(), self.requires_grad)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return nn.Parameter(self.detach(), self.requires_grad).__reduce_ex__(protocol)
+
+
+# Or an optimizer would take its slow way for all of a model's parameters.
+_foreach_supported_types.append(Marker)
+keep_out_of_graphs(Marker)
+
+
+class RowsModule(nn.Module):
+    """A module's `rows`. FSDP takes or leaves whole modules, and must leave all this alone."""
+
+    def __init__(self, tables: Sequence[Table], like: Tensor) -> None:
+        super().__init__()
+        self.gradients = RowGradients(table.name for table in tables)
+        self.scope = Scope(tables[0].client, [self.gradients])
+        self.progress = Progress(tables)
+        self.padding_width = 0  # Of the padding key's row, if the module can have one.
+        self.padding_row: Tensor | None = None  # Or it is zeros.
+        self.marker = nn.Parameter(torch.zeros_like(like))
+        self.zero: Tensor | None = None  # What the marker shows while the gradients are hidden.
+        self.adopt()
+        keep_from_sharding(self)
+
+    def adopt(self) -> Tensor:
+        """Moving a module or loading its state may put a plain parameter in the marker's place."""
+        marker: Any = self._parameters["marker"]
+        if type(marker) is nn.Parameter:
+            marker.__class__, marker._holder = Marker, weakref.ref(self)
+            self.gradients.bind(marker)
+        return self.marker
+
+    def hide_gradients(self, hidden: bool) -> None:
+        """A zero takes their place, since PyTorch expects optimizer state for all that trains."""
+        self.gradients.hidden = hidden
+        self.zero = torch.zeros_like(self.marker) if hidden and self.marker.requires_grad else None
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.marker)
+
+    def get_extra_state(self) -> Tensor:
+        """The count of steps, and then the padding key's row."""
+        state = torch.zeros(1 + self.padding_width, dtype=torch.float64, device=CPU)
+        state[0] = self.progress.dense_at
+        if self.padding_row is not None:
+            state[1:] = self.padding_row.cpu()
+        return state
+
+    def set_extra_state(self, state: Tensor) -> None:
+        if state.is_meta:
+            return
+        self.progress.load(round(float(state[0])))
+        if len(row := state[1:].to(CPU, torch.float32)) == self.padding_width:
+            self.padding_row = row if row.any() else None
+
+    def _apply(self, fn: Any, recurse: bool = True) -> RowsModule:
+        # The gradients stay as they are, wherever the marker goes.
+        self.gradients.hidden, self.zero = True, None
+        self.gradients.forget_own_gradient()
+        try:
+            super()._apply(fn, recurse)
+        finally:
+            self.gradients.hidden = False
+        self.adopt()
+        return self
+
+    def _load_from_state_dict(
+        self, state: Any, prefix: str, metadata: Any, strict: bool, missing: list[str], *rest: Any
+    ) -> None:
+        """A state_dict may lack all this, as one that holds only the dense layers does."""
+        super()._load_from_state_dict(state, prefix, metadata, strict, [], *rest)
+        self.adopt()

@@ -1,0 +1,165 @@
+"""The gradients of one optimizer's modules, seen whole: over all lookups, and over all ranks."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from .._client import Client
+from . import _wrappers
+from ._gradients import RowGradients
+from ._lookup import CPU, Sum
+from ._norms import ByTable, KeyedRows, norm_of, totals
+from ._ranks import rank_count
+from ._team import Team
+
+
+class Scope:
+    """A module has one of its own until a `SparseOptimizer` gives all its modules another.
+
+    Modules that share tables are a *family*. They are like tied weights, which are one parameter,
+    so each reports an equal share of the family's norm.
+    """
+
+    def __init__(
+        self, client: Client, members: Sequence[RowGradients], model: nn.Module | None = None
+    ) -> None:
+        self.members = members
+        self.has_optimizer = model is not None
+        self.forms_group = False  # On the servers, with its team.
+        self.sums_ranks = False  # Or else the gradient is their mean.
+        self.has_pushed = False  # Since the last lookup.
+        self.dense_steps = 0
+        self._client = client
+        self._families = _families_of(members)
+        self._model = None if model is None else weakref.ref(model)
+        self._ddp: weakref.ref[DistributedDataParallel] | None = None
+        self.ranks: _wrappers.Members = ()  # As far as they are known.
+        self._team: Team | None = None
+        self._norms: dict[float, list[float]] = {}  # Over ranks, by type.
+        self._versions: list[int] = []  # Of the members, when those were found.
+
+    @property
+    def ddp(self) -> DistributedDataParallel | None:
+        return None if self._ddp is None else self._ddp()
+
+    def note_ddp(self, ddp: DistributedDataParallel) -> None:
+        if self._ddp is None:
+            self._ddp = weakref.ref(ddp)
+            self.ranks = _wrappers.members_in(ddp.process_group)
+
+    def note_ranks(self, ranks: _wrappers.Members) -> None:
+        """Unless a wrapper has said otherwise, these average their gradients."""
+        self.ranks = self.ranks or ranks
+
+    def team(self) -> Team | None:
+        """There is one if ranks average their gradients. They must first ask for it together."""
+        if self._team is None and self._model is not None and rank_count() > 1:
+            if not self.ranks and (model := self._model()) is not None:
+                self.ranks = _wrappers.members_of(model)
+            if len(self.ranks) > 1:
+                self._team = Team(self.ranks, self._client, self._families, self.forms_group)
+        return self._team
+
+    def before_lookup(self) -> None:
+        """A dense optimizer may step after ours, so a round that was pushed stays until now."""
+        if self.has_pushed:
+            self.has_pushed = False
+            for member in self.members:
+                if member.current is not None and member.current.pushed:
+                    member.clear()
+
+    def before_backward(self) -> None:
+        for member in self.members:
+            member.before_backward()
+
+    def norm(self, gradients: RowGradients, norm_type: float) -> Tensor:
+        """The module's share, before its scale. The host computes it, but for a single lookup."""
+        if gradients.round().pushed:
+            return torch.zeros((), device=CPU)
+        family = self._family_of(gradients)
+        if (team := self.team()) is not None:
+            whole = self._norms_over(team, norm_type)[self._families[min(gradients.tables)]]
+            norm = torch.tensor(whole * self._share(team), device=CPU)
+        elif len(sums := _sums_of(family)) == 1:
+            norm = norm_of([sums[0].values], norm_type)
+        else:
+            norm = norm_of([rows.values for rows in by_table(sums).values()], norm_type)
+        return norm if len(family) == 1 else norm / math.pow(len(family), 1 / norm_type)
+
+    def transform(self, gradients: RowGradients, change: Callable[[Tensor], object]) -> None:
+        """Has `change` alter each key's whole gradient in place, element by element."""
+        if gradients.round().pushed:
+            return
+        family, team = self._family_of(gradients), self.team()
+        for member in family:
+            member.round().fold()
+            member.version += 1
+        sums = _sums_of(family)
+        if team is None and len(sums) == 1:
+            change(sums[0].values)
+            return
+        # A further column counts the terms that will be pushed, which then get equal parts.
+        on_host = [Sum(each.keys, each.data.cpu()) for each in sums]
+        terms = [rows for each in on_host for rows in each.by_table()]
+        whole = totals(
+            (table, KeyedRows(keys, torch.cat([values, (counts != 0)[:, None]], dim=1)))
+            for table, keys, values, counts in terms
+        )
+        share = 1.0
+        if team is not None:
+            self._client._connection.background.drain()
+            whole, boost = team.totals(whole, self._own_rows)
+            share = self._share(team) * boost
+        for table, keys, values, counts in terms:
+            rows = whole[table].values[torch.searchsorted(whole[table].keys, keys)]
+            change(total := rows[:, :-1] * share)
+            values.copy_((total / (rows[:, -1:] * share)).where((counts != 0)[:, None], 0))
+        for each, copy in zip(sums, on_host, strict=True):
+            each.data.copy_(copy.data)
+
+    def _family_of(self, gradients: RowGradients) -> list[RowGradients]:
+        """Those of its members that have gradients."""
+        number = self._families[min(gradients.tables)]
+        return [m for m in self.members if self._families[min(m.tables)] == number and m.exist()]
+
+    def _share(self, team: Team) -> float:
+        return 1 if self.sums_ranks else 1 / team.size
+
+    def _own_rows(self) -> ByTable:
+        return by_table(_sums_of(self.members))
+
+    def _norms_over(self, team: Team, norm_type: float) -> list[float]:
+        """One exchange serves every module, however the ranks order their questions."""
+        if self._versions != (versions := [member.version for member in self.members]):
+            self._norms, self._versions = {}, versions
+        if norm_type not in self._norms:
+            self._client._connection.background.drain()  # Earlier steps use the team too.
+            self._norms[norm_type] = team.norms(norm_type, self._own_rows)
+        return self._norms[norm_type]
+
+
+def by_table(sums: Iterable[Sum]) -> ByTable:
+    """Their totals, on the host."""
+    return totals(
+        (rows.table, KeyedRows(rows.keys, rows.values))
+        for each in sums
+        for rows in Sum(each.keys, each.data.cpu()).by_table()
+    )
+
+
+def _sums_of(members: Iterable[RowGradients]) -> list[Sum]:
+    return [each for member in members if member.current for each in member.current.sums]
+
+
+def _families_of(members: Sequence[RowGradients]) -> dict[str, int]:
+    families: list[frozenset[str]] = []
+    for member in members:
+        joined = member.tables.union(*(each for each in families if each & member.tables))
+        families = [each for each in families if not each & joined] + [joined]
+    return {table: number for number, family in enumerate(families) for table in family}

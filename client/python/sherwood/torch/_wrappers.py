@@ -1,0 +1,82 @@
+"""What Sherwood must know of PyTorch's data-parallel wrappers. Their private names are all here."""
+
+from collections.abc import Iterator
+
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ._ranks import rank_count
+
+if dist.is_available():
+    from torch.distributed._composable.contract import REGISTRY_KEY
+    from torch.distributed.fsdp import FullyShardedDataParallel
+    from torch.distributed.tensor import DTensor
+
+Members = tuple[int, ...]
+"""The global ranks that average their gradients with this one's."""
+
+
+def keep_from_sharding(module: nn.Module) -> None:
+    """Both FSDPs leave alone a module that `replicate` has taken, so this one claims to be."""
+    if dist.is_available():
+        vars(module)[REGISTRY_KEY] = {"replicate": None}
+
+
+def running_ddp() -> DistributedDataParallel | None:
+    """The one whose `forward` this thread is in."""
+    return DistributedDataParallel._active_ddp_module
+
+
+def fsdp_in(model: nn.Module) -> bool:
+    return dist.is_available() and any(
+        isinstance(module, FullyShardedDataParallel) for module in model.modules()
+    )
+
+
+def is_distributed(tensor: object) -> bool:
+    return dist.is_available() and isinstance(tensor, DTensor)
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """All ranks must ask for a distributed tensor's together."""
+    return tensor.full_tensor() if is_distributed(tensor) else tensor  # type: ignore[attr-defined]
+
+
+def local(tensor: Tensor) -> Tensor:
+    return tensor.to_local() if is_distributed(tensor) else tensor  # type: ignore[attr-defined]
+
+
+def world() -> Members:
+    return tuple(range(rank_count()))
+
+
+def members_in(group: dist.ProcessGroup) -> Members:
+    return tuple(sorted(dist.get_process_group_ranks(group)))
+
+
+def members_of(model: nn.Module) -> Members:
+    """By the wrappers that are in the model or have taken its parameters. It may have none."""
+    return max(_members_of_each(model), key=len, default=()) if rank_count() > 1 else ()
+
+
+def _members_of_each(model: nn.Module) -> Iterator[Members]:
+    has_fsdp = fsdp_in(model)
+    for module in model.modules():
+        if isinstance(module, DistributedDataParallel):
+            yield members_in(module.process_group)
+        elif isinstance(module, FullyShardedDataParallel):
+            is_hybrid = getattr(module, "_inter_node_pg", None) is not None
+            yield world() if is_hybrid else members_in(module.process_group)
+        elif vars(module).get(REGISTRY_KEY, {}).get("replicate") is not None:
+            yield world()
+        # A parameter that FSDP has flattened stays behind as an attribute.
+        for tensor in *module._parameters.values(), *vars(module).values():
+            if isinstance(tensor, DTensor):
+                yield tuple(sorted(tensor.device_mesh.mesh.flatten().tolist()))
+            elif not has_fsdp and isinstance(tensor, Tensor) and _is_flattened(tensor):
+                yield world()
+
+
+def _is_flattened(tensor: Tensor) -> bool:
+    return any(getattr(each, "_fsdp_flattened", False) for each in (tensor, tensor._base))
