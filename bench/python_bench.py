@@ -1,12 +1,11 @@
-"""Measures the Python client beside the C++ one, and a training step beside PyTorch's own.
+"""Measures the Python client beside the C++ one.
 
-It needs the sherwood package, PyTorch, and sherwood-bench. docs/benchmarks.md has the method.
+It needs the sherwood package and sherwood-bench. docs/benchmarks.md has the method.
 """
 
 import argparse
 import contextlib
 import functools
-import importlib.util
 import itertools
 import os
 import statistics
@@ -18,22 +17,17 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
 import sherwood
-import sherwood.torch
 
 BATCH = 16384
 DIM = 16
-RATE = 0.01
 CALLS_IN_FLIGHT = 2
 CORES = sorted(os.sched_getaffinity(0))[:2]
 
 Item = TypeVar("Item")
 Turn = Callable[[], float]
 """Runs for a while, and returns keys a second."""
-Train = Callable[[Iterable[Tensor]], None]
 
 
 def take_turns(contenders: dict[str, Turn], rounds: int) -> dict[str, list[float]]:
@@ -115,119 +109,17 @@ def until(end: float, items: Iterator[Item]) -> Iterator[Item]:
         yield next(items)
 
 
-def loss_of(rows: Tensor) -> Tensor:
-    return rows.square().sum()
-
-
-def with_sherwood(
-    module: sherwood.torch.Embedding, prefetch: bool, repeatable: bool = False
-) -> Train:
-    optimizer = sherwood.torch.SparseOptimizer(module)
-
-    def train(batches: Iterable[Tensor]) -> None:
-        if prefetch:
-            batches = sherwood.torch.prefetch(batches, module.request, repeatable=repeatable)
-        for keys in batches:
-            loss_of(module(keys)).backward()
-            optimizer.step()
-
-    return train
-
-
-def with_pytorch(weights: Tensor) -> Train:
-    module = torch.nn.Embedding.from_pretrained(weights, freeze=False, sparse=True)
-    optimizer = torch.optim.Adagrad(module.parameters(), RATE)
-
-    def train(batches: Iterable[Tensor]) -> None:
-        with torch.sparse.check_sparse_tensor_invariants(False):
-            for keys in batches:
-                loss_of(module(keys)).backward()
-                optimizer.step()
-                optimizer.zero_grad()
-
-    return train
-
-
-def with_fbgemm(weights: Tensor) -> Train:
-    from fbgemm_gpu import split_table_batched_embeddings_ops_training as ops
-
-    table = len(weights), DIM, ops.EmbeddingLocation.HOST, ops.ComputeDevice.CPU
-    module = ops.SplitTableBatchedEmbeddingBagsCodegen(
-        [table],
-        optimizer=ops.OptimType.EXACT_ADAGRAD,
-        learning_rate=RATE,
-        eps=1e-10,
-        stochastic_rounding=False,
-    )
-    module.split_embedding_weights()[0].copy_(weights)
-    offsets = torch.arange(BATCH + 1)
-
-    def train(batches: Iterable[Tensor]) -> None:
-        for keys in batches:
-            loss_of(module(keys, offsets)).backward()
-
-    return train
-
-
-def measure_steps(flags: argparse.Namespace) -> None:
-    print(f"An Adagrad step: {flags.rows:,} rows of dim 16, 16,384 keys")
-    weights = torch.randn(flags.rows, DIM)
-    batches = itertools.cycle(torch.randint(flags.rows, (flags.rows // BATCH, BATCH)))
-
-    def turn(train: Train, threads: int) -> float:
-        torch.set_num_threads(threads)
-        steps = itertools.count()
-        start = time.perf_counter()
-        train(keys for keys, _ in zip(until(start + flags.seconds, batches), steps, strict=False))
-        return next(steps) * BATCH / (time.perf_counter() - start)
-
-    with on_cores(CORES), sherwood.local(flags.shards) as client:
-        table = client.create_table(
-            "steps", DIM, optimizer=sherwood.Adagrad(RATE), layout=flags.layout
-        )
-        module = sherwood.torch.Embedding.from_pretrained(table, weights, freeze=False)
-        peers = {"torch.nn.Embedding(sparse=True)": with_pytorch(weights)}
-        if importlib.util.find_spec("fbgemm_gpu"):
-            peers["FBGEMM's table-batched embedding"] = with_fbgemm(weights)
-        else:
-            print("  fbgemm-gpu-cpu is not installed.")
-
-        keys = next(batches)
-        for train in with_sherwood(module, prefetch=True), *peers.values():
-            train([keys])
-        torch.testing.assert_close(module(keys), weights[keys])  # PyTorch trains them in place.
-
-        ways = {
-            "Sherwood, with prefetch": with_sherwood(module, prefetch=True),
-            "Sherwood, with repeatable prefetch": with_sherwood(module, True, repeatable=True),
-            "Sherwood, without": with_sherwood(module, prefetch=False),
-        }
-        contenders: dict[str, Turn] = {
-            name: functools.partial(turn, train, 1) for name, train in ways.items()
-        }
-        for (name, train), threads in itertools.product(peers.items(), (1, 2)):
-            contenders[f"{name}, threads: {threads}"] = functools.partial(turn, train, threads)
-        ours, *others = contenders
-        report(take_turns(contenders, flags.rounds), ours, others)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="?", choices=["clients", "steps"])
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--rounds", type=int, default=15, help="a rate is the median of this many")
     parser.add_argument("--seconds", type=float, default=1, help="of each turn")
-    parser.add_argument("--shards", type=int, default=2, help="for the step")
-    parser.add_argument("--layout", choices=["auto", "packed"], default="packed", help="the same")
     parser.add_argument("--bin", type=Path, default=Path("build/bin"), help="has sherwood-bench")
     flags = parser.parse_args()
     if flags.rows < 20_000 or flags.rounds < 1:
         parser.error("it needs 20,000 rows and one round, or more")
     print("Rates are in millions of keys a second.\n")
-    if flags.only != "steps":
-        measure_clients(flags)
-    if flags.only != "clients":
-        measure_steps(flags)
+    measure_clients(flags)
 
 
 if __name__ == "__main__":

@@ -84,6 +84,9 @@ struct Batch {
     }
     Must(expander.UploadRows(nullptr));
     pull_kernel = backend.Record([&] { Expand(); }).back().run;
+    Must(reducer.Sort(nullptr));
+    push_kernels = backend.Record(
+        [&] { Must(reducer.Reduce(Dtype::kFloat32, gradients, nullptr)); });
   }
 
   void Deduplicate() {
@@ -103,8 +106,9 @@ struct Batch {
     return values;
   }
 
-  // Each input read once, and each output written once.
-  double LeastPullBytes() const {
+  // Each input read once, and each output written once. A push moves the same
+  // bytes the other way.
+  double LeastBytes() const {
     const Layout& layout = index.layout();
     return 4.0 * (layout.value_count + layout.key_count + layout.offset_count +
                   kBatch * kFeatures * dims[0]);
@@ -122,6 +126,8 @@ struct Batch {
   std::vector<Matrix> outputs;
   std::vector<ConstMatrix> gradients;
   std::function<void()> pull_kernel;
+  // All that follows the sort, which a lookup does while the servers answer.
+  std::vector<Recorder::Step> push_kernels;
 };
 
 // Bytes read plus bytes written, for each microsecond.
@@ -198,7 +204,7 @@ void Run(const std::string& directory) {
       device.name, bandwidth / 1000, kFeatures, kBatch);
   std::puts(
       "bag  dim   unique  pull kernel  of copy (70%)  baseline   ratio (3x)  "
-      "unique+pull  reduce");
+      "unique+pull  push kernels  of copy (70%)  with sort");
   std::ofstream times;
   if (!directory.empty()) times.open(directory + "/times.tsv");
   std::string profiles;
@@ -229,14 +235,20 @@ void Run(const std::string& directory) {
         batch(i).Deduplicate();
         batch(i).Expand();
       });
+      const double push = Microseconds(steps, [&](int i) {
+        for (const Recorder::Step& step : batch(i).push_kernels) step.run();
+      });
       const double reduce =
           Microseconds(steps, [&](int i) { batch(i).Reduce(); });
-      const double share = batch(0).LeastPullBytes() / kernel / bandwidth;
+      const double share = batch(0).LeastBytes() / kernel / bandwidth;
+      const double push_share = batch(0).LeastBytes() / push / bandwidth;
       std::printf(
-          "%3zu %4u %8u %12.1f %6.0f%% %-6s %9.0f %4.1fx %-6s %12.0f %7.0f\n",
+          "%3zu %4u %8u %12.1f %6.0f%% %-6s %9.0f %4.1fx %-6s %12.0f "
+          "%13.1f %6.0f%% %-6s %10.0f\n",
           bag, dim, batch(0).index.layout().unique_count, kernel, 100 * share,
           Verdict(share >= 0.7), baseline, baseline / kernel,
-          Verdict(baseline >= 3 * kernel), pull, reduce);
+          Verdict(baseline >= 3 * kernel), pull, push, 100 * push_share,
+          Verdict(push_share >= 0.7), reduce);
       times << bag << '\t' << dim << '\t' << pull << '\n';
       profiles += "bag " + std::to_string(bag) + ", dim " +
                   std::to_string(dim) + ":" + Profile(batch(0)) + "\n";

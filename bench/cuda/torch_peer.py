@@ -54,5 +54,7 @@ def main(directory: Path) -> None:
 
 
 if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        sys.exit("PyTorch finds no GPU")
     with torch.inference_mode():
         main(Path(sys.argv[1]))

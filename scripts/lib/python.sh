@@ -1,10 +1,9 @@
 # shellcheck shell=bash
 # The environment that builds and tests the Python package.
 
-python_tools=(
-  scikit-build-core==1.2.1 nanobind==3.1.0 auditwheel==6.8.2 patchelf
-  pytest==9.2.0 grpcio-tools==1.86.0 numpy matplotlib pandas xxhash
-)
+wheel_tools=(scikit-build-core==1.2.1 nanobind==3.1.0 auditwheel==6.8.2 patchelf)
+pytest=pytest==9.2.0
+python_tools=("${wheel_tools[@]}" "$pytest" grpcio-tools==1.86.0 numpy matplotlib pandas xxhash)
 
 # Usage: need_python_environment DIR
 # It uses the PyTorch that python3 has. Failing that it gets conda-forge's small
@@ -29,4 +28,19 @@ need_python_environment() {
   fi
   PIP_ROOT_USER_ACTION=ignore "$env/bin/python" -m pip install --quiet "${python_tools[@]}" "${torch[@]}"
   echo "${python_tools[*]}" >"$env/tools"
+}
+
+# Usage: need_torch_environment DIR VERSION PYTHON
+# Makes one with that PyTorch, for PYTHON's wheels: conda-forge's if it has the version, or else PyPI's.
+need_torch_environment() {
+  local env=$1 torch=() python
+  python=$("$3" -c 'import sys; print(*sys.version_info[:2], sep=".")')
+  rm -rf "$env"
+  if ! micromamba create --yes --quiet --prefix "$env" --channel conda-forge \
+    "python=$python" pip "pytorch-cpu=$2" >/dev/null 2>&1; then
+    echo "Installing PyTorch $2, which takes several GB, into $env" >&2
+    "$3" -m venv --clear "$env"
+    torch=("torch==$2.*")
+  fi
+  "$env/bin/python" -m pip install --quiet "${torch[@]}" numpy "$pytest"
 }
