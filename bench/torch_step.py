@@ -228,9 +228,8 @@ def run(flags: Any, stack: ExitStack) -> None:
         print(f"  {label:<48}{each:7.2f} ms   the first is {each / ahead:.2f}x")
     if flags.dense_ms:
         hidden = (waiting - ahead) / (waiting - times["no tables", 1])
-        print(
-            f"prefetch hides {hidden:.0%} of the sparse time (90%): {'met' if hidden >= 0.9 else 'MISSED'}"
-        )
+        verdict = "met" if hidden >= 0.9 else "MISSED"
+        print(f"prefetch hides {hidden:.0%} of the sparse time (90%): {verdict}")
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-from twins import Pair, assert_near, keys, rows_of, twins
+from twins import Pair, assert_near, keys, rows_of
 
 import sherwood
 from sherwood.torch import Embedding, SparseOptimizer, clip_grad_norm_

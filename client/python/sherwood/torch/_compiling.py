@@ -16,4 +16,5 @@ def uncompiled(function: _Function) -> _Function:
 
 def keep_out_of_graphs(tensor_class: type) -> None:
     """PyTorch 2.6 has no such list, and traces no subclass unless it is asked to."""
-    getattr(torch._dynamo.config, "nontraceable_tensor_subclasses", set()).add(tensor_class)
+    classes: set[type] = getattr(torch._dynamo.config, "nontraceable_tensor_subclasses", set())
+    classes.add(tensor_class)

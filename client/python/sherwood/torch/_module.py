@@ -15,9 +15,9 @@ from __future__ import annotations
 
 import weakref
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -121,7 +121,8 @@ class TableModule(nn.Module):
         marker = holder.adopt()
         if torch.is_grad_enabled() and marker.requires_grad:
             self._recent.append(weakref.ref(lookup))
-            return cast(Sequence[Tensor], _Expand.apply(holder, lookup, anchor, marker))
+            expand: Callable[..., Sequence[Tensor]] = _Expand.apply
+            return expand(holder, lookup, anchor, marker)
         # Only an autograd function's forward pass, and inference mode, turn this off.
         if not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()):
             self._recent.append(weakref.ref(lookup))

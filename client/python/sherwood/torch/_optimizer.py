@@ -4,7 +4,7 @@ import functools
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
-from typing import Any, overload
+from typing import Any, cast, overload
 
 import torch
 import torch.distributed as dist
@@ -178,7 +178,7 @@ class SparseOptimizer(OwnOptimizer, Joinable):
         if (ddp := self._scope.ddp) is None:
             return False
         earlier = vars(ddp).get("join_hook") or functools.partial(
-            type(ddp).join_hook, weakref.proxy(ddp)
+            type(ddp).join_hook, cast(DistributedDataParallel, weakref.proxy(ddp))
         )
         reference = weakref.ref(self)
 

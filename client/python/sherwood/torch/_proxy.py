@@ -47,7 +47,7 @@ class Proxy(Tensor):
 
     @staticmethod
     def of(marker: Tensor, gradients: RowGradients, scope: Scope) -> Proxy:
-        proxy: Proxy = Tensor._make_wrapper_subclass(  # type: ignore[attr-defined]
+        proxy: Proxy = Tensor._make_wrapper_subclass(
             Proxy, (1,), dtype=marker.dtype, device=marker.device
         )
         proxy._gradients, proxy._scope = gradients, scope
@@ -67,7 +67,7 @@ class Proxy(Tensor):
             self._refuse("assigning it a new value")
         gradients.clear()
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
         return f"<the gradient of the rows of {', '.join(sorted(self._gradients.tables))}>"
 
     @classmethod
@@ -96,7 +96,7 @@ class Proxy(Tensor):
 
     @classmethod
     @uncompiled
-    def __torch_dispatch__(
+    def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         """What comes this far is a collective, or asks only for the gradient's form."""
@@ -141,7 +141,7 @@ class Proxy(Tensor):
         factor = current.factor if self._factor is None else self._factor
         scale = times(factor, 1.0 if current.inverse_scale is None else current.inverse_scale)
         norm = self._scope.norm(self._gradients, norm_type).to(self.device)
-        return torch.as_tensor(times(norm, abs(scale)), device=self.device)
+        return torch.as_tensor(times(norm, scale), device=self.device).abs()
 
     def _value(self) -> Tensor:
         return self._norm(2).to(self.dtype).reshape(1)

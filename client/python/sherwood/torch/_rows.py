@@ -75,7 +75,8 @@ class RowsModule(nn.Module):
         """Moving a module or loading its state may put a plain parameter in the marker's place."""
         marker: Any = self._parameters["marker"]
         if type(marker) is nn.Parameter:
-            marker.__class__, marker._holder = Marker, weakref.ref(self)
+            marker.__class__ = Marker
+            vars(marker)["_holder"] = weakref.ref(self)
             self.gradients.bind(marker)
         return self.marker
 
@@ -107,7 +108,7 @@ class RowsModule(nn.Module):
         self.gradients.hidden, self.zero = True, None
         self.gradients.forget_own_gradient()
         try:
-            super()._apply(fn, recurse)
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         finally:
             self.gradients.hidden = False
         self.adopt()

@@ -1,6 +1,7 @@
 """What Sherwood must know of PyTorch's data-parallel wrappers. Their private names are all here."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor, nn
@@ -51,7 +52,7 @@ def world() -> Members:
     return tuple(range(rank_count()))
 
 
-def members_in(group: dist.ProcessGroup) -> Members:
+def members_in(group: Any) -> Members:
     return tuple(sorted(dist.get_process_group_ranks(group)))
 
 
