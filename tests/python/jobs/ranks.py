@@ -174,15 +174,26 @@ def a_scaler_for_the_dense_optimizer_alone():
 
 
 def all_reduce_by_hand():
+    """Before it, a clip is of the rank's own gradient."""
     job = Job("by-hand", wrap=lambda model: model)
     for number in range(5):
-        job.model(batch_of(RANK, number)).backward()
-        for parameter in job.model.parameters():
-            dist.all_reduce(parameter.grad)
-            parameter.grad /= RANKS
-        step(job.dense, job.sparse)
-        job.step_one_process(batches_at(number))
+        for model in job.model, job.one:
+            model(batch_of(RANK, number)).backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1)
+            for parameter in model.parameters():
+                dist.all_reduce(parameter.grad)
+                parameter.grad /= RANKS
+            nn.utils.clip_grad_norm_(model.parameters(), 0.3)
+        step(job.dense, job.sparse, *job.references)
     job.check()
+
+
+def unequal_rates():
+    job = Job("rates")
+    job.sparse.param_groups[0]["lr"] = RANK
+    job.ddp(batch_of(0, 3)).backward()
+    with pytest.raises(sherwood.Error, match="learning rate"):
+        job.sparse.step()
 
 
 def an_optimizer_of_the_inner_model():

@@ -24,6 +24,7 @@ JOBS = [
     "stock_clipping:sum",
     "a_scaler_for_the_dense_optimizer_alone",
     "all_reduce_by_hand",
+    "unequal_rates",
     "an_optimizer_of_the_inner_model",
     "a_module_that_one_rank_does_not_use",
     "groups_are_only_for_ranks_that_average",

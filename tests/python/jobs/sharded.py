@@ -121,11 +121,12 @@ def mixed_precision_and_the_meta_device(kind):
     else:
         model = fully_shard(inner, mp_policy=fsdp.MixedPrecisionPolicy(torch.bfloat16))
         model.to_empty(device="cpu")[1].reset_parameters()
-    sparse = sherwood.torch.SparseOptimizer(inner)
+    dense, sparse = torch.optim.Adam(model.parameters(), 0), sherwood.torch.SparseOptimizer(inner)
     for _ in range(3):
         output = model(torch.tensor([0]))
         (-output.sum() * (1 + RANK)).backward()
-        sparse.step()
+        clip(model, 100)
+        step(dense, sparse)
     assert output.dtype == torch.bfloat16
     assert table.pull(0) == 3 * (1 + RANKS) / 2
 
@@ -161,10 +162,14 @@ def saved_and_loaded(*kinds):
     job = with_adam(Job("saved"))
     for number, kind in enumerate([*kinds, "ddp"]):
         train(job, 2 * number, 2 * number + 2)
+        with torch.no_grad():
+            job.ddp(batch_of(RANK, 1))
         sherwood.torch.save("last", job.ddp, {"dense": job.dense, "number": number})
         job.ddp(batch_of(RANK, 5)).backward()
         step(job.dense, job.sparse)
         if number % 2:
+            with torch.no_grad():
+                job.ddp(batch_of(RANK, 1))
             sherwood.torch.load("last", job.ddp, {"dense": job.dense})
             job.check()
         rebuilt(job, kind)

@@ -40,6 +40,16 @@ def assign_zeros(p):
     p.grad = torch.zeros_like(p)
 
 
+def halve_a_copy(p):
+    copy = p.grad.clone()
+    copy.view(-1).mul_(0.5)
+    p.grad = copy
+
+
+def assign_a_clamped_copy(p):
+    p.grad.copy_(p.grad.detach().clone().clamp_(-1, 1))
+
+
 EDITS = {
     "norm": lambda ps: clip_grad_norm_(ps, 0.01),
     "norm that is within bounds": lambda ps: clip_grad_norm_(ps, 1e3),
@@ -61,6 +71,9 @@ EDITS = {
     "data": for_each(halve_the_data),
     "foreach": lambda ps: torch._foreach_div_([p.grad for p in ps], 3) and None,
     "copy": for_each(lambda p: p.grad.clone().mul_(5)),
+    "copy that is assigned": for_each(halve_a_copy),
+    "slice": for_each(lambda p: p.grad[:].squeeze().mul_(0.1)),
+    "column": for_each(lambda p: p.grad.view(-1, 1).clamp_(-0.01, 0.01)),
     "zero": for_each(lambda p: p.grad.data.zero_()),
     "assign zeros": for_each(assign_zeros),
     "finite": lambda ps: all(p.grad.isfinite().all() and not p.grad.isnan().any() for p in ps),
@@ -97,7 +110,7 @@ def test_nan_to_num(pair):
 
 
 @pytest.mark.parametrize("edit", ["norm", "inf-norm", "value", "norms by hand"])
-def test_modules_that_share_a_table_are_tied_weights(table, edit):
+def test_modules_that_share_a_table_are_clipped_together_as_tied_weights(table, edit):
     first, reference = twins(table)
     ours = nn.ModuleList([first, Embedding(table), Embedding(table)])
     optimizers = (
@@ -131,6 +144,7 @@ def assign_a_clamp(p):
         lambda p: torch.mul(p.grad, 2, out=p.grad),
         lambda p: torch._foreach_add_([p.grad], 1),
         assign_a_clamp,
+        assign_a_clamped_copy,
     ],
 )
 def test_an_edit_that_cannot_reach_the_rows_is_refused(pair, edit):
@@ -138,6 +152,49 @@ def test_an_edit_that_cannot_reach_the_rows_is_refused(pair, edit):
     with pytest.raises(FailedPreconditionError, match="'t0'.*cannot be carried over"):
         edit(pair.ours[0].rows.marker)
     pair.step()
+    pair.check()
+
+
+def test_a_gradient_cannot_be_put_back_or_edited_as_an_array(pair, device):
+    marker = pair.ours[0].rows.marker
+    pair.ours(keys(3)).sum().backward()
+    kept = marker.grad
+    assert kept.cpu().numpy().flags.writeable == (device != "cpu")
+    pair.ours.zero_grad()
+    with pytest.raises(FailedPreconditionError, match="an earlier one"):
+        marker.grad = kept
+
+
+@pytest.mark.parametrize("lookups", [1, 2])
+@pytest.mark.parametrize(
+    "hook", [lambda g: g.clamp(-0.01, 0.01), lambda g: g / (1 + g.norm()), lambda g: None]
+)
+def test_hooks_on_every_parameter(pair, hook, lookups):
+    batches = keys(3, lookups, 40)
+    for model in pair.models:
+        for parameter in model.parameters():
+            parameter.register_hook(hook)
+        for of_pass in batches:
+            sum(model(batch).square().mean() for batch in of_pass).backward()
+    pair.step()
+    pair.check()
+
+
+@pytest.mark.parametrize("edit", ["value", "norm, then value"])
+def test_an_edit_between_two_unscales(pair, device, edit):
+    scaler = torch.amp.GradScaler(device)
+    for _ in range(2):
+        batch = keys(6)
+        scaler.scale(pair.ours(batch).square().mean()).backward()
+        pair.theirs(batch).square().mean().backward()
+        scaler.unscale_(pair.dense)
+        assert_near(*(EDITS[edit](list(model.parameters())) for model in pair.models))
+        scaler.step(pair.dense)
+        scaler.step(pair.sparse)
+        scaler.update()
+        pair.reference.step()
+        for model in pair.models:
+            model.zero_grad()
     pair.check()
 
 
@@ -221,11 +278,19 @@ def test_a_scaler_that_sees_only_the_dense_optimizer(pair, device, kind, clips):
         assert ours.get_scale() == theirs.get_scale()
 
 
-@pytest.mark.parametrize("dense_first", [False, True])
-def test_a_gradient_that_no_scaler_has_unscaled_is_not_pushed(pair, device, dense_first):
-    scaler, batch = torch.amp.GradScaler(device), keys(3)
-    scaler.scale(pair.ours(batch).sum()).backward()
-    if dense_first:
+@pytest.mark.parametrize("how", ["plain", "dense first", "compiled", "reentrant"])
+def test_a_gradient_that_no_scaler_has_unscaled_is_not_pushed(pair, device, how):
+    scaler, batch, one = torch.amp.GradScaler(device), keys(3), torch.ones(1, requires_grad=True)
+
+    def backward():
+        if how == "reentrant":
+            output = checkpoint(lambda x: pair.ours(batch) * x, one, use_reentrant=True)
+        else:
+            output = pair.ours(batch)
+        scaler.scale(output.sum()).backward()
+
+    (torch.compile(backward, backend="aot_eager") if how == "compiled" else backward)()
+    if how == "dense first":
         scaler.step(torch.optim.SGD(pair.ours[1].parameters(), 0))
     with pytest.raises(FailedPreconditionError, match=r"scaler.step\(sparse\)"):
         pair.sparse.step()

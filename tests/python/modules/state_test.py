@@ -149,6 +149,18 @@ def test_old_dense_weights_do_not_go_on_with_newer_rows(client, pair, then, live
         pair.check()
 
 
+def test_halves_from_different_steps_are_never_taken_for_a_pair(pair):
+    old = copy.deepcopy(pair.ours.state_dict())
+    train(pair)
+    save("a", pair.ours)
+    for settle in lambda: None, lambda: load("a", pair.ours), lambda: keep_rows(pair.ours):
+        settle()
+        pair.ours.load_state_dict(old)
+        for use in lambda: pair.ours(keys(1)), lambda: save("a", pair.ours):
+            with pytest.raises(FailedPreconditionError, match="from step 0.*at step 2"):
+                use()
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.distributed")
 def test_distributed_checkpoint(client, pair, tmp_path):
     def state():

@@ -126,3 +126,18 @@ def test_a_failure_to_start_says_why(options, message):
     with pytest.raises(sherwood.Error, match=message):
         sherwood.local(**options)
     assert descendants(os.getpid()) == before
+
+
+def test_weight_decay_is_replayed_from_the_log_and_restored(tmp_path):
+    folders = {"data_dir": tmp_path / "data", "checkpoint_dir": tmp_path / "saves"}
+    optimizer = sherwood.SGD(0.5, weight_decay=1)
+    with sherwood.local(**folders) as client:
+        table = client.create_table("t", 1, optimizer=optimizer, initializer=sherwood.Constant(8))
+        table.push([1], [[0]])
+        client.save("a")
+        table.push([1], [[0]])
+    with sherwood.local(**folders) as client:
+        assert client.table("t").pull(1) == 2
+        client.admin.drop_table("t")
+        client.restore("a")
+        assert (client.table("t").config.optimizer, client.table("t").pull(1)) == (optimizer, 4)

@@ -51,6 +51,7 @@ def save(
 
     job = _Job(model, "save")
     job.each(job.client.flush)
+    job.each(lambda: [module.rows.progress.check() for module in job.modules])
     saved: dict[str, Any] = {
         "model": _dense_state.state_of_model(model),
         "states": {},
@@ -116,7 +117,7 @@ def load(
 
     job.first(restore)
     for module in job.modules:
-        module.rows.progress.accept_rows()
+        module.rows.progress.note_restored()
         module._loads += 1
         module.rows.gradients.clear()
     values: dict[str, Any] = saved["values"]
@@ -126,7 +127,7 @@ def load(
 def keep_rows(model: nn.Module) -> None:
     """After `load_state_dict`, lets the model go on with the rows that the servers have now."""
     for module in table_modules(model):
-        module.rows.progress.accept_rows()
+        module.rows.progress.keep_rows()
 
 
 class _Job:
@@ -134,6 +135,7 @@ class _Job:
 
     def __init__(self, model: nn.Module, function: str) -> None:
         self.modules = table_modules(model)
+        _wrappers.reshard(model)
         tables = [table for module in self.modules for table in module._tables.values()]
         self.client = one_client(tables)
         self.tables = sorted({table.name for table in tables})

@@ -33,6 +33,8 @@ class Round:
     inverse_scale: Tensor | None = None
     overflows: list[Tensor] = field(default_factory=list)  # A scaler's `found_inf` flags.
     is_scaled: bool = False  # Its loss was, by a scaler.
+    is_unscaled: bool = False  # The sums themselves have been multiplied by an inverse scale.
+    is_reduced: bool = False  # Over the ranks, by hand.
     stepped: bool = False  # By a dense optimizer.
     # It has been pushed. If it overflowed, a scaler that comes later must still hear of that.
     pushed: bool = False
@@ -43,12 +45,15 @@ class Round:
 
     def unscale(self, inverse_scale: Tensor) -> None:
         """A scaler that only looks for overflows gives 1."""
+        if self.is_unscaled:
+            return
         known, given = self.inverse_scale, inverse_scale.detach().reshape(()).float()
         self.inverse_scale = given if known is None else known.where(known != 1, given.to(known))
 
     def fold(self) -> None:
         """Multiplies the sums by the scale, which becomes 1."""
-        self.is_scaled &= self.inverse_scale is None
+        if self.inverse_scale is not None:
+            self.is_scaled, self.is_unscaled = False, True
         scale, self.factor, self.inverse_scale = self.scale, 1.0, None
         if isinstance(scale, Tensor) or scale != 1:
             for each in self.sums:
@@ -73,7 +78,9 @@ class RowGradients:
         self.dense_is_clearing = False
         self.version = 0  # Grows with any change to the current round's sums.
         self.marker: Any = lambda: None  # A weak reference.
+        self.rounds_ended = 0
         self._lookups_since_push = 0
+        self._last_pass = self._first_of_pass = -1
 
     @property
     def own_gradient(self) -> Tensor | None:
@@ -94,6 +101,8 @@ class RowGradients:
         self.marker = weakref.ref(marker)
 
     def add(self, total: Sum, is_scaled: bool) -> None:
+        if (this_pass := torch._C._current_graph_task_id()) != self._last_pass:
+            self._last_pass, self._first_of_pass = this_pass, len(self.round().sums)
         self.round().sums.append(total)
         self.round().is_scaled |= is_scaled
         self.version += 1
@@ -112,9 +121,20 @@ class RowGradients:
             return
         if self.current.stepped or self.current.pushed:
             self._end_round(keep=True)
-        elif isinstance(self.current.scale, Tensor) or self.current.scale != 1:
-            self.current.fold()
-            self.version += 1
+            return
+        if isinstance(self.current.scale, Tensor) or self.current.scale != 1:
+            self.fold()
+        self.current.is_unscaled = self.current.is_reduced = False
+
+    def fold(self) -> None:
+        self.round().fold()
+        self.version += 1
+
+    def of_this_pass(self) -> list[Sum]:
+        """What the backward pass that is running has added."""
+        sums = self.round().sums
+        is_same = self._last_pass == torch._C._current_graph_task_id()
+        return sums[self._first_of_pass :] if is_same else []
 
     def clear(self) -> None:
         """A dense optimizer's `zero_grad` spares what it has stepped. Any other spares nothing."""
@@ -148,6 +168,7 @@ class RowGradients:
 
     def _end_round(self, keep: bool) -> None:
         ended, self.current = self.current, None
+        self.rounds_ended += 1
         self.version += 1
         if keep and ended is not None and ended.stepped and not ended.pushed:
             self.kept.append(ended)

@@ -32,7 +32,7 @@ from ._lookup import HostLookup, Lookup
 from ._plan import Inputs
 from ._ranks import rank_count
 from ._rows import RowsModule
-from ._scalers import is_scaled_pass, watch_scalers
+from ._scalers import end_scaled_pass, is_scaled_pass, watch_scalers
 from ._wrappers import running_ddp
 
 LOOKUPS: dict[str, type[HostLookup | KernelLookup]] = {"cpu": HostLookup, "cuda": KernelLookup}
@@ -90,6 +90,12 @@ class TableModule(nn.Module):
         """It leaves the rows alone: a table's initializer gives those their first values."""
         nn.init.zeros_(self.anchor)
 
+    def named_modules(self, *arguments: Any, **options: Any) -> Any:
+        """Whatever lists the parameters comes this way, so the marker has moved before it looks."""
+        if not torch.compiler.is_compiling() and hasattr(self, "anchor"):
+            self.rows.follow(self.anchor)
+        return super().named_modules(*arguments, **options)
+
     def __reduce_ex__(self, _: object) -> NoReturn:
         raise FailedPreconditionError(
             f"{type(self).__name__} cannot be copied or pickled, since its rows are on the servers "
@@ -115,16 +121,21 @@ class TableModule(nn.Module):
             )
         wanted, holder, anchor = self._request(inputs)._lookup, self.rows, self.anchor
         is_in_backward = torch._C._current_graph_task_id() != -1
+        if not is_in_backward:
+            end_scaled_pass()  # One that raised has not said that it has ended.
         lookup = (self._recall(wanted) if is_in_backward else None) or self._pull(wanted)
         if (ddp := running_ddp()) is not None:
             holder.scope.note_ddp(ddp)
+        holder.follow(anchor)
         marker = holder.adopt()
         if torch.is_grad_enabled() and marker.requires_grad:
             self._recent.append(weakref.ref(lookup))
             expand: Callable[..., Sequence[Tensor]] = _Expand.apply
             return expand(holder, lookup, anchor, marker)
         # Only an autograd function's forward pass, and inference mode, turn this off.
-        if not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()):
+        if self.training and not (
+            torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()
+        ):
             self._recent.append(weakref.ref(lookup))
             self._graphless.append(lookup)
         return lookup.expand(anchor.dtype, anchor.device)

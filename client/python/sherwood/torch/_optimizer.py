@@ -253,6 +253,7 @@ class SparseOptimizer(OwnOptimizer, Joinable):
 
     def _count_step(self) -> None:
         for module in self._modules:
+            module._graphless.clear()
             if module.rows.marker.requires_grad:
                 module.rows.progress.step()
 

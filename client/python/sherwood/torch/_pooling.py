@@ -33,9 +33,9 @@ def pool(feature: Feature, rows: Tensor, mode: Mode, padding: int | None) -> Ten
         return rows
     bags = feature.bags
     offsets = bags.own_offsets()
-    # On a GPU this check would wait for the stream, and PyTorch's kernel asserts.
-    if offsets.is_cpu and (
-        offsets[0] != 0 or offsets[-1] != bags.key_count or (offsets.diff() < 0).any()
+    # PyTorch's kernel would read past the rows.
+    if bags.offsets is not None and (
+        (offsets[0] != 0) | (offsets[-1] != bags.key_count) | (offsets.diff() < 0).any()
     ):
         raise bad_offsets(bags.key_count)
     rows = rows.view(bags.key_count, feature.table.dim)

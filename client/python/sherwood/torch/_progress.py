@@ -15,7 +15,7 @@ class Progress:
         self._handles = [table._handle for table in tables]
         self._rows_at = 0
         self.dense_at = 0  # It differs from the rows' count after loading another step's state.
-        self._restores: list[int] | None = None  # Each table's last, as of this module's last step.
+        self._restores: list[int] | None = None  # Each table's last, when `_rows_at` was set.
 
     def step(self) -> None:
         self._rows_at += 1
@@ -25,10 +25,14 @@ class Progress:
     def load(self, steps: int) -> None:
         self.dense_at = steps
         if self._restores is None:
-            self.accept_rows()
+            self._rows_at = steps
 
-    def accept_rows(self) -> None:
-        self._rows_at, self._restores = self.dense_at, None
+    def keep_rows(self) -> None:
+        self.dense_at = self._rows_at
+
+    def note_restored(self) -> None:
+        self._rows_at = self.dense_at
+        self._restores = [_native.last_restore(table._native) for table in self._tables]
 
     def check(self) -> None:
         """It is not done by `load`, since restoring the rows may come second, on another rank."""
@@ -42,4 +46,4 @@ class Progress:
                     "sherwood.torch.save and load, which keep both. To go on with these rows, "
                     "call sherwood.torch.keep_rows(model)"
                 )
-        self.accept_rows()
+        self.note_restored()

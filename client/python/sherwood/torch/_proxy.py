@@ -32,40 +32,49 @@ _OF_FORM = frozenset(
     | {"size", "stride", "numel", "nelement", "element_size", "get_device", "is_contiguous"}
     | {"is_complex", "is_floating_point", "empty_like", "zeros_like", "ones_like", "randn_like"}
 )
-_CONVERSIONS = frozenset({"to", "float", "double", "cpu", "clone"})
+# These give the same values, as a view or as a copy.
+_OF_SAME_VALUES = frozenset(
+    {"detach", "contiguous", "flatten", "ravel", "view", "view_as", "reshape", "reshape_as", "t"}
+    | {"squeeze", "unsqueeze", "transpose", "permute", "narrow", "select", "__getitem__"}
+    | {"expand", "expand_as", "to", "type", "float", "double", "cpu", "cuda", "clone"}
+)
+_SCALING = frozenset({"mul_", "div_", "true_divide_", "neg_", "detach_"})
 _ASSIGNING = frozenset({"__setitem__", "__iadd__", "__isub__", "__ipow__", "__set__"})
 
 
 class Proxy(Tensor):
-    """With a `_factor`, it is the result of scaling the gradient out of place."""
+    """With a `_factor` it is a copy, as from scaling the gradient out of place."""
 
     _gradients: RowGradients
     _scope: Scope
+    _round: int  # How many had ended when it was made.
     _factor: Tensor | float | None
-    _version_scaled: int
+    _version_copied: int | None  # Or None, once the copy is more than a multiple of the gradient.
     _is_absolute: bool
 
     @staticmethod
-    def of(marker: Tensor, gradients: RowGradients, scope: Scope) -> Proxy:
+    def of(like: Tensor, gradients: RowGradients, scope: Scope) -> Proxy:
         proxy: Proxy = Tensor._make_wrapper_subclass(
-            Proxy, (1,), dtype=marker.dtype, device=marker.device
+            Proxy, like.shape, dtype=like.dtype, device=like.device
         )
-        proxy._gradients, proxy._scope = gradients, scope
-        proxy._factor, proxy._is_absolute = None, False
+        proxy._gradients, proxy._scope, proxy._round = gradients, scope, gradients.rounds_ended
+        proxy._factor, proxy._version_copied, proxy._is_absolute = None, None, False
         return proxy
 
     def assign(self, value: Tensor | None) -> None:
         """Does `marker.grad = value`."""
         gradients = self._gradients
-        if isinstance(value, Proxy) and value._gradients is gradients and not value._is_absolute:
-            if value._factor is None:
-                return
-            if value._version_scaled == gradients.version:
-                gradients.round().factor = value._factor
-                return
-        if value is not None and (isinstance(value, Proxy) or value.any()):
-            self._refuse("assigning it a new value")
-        gradients.clear()
+        if not isinstance(value, Proxy):
+            if value is not None and value.any():
+                self._refuse("assigning it a new value")
+            gradients.clear()
+            self._round = gradients.rounds_ended
+        elif value._gradients is not gradients or value._round != gradients.rounds_ended:
+            self._refuse("assigning it another gradient, or an earlier one")
+        elif value._factor is not None:
+            if value._version_copied != gradients.version:
+                self._refuse("assigning it a copy that is more than scaled, or is out of date")
+            gradients.round().factor = value._factor
 
     def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
         return f"<the gradient of the rows of {', '.join(sorted(self._gradients.tables))}>"
@@ -77,7 +86,9 @@ class Proxy(Tensor):
     ) -> Any:
         kwargs, name = kwargs or {}, func.__name__
         if name in ("__get__", "__set__") and func.__self__.__name__ == "data":
-            return args[0] if name == "__get__" else args[0].assign(args[1])
+            return args[0] if name == "__get__" else args[0].copy_(args[1])
+        if name == "__get__" and func.__self__.__name__ in ("T", "mT", "real"):
+            return args[0]
         if name in _OF_FORM:
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs)
@@ -85,8 +96,6 @@ class Proxy(Tensor):
             kwargs["out"]._refuse(name)
         if name.startswith(("_foreach_", "_amp_foreach_")) and _has_proxy(args[0]):
             return _for_each(func, name.partition("foreach_")[2], args, kwargs)
-        if name in _CONVERSIONS and isinstance(args[0], Proxy):
-            return args[0]._converted(func(args[0]._zero(), *args[1:], **kwargs), name == "clone")
         if args and isinstance(args[0], Proxy):
             return args[0]._apply(func, name, args[1:], kwargs)
         if name in ("mul", "__mul__") and isinstance(args[1], Proxy) and args[0].numel() == 1:
@@ -109,30 +118,42 @@ class Proxy(Tensor):
         return func(*args, **kwargs)
 
     def _apply(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        if name in _OF_SAME_VALUES:
+            result = func(zero := self._zero(), *args, **kwargs)
+            if not isinstance(result, Tensor):
+                return result
+            if result.numel() == 1:
+                return self._shaped(result, is_view=result.data_ptr() == zero.data_ptr())
         changes_it = name in _ASSIGNING or (name.endswith("_") and not name.endswith("__"))
-        if name in _HANDLERS and not (changes_it and self._factor is not None):
+        is_copy = self._factor is not None
+        if name in _HANDLERS and not (changes_it and is_copy and name not in _SCALING):
             result = _HANDLERS[name](self, *args, **kwargs)
             if result is not NotImplemented:
                 return result
-        if changes_it and self._factor is None:
+        if changes_it and is_copy:
+            self._version_copied = None
+            return self
+        if changes_it:
             self._refuse(name)
         args, kwargs = tree_map_only(Proxy, Proxy._value, (args, kwargs))
         return func(self._value(), *args, **kwargs)
 
-    def _scaled(self, factor: Tensor | float, is_absolute: bool = False) -> Proxy:
+    def _scaled(self, factor: Tensor | float) -> Proxy:
         copy = Proxy.of(self, self._gradients, self._scope)
-        own = self._gradients.round().factor if self._factor is None else self._factor
-        copy._factor, copy._version_scaled = times(own, factor), self._gradients.version
-        copy._is_absolute = is_absolute or self._is_absolute
+        vars(copy).update(vars(self))
+        if self._factor is None:
+            copy._factor = times(self._gradients.round().factor, factor)
+            copy._version_copied = self._gradients.version
+        else:
+            copy._factor = times(self._factor, factor)
         return copy
 
-    def _converted(self, like: Tensor, always_copies: bool) -> Proxy:
-        """It stays a proxy, since the norm that will be taken of it may be of any type."""
-        if not always_copies and (like.dtype, like.device) == (self.dtype, self.device):
-            return self
-        copy = Proxy.of(like, self._gradients, self._scope)
-        vars(copy).update(vars(self._scaled(1.0)))
-        return copy
+    def _shaped(self, like: Tensor, is_view: bool) -> Proxy:
+        """It stays a proxy, since it may yet be changed, or have any type of norm taken."""
+        result = Proxy.of(like, self._gradients, self._scope)
+        # A view of a copy shares the copy's state.
+        result.__dict__ = self.__dict__ if is_view else vars(self._scaled(1.0))
+        return result
 
     def _norm(self, norm_type: float) -> Tensor:
         if not norm_type > 0:
@@ -144,10 +165,10 @@ class Proxy(Tensor):
         return torch.as_tensor(times(norm, scale), device=self.device).abs()
 
     def _value(self) -> Tensor:
-        return self._norm(2).to(self.dtype).reshape(1)
+        return self._norm(2).to(self.dtype).reshape(self.shape)
 
     def _zero(self) -> Tensor:
-        return torch.zeros(1, dtype=self.dtype, device=self.device)
+        return torch.zeros(self.shape, dtype=self.dtype, device=self.device)
 
     def _overflowed(self) -> Tensor:
         """On this rank or, under DDP, on any."""
@@ -161,7 +182,12 @@ class Proxy(Tensor):
 
         The servers will take the ranks' mean, and reducing a 1 shows how that must be scaled.
         """
+        if self._factor is not None:
+            self._refuse("reducing a copy of it")
+        self._scope.reduces_by_hand |= not self._scope.ranks and self._scope.team() is None
         self._scope.note_ranks(_wrappers.members_in(dist.ProcessGroup.unbox(args[0])))
+        self._gradients.fold()  # Each rank may have scaled its own differently.
+        self._gradients.round().is_reduced = True
         factor = torch.ones(1, device=self.device)
         _, work = func([factor], *args, **kwargs)
         if (unboxed := dist.Work.unbox(work)) is not None:
@@ -220,14 +246,16 @@ def _scalar(value: object) -> Tensor | float | None:
     return float(value)  # type: ignore[arg-type]
 
 
-@_handles("detach", "detach_", "contiguous", "flatten", "ravel", "view_as", "reshape_as")
-def _itself(proxy: Proxy, *_: object, **__: object) -> Proxy:
+@_handles("detach_")
+def _itself(proxy: Proxy) -> Proxy:
     return proxy
 
 
-@_handles("view", "reshape")
-def _flat(proxy: Proxy, *shape: object) -> Any:
-    return proxy if shape in ((-1,), (1,), ((-1,),), ((1,),)) else NotImplemented
+@_handles("numpy")
+def _as_array(proxy: Proxy, **options: Any) -> Any:
+    array = proxy._value().numpy(**options)
+    array.flags.writeable = proxy._factor is not None
+    return array
 
 
 @_handles("mul", "__mul__", "__rmul__")
@@ -248,14 +276,19 @@ def _negated(proxy: Proxy) -> Proxy:
 
 @_handles("abs", "__abs__")
 def _absolute(proxy: Proxy) -> Proxy:
-    return proxy._scaled(1.0, is_absolute=True)
+    copy = proxy._scaled(1.0)
+    copy._version_copied, copy._is_absolute = None, True
+    return copy
 
 
 def _in_place(handler: _Handler) -> _Handler:
     def change(proxy: Proxy, *args: object, **kwargs: object) -> Any:
         if (result := handler(proxy, *args, **kwargs)) is NotImplemented:
             return NotImplemented
-        proxy.assign(result)
+        if proxy._factor is None:
+            proxy.assign(result)
+        else:
+            proxy._factor = result._factor
         return proxy
 
     return change
@@ -290,12 +323,12 @@ def _summed(proxy: Proxy, *args: object, **kwargs: object) -> Any:
 
 @_handles("isnan", "isinf")
 def _is_not_finite(proxy: Proxy) -> Tensor:
-    return proxy._overflowed().reshape(1)
+    return proxy._overflowed().reshape(proxy.shape)
 
 
 @_handles("isfinite")
 def _is_finite(proxy: Proxy) -> Tensor:
-    return ~proxy._overflowed().reshape(1)
+    return ~proxy._overflowed().reshape(proxy.shape)
 
 
 @_handles("clamp_", "clip_", "clamp_min_")

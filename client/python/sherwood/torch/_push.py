@@ -1,5 +1,6 @@
 """One step's gradients, on their way from the modules to the servers."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -8,12 +9,11 @@ from torch import Tensor
 from .. import _native
 from .._calls import write
 from .._client import Client
-from .._errors import InvalidArgumentError
+from .._errors import Error, InvalidArgumentError
 from .._group import Group
 from ._gradients import Round, RowGradients, any_not_finite
 from ._lookup import Sum
-from ._norms import ByTable
-from ._scope import by_table
+from ._norms import ByTable, by_table
 from ._streams import download
 from ._team import Team
 
@@ -81,7 +81,8 @@ class Push:
         except InvalidArgumentError as error:
             # The other ranks are in this step, and cannot be asked to wait for another try.
             if team is not None and error.receipt and error.receipt.outcome == "not_applied":
-                _send(target, [], rates, None)
+                with contextlib.suppress(Error):  # The group may be broken.
+                    _send(target, [], rates, None)
             raise
 
 

@@ -14,6 +14,7 @@ from .._client import Table
 from ._compiling import keep_out_of_graphs, uncompiled
 from ._gradients import RowGradients
 from ._lookup import CPU
+from ._norms import change_totals
 from ._progress import Progress
 from ._proxy import Proxy
 from ._scope import Scope
@@ -44,6 +45,21 @@ class Marker(nn.Parameter):
         elif not holder.gradients.hidden:
             Proxy.of(self, holder.gradients, holder.scope).assign(value)
 
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> Any:
+        """The hook gets the rows' gradients of one backward pass, as one flat tensor."""
+        reference = self._holder
+
+        def change(values: Tensor) -> None:
+            if (changed := hook(values)) is not None:
+                values.copy_(changed)
+
+        @uncompiled
+        def on_rows(_: Tensor) -> None:
+            if (holder := reference()) is not None:
+                change_totals(holder.gradients.of_this_pass(), change)
+
+        return super().register_hook(on_rows)
+
     def __deepcopy__(self, memo: dict[int, object]) -> nn.Parameter:
         return nn.Parameter(self.detach().clone(), self.requires_grad)
 
@@ -66,7 +82,8 @@ class RowsModule(nn.Module):
         self.progress = Progress(tables)
         self.padding_width = 0  # Of the padding key's row, if the module can have one.
         self.padding_row: Tensor | None = None  # Or it is zeros.
-        self.marker = nn.Parameter(torch.zeros_like(like))
+        # FSDP would leave it on the meta device.
+        self.marker = nn.Parameter(torch.zeros_like(like, device=CPU if like.is_meta else None))
         self.zero: Tensor | None = None  # What the marker shows while the gradients are hidden.
         self.adopt()
         keep_from_sharding(self)
@@ -79,6 +96,12 @@ class RowsModule(nn.Module):
             vars(marker)["_holder"] = weakref.ref(self)
             self.gradients.bind(marker)
         return self.marker
+
+    def follow(self, anchor: Tensor) -> None:
+        """FSDP moves the parameters that it takes to the GPU, and only those."""
+        if self.marker.is_cpu and not (anchor.is_cpu or anchor.is_meta):
+            self.gradients.forget_own_gradient()
+            self.marker.data = self.marker.data.to(anchor.device)
 
     def hide_gradients(self, hidden: bool) -> None:
         """A zero takes their place, since PyTorch expects optimizer state for all that trains."""
@@ -108,7 +131,7 @@ class RowsModule(nn.Module):
         self.gradients.hidden, self.zero = True, None
         self.gradients.forget_own_gradient()
         try:
-            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+            super()._apply(lambda t: t if (new := fn(t)).is_meta else new)  # type: ignore[no-untyped-call]
         finally:
             self.gradients.hidden = False
         self.adopt()

@@ -12,11 +12,19 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-_scaled_pass: int | None = None
+from ._compiling import uncompiled
+
+_scaled_pass: int | None = None  # While it runs.
 
 
 def is_scaled_pass() -> bool:
-    return torch._C._current_graph_task_id() == _scaled_pass
+    """A reentrant checkpoint runs passes of its own inside it, whose ids are higher."""
+    return _scaled_pass is not None and torch._C._current_graph_task_id() >= _scaled_pass
+
+
+def end_scaled_pass() -> None:
+    global _scaled_pass
+    _scaled_pass = None
 
 
 @functools.cache
@@ -34,15 +42,22 @@ def _watch(scaler_class: Any) -> None:
     @functools.wraps(scale)
     def watched(self: torch.amp.GradScaler, outputs: Any) -> Any:
         scaled = scale(self, outputs)
-        if self.is_enabled() and not torch.compiler.is_compiling():
-            for loss in tree_leaves(scaled):
-                if isinstance(loss, Tensor) and loss.requires_grad:
-                    loss.register_hook(_note_pass)
+        if self.is_enabled():
+            _hook(scaled)
         return scaled
 
     scaler_class.scale = watched
 
 
+@uncompiled
+def _hook(losses: Any) -> None:
+    for loss in tree_leaves(losses):
+        if isinstance(loss, Tensor) and loss.requires_grad:
+            loss.register_hook(_note_pass)
+
+
+@uncompiled
 def _note_pass(_: Tensor) -> None:
     global _scaled_pass
     _scaled_pass = torch._C._current_graph_task_id()
+    torch.autograd.Variable._execution_engine.queue_callback(end_scaled_pass)

@@ -14,7 +14,7 @@ from .._client import Client
 from . import _wrappers
 from ._gradients import RowGradients
 from ._lookup import CPU, Sum
-from ._norms import ByTable, KeyedRows, norm_of, totals
+from ._norms import ByTable, by_table, change_totals, norm_of
 from ._ranks import rank_count
 from ._team import Team
 
@@ -33,6 +33,7 @@ class Scope:
         self.has_optimizer = model is not None
         self.forms_group = False  # On the servers, with its team.
         self.sums_ranks = False  # Or else the gradient is their mean.
+        self.reduces_by_hand = False  # Until it has, a rank's gradient is its own.
         self.has_pushed = False  # Since the last lookup.
         self.dense_steps = 0
         self._client = client
@@ -83,7 +84,7 @@ class Scope:
         if gradients.round().pushed:
             return torch.zeros((), device=CPU)
         family = self._family_of(gradients)
-        if (team := self.team()) is not None:
+        if (team := self._team_of(gradients)) is not None:
             whole = self._norms_over(team, norm_type)[self._families[min(gradients.tables)]]
             norm = torch.tensor(whole * self._share(team), device=CPU)
         elif len(sums := _sums_of(family)) == 1:
@@ -96,32 +97,20 @@ class Scope:
         """Has `change` alter each key's whole gradient in place, element by element."""
         if gradients.round().pushed:
             return
-        family, team = self._family_of(gradients), self.team()
+        family, team = self._family_of(gradients), self._team_of(gradients)
         for member in family:
-            member.round().fold()
-            member.version += 1
-        sums = _sums_of(family)
-        if team is None and len(sums) == 1:
-            change(sums[0].values)
-            return
-        # A further column counts the terms that will be pushed, which then get equal parts.
-        on_host = [Sum(each.keys, each.data.cpu()) for each in sums]
-        terms = [rows for each in on_host for rows in each.by_table()]
-        whole = totals(
-            (table, KeyedRows(keys, torch.cat([values, (counts != 0)[:, None]], dim=1)))
-            for table, keys, values, counts in terms
-        )
-        share = 1.0
-        if team is not None:
+            member.fold()
+
+        def over_ranks(own: ByTable) -> tuple[ByTable, float]:
+            assert team is not None
             self._client._connection.background.drain()
-            whole, boost = team.totals(whole, self._own_rows)
-            share = self._share(team) * boost
-        for table, keys, values, counts in terms:
-            rows = whole[table].values[torch.searchsorted(whole[table].keys, keys)]
-            change(total := rows[:, :-1] * share)
-            values.copy_((total / (rows[:, -1:] * share)).where((counts != 0)[:, None], 0))
-        for each, copy in zip(sums, on_host, strict=True):
-            each.data.copy_(copy.data)
+            whole, boost = team.totals(own, self._own_rows)
+            return whole, self._share(team) * boost
+
+        change_totals(_sums_of(family), change, None if team is None else over_ranks)
+
+    def _team_of(self, gradients: RowGradients) -> Team | None:
+        return None if self.reduces_by_hand and not gradients.round().is_reduced else self.team()
 
     def _family_of(self, gradients: RowGradients) -> list[RowGradients]:
         """Those of its members that have gradients."""
@@ -142,15 +131,6 @@ class Scope:
             self._client._connection.background.drain()  # Earlier steps use the team too.
             self._norms[norm_type] = team.norms(norm_type, self._own_rows)
         return self._norms[norm_type]
-
-
-def by_table(sums: Iterable[Sum]) -> ByTable:
-    """Their totals, on the host."""
-    return totals(
-        (rows.table, KeyedRows(rows.keys, rows.values))
-        for each in sums
-        for rows in Sum(each.keys, each.data.cpu()).by_table()
-    )
 
 
 def _sums_of(members: Iterable[RowGradients]) -> list[Sum]:

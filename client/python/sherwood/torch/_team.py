@@ -38,8 +38,8 @@ _MUST = {
     _Doing.FOLLOWING: None,
     _Doing.STEP: "take each step of the SparseOptimizer. For unequal numbers of batches use Join, "
     "or else pass asynchronous=True",
-    _Doing.NORM: "clip or read the norm of the rows' gradient, or else be about to take the "
-    "SparseOptimizer's step",
+    _Doing.NORM: "read the norm of the rows' gradient if one does, unless its next collective "
+    "call is the SparseOptimizer's step",
     _Doing.TOTALS: "clip the values of the rows' gradient",
 }
 
@@ -55,7 +55,8 @@ class Team:
     def __init__(
         self, members: Members, client: Client, families: Mapping[str, int], forms_group: bool
     ) -> None:
-        self._ranks = Ranks(members, client._connection.options.timeout, str(_MUST[_Doing.STEP]))
+        must = f"{_MUST[_Doing.STEP]}. And each must {_MUST[_Doing.NORM]}"
+        self._ranks = Ranks(members, client._connection.options.timeout, must)
         self._client = client
         self._families = families
         self.size = len(members)

@@ -11,7 +11,7 @@ from ._ranks import rank_count
 
 if dist.is_available():
     from torch.distributed._composable.contract import REGISTRY_KEY
-    from torch.distributed.fsdp import FullyShardedDataParallel
+    from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
     from torch.distributed.tensor import DTensor
 
 Members = tuple[int, ...]
@@ -33,6 +33,13 @@ def fsdp_in(model: nn.Module) -> bool:
     return dist.is_available() and any(
         isinstance(module, FullyShardedDataParallel) for module in model.modules()
     )
+
+
+def reshard(model: nn.Module) -> None:
+    """After a forward pass with no backward pass, `fully_shard` leaves the root unsharded."""
+    for module in model.modules():
+        if dist.is_available() and isinstance(module, FSDPModule):
+            module.reshard()
 
 
 def is_distributed(tensor: object) -> bool:
