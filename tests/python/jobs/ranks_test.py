@@ -61,12 +61,9 @@ def test_each_wrapper_matches_one_process_and_its_checkpoint_loads_in_one(tmp_pa
         passes(
             "sharded.py", client, [*jobs, ":".join(["saved_and_loaded", *WRAPPERS])], cwd=tmp_path
         )
-        model = nn.ModuleDict(
-            {
-                "items": sherwood.torch.Embedding(client.table("saved-0")),
-                "seen": sherwood.torch.EmbeddingBag(client.table("saved-1")),
-                "head": nn.Linear(6, 1),
-            }
-        )
+        model = nn.Module()
+        model.items = sherwood.torch.Embedding(client.table("saved-0"))
+        model.seen = sherwood.torch.EmbeddingBag(client.table("saved-1"))
+        model.head = nn.Linear(6, 1)
         expected = sherwood.torch.load("sharded", model)["head"]
         torch.testing.assert_close(model.head.weight, expected, atol=1e-5, rtol=0)
