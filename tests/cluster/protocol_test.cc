@@ -262,7 +262,7 @@ TEST_F(ProtocolTest, UnknownSettingsAreRefused) {
                "only shard 0");
   v1::Optimizer::Sgd& sgd = *config.mutable_optimizer()->mutable_sgd();
   v1::Optimizer::Sgd::GetReflection()->MutableUnknownFields(&sgd)->AddFixed32(
-      2, 1);
+      99, 1);
   EXPECT_FAILS(Call(method::kCreateTable, config), kInvalidArgument,
                "does not know");
 }
