@@ -22,10 +22,13 @@ void Compactor::Tighten(absl::FunctionRef<bool()> enough) {
 
 bool Compactor::CloseHoles() {
   constexpr size_t kBytesUnderALock = 2 << 20;
+  constexpr size_t kMostDriftBytes = 1 << 20;
   RowMemory& memory = shard_.memory();
   const MutexLock lock(moving_);
   const auto start = SteadyClock::now();
-  if (start < next_move_ || !memory.ShouldMove()) return false;
+  const bool rests = start < next_move_ && memory.footprint_bytes() <=
+                                               rested_bytes_ + kMostDriftBytes;
+  if (rests || !memory.ShouldMove()) return false;
   const RowMemory::Moves moves = memory.PlanMoves();
   const std::vector<Catalog::Table> tables = shard_.catalog().List();
   const std::vector<StoredTable*> rows = RowsOf(tables);
@@ -40,6 +43,8 @@ bool Compactor::CloseHoles() {
   memory.Trim();
   if (has_moved || !memory.ShouldMove()) return true;
   // The blocks are of a table that has been dropped, and is still being saved.
+  // Or writes have overtaken the plan, so the rest ends if memory grows.
+  rested_bytes_ = memory.footprint_bytes();
   next_move_ = SteadyClock::now() + 10 * (SteadyClock::now() - start);
   return false;
 }

@@ -29,6 +29,7 @@ class Compactor {
   Mutex tightening_;
   Mutex moving_;
   SteadyClock::time_point next_move_ ABSL_GUARDED_BY(moving_);
+  size_t rested_bytes_ ABSL_GUARDED_BY(moving_) = 0;  // The footprint then.
 };
 
 }  // namespace sherwood
