@@ -60,7 +60,7 @@ def test_importing_it_imports_no_pytorch():
 @pytest.mark.skipif("SHERWOOD_TEST_HOST_KERNELS" not in os.environ, reason="built without nvcc")
 def test_it_has_the_kernels(client):
     try:
-        sherwood._native.KernelLookup(client._native, None)
+        sherwood._native.KernelLookup(client._native, object())
     except sherwood.FailedPreconditionError as error:
         assert re.search("driver is missing|no GPU", str(error))
 
