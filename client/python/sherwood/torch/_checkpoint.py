@@ -50,8 +50,7 @@ def save(
     from . import _dense_state  # It takes a second to import.
 
     job = _Job(model, "save")
-    job.each(job.client.flush)
-    job.each(lambda: [module.rows.progress.check() for module in job.modules])
+    job.each(job.finish_steps)
     saved: dict[str, Any] = {
         "model": _dense_state.state_of_model(model),
         "states": {},
@@ -145,6 +144,12 @@ class _Job:
             must = f"call sherwood.torch.{function}"
             self._ranks = shared_ranks(members, self.client._connection.options.timeout, must)
             self._ranks.say([0], must)
+
+    def finish_steps(self) -> None:
+        """Raises if the rows are then from another step than the dense weights."""
+        self.client.flush()
+        for module in self.modules:
+            module.rows.progress.check()
 
     def each(self, work: Callable[[], _Result]) -> _Result:
         return work() if self._ranks is None else self._ranks.together(work)

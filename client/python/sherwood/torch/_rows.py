@@ -58,7 +58,7 @@ class Marker(nn.Parameter):
             if (holder := reference()) is not None:
                 change_totals(holder.gradients.of_this_pass(), change)
 
-        return super().register_hook(on_rows)
+        return super().register_hook(on_rows)  # type: ignore[no-untyped-call]
 
     def __deepcopy__(self, memo: dict[int, object]) -> nn.Parameter:
         return nn.Parameter(self.detach().clone(), self.requires_grad)
