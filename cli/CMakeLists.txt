@@ -8,14 +8,22 @@ target_link_libraries(sherwood_cli
 # For the client's plain structs, without its code.
 target_include_directories(sherwood_cli PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
 
-add_executable(sherwood
-  checkpoint_commands.cc command_support.cc commands.cc main.cc salvage_command.cc
-  status_commands.cc transfer_commands.cc up_command.cc)
-target_link_libraries(sherwood PRIVATE
-  sherwood_cli sherwood_client sherwood_formats sherwood_shard CLI11::CLI11
+add_library(sherwood_commands OBJECT
+  checkpoint_commands.cc checkpoint_view.cc command_support.cc commands.cc
+  export_command.cc
+  import_command.cc
+  restore_command.cc
+  salvage_command.cc status_commands.cc up_command.cc)
+target_link_libraries(sherwood_commands PUBLIC
+  sherwood_cli sherwood_client sherwood_formats sherwood_shard
   nlohmann_json::nlohmann_json spdlog::spdlog)
-add_dependencies(sherwood sherwood-server)
 # Its loops are in the libraries.
-target_compile_options(sherwood PRIVATE $<$<CONFIG:Release>:-O1>)
+target_compile_options(sherwood_commands PRIVATE $<$<CONFIG:Release>:-O1>)
+
+add_executable(sherwood
+  flags/checkpoint_flags.cc flags/cluster_flags.cc flags/export_flags.cc
+  flags/import_flags.cc flags/main.cc flags/restore_flags.cc flags/table_flags.cc)
+target_link_libraries(sherwood PRIVATE sherwood_commands CLI11::CLI11)
+target_compile_options(sherwood PRIVATE -O0)  # CLI11 is slow to optimize.
+add_dependencies(sherwood sherwood-server)
 install(TARGETS sherwood COMPONENT runtime)
-sherwood_compile_unoptimized(main.cc)

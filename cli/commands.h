@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "cli/formats/source.h"
 #include "core/limits.h"
 #include "sherwood/admin.h"
 #include "sherwood/client_options.h"
@@ -15,7 +14,7 @@
 
 namespace sherwood::cli {
 
-// The flags of all commands. Each reads its own.
+// The flags that commands share. Each reads those that it takes.
 struct Arguments {
   std::string servers = "127.0.0.1:7440";
   double timeout_s = 5;
@@ -48,17 +47,11 @@ struct Arguments {
   ShrinkOptions shrink;
   bool yes = false;
 
-  formats::Location file;
-  std::optional<formats::KeyType> key_type;
-  std::optional<formats::PaddleRule> paddle_rule;
-
   std::string checkpoint;  // A name or, for commands with no server, a path.
   std::vector<std::string> tables;
   std::vector<std::string> metadata;  // Each is NAME=VALUE.
   bool incremental = false;
   bool overwrite = false;
-  bool weights_only = false;
-  bool live = false;
   std::vector<std::string> data_dirs;
   bool partial = false;
 
@@ -96,13 +89,9 @@ absl::Status Drop(const Arguments& arguments);
 absl::Status Get(const Arguments& arguments);
 
 absl::Status Save(const Arguments& arguments);
-absl::Status Restore(const Arguments& arguments);
 absl::Status Checkpoints(const Arguments& arguments);
 absl::Status DeleteCheckpoint(const Arguments& arguments);
 absl::Status Verify(const Arguments& arguments);
 absl::Status Salvage(const Arguments& arguments);
-
-absl::Status Import(const Arguments& arguments);
-absl::Status Export(const Arguments& arguments);
 
 }  // namespace sherwood::cli

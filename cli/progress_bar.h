@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "core/clock.h"
@@ -30,5 +31,12 @@ class ProgressBar {
 // As in "Loading [#####               ]  25%  1m 30s left".
 std::string ProgressLine(const std::string& label, uint64_t done,
                          uint64_t total, std::chrono::duration<double> elapsed);
+
+// Runs long work under a progress bar, which is gone when it returns.
+template <typename Work>
+auto WithBar(const char* label, Work work) {
+  ProgressBar bar(label);
+  return work(std::bind_front(&ProgressBar::Update, &bar));
+}
 
 }  // namespace sherwood

@@ -1,45 +1,31 @@
-// The client's side of checkpoints.proto.
+// Listing and deleting checkpoints, and what saves and restores share.
 
 #pragma once
 
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "client/cluster.h"
 #include "sherwood/checkpoint.h"
+#include "sherwood/v1/checkpoints.pb.h"
 
 namespace sherwood::internal {
 
-class SaveCall {
- public:
-  static absl::StatusOr<std::shared_ptr<const SaveCall>> Begin(
-      std::shared_ptr<Cluster> cluster, const std::string& name,
-      const SaveOptions& options);
+absl::StatusOr<CheckpointInfo> InfoOf(const v1::Checkpoint& message);
 
-  SaveCall(std::shared_ptr<Cluster> cluster, SharedRoutes routes,
-           CheckpointRef checkpoint)
-      : cluster_(std::move(cluster)),
-        routes_(std::move(routes)),
-        checkpoint_(std::move(checkpoint)) {}
+// Repeats a call on every shard until all have finished, and returns their
+// last replies. It gives up on one that shows no progress for a whole timeout.
+absl::StatusOr<std::vector<v1::Progress>> PollAll(
+    const Cluster& cluster, const Routes& routes, const Outdated& outdated,
+    const char* method, const google::protobuf::MessageLite& request,
+    const OnProgress& on_progress);
 
-  absl::StatusOr<CheckpointInfo> Wait(const OnProgress& on_progress) const;
+absl::Status CheckNames(const std::string& checkpoint,
+                        const std::vector<std::string>& tables);
 
- private:
-  absl::Status Start(const SaveOptions& options) const;
-  absl::StatusOr<CheckpointInfo> Finish(const OnProgress& on_progress) const;
-  absl::StatusOr<CheckpointInfo> Publish() const;
-  void Cancel() const;
-
-  const std::shared_ptr<Cluster> cluster_;
-  const SharedRoutes routes_;  // Its shards have the parts.
-  const CheckpointRef checkpoint_;
-};
-
-absl::StatusOr<CheckpointInfo> Restore(Cluster& cluster,
-                                       const std::string& name,
-                                       const RestoreOptions& options,
-                                       const OnProgress& on_progress);
+// Shard 0 alone cannot tell that another is still at work on a checkpoint.
+absl::Status CheckIdle(const Cluster& cluster, Cluster::Shards shards,
+                       const std::string& checkpoint);
 
 absl::StatusOr<std::vector<CheckpointInfo>> ListCheckpoints(
     const Cluster& cluster);

@@ -5,8 +5,9 @@
 #include "client/calls/pull_call.h"
 #include "client/calls/scan_call.h"
 #include "client/calls/write_call.h"
-#include "client/checkpoint_calls.h"
 #include "client/membership.h"
+#include "client/restore_call.h"
+#include "client/save_call.h"
 #include "client/table_registry.h"
 
 namespace sherwood {

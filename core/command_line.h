@@ -1,5 +1,5 @@
-// What Sherwood's programs share in their use of CLI11. Only a program's one
-// file of flags includes this.
+// What Sherwood's programs share in their use of CLI11. Only their files of
+// flags include this.
 
 #pragma once
 

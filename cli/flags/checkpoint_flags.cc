@@ -1,0 +1,63 @@
+// Saving checkpoints, and keeping them.
+
+#include "cli/flags/flags.h"
+
+namespace sherwood::cli {
+namespace {
+
+void AddSaveFlags(CLI::App& command, Arguments& arguments) {
+  AddTables(command, arguments);
+  command.add_flag("--incremental", arguments.incremental,
+                   "Only what has changed since the last save");
+  command.add_flag("--overwrite", arguments.overwrite,
+                   "Replace a checkpoint of that name, once this one is whole");
+  command
+      .add_option("--metadata", arguments.metadata,
+                  "To keep with it, as in step=100; may be repeated")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
+}
+
+void AddSalvageFlags(CLI::App& command, Arguments& arguments) {
+  AddPath(command, "path", arguments.checkpoint,
+          "The new checkpoint's folder, as in saves/rescued")
+      ->required();
+  command
+      .add_option("data-dirs", arguments.data_dirs,
+                  "Those of all the servers, which must be stopped")
+      ->required();
+  command.add_flag("--partial", arguments.partial,
+                   "Go on even if some servers' directories are missing");
+}
+
+}  // namespace
+
+void AddCheckpointCommands(Commands& commands) {
+  Arguments& arguments = commands.arguments();
+  CLI::App& save =
+      commands.Add("save", Save, "Save a checkpoint, while training goes on",
+                   Commands::kPatient);
+  AddSaveFlags(AddCheckpointName(save, arguments), arguments);
+  commands
+      .Add("checkpoints", Checkpoints,
+           "List the checkpoints, or show one in full")
+      .add_option("name", arguments.checkpoint, "The checkpoint to show");
+  AddCheckpointName(
+      commands.Add("delete-checkpoint", DeleteCheckpoint,
+                   "Delete a checkpoint, unless an increment needs it",
+                   Commands::kPatient),
+      arguments);
+  AddPath(commands.Add(
+              "verify", Verify,
+              "Check every byte of a checkpoint and its bases, with no server"),
+          "path", arguments.checkpoint, "The checkpoint's folder")
+      ->required();
+  AddSalvageFlags(
+      commands.Add(
+          "salvage", Salvage,
+          "Make a checkpoint from an elastic cluster's data directories, with "
+          "no server and no etcd"),
+      arguments);
+}
+
+}  // namespace sherwood::cli

@@ -1,0 +1,23 @@
+// The flags of `restore`.
+
+#include "cli/flags/flags.h"
+#include "cli/restore_command.h"
+
+namespace sherwood::cli {
+
+void AddRestoreCommand(Commands& commands) {
+  Arguments& arguments = commands.arguments();
+  const auto options = std::make_shared<RestoreOptions>();
+  CLI::App& command = commands.Add(
+      "restore",
+      [options](const Arguments& all) { return Restore(all, *options); },
+      "Replace tables with a checkpoint's", Commands::kPatient);
+  AddYes(AddCheckpointName(command, arguments), arguments);
+  AddTables(command, arguments);
+  command.add_flag("--weights-only", options->weights_only,
+                   "Leave optimizer state out, for serving");
+  command.add_flag("--live", options->live,
+                   "Update tables that exist row by row, while pulls go on");
+}
+
+}  // namespace sherwood::cli

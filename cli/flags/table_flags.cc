@@ -1,0 +1,137 @@
+// Making, changing and reading tables.
+
+#include "absl/strings/str_cat.h"
+#include "cli/flags/flags.h"
+#include "core/settings.h"
+
+namespace sherwood::cli {
+namespace {
+
+// A flag for each setting that some kind of optimizer or initializer has.
+template <typename Choice>
+void AddSettings(CLI::App& command, Arguments& arguments, const char* heading,
+                 bool with_defaults) {
+  std::map<std::string, std::string> help;
+  for (const char* kind : KindNames(Choice())) {
+    Choice choice = KindNamed<Choice>(kind).value_or(Choice());
+    for (const Setting& setting : SettingsOf(choice)) {
+      std::string& text = help[setting.name];
+      absl::StrAppend(
+          &text, text.empty() ? "For " : ", ", kind,
+          with_defaults ? " (" + ToString(*setting.value) + ")" : "");
+    }
+  }
+  for (const auto& [name, text] : help) {
+    const auto set = [&arguments, name = name](const float& value) {
+      arguments.settings[name] = value;
+    };
+    command.add_option_function<float>(FlagFor(name), set, text)
+        ->group(heading);
+  }
+}
+
+template <typename Choice>
+CLI::Validator IsKindOf() {
+  const auto names = KindNames(Choice());
+  return CLI::IsMember(std::vector<std::string>(names.begin(), names.end()));
+}
+
+void AddRetention(CLI::App& command, Arguments& arguments) {
+  const auto add = [&](const char* flag, auto& value, const char* help) {
+    command.add_option(flag, value, help)->group("Retention");
+  };
+  add("--min-count", arguments.min_count,
+      "A key gets a row once it has occurred this often; 1 is at once");
+  add("--admit-probability", arguments.admit_probability,
+      "Or with this chance for each occurrence; 1 is at once");
+  add("--ttl-seconds", arguments.ttl_seconds,
+      "A row goes when the table has been written this long without it; 0 is "
+      "never");
+  add("--max-rows", arguments.max_rows,
+      "Past this many, rows are evicted; 0 is no limit");
+  AddChoice(command, "--eviction", arguments.eviction, kEvictionNames,
+            "Which rows go, at --max-rows (lru by default) or the servers' "
+            "memory limit")
+      ->group("Retention");
+  add("--half-life-seconds", arguments.half_life_seconds,
+      "Of lfu's counts; 3600 by default");
+}
+
+void AddShrinkFlags(CLI::App& command, Arguments& arguments) {
+  command.add_option(
+      "--max-age-seconds", arguments.shrink.max_age_seconds,
+      "Remove rows last written longer ago, on the table's clock");
+  command.add_option("--min-count", arguments.shrink.min_count,
+                     "Remove rows whose keys have occurred less often in "
+                     "pushes, but not those "
+                     "that were only assigned or imported");
+  command.add_flag("--dry-run", arguments.shrink.dry_run,
+                   "Only say how many rows would go");
+}
+
+}  // namespace
+
+void AddTableSettings(CLI::App& command, Arguments& arguments) {
+  const TableConfig defaults;
+  command.add_option("--dim", arguments.dim, "Floats in a row")
+      ->check(CLI::Range(1U, kMaxDim));
+  command.add_option("--optimizer", arguments.optimizer)
+      ->default_str(KindName(defaults.optimizer))
+      ->check(IsKindOf<Optimizer>());
+  command.add_option("--initializer", arguments.initializer)
+      ->default_str(KindName(defaults.initializer))
+      ->check(IsKindOf<Initializer>());
+  command.add_option("--seed", arguments.seed,
+                     "For initial values; a hash of the name by default");
+  AddChoice(command, "--layout", arguments.layout,
+            std::array{ToString(Layout::kAuto), ToString(Layout::kPacked)}, "")
+      ->default_str(ToString(defaults.layout));
+  AddChoice(command, "--dtype", arguments.dtype, kDtypeNames,
+            "Of the stored weights")
+      ->default_str(ToString(defaults.dtype));
+  AddRetention(command, arguments);
+  AddSettings<Optimizer>(command, arguments, "Optimizer settings", true);
+  AddSettings<Initializer>(command, arguments, "Initializer settings", true);
+}
+
+void AddTableCommands(Commands& commands) {
+  Arguments& arguments = commands.arguments();
+  commands.Add("tables", Tables, "List the tables, or show one in full")
+      .add_option("table", arguments.table, "The table to show");
+
+  CLI::App& create =
+      commands.Add("create", Create,
+                   "Create a table, unless it exists with the same settings");
+  AddTableName(create, arguments);
+  AddTableSettings(create, arguments);
+  create.get_option("--dim")->required();
+
+  CLI::App& alter =
+      commands.Add("alter", Alter,
+                   "Change a table's retention, or its optimizer's settings");
+  AddTableName(alter, arguments);
+  AddSettings<Optimizer>(alter, arguments, "Optimizer settings", false);
+
+  AddRetention(alter, arguments);
+  CLI::App& shrink = commands.Add(
+      "shrink", Shrink, "Remove old or rare rows, and return their memory",
+      Commands::kPatient);
+  AddTableName(shrink, arguments);
+  AddShrinkFlags(AddYes(shrink, arguments), arguments);
+  AddTableName(
+      AddYes(commands.Add("drop", Drop, "Delete a table and all its rows"),
+             arguments),
+      arguments);
+
+  CLI::App& get = commands.Add(
+      "get", Get, "Print rows, or the initial values of keys that have none");
+  AddTableName(get, arguments);
+  get.add_option("keys", arguments.keys,
+                 "Integers: unsigned, negative or 0x hexadecimal")
+      ->required();
+  get.add_flag("--strings", arguments.strings, "Hash the keys as strings");
+  AddChoice(get, "--wire-dtype", arguments.wire_dtype, kDtypeNames,
+            "Show the rows as a client with this option sees them");
+}
+
+}  // namespace sherwood::cli

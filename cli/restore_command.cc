@@ -1,0 +1,59 @@
+#include "cli/restore_command.h"
+
+#include "cli/checkpoint_view.h"
+#include "cli/progress_bar.h"
+#include "cli/text_table.h"
+
+namespace sherwood::cli {
+namespace {
+
+bool IsChosen(const Arguments& arguments, const std::string& table) {
+  return arguments.tables.empty() ||
+         std::ranges::count(arguments.tables, table) > 0;
+}
+
+// It asks nothing if no table would be replaced.
+absl::Status AskToRestore(const Arguments& arguments, const Admin& admin) {
+  ASSIGN_OR_RETURN(const auto checkpoints, admin.ListCheckpoints());
+  ASSIGN_OR_RETURN(const auto tables, admin.ListTables());
+  const auto checkpoint = std::ranges::find(checkpoints, arguments.checkpoint,
+                                            &CheckpointInfo::name);
+  if (checkpoint == checkpoints.end()) return absl::OkStatus();
+  TextTable text({"TABLE", "ROWS NOW", "ROWS AFTER"});
+  bool replaces = false;
+  for (const CheckpointInfo::Table& saved : checkpoint->tables) {
+    for (const TableInfo& table : tables) {
+      const std::string& name = table.config.name;
+      if (name != saved.config.name || !IsChosen(arguments, name)) continue;
+      text.Add({name, WithCommas(table.rows), WithCommas(saved.rows)});
+      replaces = true;
+    }
+  }
+  if (!replaces) return absl::OkStatus();
+  return Ask(absl::StrCat(
+      "This would take these tables back to ", TimeText(checkpoint->time),
+      ", and undo every write to them since:\n", text.ToString()));
+}
+
+}  // namespace
+
+absl::Status Restore(const Arguments& arguments, RestoreOptions options) {
+  options.tables = arguments.tables;
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  if (AsksFirst(arguments))
+    RETURN_IF_ERROR(AskToRestore(arguments, client.admin()));
+  ASSIGN_OR_RETURN(CheckpointInfo info,
+                   WithBar("Restoring", [&](const OnProgress& on_progress) {
+                     return client.Restore(arguments.checkpoint, options,
+                                           on_progress);
+                   }));
+  std::erase_if(info.tables, [&](const CheckpointInfo::Table& table) {
+    return !IsChosen(arguments, table.config.name);
+  });
+  PrintCheckpoint(arguments,
+                  options.weights_only ? "Restored the weights of" : "Restored",
+                  info);
+  return absl::OkStatus();
+}
+
+}  // namespace sherwood::cli
