@@ -18,15 +18,28 @@ namespace sherwood {
 
 using Bytes = std::span<const std::byte>;
 
-// Sync and StartSync may run beside any other method.
-class File {
+struct ByteRange {
+  uint64_t offset;
+  uint64_t size;
+};
+
+// Stored bytes, which can be read in any order.
+class Readable {
  public:
-  virtual ~File() = default;
+  virtual ~Readable() = default;
 
   virtual absl::StatusOr<uint64_t> Size() const = 0;
   // Fills all of `out`, or fails.
   virtual absl::Status Read(uint64_t offset,
                             std::span<std::byte> out) const = 0;
+  // A hint that the next reads go through these ranges, which ascend and do not
+  // overlap. It replaces the last hint, so an empty one frees what that held.
+  virtual void ReadAhead(std::span<const ByteRange>) {}
+};
+
+// Sync and StartSync may run beside any other method.
+class File : public Readable {
+ public:
   // After a failure, any part of the bytes may have been written.
   virtual absl::Status Write(uint64_t offset, Bytes bytes) = 0;
   virtual absl::Status Truncate(uint64_t size) = 0;
