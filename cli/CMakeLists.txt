@@ -19,6 +19,7 @@ target_link_libraries(sherwood_commands PUBLIC
   nlohmann_json::nlohmann_json spdlog::spdlog)
 # Its loops are in the libraries.
 target_compile_options(sherwood_commands PRIVATE $<$<CONFIG:Release>:-O1>)
+include(export/CMakeLists.txt OPTIONAL)
 
 add_executable(sherwood
   flags/checkpoint_flags.cc flags/cluster_flags.cc flags/export_flags.cc
