@@ -12,6 +12,7 @@
 #include "client/known_tables.h"
 #include "client/router.h"
 #include "client/transport/ask.h"
+#include "core/random_id.h"
 #include "core/slot_map.h"
 #include "proto/channel.h"
 #include "sherwood/client_options.h"
@@ -87,6 +88,8 @@ class Cluster {
   const ClientOptions options;
   const std::unique_ptr<Router> router;
   const uint32_t slots;
+  // Its saves are this job's, unless they name another.
+  const std::string job = std::to_string(RandomId());
   WriterPool writers;
   Acknowledged acknowledged;
   KnownTables known_tables;

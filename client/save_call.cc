@@ -60,7 +60,9 @@ absl::Status SaveCall::Start(const SaveOptions& options) const {
   plan.set_overwrite(options.overwrite);
   plan.set_attached_bytes(options.attachment.size());
   *plan.mutable_checkpoint() = ToProto(checkpoint_);
-  plan.set_incremental(options.incremental);
+  plan.set_incremental(options.incremental || !options.base.empty());
+  plan.set_base(options.base);
+  plan.set_job(options.job.empty() ? cluster_->job : options.job);
   plan.mutable_metadata()->insert(options.metadata.begin(),
                                   options.metadata.end());
   for (const uint64_t id : ids) plan.add_tables()->set_id(id);

@@ -33,7 +33,7 @@ inline std::string RefuseUrl(const std::string& path) {
         return std::isalnum(c) != 0 || c == '+' || c == '-' || c == '.';
       });
   return has_scheme ? path +
-                          " is a URL, and Sherwood takes only local paths: "
+                          " is a URL, and this takes only local paths: "
                           "mount the storage, and give its folder"
                     : "";
 }
@@ -44,10 +44,22 @@ inline CLI::Option* AddPath(CLI::App& app, const char* name, std::string& path,
   return app.add_option(name, path, help)->check(RefuseUrl, "");
 }
 
+// The same, for a checkpoint or a folder of them, which may also be on S3.
+inline CLI::Option* AddLocation(CLI::App& app, const char* name,
+                                std::string& location, const char* help) {
+  const auto check = [](const std::string& text) -> std::string {
+    if (text.starts_with("s3://") || RefuseUrl(text).empty()) return "";
+    return text +
+           " is a URL, and checkpoints are kept in a local folder or at "
+           "s3://BUCKET/PREFIX";
+  };
+  return app.add_option(name, location, help)->check(check, "");
+}
+
 inline CLI::Option* AddCheckpointDir(CLI::App& app, std::string& path,
                                      bool& on_demand, const char* help) {
   CLI::Option* option =
-      AddPath(app, "--checkpoint-dir", path, help)->type_name("DIR");
+      AddLocation(app, "--checkpoint-dir", path, help)->type_name("DIR");
   app.add_flag("--checkpoint-dir-on-demand", on_demand,
                "Make that folder at the first save, and not at the start")
       ->needs(option);

@@ -14,6 +14,7 @@ add_library(sherwood_shard STATIC
   durability/newest_file.cc durability/snapshot.cc
   checkpoints/loader.cc checkpoints/restore_check.cc checkpoints/restorer.cc
   checkpoints/salvage.cc checkpoints/saver.cc checkpoints/table_load.cc
+  checkpoints/lineage.cc checkpoints/schedule.cc
   cluster/balancer.cc cluster/planner.cc cluster/report.cc
   main/sweeper.cc)
 target_link_libraries(sherwood_shard

@@ -112,6 +112,13 @@ absl::Status Saver::CheckIdle(const std::string& checkpoint) {
   return CheckIdleLocked(checkpoint);
 }
 
+absl::Status Saver::CheckNotSaving(uint64_t table_id) {
+  const MutexLock lock(mutex_);
+  return std::ranges::count(plan_.tables, table_id, &SavePlan::Table::id) > 0
+             ? CheckIdleLocked("")
+             : absl::OkStatus();
+}
+
 void Saver::StartFrom(const Catalog::Entry& table,
                       const CheckpointRef& checkpoint) {
   const MutexLock lock(mutex_);

@@ -26,6 +26,8 @@ struct SavePlan {
   bool overwrite = false;
   uint64_t replaces = 0;  // Shard 0 fills this in, for its own part.
   uint64_t attached_bytes = 0;
+  std::string base;  // If empty, an increment builds on the job's last save.
+  std::string job;
 };
 
 // Writes this server's part of one save at a time. checkpoints.proto has the
@@ -47,6 +49,9 @@ class Saver {
   // that writes or builds on that checkpoint.
   absl::Status CheckIdle(const std::string& checkpoint = "")
       ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // FAILED_PRECONDITION while a save of the table is running.
+  absl::Status CheckNotSaving(uint64_t table_id) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // For a table that nobody can write, and whose rows are now a checkpoint's.
   void StartFrom(const Catalog::Entry& table, const CheckpointRef& checkpoint)

@@ -17,6 +17,9 @@ inline constexpr size_t kMaxBytesOf<v1::AttachedPiece> =
 
 namespace {
 
+// A page of checkpoints ends then, so that a slow store times no call out.
+constexpr std::chrono::seconds kListingTime{1};
+
 absl::StatusOr<v1::Progress> ToReply(
     const absl::StatusOr<TaskProgress>& progress) {
   RETURN_IF_ERROR(progress.status());
@@ -72,6 +75,8 @@ absl::StatusOr<v1::SavePlan> BeginSave(Checkpoints& checkpoints,
   plan.map_epoch = request.slot_map_epoch();
   plan.overwrite = request.overwrite();
   plan.attached_bytes = request.attached_bytes();
+  plan.base = request.base();
+  plan.job = request.job();
   for (const v1::SavePlan::Table& table : request.tables())
     plan.tables.push_back({table.id(), FromProto(table.base())});
   ASSIGN_OR_RETURN(plan, checkpoints.saver.Begin(plan));
@@ -168,14 +173,12 @@ absl::StatusOr<v1::Progress> PollLoad(Checkpoints& checkpoints,
 
 absl::StatusOr<v1::ListCheckpointsReply> ListCheckpoints(
     Checkpoints& checkpoints, const v1::ListCheckpointsRequest& request) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> names,
-                   checkpoints.directory.Names());
   v1::ListCheckpointsReply reply;
   size_t bytes = 0;
   std::set<CheckpointRef> sound;
-  for (const std::string& name : names) {
-    if (name <= request.after() || bytes > kMaxHeadBytes) continue;
-    absl::StatusOr<Manifest> manifest = checkpoints.directory.Read(name);
+  const auto deadline = SteadyClock::now() + kListingTime;
+  const auto add = [&](const std::string& name,
+                       absl::StatusOr<Manifest> manifest) {
     if (manifest.ok()) {
       const absl::Status chain =
           checkpoints.directory.CheckChain({name, manifest->id}, sound);
@@ -183,7 +186,9 @@ absl::StatusOr<v1::ListCheckpointsReply> ListCheckpoints(
     }
     bytes +=
         (*reply.add_checkpoints() = ToReply(name, manifest)).ByteSizeLong();
-  }
+    return bytes <= kMaxHeadBytes && SteadyClock::now() < deadline;
+  };
+  RETURN_IF_ERROR(checkpoints.directory.ForEach(add, request.after()));
   return reply;
 }
 

@@ -68,6 +68,15 @@ absl::StatusOr<std::vector<std::string>> CheckpointDirectory::Names() const {
   return names;
 }
 
+absl::Status CheckpointDirectory::ForEach(Visit visit,
+                                          const std::string& after) const {
+  ASSIGN_OR_RETURN(const auto names, Names());
+  for (const std::string& name : names) {
+    if (name > after && !visit(name, Read(name))) break;
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Manifest> CheckpointDirectory::Read(
     const std::string& name) const {
   ASSIGN_OR_RETURN(const auto files, FilesOf(name));

@@ -24,6 +24,12 @@ class CheckpointDirectory {
   // Complete or not, in order.
   absl::StatusOr<std::vector<std::string>> Names() const;
 
+  // Visits each one whose name comes later than `after`, complete or not, in
+  // order, for as long as that returns true.
+  using Visit = absl::FunctionRef<bool(const std::string& name,
+                                       absl::StatusOr<Manifest>)>;
+  absl::Status ForEach(Visit visit, const std::string& after = "") const;
+
   // NOT_FOUND if there is no such checkpoint, and DATA_LOSS if it is
   // incomplete.
   absl::StatusOr<Manifest> Read(const std::string& name) const;

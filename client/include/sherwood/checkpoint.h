@@ -26,8 +26,9 @@ using OnProgress =
 
 struct SaveOptions {
   std::vector<std::string> tables;  // All, if empty.
-  // Saves only what has changed since each table's last save or restore, and so
-  // needs that checkpoint. A table that has none is saved whole.
+  // Saves only what has changed since this job last saved each table or, if it
+  // has not, since the table was restored. It needs that checkpoint, which is
+  // its base. A table that has none is saved whole.
   bool incremental = false;
   // The caller's own, such as the step. Names are as for tables, and all of it
   // is at most 64 KiB.
@@ -38,6 +39,11 @@ struct SaveOptions {
   // Up to 64 GiB of the caller's own, such as a dense model. BeginSave sends
   // them, and Admin::ReadAttachment gives them back.
   std::string_view attachment;
+  // Makes it an increment on this checkpoint, whoever saved that.
+  std::string base;
+  // Whose save this is. By default each client is a job of its own, so name one
+  // to go on with a chain from another process.
+  std::string job;
 };
 
 struct RestoreOptions {

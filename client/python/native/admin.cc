@@ -150,7 +150,7 @@ void Drain(const Client& client, nb::handle address, nb::handle on_progress) {
 
 PendingSave BeginSave(const Client& client, nb::handle name, nb::handle tables,
                       bool incremental, nb::handle metadata, bool overwrite,
-                      nb::handle attachment) {
+                      nb::handle attachment, nb::handle base, nb::handle job) {
   nb::bytes bytes;
   if (!nb::try_cast(attachment, bytes))
     RaiseMustBe("attachment", "bytes", attachment);
@@ -159,7 +159,9 @@ PendingSave BeginSave(const Client& client, nb::handle name, nb::handle tables,
       incremental,
       As<std::map<std::string, std::string>>(metadata, "metadata"),
       overwrite,
-      {bytes.c_str(), bytes.size()}};
+      {bytes.c_str(), bytes.size()},
+      As<std::string>(base, "base"),
+      As<std::string>(job, "job")};
   return Wait(
       [&, name = NameOf(name)] { return client.BeginSave(name, options); });
 }
@@ -220,7 +222,8 @@ void BindAdmin(nb::module_& module) {
             }));
           },
           any);
-  module.def("begin_save", BeginSave, any, any, any, any, any, any, any);
+  module.def("begin_save", BeginSave, any, any, any, any, any, any, any, any,
+             any);
   module.def(
       "read_attachment",
       [](const Client& client, nb::handle name) {

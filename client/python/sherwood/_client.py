@@ -219,13 +219,16 @@ class Client:
         *,
         tables: Sequence[str] | None = None,
         incremental: bool = False,
+        base: str | None = None,
+        job: str | None = None,
         metadata: Mapping[str, str] | None = None,
         overwrite: bool = False,
         attachment: bytes = b"",
     ) -> PendingSave:
         """Flushes, and starts a checkpoint of every write that has been acknowledged to any client.
 
-        Training may go on. An `incremental` one has only the changes since the last. With
+        Training may go on. An `incremental` one has only the changes since the last save by this
+        client, or by the named `job`. One with a `base` has the changes since that checkpoint. With
         `overwrite`, a checkpoint of the same name stays whole until this one takes its place. An
         `attachment` is kept with it, for `admin.read_attachment`.
         """
@@ -233,7 +236,15 @@ class Client:
         entries = dict(metadata) if isinstance(metadata, Mapping) else metadata or {}
         return PendingSave(
             _native.begin_save(
-                self._native, name, tables, bool(incremental), entries, bool(overwrite), attachment
+                self._native,
+                name,
+                tables,
+                bool(incremental),
+                entries,
+                bool(overwrite),
+                attachment,
+                "" if base is None else base,
+                "" if job is None else job,
             )
         )
 
@@ -243,6 +254,8 @@ class Client:
         *,
         tables: Sequence[str] | None = None,
         incremental: bool = False,
+        base: str | None = None,
+        job: str | None = None,
         metadata: Mapping[str, str] | None = None,
         overwrite: bool = False,
         attachment: bytes = b"",
@@ -253,6 +266,8 @@ class Client:
             name,
             tables=tables,
             incremental=incremental,
+            base=base,
+            job=job,
             metadata=metadata,
             overwrite=overwrite,
             attachment=attachment,

@@ -121,6 +121,8 @@ def begin_save(
     metadata: dict[str, str],
     overwrite: bool,
     attachment: bytes,
+    base: str,
+    job: str,
     /,
 ) -> PendingSave: ...
 def restore(
