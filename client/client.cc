@@ -3,7 +3,6 @@
 #include "sherwood/client.h"
 
 #include "client/calls/pull_call.h"
-#include "client/calls/scan_call.h"
 #include "client/calls/write_call.h"
 #include "client/membership.h"
 #include "client/restore_call.h"
@@ -217,16 +216,6 @@ absl::StatusOr<uint64_t> Table::Size() const {
       TableRegistry(*table_->session->cluster).Describe(table_->record);
   RETURN_IF_ERROR(internal::InTable(*table_->record, info.status()));
   return info->rows;
-}
-
-absl::Status Table::Scan(
-    const std::function<bool(const ScanPage&)>& visit) const {
-  if (!visit) return Invalid("the scan has no function to call");
-  internal::ScanCall scan(*this);
-  while (true) {
-    ASSIGN_OR_RETURN(const ScanPage page, scan.Next());
-    if (page.keys.empty() || !visit(page)) return absl::OkStatus();
-  }
 }
 
 Outcome Receipt::outcome() const {

@@ -9,7 +9,7 @@ namespace sherwood::internal {
 // One pass over a table's rows. It is for one thread at a time.
 class ScanCall {
  public:
-  explicit ScanCall(const Table& table);
+  explicit ScanCall(const Table& table, const ScanOptions& options = {});
   ~ScanCall();
 
   // The page is valid until the next call, and is empty only at the end.

@@ -124,6 +124,31 @@ absl::StatusOr<Rope> Pull(Engine& engine, const RpcMetrics::Method& metrics,
                         {v1::PullReply::kRowsFieldNumber, rows}});
 }
 
+size_t MostRowsFor(const v1::ScanRequest& request, const RowFormat& format) {
+  const size_t floats = format.dim() + (request.with_ages() ? 1 : 0) +
+                        (request.with_states() ? format.state_words() : 0);
+  const size_t fit =
+      kMaxPageBytes / (sizeof(Key) + sizeof(uint32_t) + floats * sizeof(float));
+  return request.max_rows() > 0 ? std::min<size_t>(fit, request.max_rows())
+                                : fit;
+}
+
+Rope EncodePage(const v1::ScanReply& reply,
+                const std::shared_ptr<RowPage>& page) {
+  using Reply = v1::ScanReply;
+  Rope ages, states, keys, counts, rows;
+  if (page->ages) ages.Append(std::span(*page->ages), page);
+  if (page->states) states.Append(std::span(*page->states), page);
+  keys.Append(std::span(page->keys), page);
+  counts.Append(std::span(page->counts), page);
+  rows.Append(std::span(page->rows), page);
+  return Encode(reply, {{Reply::kAgesFieldNumber, ages},
+                        {Reply::kStatesFieldNumber, states},
+                        {Reply::kKeysFieldNumber, keys},
+                        {Reply::kCountsFieldNumber, counts},
+                        {Reply::kRowsFieldNumber, rows}});
+}
+
 absl::StatusOr<Rope> Scan(Engine& engine, const RpcMetrics::Method& metrics,
                           const Rope& message) {
   Shard& shard = engine.shard();
@@ -137,17 +162,21 @@ absl::StatusOr<Rope> Scan(Engine& engine, const RpcMetrics::Method& metrics,
       request.cursor().process() != shard.process_id()) {
     return absl::AbortedError("the server has restarted since the scan began");
   }
-  ScanCursor cursor = {request.cursor().slot()};
+  const double fraction = request.has_fraction() ? request.fraction() : 1;
+  if (!(fraction > 0 && fraction <= 1))
+    return Invalid("a scan's fraction must be above 0 and at most 1");
+  if (request.only_hottest() && fraction < 1)
+    return Invalid("a scan for the hottest rows cannot take a fraction");
+  ScanCursor cursor = {
+      request.cursor().slot(), {}, request.cursor().from_hash()};
   if (request.cursor().has_after_key())
     cursor.after = request.cursor().after_key();
-  const size_t row_bytes =
-      sizeof(Key) + sizeof(uint32_t) + table->rows->dim() * sizeof(float);
-  size_t limit = kMaxPageBytes / row_bytes;
-  if (request.max_rows() > 0)
-    limit = std::min<size_t>(limit, request.max_rows());
+  const size_t limit = MostRowsFor(request, table->rows->format());
 
   const auto output = std::make_shared<RowPage>();
   RowPage& page = *output;
+  if (request.with_ages()) page.ages.emplace();
+  if (request.with_states()) page.states.emplace();
   uint32_t end_slot = shard.slot_count();
   if (request.has_only_slot()) {
     if (request.only_slot() >= end_slot)
@@ -155,25 +184,25 @@ absl::StatusOr<Rope> Scan(Engine& engine, const RpcMetrics::Method& metrics,
     cursor.slot = request.only_slot();
     end_slot = cursor.slot + 1;
   }
-  ASSIGN_OR_RETURN(
-      const std::optional<ScanCursor> next,
-      ScanRows(shard, *table->rows, cursor, end_slot, limit, seen, page));
+  uint64_t compared = 0;
+  ASSIGN_OR_RETURN(const std::optional<ScanCursor> next,
+                   request.only_hottest()
+                       ? ScanHottest(shard, *table->rows, cursor, end_slot,
+                                     limit, seen, page, compared)
+                       : ScanRows(shard, *table->rows, cursor, end_slot, limit,
+                                  seen, page, fraction));
   // A slot that has just moved was passed over.
   RETURN_IF_ERROR(shard.AssignmentAt(request.slot_map_epoch()).status());
   metrics.CountKeys(page.keys.size());
   v1::ScanReply reply;
+  reply.set_compared_rows(compared);
   if (next) {
     reply.mutable_next()->set_process(shard.process_id());
     reply.mutable_next()->set_slot(next->slot);
     if (next->after) reply.mutable_next()->set_after_key(*next->after);
+    reply.mutable_next()->set_from_hash(next->from_hash);
   }
-  Rope keys, counts, rows;
-  keys.Append(std::span(page.keys), output);
-  counts.Append(std::span(page.counts), output);
-  rows.Append(std::span(page.rows), output);
-  return Encode(reply, {{v1::ScanReply::kKeysFieldNumber, keys},
-                        {v1::ScanReply::kCountsFieldNumber, counts},
-                        {v1::ScanReply::kRowsFieldNumber, rows}});
+  return EncodePage(reply, output);
 }
 
 }  // namespace

@@ -165,19 +165,44 @@ void Slot::Remember(WriteId id, Mark mark, const Skipped& skipped) {
 }
 
 absl::Status Slot::Scan(const StoredTable& table, std::optional<Key> after,
-                        size_t limit, Mark seen, RowPage& page) const {
+                        uint64_t last_hash, size_t limit, Mark seen,
+                        RowPage& page) const {
   const ReaderLock lock(mutex_);
   RETURN_IF_ERROR(CheckLocked(seen));
   const RowMap& map = table.shares_[index_].maps[kRows];
-  const std::vector<Key> keys = map.keys().KeysAfter(after, limit);
-  page.rows.resize((page.keys.size() + keys.size()) * table.dim());
-  FindRows<Wanted::kWeights>(map, keys, [&](Key key, Row row) {
-    table.format().GetWeights(row.head,
-                              &page.rows[page.keys.size() * table.dim()]);
+  CopyLocked(table, map.keys().KeysAfter(after, limit, last_hash), page);
+  return absl::OkStatus();
+}
+
+absl::Status Slot::Copy(const StoredTable& table, std::span<const Key> keys,
+                        Mark seen, RowPage& page) const {
+  const ReaderLock lock(mutex_);
+  RETURN_IF_ERROR(CheckLocked(seen));
+  CopyLocked(table, keys, page);
+  return absl::OkStatus();
+}
+
+void Slot::CopyLocked(const StoredTable& table, std::span<const Key> keys,
+                      RowPage& page) const {
+  const RowFormat& format = table.format();
+  const uint64_t now = table.clock_.ticks();
+  page.rows.resize((page.keys.size() + keys.size()) * format.dim());
+  const RowMap& map = table.shares_[index_].maps[kRows];
+  const auto add = [&](Key key, Row row) {
+    format.GetWeights(row.head, &page.rows[page.keys.size() * format.dim()]);
     page.keys.push_back(key);
     page.counts.push_back(row.metadata().count);
-  });
-  return absl::OkStatus();
+    if (page.ages) page.ages->push_back(SecondsOf(row.metadata().AgeAt(now)));
+    if (page.states)
+      page.states->insert(page.states->end(), row.state,
+                          row.state + format.state_words());
+  };
+  if (page.states) {
+    FindRows<Wanted::kAll>(map, keys, add);
+  } else {
+    FindRows<Wanted::kWeights>(map, keys, add);
+  }
+  page.rows.resize(page.keys.size() * format.dim());
 }
 
 uint64_t Slot::ReadAll(

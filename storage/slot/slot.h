@@ -117,10 +117,13 @@ class Slot {
   absl::Status Overwrite(const Mutation& mutation, uint64_t position)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Appends up to `limit` rows that follow `after`.
+  // Appends up to `limit` rows that follow `after`, as far as `last_hash`.
   absl::Status Scan(const StoredTable& table, std::optional<Key> after,
-                    size_t limit, Mark seen, RowPage& page) const
-      ABSL_LOCKS_EXCLUDED(mutex_);
+                    uint64_t last_hash, size_t limit, Mark seen,
+                    RowPage& page) const ABSL_LOCKS_EXCLUDED(mutex_);
+  // Appends the rows of those `keys` that have one.
+  absl::Status Copy(const StoredTable& table, std::span<const Key> keys,
+                    Mark seen, RowPage& page) const ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Calls visit(table, rows) until it has had all their rows and waiting keys,
   // and returns the position of the last write that they have. Writes wait
@@ -169,6 +172,8 @@ class Slot {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Remember(WriteId id, Mark mark, const Skipped& skipped)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void CopyLocked(const StoredTable& table, std::span<const Key> keys,
+                  RowPage& page) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   absl::Status CheckLocked(Mark seen) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
 
   const uint32_t index_;

@@ -92,21 +92,27 @@ void KeyMap::Erase(Key key) {
   shrinks_at_ = size_ * 15 / 16;
 }
 
-std::vector<Key> KeyMap::KeysAfter(std::optional<Key> after,
-                                   size_t limit) const {
+std::vector<Key> KeyMap::KeysAfter(std::optional<Key> after, size_t limit,
+                                   uint64_t last_hash) const {
   std::vector<Key> keys;
   if (size_ == 0) return keys;
   const auto hash_of = [&](Key key) { return HashOf(key); };
   const uint64_t start = after ? hash_of(*after) : 0;
+  bool is_past = false;
+  const auto wants_more = [&] { return keys.size() < limit && !is_past; };
   size_t index = SegmentOf(start);
   for (size_t map = directory_[index].spread.MapOf(start);
-       index < directory_.size(); ++index, map = 0) {
-    for (; map < directory_[index].spread.count && keys.size() < limit; ++map) {
+       index < directory_.size() && wants_more(); ++index, map = 0) {
+    for (; map < directory_[index].spread.count && wants_more(); ++map) {
       directory_[index].maps[map]->ForEach([&](Key key, std::byte*) {
-        if (!after || hash_of(key) > start) keys.push_back(key);
+        const uint64_t hash = hash_of(key);
+        if (hash > last_hash) {
+          is_past = true;
+        } else if (!after || hash > start) {
+          keys.push_back(key);
+        }
       });
     }
-    if (keys.size() >= limit) break;
   }
   std::ranges::sort(keys, {}, hash_of);
   keys.resize(std::min(keys.size(), limit));

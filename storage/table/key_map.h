@@ -104,8 +104,9 @@ class KeyMap {
   void Erase(Key key);
 
   // Up to `limit` keys that follow `after` in the order of their hashes, which
-  // nothing that happens to the map changes.
-  std::vector<Key> KeysAfter(std::optional<Key> after, size_t limit) const;
+  // nothing that happens to the map changes. It stops at `last_hash`.
+  std::vector<Key> KeysAfter(std::optional<Key> after, size_t limit,
+                             uint64_t last_hash = UINT64_MAX) const;
 
   // Calls visit(key, value) for hashes from `first` on: those of one map, or
   // about `limit` if that is fewer. Returns the hash to go on from, if any are

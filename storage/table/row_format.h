@@ -26,6 +26,10 @@ class RowFormat {
     return key_state == kRows ? bytes_ : sizeof(RowMetadata);
   }
 
+  size_t state_words() const {
+    return (bytes_ - state_offset_) / sizeof(float);
+  }
+
   // `head` starts with the row's metadata, in memory or in a file.
   void GetWeights(const std::byte* head, float* weights) const {
     const std::byte* stored = head + sizeof(RowMetadata);

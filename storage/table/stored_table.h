@@ -35,6 +35,9 @@ struct RowPage {
   std::vector<Key> keys;
   std::vector<float> rows;
   std::vector<uint32_t> counts;
+  // These are filled only if they are there.
+  std::optional<std::vector<float>> ages;  // In seconds.
+  std::optional<std::vector<float>> states;
 };
 
 // Metadata, weights and optimizer state.

@@ -12,6 +12,10 @@ namespace sherwood {
 
 inline constexpr uint64_t kTicksPerSecond = 250;
 
+inline float SecondsOf(uint64_t ticks) {
+  return static_cast<float>(static_cast<double>(ticks) / kTicksPerSecond);
+}
+
 // What is stored of a table's clock.
 struct TableTime {
   bool operator==(const TableTime&) const = default;

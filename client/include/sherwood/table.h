@@ -55,12 +55,30 @@ struct PushOptions {
   std::optional<std::chrono::system_clock::time_point> event_time;
 };
 
+struct ScanOptions {
+  bool ages = false;    // Fills ScanPage::ages.
+  bool states = false;  // Fills ScanPage::states.
+  // Below 1, it scans a fair sample, which has each row with this probability.
+  double fraction = 1;
+  // Unless 0, each page has only this many rows, which have the highest counts
+  // of many more that the server has compared. So the table's hottest rows are
+  // among the pages'. It is at most 64, and cannot go with a `fraction`.
+  uint32_t hottest = 0;
+};
+
 // Valid until the function that was given it returns.
 struct ScanPage {
   std::span<const Key> keys;
   std::span<const float> rows;
   // Occurrences in pushes, as of each row's last write, up to 65,535.
   std::span<const uint32_t> counts;
+  // Seconds since each row's last write, on the table's clock.
+  std::span<const float> ages;
+  // Each row's optimizer state: nothing for Sgd, dim sums for Adagrad, one for
+  // RowwiseAdagrad, dim of z and dim of n for Ftrl, and for Adam dim of each
+  // moment and then its number of steps, as the bits of a uint32_t.
+  std::span<const float> states;
+  uint64_t compared_rows = 0;  // For ScanOptions::hottest.
 };
 
 // A handle on a table, from Client::CreateTable or OpenTable. It is cheap to
@@ -102,7 +120,8 @@ class Table {
   // Gives `visit` every row, in no useful order, until it returns false. Writes
   // may go on: a key that is present throughout appears exactly once. The
   // timeout applies to each page.
-  absl::Status Scan(const std::function<bool(const ScanPage&)>& visit) const;
+  absl::Status Scan(const std::function<bool(const ScanPage&)>& visit,
+                    const ScanOptions& options = {}) const;
 
  private:
   friend internal::Access;
