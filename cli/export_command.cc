@@ -1,87 +1,154 @@
 #include "cli/export_command.h"
 
+#include <filesystem>
+
 #include "absl/strings/str_join.h"
 #include "cli/command_support.h"
-#include "cli/formats/row_writer.h"
-#include "cli/open_checkpoint.h"
+#include "cli/export/saved_rows.h"
+#include "cli/formats/python_writer.h"
 #include "cli/progress_bar.h"
 #include "cli/text_table.h"
 #include "core/status.h"
-#include "storage/table/stored_table.h"
 
 namespace sherwood::cli {
 namespace {
 
 using formats::RowWriter;
 
-absl::Status WriteRows(const Table& table, RowWriter& writer) {
+// The files of one export.
+class ExportFiles {
+ public:
+  static absl::StatusOr<ExportFiles> Create(const ExportOptions& options,
+                                            const formats::Columns& columns) {
+    ExportFiles files;
+    ASSIGN_OR_RETURN(files.rows_, NewWriter(options, options.file, columns));
+    if (options.changes) {
+      const formats::Location erased = {
+          formats::PathBeside(options.file.path, "erased"),
+          options.file.format};
+      ASSIGN_OR_RETURN(files.erased_, NewWriter(options, erased, {}));
+    }
+    RETURN_IF_ERROR(files.RefuseLeftovers(options.file.path));
+    return files;
+  }
+
+  RowWriter& rows() { return *rows_; }
+  RowWriter& erased() { return *erased_; }  // Only with --changes.
+
+  absl::Status CommitAndReport(const Arguments& arguments,
+                               const ExportOptions& options) {
+    RETURN_IF_ERROR(rows_->Commit(erased_.get()));
+    const formats::Columns& columns = rows_->columns();
+    Json json = {{"table", arguments.table},
+                 {"format", rows_->format_name()},
+                 {"dim", columns.dim},
+                 {"rows", rows_->rows()},
+                 {"files", Paths()}};
+    std::string text = absl::StrCat(
+        "Exported ", CountOf(rows_->rows(), erased_ ? "changed row" : "row"),
+        " of dim ", columns.dim, " to ",
+        absl::StrJoin(rows_->paths(), " and "));
+    if (erased_) {
+      json["erased_keys"] = erased_->rows();
+      absl::StrAppend(&text, ", and ", CountOf(erased_->rows(), "erased key"),
+                      " to ", erased_->paths().front());
+    }
+    if (options.with.contains("state")) {
+      json["state_width"] = columns.state_width;
+      if (columns.state_width == 0) text += ". Its optimizer keeps no state";
+    }
+    Print(arguments, json, text + ".\n");
+    return absl::OkStatus();
+  }
+
+ private:
+  static absl::StatusOr<std::unique_ptr<RowWriter>> NewWriter(
+      const ExportOptions& options, const formats::Location& location,
+      const formats::Columns& columns) {
+    std::optional<formats::PythonFormat> format = options.python_format;
+    if (!format && !location.format)
+      format = formats::PythonFormatOfName(location.path);
+    return format ? CreatePythonWriter(*format, location, columns)
+                  : RowWriter::Create(location, columns);
+  }
+
+  std::vector<std::string> Paths() const {
+    std::vector<std::string> paths = rows_->paths();
+    if (erased_) paths.push_back(erased_->paths().front());
+    return paths;
+  }
+
+  // An earlier export's counts would seem to go with this one's keys.
+  absl::Status RefuseLeftovers(const std::string& path) const {
+    std::vector<const char*> parts = {"erased"};
+    if (rows_->paths().size() > 1)  // There is a file for each column.
+      parts.insert(parts.end(), {"counts", "ages", "state"});
+    std::error_code ignored;
+    for (const char* part : parts) {
+      const std::string beside = formats::PathBeside(path, part);
+      if (std::filesystem::exists(path, ignored) &&
+          std::filesystem::exists(beside, ignored) &&
+          std::ranges::count(Paths(), beside) == 0) {
+        return Invalid(beside, " goes with the old ", path,
+                       ", and would not match the new one; remove it first");
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  std::unique_ptr<RowWriter> rows_, erased_;
+};
+
+absl::Status WriteLiveRows(const Table& table, RowWriter& writer) {
   ProgressBar bar("Exporting");
   ASSIGN_OR_RETURN(const uint64_t total, table.Size());
   absl::Status written;
-  RETURN_IF_ERROR(table.Scan([&](const ScanPage& page) {
-    written = writer.Append(page.keys, page.rows);
+  std::vector<float> state;
+  const auto write = [&](const ScanPage& page) {
+    state.assign(page.states.begin(), page.states.end());
+    StepsToFloats(table.config(), state);
+    written =
+        writer.Append({page.keys, page.rows, page.counts, page.ages, state});
     bar.Update(writer.rows(), total);
     return written.ok();
-  }));
-  RETURN_IF_ERROR(written);
-  return writer.Commit();
+  };
+  const formats::Columns& columns = writer.columns();
+  RETURN_IF_ERROR(table.Scan(
+      write, {.ages = columns.ages, .states = columns.state_width > 0}));
+  return written;
 }
 
-absl::Status WriteRows(Checkpoint& checkpoint, const Manifest::Table& table,
-                       RowWriter& writer) {
-  ProgressBar bar("Exporting");
-  const size_t dim = table.config.dim;
-  const RowFormat format(table.config);
-  std::vector<float> weights;
-  RETURN_IF_ERROR(
-      checkpoint.Read({table.config.name}, [&](const RowsChunk& chunk) {
-        if (chunk.rows.empty() || chunk.key_state != kRows)
-          return absl::OkStatus();
-        weights.resize(chunk.keys.size() * dim);
-        for (size_t i = 0; i < chunk.keys.size(); ++i)
-          format.GetWeights(&chunk.rows[i * format.bytes()], &weights[i * dim]);
-        bar.Update(writer.rows(), table.usage.rows);
-        return writer.Append(chunk.keys, weights);
-      }));
-  return writer.Commit();
-}
-
-void PrintExported(const Arguments& arguments, const RowWriter& writer) {
-  Print(arguments,
-        {{"table", arguments.table},
-         {"format", ToString(writer.format())},
-         {"dim", writer.dim()},
-         {"rows", writer.rows()},
-         {"files", writer.paths()}},
-        absl::StrCat("Exported ", CountOf(writer.rows(), "row"), " of dim ",
-                     writer.dim(), " to ",
-                     absl::StrJoin(writer.paths(), " and "), ".\n"));
+absl::Status ExportLiveTable(const Arguments& arguments,
+                             const ExportOptions& options) {
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  ASSIGN_OR_RETURN(const Table table, client.OpenTable(arguments.table));
+  ASSIGN_OR_RETURN(
+      ExportFiles files,
+      ExportFiles::Create(options, ColumnsFor(table.config(), options)));
+  RETURN_IF_ERROR(WriteLiveRows(table, files.rows()));
+  return files.CommitAndReport(arguments, options);
 }
 
 absl::Status ExportFromCheckpoint(const Arguments& arguments,
                                   const ExportOptions& options) {
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(arguments.checkpoint));
-  ASSIGN_OR_RETURN(const Manifest::Table* table,
-                   checkpoint.Find(arguments.table));
-  ASSIGN_OR_RETURN(const std::unique_ptr<RowWriter> writer,
-                   RowWriter::Create(options.file, table->config.dim));
-  RETURN_IF_ERROR(WriteRows(checkpoint, *table, *writer));
-  PrintExported(arguments, *writer);
-  return absl::OkStatus();
+  ASSIGN_OR_RETURN(SavedRows saved, SavedRows::Open(arguments, options));
+  ASSIGN_OR_RETURN(ExportFiles files,
+                   ExportFiles::Create(options, saved.columns()));
+  RETURN_IF_ERROR(saved.Read(
+      [&](const formats::Page& page) { return files.rows().Append(page); },
+      [&](const formats::Page& page) { return files.erased().Append(page); }));
+  return files.CommitAndReport(arguments, options);
 }
 
 }  // namespace
 
 absl::Status Export(const Arguments& arguments, const ExportOptions& options) {
+  formats::Replacement::CleanUpOnSignals();
   if (!arguments.checkpoint.empty())
     return ExportFromCheckpoint(arguments, options);
-  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
-  ASSIGN_OR_RETURN(const Table table, client.OpenTable(arguments.table));
-  ASSIGN_OR_RETURN(const std::unique_ptr<RowWriter> writer,
-                   RowWriter::Create(options.file, table.dim()));
-  RETURN_IF_ERROR(WriteRows(table, *writer));
-  PrintExported(arguments, *writer);
-  return absl::OkStatus();
+  if (options.changes)
+    return Invalid("--changes needs an increment, from --from-checkpoint");
+  return ExportLiveTable(arguments, options);
 }
 
 }  // namespace sherwood::cli

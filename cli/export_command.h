@@ -1,14 +1,26 @@
 #pragma once
 
+#include <set>
+#include <string>
+
 #include "cli/commands.h"
+#include "cli/formats/converter.h"
 #include "cli/formats/format.h"
 
 namespace sherwood::cli {
 
 struct ExportOptions {
   formats::Location file;
+  std::optional<formats::PythonFormat> python_format;  // Or `file.format`.
+  std::set<std::string> with;  // Of "counts", "ages" and "state".
+  bool changes = false;
 };
 
 absl::Status Export(const Arguments& arguments, const ExportOptions& options);
+
+// Writes a checkpoint's manifest, or else the table that is named, to standard
+// output, for the Python package.
+absl::Status ReadCheckpoint(const Arguments& arguments,
+                            const ExportOptions& options);
 
 }  // namespace sherwood::cli

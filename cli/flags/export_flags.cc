@@ -2,8 +2,24 @@
 
 #include "cli/export_command.h"
 #include "cli/flags/flags.h"
+#include "cli/flags/format_flag.h"
 
 namespace sherwood::cli {
+namespace {
+
+void AddWhatToExport(CLI::App& command, ExportOptions& options) {
+  command
+      .add_option("--with", options.with,
+                  "What else to write for each row, separated by commas")
+      ->check(CLI::IsMember({"counts", "ages", "state"}))
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command.add_flag("--changes", options.changes,
+                   "Only the rows that an increment has changed, and the keys "
+                   "that it has erased");
+}
+
+}  // namespace
 
 void AddExportCommand(Commands& commands) {
   Arguments& arguments = commands.arguments();
@@ -11,20 +27,31 @@ void AddExportCommand(Commands& commands) {
   CLI::App& command = commands.Add(
       "export",
       [options](const Arguments& all) { return Export(all, *options); },
-      "Write a table's keys and weights to a file", Commands::kPatient);
+      "Write a table's rows to a file", Commands::kPatient);
   AddTableName(command, arguments);
   AddPath(command, "file", options->file.path,
           "Replaced if it exists, and gzipped if it ends in .gz")
       ->required();
-  AddChoice(command, "--format", options->file.format,
+  AddFormat(command,
             std::span(formats::kFormatNames).first(formats::kWritableFormats),
-            "By default from the name: .npy, .csv, .tsv, or .vec or .txt for "
-            "word2vec");
+            options->file.format, options->python_format,
+            "By default from the name: .npy, .csv, .tsv, .parquet, "
+            ".safetensors, .pt for torch, or .vec or .txt for word2vec");
   AddPath(command, "--keys", options->file.keys_path,
           "For npy, the file of keys; NAME.keys.npy for NAME.npy by default");
-  AddPath(command, "--from-checkpoint", arguments.checkpoint,
-          "Read this checkpoint's folder, with no server")
+  AddLocation(command, "--from-checkpoint", arguments.checkpoint,
+              "Read this checkpoint, in a folder or at s3://, with no server")
       ->type_name("DIR");
+  AddWhatToExport(command, *options);
+
+  CLI::App& for_python = commands.Add(
+      "read-checkpoint",
+      [options](const Arguments& all) { return ReadCheckpoint(all, *options); },
+      "Serves the Python package's Checkpoint");
+  for_python.group("");  // Hides it.
+  AddLocation(for_python, "path", arguments.checkpoint, "")->required();
+  for_python.add_option("table", arguments.table);
+  AddWhatToExport(for_python, *options);
 }
 
 }  // namespace sherwood::cli

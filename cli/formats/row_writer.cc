@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 #include "cli/formats/npy_header.h"
 #include "cli/formats/output_file.h"
 #include "core/invariant.h"
@@ -13,144 +14,188 @@
 namespace sherwood::formats {
 namespace {
 
-template <typename T>
-absl::string_view BytesOf(std::span<const T> items) {
-  return {reinterpret_cast<const char*>(items.data()), items.size_bytes()};
-}
-
+// A file for each column.
 class NpyWriter : public RowWriter {
  public:
-  NpyWriter(const std::string& values_path, const std::string& keys_path,
-            uint32_t dim)
-      : RowWriter(Format::kNpy, {values_path, keys_path}, dim) {}
+  explicit NpyWriter(const Columns& columns)
+      : RowWriter(ToString(Format::kNpy), columns) {}
 
-  absl::Status Commit() override {
-    RETURN_IF_ERROR(values_->Finish(ValuesHead()));
-    RETURN_IF_ERROR(keys_->Finish(KeysHead()));
-    // In this order, so that no crash leaves new values beside old keys.
-    RETURN_IF_ERROR(keys_->RemoveOld());
-    RETURN_IF_ERROR(values_->Publish());
-    return keys_->Publish();
-  }
-
- private:
-  absl::Status Open() override {
-    const auto resolved = [](const std::string& path) {
-      std::error_code ignored;
-      return std::filesystem::weakly_canonical(
-          std::filesystem::absolute(path, ignored), ignored);
-    };
-    ASSIGN_OR_RETURN(values_, OutputFile::Create(paths()[0], ValuesHead()));
-    ASSIGN_OR_RETURN(keys_, OutputFile::Create(paths()[1], KeysHead()));
-    if (resolved(paths()[0]) != resolved(paths()[1])) return absl::OkStatus();
-    return Invalid("keys and values cannot both go to ", paths()[0]);
-  }
-
-  absl::Status Write(std::span<const Key> keys,
-                     std::span<const float> rows) override {
-    RETURN_IF_ERROR(keys_->Append(BytesOf(keys)));
-    return values_->Append(BytesOf(rows));
-  }
-
-  std::string KeysHead() const {
-    return NpyHeader{.type = "<u8", .shape = {rows()}}.Encode();
-  }
-  std::string ValuesHead() const {
-    return NpyHeader{.type = "<f4", .shape = {rows(), dim()}}.Encode();
-  }
-
-  std::unique_ptr<OutputFile> keys_, values_;
-};
-
-// The fewest digits that read back the same. A whole number gets a point, so
-// that no row can be taken for a header.
-void AppendValue(float value, std::string& text) {
-  char digits[32];
-  char* end = std::to_chars(digits, std::end(digits), value).ptr;
-  text.append(digits, end);
-  if (std::none_of(digits, end, [](char c) { return c == '.' || c == 'e'; }))
-    text += ".0";
-}
-
-class TextWriter : public RowWriter {
- public:
-  TextWriter(Format format, const std::string& path, uint32_t dim)
-      : RowWriter(format, {path}, dim) {}
-
-  absl::Status Commit() override {
-    RETURN_IF_ERROR(file_->Finish(Head()));
-    return file_->Publish();
-  }
-
- private:
-  absl::Status Open() override {
-    ASSIGN_OR_RETURN(file_, OutputFile::Create(paths()[0], Head()));
+  absl::Status Open(const std::string& path, const std::string& keys_path) {
+    ASSIGN_OR_RETURN(const Replacement* main, AddFile(path));
+    for (const Column& column : columns().Of()) {
+      const std::string name = column.name;
+      const Replacement* file = main;
+      if (name != "weights" && columns().dim > 0) {
+        ASSIGN_OR_RETURN(
+            file, AddFile(name == "keys" ? keys_path
+                                         : PathBeside(path, column.name)));
+      }
+      ASSIGN_OR_RETURN(outputs_.emplace_back(),
+                       OutputFile::Create(*file, Head(column)));
+    }
     return absl::OkStatus();
   }
 
-  absl::Status Write(std::span<const Key> keys,
-                     std::span<const float> rows) override {
-    const char separator = Separator();
-    text_.clear();
-    for (size_t i = 0; i < keys.size(); ++i) {
-      absl::StrAppend(&text_, keys[i]);
-      for (const float value : rows.subspan(i * dim(), dim())) {
-        text_ += separator;
-        AppendValue(value, text_);
-      }
-      text_ += '\n';
-    }
-    return file_->Append(text_);
+ private:
+  absl::Status Write(const Page& page) override {
+    for (size_t i = 0; const Column& column : columns().Of(page))
+      RETURN_IF_ERROR(outputs_[i++]->Append(column.bytes));
+    return absl::OkStatus();
   }
 
-  char Separator() const {
-    if (format() == Format::kCsv) return ',';
-    return format() == Format::kTsv ? '\t' : ' ';
+  absl::Status Finish() override {
+    for (size_t i = 0; const Column& column : columns().Of())
+      RETURN_IF_ERROR(outputs_[i++]->Finish(Head(column)));
+    return absl::OkStatus();
+  }
+
+  std::string Head(const Column& column) const {
+    NpyHeader header = {.type = column.type, .shape = {rows()}};
+    if (column.width > 0) header.shape.push_back(column.width);
+    return header.Encode();
+  }
+
+  std::vector<std::unique_ptr<OutputFile>> outputs_;
+};
+
+class TextWriter : public RowWriter {
+ public:
+  TextWriter(Format format, const Columns& columns)
+      : RowWriter(ToString(format), columns),
+        format_(format),
+        separator_(format == Format::kCsv   ? ','
+                   : format == Format::kTsv ? '\t'
+                                            : ' ') {}
+
+  absl::Status Open(const std::string& path) {
+    if (separator_ == ' ' && columns().Of().size() > 2) {
+      return Invalid(format_name(), " has no place for counts, ages or state; ",
+                     "export to another format, such as csv or npy");
+    }
+    ASSIGN_OR_RETURN(const Replacement* file, AddFile(path));
+    ASSIGN_OR_RETURN(output_, OutputFile::Create(*file, Head()));
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status Write(const Page& page) override {
+    const auto& [dim, counts, ages, state_width] = columns();
+    text_.clear();
+    for (size_t i = 0; i < page.keys.size(); ++i) {
+      absl::StrAppend(&text_, page.keys[i]);
+      if (counts) absl::StrAppend(&(text_ += separator_), page.counts[i]);
+      if (ages) Add(page.ages.subspan(i, 1));
+      Add(page.weights.subspan(i * dim, dim));
+      Add(page.state.subspan(i * state_width, state_width));
+      text_ += '\n';
+    }
+    return output_->Append(text_);
+  }
+
+  absl::Status Finish() override { return output_->Finish(Head()); }
+
+  // With the fewest digits that read back the same. A whole number gets a
+  // point, so that no row can be taken for a header.
+  void Add(std::span<const float> values) {
+    for (const float value : values) {
+      char digits[32];
+      char* end = std::to_chars(digits, std::end(digits), value).ptr;
+      (text_ += separator_).append(digits, end);
+      if (std::none_of(digits, end,
+                       [](char c) { return c == '.' || c == 'e'; }))
+        text_ += ".0";
+    }
   }
 
   std::string Head() const {
-    if (format() == Format::kGlove) return "";
-    if (format() == Format::kWord2vec)  // Padded, to have room for any count.
-      return absl::StrFormat("%-25s\n", absl::StrCat(rows(), " ", dim()));
+    const auto& [dim, counts, ages, state_width] = columns();
+    if (format_ == Format::kWord2vec && dim > 0)  // Padded, for any count.
+      return absl::StrFormat("%-25s\n", absl::StrCat(rows(), " ", dim));
+    if (separator_ == ' ') return "";
     std::string head = "key";
-    for (uint32_t column = 0; column < dim(); ++column)
-      absl::StrAppendFormat(&head, "%cv%d", Separator(), column);
+    if (counts) absl::StrAppendFormat(&head, "%ccount", separator_);
+    if (ages) absl::StrAppendFormat(&head, "%cage", separator_);
+    for (uint32_t i = 0; i < dim; ++i)
+      absl::StrAppendFormat(&head, "%cv%d", separator_, i);
+    for (uint32_t i = 0; i < state_width; ++i)
+      absl::StrAppendFormat(&head, "%cstate_%d", separator_, i);
     return head + "\n";
   }
 
-  std::unique_ptr<OutputFile> file_;
+  const Format format_;
+  const char separator_;
+  std::unique_ptr<OutputFile> output_;
   std::string text_;
 };
+
+std::filesystem::path ResolvedPath(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::weakly_canonical(
+      std::filesystem::absolute(path, ignored), ignored);
+}
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RowWriter>> RowWriter::Create(
-    const Location& location, uint32_t dim) {
+    const Location& location, const Columns& columns) {
   const std::optional<Format> format =
       location.format ? location.format : FormatOfName(location.path);
   if (!format) {
     return Invalid("the name ", location.path,
-                   " does not end in .npy, .csv, .tsv, .vec or .txt; pass "
-                   "--format");
+                   " does not end in .npy, .csv, .tsv, .vec, .txt, .parquet, "
+                   ".safetensors or .pt; pass --format");
   }
-  if (format == Format::kPaddle)
-    return Invalid("Paddle's checkpoints can be imported, but not exported");
+  if (static_cast<size_t>(*format) >= kWritableFormats)
+    return Invalid(ToString(*format), " can be imported, but not exported");
   ASSIGN_OR_RETURN(const std::string keys_path, KeysPath(location, *format));
-  std::unique_ptr<RowWriter> writer;
   if (format == Format::kNpy) {
-    writer = std::make_unique<NpyWriter>(location.path, keys_path, dim);
-  } else {
-    writer = std::make_unique<TextWriter>(*format, location.path, dim);
+    auto writer = std::make_unique<NpyWriter>(columns);
+    RETURN_IF_ERROR(writer->Open(location.path, keys_path));
+    return writer;
   }
-  RETURN_IF_ERROR(writer->Open());
+  auto writer = std::make_unique<TextWriter>(*format, columns);
+  RETURN_IF_ERROR(writer->Open(location.path));
   return writer;
 }
 
-absl::Status RowWriter::Append(std::span<const Key> keys,
-                               std::span<const float> rows) {
-  SHERWOOD_INVARIANT(rows.size() == keys.size() * dim_);
-  rows_ += keys.size();
-  return Write(keys, rows);
+absl::Status RowWriter::Append(const Page& page) {
+  SHERWOOD_INVARIANT(page.weights.size() == page.keys.size() * columns_.dim);
+  rows_ += page.keys.size();
+  return page.keys.empty() ? absl::OkStatus() : Write(page);
+}
+
+absl::Status RowWriter::Commit(RowWriter* companion) {
+  std::vector<Replacement*> files;
+  for (RowWriter* writer : {this, companion}) {
+    if (writer == nullptr) continue;
+    RETURN_IF_ERROR(writer->Finish());
+    for (const auto& file : writer->files_) files.push_back(file.get());
+  }
+  return Replacement::Publish(files);
+}
+
+std::vector<std::string> RowWriter::paths() const {
+  std::vector<std::string> paths;
+  paths.reserve(files_.size());
+  for (const auto& file : files_) paths.push_back(file->path());
+  return paths;
+}
+
+absl::StatusOr<const Replacement*> RowWriter::AddFile(const std::string& path) {
+  for (const auto& file : files_) {
+    if (ResolvedPath(file->path()) == ResolvedPath(path))
+      return Invalid("two arrays cannot both go to ", path);
+  }
+  ASSIGN_OR_RETURN(auto file, Replacement::Create(path));
+  return files_.emplace_back(std::move(file)).get();
+}
+
+std::string PathBeside(const std::string& path, const char* part) {
+  absl::string_view plain = path;
+  const bool gzip = absl::ConsumeSuffix(&plain, ".gz");
+  std::filesystem::path beside = std::string(plain);
+  beside.replace_extension(part + beside.extension().string());
+  return beside.string() + (gzip ? ".gz" : "");
 }
 
 }  // namespace sherwood::formats

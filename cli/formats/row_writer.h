@@ -2,13 +2,13 @@
 
 #include <cstdint>
 #include <memory>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "cli/formats/columns.h"
 #include "cli/formats/format.h"
-#include "sherwood/key.h"
+#include "cli/formats/replacement.h"
 
 namespace sherwood::formats {
 
@@ -18,33 +18,38 @@ class RowWriter {
  public:
   // Without a format, the file's name must tell it.
   static absl::StatusOr<std::unique_ptr<RowWriter>> Create(
-      const Location& location, uint32_t dim);
+      const Location& location, const Columns& columns);
 
   virtual ~RowWriter() = default;
 
-  // `rows` has dim floats for each key.
-  absl::Status Append(std::span<const Key> keys, std::span<const float> rows);
+  absl::Status Append(const Page& page);
 
-  virtual absl::Status Commit() = 0;
+  // Publishes its files, together with those of `companion`.
+  absl::Status Commit(RowWriter* companion = nullptr);
 
-  Format format() const { return format_; }
-  const std::vector<std::string>& paths() const { return paths_; }
-  uint32_t dim() const { return dim_; }
+  const char* format_name() const { return format_name_; }
+  const Columns& columns() const { return columns_; }
+  std::vector<std::string> paths() const;
   uint64_t rows() const { return rows_; }  // So far.
 
  protected:
-  RowWriter(Format format, std::vector<std::string> paths, uint32_t dim)
-      : format_(format), paths_(std::move(paths)), dim_(dim) {}
+  RowWriter(const char* format_name, const Columns& columns)
+      : format_name_(format_name), columns_(columns) {}
+
+  // The first file is the main one.
+  absl::StatusOr<const Replacement*> AddFile(const std::string& path);
 
  private:
-  virtual absl::Status Open() = 0;
-  virtual absl::Status Write(std::span<const Key> keys,
-                             std::span<const float> rows) = 0;
+  virtual absl::Status Write(const Page& page) = 0;
+  virtual absl::Status Finish() = 0;
 
-  const Format format_;
-  const std::vector<std::string> paths_;
-  const uint32_t dim_;
+  const char* const format_name_;
+  const Columns columns_;
+  std::vector<std::unique_ptr<Replacement>> files_;
   uint64_t rows_ = 0;
 };
+
+// As in "a.erased.csv.gz", for "a.csv.gz" and "erased".
+std::string PathBeside(const std::string& path, const char* part);
 
 }  // namespace sherwood::formats

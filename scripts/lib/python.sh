@@ -3,7 +3,8 @@
 
 wheel_tools=(scikit-build-core==1.2.1 nanobind==3.1.0 auditwheel==6.8.2 patchelf)
 pytest=pytest==9.2.0
-python_tools=("${wheel_tools[@]}" "$pytest" grpcio-tools==1.86.0 numpy matplotlib pandas xxhash)
+python_tools=("${wheel_tools[@]}" "$pytest" grpcio-tools==1.86.0 numpy matplotlib pandas xxhash
+  pyarrow safetensors)
 
 # Usage: need_python_environment DIR
 # It uses the PyTorch that python3 has. Failing that it gets conda-forge's small

@@ -13,13 +13,13 @@ class RowWriterTest : public FormatTest {
  protected:
   void Write(const Location& location, uint32_t dim, const Keys& keys,
              const Floats& rows) {
-    const auto writer = Must(RowWriter::Create(location, dim));
+    const auto writer = Must(RowWriter::Create(location, {dim}));
     const size_t half = keys.size() / 2;
-    Must(writer->Append(std::span(keys).first(half),
-                        std::span(rows).first(half * dim)));
     Must(writer->Append(
-        std::span(keys).subspan(half),
-        std::span(rows).subspan(half * dim, (keys.size() - half) * dim)));
+        {std::span(keys).first(half), std::span(rows).first(half * dim)}));
+    Must(writer->Append(
+        {std::span(keys).subspan(half),
+         std::span(rows).subspan(half * dim, (keys.size() - half) * dim)}));
     Must(writer->Commit());
   }
 };
@@ -79,8 +79,8 @@ TEST_F(RowWriterTest, AnEmptyTableKeepsItsWidth) {
 }
 
 TEST_F(RowWriterTest, NothingChangesBeforeCommit) {
-  auto writer = Must(RowWriter::Create({files_.Write("a.npy", "old")}, 1));
-  Must(writer->Append(Keys{7}, Floats{1}));
+  auto writer = Must(RowWriter::Create({files_.Write("a.npy", "old")}, {1}));
+  Must(writer->Append({Keys{7}, Floats{1}}));
   EXPECT_EQ(files_.Read("a.npy"), "old");
   writer.reset();
   EXPECT_EQ(files_.Read("a.npy"), "old");
@@ -99,15 +99,15 @@ TEST_F(RowWriterTest, KeepsALinkAndAPrivateFilesMode) {
 
 TEST_F(RowWriterTest, RefusesWhatItCannotWrite) {
   const std::string npy = files_.Path("a.npy");
-  EXPECT_FAILS(RowWriter::Create({files_.Path("a.bin")}, 1), kInvalidArgument,
+  EXPECT_FAILS(RowWriter::Create({files_.Path("a.bin")}, {1}), kInvalidArgument,
                "pass --format");
-  EXPECT_FAILS(RowWriter::Create({npy, Format::kPaddle}, 1), kInvalidArgument,
+  EXPECT_FAILS(RowWriter::Create({npy, Format::kPaddle}, {1}), kInvalidArgument,
                "not exported");
-  EXPECT_FAILS(RowWriter::Create({npy, {}, files_.Path("./a.npy")}, 1),
+  EXPECT_FAILS(RowWriter::Create({npy, {}, files_.Path("./a.npy")}, {1}),
                kInvalidArgument, "cannot both go to");
-  EXPECT_FAILS(RowWriter::Create({files_.folder(), Format::kCsv}, 1),
+  EXPECT_FAILS(RowWriter::Create({files_.folder(), Format::kCsv}, {1}),
                kInvalidArgument, "not a regular file");
-  EXPECT_FAILS(RowWriter::Create({files_.Path("no/a.csv")}, 1),
+  EXPECT_FAILS(RowWriter::Create({files_.Path("no/a.csv")}, {1}),
                kFailedPrecondition, "no/a.csv: No such file");
   EXPECT_THAT(files_.Names(), testing::IsEmpty());
 }

@@ -10,7 +10,7 @@ from typing import Literal
 from . import _native
 from ._client import Client, connect
 from ._errors import FailedPreconditionError
-from ._programs import program
+from ._programs import environment, program
 from ._settings import Credentials, Dtype, Path, Transport
 
 
@@ -82,8 +82,6 @@ class _Cluster:
             if value is not None:
                 text = os.fspath(value) if isinstance(value, os.PathLike) else value
                 command.append(f"--{name.replace('_', '-')}={text}")
-        # Any of ours are for another cluster.
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("SHERWOOD_")}
         # In a session of its own, so that Ctrl-C at a prompt does not reach it.
         self._process = subprocess.Popen(
             command,
@@ -91,7 +89,7 @@ class _Cluster:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=environment | {"SHERWOOD_LOG_LEVEL": "warning"},
+            env=environment() | {"SHERWOOD_LOG_LEVEL": "warning"},
             start_new_session=True,
         )
         _running.add(self)

@@ -13,7 +13,13 @@ def program(name: str) -> Path:
     return Path(_native.__file__).with_name("bin") / name
 
 
+def environment() -> dict[str, str]:
+    """This process's, without Sherwood's variables, which are meant for the user's own commands."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("SHERWOOD_")}
+
+
 def command() -> NoReturn:
+    os.environ["SHERWOOD_PYTHON"] = sys.executable  # It runs `_formats` there, if it needs them.
     _become("sherwood")
 
 

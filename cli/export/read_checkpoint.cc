@@ -1,0 +1,97 @@
+// Serves the Python package's Checkpoint. Its sherwood/_stream.py describes the
+// messages.
+
+#include <iostream>
+
+#include "cli/command_support.h"
+#include "cli/export/saved_rows.h"
+#include "cli/open_checkpoint.h"
+#include "core/printable.h"
+#include "core/status.h"
+
+namespace sherwood::cli {
+namespace {
+
+// The numbers are text, so that 0.1 does not become 0.10000000149.
+template <typename Choice>
+Json KindAndSettings(Choice choice) {
+  Json settings = Json::object();
+  for (const Setting& setting : SettingsOf(choice))
+    settings[setting.name] = ToString(*setting.value);
+  return Json::array({KindName(choice), settings});
+}
+
+// With the fields of Python's TableConfig.
+Json PythonConfig(const TableConfig& config) {
+  const Retention& retention = config.retention;
+  return {{"name", config.name},
+          {"dim", config.dim},
+          {"optimizer", KindAndSettings(config.optimizer)},
+          {"initializer", KindAndSettings(config.initializer)},
+          {"seed", config.seed.value_or(0)},
+          {"layout", ToString(config.layout)},
+          {"dtype", ToString(config.dtype)},
+          {"min_count", retention.min_count},
+          {"admit_probability", ToString(retention.admit_probability)},
+          {"ttl_seconds", retention.ttl_seconds},
+          {"max_rows", retention.max_rows},
+          {"eviction", ToString(retention.eviction)},
+          {"half_life_seconds", retention.half_life_seconds}};
+}
+
+absl::Status SendManifest(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+                   OpenCheckpoint(arguments.checkpoint));
+  const Manifest& manifest = checkpoint.manifest();
+  Json tables = Json::array();
+  for (const Manifest::Table& table : manifest.tables) {
+    tables.push_back({{"config", PythonConfig(table.config)},
+                      {"rows", table.usage.rows},
+                      {"base", table.base.name}});
+  }
+  std::cout << "id " << manifest.id << "\nmanifest "
+            << ToText({{"name", checkpoint.ref().name},
+                       {"time_us", manifest.time_us},
+                       {"bytes", manifest.bytes()},
+                       {"metadata", manifest.metadata},
+                       {"tables", tables}},
+                      -1);
+  return absl::OkStatus();
+}
+
+absl::Status SendPage(const char* word, const formats::Columns& columns,
+                      const formats::Page& page) {
+  if (page.keys.empty()) return absl::OkStatus();
+  std::cout << word << " " << page.keys.size() << "\n";
+  for (const formats::Column& column : columns.Of(page))
+    std::cout << column.bytes;
+  return std::cout ? absl::OkStatus()
+                   : absl::CancelledError("the output was closed");
+}
+
+absl::Status SendTable(const Arguments& arguments,
+                       const ExportOptions& options) {
+  ASSIGN_OR_RETURN(SavedRows saved, SavedRows::Open(arguments, options));
+  std::cout << "id " << saved.checkpoint_id() << "\ncolumns "
+            << saved.columns().ToString() << "\n";
+  RETURN_IF_ERROR(
+      saved.Read(std::bind_front(SendPage, "rows", saved.columns()),
+                 std::bind_front(SendPage, "erased", formats::Columns())));
+  std::cout << "rows 0\n";
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status ReadCheckpoint(const Arguments& arguments,
+                            const ExportOptions& options) {
+  absl::Status status = arguments.table.empty() ? SendManifest(arguments)
+                                                : SendTable(arguments, options);
+  if (!status.ok()) {
+    std::cout << "error " << absl::StatusCodeToString(status.code()) << " "
+              << Printable(std::string(status.message())) << "\n";
+  }
+  return status;
+}
+
+}  // namespace sherwood::cli

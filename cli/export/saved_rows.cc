@@ -1,0 +1,110 @@
+#include "cli/export/saved_rows.h"
+
+#include <bit>
+#include <cstring>
+#include <filesystem>
+
+#include "cli/export/changes.h"
+#include "cli/open_checkpoint.h"
+#include "cli/progress_bar.h"
+#include "core/status.h"
+#include "storage/optimizer/optimizer.h"
+
+namespace sherwood::cli {
+namespace {
+
+// The base of `table`, which lies beside the checkpoint at `location`.
+absl::StatusOr<Checkpoint> OpenBaseOf(const Manifest::Table& table,
+                                      const std::string& location) {
+  if (table.base.name.empty()) {
+    return Invalid(location, " has table '", table.config.name,
+                   "' in full, with no base, and --changes needs an increment");
+  }
+  std::error_code is_not_local;
+  std::string folder = std::filesystem::canonical(location, is_not_local);
+  if (is_not_local)
+    folder = location.substr(0, location.find_last_not_of('/') + 1);
+  folder.replace(folder.rfind('/') + 1, std::string::npos, table.base.name);
+  ASSIGN_OR_RETURN(Checkpoint base, OpenCheckpoint(folder));
+  if (base.ref().id == table.base.id) return base;
+  return absl::DataLossError(
+      absl::StrCat(folder, " is no longer the base of ", location));
+}
+
+}  // namespace
+
+formats::Columns ColumnsFor(const TableConfig& config,
+                            const ExportOptions& options) {
+  const size_t state_width = options.with.contains("state")
+                                 ? StateWords(config.optimizer, config.dim)
+                                 : 0;
+  return {.dim = config.dim,
+          .counts = options.with.contains("counts"),
+          .ages = options.with.contains("ages"),
+          .state_width = static_cast<uint32_t>(state_width)};
+}
+
+void StepsToFloats(const TableConfig& config, std::span<float> state) {
+  if (!std::holds_alternative<Adam>(config.optimizer)) return;
+  const size_t width = StateWords(config.optimizer, config.dim);
+  for (size_t at = width - 1; at < state.size(); at += width)
+    state[at] = static_cast<float>(std::bit_cast<uint32_t>(state[at]));
+}
+
+absl::StatusOr<SavedRows> SavedRows::Open(const Arguments& arguments,
+                                          const ExportOptions& options) {
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(arguments.checkpoint));
+  ASSIGN_OR_RETURN(const Manifest::Table* found,
+                   checkpoint.Find(arguments.table));
+  const Manifest::Table table = *found;
+  SavedRows saved(std::move(checkpoint), table,
+                  ColumnsFor(table.config, options));
+  if (options.changes) {
+    ASSIGN_OR_RETURN(saved.base_, OpenBaseOf(table, arguments.checkpoint));
+  }
+  return saved;
+}
+
+absl::Status SavedRows::Read(Visit rows, Visit erased) {
+  ProgressBar bar("Exporting");
+  uint64_t done = 0;
+  const auto visit = [&](const RowsChunk& chunk) {
+    if (chunk.key_state != kRows) return absl::OkStatus();
+    if (chunk.rows.empty())
+      return base_ ? erased({.keys = chunk.keys}) : absl::OkStatus();
+    if (!base_) bar.Update(done += chunk.keys.size(), table_.usage.rows);
+    return rows(Decode(chunk));
+  };
+  if (!base_) return checkpoint_.Read({table_.config.name}, visit);
+  return ReadChanges(checkpoint_, *base_, table_, visit,
+                     std::bind_front(&ProgressBar::Update, &bar));
+}
+
+formats::Page SavedRows::Decode(const RowsChunk& chunk) {
+  const RowFormat format(table_.config);
+  const Manifest& manifest = checkpoint_.manifest();
+  const size_t size = chunk.keys.size(), width = columns_.state_width;
+  weights_.resize(size * columns_.dim);
+  counts_.resize(size);
+  ages_.resize(size);
+  state_.resize(size * width);
+  for (size_t i = 0; i < size; ++i) {
+    const std::byte* row = &chunk.rows[i * format.bytes()];
+    RowMetadata metadata;
+    std::memcpy(&metadata, row, sizeof(metadata));
+    // Each server had a clock of its own.
+    const uint32_t part =
+        manifest.owners[SlotOf(chunk.keys[i], manifest.slots())];
+    counts_[i] = metadata.count;
+    ages_[i] = SecondsOf(metadata.AgeAt(table_.clocks[part].ticks));
+    format.GetWeights(row, &weights_[i * columns_.dim]);
+    if (width > 0) {
+      std::memcpy(&state_[i * width], row + format.state_offset(),
+                  width * sizeof(float));
+    }
+  }
+  StepsToFloats(table_.config, state_);
+  return {chunk.keys, weights_, counts_, ages_, state_};
+}
+
+}  // namespace sherwood::cli
