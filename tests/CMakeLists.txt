@@ -38,4 +38,5 @@ if(NOT SHERWOOD_SANITIZE)
 endif()
 
 add_subdirectory(fuzz)
+add_subdirectory(s3)
 add_subdirectory(simulation)

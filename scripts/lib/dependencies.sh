@@ -6,7 +6,7 @@ build_packages=(
   g++ cmake ninja-build ccache pkg-config
   libgrpc++-dev protobuf-compiler-grpc protobuf-compiler libprotobuf-dev libabsl-dev
   robin-map-dev libhwy-dev libcli11-dev libspdlog-dev libxxhash-dev nlohmann-json3-dev
-  zlib1g-dev libzstd-dev libssl-dev libevent-dev prometheus-cpp-dev
+  zlib1g-dev libzstd-dev libssl-dev libevent-dev prometheus-cpp-dev libcurl4-openssl-dev libpugixml-dev
 )
 # shellcheck disable=SC2034
 test_packages=(libgtest-dev libgmock-dev libhiredis-dev redis-server etcd-server etcd-client curl openssl dpkg-dev file)
@@ -36,4 +36,17 @@ need_packages() {
   "${as_root[@]}" apt-get update -qq >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# Usage: need_s3_tools DIR
+# Puts SeaweedFS and rclone on the PATH, from conda-forge. It returns 1 if there is no micromamba.
+need_s3_tools() {
+  PATH=$PATH:$1/bin
+  hash weed rclone 2>/dev/null && return
+  if ! command -v micromamba >/dev/null; then
+    echo "There is no micromamba, with which to install SeaweedFS and rclone." >&2
+    return 1
+  fi
+  echo "Installing SeaweedFS and rclone from conda-forge, into $1" >&2
+  micromamba create --yes --quiet --prefix "$1" --channel conda-forge seaweedfs=4.18 rclone >&2 || exit
 }

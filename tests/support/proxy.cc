@@ -28,18 +28,32 @@ int NewSocket() {
 
 }  // namespace
 
-Proxy::Proxy(const std::string& server_address)
-    : server_(ParseAddress(server_address).value()), listener_(NewSocket()) {
+int ListenOnLoopback(std::string& address) {
+  const int listener = NewSocket();
   sockaddr_in own = Loopback(0);
   auto* raw = reinterpret_cast<sockaddr*>(&own);
   socklen_t size = sizeof(own);
-  if (bind(listener_, raw, size) != 0 || listen(listener_, 16) != 0 ||
-      getsockname(listener_, raw, &size) != 0) {
+  if (bind(listener, raw, size) != 0 || listen(listener, 64) != 0 ||
+      getsockname(listener, raw, &size) != 0) {
     throw std::runtime_error("the proxy cannot listen");
   }
-  address_ = "127.0.0.1:" + std::to_string(ntohs(own.sin_port));
-  thread_ = std::jthread([this](const std::stop_token& stop) { Relay(stop); });
+  address = "127.0.0.1:" + std::to_string(ntohs(own.sin_port));
+  return listener;
 }
+
+int ConnectToLoopback(uint16_t port, const std::string& host) {
+  const int fd = NewSocket();
+  sockaddr_in target = Loopback(port);
+  inet_pton(AF_INET, host.c_str(), &target.sin_addr);
+  std::ignore =
+      connect(fd, reinterpret_cast<const sockaddr*>(&target), sizeof(target));
+  return fd;
+}
+
+Proxy::Proxy(const std::string& server_address)
+    : server_(ParseAddress(server_address).value()),
+      listener_(ListenOnLoopback(address_)),
+      thread_([this](const std::stop_token& stop) { Relay(stop); }) {}
 
 Proxy::~Proxy() {
   thread_ = {};
@@ -75,14 +89,8 @@ void Proxy::Relay(const std::stop_token& stop) {
     }
     if (break_all) break_now = false;
     if (fds[0].revents == 0 || last) continue;
-    sockaddr_in target = Loopback(server_.port);
-    inet_pton(AF_INET, server_.host.c_str(), &target.sin_addr);
     fds.push_back({accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC), POLLIN});
-    fds.push_back({NewSocket(), POLLIN});
-    // If this fails, so does the first read.
-    std::ignore =
-        connect(fds.back().fd, reinterpret_cast<const sockaddr*>(&target),
-                sizeof(target));
+    fds.push_back({ConnectToLoopback(server_.port, server_.host), POLLIN});
   }
 }
 

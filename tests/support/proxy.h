@@ -8,6 +8,11 @@
 
 namespace sherwood {
 
+// A socket that listens on a free port, which `address` is set to.
+int ListenOnLoopback(std::string& address);
+// If the connection fails, so does the first read.
+int ConnectToLoopback(uint16_t port, const std::string& host = "127.0.0.1");
+
 // Relays TCP to a server on loopback. Replies can be made to vanish, and all
 // traffic to wait.
 class Proxy {
@@ -34,8 +39,8 @@ class Proxy {
   bool Forward(int from, int to, bool is_reply);
 
   const Address server_;
-  const int listener_;
   std::string address_;
+  const int listener_;
   std::mt19937_64 random_{1};
   std::jthread thread_;
 };
