@@ -1,4 +1,6 @@
-// Saving, listing, deleting and verifying checkpoints.
+// Saving, listing, deleting, verifying and folding checkpoints.
+
+#include "cli/checkpoint_commands.h"
 
 #include "absl/strings/escaping.h"
 #include "cli/checkpoint_view.h"
@@ -6,12 +8,37 @@
 #include "cli/open_checkpoint.h"
 #include "cli/progress_bar.h"
 #include "cli/text_table.h"
+#include "core/stop_signals.h"
+#include "storage/checkpoint/fold.h"
 
 namespace sherwood::cli {
 
-absl::Status Save(const Arguments& arguments) {
-  SaveOptions options = {
-      arguments.tables, arguments.incremental, {}, arguments.overwrite};
+namespace {
+
+CheckpointInfo InfoOf(const std::string& name, const Manifest& manifest) {
+  CheckpointInfo info = {.name = name,
+                         .time = std::chrono::system_clock::time_point(
+                             std::chrono::microseconds(manifest.time_us)),
+                         .bytes = manifest.bytes(),
+                         .metadata = manifest.metadata};
+  for (const Manifest::Table& table : manifest.tables)
+    info.tables.push_back({table.config, table.usage.rows, table.base.name});
+  return info;
+}
+
+std::vector<Checkpoint::Selection> EveryTableOf(const Checkpoint& checkpoint) {
+  std::vector<Checkpoint::Selection> selections;
+  for (const Manifest::Table& table : checkpoint.manifest().tables)
+    selections.push_back({table.config.name});
+  return selections;
+}
+
+}  // namespace
+
+absl::Status Save(const Arguments& arguments, SaveOptions options) {
+  options.tables = arguments.tables;
+  options.incremental = arguments.incremental;
+  options.overwrite = arguments.overwrite;
   for (const std::string& entry : arguments.metadata) {
     const size_t equals = entry.find('=');
     if (equals == std::string::npos)
@@ -67,17 +94,8 @@ absl::Status DeleteCheckpoint(const Arguments& arguments) {
 absl::Status Verify(const Arguments& arguments) {
   ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(arguments.checkpoint));
   const Manifest& manifest = checkpoint.manifest();
-  CheckpointInfo info = {.name = checkpoint.ref().name,
-                         .time = std::chrono::system_clock::time_point(
-                             std::chrono::microseconds(manifest.time_us)),
-                         .bytes = manifest.bytes(),
-                         .metadata = manifest.metadata};
-  std::vector<Checkpoint::Selection> selections;
-  for (const Manifest::Table& table : manifest.tables) {
-    selections.push_back({table.config.name});
-    info.tables.push_back({table.config, table.usage.rows, table.base.name});
-  }
-  ASSIGN_OR_RETURN(const uint64_t total, checkpoint.FileBytes(selections));
+  const auto selections = EveryTableOf(checkpoint);
+  ASSIGN_OR_RETURN(const uint64_t total, checkpoint.PartBytes(selections));
   RETURN_IF_ERROR(WithBar("Verifying", [&](const OnProgress& on_progress) {
     uint64_t done = 0;
     const auto on_read = [&](uint64_t bytes) {
@@ -87,7 +105,32 @@ absl::Status Verify(const Arguments& arguments) {
     RETURN_IF_ERROR(checkpoint.VerifyAttachment(on_read));
     return checkpoint.Verify(selections, on_read);
   }));
-  PrintCheckpoint(arguments, "Verified", info);
+  PrintCheckpoint(arguments, "Verified",
+                  InfoOf(checkpoint.ref().name, manifest));
+  return absl::OkStatus();
+}
+
+absl::Status Fold(const Arguments& arguments) {
+  const StopSignals stop({SIGINT, SIGTERM});
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(arguments.checkpoint));
+  ASSIGN_OR_RETURN(const uint64_t total,
+                   checkpoint.FileBytes(EveryTableOf(checkpoint)));
+  ASSIGN_OR_RETURN(
+      const Manifest folded,
+      WithBar("Folding", [&](const OnProgress& on_progress) {
+        uint64_t done = 0;
+        return sherwood::Fold(checkpoint, [&](uint64_t bytes) {
+          on_progress(std::min(done += bytes, total), total);
+          return stop.WaitUntil({})
+                     ? absl::CancelledError(
+                           "interrupted, and the checkpoint is as it was")
+                     : absl::OkStatus();
+        });
+      }));
+  PrintCheckpoint(
+      arguments,
+      checkpoint.manifest().is_increment() ? "Folded" : "Nothing to fold in",
+      InfoOf(checkpoint.ref().name, folded));
   return absl::OkStatus();
 }
 

@@ -21,6 +21,9 @@ absl::StatusOr<std::shared_ptr<const SaveCall>> SaveCall::Begin(
     const SaveOptions& options) {
   RETURN_IF_ERROR(CheckNames(name, options.tables));
   RETURN_IF_ERROR(CheckMetadata(options.metadata));
+  if (!options.base.empty())
+    RETURN_IF_ERROR(CheckName(options.base, "checkpoint"));
+  if (!options.job.empty()) RETURN_IF_ERROR(CheckName(options.job, "job"));
   const auto deadline = cluster->Deadline();
   // A try that the cluster's change cut short may have gone on by itself.
   std::vector<std::shared_ptr<const SaveCall>> earlier;
@@ -53,9 +56,9 @@ absl::Status SaveCall::Start(const SaveOptions& options) const {
                        {options.tables.begin(), options.tables.end()}));
   if (ids.empty())
     return absl::FailedPreconditionError("there are no tables to save");
-  RETURN_IF_ERROR(CheckIdle(*cluster_, cluster_->others(), ""));
-  if (options.overwrite)
-    RETURN_IF_ERROR(CheckIdle(*cluster_, cluster_->all(), checkpoint_.name));
+  RETURN_IF_ERROR(CheckIdle(
+      *cluster_, options.overwrite ? cluster_->all() : cluster_->others(),
+      checkpoint_.name));
   v1::SavePlan plan;
   plan.set_overwrite(options.overwrite);
   plan.set_attached_bytes(options.attachment.size());

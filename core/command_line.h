@@ -66,6 +66,20 @@ inline CLI::Option* AddCheckpointDir(CLI::App& app, std::string& path,
   return option;
 }
 
+// After AddCheckpointDir.
+inline void AddSchedule(CLI::App& app, uint32_t& seconds, uint32_t& kept) {
+  CLI::Option* every =
+      app.add_option("--checkpoint-seconds", seconds,
+                     "Save every table this often; all shards need the same")
+          ->check(CLI::Range(1U, 86400U * 30).description(""))
+          ->default_str("")
+          ->needs("--checkpoint-dir");
+  app.add_option("--keep-checkpoints", kept, "How many of those to keep")
+      ->check(CLI::Range(1U, 100'000U).description(""))
+      ->capture_default_str()
+      ->needs(every);
+}
+
 inline constexpr int kExitFailure = 1;
 inline constexpr int kExitUsage = 2;
 

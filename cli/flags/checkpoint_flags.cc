@@ -1,14 +1,26 @@
 // Saving checkpoints, and keeping them.
 
+#include "cli/checkpoint_commands.h"
 #include "cli/flags/flags.h"
 
 namespace sherwood::cli {
 namespace {
 
-void AddSaveFlags(CLI::App& command, Arguments& arguments) {
+void AddSaveFlags(CLI::App& command, Arguments& arguments,
+                  SaveOptions& options) {
   AddTables(command, arguments);
   command.add_flag("--incremental", arguments.incremental,
-                   "Only what has changed since the last save");
+                   "Only what has changed since this job's last save");
+  command
+      .add_option("--base", options.base,
+                  "Only what has changed since this checkpoint")
+      ->type_name("NAME");
+  options.job = "command";
+  command
+      .add_option("--job", options.job,
+                  "Whose chain of increments it belongs to")
+      ->type_name("NAME")
+      ->capture_default_str();
   command.add_flag("--overwrite", arguments.overwrite,
                    "Replace a checkpoint of that name, once this one is whole");
   command
@@ -34,10 +46,11 @@ void AddSalvageFlags(CLI::App& command, Arguments& arguments) {
 
 void AddCheckpointCommands(Commands& commands) {
   Arguments& arguments = commands.arguments();
-  CLI::App& save =
-      commands.Add("save", Save, "Save a checkpoint, while training goes on",
-                   Commands::kPatient);
-  AddSaveFlags(AddCheckpointName(save, arguments), arguments);
+  const auto options = std::make_shared<SaveOptions>();
+  CLI::App& save = commands.Add(
+      "save", [options](const Arguments& all) { return Save(all, *options); },
+      "Save a checkpoint, while training goes on", Commands::kPatient);
+  AddSaveFlags(AddCheckpointName(save, arguments), arguments, *options);
   commands
       .Add("checkpoints", Checkpoints,
            "List the checkpoints, or show one in full")
@@ -47,11 +60,17 @@ void AddCheckpointCommands(Commands& commands) {
                    "Delete a checkpoint, unless an increment needs it",
                    Commands::kPatient),
       arguments);
-  AddPath(commands.Add(
-              "verify", Verify,
-              "Check every byte of a checkpoint and its bases, with no server"),
-          "path", arguments.checkpoint, "The checkpoint's folder")
-      ->required();
+  const auto add_path = [&](CLI::App& command) {
+    AddLocation(command, "path", arguments.checkpoint,
+                "The checkpoint's folder, or its s3:// address")
+        ->required();
+  };
+  add_path(commands.Add(
+      "verify", Verify,
+      "Check every byte of a checkpoint and its bases, with no server"));
+  add_path(commands.Add("fold", Fold,
+                        "Make an increment a full checkpoint, which needs no "
+                        "base, with no server"));
   AddSalvageFlags(
       commands.Add(
           "salvage", Salvage,

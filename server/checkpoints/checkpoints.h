@@ -19,8 +19,7 @@ struct Checkpoints {
         restorer(shard, directory, saver, durability, checked, bases),
         loader(engine, directory, saver, durability, checked, bases) {}
 
-  // Fails if this server is saving or restoring that checkpoint or, given no
-  // name, if it is saving any.
+  // Fails if this server is saving or restoring that checkpoint.
   absl::Status CheckIdle(const std::string& name) {
     RETURN_IF_ERROR(saver.CheckIdle(name));
     for (const Catalog::Table& table : shard.catalog().List()) {

@@ -201,7 +201,7 @@ absl::StatusOr<Salvaged> SalvageCluster(FileSystem& files,
                                         const CheckpointDirectory& directory,
                                         const std::string& name, bool partial) {
   RETURN_IF_ERROR(CheckName(name, "checkpoint"));
-  if (const auto names = directory.Names();
+  if (const auto names = directory.store().Folders();
       names.ok() && std::ranges::count(*names, name) > 0)
     return absl::AlreadyExistsError(absl::StrCat(
         "'", name, "' exists already: name the new checkpoint's folder first"));

@@ -1,39 +1,25 @@
 #pragma once
 
+#include <list>
 #include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "server/checkpoints/lineage.h"
+#include "server/checkpoints/save_plan.h"
 #include "server/checkpoints/task.h"
 #include "server/slots/shard_capture.h"
 #include "storage/checkpoint/checkpoint_directory.h"
 
 namespace sherwood {
 
-struct SavePlan {
-  struct Table {
-    uint64_t id;
-    CheckpointRef base;  // Its last published save. Shard 0 fills this in.
-  };
-
-  CheckpointRef checkpoint;
-  uint64_t time_us = 0;  // And this.
-  bool incremental = false;
-  std::map<std::string, std::string> metadata;
-  std::vector<Table> tables;
-  uint64_t map_epoch = 0;  // Or any.
-  bool overwrite = false;
-  uint64_t replaces = 0;  // Shard 0 fills this in, for its own part.
-  uint64_t attached_bytes = 0;
-  std::string base;  // If empty, an increment builds on the job's last save.
-  std::string job;
-};
-
-// Writes this server's part of one save at a time. checkpoints.proto has the
-// steps. Thread-safe.
+// Writes this server's part of each save. checkpoints.proto has the steps.
+// Thread-safe.
 class Saver {
  public:
+  static constexpr size_t kMostAtOnce = 16;
+
   Saver(Shard& shard, CheckpointDirectory directory)
       : shard_(shard), directory_(std::move(directory)) {}
 
@@ -45,32 +31,39 @@ class Saver {
   absl::Status Cancel(const CheckpointRef& checkpoint)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // FAILED_PRECONDITION while a save is running or, if a name is given, one
-  // that writes or builds on that checkpoint.
+  // FAILED_PRECONDITION while a save writes or builds on that checkpoint.
   absl::Status CheckIdle(const std::string& checkpoint = "")
       ABSL_LOCKS_EXCLUDED(mutex_);
-
-  // FAILED_PRECONDITION while a save of the table is running.
+  // The same, while one reads the table. A scheduled one is stopped instead.
   absl::Status CheckNotSaving(uint64_t table_id) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // For a table that nobody can write, and whose rows are now a checkpoint's.
+  // For a table that nobody can write, and whose rows are now those that the
+  // checkpoint has under its name.
   void StartFrom(const Catalog::Entry& table, const CheckpointRef& checkpoint)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
-  // The saves that a table's change trackers know.
-  struct Lineage {
-    CheckpointRef base;
-    CheckpointRef last;  // It may not have been published.
-  };
+  struct Save {
+    bool running() const { return task != nullptr && task->running(); }
 
-  absl::Status CheckIdleLocked(const std::string& checkpoint) const
+    SavePlan plan;
+    uint32_t part = 0;
+    std::atomic<bool> stalled = false;  // The task is stuck, and has failed.
+    std::unique_ptr<Task> task;         // Null once it has been cancelled.
+  };
+  using Sources = std::vector<ShardCapture::Source>;
+
+  Save* Find(uint64_t id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status MakeRoomFor(const SavePlan& plan)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void ChooseBases(SavePlan& plan) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::StatusOr<std::vector<ShardCapture::Source>> SourcesFor(
-      SavePlan& plan) const;
-  void Start(const SavePlan& plan, const SlotAssignment& assignment,
-             std::vector<ShardCapture::Source> sources,
+  absl::StatusOr<Sources> SourcesFor(SavePlan& plan) const;
+  absl::Status Decide(SavePlan& plan, const Sources& sources)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status ChooseBases(SavePlan& plan, const Sources& sources)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<std::unique_ptr<RowsWriter>> CreatePart(
+      const SavePlan& plan, uint32_t part, const Sources& sources) const;
+  void Start(Save& save, const SlotAssignment& assignment, Sources sources,
              std::shared_ptr<RowsWriter> writer)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -78,10 +71,8 @@ class Saver {
   const CheckpointDirectory directory_;
   Mutex mutex_;  // Taken before the catalog's or a slot's.
   std::map<uint64_t, Lineage> lineages_ ABSL_GUARDED_BY(mutex_);  // By table.
-  SavePlan plan_ ABSL_GUARDED_BY(mutex_);
-  uint32_t part_ ABSL_GUARDED_BY(mutex_) = shard_.stored().index;  // Of that.
-  std::atomic<bool> stalled_ = false;  // The task is stuck, and has failed.
-  std::unique_ptr<Task> task_ ABSL_GUARDED_BY(mutex_);
+  // Those that are running, and the last that have ended. Oldest first.
+  std::list<Save> saves_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace sherwood

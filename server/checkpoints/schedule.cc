@@ -1,0 +1,190 @@
+#include "server/checkpoints/schedule.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <ctime>
+#include <ranges>
+
+#include "core/random_id.h"
+#include "core/sleep.h"
+
+namespace sherwood {
+namespace {
+
+constexpr const char* kScheduledName = "scheduled-%Y%m%dT%H%M%SZ";
+constexpr std::chrono::milliseconds kShortestLook{100};
+constexpr std::chrono::milliseconds kLongestLook{10'000};
+// Shard 0's clock may be this far ahead of another server's.
+constexpr uint64_t kSkewSeconds = 60;
+
+// These sort by time.
+std::string ScheduledNameAt(uint64_t seconds) {
+  const auto time = static_cast<std::time_t>(seconds);
+  std::tm parts = {};
+  char name[64] = {};
+  std::strftime(name, sizeof(name), kScheduledName, gmtime_r(&time, &parts));
+  return name;
+}
+
+bool IsScheduledName(const std::string& name) {
+  std::tm parts = {};
+  return strptime(name.c_str(), kScheduledName, &parts) != nullptr &&
+         name == ScheduledNameAt(timegm(&parts));
+}
+
+}  // namespace
+
+Schedule::Schedule(Checkpoints& checkpoints, uint32_t period_seconds,
+                   uint32_t kept)
+    : checkpoints_(checkpoints),
+      period_(period_seconds),
+      kept_(kept),
+      first_period_(Now() / period_),
+      thread_(std::bind_front(&Schedule::Run, this)) {}
+
+void Schedule::Run(const std::stop_token& stop) {
+  for (std::chrono::milliseconds pause{}; Sleep(stop, pause);) {
+    const uint64_t now = Now();
+    const absl::Status status = Step(now);
+    // Each look is a request to the store, so they thin out as a period goes
+    // on.
+    const uint64_t into = now % period_;
+    pause = std::clamp(
+        std::chrono::milliseconds(100 * std::min(into, period_ - into)),
+        kShortestLook, kLongestLook);
+    if (saved_period_ == now / period_) pause = kShortestLook;
+    if (status.ok()) continue;
+    spdlog::error("the scheduled save has failed, and will be tried again: {}",
+                  std::string(status.message()));
+    failures_ = std::min(failures_ + 1, 8U);
+    pause =
+        std::chrono::seconds(checkpoints_.shard.index() == 0
+                                 ? std::min<uint64_t>(period_, 1 << failures_)
+                                 : 2);
+  }
+}
+
+absl::Status Schedule::Step(uint64_t now) {
+  if (led_) {
+    const absl::Status status = Await(*led_);
+    if (status.ok()) return status;
+    checkpoints_.saver.Cancel(std::exchange(led_, {})->checkpoint)
+        .IgnoreError();
+    return status;
+  }
+  const uint64_t period = now / period_;
+  const uint32_t index = checkpoints_.shard.index();
+  if (period == saved_period_ || index == SlotAssignment::kNoIndex ||
+      (index == 0 && period == first_period_))
+    return absl::OkStatus();
+  ASSIGN_OR_RETURN(std::vector<std::string> names,
+                   checkpoints_.directory.store().Folders());
+  std::erase_if(names, [latest = ScheduledNameAt(now + kSkewSeconds)](
+                           const std::string& name) {
+    return !IsScheduledName(name) || name > latest;
+  });
+  if (!names.empty() && names.back() >= ScheduledNameAt(period * period_) &&
+      checkpoints_.directory.Read(names.back()).ok()) {
+    saved_period_ = period;
+    return absl::OkStatus();
+  }
+  if (index == 0) return Lead(now);
+  return names.empty() ? absl::OkStatus() : Join(names.back());
+}
+
+absl::Status Schedule::Lead(uint64_t now) {
+  SavePlan plan = {{ScheduledNameAt(now), RandomId()}};
+  plan.is_scheduled = true;
+  plan.map_epoch = checkpoints_.shard.assignment()->map.epoch;
+  for (const Catalog::Table& table : checkpoints_.shard.catalog().List()) {
+    const TableRecord& record = table->record;
+    if (record.ready) {
+      plan.tables.push_back({record.id});
+    } else if (record.origin.checkpoint.id != 0) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("table '", record.config.name, "' is being restored"));
+    }
+  }
+  if (plan.tables.empty()) return absl::OkStatus();
+  const absl::Status begun = checkpoints_.saver.Begin(plan).status();
+  if (begun.ok()) {
+    led_ = {plan.checkpoint, SteadyClock::now()};
+  } else {
+    checkpoints_.saver.Cancel(plan.checkpoint).IgnoreError();
+  }
+  return begun;
+}
+
+absl::Status Schedule::Await(Led& led) {
+  ASSIGN_OR_RETURN(const TaskProgress own,
+                   checkpoints_.saver.Poll(led.checkpoint));
+  if (!own.finished) return absl::OkStatus();
+  const auto now = SteadyClock::now();
+  // The wait grows with each failure, in case a server is merely slow.
+  if (!led.deadline)
+    led.deadline =
+        now + (2 * kLongestLook + 3 * (now - led.began)) * (1 + failures_);
+  const absl::Status published =
+      checkpoints_.directory.Publish(led.checkpoint).status();
+  if (absl::IsNotFound(published) && now < *led.deadline)
+    return absl::OkStatus();
+  if (absl::IsNotFound(published))
+    return Within(
+        "a server has not written its part: is it up, with the same "
+        "--checkpoint-seconds?",
+        published);
+  RETURN_IF_ERROR(published);
+  const std::string name = std::exchange(led_, {})->checkpoint.name;
+  spdlog::info("saved checkpoint '{}'", name);
+  failures_ = 0;
+  if (const absl::Status pruned = Prune(name); !pruned.ok())
+    spdlog::warn("an old scheduled checkpoint stays for now: {}",
+                 std::string(pruned.message()));
+  return absl::OkStatus();
+}
+
+absl::Status Schedule::Join(const std::string& name) {
+  const CheckpointDirectory& directory = checkpoints_.directory;
+  ASSIGN_OR_RETURN(const uint64_t id, directory.Begun(name));
+  if (id == 0 || id == joined_.id) return absl::OkStatus();
+  const CheckpointRef checkpoint = {name, id};
+  const absl::StatusOr<VersionedBytes> note = directory.ReadNote(checkpoint);
+  if (absl::IsNotFound(note.status())) return absl::OkStatus();
+  RETURN_IF_ERROR(note.status());
+  const SavePlan plan = SavePlan::FromNote(checkpoint, *note);
+  if (!plan.is_scheduled) return absl::OkStatus();
+  // It may have written its part, and then restarted.
+  const absl::Status written =
+      directory.OpenPart({checkpoint, checkpoints_.shard.index()}).status();
+  if (!absl::IsNotFound(written)) return written;
+  // Shard 0 has given the last one up, if that is still running here.
+  if (joined_.id != 0) checkpoints_.saver.Cancel(joined_).IgnoreError();
+  RETURN_IF_ERROR(checkpoints_.saver.Begin(plan).status());
+  joined_ = checkpoint;
+  return absl::OkStatus();
+}
+
+// Incomplete ones go too, and do not count.
+absl::Status Schedule::Prune(const std::string& newest) {
+  const CheckpointDirectory& directory = checkpoints_.directory;
+  ASSIGN_OR_RETURN(const std::vector<std::string> names,
+                   directory.store().Folders());
+  absl::Status status;
+  uint32_t kept = 0;
+  for (const std::string& name : std::views::reverse(names)) {
+    if (!IsScheduledName(name) || name > newest) continue;
+    if (kept < kept_) {
+      const absl::Status read = directory.Read(name).status();
+      kept += read.ok() ? 1 : 0;
+      if (!absl::IsDataLoss(read)) continue;
+    }
+    absl::Status deleted = checkpoints_.CheckIdle(name);
+    if (deleted.ok()) deleted = directory.Delete(name);
+    if (deleted.ok()) spdlog::info("deleted checkpoint '{}'", name);
+    status.Update(deleted);
+  }
+  return status;
+}
+
+}  // namespace sherwood

@@ -5,6 +5,7 @@
 #include "core/status.h"
 #include "server/engine/load.h"
 #include "server/slots/shard_capture.h"
+#include "storage/blob/file_store.h"
 
 namespace sherwood {
 namespace {
@@ -44,16 +45,15 @@ absl::StatusOr<uint64_t> WriteSnapshot(FileSystem& files,
                                        const std::string& path, Shard& shard,
                                        const std::stop_token& stop,
                                        std::atomic<uint64_t>& done_bytes) {
-  ASSIGN_OR_RETURN(auto file, FrameWriter::Create(files, path, kSnapshotKind));
-  RowsWriter writer(std::move(file));
+  ASSIGN_OR_RETURN(auto file, CreateFileBlob(files, path));
+  RowsWriter writer(std::move(file), kSnapshotKind);
   Encoder summary;
   std::unique_ptr<ShardCapture> capture;
   // A table made meanwhile would have writes in neither this nor the log after.
   shard.catalog().Frozen([&](const std::vector<Catalog::Table>& tables) {
     std::vector<ShardCapture::Source> sources;
     sources.reserve(tables.size());
-    for (const Catalog::Table& table : tables)
-      sources.push_back({table, Capture::kSnapshot});
+    for (const Catalog::Table& table : tables) sources.push_back({table});
     capture = std::make_unique<ShardCapture>(
         shard, shard.stored().own_slots, sources, writer,
         [&](const SlotHistory& history) { history.Encode(summary); });
@@ -76,8 +76,8 @@ absl::StatusOr<uint64_t> WriteSnapshot(FileSystem& files,
 absl::StatusOr<uint64_t> LoadSnapshot(FileSystem& files,
                                       const std::string& path, Engine& engine) {
   Shard& shard = engine.shard();
-  ASSIGN_OR_RETURN(RowsReader reader,
-                   RowsReader::Open(files, path, kSnapshotKind));
+  ASSIGN_OR_RETURN(auto frames, FrameReader::Open(files, path, kSnapshotKind));
+  ASSIGN_OR_RETURN(RowsReader reader, RowsReader::Open(std::move(frames)));
   const std::vector<uint32_t>& slots = shard.stored().own_slots;
   Decoder in = reader.summary().decoder();
   std::vector<SlotHistory> histories;
@@ -95,19 +95,17 @@ absl::StatusOr<uint64_t> LoadSnapshot(FileSystem& files,
       CountKeys(chunk, counts);
     return absl::OkStatus();
   };
-  if (in.version() == 1)
-    RETURN_IF_ERROR(reader.Read(row_bytes, std::nullopt, count));
+  if (in.version() == 1) RETURN_IF_ERROR(reader.ReadAll(row_bytes, count));
   for (const auto& [table, counts] : tables) {
     for (size_t i = 0; table != nullptr && i < slots.size(); ++i)
       ReserveRows(engine, *table->rows, slots[i], counts);
   }
-  RETURN_IF_ERROR(
-      reader.Read(row_bytes, std::nullopt, [&](const RowsChunk& chunk) {
-        const Catalog::Table& table = tables[chunk.tag].table;
-        return table ? Within(path, LoadRows(engine, table, chunk.key_state,
-                                             chunk.keys, chunk.rows))
-                     : absl::OkStatus();
-      }));
+  RETURN_IF_ERROR(reader.ReadAll(row_bytes, [&](const RowsChunk& chunk) {
+    const Catalog::Table& table = tables[chunk.tag].table;
+    return table ? Within(path, LoadRows(engine, table, chunk.key_state,
+                                         chunk.keys, chunk.rows))
+                 : absl::OkStatus();
+  }));
   for (size_t i = 0; i < slots.size(); ++i)
     shard.slot(slots[i]).SetHistory(std::move(histories[i]));
   return reader.size();

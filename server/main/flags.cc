@@ -256,7 +256,9 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
           "The part of it for requests and replies in flight; by default a "
           "twentieth, up to 1GiB");
   AddCheckpointDir(app, flags.checkpoint_dir, flags.checkpoint_dir_on_demand,
-                   "Where checkpoints go; all shards must share it");
+                   "Where checkpoints go: a folder that all shards share, or "
+                   "s3://BUCKET/PREFIX");
+  AddSchedule(app, flags.checkpoint_seconds, flags.keep_checkpoints);
   bool in_memory = false;
   AddDurability(app, flags.durability, in_memory);
   app.add_option("--log-level", flags.log_level, "Logs go to standard error")

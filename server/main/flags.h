@@ -29,6 +29,8 @@ struct ServerFlags {
   DurabilityOptions durability;
   std::string checkpoint_dir;
   bool checkpoint_dir_on_demand = false;
+  uint32_t checkpoint_seconds = 0;  // Or never.
+  uint32_t keep_checkpoints = 3;
   ClusterOptions cluster;
 };
 

@@ -147,7 +147,8 @@ absl::Status Serve(const ServerFlags& flags) {
   std::optional<ShardMetrics> shard_metrics(
       std::in_place, server.shard(), server.durability(), server.groups(), node,
       flags.memory.limit_bytes, flags.durability.data_dir,
-      flags.checkpoint_dir);
+      server.checkpoints() ? std::optional(server.checkpoints()->directory)
+                           : std::nullopt);
   metrics.Attach(*shard_metrics, node);
   const std::string bound =
       Announce(flags, "listening", address, listener->port());

@@ -96,6 +96,9 @@ absl::Status ShardServer::OpenCheckpoints() {
       CheckpointDirectory(disks_.checkpoints, flags_.checkpoint_dir,
                           flags_.checkpoint_dir_on_demand),
       *durability_);
+  if (flags_.checkpoint_seconds > 0)
+    schedule_.emplace(*checkpoints_, flags_.checkpoint_seconds,
+                      flags_.keep_checkpoints);
   return absl::OkStatus();
 }
 
@@ -106,6 +109,7 @@ void ShardServer::Interrupt() {
 
 void ShardServer::StopWork() {
   sweeper_.reset();
+  schedule_.reset();
   checkpoints_ = nullptr;
 }
 

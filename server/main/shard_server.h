@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/sleep.h"
-#include "server/checkpoints/checkpoints.h"
+#include "server/checkpoints/schedule.h"
 #include "server/cluster/node.h"
 #include "server/groups/groups.h"
 #include "server/main/flags.h"
@@ -43,6 +43,7 @@ class ShardServer {
   Shard& shard() { return shard_; }
   Durability& durability() { return *durability_; }
   Groups& groups() { return groups_; }
+  Checkpoints* checkpoints() { return checkpoints_.get(); }  // May be null.
   Node* node() { return node_.get(); }  // Null in a fixed cluster.
 
  private:
@@ -57,6 +58,7 @@ class ShardServer {
   std::unique_ptr<Etcd> etcd_;
   std::unique_ptr<Node> node_;
   std::unique_ptr<Checkpoints> checkpoints_;  // Null with no directory.
+  std::optional<Schedule> schedule_;
   std::optional<Sweeper> sweeper_;
   Groups groups_;
 };

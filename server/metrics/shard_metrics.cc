@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "storage/checkpoint/checkpoint_directory.h"
-
 namespace sherwood {
 namespace {
 
@@ -155,17 +153,17 @@ void ShardMetrics::CollectDurability(Samples& samples) const {
               health->log_failing);
 }
 
-ShardMetrics::Listing ShardMetrics::List(const std::string& checkpoint_dir) {
+ShardMetrics::Listing ShardMetrics::List(const CheckpointDirectory& directory) {
   const auto start = SteadyClock::now();
-  Listing listing = {.free_bytes =
-                         FileSystem::Real().FreeBytes(checkpoint_dir)};
-  const CheckpointDirectory directory(FileSystem::Real(), checkpoint_dir);
-  for (const std::string& name :
-       directory.Names().value_or(std::vector<std::string>())) {
-    if (const auto manifest = directory.Read(name); manifest.ok())
+  Listing listing = {.free_bytes = directory.store().FreeBytes()};
+  const auto note = [&](const std::string&,
+                        const absl::StatusOr<Manifest>& manifest) {
+    if (manifest.ok())
       listing.last_checkpoint_us =
           std::max(listing.last_checkpoint_us, manifest->time_us);
-  }
+    return true;
+  };
+  directory.ForEach(note).IgnoreError();
   // With many checkpoints, or a slow disk, listing takes little of the time.
   listing.good_until =
       start + std::min<SteadyClock::duration>(
@@ -175,10 +173,10 @@ ShardMetrics::Listing ShardMetrics::List(const std::string& checkpoint_dir) {
 
 void ShardMetrics::CollectCheckpoints(Samples& samples) {
   // All shards share the directory, so one speaks for it.
-  if (checkpoint_dir_.empty() || shard_.index() != 0) return;
+  if (!checkpoint_dir_ || shard_.index() != 0) return;
   if (!next_listing_.valid() &&
       (!listing_ || SteadyClock::now() >= listing_->good_until))
-    next_listing_ = std::async(std::launch::async, List, checkpoint_dir_);
+    next_listing_ = std::async(std::launch::async, List, *checkpoint_dir_);
   if (next_listing_.valid() && next_listing_.wait_for(std::chrono::milliseconds(
                                    200)) == std::future_status::ready)
     listing_ = next_listing_.get();

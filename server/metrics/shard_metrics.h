@@ -9,6 +9,7 @@
 #include "server/groups/groups.h"
 #include "server/metrics/samples.h"
 #include "server/slots/shard.h"
+#include "storage/checkpoint/checkpoint_directory.h"
 
 namespace sherwood {
 
@@ -18,7 +19,7 @@ class ShardMetrics {
  public:
   ShardMetrics(Shard& shard, const Durability& durability, Groups& groups,
                Node* node, size_t memory_limit_bytes, std::string data_dir,
-               std::string checkpoint_dir)
+               std::optional<CheckpointDirectory> checkpoint_dir)
       : shard_(shard),
         node_(node),
         durability_(durability),
@@ -36,7 +37,7 @@ class ShardMetrics {
     SteadyClock::time_point good_until;
   };
 
-  static Listing List(const std::string& checkpoint_dir);
+  static Listing List(const CheckpointDirectory& directory);
   void CollectCluster(Samples& samples) const;
   void CollectMemory(Samples& samples) const;
   void CollectTables(Samples& samples) const;
@@ -51,7 +52,7 @@ class ShardMetrics {
   const size_t memory_limit_bytes_;
   // Either may be empty.
   const std::string data_dir_;
-  const std::string checkpoint_dir_;
+  const std::optional<CheckpointDirectory> checkpoint_dir_;
   std::optional<Listing> listing_;
   // The directory is likely on a network. If it hangs, that must hold up
   // neither a scrape nor the last snapshot, so only the destructor waits for

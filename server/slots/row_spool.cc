@@ -6,8 +6,9 @@
 
 namespace sherwood {
 
-RowSpool::RowSpool(RowsWriter& writer, size_t most_bytes, OnStall on_stall)
-    : writer_(writer),
+RowSpool::RowSpool(RowsWriter& writer, size_t most_bytes, size_t sorted_bytes,
+                   OnStall on_stall)
+    : sorter_(writer, sorted_bytes),
       most_bytes_(most_bytes),
       on_stall_(std::move(on_stall)),
       thread_(std::bind_front(&RowSpool::Drain, this)) {}
@@ -49,7 +50,9 @@ absl::Status RowSpool::Finish() {
   MutexLock lock(mutex_);
   if (filling_.bytes > 0) Seal();
   while (status_.ok() && waiting_bytes_ > 0) drained_.wait(lock);
-  return status_;
+  RETURN_IF_ERROR(status_);
+  lock.unlock();
+  return sorter_.Flush();
 }
 
 void RowSpool::Drain(const std::stop_token& stop) {
@@ -63,7 +66,7 @@ void RowSpool::Drain(const std::stop_token& stop) {
     lock.unlock();
     absl::Status written;
     for (const auto& [of, batch] : bundle.batches)
-      written.Update(writer_.AddRows(of.first, of.second, batch));
+      written.Update(sorter_.Add(of.first, of.second, batch));
     lock.lock();
     waiting_bytes_ -= bundle.bytes;
     if (!written.ok()) GiveUpLocked(written);

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "core/mutex.h"
-#include "storage/checkpoint/rows_file.h"
+#include "server/slots/row_sorter.h"
 
 namespace sherwood {
 
@@ -20,7 +20,9 @@ class RowSpool final : public RowSink {
 
   // With `on_stall`, a write waits at most kPatience for a disk that takes
   // nothing. The spool then gives up, and calls that with the error.
-  RowSpool(RowsWriter& writer, size_t most_bytes, OnStall on_stall);
+  // Up to `sorted_bytes` more wait in a RowSorter.
+  RowSpool(RowsWriter& writer, size_t most_bytes, size_t sorted_bytes,
+           OnStall on_stall);
 
   void Preserve(uint32_t tag, KeyState key_state, Key key, Bytes row) override
       ABSL_LOCKS_EXCLUDED(mutex_);
@@ -43,7 +45,7 @@ class RowSpool final : public RowSink {
   void GiveUpLocked(const absl::Status& why)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  RowsWriter& writer_;
+  RowSorter sorter_;  // The thread's, for as long as bytes are waiting.
   const size_t most_bytes_;
   const OnStall on_stall_;
   Mutex mutex_;  // Taken last, under a slot's lock.

@@ -5,28 +5,31 @@
 namespace sherwood {
 namespace {
 
-size_t SpoolBytes(RowMemory::Limits limits) {
-  return std::clamp<size_t>(limits.reserve_bytes() / 4, 1 << 20, 64 << 20);
+size_t SpoolBytes(RowMemory::Limits limits, size_t saves) {
+  const size_t alone = std::min<size_t>(limits.reserve_bytes() / 4, 64 << 20);
+  return std::max<size_t>(alone / std::max<size_t>(saves, 1), 1 << 20);
 }
 
 }  // namespace
 
 ShardCapture::ShardCapture(Shard& shard, std::span<const uint32_t> slots,
                            std::span<const Source> sources, RowsWriter& writer,
-                           const OnSlot& on_slot, RowSpool::OnStall on_stall)
+                           const OnSlot& on_slot, RowSpool::OnStall on_stall,
+                           size_t saves)
     : shard_(shard),
       writer_(writer),
-      spool_(writer, SpoolBytes(shard.memory().limits()), std::move(on_stall)) {
+      spool_(writer, SpoolBytes(shard.memory().limits(), saves),
+             saves == 0 ? 0 : SpoolBytes(shard.memory().limits(), saves) / 2,
+             std::move(on_stall)) {
   for (const Source& source : sources)
     tables_.push_back({source.table->rows, std::vector<Share>(slots.size())});
   for (size_t i = 0; i < slots.size(); ++i) {
     const uint32_t slot = slots[i];
     std::vector<Slot::NewCapture> captures;
     for (uint32_t tag = 0; tag < sources.size(); ++tag) {
-      const auto& [table, kind, commit_last_save] = sources[tag];
+      const auto& [table, ids] = sources[tag];
       Share& share = tables_[tag].shares[i] = {slot, {}, {&spool_, tag}};
-      captures.push_back(
-          {*table->rows, kind, commit_last_save, share.capture, share.usage});
+      captures.push_back({*table->rows, ids, share.capture, share.usage});
     }
     shard.slot(slot).BeginCaptures(captures, [&](const SlotHistory& history) {
       for (Table& table : tables_)
@@ -64,8 +67,14 @@ absl::Status ShardCapture::Run(const std::stop_token& stop,
       RETURN_IF_ERROR(writer_.AddRows(tag, key_state, batch));
       batch.Clear();
     }
-    for (const Share& share : tables_[tag].shares)
-      RETURN_IF_ERROR(writer_.AddErased(tag, share.capture.erased));
+    std::vector<Key> erased;
+    for (const Share& share : tables_[tag].shares) {
+      erased.insert(erased.end(), share.capture.erased.begin(),
+                    share.capture.erased.end());
+      if (erased.size() * sizeof(Key) >= kRowsFrameBytes)
+        RETURN_IF_ERROR(writer_.AddErased(tag, std::exchange(erased, {})));
+    }
+    RETURN_IF_ERROR(writer_.AddErased(tag, erased));
   }
   return spool_.Finish();
 }

@@ -19,17 +19,17 @@ class ShardCapture {
  public:
   struct Source {
     Catalog::Table table;  // Its rows are left out if they go before Run ends.
-    Capture::Kind kind;
-    bool commit_last_save = false;
+    SaveIds ids;
   };
   using OnSlot = std::function<void(const SlotHistory&)>;
 
   // Takes no time for each row. A table's tag is its place among `sources`.
   // `on_slot` is called at each slot's moment, and `on_stall` is as in
-  // RowSpool.
+  // RowSpool. `saves` is 0 for a snapshot, and otherwise how many share memory.
   ShardCapture(Shard& shard, std::span<const uint32_t> slots,
                std::span<const Source> sources, RowsWriter& writer,
-               const OnSlot& on_slot = {}, RowSpool::OnStall on_stall = {});
+               const OnSlot& on_slot = {}, RowSpool::OnStall on_stall = {},
+               size_t saves = 0);
   ShardCapture(const ShardCapture&) = delete;
   ~ShardCapture();
 

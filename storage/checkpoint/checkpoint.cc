@@ -1,5 +1,7 @@
 #include "storage/checkpoint/checkpoint.h"
 
+#include <cmath>
+
 #include "core/settings.h"
 #include "core/status.h"
 #include "storage/table/stored_table.h"
@@ -27,7 +29,33 @@ absl::StatusOr<const Manifest::Table*> Checkpoint::Find(
       absl::StrCat("checkpoint '", ref_.name, "' has no table '", table, "'"));
 }
 
+// A manifest has the size of each part, and of each table as it was in memory.
 absl::StatusOr<uint64_t> Checkpoint::FileBytes(
+    std::span<const Selection> selections) {
+  const auto size_of = [](const Manifest::Table& table) {
+    return 1 + static_cast<double>(
+                   sherwood::FileBytes(RowFormat(table.config), table.usage));
+  };
+  std::map<uint64_t, double> totals;  // By checkpoint.
+  double bytes = 0;
+  for (const Selection& selection : selections) {
+    ASSIGN_OR_RETURN(const std::vector<Layer> layers, LayersOf(selection));
+    for (const Layer& layer : layers) {
+      const Manifest& manifest = *layer.manifest;
+      double& total = totals[manifest.id];
+      if (total == 0) {
+        for (const Manifest::Table& table : manifest.tables)
+          total += size_of(table);
+      }
+      bytes += static_cast<double>(manifest.bytes() - manifest.attached_bytes) *
+               layer.wanted.share() * size_of(manifest.tables[layer.tag]) /
+               total;
+    }
+  }
+  return static_cast<uint64_t>(std::round(std::min(bytes, 1e18)));
+}
+
+absl::StatusOr<uint64_t> Checkpoint::PartBytes(
     std::span<const Selection> selections) {
   ASSIGN_OR_RETURN(const Parts parts, PartsOf(selections));
   uint64_t bytes = 0;
@@ -41,8 +69,8 @@ absl::Status Checkpoint::Verify(std::span<const Selection> selections,
   ASSIGN_OR_RETURN(const Parts parts, PartsOf(selections));
   for (const auto& [part, ref] : parts) {
     ASSIGN_OR_RETURN(RowsReader reader, OpenPart(ref, part.second));
-    RETURN_IF_ERROR(reader.Read(
-        manifests_.at(ref.id).RowBytesByTag(), std::nullopt,
+    RETURN_IF_ERROR(reader.Verify(
+        manifests_.at(ref.id).RowBytesByTag(),
         [&](const RowsChunk& chunk) { return on_read(chunk.file_bytes); }));
   }
   return absl::OkStatus();
@@ -89,7 +117,7 @@ absl::Status Checkpoint::Read(const Selection& selection, VisitChunk visit,
           {0, batch.keys, batch.rows, chunk.file_bytes, chunk.key_state});
     };
     for (const uint32_t part : layer.parts)
-      RETURN_IF_ERROR(ReadPart(layer.ref, part, layer.tag, filter));
+      RETURN_IF_ERROR(ReadPart(layer, part, filter));
     // Last, since a key that was erased and came back has a row in this layer.
     std::erase_if(erased, [&](Key key) { return !settle(key); });
     RETURN_IF_ERROR(visit({0, erased, {}, 0}));
@@ -171,21 +199,24 @@ absl::StatusOr<Checkpoint::Parts> Checkpoint::PartsOf(
   return parts;
 }
 
-absl::Status Checkpoint::ReadPart(const CheckpointRef& ref, uint32_t part,
-                                  uint32_t tag, VisitChunk visit) {
+absl::Status Checkpoint::ReadPart(const Layer& layer, uint32_t part,
+                                  VisitChunk visit) {
+  const CheckpointRef& ref = layer.ref;
   if (!parts_.contains({ref.id, part})) {
     ASSIGN_OR_RETURN(RowsReader reader, OpenPart(ref, part));
     parts_.emplace(std::pair(ref.id, part), std::move(reader));
   }
   return parts_.at({ref.id, part})
-      .Read(manifests_.at(ref.id).RowBytesByTag(), tag, visit);
+      .Read(layer.manifest->RowBytesByTag(), layer.tag,
+            layer.wanted & layer.manifest->KeysOfPart(part), visit);
 }
 
 absl::StatusOr<RowsReader> Checkpoint::OpenPart(const CheckpointRef& ref,
                                                 uint32_t part) const {
   const Manifest& manifest = manifests_.at(ref.id);
-  const std::string path = directory_.PartPath(ref, part);
-  absl::StatusOr<RowsReader> reader = directory_.OpenPart(ref, part);
+  const PartRef file = {ref, part, manifest.is_folded};
+  const std::string path = directory_.PartPath(file);
+  absl::StatusOr<RowsReader> reader = directory_.OpenPart(file);
   if (absl::IsNotFound(reader.status()))
     return absl::DataLossError(path + " is missing");
   RETURN_IF_ERROR(reader.status());

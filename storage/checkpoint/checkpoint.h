@@ -11,9 +11,9 @@
 
 namespace sherwood {
 
-// Reads a checkpoint, with the bases that it builds on. A file that it has read
-// stays open, and so outlasts an overwrite or a deletion. For one thread at a
-// time.
+// Reads a checkpoint, with the bases that it builds on. A local file that it
+// has read stays open, and so outlasts an overwrite or a deletion. For one
+// thread at a time.
 class Checkpoint {
  public:
   // Which of a table's rows to read.
@@ -48,14 +48,20 @@ class Checkpoint {
   // NOT_FOUND if the checkpoint has no such table.
   absl::StatusOr<const Manifest::Table*> Find(const std::string& table) const;
 
-  // The size of the files that hold these, and checking every byte of them.
+  const CheckpointDirectory& directory() const { return directory_; }
+
+  // About how many bytes Read would read for these.
   absl::StatusOr<uint64_t> FileBytes(std::span<const Selection> selections);
+
+  // The size of the parts that hold these, and checking every byte of them.
+  absl::StatusOr<uint64_t> PartBytes(std::span<const Selection> selections);
   absl::Status Verify(std::span<const Selection> selections, OnRead on_read);
   absl::Status VerifyAttachment(OnRead on_read) const;
 
   // Visits each selected key once, with its last row, waiting or erased. It
   // reads the newest increment first, and keeps the keys of increments in
-  // memory; with `stale`, all keys.
+  // memory; with `stale`, all keys. It skips the frames of other tables and
+  // slots.
   absl::Status Read(const Selection& selection, VisitChunk visit,
                     Stale* stale = nullptr);
 
@@ -86,8 +92,7 @@ class Checkpoint {
   absl::StatusOr<std::vector<Layer>> LayersOf(const Selection& selection);
   absl::StatusOr<const Manifest*> Base(const CheckpointRef& base);
   absl::StatusOr<Parts> PartsOf(std::span<const Selection> selections);
-  absl::Status ReadPart(const CheckpointRef& ref, uint32_t part, uint32_t tag,
-                        VisitChunk visit);
+  absl::Status ReadPart(const Layer& layer, uint32_t part, VisitChunk visit);
   absl::StatusOr<RowsReader> OpenPart(const CheckpointRef& ref,
                                       uint32_t part) const;
 

@@ -4,90 +4,48 @@
 
 #include "core/settings.h"
 #include "core/status.h"
+#include "storage/checkpoint/file_names.h"
 
 namespace sherwood {
 namespace {
 
-constexpr std::string_view kManifestName = "manifest";
-constexpr std::string_view kPartPrefix = "sherwood-part-";
+using file_names::HasManifest;
+using file_names::IsOurs;
+using file_names::kManifest;
 
-bool IsOurs(const std::string& file) {
-  return file == kManifestName || file.starts_with(kPartPrefix) ||
-         (file.starts_with(kManifestName) && file.ends_with(kUnfinishedSuffix));
+BlobName BlobOf(const PartRef& part) {
+  return {part.checkpoint.name,
+          file_names::Part(part.checkpoint.id, part.number, part.is_folded)};
 }
 
-bool HasManifest(const std::vector<std::string>& files) {
-  return std::ranges::count(files, kManifestName) > 0;
-}
-
-std::string PartPrefix(uint64_t id) {
-  return absl::StrCat(std::string(kPartPrefix), absl::Hex(id, absl::kZeroPad16),
-                      "-");
-}
-
-std::string PartName(const CheckpointRef& checkpoint, uint32_t part) {
-  return absl::StrCat(PartPrefix(checkpoint.id), part);
-}
-
-// It starts as a part's does, so it comes and goes with them.
-std::string AttachedName(uint64_t id, uint64_t piece) {
-  return absl::StrCat(PartPrefix(id), "attached-", piece);
-}
-
-// Finished or not.
-auto IsPartOf(uint64_t id) {
-  return [prefix = PartPrefix(id)](const std::string& file) {
-    return file.starts_with(prefix);
-  };
-}
-
-auto IsPartOfAnother(uint64_t id) {
-  return [is_own = IsPartOf(id)](const std::string& file) {
-    return file.starts_with(kPartPrefix) && !is_own(file);
-  };
-}
-
-absl::Status IgnoreNotFound(const absl::Status& status) {
-  return absl::IsNotFound(status) ? absl::OkStatus() : status;
+bool IsOfAnotherSave(const std::string& file, uint64_t id) {
+  return file.starts_with(file_names::kPartPrefix) &&
+         file_names::IdOf(file) != id;
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> CheckpointDirectory::Names() const {
-  auto listed = files_->List(path_);
-  if (on_demand_ && absl::IsNotFound(listed.status())) listed.emplace();
-  ASSIGN_OR_RETURN(std::vector<std::string> names, std::move(listed));
-  std::erase_if(names, [&](const std::string& name) {
-    const auto files = FilesOf(name);
-    if (absl::IsNotFound(files.status()) ||
-        absl::IsInvalidArgument(files.status()))
-      return true;
-    return files.ok() && !files->empty() &&
-           std::ranges::none_of(*files, IsOurs);
-  });
-  return names;
-}
-
 absl::Status CheckpointDirectory::ForEach(Visit visit,
                                           const std::string& after) const {
-  ASSIGN_OR_RETURN(const auto names, Names());
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, store_->Folders());
+  const auto is_foreign = [&](const std::string& name) {
+    const auto files = FilesOf(name);
+    return absl::IsNotFound(files.status()) ||
+           (files.ok() && !files->empty() &&
+            std::ranges::none_of(*files, IsOurs));
+  };
   for (const std::string& name : names) {
-    if (name > after && !visit(name, Read(name))) break;
+    if (name <= after || !CheckName(name).ok()) continue;
+    absl::StatusOr<Manifest> manifest = Read(name);
+    if (!manifest.ok() && is_foreign(name)) continue;
+    if (!visit(name, std::move(manifest))) break;
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<Manifest> CheckpointDirectory::Read(
     const std::string& name) const {
-  ASSIGN_OR_RETURN(const auto files, FilesOf(name));
-  const std::string path = ManifestPath(name);
-  if (!HasManifest(files)) {
-    return absl::DataLossError(absl::StrCat(
-        "checkpoint '", name, "' is incomplete: there is no ", path));
-  }
-  ASSIGN_OR_RETURN(const auto bytes,
-                   ReadSmallFile(*files_, path, kManifestKind));
-  return Manifest::Decode(bytes, path);
+  return ReadManifest(name, nullptr);
 }
 
 absl::StatusOr<Manifest> CheckpointDirectory::Read(
@@ -95,7 +53,7 @@ absl::StatusOr<Manifest> CheckpointDirectory::Read(
   ASSIGN_OR_RETURN(Manifest manifest, Read(checkpoint.name));
   if (manifest.id == checkpoint.id) return manifest;
   return absl::DataLossError(
-      absl::StrCat(ManifestPath(checkpoint.name),
+      absl::StrCat(store_->PathOf({checkpoint.name, kManifest}),
                    " is of another checkpoint with the same name"));
 }
 
@@ -110,10 +68,8 @@ absl::StatusOr<Manifest> CheckpointDirectory::ReadBase(
 
 std::string CheckpointDirectory::RealName(const std::string& name) const {
   if (!CheckName(name).ok()) return name;
-  const std::string path = files_->RealPath(PathOf(name));
-  const std::string real = path.substr(path.rfind('/') + 1);
-  const bool is_here = ParentOf(path) == files_->RealPath(path_);
-  return is_here && CheckName(real).ok() ? real : name;
+  const std::string real = store_->RealName(name);
+  return CheckName(real).ok() ? real : name;
 }
 
 absl::Status CheckpointDirectory::CheckChain(
@@ -128,8 +84,11 @@ absl::Status CheckpointDirectory::CheckChain(
                                                   : ReadBase(checkpoint, next));
     ASSIGN_OR_RETURN(const auto files, FilesOf(next.name));
     for (uint32_t part = 0; part < manifest.part_bytes.size(); ++part) {
-      if (!std::ranges::binary_search(files, PartName(next, part)))
-        return absl::DataLossError(PartPath(next, part) + " is missing");
+      const std::string file =
+          file_names::Part(next.id, part, manifest.is_folded);
+      if (!std::ranges::binary_search(files, file))
+        return absl::DataLossError(store_->PathOf({next.name, file}) +
+                                   " is missing");
     }
     if (next.id == checkpoint.id)
       RETURN_IF_ERROR(CheckHasAttachment(next.name, manifest, files,
@@ -142,51 +101,51 @@ absl::Status CheckpointDirectory::CheckChain(
   return absl::OkStatus();
 }
 
-absl::StatusOr<uint64_t> CheckpointDirectory::Create(const std::string& name,
-                                                     bool overwrite) const {
-  if (on_demand_) RETURN_IF_ERROR(MakeDirectories(*files_, path_));
+absl::StatusOr<uint64_t> CheckpointDirectory::Create(
+    const CheckpointRef& checkpoint, bool overwrite, Bytes note) const {
+  ASSIGN_OR_RETURN(const uint64_t replaces,
+                   ClearFor(checkpoint.name, overwrite));
+  RETURN_IF_ERROR(
+      store_->Put({checkpoint.name, file_names::Note(checkpoint.id)},
+                  SmallFile(kBegunKind, note), ""));
+  return replaces;
+}
+
+absl::StatusOr<uint64_t> CheckpointDirectory::Begun(
+    const std::string& name) const {
   const auto files = FilesOf(name);
-  RETURN_IF_ERROR(IgnoreNotFound(files.status()));
-  if (files.ok() && overwrite) {
-    RETURN_IF_ERROR(CheckOwn(name, *files));
-    const absl::StatusOr<Manifest> old = Read(name);
-    if (HasManifest(*files)) RETURN_IF_ERROR(CheckUnneeded(name));
-    if (old.ok()) {
-      RETURN_IF_ERROR(RemoveIf(name, [&](const std::string& file) {
-        return file.ends_with(kUnfinishedSuffix) ||
-               IsPartOfAnother(old->id)(file);
-      }));
-      return old->id;
-    }
-    // What is incomplete or damaged is not worth keeping meanwhile.
-    if (!absl::IsDataLoss(old.status())) return old.status();
-  } else if (files.ok() &&
-             (HasManifest(*files) || !std::ranges::all_of(*files, IsOurs))) {
-    return absl::AlreadyExistsError(
-        absl::StrCat("checkpoint '", name, "' exists, in ", path_,
-                     ": give another name, or overwrite it"));
+  if (absl::IsNotFound(files.status())) return 0;
+  RETURN_IF_ERROR(files.status());
+  for (const std::string& file : *files) {
+    const uint64_t id = file_names::IdOf(file);
+    if (file == file_names::Note(id) && !Read(CheckpointRef{name, id}).ok())
+      return id;
   }
-  if (files.ok()) RETURN_IF_ERROR(RemoveAll(name));
-  RETURN_IF_ERROR(files_->MakeDirectory(PathOf(name)));
   return 0;
 }
 
+absl::StatusOr<VersionedBytes> CheckpointDirectory::ReadNote(
+    const CheckpointRef& checkpoint) const {
+  return ReadSmall({checkpoint.name, file_names::Note(checkpoint.id)},
+                   kBegunKind);
+}
+
 absl::StatusOr<std::unique_ptr<RowsWriter>> CheckpointDirectory::CreatePart(
-    const CheckpointRef& checkpoint, uint32_t part) const {
-  ASSIGN_OR_RETURN(
-      auto file,
-      FrameWriter::Create(*files_, PartPath(checkpoint, part), kPartKind));
-  return std::make_unique<RowsWriter>(std::move(file));
+    const PartRef& part, uint64_t about_bytes) const {
+  ASSIGN_OR_RETURN(auto blob, store_->Create(BlobOf(part), about_bytes));
+  return std::make_unique<RowsWriter>(std::move(blob), kPartKind);
 }
 
 absl::StatusOr<RowsReader> CheckpointDirectory::OpenPart(
-    const CheckpointRef& checkpoint, uint32_t part) const {
-  return RowsReader::Open(*files_, PartPath(checkpoint, part), kPartKind);
+    const PartRef& part) const {
+  ASSIGN_OR_RETURN(auto blob, store_->Open(BlobOf(part)));
+  ASSIGN_OR_RETURN(auto frames, FrameReader::Open(std::move(blob),
+                                                  PartPath(part), kPartKind));
+  return RowsReader::Open(std::move(frames));
 }
 
-std::string CheckpointDirectory::PartPath(const CheckpointRef& checkpoint,
-                                          uint32_t part) const {
-  return PathOf(checkpoint.name) + "/" + PartName(checkpoint, part);
+std::string CheckpointDirectory::PartPath(const PartRef& part) const {
+  return store_->PathOf(BlobOf(part));
 }
 
 absl::Status CheckpointDirectory::WriteAttached(const CheckpointRef& checkpoint,
@@ -199,21 +158,22 @@ absl::Status CheckpointDirectory::WriteAttached(const CheckpointRef& checkpoint,
   ASSIGN_OR_RETURN(const auto files, FilesOf(checkpoint.name));
   // The piece is there already, and a published checkpoint never changes.
   if (HasManifest(files) && Read(checkpoint).ok()) return absl::OkStatus();
-  if (std::ranges::none_of(files, IsPartOf(checkpoint.id)))
+  if (!std::ranges::binary_search(files, file_names::Note(checkpoint.id)))
     return absl::AbortedError("the save failed or was cancelled");
-  return WriteSmallFile(
-      *files_,
-      PathOf(checkpoint.name) + "/" + AttachedName(checkpoint.id, piece),
-      kAttachedKind, bytes);
+  const absl::Status put =
+      store_->Put({checkpoint.name, file_names::Attached(checkpoint.id, piece)},
+                  SmallFile(kAttachedKind, bytes), "");
+  // An earlier try has written it.
+  return absl::IsAborted(put) ? store_->SyncFolder(checkpoint.name) : put;
 }
 
 absl::StatusOr<std::vector<std::byte>> CheckpointDirectory::ReadAttached(
     const std::string& name, const Manifest& manifest, uint64_t piece) const {
   if (piece >= manifest.attached_pieces())
     return Invalid("the attachment has no piece ", piece);
-  const std::string path =
-      PathOf(name) + "/" + AttachedName(manifest.id, piece);
-  auto stored = ReadSmallFile(*files_, path, kAttachedKind);
+  const BlobName blob = {name, file_names::Attached(manifest.id, piece)};
+  const std::string path = store_->PathOf(blob);
+  auto stored = ReadSmall(blob, kAttachedKind);
   if (absl::IsNotFound(stored.status()))
     return absl::DataLossError(path + " is missing");
   RETURN_IF_ERROR(stored.status());
@@ -226,44 +186,55 @@ absl::StatusOr<std::vector<std::byte>> CheckpointDirectory::ReadAttached(
 absl::StatusOr<Manifest> CheckpointDirectory::Publish(
     const CheckpointRef& checkpoint) const {
   const std::string& name = checkpoint.name;
-  ASSIGN_OR_RETURN(const auto files, FilesOf(name));
-  const absl::StatusOr<Manifest> present = Read(name);
-  if (!present.ok() || present->id != checkpoint.id) {
-    ASSIGN_OR_RETURN(const Manifest manifest, MergeParts(checkpoint));
-    RETURN_IF_ERROR(
-        CheckHasAttachment(name, manifest, files, absl::StatusCode::kNotFound));
-    if (HasManifest(files)) {
-      RETURN_IF_ERROR(present.status());
-      if (present->id != manifest.replaces) return Read(checkpoint);
-      RETURN_IF_ERROR(CheckUnneeded(name));
-    }
-    // Another server may have renamed its part, and not yet synced that.
-    RETURN_IF_ERROR(files_->SyncDirectory(PathOf(name)));
-    RETURN_IF_ERROR(WriteSmallFile(*files_, ManifestPath(name), kManifestKind,
-                                   manifest.Encode()));
-  }
-  RETURN_IF_ERROR(files_->SyncDirectory(PathOf(name)));
-  RETURN_IF_ERROR(files_->SyncDirectory(path_));
+  const absl::Status written = WriteManifest(checkpoint);
+  // Another server may have been first.
+  if (!written.ok() && !(absl::IsAborted(written) && Read(checkpoint).ok()))
+    return written;
+  RETURN_IF_ERROR(store_->SyncFolder(name));
   ASSIGN_OR_RETURN(Manifest published, Read(checkpoint));
   // Any that are left go with the next overwrite, or a deletion.
+  store_->Remove({name, file_names::Note(checkpoint.id)}).IgnoreError();
   if (published.replaces != 0)
-    RemoveIf(name, IsPartOf(published.replaces)).IgnoreError();
+    RemoveStarting(name, file_names::Prefix(published.replaces)).IgnoreError();
   return published;
+}
+
+absl::Status CheckpointDirectory::PublishFolded(const std::string& name,
+                                                const Manifest& folded) const {
+  std::string version;
+  ASSIGN_OR_RETURN(const Manifest present, ReadManifest(name, &version));
+  if (present.id != folded.id)
+    return absl::AbortedError(
+        absl::StrCat("checkpoint '", name, "' has been overwritten meanwhile"));
+  return store_->Put({name, kManifest},
+                     SmallFile(kManifestKind, folded.Encode()), version);
+}
+
+absl::Status CheckpointDirectory::DiscardFolded(
+    const CheckpointRef& checkpoint) const {
+  ASSIGN_OR_RETURN(const Manifest present, Read(checkpoint.name));
+  if (present.id == checkpoint.id && present.is_folded) return absl::OkStatus();
+  return RemoveStarting(checkpoint.name,
+                        file_names::FoldedPrefix(checkpoint.id));
 }
 
 absl::Status CheckpointDirectory::Discard(
     const CheckpointRef& checkpoint) const {
   const std::string& name = checkpoint.name;
   const auto files = FilesOf(name);
-  if (!files.ok()) return IgnoreNotFound(files.status());
+  if (absl::IsNotFound(files.status())) return absl::OkStatus();
+  RETURN_IF_ERROR(files.status());
   if (HasManifest(*files)) {
     ASSIGN_OR_RETURN(const Manifest present, Read(name));
     if (present.id == checkpoint.id) return absl::OkStatus();
-    return RemoveIf(name, IsPartOf(checkpoint.id));
   }
-  return std::ranges::any_of(*files, IsPartOfAnother(checkpoint.id))
-             ? absl::OkStatus()
-             : RemoveAll(name);
+  const bool is_shared =
+      HasManifest(*files) ||
+      std::ranges::any_of(*files, [&](const std::string& file) {
+        return IsOfAnotherSave(file, checkpoint.id);
+      });
+  return is_shared ? RemoveStarting(name, file_names::Prefix(checkpoint.id))
+                   : RemoveAll(name);
 }
 
 absl::Status CheckpointDirectory::Delete(const std::string& name) const {
@@ -272,20 +243,94 @@ absl::Status CheckpointDirectory::Delete(const std::string& name) const {
   if (HasManifest(files)) {
     RETURN_IF_ERROR(CheckUnneeded(name));
     // First, so that a crash leaves nothing that looks complete.
-    RETURN_IF_ERROR(files_->Remove(ManifestPath(name)));
-    RETURN_IF_ERROR(files_->SyncDirectory(PathOf(name)));
+    RETURN_IF_ERROR(store_->Remove({name, kManifest}));
+    RETURN_IF_ERROR(store_->SyncFolder(name));
   }
   RETURN_IF_ERROR(RemoveAll(name));
-  return files_->SyncDirectory(path_);
+  return store_->SyncFolder(name);
+}
+
+absl::StatusOr<VersionedBytes> CheckpointDirectory::ReadSmall(
+    const BlobName& blob, FileKind kind, std::string* version) const {
+  RETURN_IF_ERROR(CheckName(blob.folder, "checkpoint"));
+  ASSIGN_OR_RETURN(auto stored, store_->Open(blob));
+  if (version != nullptr) *version = stored->version();
+  ASSIGN_OR_RETURN(
+      FrameReader frames,
+      FrameReader::Open(std::move(stored), store_->PathOf(blob), kind));
+  return frames.OnlyPayload();
+}
+
+absl::StatusOr<Manifest> CheckpointDirectory::ReadManifest(
+    const std::string& name, std::string* version) const {
+  const std::string path = store_->PathOf({name, kManifest});
+  const auto stored = ReadSmall({name, kManifest}, kManifestKind, version);
+  if (stored.ok()) return Manifest::Decode(*stored, path);
+  if (!absl::IsNotFound(stored.status())) return stored.status();
+  RETURN_IF_ERROR(FilesOf(name).status());
+  return absl::DataLossError(absl::StrCat(
+      "checkpoint '", name, "' is incomplete: there is no ", path));
+}
+
+absl::Status CheckpointDirectory::WriteManifest(
+    const CheckpointRef& checkpoint) const {
+  const std::string& name = checkpoint.name;
+  ASSIGN_OR_RETURN(const auto files, FilesOf(name));
+  std::string version;
+  std::optional<Manifest> present;
+  if (HasManifest(files)) {
+    ASSIGN_OR_RETURN(present, ReadManifest(name, &version));
+    if (present->id == checkpoint.id) return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const Manifest manifest, MergeParts(checkpoint));
+  RETURN_IF_ERROR(
+      CheckHasAttachment(name, manifest, files, absl::StatusCode::kNotFound));
+  if (present) {
+    if (present->id != manifest.replaces) return Read(checkpoint).status();
+    RETURN_IF_ERROR(CheckUnneeded(name));
+  }
+  // Another server may have renamed its part, and not yet synced that.
+  RETURN_IF_ERROR(store_->SyncFolder(name));
+  return store_->Put({name, kManifest},
+                     SmallFile(kManifestKind, manifest.Encode()), version);
+}
+
+absl::StatusOr<uint64_t> CheckpointDirectory::ClearFor(const std::string& name,
+                                                       bool overwrite) const {
+  const auto files = FilesOf(name);
+  if (!files.ok() && !absl::IsNotFound(files.status())) return files.status();
+  if (files.ok() && overwrite) {
+    RETURN_IF_ERROR(CheckOwn(name, *files));
+    const absl::StatusOr<Manifest> old = Read(name);
+    if (HasManifest(*files)) RETURN_IF_ERROR(CheckUnneeded(name));
+    if (old.ok()) {
+      RETURN_IF_ERROR(RemoveIf(name, [&](const std::string& file) {
+        return file.ends_with(kUnfinishedSuffix) ||
+               IsOfAnotherSave(file, old->id);
+      }));
+      store_->AbortUploads({name, ""}).IgnoreError();
+      return old->id;
+    }
+    // What is incomplete or damaged is not worth keeping meanwhile.
+    if (!absl::IsDataLoss(old.status())) return old.status();
+  } else if (files.ok() &&
+             (HasManifest(*files) || !std::ranges::all_of(*files, IsOurs))) {
+    return absl::AlreadyExistsError(
+        absl::StrCat("checkpoint '", name, "' exists, in ", store_->location(),
+                     ": give another name, or overwrite it"));
+  }
+  if (files.ok()) RETURN_IF_ERROR(RemoveAll(name));
+  RETURN_IF_ERROR(store_->MakeFolder(name));
+  return 0;
 }
 
 absl::StatusOr<std::vector<std::string>> CheckpointDirectory::FilesOf(
     const std::string& name) const {
   RETURN_IF_ERROR(CheckName(name, "checkpoint"));
-  auto files = files_->List(PathOf(name));
+  auto files = store_->List(name);
   if (!absl::IsNotFound(files.status())) return files;
-  return absl::NotFoundError(
-      absl::StrCat("there is no checkpoint '", name, "' in ", path_));
+  return absl::NotFoundError(absl::StrCat("there is no checkpoint '", name,
+                                          "' in ", store_->location()));
 }
 
 absl::StatusOr<Manifest> CheckpointDirectory::MergeParts(
@@ -293,8 +338,8 @@ absl::StatusOr<Manifest> CheckpointDirectory::MergeParts(
   Manifest merged;
   for (uint32_t part = 0; part == 0 || part < merged.part_bytes.size();
        ++part) {
-    const std::string path = PartPath(checkpoint, part);
-    ASSIGN_OR_RETURN(const RowsReader reader, OpenPart(checkpoint, part));
+    const std::string path = PartPath({checkpoint, part});
+    ASSIGN_OR_RETURN(const RowsReader reader, OpenPart({checkpoint, part}));
     ASSIGN_OR_RETURN(const Manifest own,
                      Manifest::Decode(reader.summary(), path));
     if (part == 0) merged = own;
@@ -302,6 +347,12 @@ absl::StatusOr<Manifest> CheckpointDirectory::MergeParts(
         own.part_bytes.size() != merged.part_bytes.size() ||
         own.RowBytesByTag() != merged.RowBytesByTag())
       return Damaged(path, "it is from another save");
+    const auto name_of = [](const Manifest::Table& table) {
+      return table.config.name;
+    };
+    if (!std::ranges::equal(own.tables, merged.tables, {}, name_of, name_of))
+      return absl::AbortedError(
+          "a table was renamed as the save began, so save again");
     merged.part_bytes[part] = reader.size();
     for (size_t tag = 0; part > 0 && tag < own.tables.size(); ++tag) {
       merged.tables[tag].usage += own.tables[tag].usage;
@@ -326,7 +377,7 @@ absl::Status CheckpointDirectory::CheckHasAttachment(
     const std::string& name, const Manifest& manifest,
     const std::vector<std::string>& files, absl::StatusCode otherwise) const {
   for (uint64_t piece = 0; piece < manifest.attached_pieces(); ++piece) {
-    const std::string file = AttachedName(manifest.id, piece);
+    const std::string file = file_names::Attached(manifest.id, piece);
     if (!std::ranges::binary_search(files, file))
       return {otherwise, absl::StrCat(PathOf(name), "/", file, " is missing")};
   }
@@ -335,25 +386,26 @@ absl::Status CheckpointDirectory::CheckHasAttachment(
 
 absl::Status CheckpointDirectory::CheckUnneeded(const std::string& name) const {
   const absl::StatusOr<Manifest> doomed = Read(name);
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, Names());
-  for (const std::string& other : names) {
-    if (other == name) continue;
-    const absl::StatusOr<Manifest> manifest = Read(other);
-    // What is incomplete or damaged needs nothing, but a newer format might.
-    if (absl::IsFailedPrecondition(manifest.status()) && doomed.ok())
-      return Within("cannot tell if another checkpoint needs it",
-                    manifest.status());
-    const auto needs_it = [&](const Manifest::Table& table) {
-      return table.base.name == name &&
-             (!doomed.ok() || table.base.id == doomed->id);
-    };
-    if (manifest.ok() && std::ranges::any_of(manifest->tables, needs_it)) {
-      return absl::FailedPreconditionError(
-          absl::StrCat("checkpoint '", other, "' is an increment on '", name,
-                       "': delete it first"));
-    }
-  }
-  return absl::OkStatus();
+  const auto needs_it = [&](const Manifest::Table& table) {
+    return table.base.name == name &&
+           (!doomed.ok() || table.base.id == doomed->id);
+  };
+  absl::Status status;
+  RETURN_IF_ERROR(ForEach(
+      [&](const std::string& other, const absl::StatusOr<Manifest>& manifest) {
+        if (other == name) return true;
+        // What is incomplete or damaged needs nothing, but a newer format
+        // might.
+        if (absl::IsFailedPrecondition(manifest.status()) && doomed.ok())
+          status = Within("cannot tell if another checkpoint needs it",
+                          manifest.status());
+        if (manifest.ok() && std::ranges::any_of(manifest->tables, needs_it))
+          status = absl::FailedPreconditionError(
+              absl::StrCat("checkpoint '", other, "' is an increment on '",
+                           name, "': delete it first, or fold it"));
+        return status.ok();
+      }));
+  return status;
 }
 
 absl::Status CheckpointDirectory::CheckOwn(
@@ -374,16 +426,25 @@ absl::Status CheckpointDirectory::RemoveIf(
     absl::FunctionRef<bool(const std::string& file)> doomed) const {
   ASSIGN_OR_RETURN(const auto files, FilesOf(name));
   for (const std::string& file : files) {
-    if (doomed(file))
-      RETURN_IF_ERROR(
-          IgnoreNotFound(files_->Remove(PathOf(name) + "/" + file)));
+    if (doomed(file)) RETURN_IF_ERROR(store_->Remove({name, file}));
   }
   return absl::OkStatus();
 }
 
+// An upload that stays costs only room, so a store need not allow aborting it.
+absl::Status CheckpointDirectory::RemoveStarting(
+    const std::string& name, const std::string& prefix) const {
+  store_->AbortUploads({name, prefix}).IgnoreError();
+  return RemoveIf(
+      name, [&](const std::string& file) { return file.starts_with(prefix); });
+}
+
 absl::Status CheckpointDirectory::RemoveAll(const std::string& name) const {
-  RETURN_IF_ERROR(RemoveIf(name, IsOurs));
-  return IgnoreNotFound(files_->Remove(PathOf(name)));
+  store_->AbortUploads({name, ""}).IgnoreError();
+  // On S3 the folder has gone with its manifest, if that was all that it had.
+  const absl::Status removed = RemoveIf(name, IsOurs);
+  return removed.ok() || absl::IsNotFound(removed) ? store_->RemoveFolder(name)
+                                                   : removed;
 }
 
 }  // namespace sherwood

@@ -4,25 +4,34 @@
 #include <string>
 #include <vector>
 
+#include "storage/blob/file_store.h"
 #include "storage/checkpoint/manifest.h"
 #include "storage/checkpoint/rows_file.h"
 
 namespace sherwood {
 
-// The directory that a cluster's servers share, with a directory in it for each
-// checkpoint. That has a *part* from each server and, once they are all
-// durable, a manifest. Nothing here removes a file that Sherwood did not name.
+// One server's file in a checkpoint.
+struct PartRef {
+  CheckpointRef checkpoint;
+  uint32_t number;
+  bool is_folded = false;  // As in its manifest.
+};
+
+// The place that a cluster's servers share, with a folder in it for each
+// checkpoint. That has a *note* while it is being saved, a *part* from each
+// server and, once they are all durable, a manifest. Nothing here removes a
+// file that Sherwood did not name.
 //
 // It holds no state, so it is cheap to copy and thread-safe.
 class CheckpointDirectory {
  public:
-  // One that is `on_demand` is made by its first checkpoint.
+  explicit CheckpointDirectory(std::shared_ptr<BlobStore> store)
+      : store_(std::move(store)) {}
   CheckpointDirectory(FileSystem& files, std::string path,
                       bool on_demand = false)
-      : files_(&files), path_(std::move(path)), on_demand_(on_demand) {}
+      : store_(FileStore(files, std::move(path), on_demand)) {}
 
-  // Complete or not, in order.
-  absl::StatusOr<std::vector<std::string>> Names() const;
+  BlobStore& store() const { return *store_; }
 
   // Visits each one whose name comes later than `after`, complete or not, in
   // order, for as long as that returns true.
@@ -47,17 +56,23 @@ class CheckpointDirectory {
   absl::Status CheckChain(const CheckpointRef& checkpoint,
                           std::set<CheckpointRef>& sound) const;
 
-  // Clears away what a failed save left under the name. ALREADY_EXISTS if
-  // anything else has it, unless that is a checkpoint to `overwrite`. Returns
-  // the id of that one, which stays whole until the new one is published, or 0.
-  absl::StatusOr<uint64_t> Create(const std::string& name,
-                                  bool overwrite = false) const;
+  // Begins a save, and clears away what a failed one left under the name.
+  // ALREADY_EXISTS if anything else has it, unless that is a checkpoint to
+  // `overwrite`. Returns the id of that one, which stays whole until the new
+  // one is published, or 0.
+  absl::StatusOr<uint64_t> Create(const CheckpointRef& checkpoint,
+                                  bool overwrite, Bytes note) const;
+  // The id of a save under this name that has begun, and has been neither
+  // published nor discarded; or 0.
+  absl::StatusOr<uint64_t> Begun(const std::string& name) const;
+  // NOT_FOUND unless the save is such a one.
+  absl::StatusOr<VersionedBytes> ReadNote(
+      const CheckpointRef& checkpoint) const;
 
   absl::StatusOr<std::unique_ptr<RowsWriter>> CreatePart(
-      const CheckpointRef& checkpoint, uint32_t part) const;
-  absl::StatusOr<RowsReader> OpenPart(const CheckpointRef& checkpoint,
-                                      uint32_t part) const;
-  std::string PartPath(const CheckpointRef& checkpoint, uint32_t part) const;
+      const PartRef& part, uint64_t about_bytes) const;
+  absl::StatusOr<RowsReader> OpenPart(const PartRef& part) const;
+  std::string PartPath(const PartRef& part) const;
 
   // A checkpoint's *attachment* is its user's own bytes, in a file for each
   // piece. They are written once the save has begun, in any order or again.
@@ -71,6 +86,13 @@ class CheckpointDirectory {
   // number of servers may do it, at once or again.
   absl::StatusOr<Manifest> Publish(const CheckpointRef& checkpoint) const;
 
+  // Puts the manifest of an increment that has been folded in the place of its
+  // first.
+  absl::Status PublishFolded(const std::string& name,
+                             const Manifest& folded) const;
+  // Removes a fold's parts, unless they have been published.
+  absl::Status DiscardFolded(const CheckpointRef& checkpoint) const;
+
   // Removes a save's files, unless it has been published.
   absl::Status Discard(const CheckpointRef& checkpoint) const;
 
@@ -79,11 +101,17 @@ class CheckpointDirectory {
 
  private:
   std::string PathOf(const std::string& name) const {
-    return path_ + "/" + name;
+    return store_->location() + "/" + name;
   }
-  std::string ManifestPath(const std::string& name) const {
-    return PathOf(name) + "/manifest";
-  }
+  // These can also give the blob's version.
+  absl::StatusOr<VersionedBytes> ReadSmall(
+      const BlobName& blob, FileKind kind,
+      std::string* version = nullptr) const;
+  absl::StatusOr<Manifest> ReadManifest(const std::string& name,
+                                        std::string* version) const;
+  absl::Status WriteManifest(const CheckpointRef& checkpoint) const;
+  absl::StatusOr<uint64_t> ClearFor(const std::string& name,
+                                    bool overwrite) const;
   absl::StatusOr<std::vector<std::string>> FilesOf(
       const std::string& name) const;
   absl::StatusOr<Manifest> MergeParts(const CheckpointRef& checkpoint) const;
@@ -97,11 +125,11 @@ class CheckpointDirectory {
   absl::Status RemoveIf(
       const std::string& name,
       absl::FunctionRef<bool(const std::string& file)> doomed) const;
+  absl::Status RemoveStarting(const std::string& name,
+                              const std::string& prefix) const;
   absl::Status RemoveAll(const std::string& name) const;
 
-  FileSystem* files_;
-  std::string path_;
-  bool on_demand_;
+  std::shared_ptr<BlobStore> store_;
 };
 
 }  // namespace sherwood

@@ -26,6 +26,16 @@ class KeyRange {
 
   bool Has(Key key) const { return bits_[SlotOf(key, kMaxSlots)]; }
   bool empty() const { return bits_.none(); }
+  // The share of all keys that it has.
+  double share() const {
+    return static_cast<double>(bits_.count()) / kMaxSlots;
+  }
+
+  // `first` and `last` are among kMaxSlots slots.
+  bool HasAnyOf(uint32_t first, uint32_t last) const {
+    while (first < last && !bits_[first]) ++first;
+    return first <= last && bits_[first];
+  }
 
   // Visits each slot that has some of these keys.
   template <typename Visit>

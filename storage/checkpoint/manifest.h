@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <numeric>
@@ -9,6 +10,7 @@
 
 #include "core/limits.h"
 #include "core/table_record.h"
+#include "storage/checkpoint/key_range.h"
 #include "storage/file/frames.h"
 #include "storage/table/stored_table.h"
 
@@ -17,6 +19,7 @@ namespace sherwood {
 inline constexpr FileKind kManifestKind = "mani";
 inline constexpr FileKind kPartKind = "part";
 inline constexpr FileKind kAttachedKind = "atta";
+inline constexpr FileKind kBegunKind = "begu";
 
 // What a checkpoint holds. Each part's summary is one too, which counts only
 // that server's rows and slots, so any server can merge them and publish.
@@ -44,6 +47,14 @@ struct Manifest {
   uint64_t attached_pieces() const {
     return (attached_bytes + kAttachedPieceBytes - 1) / kAttachedPieceBytes;
   }
+  bool is_increment() const {
+    return std::ranges::any_of(
+        tables, [](const Table& table) { return table.base.id != 0; });
+  }
+  KeyRange KeysOfPart(uint32_t number) const {
+    return KeyRange::Of(slots(),
+                        [&](uint32_t slot) { return owners[slot] == number; });
+  }
   std::optional<uint32_t> TagOf(const std::string& table) const;
   std::vector<size_t> RowBytesByTag() const;
 
@@ -56,6 +67,7 @@ struct Manifest {
   std::vector<Table> tables;         // In order of name.
   uint64_t replaces = 0;  // The id of the checkpoint that had its name, if any.
   uint64_t attached_bytes = 0;
+  bool is_folded = false;  // It was an increment, and now has other parts.
 };
 
 }  // namespace sherwood

@@ -1,16 +1,18 @@
 // A file of rows: one server's part of a checkpoint, or its snapshot. Frames of
 // rows, of waiting keys and of erased keys come in any order, each tagged with
 // its table's place in the *summary*, which ends the file and says what the
-// file is.
+// file is. An *index* of the frames lets a reader skip tables and slots.
 
 #pragma once
 
 #include <memory>
-#include <optional>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "core/mutex.h"
 #include "core/slot_map.h"
+#include "storage/blob/blob_store.h"
+#include "storage/checkpoint/key_range.h"
 #include "storage/file/frames.h"
 #include "storage/table/stored_table.h"
 
@@ -29,27 +31,46 @@ inline uint64_t FileBytes(const RowFormat& format, const TableUsage& usage) {
   return FileBytes(format, usage, kRows) + FileBytes(format, usage, kWaiting);
 }
 
+// Where a frame is, and which keys it may have. It is stored as it is.
+struct IndexEntry {
+  bool operator==(const IndexEntry&) const = default;
+
+  uint64_t offset;
+  uint32_t tag;
+  // The least and the greatest slot of its keys, were there kMaxSlots.
+  uint16_t first_slot = 0;
+  uint16_t last_slot = kMaxSlots - 1;
+};
+
 // Thread-safe. After an error, every call fails.
 class RowsWriter {
  public:
-  explicit RowsWriter(std::unique_ptr<FrameWriter> file)
-      : file_(std::move(file)) {}
+  RowsWriter(std::unique_ptr<BlobWriter> blob, FileKind kind)
+      : blob_(std::move(blob)), status_(blob_->Append(FileStart(kind))) {}
 
+  // Each call makes a frame, so the fewer slots its keys span, the better.
   absl::Status AddRows(uint32_t tag, KeyState key_state, const RowBatch& batch);
   absl::Status AddErased(uint32_t tag, std::span<const Key> keys);
 
-  // For now and then, from one thread: it waits for the disk to catch up. Rows
-  // can be added meanwhile.
-  absl::Status KeepUp();
+  // These two are BlobWriter's. Rows can be added meanwhile.
+  absl::Status KeepUp() { return blob_->KeepUp(); }
+  void Interrupt() { blob_->Interrupt(); }
 
   // Publishes the file, and returns its size.
   absl::StatusOr<uint64_t> Finish(Bytes summary);
 
  private:
+  absl::Status AddKeys(uint32_t type, uint32_t tag, std::span<const Key> keys,
+                       Bytes rows) ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status Append(uint32_t type, uint32_t tag,
+                      std::initializer_list<Bytes> payload)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   Mutex mutex_;
-  const std::unique_ptr<FrameWriter> file_;  // Guarded too, but for syncs.
+  const std::unique_ptr<BlobWriter> blob_;
   absl::Status status_ ABSL_GUARDED_BY(mutex_);
-  uint64_t size_kept_up_ = 0;
+  uint64_t size_ ABSL_GUARDED_BY(mutex_) = kFirstFrameOffset;
+  std::vector<IndexEntry> index_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Valid until the function that was given it returns.
@@ -69,29 +90,35 @@ inline void CountKeys(const RowsChunk& chunk, KeyCounts& counts) {
 
 using VisitChunk = absl::FunctionRef<absl::Status(const RowsChunk&)>;
 
+// In its methods, `row_bytes` has an entry for each table.
 class RowsReader {
  public:
-  static absl::StatusOr<RowsReader> Open(FileSystem& files,
-                                         const std::string& path,
-                                         FileKind kind);
+  static absl::StatusOr<RowsReader> Open(FrameReader frames);
 
   const VersionedBytes& summary() const { return summary_; }
   uint64_t size() const { return frames_.size(); }
 
-  // Checks and visits the chunks of one table, or of all. `row_bytes` has an
-  // entry for each table.
-  absl::Status Read(std::span<const size_t> row_bytes,
-                    std::optional<uint32_t> only_tag, VisitChunk visit);
+  // Checks and visits every chunk, from front to back.
+  absl::Status ReadAll(std::span<const size_t> row_bytes, VisitChunk visit);
+  // The same, and also checks the index.
+  absl::Status Verify(std::span<const size_t> row_bytes, VisitChunk visit);
+  // Checks and visits those of one table that may have some of these keys.
+  absl::Status Read(std::span<const size_t> row_bytes, uint32_t tag,
+                    const KeyRange& keys, VisitChunk visit);
 
  private:
-  absl::Status Index(size_t tables);
+  absl::Status LoadIndex(size_t tables);
+  absl::StatusOr<std::vector<IndexEntry>> WalkFrames(size_t tables);
+  absl::StatusOr<std::vector<IndexEntry>> ReadIndex();
   absl::StatusOr<Frame> NextFrame(size_t tables);
-  absl::Status VisitNext(std::span<const size_t> row_bytes, VisitChunk visit);
+  absl::StatusOr<RowsChunk> NextChunk(std::span<const size_t> row_bytes);
 
   FrameReader frames_;
-  std::vector<std::vector<uint64_t>> offsets_;  // Of each table's frames.
-  uint64_t summary_offset_ = 0;
+  uint64_t rows_end_ = 0;
   VersionedBytes summary_;
+  // Once it is needed. Its last entry marks the end of the rows.
+  std::vector<IndexEntry> index_;
+  std::vector<std::vector<uint32_t>> places_;  // Of each table's entries.
 };
 
 }  // namespace sherwood

@@ -8,7 +8,6 @@
 #include <bit>
 #include <cstring>
 
-#include "core/random_id.h"
 #include "core/status.h"
 
 #ifdef SHERWOOD_FUZZ
@@ -58,29 +57,16 @@ absl::Status Damaged(const std::string& path, std::string_view how) {
       absl::StrCat(path, " is damaged: ", std::string(how)));
 }
 
-// Two servers may write one manifest at once, so the temporary name is random.
-FrameWriter::FrameWriter(FileSystem& files, const std::string& path)
-    : files_(files),
-      path_(path),
-      temporary_path_(absl::StrCat(path, ".", absl::Hex(RandomId()),
-                                   std::string(kUnfinishedSuffix))) {}
-
-absl::StatusOr<std::unique_ptr<FrameWriter>> FrameWriter::Create(
-    FileSystem& files, const std::string& path, FileKind kind) {
-  std::unique_ptr<FrameWriter> writer(new FrameWriter(files, path));
-  ASSIGN_OR_RETURN(writer->file_,
-                   files.Open(writer->temporary_path_, FileSystem::kCreate));
+std::vector<std::byte> FileStart(FileKind kind) {
   FileHeader header = HeaderFor(kind);
-  RETURN_IF_ERROR(writer->file_->Write(0, BytesOf(header)));
-  return writer;
+  const Bytes bytes = BytesOf(header);
+  return {bytes.begin(), bytes.end()};
 }
 
-FrameWriter::~FrameWriter() {
-  if (!temporary_path_.empty()) files_.Remove(temporary_path_).IgnoreError();
-}
-
-absl::Status FrameWriter::Append(uint32_t type, uint32_t tag,
-                                 std::initializer_list<Bytes> payload) {
+absl::StatusOr<uint64_t> WriteFrame(uint64_t offset, uint32_t type,
+                                    uint32_t tag,
+                                    std::initializer_list<Bytes> payload,
+                                    WriteAt write) {
   Frame frame = {type, tag};
   XXH3_state_t hash;
   XXH3_64bits_reset(&hash);
@@ -89,40 +75,46 @@ absl::Status FrameWriter::Append(uint32_t type, uint32_t tag,
     frame.size += part.size();
   }
   frame.payload_checksum = XXH3_64bits_digest(&hash);
-  frame.checksum = ChecksumOf(frame, size_);
-  RETURN_IF_ERROR(file_->Write(size_, BytesOf(frame)));
-  uint64_t end = size_ + sizeof(frame);
+  frame.checksum = ChecksumOf(frame, offset);
+  RETURN_IF_ERROR(write(offset, BytesOf(frame)));
+  offset += sizeof(frame);
   for (const Bytes part : payload) {
-    RETURN_IF_ERROR(file_->Write(end, part));
-    end += part.size();
+    RETURN_IF_ERROR(write(offset, part));
+    offset += part.size();
   }
-  size_ = end;
+  return offset;
+}
+
+absl::StatusOr<std::unique_ptr<FrameWriter>> FrameWriter::Create(
+    FileSystem& files, const std::string& path, FileKind kind) {
+  auto writer = std::make_unique<FrameWriter>();
+  ASSIGN_OR_RETURN(writer->new_, NewFile::Create(files, path));
+  RETURN_IF_ERROR(writer->new_->file().Write(0, FileStart(kind)));
+  return writer;
+}
+
+absl::Status FrameWriter::Append(uint32_t type, uint32_t tag,
+                                 std::initializer_list<Bytes> payload) {
+  const auto write = [&](uint64_t offset, Bytes bytes) {
+    return new_->file().Write(offset, bytes);
+  };
+  ASSIGN_OR_RETURN(size_, WriteFrame(size_, type, tag, payload, write));
   return absl::OkStatus();
-}
-
-absl::Status FrameWriter::Publish() {
-  RETURN_IF_ERROR(file_->Sync());
-  RETURN_IF_ERROR(files_.Rename(temporary_path_, path_));
-  temporary_path_.clear();
-  // So that errors give its new name.
-  if (auto renamed = files_.Open(path_, FileSystem::kUpdate); renamed.ok())
-    file_ = *std::move(renamed);
-  const absl::Status synced = files_.SyncDirectory(ParentOf(path_));
-  return synced.ok() ? synced : absl::UnknownError(synced.message());
-}
-
-// The system reports a lost page once to each descriptor.
-absl::Status FrameWriter::SyncAhead() const {
-  const auto file = files_.Open(path_, FileSystem::kUpdate);
-  return file.ok() ? (*file)->Sync() : absl::OkStatus();
 }
 
 absl::StatusOr<FrameReader> FrameReader::Open(FileSystem& files,
                                               const std::string& path,
                                               FileKind kind) {
+  ASSIGN_OR_RETURN(auto file, files.Open(path, FileSystem::kRead));
+  return Open(std::move(file), path, kind);
+}
+
+absl::StatusOr<FrameReader> FrameReader::Open(std::unique_ptr<Readable> file,
+                                              const std::string& path,
+                                              FileKind kind) {
   FrameReader reader;
   reader.path_ = path;
-  ASSIGN_OR_RETURN(reader.file_, files.Open(path, FileSystem::kRead));
+  reader.file_ = std::move(file);
   ASSIGN_OR_RETURN(reader.size_, reader.file_->Size());
   FileHeader header;
   if (reader.size_ < sizeof(header)) return Damaged(path, "it is cut short");
@@ -183,6 +175,22 @@ absl::StatusOr<bool> FrameReader::HasFrameAfter(uint64_t offset) const {
   return false;
 }
 
+absl::StatusOr<VersionedBytes> FrameReader::OnlyPayload() {
+  ASSIGN_OR_RETURN(const Frame frame, Next());
+  ASSIGN_OR_RETURN(const Bytes payload, Payload(frame));
+  if (offset_ != size_) return Damaged(path_, "it goes on past its end");
+  return VersionedBytes{{payload.begin(), payload.end()}, version_};
+}
+
+std::vector<std::byte> SmallFile(FileKind kind, Bytes payload) {
+  Encoder file = {FileStart(kind)};
+  WriteFrame(kFirstFrameOffset, 0, 0, {payload}, [&](uint64_t, Bytes bytes) {
+    file.PutArray(bytes);
+    return absl::OkStatus();
+  }).IgnoreError();
+  return std::move(file.bytes);
+}
+
 absl::Status WriteSmallFile(FileSystem& files, const std::string& path,
                             FileKind kind, Bytes payload) {
   ASSIGN_OR_RETURN(const auto writer, FrameWriter::Create(files, path, kind));
@@ -194,11 +202,7 @@ absl::StatusOr<VersionedBytes> ReadSmallFile(FileSystem& files,
                                              const std::string& path,
                                              FileKind kind) {
   ASSIGN_OR_RETURN(FrameReader reader, FrameReader::Open(files, path, kind));
-  ASSIGN_OR_RETURN(const Frame frame, reader.Next());
-  ASSIGN_OR_RETURN(const Bytes payload, reader.Payload(frame));
-  if (reader.offset() != reader.size())
-    return Damaged(path, "it goes on past its end");
-  return VersionedBytes{{payload.begin(), payload.end()}, reader.version()};
+  return reader.OnlyPayload();
 }
 
 }  // namespace sherwood

@@ -10,9 +10,10 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "core/pooled_array.h"
 #include "storage/file/encoding.h"
-#include "storage/file/file_system.h"
+#include "storage/file/new_file.h"
 
 namespace sherwood {
 
@@ -27,47 +28,59 @@ struct Frame {
 };
 
 inline constexpr uint64_t kFirstFrameOffset = 16;
-inline constexpr std::string_view kUnfinishedSuffix = ".tmp";
 
 absl::Status Damaged(const std::string& path, std::string_view how);
 
-// A file that has a temporary name until Publish, and is removed if it never
-// gets there. For one thread at a time, but for the syncs.
+// A frame's payload, kept with the format version of its file.
+struct VersionedBytes {
+  Decoder decoder() const { return Decoder(bytes, version); }
+
+  std::vector<std::byte> bytes;
+  uint32_t version = 0;
+};
+
+// The bytes that come before a file's first frame.
+std::vector<std::byte> FileStart(FileKind kind);
+
+// Hands over, in order, the bytes of a frame that starts at `offset`. Returns
+// where it ends.
+using WriteAt = absl::FunctionRef<absl::Status(uint64_t offset, Bytes)>;
+absl::StatusOr<uint64_t> WriteFrame(uint64_t offset, uint32_t type,
+                                    uint32_t tag,
+                                    std::initializer_list<Bytes> payload,
+                                    WriteAt write);
+
+// A NewFile of frames. For one thread at a time, but for the syncs.
 class FrameWriter {
  public:
   static absl::StatusOr<std::unique_ptr<FrameWriter>> Create(
       FileSystem& files, const std::string& path, FileKind kind);
-  ~FrameWriter();
 
   // After a failure, the next frame goes where this one would have.
   absl::Status Append(uint32_t type, uint32_t tag,
                       std::initializer_list<Bytes> payload);
   // Removes what such a failure has left.
-  absl::Status CutBack() { return file_->Truncate(size_); }
-  absl::Status Sync() { return file_->Sync(); }
-  void StartSync() { file_->StartSync(); }
-  // Gives the file its name, atomically and durably. Frames may still follow.
-  // UNKNOWN if it has the name, but a power loss might take that away.
-  absl::Status Publish();
-  // For a published file. It does Sync's work, and hides no failure from it.
-  absl::Status SyncAhead() const;
+  absl::Status CutBack() { return new_->file().Truncate(size_); }
+  absl::Status Sync() { return new_->file().Sync(); }
+  void StartSync() { new_->file().StartSync(); }
+  absl::Status Publish() { return new_->Publish(); }
+  absl::Status SyncAhead() const { return new_->SyncAhead(); }
 
-  bool IsInPlace() const { return file_->IsInPlace(); }
+  bool IsInPlace() const { return new_->file().IsInPlace(); }
   uint64_t size() const { return size_; }
 
  private:
-  FrameWriter(FileSystem& files, const std::string& path);
-
-  FileSystem& files_;
-  const std::string path_;
-  std::string temporary_path_;  // Empty once published.
-  std::unique_ptr<File> file_;
+  std::unique_ptr<NewFile> new_;
   uint64_t size_ = kFirstFrameOffset;
 };
 
 class FrameReader {
  public:
   static absl::StatusOr<FrameReader> Open(FileSystem& files,
+                                          const std::string& path,
+                                          FileKind kind);
+  // Here `path` is only for errors.
+  static absl::StatusOr<FrameReader> Open(std::unique_ptr<Readable> file,
                                           const std::string& path,
                                           FileKind kind);
 
@@ -79,7 +92,16 @@ class FrameReader {
   // Whether a frame starts at any multiple of 8 bytes after `offset`.
   absl::StatusOr<bool> HasFrameAfter(uint64_t offset) const;
 
-  void FreeBuffer() { buffer_ = {}; }
+  // Of a file of one frame.
+  absl::StatusOr<VersionedBytes> OnlyPayload();
+
+  void ReadAhead(std::span<const ByteRange> ranges) {
+    file_->ReadAhead(ranges);
+  }
+  void FreeBuffers() {
+    buffer_ = {};
+    ReadAhead({});
+  }
   void Seek(uint64_t offset) { offset_ = offset; }
   uint64_t offset() const { return offset_; }
   uint64_t size() const { return size_; }
@@ -88,22 +110,15 @@ class FrameReader {
 
  private:
   std::string path_;
-  std::unique_ptr<File> file_;
+  std::unique_ptr<Readable> file_;
   uint32_t version_ = 0;
   uint64_t size_ = 0;
   uint64_t offset_ = kFirstFrameOffset;
   PooledArray<std::byte> buffer_;
 };
 
-// A frame's payload, kept with the format version of its file.
-struct VersionedBytes {
-  Decoder decoder() const { return Decoder(bytes, version); }
-
-  std::vector<std::byte> bytes;
-  uint32_t version = 0;
-};
-
 // For files of one frame.
+std::vector<std::byte> SmallFile(FileKind kind, Bytes payload);
 absl::Status WriteSmallFile(FileSystem& files, const std::string& path,
                             FileKind kind, Bytes payload);
 absl::StatusOr<VersionedBytes> ReadSmallFile(FileSystem& files,

@@ -233,8 +233,7 @@ void Slot::BeginCaptures(
   for (const NewCapture& each : captures) {
     StoredTable::Share& share = each.table.shares_[index_];
     each.usage = share.Usage();
-    if (each.commits_last_save) share.changes.CommitSave();
-    share.changes.Begin(share.maps, each.kind, each.capture);
+    share.changes.Begin(share.maps, each.ids, each.capture);
   }
   at_that_moment(history_);
 }

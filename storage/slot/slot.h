@@ -77,8 +77,7 @@ class Slot {
   // A capture that is to begin, and what the table has at that moment.
   struct NewCapture {
     StoredTable& table;
-    Capture::Kind kind;
-    bool commits_last_save;  // The last save that began has been published.
+    const SaveIds& ids;
     Capture& capture;
     TableUsage& usage;
   };

@@ -26,35 +26,51 @@ void ChangeTracker::Preserve(const RowMap& map, KeyState key_state, Key key,
 }
 
 void ChangeTracker::NoteErased(const MapsByState& maps, Key key) {
-  if (last_save_ == 0 || forgotten_ > last_save_) return;
+  if (saves_.empty()) return;
   erased_.push_back(key);
-  if (erased_.size() >
+  const size_t most =
       kErasuresAlwaysKept +
-          (maps[kRows].size() + maps[kWaiting].size()) / kRowsPerErasure)
-    Forget();
+      (maps[kRows].size() + maps[kWaiting].size()) / kRowsPerErasure;
+  while (erased_.size() > most) {
+    saves_.erase(saves_.begin());
+    DropUnneededErasures();
+  }
 }
 
-void ChangeTracker::Begin(const MapsByState& maps, Capture::Kind kind,
+void ChangeTracker::Begin(const MapsByState& maps, const SaveIds& ids,
                           Capture& capture) {
   if (generation_ == RowMetadata::kLastGeneration) Renumber(maps);
   capture.through = generation_++;
   captures_.push_back(&capture);
-  if (kind == Capture::kSnapshot) return;
+  if (ids.save == 0) return;
 
-  if (kind == Capture::kIncrement && forgotten_ <= base_) capture.after = base_;
-  // If this save fails, its erasures go with it.
-  if (!erased_.empty()) forgotten_ = capture.through;
-  std::vector<Key> erased = std::exchange(erased_, {});
-  if (!capture.whole()) capture.erased = std::move(erased);
-  last_save_ = capture.through;
+  const auto base = std::ranges::find(saves_, ids.base, &Save::id);
+  if (base != saves_.end()) {
+    capture.after = base->through;
+    capture.erased.assign(erased_.begin() + base->erased_before, erased_.end());
+  }
+  std::erase_if(saves_, [&](const Save& save) {
+    return std::ranges::count(ids.kept, save.id) == 0;
+  });
+  saves_.push_back(
+      {ids.save, static_cast<uint32_t>(erased_.size()), capture.through});
+  DropUnneededErasures();
+}
+
+void ChangeTracker::DropUnneededErasures() {
+  if (saves_.empty()) return Forget();
+  const uint32_t unneeded = saves_.front().erased_before;
+  if (unneeded == 0) return;
+  erased_ = std::vector(erased_.begin() + unneeded, erased_.end());
+  for (Save& save : saves_) save.erased_before -= unneeded;
 }
 
 // Generations are only ever compared with a few boundaries, so each can be
 // replaced by how many of those lie below it.
 void ChangeTracker::Renumber(const MapsByState& maps) {
   uint16_t zero = 0;
-  std::vector<uint16_t*> boundaries = {&zero, &base_, &last_save_, &forgotten_,
-                                       &generation_};
+  std::vector<uint16_t*> boundaries = {&zero, &generation_};
+  for (Save& save : saves_) boundaries.push_back(&save.through);
   for (Capture* capture : captures_)
     boundaries.insert(boundaries.end(), {&capture->after, &capture->through});
   std::vector<uint16_t> old(boundaries.size());

@@ -28,8 +28,6 @@ class RowSink {
 // on. A reader walks the rows in order of hash, and a writer hands a row that
 // the reader has yet to reach to the sink. So each comes out exactly once.
 struct Capture {
-  enum Kind : uint8_t { kSnapshot, kFullSave, kIncrement };
-
   bool whole() const { return after == 0; }
   bool Wants(RowMetadata metadata) const {
     const uint16_t generation = metadata.generation;
@@ -45,6 +43,15 @@ struct Capture {
   std::vector<Key> erased;  // Since generation `after`. Some may be back.
 };
 
+// What a capture is for, by the ids of checkpoints. A snapshot has none.
+struct SaveIds {
+  uint64_t save = 0;
+  uint64_t base = 0;  // It takes only the changes since this one.
+  // The saves that increments may yet build on. Changes since others are
+  // forgotten.
+  std::vector<uint64_t> kept;
+};
+
 // What has changed in one table in one slot. A write stamps its rows with the
 // current *generation*, and each capture begins a new one. The caller holds the
 // slot's lock, exclusively.
@@ -58,29 +65,31 @@ class ChangeTracker {
   void Stamp(Row row) const { row.metadata().generation = generation_; }
   void NoteErased(const MapsByState& maps, Key key);
 
-  // An increment is whole if there is no base, or erasures have been forgotten.
+  // An increment is whole if its base is unknown here, or has been forgotten.
   // `capture` must stay in place until End.
-  void Begin(const MapsByState& maps, Capture::Kind kind, Capture& capture);
+  void Begin(const MapsByState& maps, const SaveIds& ids, Capture& capture);
   void End(Capture& capture) { std::erase(captures_, &capture); }
-
-  // The last save that began was published, so increments start from it.
-  void CommitSave() { base_ = last_save_; }
 
   // Another server may save the slot next, so the next save here is whole.
   void Forget() {
+    saves_ = std::vector<Save>();
     erased_ = std::vector<Key>();
-    forgotten_ = generation_;
   }
 
  private:
+  struct Save {
+    uint64_t id;
+    uint32_t erased_before;  // How many of `erased_` had gone by then.
+    uint16_t through;        // Its last generation.
+  };
+
+  void DropUnneededErasures();
   void Preserve(const RowMap& map, KeyState key_state, Key key, Row row) const;
   void Renumber(const MapsByState& maps);
 
   uint16_t generation_ = 1;
-  uint16_t base_ = 0;       // The last generation of the last published save.
-  uint16_t last_save_ = 0;  // The same, of one that may yet fail.
-  uint16_t forgotten_ = 0;  // `erased_` lacks keys from up to this one.
-  std::vector<Key> erased_;
+  std::vector<Save> saves_;  // Oldest first.
+  std::vector<Key> erased_;  // Since the first of those, in order.
   std::vector<Capture*> captures_;
 };
 

@@ -68,6 +68,12 @@ struct RowBatch {
     rows.insert(rows.end(), row.begin(), row.end());
     MetadataOf(&rows[rows.size() - row.size()]).generation = 0;
   }
+  // For rows that come from another batch.
+  void Append(std::span<const Key> more_keys,
+              std::span<const std::byte> more_rows) {
+    keys.insert(keys.end(), more_keys.begin(), more_keys.end());
+    rows.insert(rows.end(), more_rows.begin(), more_rows.end());
+  }
   void Clear() {
     keys.clear();
     rows.clear();

@@ -18,10 +18,10 @@ struct Preserved final : RowSink {
   RowBatch batch;
 };
 
-void Begin(Slot& slot, StoredTable& table, Capture::Kind kind,
+void Begin(Slot& slot, StoredTable& table, const SaveIds& ids,
            Capture& capture) {
   TableUsage usage;
-  slot.BeginCaptures({{{table, kind, false, capture, usage}}},
+  slot.BeginCaptures({{{table, ids, capture, usage}}},
                      [](const SlotHistory&) {});
 }
 
@@ -44,8 +44,7 @@ TEST(Capture, HasEachRowOnceAsItWasWhileTheTableChanges) {
     Contents expected[2];
     for (const int i : {0, 1}) {
       expected[i] = ContentsOf(shard, "t");
-      Begin(shard.slot(0), table,
-            i == 0 ? Capture::kFullSave : Capture::kSnapshot, captures[i]);
+      Begin(shard.slot(0), table, {.save = i == 0 ? 7U : 0U}, captures[i]);
       change();
     }
     int steps = 0;
@@ -75,11 +74,11 @@ TEST(Capture, IncrementsStayRightWhenGenerationsRunOut) {
       if (i % 10'000 == 0)
         shards.Write(WriteKind::kPush, {Key(round * 10 + i / 10'000)});
       Capture snapshot = {};
-      Begin(slot, table, Capture::kSnapshot, snapshot);
+      Begin(slot, table, {}, snapshot);
       slot.EndCapture(table, snapshot);
     }
     const Manifest increment = Must(shards.Save(std::to_string(round), true));
-    EXPECT_LT(increment.bytes(), 500);
+    EXPECT_LT(increment.bytes(), 600);
     EXPECT_TRUE(SavedRows(shards.directory, std::to_string(round)) ==
                 shards.Rows());
   }

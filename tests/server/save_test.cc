@@ -121,7 +121,12 @@ TEST_F(SavedTest, NothingThatIsNotOursIsRemoved) {
                "plan.txt");
   EXPECT_FAILS(shards_.directory.Delete("../saves"), kInvalidArgument,
                "not a checkpoint name");
-  EXPECT_EQ(Must(shards_.directory.Names()), std::vector<std::string>{"base"});
+  std::vector<std::string> listed;
+  Must(shards_.directory.ForEach([&](const std::string& name, const auto&) {
+    listed.push_back(name);
+    return true;
+  }));
+  EXPECT_EQ(listed, std::vector<std::string>{"base"});
 }
 
 TEST(Save, AFaultAtAnyStepLeavesEveryCheckpointWholeOrAbsent) {
@@ -139,7 +144,7 @@ TEST(Save, AFaultAtAnyStepLeavesEveryCheckpointWholeOrAbsent) {
       shards.Write(WriteKind::kPush, Range(10, 45));
       files.FailStep(failing, fault);
       const bool saved = shards.Save("second", true).ok();
-      while (!shards.servers[0].checkpoints.saver.CheckIdle().ok())
+      while (!shards.servers[0].checkpoints.saver.CheckIdle("second").ok())
         std::this_thread::yield();
       if (!files.Mend()) {
         ASSERT_GT(failing, 25);
@@ -184,7 +189,8 @@ TEST(Save, AFaultAtAnyStepOfOverwritingLeavesTheOldOrTheNew) {
       files.FailStep(failing, fault);
       const bool saved = shards.Save("best", false, /*overwrite=*/true).ok();
       for (auto& server : shards.servers)
-        WaitUntil([&] { return server.checkpoints.saver.CheckIdle().ok(); });
+        WaitUntil(
+            [&] { return server.checkpoints.saver.CheckIdle("best").ok(); });
       if (!files.Mend()) {
         ASSERT_GT(failing, 20);
         break;
@@ -211,8 +217,9 @@ TEST(Concurrent, AHungFolderFailsTheSaveAndNoWrite) {
   shards.Write(WriteKind::kPush, Range(10));
 
   files.Hang("");
-  WaitUntil(
-      [&] { return shards.servers[0].checkpoints.saver.CheckIdle().ok(); });
+  WaitUntil([&] {
+    return shards.servers[0].checkpoints.saver.CheckIdle("hung").ok();
+  });
   Must(shards.Save("hung", true));
   EXPECT_TRUE(SavedRows(shards.directory, "hung") == shards.Rows());
 }

@@ -52,10 +52,16 @@ class Shards {
 
   absl::StatusOr<CheckpointRef> Begin(const std::string& name, bool incremental,
                                       bool overwrite = false) {
-    SavePlan plan = {.checkpoint = {name, RandomId()},
-                     .incremental = incremental,
-                     .overwrite = overwrite};
-    for (const uint64_t id : ids()) plan.tables.push_back({id});
+    return Begin({.checkpoint = {name},
+                  .incremental = incremental,
+                  .overwrite = overwrite});
+  }
+
+  absl::StatusOr<CheckpointRef> Begin(SavePlan plan) {
+    plan.checkpoint.id = RandomId();
+    if (plan.tables.empty()) {
+      for (const uint64_t id : ids()) plan.tables.push_back({id});
+    }
     for (Server& server : servers) {
       ASSIGN_OR_RETURN(plan, server.checkpoints.saver.Begin(plan));
     }

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cli/commands.h"
+#include "sherwood/checkpoint.h"
+
+namespace sherwood::cli {
+
+absl::Status Save(const Arguments& arguments, SaveOptions options);
+absl::Status Fold(const Arguments& arguments);
+
+}  // namespace sherwood::cli

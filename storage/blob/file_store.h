@@ -1,0 +1,22 @@
+// Blobs as files, in a local directory or a mount.
+
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "storage/blob/blob_store.h"
+
+namespace sherwood {
+
+// A directory that is `on_demand` is made with its first folder. Its listings
+// include unfinished blobs, under NewFile's temporary names. Put looks before
+// it writes, since a file system cannot do both at once.
+std::shared_ptr<BlobStore> FileStore(FileSystem& files, std::string path,
+                                     bool on_demand = false);
+
+// One such blob, at any path.
+absl::StatusOr<std::unique_ptr<BlobWriter>> CreateFileBlob(
+    FileSystem& files, const std::string& path);
+
+}  // namespace sherwood
