@@ -20,10 +20,12 @@ target_link_libraries(sherwood_commands PUBLIC
 # Its loops are in the libraries.
 target_compile_options(sherwood_commands PRIVATE $<$<CONFIG:Release>:-O1>)
 include(export/CMakeLists.txt OPTIONAL)
+add_subdirectory(inspect)
 
 add_executable(sherwood
   flags/checkpoint_flags.cc flags/cluster_flags.cc flags/export_flags.cc
-  flags/import_flags.cc flags/main.cc flags/restore_flags.cc flags/table_flags.cc)
+  flags/import_flags.cc flags/inspect_flags.cc flags/main.cc
+  flags/restore_flags.cc flags/table_flags.cc)
 target_link_libraries(sherwood PRIVATE sherwood_commands CLI11::CLI11)
 target_compile_options(sherwood PRIVATE -O0)  # CLI11 is slow to optimize.
 add_dependencies(sherwood sherwood-server)

@@ -49,6 +49,7 @@ void AddCheckpointCommands(Commands& commands);
 void AddRestoreCommand(Commands& commands);
 void AddImportCommand(Commands& commands);
 void AddExportCommand(Commands& commands);
+void AddInspectCommands(Commands& commands);
 
 // The flags of `create`.
 void AddTableSettings(CLI::App& command, Arguments& arguments);

@@ -69,6 +69,7 @@ int Main(int argc, char** argv) {
   AddRestoreCommand(commands);
   AddImportCommand(commands);
   AddExportCommand(commands);
+  AddInspectCommands(commands);
 
   AddVariablesAndConfigFile(app);
   if (const std::optional<int> exit_code = Parse(app, argc, argv))

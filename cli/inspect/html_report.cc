@@ -44,8 +44,9 @@ th, td { padding: 4px 6px; text-align: right }
 th { color: var(--soft); font-size: 13px; font-weight: 400 }
 td { border-top: 1px solid var(--line) }
 tr > :first-child { text-align: left }
-svg { display: block; width: 100% }
+svg { display: block; width: 100%; margin-bottom: 8px; overflow: visible }
 rect { fill: var(--bar) }
+svg:has(polyline) rect { opacity: .6 }
 rect:hover { fill: var(--mark) }
 polyline { fill: none; stroke: var(--mark); stroke-width: 2 }
 .grid { stroke: var(--line) }
@@ -145,7 +146,7 @@ std::string DeadCard(const Report& report) {
                     Percent(report.ShareOf(report.dead[death]))});
   }
   return Card("Dead rows", report.is_sample,
-              "those that training has left with nothing", HtmlTable(rows));
+              "those that show no sign of training", HtmlTable(rows));
 }
 
 }  // namespace

@@ -83,7 +83,6 @@ KeyRange SomeSlots(uint32_t slots, uint32_t first, uint32_t end) {
 
 absl::StatusOr<Report> InspectSaved(const Arguments& arguments,
                                     const InspectOptions& options) {
-  // A reader keeps the keys of increments in memory.
   constexpr uint64_t kMostKeysAtOnce = 8'000'000;
   ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(arguments.checkpoint));
   ASSIGN_OR_RETURN(const Manifest::Table* table,
@@ -110,12 +109,14 @@ absl::StatusOr<Report> InspectSaved(const Arguments& arguments,
     if (inspector.sampled_rows() % 1024 == 0)
       bar.Update(inspector.sampled_rows(), sample);
   };
+  // A reader keeps the keys of increments in memory.
+  const uint64_t kept_keys = table->base.name.empty() ? 0 : usage.rows + usage.waiting_keys;
   // Slots differ in size, so it goes on while the sample is far too small.
   auto end = static_cast<uint32_t>(std::ceil(report.ShareOf(sample) * slots));
   for (uint32_t first = 0; first < end;) {
     const KeyRange chosen = SomeSlots(slots, first, end);
     RETURN_IF_ERROR(inspect::InRanges(
-        usage.rows + usage.waiting_keys, kMostKeysAtOnce,
+        kept_keys, kMostKeysAtOnce,
         [&](const KeyRange& keys) {
           return inspect::ForEachSavedRow(
               checkpoint, {arguments.table, keys & chosen}, add);

@@ -35,7 +35,8 @@ Edges AgeEdges() {
 
 // Steps of 1, 2 or 5 times a power of ten.
 Edges EvenEdges(double min, double max) {
-  const double least_step = std::max(max - min, max / 100) / kMostBins;
+  // Three digits must tell the edges apart.
+  const double least_step = std::max((max - min) / kMostBins, max / 100);
   const double power = std::pow(10, std::floor(std::log10(least_step)));
   double step = power;
   for (const int factor : {2, 5, 10}) {

@@ -38,7 +38,7 @@ struct Spread {
   Unit unit = Unit::kCount;
   // Each is the least value that so many of the rows do not exceed.
   std::array<float, kQuantiles.size()> quantiles = {};
-  std::vector<Bin> bins;
+  std::vector<Bin> bins;  // The first and the last have rows.
 };
 
 // Counts values that are finite and not negative, in bounded memory. It is

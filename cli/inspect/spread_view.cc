@@ -46,16 +46,24 @@ std::string TextOf(const Spread& spread, bool has_blocks) {
     absl::StrAppend(&text, i > 0 ? "   " : "", kQuantiles[i].name, " ",
                     Printed(spread.quantiles[i], spread.unit));
   text += "\n";
+  std::vector<Spread::Bin> bins;  // A run of empty ones takes one line.
+  for (const Spread::Bin& bin : spread.bins) {
+    if (bin.share == 0 && bins.back().share == 0) {
+      bins.back().high = bin.high;
+    } else {
+      bins.push_back(bin);
+    }
+  }
   int label_width = 0, rows_width = 0;
   double most = 0;
-  for (const Spread::Bin& bin : spread.bins) {
+  for (const Spread::Bin& bin : bins) {
     label_width = std::max(label_width,
                            static_cast<int>(LabelOf(bin, spread.unit).size()));
     rows_width =
         std::max(rows_width, static_cast<int>(WithCommas(bin.rows).size()));
     most = std::max(most, bin.share);
   }
-  for (const Spread::Bin& bin : spread.bins) {
+  for (const Spread::Bin& bin : bins) {
     absl::StrAppendFormat(&text, "%*s  %*s  %6s  %s\n", label_width,
                           LabelOf(bin, spread.unit), rows_width,
                           WithCommas(bin.rows), Percent(bin.share),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "absl/strings/str_format.h"
@@ -53,7 +54,7 @@ class Canvas {
   std::string Finish() const { return svg_ + "</svg>"; }
 
  private:
-  static double X(double x) { return 50 + x * 432; }
+  static double X(double x) { return 58 + x * 418; }
   static double Y(double y) { return 212 - y * 200; }
 
   void AddText(const char* kind, double x, double y, const std::string& text) {
@@ -64,6 +65,35 @@ class Canvas {
 
   std::string svg_;
 };
+
+// These draw an axis for the bins' shares, and return their heights on it.
+std::vector<double> OnEvenAxis(const std::vector<Spread::Bin>& bins, Canvas& canvas) {
+  const double most = std::ranges::max(bins, {}, &Spread::Bin::share).share;
+  const double top = std::ceil(most * 5) / 5;
+  for (const double y : {0.0, 0.25, 0.5, 0.75, 1.0})
+    canvas.AddLevel(y, absl::StrFormat("%.0f%%", 100 * y * top));
+  std::vector<double> heights;
+  heights.reserve(bins.size());
+  for (const Spread::Bin& bin : bins) heights.push_back(bin.share / top);
+  return heights;
+}
+
+std::vector<double> OnLogAxis(const std::vector<Spread::Bin>& bins, Canvas& canvas) {
+  double least = 0.5;
+  for (const Spread::Bin& bin : bins) {
+    if (bin.share > 0) least = std::min(least, bin.share);
+  }
+  const int decades = static_cast<int>(-std::log10(least)) + 1;
+  for (int down = 0; down <= decades; ++down) {
+    canvas.AddLevel(1 - 1.0 * down / decades,
+                    down < decades ? Rounded(100 / std::pow(10, down)) + "%" : "");
+  }
+  std::vector<double> heights;
+  heights.reserve(bins.size());
+  for (const Spread::Bin& bin : bins)
+    heights.push_back(bin.share > 0 ? 1 + std::log10(bin.share) / decades : 0);
+  return heights;
+}
 
 }  // namespace
 
@@ -78,13 +108,7 @@ std::string HtmlEscaped(const std::string& text) {
 std::string SvgOf(const Spread& spread) {
   const std::vector<Spread::Bin>& bins = spread.bins;
   Canvas canvas("A histogram of the rows");
-  const double most = std::ranges::max(bins, {}, &Spread::Bin::share).share;
-  double top = 1;
-  for (const double lower : {0.8, 0.6, 0.4, 0.2}) {
-    if (most <= lower) top = lower;
-  }
-  for (const double y : {0.0, 0.25, 0.5, 0.75, 1.0})
-    canvas.AddLevel(y, absl::StrFormat("%.0f%%", 100 * y * top));
+  const std::vector<double> heights = spread.unit == Unit::kCount ? OnLogAxis(bins, canvas) : OnEvenAxis(bins, canvas);
 
   // A few bins stay narrow, in the middle.
   const auto count = static_cast<double>(bins.size());
@@ -92,7 +116,7 @@ std::string SvgOf(const Spread& spread) {
   const size_t step = bins.size() > 9 ? 2 : 1;
   double x = (1 - count * width) / 2;
   for (size_t i = 0; i < bins.size(); ++i, x += width) {
-    canvas.AddBar(x, width, bins[i].share / top,
+    canvas.AddBar(x, width, heights[i],
                   absl::StrFormat("%s: %s, %s", LabelOf(bins[i], spread.unit),
                                   CountOf(bins[i].rows, "row"),
                                   Percent(bins[i].share)));

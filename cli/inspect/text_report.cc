@@ -13,6 +13,10 @@
 namespace sherwood::inspect {
 namespace {
 
+std::string OnePerLine(const std::string& sentences) {
+  return absl::StrReplaceAll(sentences, {{". ", ".\n"}}) + "\n";
+}
+
 std::string TextSection(const std::string& title, bool is_estimate,
                         const std::string& body) {
   return absl::StrCat("\n", title, is_estimate ? " (estimated)" : "", "\n",
@@ -40,7 +44,7 @@ std::string DeadText(const Report& report) {
 // It draws the first few values, and then ever fewer, down to the last.
 std::string SpectrumText(const Spectrum& spectrum, bool has_blocks) {
   std::string text =
-      absl::StrReplaceAll(SpectrumNote(spectrum), {{". ", ".\n"}}) + "\n";
+      OnePerLine(SpectrumNote(spectrum));
   if (spectrum.directions_90 == 0) return text;
   const std::vector<double>& values = spectrum.values;
   const int width = static_cast<int>(std::to_string(values.size()).size());
@@ -66,7 +70,7 @@ std::string TextOf(const Report& report, bool has_blocks) {
       CountOf(report.waiting_keys, "waiting key"), ", in ",
       HumanBytes(report.bytes), ".\n");
   if (report.sampled_rows == 0) return text;
-  absl::StrAppend(&text, SampleNote(report), "\n");
+  text += OnePerLine(SampleNote(report));
   for (const std::string& finding : FindingsOf(report))
     absl::StrAppend(&text, "! ", finding, "\n");
 

@@ -70,8 +70,8 @@ std::string SampleNote(const Report& report) {
   const double margin =
       98 / std::sqrt(std::max<uint64_t>(report.sampled_rows, 1));
   return absl::StrFormat(
-      "Estimates are from a sample of %s, and their shares are good to %.2g "
-      "points.",
+      "Estimates are from a sample of %s. Their shares are good to %.2g "
+      "points, and each min and max is only the sample's.",
       CountOf(report.sampled_rows, "row"), margin);
 }
 

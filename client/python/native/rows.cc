@@ -1,8 +1,11 @@
 // Pulls, writes and scans. The package has already made each array contiguous
 // and of its type, so nothing is converted here.
 
+#include "absl/strings/str_join.h"
 #include "client/calls/scan_call.h"
 #include "client/python/native/settings.h"
+#include "client/session.h"
+#include "client/table_registry.h"
 #include "sherwood/client.h"
 
 namespace sherwood::python {
@@ -100,6 +103,18 @@ void BindReceipt(nb::module_& module) {
            [](Receipt& receipt) { Wait([&] { return receipt.Resume(); }); });
 }
 
+// The servers and the name by which another process would find the table now.
+nb::tuple Locate(const Table& table) {
+  const internal::OpenTable& open = internal::Access::Of(table);
+  internal::Cluster& cluster = *open.session->cluster;
+  const TableInfo info = Wait(
+      [&] { return internal::TableRegistry(cluster).Describe(open.record); });
+  const internal::SharedRoutes routes = cluster.router->routes();
+  std::vector<std::string> servers;
+  for (const auto& shard : routes->shards) servers.push_back(shard->address());
+  return nb::make_tuple(absl::StrJoin(servers, ","), info.config.name);
+}
+
 void BindTable(nb::module_& module) {
   nb::class_<Table>(module, "Table")
       .def("config",
@@ -116,6 +131,7 @@ void BindTable(nb::module_& module) {
               Receipt* receipt) {
              Wait([&] { return table.Erase(SpanOf(keys), receipt); });
            })
+      .def("locate", Locate)
       .def("size", [](const Table& table) {
         return Wait([&] { return table.Size(); });
       });

@@ -13,6 +13,7 @@ from ._background import Pending
 from ._calls import Bags, Found, native_pull, native_push, pull_call, push_call, write
 from ._connection import Connection
 from ._errors import InvalidArgumentError
+from ._inspect import Inspection, Sample, inspect_table
 from ._receipt import Receipt
 from ._settings import TableConfig
 
@@ -176,6 +177,15 @@ class BaseTable:
         if not (isinstance(batch_size, int | np.integer) and batch_size > 0):
             raise InvalidArgumentError(f"batch_size must be a positive integer, not {batch_size!r}")
         return self._batches(int(batch_size))
+
+    def inspect(self, *, sample: Sample = None, top: int = 10) -> Inspection:
+        """Sums up the table's counts, ages, norms, hottest keys, dead rows and rank.
+
+        It reads about `sample` rows, 200,000 by default or "all", and lists the `top` hottest keys.
+        Writes may go on.
+        """
+        servers, name = self._native.locate()
+        return inspect_table(servers, self._connection.options, name, sample, top)
 
     def __contains__(self, key: int) -> bool:
         return bool(self.pull(key, training=False, return_found=True)[1])

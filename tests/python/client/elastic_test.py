@@ -30,6 +30,7 @@ def test_an_elastic_cluster_is_described_and_drained(tmp_path):
             assert (infos[first.address].draining, infos[second.address].copies) == (True, 4)
             first.kill()
             assert table.pull(range(100)).tolist() == [[5]] * 100
+            assert table.inspect().dead.never_pushed == 100
     finally:
         etcd.kill()
         etcd.wait()
