@@ -16,7 +16,8 @@ class RowComparer {
   RowComparer(const TableConfig& before, const TableConfig& after, size_t top)
       : before_(before),
         after_(after),
-        has_same_optimizer_(before.optimizer.index() == after.optimizer.index()),
+        has_same_optimizer_(before.optimizer.index() ==
+                            after.optimizer.index()),
         old_(before.dim),
         new_(after.dim),
         moved_most_(top) {}
@@ -68,7 +69,8 @@ class RowComparer {
 
 absl::StatusOr<Comparison> Compare(Checkpoint& before, Checkpoint& after,
                                    const std::string& table, size_t top,
-                                   size_t memory_bytes, OnProgress on_progress) {
+                                   size_t memory_bytes,
+                                   OnProgress on_progress) {
   const Manifest::Table* old_table = before.Find(table).value_or(nullptr);
   const Manifest::Table* new_table = after.Find(table).value_or(nullptr);
   const uint64_t old_rows = old_table != nullptr ? old_table->usage.rows : 0;
@@ -107,7 +109,8 @@ absl::StatusOr<Comparison> Compare(Checkpoint& before, Checkpoint& after,
     }
   };
   const uint64_t all_bytes =
-      old_rows * row_bytes + std::max(old_rows, new_rows) * kBytesPerComparedKey;
+      old_rows * row_bytes +
+      std::max(old_rows, new_rows) * kBytesPerComparedKey;
   rows.reserve(std::min<uint64_t>(old_rows * row_bytes, memory_bytes));
   RETURN_IF_ERROR(InRanges(all_bytes, memory_bytes, [&](const KeyRange& keys) {
     offsets.clear();

@@ -107,10 +107,9 @@ absl::Status Diff(const Arguments& arguments, const DiffOptions& options) {
     ProgressBar bar("Comparing " + name);
     ASSIGN_OR_RETURN(
         const Comparison table,
-        inspect::Compare(before, after, name, options.top, options.memory_bytes,
-                         [&](uint64_t done, uint64_t total) {
-                           bar.Update(done, total);
-                         }));
+        inspect::Compare(
+            before, after, name, options.top, options.memory_bytes,
+            [&](uint64_t done, uint64_t total) { bar.Update(done, total); }));
     tables.push_back(ComparisonToJson(table));
     overview.Add({name, WithCommas(table.added), WithCommas(table.removed),
                   WithCommas(table.changed), WithCommas(table.unchanged),
@@ -118,7 +117,9 @@ absl::Status Diff(const Arguments& arguments, const DiffOptions& options) {
     details += DetailsOf(table);
   }
   Print(arguments,
-        {{"before", options.before}, {"after", options.after}, {"tables", tables}},
+        {{"before", options.before},
+         {"after", options.after},
+         {"tables", tables}},
         overview.ToString() + details);
   return absl::OkStatus();
 }

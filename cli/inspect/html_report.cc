@@ -84,10 +84,11 @@ std::string HtmlTable(const std::vector<Cells>& rows) {
 
 std::string Card(const char* title, bool is_estimate, const std::string& about,
                  const std::string& html) {
-  const std::string badge = is_estimate
-                                ? Tag("span", "estimate", R"( class="estimate")")
-                                : Tag("span", "all rows");
-  return Around("section", Around("h2", title + badge) + Tag("p", about) + html);
+  const std::string badge =
+      is_estimate ? Tag("span", "estimate", R"( class="estimate")")
+                  : Tag("span", "all rows");
+  return Around("section",
+                Around("h2", title + badge) + Tag("p", about) + html);
 }
 
 std::string Tiles(const Report& report) {
@@ -98,8 +99,9 @@ std::string Tiles(const Report& report) {
                      tile("Waiting keys", WithCommas(report.waiting_keys)) +
                      tile("Memory", HumanBytes(report.bytes));
   if (report.sampled_rows > 0) {
-    html += tile("Dead rows", (report.is_sample ? "≈ " : "") +
-                                  Percent(report.ShareOf(report.dead[kAnyDeath])));
+    html +=
+        tile("Dead rows", (report.is_sample ? "≈ " : "") +
+                              Percent(report.ShareOf(report.dead[kAnyDeath])));
     html += tile("Effective rank",
                  absl::StrCat(report.spectrum_is_of_sample ? "≈ " : "",
                               Rounded(report.spectrum.effective_rank), " of ",

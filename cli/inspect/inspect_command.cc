@@ -47,7 +47,8 @@ absl::StatusOr<Report> InspectLive(const Arguments& arguments,
   ASSIGN_OR_RETURN(const Table table, client.OpenTable(arguments.table));
   ASSIGN_OR_RETURN(const TableInfo info,
                    client.admin().DescribeTable(arguments.table));
-  Report report = {table.config(), "", info.rows, info.waiting_keys, info.bytes};
+  Report report = {table.config(), "", info.rows, info.waiting_keys,
+                   info.bytes};
   const uint64_t sample = SampleFor(report, options);
   report.is_sample = sample < report.rows;
 
@@ -65,7 +66,8 @@ absl::StatusOr<Report> InspectLive(const Arguments& arguments,
   if (has_other_width) return absl::AbortedError("the table has been replaced");
   if (report.is_sample && options.top > 0) {
     RETURN_IF_ERROR(ScanWithBar(
-        table, {.hottest = options.top}, "Finding the hottest keys", report.rows,
+        table, {.hottest = options.top}, "Finding the hottest keys",
+        report.rows,
         [&](const Inspector::Row& row) { inspector.AddToHottest(row); }));
   }
   inspector.Finish(report);
@@ -110,14 +112,14 @@ absl::StatusOr<Report> InspectSaved(const Arguments& arguments,
       bar.Update(inspector.sampled_rows(), sample);
   };
   // A reader keeps the keys of increments in memory.
-  const uint64_t kept_keys = table->base.name.empty() ? 0 : usage.rows + usage.waiting_keys;
+  const uint64_t kept_keys =
+      table->base.name.empty() ? 0 : usage.rows + usage.waiting_keys;
   // Slots differ in size, so it goes on while the sample is far too small.
   auto end = static_cast<uint32_t>(std::ceil(report.ShareOf(sample) * slots));
   for (uint32_t first = 0; first < end;) {
     const KeyRange chosen = SomeSlots(slots, first, end);
     RETURN_IF_ERROR(inspect::InRanges(
-        kept_keys, kMostKeysAtOnce,
-        [&](const KeyRange& keys) {
+        kept_keys, kMostKeysAtOnce, [&](const KeyRange& keys) {
           return inspect::ForEachSavedRow(
               checkpoint, {arguments.table, keys & chosen}, add);
         }));
@@ -130,24 +132,38 @@ absl::StatusOr<Report> InspectSaved(const Arguments& arguments,
   return report;
 }
 
-absl::Status WriteReport(const std::string& path, const std::string& text) {
-  if (path.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const auto file, formats::OutputFile::Create(path, ""));
-  RETURN_IF_ERROR(file->Append(text));
-  RETURN_IF_ERROR(file->Finish(""));
-  return file->Publish();
+using ReportFile = std::unique_ptr<formats::Replacement>;
+
+// It is null for no path.
+absl::StatusOr<ReportFile> BeginReport(const std::string& path) {
+  if (path.empty()) return ReportFile();
+  return formats::Replacement::Create(path);
+}
+
+absl::Status FinishReport(const ReportFile& file, const std::string& text) {
+  if (file == nullptr) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto output, formats::OutputFile::Create(*file, ""));
+  RETURN_IF_ERROR(output->Append(text));
+  RETURN_IF_ERROR(output->Finish(""));
+  return formats::Replacement::Publish(std::array{file.get()});
 }
 
 }  // namespace
 
-absl::Status Inspect(const Arguments& arguments, const InspectOptions& options) {
+absl::Status Inspect(const Arguments& arguments,
+                     const InspectOptions& options) {
+  // These come first, so that a wrong path wastes no work.
+  formats::Replacement::CleanUpOnSignals();
+  ASSIGN_OR_RETURN(const ReportFile html, BeginReport(options.html_path));
+  ASSIGN_OR_RETURN(const ReportFile text, BeginReport(options.text_path));
   ASSIGN_OR_RETURN(const Report report, arguments.checkpoint.empty()
                                             ? InspectLive(arguments, options)
                                             : InspectSaved(arguments, options));
+  RETURN_IF_ERROR(FinishReport(html, HtmlOf(report)));
+  RETURN_IF_ERROR(FinishReport(text, TextOf(report, /*has_blocks=*/false)));
   Print(arguments, inspect::JsonOf(report),
         TextOf(report, inspect::OutputHasBlocks()));
-  RETURN_IF_ERROR(WriteReport(options.html_path, HtmlOf(report)));
-  return WriteReport(options.text_path, TextOf(report, /*has_blocks=*/false));
+  return absl::OkStatus();
 }
 
 }  // namespace sherwood::cli

@@ -78,26 +78,32 @@ Spectrum Inspector::TakeSpectrum() {
     norms.push_back(NormOf(row.weights));
   }
   const std::vector<double> values = SingularValues(matrix, format_.dim());
-  return {norms.size(),           values,
-          EffectiveRank(values),  FewestWith(0.9, values),
-          FewestWith(0.99, values), FewestWith(0.9, norms)};
+  return {norms.size(),
+          values,
+          EffectiveRank(values),
+          FewestWith(0.9, values),
+          FewestWith(0.99, values),
+          FewestWith(0.9, norms)};
 }
 
 void Inspector::Finish(Report& report) {
   // A live table may have grown since it was counted.
   if (!report.is_sample) report.rows = sampled_rows_;
-  const double scale = static_cast<double>(report.rows) /
-                       static_cast<double>(std::max<uint64_t>(sampled_rows_, 1));
+  const double scale =
+      static_cast<double>(report.rows) /
+      static_cast<double>(std::max<uint64_t>(sampled_rows_, 1));
   report.sampled_rows = sampled_rows_;
   report.counts = counts_.ToSpread(scale);
   report.ages = ages_.ToSpread(scale);
   report.norms = norms_.ToSpread(scale);
   for (size_t death = 0; death < kDeaths; ++death)
-    report.dead[death] = std::llround(static_cast<double>(dead_[death]) * scale);
+    report.dead[death] =
+        std::llround(static_cast<double>(dead_[death]) * scale);
   report.hottest = hottest_.Take();
   report.spectrum = TakeSpectrum();
   report.spectrum_is_of_sample =
-      report.is_sample || report.spectrum.rows + dead_[kNotFinite] < report.rows;
+      report.is_sample ||
+      report.spectrum.rows + dead_[kNotFinite] < report.rows;
 }
 
 }  // namespace sherwood::inspect

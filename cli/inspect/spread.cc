@@ -78,7 +78,7 @@ void Tally::Add(double value) {
   ++total_;
   ++rows_[std::bit_cast<uint32_t>(narrow) & kept_bits_];
   while (rows_.size() > kMostValues) {
-    kept_bits_ <<= 1;
+    kept_bits_ <<= 2;
     for (const auto& [bits, rows] : std::exchange(rows_, {}))
       rows_[bits & kept_bits_] += rows;
   }

@@ -27,7 +27,8 @@ std::string Indented(const std::string& lines) {
   std::string text;
   for (const absl::string_view line :
        absl::StrSplit(lines, '\n', absl::SkipEmpty()))
-    absl::StrAppend(&text, "  ", absl::StripTrailingAsciiWhitespace(line), "\n");
+    absl::StrAppend(&text, "  ", absl::StripTrailingAsciiWhitespace(line),
+                    "\n");
   return text;
 }
 

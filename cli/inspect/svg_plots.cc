@@ -24,9 +24,10 @@ class Canvas {
   }
 
   // A line across, with a label at each end.
-  void AddLevel(double y, const std::string& left, const std::string& right = "") {
-    absl::StrAppendFormat(
-        &svg_, R"(<path class="grid" d="M%.1f %.1fH%.1f"/>)", X(0), Y(y), X(1));
+  void AddLevel(double y, const std::string& left,
+                const std::string& right = "") {
+    absl::StrAppendFormat(&svg_, R"(<path class="grid" d="M%.1f %.1fH%.1f"/>)",
+                          X(0), Y(y), X(1));
     AddText("left", X(0) - 6, Y(y) + 4, left);
     AddText("right", X(1) + 6, Y(y) + 4, right);
   }
@@ -59,7 +60,8 @@ class Canvas {
 
   void AddText(const char* kind, double x, double y, const std::string& text) {
     if (text.empty()) return;
-    absl::StrAppendFormat(&svg_, R"(<text class="%s" x="%.1f" y="%.1f">%s</text>)",
+    absl::StrAppendFormat(&svg_,
+                          R"(<text class="%s" x="%.1f" y="%.1f">%s</text>)",
                           kind, x, y, HtmlEscaped(text));
   }
 
@@ -67,7 +69,8 @@ class Canvas {
 };
 
 // These draw an axis for the bins' shares, and return their heights on it.
-std::vector<double> OnEvenAxis(const std::vector<Spread::Bin>& bins, Canvas& canvas) {
+std::vector<double> OnEvenAxis(const std::vector<Spread::Bin>& bins,
+                               Canvas& canvas) {
   const double most = std::ranges::max(bins, {}, &Spread::Bin::share).share;
   const double top = std::ceil(most * 5) / 5;
   for (const double y : {0.0, 0.25, 0.5, 0.75, 1.0})
@@ -78,15 +81,17 @@ std::vector<double> OnEvenAxis(const std::vector<Spread::Bin>& bins, Canvas& can
   return heights;
 }
 
-std::vector<double> OnLogAxis(const std::vector<Spread::Bin>& bins, Canvas& canvas) {
+std::vector<double> OnLogAxis(const std::vector<Spread::Bin>& bins,
+                              Canvas& canvas) {
   double least = 0.5;
   for (const Spread::Bin& bin : bins) {
     if (bin.share > 0) least = std::min(least, bin.share);
   }
   const int decades = static_cast<int>(-std::log10(least)) + 1;
   for (int down = 0; down <= decades; ++down) {
-    canvas.AddLevel(1 - 1.0 * down / decades,
-                    down < decades ? Rounded(100 / std::pow(10, down)) + "%" : "");
+    canvas.AddLevel(
+        1 - 1.0 * down / decades,
+        down < decades ? Rounded(100 / std::pow(10, down)) + "%" : "");
   }
   std::vector<double> heights;
   heights.reserve(bins.size());
@@ -108,7 +113,9 @@ std::string HtmlEscaped(const std::string& text) {
 std::string SvgOf(const Spread& spread) {
   const std::vector<Spread::Bin>& bins = spread.bins;
   Canvas canvas("A histogram of the rows");
-  const std::vector<double> heights = spread.unit == Unit::kCount ? OnLogAxis(bins, canvas) : OnEvenAxis(bins, canvas);
+  const std::vector<double> heights = spread.unit == Unit::kCount
+                                          ? OnLogAxis(bins, canvas)
+                                          : OnEvenAxis(bins, canvas);
 
   // A few bins stay narrow, in the middle.
   const auto count = static_cast<double>(bins.size());
@@ -116,13 +123,14 @@ std::string SvgOf(const Spread& spread) {
   const size_t step = bins.size() > 9 ? 2 : 1;
   double x = (1 - count * width) / 2;
   for (size_t i = 0; i < bins.size(); ++i, x += width) {
-    canvas.AddBar(x, width, heights[i],
-                  absl::StrFormat("%s: %s, %s", LabelOf(bins[i], spread.unit),
-                                  CountOf(bins[i].rows, "row"),
-                                  Percent(bins[i].share)));
+    canvas.AddBar(
+        x, width, heights[i],
+        absl::StrFormat("%s: %s, %s", LabelOf(bins[i], spread.unit),
+                        CountOf(bins[i].rows, "row"), Percent(bins[i].share)));
     if (i % step == 0) canvas.AddTick(x, Printed(bins[i].low, spread.unit));
   }
-  const bool is_open_ended = spread.unit == Unit::kCount && bins.back().low == kMaxCount;
+  const bool is_open_ended =
+      spread.unit == Unit::kCount && bins.back().low == kMaxCount;
   if (bins.size() % step == 0 && !is_open_ended)
     canvas.AddTick(x, Printed(bins.back().high, spread.unit));
   return canvas.Finish();
@@ -132,7 +140,8 @@ std::string SvgOf(const Spectrum& spectrum) {
   const std::vector<double>& values = spectrum.values;
   Canvas canvas("The singular values, and their share of the energy");
   for (const double y : {0.0, 0.25, 0.5, 0.75, 1.0})
-    canvas.AddLevel(y, Rounded(y * values[0]), absl::StrFormat("%.0f%%", 100 * y));
+    canvas.AddLevel(y, Rounded(y * values[0]),
+                    absl::StrFormat("%.0f%%", 100 * y));
 
   const double width = 1 / static_cast<double>(values.size());
   const size_t step = std::bit_ceil(values.size() / 9 + 1);

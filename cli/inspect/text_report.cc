@@ -43,8 +43,7 @@ std::string DeadText(const Report& report) {
 
 // It draws the first few values, and then ever fewer, down to the last.
 std::string SpectrumText(const Spectrum& spectrum, bool has_blocks) {
-  std::string text =
-      OnePerLine(SpectrumNote(spectrum));
+  std::string text = OnePerLine(SpectrumNote(spectrum));
   if (spectrum.directions_90 == 0) return text;
   const std::vector<double>& values = spectrum.values;
   const int width = static_cast<int>(std::to_string(values.size()).size());
@@ -53,8 +52,8 @@ std::string SpectrumText(const Spectrum& spectrum, bool has_blocks) {
        number = std::min(number + std::max<size_t>(number / growth, 1),
                          values.size())) {
     const double value = values[number - 1];
-    absl::StrAppendFormat(&text, "%*d  %8s  %s\n", width, number, Rounded(value),
-                          BarOf(value / values[0], has_blocks));
+    absl::StrAppendFormat(&text, "%*d  %8s  %s\n", width, number,
+                          Rounded(value), BarOf(value / values[0], has_blocks));
     if (number == values.size()) return text;
   }
 }
@@ -86,7 +85,8 @@ std::string TextOf(const Report& report, bool has_blocks) {
   if (report.spectrum.rows > 0)
     text += TextSection(
         "Singular values of " + CountOf(report.spectrum.rows, "row"),
-        report.spectrum_is_of_sample, SpectrumText(report.spectrum, has_blocks));
+        report.spectrum_is_of_sample,
+        SpectrumText(report.spectrum, has_blocks));
   return text;
 }
 

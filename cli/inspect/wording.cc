@@ -19,15 +19,16 @@ std::string AsAge(double seconds) {
 }
 
 // A few long rows take a few directions for themselves, which is no collapse.
-void FindCollapse(const Spectrum& spectrum, std::vector<std::string>& findings) {
+void FindCollapse(const Spectrum& spectrum,
+                  std::vector<std::string>& findings) {
   const size_t directions = spectrum.values.size();
   if (spectrum.directions_90 == 0 || spectrum.directions_90 * 4 > directions)
     return;
   if (spectrum.rows_90 <= 2 * spectrum.directions_90) {
-    findings.push_back(absl::StrCat(
-        "A few rows dwarf the rest: 90% of the energy is in ",
-        WithCommas(spectrum.rows_90), " of ", CountOf(spectrum.rows, "row"),
-        "."));
+    findings.push_back(
+        absl::StrCat("A few rows dwarf the rest: 90% of the energy is in ",
+                     WithCommas(spectrum.rows_90), " of ",
+                     CountOf(spectrum.rows, "row"), "."));
   } else {
     findings.push_back(absl::StrCat(
         "The rows may have collapsed: 90% of their energy is in ",
@@ -50,7 +51,8 @@ std::string Percent(double share) {
 
 std::string Printed(double value, Unit unit) {
   if (unit == Unit::kSeconds) return AsAge(value);
-  return Rounded(value) + (unit == Unit::kCount && value == kMaxCount ? "+" : "");
+  return Rounded(value) +
+         (unit == Unit::kCount && value == kMaxCount ? "+" : "");
 }
 
 std::string LabelOf(const Spread::Bin& bin, Unit unit) {
@@ -99,10 +101,10 @@ std::vector<std::string> FindingsOf(const Report& report) {
   for (const Death death : {kNotFinite, kZero, kInitial, kNeverPushed}) {
     const double share = report.ShareOf(report.dead[death]);
     if (share > (death == kNotFinite ? 0 : 0.1)) {
-      findings.push_back(absl::StrCat(
-          report.is_sample ? "About " : "", Percent(share), " of the rows ",
-          death == kNeverPushed ? "were " : "are ", kDeathNames[death].label,
-          "."));
+      findings.push_back(absl::StrCat(report.is_sample ? "About " : "",
+                                      Percent(share), " of the rows ",
+                                      death == kNeverPushed ? "were " : "are ",
+                                      kDeathNames[death].label, "."));
     }
   }
   return findings;

@@ -11,12 +11,17 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ._errors import error_of
-from ._programs import program
+from ._programs import environment, program
 from ._settings import ClientOptions, Credentials, Dtype
 
 Sample = int | Literal["all"] | None
 
-_CODE_BY_EXIT = {2: "INVALID_ARGUMENT", 3: "DEADLINE_EXCEEDED", 4: "NOT_FOUND", 5: "UNAUTHENTICATED"}
+_CODE_BY_EXIT = {
+    2: "INVALID_ARGUMENT",
+    3: "DEADLINE_EXCEEDED",
+    4: "NOT_FOUND",
+    5: "UNAUTHENTICATED",
+}
 _LONGEST_TIMEOUT = 86400
 
 
@@ -142,7 +147,7 @@ def _run(flags: list[str], table: str, sample: Sample, top: int) -> Inspection:
         flags = [*flags, *(f"--{form}={path}" for form, path in files.items())]
         result = subprocess.run(
             [program("sherwood"), "inspect", "--json", f"--top={top}", *flags, "--", table],
-            env={k: v for k, v in os.environ.items() if not k.startswith("SHERWOOD_")},
+            env=environment(),
             capture_output=True,
             encoding="utf-8",
             errors="replace",

@@ -221,7 +221,9 @@ def test_a_read_only_token_is_enough(tmp_path, monkeypatch):
         assert table.inspect().rows == len(counts)
         monkeypatch.setenv("SHERWOOD_TOKEN_FILE", "missing")
         monkeypatch.setenv("SHERWOOD_FROM_CHECKPOINT", "missing")
-        reader = sherwood.Credentials(keys / "reader/ca.pem", token_file=keys / "reader/token")
+        reader = sherwood.Credentials(
+            tls_ca=keys / "reader/ca.pem", token_file=keys / "reader/token"
+        )
         table = sherwood.connect(server.address, credentials=reader).table("t")
         assert table.inspect(sample=100).hottest[0].count == counts.max()
 
