@@ -5,12 +5,7 @@
 
 namespace sherwood::cli {
 
-struct ImportOptions {
-  formats::Location file;
-  std::optional<formats::KeyType> key_type;
-  std::optional<formats::PaddleRule> paddle_rule;
-};
-
-absl::Status Import(const Arguments& arguments, const ImportOptions& options);
+// The options' dim comes from `arguments`.
+absl::Status Import(const Arguments& arguments, formats::SourceOptions options);
 
 }  // namespace sherwood::cli

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -54,10 +55,24 @@ bool ReadLine(gzFile file, std::string& line) {
   return c >= 0 || !line.empty();
 }
 
-// The first line that is not blank settles the delimiter and the columns.
-class LineParser {
+// One reading of a log: with the label in its first column, or after an Id.
+class Reading {
  public:
-  absl::Status Parse(string_view line, std::vector<Impression>& log) {
+  explicit Reading(size_t label) : label_(label) {}
+
+  // Takes the next line, unless an earlier one has failed.
+  void Add(string_view line) {
+    if (!status.ok()) return;
+    ++lines;
+    status = Parse(line);
+  }
+
+  absl::Status status;
+  size_t lines = 0;
+  std::vector<Impression> log;
+
+ private:
+  absl::Status Parse(string_view line) {
     absl::ConsumePrefix(&line, "\xEF\xBB\xBF");
     if (absl::StrContains(line, '\0'))
       return Malformed(
@@ -66,24 +81,33 @@ class LineParser {
       return Malformed("the line is over ", kLongestLine, " bytes long");
     if (line.find_first_not_of(" \t,;") == string_view::npos)
       return absl::OkStatus();
-    const bool first = columns_ == 0;
-    if (first) {
+    if (!started_) {
       delimiter_ = std::ranges::max({'\t', ',', ';'}, {}, [&](char c) {
         return std::ranges::count(line, c);
       });
     }
     Split(line);
-    if (first) {
-      if (absl::Status status = SettleColumns(); !status.ok() || IsHeader())
-        return status;
+    const size_t columns = label_ + 1 + kFeatures;
+    const bool has_names = !started_ && HasNames();
+    if (has_names &&
+        cells_.size() - std::ranges::count(cells_, "") <= kFeatures) {
+      titled_ |= line[0] != '#' && !absl::StartsWith(line, "sep=");
+      return absl::OkStatus();
     }
-    if (cells_.size() != columns_)
-      return Malformed("it has ", cells_.size(),
-                       " columns, and the lines before have ", columns_);
-    return ParseCells(log.emplace_back());
+    if (cells_.size() == columns + 1 && cells_.back().empty())
+      cells_.pop_back();
+    if (cells_.size() != columns)
+      return Malformed("it has ", cells_.size(), " columns, not ", columns);
+    if (std::exchange(started_, true)) return ParseCells(log.emplace_back());
+    if (!has_names) {
+      return titled_ ? Malformed("the text above this row is no header")
+                     : ParseCells(log.emplace_back());
+    }
+    return absl::EqualsIgnoreCase(cells_[label_], "id") || cells_.back().empty()
+               ? Malformed("there is no label column to train on")
+               : absl::OkStatus();
   }
 
- private:
   void Split(string_view line) {
     cells_.clear();
     for (string_view cell : absl::StrSplit(line, delimiter_)) {
@@ -94,26 +118,11 @@ class LineParser {
     }
   }
 
-  absl::Status SettleColumns() {
-    columns_ = cells_.size();
-    if (columns_ != kFeatures + 1 && columns_ != kFeatures + 2) {
-      return Malformed("it has ", columns_,
-                       " columns, not 40 (a label, 13 integers and 26 "
-                       "categories) or 41 (an Id first)");
-    }
-    label_ = columns_ - kFeatures - 1;
-    return absl::EqualsIgnoreCase(cells_[label_], "id")
-               ? Malformed("there is no label column to train on")
-               : absl::OkStatus();
-  }
-
-  // A first row with one bad cell is an error, not a header.
-  bool IsHeader() const {
-    const auto is_name = [](string_view cell) {
-      return !cell.empty() && !Integer(cell);
-    };
-    return std::all_of(&cells_[label_], &cells_[label_ + 1 + kIntegerColumns],
-                       is_name);
+  // As a title or a header has. A row with one bad cell is neither.
+  bool HasNames() const {
+    return std::ranges::none_of(
+        std::span(cells_).first(std::min(cells_.size(), 1 + kIntegerColumns)),
+        [](string_view cell) { return Integer(cell).has_value(); });
   }
 
   absl::Status ParseCells(Impression& impression) const {
@@ -141,9 +150,9 @@ class LineParser {
     return absl::OkStatus();
   }
 
+  const size_t label_;
   char delimiter_ = '\t';
-  size_t columns_ = 0;
-  size_t label_ = 0;
+  bool titled_ = false, started_ = false;
   std::vector<string_view> cells_;
 };
 
@@ -154,20 +163,29 @@ absl::StatusOr<std::vector<Impression>> ReadClickLog(const std::string& path) {
       gzopen(path.c_str(), "rb"), gzclose);
   if (file == nullptr)
     return absl::NotFoundError(absl::StrCat(path, ": ", std::strerror(errno)));
-  std::vector<Impression> log;
-  LineParser parser;
-  absl::Status status;
-  size_t number = 0;
-  for (std::string line; status.ok() && ReadLine(file.get(), line); ++number)
-    status = parser.Parse(line, log);
+  // A separator at each line's end makes as many columns as an Id does.
+  Reading plain(0), with_id(1);
+  for (std::string line; (plain.status.ok() || with_id.status.ok()) &&
+                         ReadLine(file.get(), line);) {
+    plain.Add(line);
+    with_id.Add(line);
+  }
+  Reading& best =
+      with_id.status.ok() || with_id.lines > plain.lines ? with_id : plain;
   // A damaged archive also cuts a line short, and is the better explanation.
   int error = Z_OK;
   const char* message = gzerror(file.get(), &error);
   if (error != Z_OK)
-    return absl::DataLossError(absl::StrCat(message, ", at line ", number));
-  if (!status.ok())
-    return Malformed(path, ", line ", number, ": ", status.message());
-  return log;
+    return absl::DataLossError(absl::StrCat(message, ", at line ", best.lines));
+  if (plain.status.ok() && with_id.status.ok() && !best.log.empty())
+    return Malformed(path, ": the label may be in column 1 or 2; add a header");
+  if (best.status.ok()) return std::move(best.log);
+  const bool both =
+      plain.lines == with_id.lines && plain.status != with_id.status;
+  return Malformed(
+      path, ", line ", best.lines, ": ", best.status.message(),
+      both ? absl::StrCat("; or, with an Id first, ", with_id.status.message())
+           : "");
 }
 
 }  // namespace example

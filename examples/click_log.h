@@ -21,9 +21,10 @@ struct Impression {
 };
 
 // Reads a log in Criteo's format: a label, 13 integers and 26 categories a
-// line. It may be gzipped, have tabs, commas or semicolons, a header, a leading
-// Id column, quotes, any line ending and a byte order mark. A line that is
-// wrong is an error that gives its number.
+// line. It may be gzipped, have tabs, commas or semicolons, a header and titles
+// above it, a leading Id column, a separator at each line's end, quotes, any
+// line ending and a byte order mark. A line that is wrong is an error that
+// gives its number.
 absl::StatusOr<std::vector<Impression>> ReadClickLog(const std::string& path);
 
 }  // namespace example

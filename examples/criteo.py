@@ -20,46 +20,61 @@ FEATURES = INTEGERS + 26
 def read(path: Path) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
     """Returns a key for each line and feature, and each line's label.
 
-    The log may be gzipped, and have tabs, commas or semicolons, a header and a leading Id column.
+    The log may be gzipped, and have tabs, commas or semicolons, a header and titles above it, a
+    leading Id column, and a separator at each line's end, which makes as many columns as an Id.
     Raises ValueError or OSError, naming the line that is wrong.
     """
-    keys, labels = [], []
-    for number, (label, *cells) in _lines(path):
-        try:
-            keys.append(sherwood.keys_of([_name(*each) for each in enumerate(cells)]))
-        except ValueError as error:
-            raise ValueError(f"{path}, line {number}: {error}") from None
-        labels.append(float(label))
-    return np.array(keys).reshape(-1, FEATURES).view(np.int64), np.array(labels, np.float32)
+    logs, faults = [], []
+    for label_column in (0, 1):
+        keys, labels = [], []
+        parser = _Parser(label_column)
+        for number, cells in _rows(path):
+            try:
+                if row := parser.parse(cells):
+                    labels.append(row[0])
+                    keys.append(sherwood.keys_of(row[1]))
+            except ValueError as error:
+                faults.append((number, str(error)))
+                break
+        else:
+            table = np.array(keys).reshape(-1, FEATURES).view(np.int64)
+            logs.append((table, np.array(labels, np.float32)))
+    if len(logs) == 2 and labels:
+        raise ValueError(f"{path}: the label may be in column 1 or 2; add a header")
+    if logs:
+        return logs[0]
+    last = max(faults)[0]
+    causes = [cause for number, cause in faults if number == last]
+    raise ValueError(f"{path}, line {last}: " + "; or, with an Id first, ".join(causes))
 
 
-def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Without the header or the Id."""
-    columns = 0
-    for number, cells in _rows(path):
-        if not columns:
-            columns = len(cells)
-            if columns not in (FEATURES + 1, FEATURES + 2):
-                raise ValueError(
-                    f"{path}, line {number}: it has {columns} columns, not 40 (a label, 13 "
-                    "integers and 26 categories) or 41 (an Id first)"
-                )
-            numbers = cells[-FEATURES - 1 :][: 1 + INTEGERS]
-            if all(cell and _integer(cell) is None for cell in numbers):
-                if numbers[0].lower() == "id":
-                    raise ValueError(f"{path}: there is no label column to train on")
-                continue
-        if len(cells) != columns:
-            raise ValueError(
-                f"{path}, line {number}: it has {len(cells)} columns, and the lines before "
-                f"have {columns}"
-            )
-        if _integer(label := cells[-FEATURES - 1]) not in (0, 1):
-            hint = ": of 41 columns, the first is an Id" if columns == FEATURES + 2 else ""
-            raise ValueError(
-                f"{path}, line {number}: the label must be 0 or 1, not {label!r}{hint}"
-            )
-        yield number, cells[-FEATURES - 1 :]
+class _Parser:
+    """One reading of a log: with the label in its first column, or after an Id."""
+
+    def __init__(self, label_column: int) -> None:
+        self.label_column = label_column
+        self.titled = self.started = False
+
+    def parse(self, cells: list[str]) -> tuple[int, list[str]] | None:
+        """Returns a row's label and the names of its features, or None for a title or header."""
+        has_names = not self.started and all(_integer(c) is None for c in cells[: 1 + INTEGERS])
+        if has_names and sum(map(bool, cells)) <= FEATURES:
+            self.titled |= not cells[0].startswith(("#", "sep="))
+            return None
+        columns = self.label_column + 1 + FEATURES
+        if len(cells) < columns or cells[columns:] not in ([], [""]):
+            raise ValueError(f"it has {len(cells)} columns, not {columns}")
+        label, *features = cells[self.label_column : columns]
+        if self.titled and not self.started and not has_names:
+            raise ValueError("the text above this row is no header")
+        self.started = True
+        if has_names:
+            if label.lower() == "id" or not features[-1]:
+                raise ValueError("there is no label column to train on")
+            return None
+        if _integer(label) not in (0, 1):
+            raise ValueError(f"the label must be 0 or 1, not {label!r}")
+        return int(float(label)), [_name(*each) for each in enumerate(features)]
 
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:

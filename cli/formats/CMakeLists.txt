@@ -1,6 +1,5 @@
 add_library(sherwood_formats STATIC
-  cells.cc dialect.cc format.cc input_file.cc line_reader.cc npy_header.cc
-  npy_reader.cc output_file.cc paddle_reader.cc row_sink.cc row_writer.cc
-  source.cc text_reader.cc)
+  cells.cc format.cc input_file.cc npy_header.cc npy_reader.cc output_file.cc
+  paddle_reader.cc row_sink.cc row_writer.cc source.cc text_layout.cc text_reader.cc)
 target_link_libraries(sherwood_formats
   PUBLIC sherwood_core PRIVATE absl::str_format ZLIB::ZLIB)

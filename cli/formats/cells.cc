@@ -1,22 +1,21 @@
 #include "cli/formats/cells.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "core/status.h"
 
 namespace sherwood::formats {
 namespace {
-
-constexpr size_t kExcerptBytes = 40;
-
-// From here on, a key that has been a double may have been rounded.
-constexpr int64_t kInexactDouble = int64_t{1} << 53;
 
 template <typename Integer>
 std::optional<Integer> ParseWhole(absl::string_view text, int base = 10) {
@@ -43,30 +42,29 @@ size_t CellLength(char separator, absl::string_view line) {
 
 }  // namespace
 
-void SplitAtBlanks(absl::string_view line, Cells& cells) {
-  const auto is_blank = [](char c) { return c == ' ' || c == '\t'; };
-  cells.clear();
-  const char* start = line.begin();
-  while ((start = std::find_if_not(start, line.end(), is_blank)) < line.end()) {
-    const char* end = std::find_if(start, line.end(), is_blank);
-    cells.emplace_back(start, end - start);
-    start = end;
-  }
-}
-
-void SplitAt(char separator, absl::string_view line, Cells& cells) {
-  cells.clear();
+Cells Split(char separator, absl::string_view line) {
+  if (separator == ' ')
+    return absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
+  Cells cells;
   while (!line.empty()) {
     const size_t length = CellLength(separator, line);
     cells.push_back(absl::StripAsciiWhitespace(line.substr(0, length)));
     line.remove_prefix(std::min(length + 1, line.size()));
   }
   while (!cells.empty() && Unquoted(cells.back()).empty()) cells.pop_back();
+  return cells;
 }
 
 absl::string_view Unquoted(absl::string_view cell) {
   const bool quoted = cell.size() >= 2 && cell[0] == '"' && cell.back() == '"';
   return quoted ? cell.substr(1, cell.size() - 2) : cell;
+}
+
+Cells SplitList(absl::string_view cell) {
+  if (cell.size() > 1 && ((cell[0] == '[' && cell.back() == ']') ||
+                          (cell[0] == '{' && cell.back() == '}')))
+    cell = cell.substr(1, cell.size() - 2);
+  return Split(absl::StrContains(cell, ',') ? ',' : ' ', cell);
 }
 
 std::optional<uint64_t> ParseCount(absl::string_view text) {
@@ -75,10 +73,18 @@ std::optional<uint64_t> ParseCount(absl::string_view text) {
 
 std::optional<Key> ParseIntegerKey(absl::string_view text) {
   if (absl::ConsumePrefix(&text, "0x")) return ParseWhole<Key>(text, 16);
-  if (absl::ConsumeSuffix(&text, ".0")) {
-    const std::optional<int64_t> key = ParseWhole<int64_t>(text);
-    const bool exact = key > -kInexactDouble && key < kInexactDouble;
-    return exact ? key : std::nullopt;
+  if (const size_t point = text.find('.'); point != text.npos) {
+    const size_t e = std::min(text.find_first_of("eE"), text.size());
+    double value = 0;
+    if (!absl::SimpleAtod(text, &value) || value != std::floor(value) ||
+        std::abs(value) >= 0x1p53)  // From here on, doubles skip integers.
+      return std::nullopt;
+    // A spreadsheet's 1.23457E+11 stands for any of a million keys.
+    int exponent = 0;
+    if (e < text.size() && (!absl::SimpleAtoi(text.substr(e + 1), &exponent) ||
+                            std::cmp_greater_equal(exponent, e - point)))
+      return std::nullopt;
+    return static_cast<int64_t>(value);
   }
   if (absl::StartsWith(text, "-")) return ParseWhole<int64_t>(text);
   return ParseWhole<Key>(absl::StripPrefix(text, "+"));
@@ -94,14 +100,15 @@ std::optional<float> ParseFloat(absl::string_view text) {
 }
 
 std::string Excerpt(absl::string_view text) {
+  constexpr size_t kExcerptBytes = 40;
   return absl::StrCat("'", absl::CHexEscape(text.substr(0, kExcerptBytes)),
                       text.size() > kExcerptBytes ? "...'" : "'");
 }
 
-absl::Status NotANumber(size_t index, absl::string_view cell) {
-  if (cell.empty()) return Invalid("column ", index + 1, " is empty");
-  return Invalid("column ", index + 1, " is ", Excerpt(cell),
-                 ", which is not a number");
+bool Matches(absl::string_view text, const char* pattern) {
+  const std::string start(
+      text.substr(0, 256));  // Patterns take quadratic time.
+  return fnmatch(pattern, start.c_str(), FNM_EXTMATCH) == 0;
 }
 
 }  // namespace sherwood::formats

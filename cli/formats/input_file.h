@@ -3,16 +3,20 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <span>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
 struct gzFile_s;
 
 namespace sherwood::formats {
 
-// A regular file, read from start to end and unzipped if it is gzip.
+// Room for the widest row with Adam's state, at over 300 bytes a number.
+inline constexpr size_t kMaxLineBytes = 4 << 20;
+
+// A regular file, unzipped if it is gzip. The bytes that a method returns are
+// valid until the next call.
 class InputFile {
  public:
   // Hears of each further stretch of the file, in bytes as they are on disk.
@@ -21,28 +25,37 @@ class InputFile {
   static absl::StatusOr<InputFile> Open(const std::string& path,
                                         Meter meter = nullptr);
 
-  // Reads up to 1 GiB. It gives fewer bytes than asked for only at the end of
-  // the file, or before a failure that the next call reports.
-  absl::StatusOr<size_t> Read(std::span<char> buffer);
+  // The next `size` bytes, or all that are left, without moving past them.
+  absl::StatusOr<absl::string_view> Peek(size_t size);
+  // Exactly the next `size` bytes.
+  absl::StatusOr<absl::string_view> Take(size_t size);
+  // The bytes up to one of `ends`, a zero byte or the end of the file.
+  absl::StatusOr<absl::string_view> TakeUntil(const char* ends);
+  // Moves past `text` if it comes next.
+  absl::StatusOr<bool> Skip(absl::string_view text);
+  // Reading to the end is also what makes zlib compare its checksum.
+  absl::Status ExpectEnd();
 
-  // Fails unless it fills `buffer`.
-  absl::Status ReadExactly(std::span<char> buffer);
-
-  const std::string& path() const { return path_; }
+  uint64_t position() const;
+  // In gzip, going back means unzipping from the start again.
+  void Seek(uint64_t position);
+  bool is_gzip() const;
 
  private:
-  using Handle = std::unique_ptr<gzFile_s, int (*)(gzFile_s*)>;
+  InputFile() = default;
 
-  InputFile(std::string path, Handle file, Meter meter)
-      : path_(std::move(path)),
-        file_(std::move(file)),
-        meter_(std::move(meter)) {}
-
-  std::string path_;
-  Handle file_;
+  std::shared_ptr<gzFile_s> file_;
   Meter meter_;
   uint64_t metered_offset_ = 0;
-  uint64_t unmetered_bytes_ = 0;
+  std::string buffer_;
+  size_t start_ = 0;  // Of what has not been taken.
 };
+
+// Gives `visit` each line that is not blank, without its LF, CRLF or CR and
+// without a byte order mark. It stops at the first failure, its own or
+// `visit`'s, and puts the file's name and the line's number before the message.
+absl::Status ForEachLine(
+    const std::string& path, const InputFile::Meter& meter,
+    absl::FunctionRef<absl::Status(absl::string_view)> visit);
 
 }  // namespace sherwood::formats

@@ -1,13 +1,10 @@
 #include "cli/formats/npy_header.h"
 
-#include <optional>
-#include <set>
+#include <cstring>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
+#include "absl/strings/str_replace.h"
 #include "cli/formats/cells.h"
 #include "core/status.h"
 
@@ -16,104 +13,53 @@ namespace {
 
 constexpr size_t kMaxDictionaryBytes = 64 << 10;
 
+// What follows `name` in a dictionary without quotes or spaces, up to `ends`.
+absl::string_view Field(absl::string_view dictionary, absl::string_view name,
+                        const char* ends) {
+  const size_t at = dictionary.find(name);
+  if (at == dictionary.npos) return "";
+  dictionary.remove_prefix(at + name.size());
+  return dictionary.substr(0, dictionary.find_first_of(ends));
+}
+
 // Reads {'descr': '<f4', 'fortran_order': False, 'shape': (3, 16), }.
-class DictionaryParser {
- public:
-  explicit DictionaryParser(absl::string_view text) : rest_(text) {}
-
-  absl::StatusOr<NpyHeader> Parse() && {
-    std::set<std::string> names;
-    if (!Take("{")) return Unexpected();
-    while (!Take("}")) {
-      std::string name;
-      if (!TakeString(name) || !Take(":")) return Unexpected();
-      if (name == "descr" && Take("["))
-        return Invalid("this is an array of records; save each field apart");
-      if (!TakeValueOf(name)) return Unexpected();
-      names.insert(name);
-      Take(",");
-    }
-    if (names.size() < 3)
-      return Invalid("the header lacks descr, fortran_order or shape");
-    return std::move(header_);
+absl::StatusOr<NpyHeader> ParseDictionary(absl::string_view text) {
+  const absl::Status senseless =
+      Invalid("the header makes no sense: ", Excerpt(text));
+  // Python 2 put an L after long integers.
+  const std::string bare =
+      absl::StrReplaceAll(text, {{" ", ""}, {"'", ""}, {"\"", ""}, {"L", ""}});
+  const absl::string_view order = Field(bare, "fortran_order:", ",}");
+  NpyHeader header = {std::string(Field(bare, "descr:", ",}")),
+                      order == "True"};
+  if (header.type.starts_with('['))
+    return Invalid("this is an array of records; save each field apart");
+  if (header.type.empty() || (order != "True" && order != "False"))
+    return senseless;
+  for (const auto cell : Split(',', Field(bare, "shape:(", ")"))) {
+    const std::optional<uint64_t> length = ParseCount(cell);
+    if (!length) return senseless;
+    header.shape.push_back(*length);
   }
-
- private:
-  absl::Status Unexpected() const {
-    return Invalid("the header makes no sense from ", Excerpt(rest_));
-  }
-
-  bool Take(absl::string_view token) {
-    rest_ = absl::StripLeadingAsciiWhitespace(rest_);
-    return absl::ConsumePrefix(&rest_, token);
-  }
-
-  std::optional<absl::string_view> TakeBetween(const char* open,
-                                               const char* close) {
-    if (!Take(open)) return std::nullopt;
-    const size_t end = rest_.find(close);
-    if (end == absl::string_view::npos) return std::nullopt;
-    return std::exchange(rest_, rest_.substr(end + 1)).substr(0, end);
-  }
-
-  bool TakeString(std::string& text) {
-    std::optional<absl::string_view> inside = TakeBetween("'", "'");
-    if (!inside) inside = TakeBetween("\"", "\"");
-    if (inside) text = std::string(*inside);
-    return inside.has_value();
-  }
-
-  bool TakeShape() {
-    const std::optional<absl::string_view> tuple = TakeBetween("(", ")");
-    if (!tuple) return false;
-    header_.shape.clear();
-    for (const absl::string_view item :
-         absl::StrSplit(*tuple, absl::ByAnyChar(", "), absl::SkipEmpty())) {
-      // Python 2 put an L after long integers.
-      const auto length = ParseCount(absl::StripSuffix(item, "L"));
-      if (!length) return false;
-      header_.shape.push_back(*length);
-    }
-    return true;
-  }
-
-  bool TakeValueOf(const std::string& name) {
-    if (name == "descr") return TakeString(header_.type);
-    if (name == "shape") return TakeShape();
-    if (name != "fortran_order") return false;
-    header_.fortran_order = Take("True");
-    return header_.fortran_order || Take("False");
-  }
-
-  absl::string_view rest_;
-  NpyHeader header_;
-};
-
-absl::StatusOr<std::string> ReadString(InputFile& file, size_t size) {
-  std::string bytes(size, '\0');
-  RETURN_IF_ERROR(file.ReadExactly(bytes));
-  return bytes;
+  return header;
 }
 
 }  // namespace
 
 absl::StatusOr<NpyHeader> NpyHeader::Read(InputFile& file) {
-  ASSIGN_OR_RETURN(const std::string magic, ReadString(file, kNpyMagic.size()));
-  if (magic != kNpyMagic) return Invalid("this is not a .npy file");
-  ASSIGN_OR_RETURN(const std::string version, ReadString(file, 2));
-  const int major = static_cast<uint8_t>(version[0]);
+  ASSIGN_OR_RETURN(absl::string_view bytes, file.Take(kNpyMagic.size()));
+  if (bytes != kNpyMagic) return Invalid("this is not a .npy file");
+  ASSIGN_OR_RETURN(bytes, file.Take(2));
+  const int major = static_cast<uint8_t>(bytes[0]);
   if (major < 1 || major > 3)
     return Invalid("this is version ", major, " of .npy, not 1, 2 or 3");
-
-  ASSIGN_OR_RETURN(const std::string length,
-                   ReadString(file, major == 1 ? 2 : 4));
-  size_t size = 0;
-  for (size_t i = 0; i < length.size(); ++i)
-    size |= size_t{static_cast<uint8_t>(length[i])} << 8 * i;
+  ASSIGN_OR_RETURN(bytes, file.Take(major == 1 ? 2 : 4));
+  uint32_t size = 0;
+  std::memcpy(&size, bytes.data(), bytes.size());
   if (size > kMaxDictionaryBytes)
     return Invalid("the header is over ", kMaxDictionaryBytes, " bytes long");
-  ASSIGN_OR_RETURN(const std::string dictionary, ReadString(file, size));
-  return DictionaryParser(dictionary).Parse();
+  ASSIGN_OR_RETURN(bytes, file.Take(size));
+  return ParseDictionary(bytes);
 }
 
 std::string NpyHeader::Encode() const {

@@ -1,13 +1,14 @@
-#include "cli/formats/npy_reader.h"
+// NumPy: an array of N integers or strings, and one of N rows of floats.
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <cstring>
+#include <filesystem>
 
 #include "absl/strings/match.h"
-#include "cli/formats/cells.h"
 #include "cli/formats/npy_header.h"
+#include "cli/formats/reader.h"
+#include "core/half.h"
 #include "core/status.h"
 
 namespace sherwood::formats {
@@ -15,96 +16,80 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr size_t kMaxKeyCharacters = 64 << 10;
-
 // An open .npy file, seen as rows of elements.
-class NpyArray {
- public:
+struct NpyArray {
   static absl::StatusOr<NpyArray> Open(const std::string& path,
                                        const InputFile::Meter& meter) {
     ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path, meter));
-    NpyArray array(std::move(file));
-    RETURN_IF_ERROR(Within(path, array.ReadHeader()));
+    const absl::StatusOr<NpyHeader> header = NpyHeader::Read(file);
+    RETURN_IF_ERROR(Within(path, header.status()));
+    const auto& [type, fortran_order, shape] = *header;
+    NpyArray array = {
+        file, file.position(),
+        absl::StrCat(Excerpt(type), " of shape ", ShapeToString(shape))};
+    if (shape.empty() || shape.size() > 2)
+      return Invalid(path, ": an array must have 1 or 2 dimensions, not ",
+                     array.description);
+    array.rows = shape[0];
+    array.columns = shape.size() == 2 ? shape[1] : 1;
+    array.by_column = fortran_order && array.columns > 1;
+    if (type.size() > 2 && absl::StrContains("<>|=", type[0])) {
+      array.kind = type[1];
+      array.size =
+          ParseCount(type.substr(2)).value_or(0) * (type[1] == 'U' ? 4 : 1);
+      array.big_endian = type[0] == '>' && type[1] != 'S';
+    }
     return array;
   }
 
-  uint64_t rows() const { return header_.shape[0]; }
-  uint64_t columns() const {
-    return header_.shape.size() == 2 ? header_.shape[1] : 1;
-  }
-  std::string Describe() const {
-    return absl::StrCat(Excerpt(header_.type), " of shape ",
-                        ShapeToString(header_.shape));
+  // In this machine's byte order. Call it for each index in turn.
+  absl::StatusOr<absl::string_view> ReadRow(uint64_t index) {
+    const size_t row_bytes = columns * size;
+    const size_t block_rows = (by_column ? 64 << 20 : 1 << 20) / row_bytes;
+    if (index % block_rows == 0)
+      RETURN_IF_ERROR(ReadBlock(index, std::min(block_rows, rows - index)));
+    return absl::string_view(block).substr(index % block_rows * row_bytes,
+                                           row_bytes);
   }
 
-  char kind() const { return kind_; }
-  size_t size() const { return size_; }  // Characters for strings, or bytes.
-
-  // The next row, in this machine's byte order. Check the type and the number
-  // of columns first.
-  absl::StatusOr<absl::string_view> ReadRow() {
-    row_.resize(columns() * size_ * (kind_ == 'U' ? 4 : 1));
-    RETURN_IF_ERROR(file_.ReadExactly(row_));
-    if (header_.type[0] == '>' && kind_ != 'S') {
-      const size_t word = kind_ == 'U' ? 4 : size_;
-      for (size_t at = 0; at < row_.size(); at += word)
-        std::reverse(&row_[at], &row_[at + word]);
+  absl::Status ReadBlock(uint64_t first, size_t count) {
+    if (by_column && count < rows && file.is_gzip())
+      return Invalid("an array this large in Fortran order must be unzipped");
+    block.resize(count * columns * size);
+    // A row is in one piece, or else has a piece in each column's stretch.
+    const size_t pieces = by_column ? columns : 1;
+    const size_t bytes = columns * size / pieces;
+    for (size_t piece = 0; piece < pieces; ++piece) {
+      file.Seek(start + (piece * rows + first) * bytes);
+      ASSIGN_OR_RETURN(const absl::string_view data, file.Take(count * bytes));
+      for (size_t i = 0; i < count; ++i)
+        std::memcpy(&block[(i * pieces + piece) * bytes], &data[i * bytes],
+                    bytes);
     }
-    return absl::string_view(row_);
-  }
-
-  // Reading to the end is also what makes zlib compare its checksum.
-  absl::Status ExpectEnd() {
-    char spare = 0;
-    const absl::StatusOr<size_t> size = file_.Read({&spare, 1});
-    return Within(file_.path(), size.value_or(0) == 0
-                                    ? size.status()
-                                    : Invalid("more data follows the array"));
-  }
-
- private:
-  explicit NpyArray(InputFile file) : file_(std::move(file)) {}
-
-  absl::Status ReadHeader() {
-    ASSIGN_OR_RETURN(header_, NpyHeader::Read(file_));
-    if (header_.shape.empty() || header_.shape.size() > 2)
-      return Invalid("an array must have 1 or 2 dimensions, not ", Describe());
-    if (header_.fortran_order && rows() > 1 && columns() > 1) {
-      return Invalid(
-          "the array is in Fortran order; save numpy.ascontiguousarray of it");
-    }
-    const absl::string_view type = header_.type;
-    if (type.size() > 2 && absl::StrContains("<>|=", type[0])) {
-      kind_ = type[1];
-      size_ = ParseCount(type.substr(2)).value_or(0);
-    }
+    const size_t word = kind == 'U' ? 4 : size;
+    for (size_t at = 0; big_endian && at < block.size(); at += word)
+      std::reverse(&block[at], &block[at + word]);
     return absl::OkStatus();
   }
 
-  InputFile file_;
-  NpyHeader header_;
-  char kind_ = '?';
-  size_t size_ = 0;
-  std::string row_;
+  InputFile file;
+  uint64_t start;  // Of the elements, in the file.
+  std::string description;
+  uint64_t rows = 0, columns = 0;
+  char kind = '?';
+  size_t size = 0;  // Of an element, in bytes.
+  bool by_column = false, big_endian = false;
+  std::string block;
 };
 
-absl::Status CheckKeys(const NpyArray& keys) {
-  const bool integers = absl::StrContains("iu", keys.kind()) &&
-                        std::has_single_bit(keys.size()) && keys.size() <= 8;
-  const bool strings = absl::StrContains("SU", keys.kind()) &&
-                       keys.size() <= kMaxKeyCharacters && keys.size() > 0;
-  if ((integers || strings) && keys.columns() == 1) return absl::OkStatus();
-  return Invalid("keys must be one column of integers or strings, not ",
-                 keys.Describe());
-}
-
-absl::Status CheckValues(const NpyArray& values, RowSink& sink) {
-  const size_t size = values.size();
-  if (values.kind() != 'f' || (size != 2 && size != 4 && size != 8)) {
-    return Invalid("values must be float16, float32 or float64, not ",
-                   values.Describe());
+absl::StatusOr<KeyType> TypeOfKeys(const NpyArray& keys) {
+  if (keys.columns == 1 && keys.size > 0 && keys.size <= 256 << 10) {
+    if (absl::StrContains("SU", keys.kind)) return KeyType::kString;
+    if (absl::StrContains("iu", keys.kind) && 8 % keys.size == 0)
+      return KeyType::kInteger;
   }
-  return sink.SettleDim(values.columns(), "the header");
+  return Invalid("keys must be one column of integers or strings, not ",
+                 keys.description);
 }
 
 template <typename T>
@@ -114,29 +99,10 @@ T ElementAt(absl::string_view bytes, size_t index) {
   return element;
 }
 
-float WidenHalf(uint16_t bits) {
-  const int exponent = bits >> 10 & 0x1f;
-  const auto fraction = static_cast<float>(bits & 0x3ff);
-  float magnitude = fraction == 0 ? INFINITY : NAN;
-  if (exponent == 0) {
-    magnitude = fraction * 0x1p-24F;
-  } else if (exponent < 0x1f) {
-    magnitude =
-        (1024 + fraction) * static_cast<float>(1 << exponent) * 0x1p-25F;
-  }
-  return bits >> 15 ? -magnitude : magnitude;
-}
-
-void DecodeValues(absl::string_view bytes, std::span<float> row) {
-  if (bytes.size() == row.size_bytes()) {
-    std::memcpy(row.data(), bytes.data(), bytes.size());
-  } else if (bytes.size() < row.size_bytes()) {
-    for (size_t i = 0; i < row.size(); ++i)
-      row[i] = WidenHalf(ElementAt<uint16_t>(bytes, i));
-  } else {
-    for (size_t i = 0; i < row.size(); ++i)
-      row[i] = static_cast<float>(ElementAt<double>(bytes, i));
-  }
+float FloatAt(absl::string_view bytes, size_t size, size_t index) {
+  if (size == 2) return Float16::Widen(ElementAt<uint16_t>(bytes, index));
+  if (size == 4) return ElementAt<float>(bytes, index);
+  return static_cast<float>(ElementAt<double>(bytes, index));
 }
 
 void AppendUtf8(uint32_t code, std::string& text) {
@@ -164,36 +130,54 @@ void DecodeKey(char kind, absl::string_view bytes, std::string& key) {
   key.erase(key.find_last_not_of('\0') + 1);  // NumPy pads strings with zeros.
 }
 
-}  // namespace
-
-absl::Status ReadNpy(const std::string& keys_path,
-                     const std::string& values_path, RowSink& sink) {
-  ASSIGN_OR_RETURN(NpyArray values, NpyArray::Open(values_path, sink.meter()));
-  RETURN_IF_ERROR(Within(values_path, CheckValues(values, sink)));
-  ASSIGN_OR_RETURN(NpyArray keys, NpyArray::Open(keys_path, sink.meter()));
-  RETURN_IF_ERROR(Within(keys_path, CheckKeys(keys)));
-  if (keys.rows() != values.rows()) {
-    return Invalid(keys_path, " has ", keys.rows(), " keys, but ", values_path,
-                   " has ", values.rows(), " rows");
-  }
+absl::Status ReadNpy(const std::string& keys_path, const std::string& path,
+                     RowSink& sink) {
+  ASSIGN_OR_RETURN(NpyArray values, NpyArray::Open(path, sink.meter));
+  if (values.kind != 'f' ||
+      (values.size != 2 && values.size != 4 && values.size != 8))
+    return Invalid(path, ": values must be float16, float32 or float64, not ",
+                   values.description);
+  RETURN_IF_ERROR(Within(path, sink.SettleDim(values.columns, "the header")));
+  ASSIGN_OR_RETURN(NpyArray keys, NpyArray::Open(keys_path, sink.meter));
+  RETURN_IF_ERROR(Within(keys_path, TypeOfKeys(keys).status()));
+  if (keys.rows != values.rows)
+    return Invalid(keys_path, " has ", keys.rows, " keys, but ", path, " has ",
+                   values.rows, " rows");
 
   std::string key;
-  std::vector<float> row(sink.dim());
-  for (uint64_t index = 0; index < keys.rows(); ++index) {
-    const auto in = [index](const std::string& path, const absl::Status& read) {
-      return read.ok() ? read
-                       : Within(absl::StrCat(path, ", index ", index), read);
-    };
-    const absl::StatusOr<absl::string_view> key_bytes = keys.ReadRow();
-    RETURN_IF_ERROR(in(keys_path, key_bytes.status()));
-    const absl::StatusOr<absl::string_view> row_bytes = values.ReadRow();
-    RETURN_IF_ERROR(in(values_path, row_bytes.status()));
-    DecodeKey(keys.kind(), *key_bytes, key);
-    DecodeValues(*row_bytes, row);
-    RETURN_IF_ERROR(in(values_path, sink.Add(key, row)));
+  std::vector<float> row(values.columns);
+  for (uint64_t index = 0; index < keys.rows; ++index) {
+    const absl::StatusOr<absl::string_view> key_bytes = keys.ReadRow(index);
+    RETURN_IF_ERROR(Within(keys_path, key_bytes.status()));
+    const absl::StatusOr<absl::string_view> bytes = values.ReadRow(index);
+    RETURN_IF_ERROR(Within(path, bytes.status()));
+    DecodeKey(keys.kind, *key_bytes, key);
+    for (size_t i = 0; i < row.size(); ++i)
+      row[i] = FloatAt(*bytes, values.size, i);
+    if (const absl::Status added = sink.Add(key, row); !added.ok())
+      return Within(absl::StrCat(path, ", index ", index), added);
   }
-  RETURN_IF_ERROR(keys.ExpectEnd());
-  return values.ExpectEnd();
+  RETURN_IF_ERROR(Within(keys_path, keys.file.ExpectEnd()));
+  return Within(path, values.file.ExpectEnd());
+}
+
+}  // namespace
+
+absl::StatusOr<Reader> OpenNpy(const Location& location) {
+  const std::string& path = location.path;
+  ASSIGN_OR_RETURN(const std::string keys_path,
+                   KeysPath(location, Format::kNpy));
+  if (std::error_code ignored; !std::filesystem::exists(keys_path, ignored))
+    return Invalid("there is no ", keys_path,
+                   "; pass --keys with the file of keys that goes with ", path);
+  ASSIGN_OR_RETURN(const NpyArray keys, NpyArray::Open(keys_path, nullptr));
+  const absl::StatusOr<KeyType> key_type = TypeOfKeys(keys);
+  RETURN_IF_ERROR(Within(keys_path, key_type.status()));
+  return Reader{Format::kNpy,
+                "NumPy, with the keys in " + keys_path,
+                std::bind_front(ReadNpy, keys_path, path),
+                {keys_path, path},
+                *key_type};
 }
 
 }  // namespace sherwood::formats

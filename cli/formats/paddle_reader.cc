@@ -1,222 +1,188 @@
-#include "cli/formats/paddle_reader.h"
-
-#include <fnmatch.h>
+// PaddlePaddle's text checkpoints. Up to 2.2 they are blocks, each with a meta
+// file. From 2.3 they are parts, which do not describe themselves.
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <map>
 #include <set>
 
-#include "absl/strings/ascii.h"
-#include "cli/formats/cells.h"
-#include "cli/formats/line_reader.h"
+#include "absl/strings/str_split.h"
+#include "cli/formats/reader.h"
 #include "core/status.h"
 
 namespace sherwood::formats {
 namespace {
 
-bool NameMatches(const std::string& path, const char* pattern) {
-  const std::filesystem::path name = std::filesystem::path(path).filename();
-  return fnmatch(pattern, name.c_str(), FNM_EXTMATCH | FNM_PERIOD) == 0;
+bool NameMatches(const std::filesystem::path& path, const char* pattern) {
+  return Matches(path.filename().string(), pattern);
 }
 
 bool IsBlock(const std::string& path) {
-  return NameMatches(path, "*.block+([0-9]).txt?(.gz)");
-}
-bool IsMeta(const std::string& path) {
-  return NameMatches(path, "*.block+([0-9]).meta");
-}
-bool IsPart(const std::string& path) {
-  return NameMatches(path, "part-+([0-9])-+([0-9])?(.gz)");
+  return NameMatches(path, "[!.]*.block+([0-9]).txt?(.gz)");
 }
 
 std::string MetaPathOf(const std::string& block) {
   return block.substr(0, block.rfind(".txt")) + ".meta";
 }
 
-absl::Status CheckPaddleKey(absl::string_view key) {
-  return ParseCount(key)
-             ? absl::OkStatus()
-             : Invalid("the key ", Excerpt(key), " is not an unsigned integer");
-}
-
 // State is read too, though it is dropped, since it shows damage as well.
-absl::Status ParseNumbers(const Cells& cells, std::vector<float>& numbers) {
-  numbers.resize(cells.size());
-  for (size_t i = 0; i < cells.size(); ++i) {
-    const std::optional<float> number = ParseFloat(cells[i]);
-    if (!number) return NotANumber(i, cells[i]);
-    numbers[i] = *number;
+absl::StatusOr<std::vector<float>> ParseNumbers(const Cells& cells) {
+  std::vector<float> numbers;
+  for (const absl::string_view cell : cells) {
+    const std::optional<float> number = ParseFloat(cell);
+    if (!number) return Invalid(Excerpt(cell), " is not a number");
+    numbers.push_back(*number);
   }
-  return absl::OkStatus();
-}
-
-// What a meta file says of its block.
-struct BlockMeta {
-  uint64_t lines = 0;
-  uint64_t numbers = 0;  // On each line.
-  uint64_t first_weight = 0;
-  uint64_t dim = 0;
-};
-
-absl::StatusOr<BlockMeta> ParseMeta(std::map<std::string, std::string> fields) {
-  const std::optional<uint64_t> lines = ParseCount(fields["count"]);
-  if (!lines) return Invalid("count is missing, or is not a whole number");
-  Cells names, dims;
-  SplitAt(',', fields["row_names"], names);
-  SplitAt(',', fields["row_dims"], dims);
-  if (names.size() != dims.size())
-    return Invalid("row_names and row_dims differ in length");
-  if (std::ranges::count(names, "Param") != 1)
-    return Invalid("row_names must have one field named Param");
-  BlockMeta meta = {.lines = *lines};
-  for (size_t i = 0; i < names.size(); ++i) {
-    const std::optional<uint64_t> dim = ParseCount(dims[i]);
-    if (!dim || *dim > kMaxLineBytes)
-      return Invalid(Excerpt(dims[i]), " in row_dims is not a width");
-    if (names[i] == "Param") {
-      meta.first_weight = meta.numbers;
-      meta.dim = *dim;
-    }
-    meta.numbers += *dim;
-  }
-  return meta;
-}
-
-absl::StatusOr<BlockMeta> ReadMeta(const std::string& path, RowSink& sink) {
-  std::map<std::string, std::string> fields;
-  RETURN_IF_ERROR(ForEachLine(path, nullptr, [&](absl::string_view line) {
-    const size_t equals = line.find('=');
-    if (equals == absl::string_view::npos)
-      return Invalid(Excerpt(line), " is not NAME=VALUE");
-    fields.emplace(absl::StripAsciiWhitespace(line.substr(0, equals)),
-                   absl::StripAsciiWhitespace(line.substr(equals + 1)));
-    return absl::OkStatus();
-  }));
-  absl::StatusOr<BlockMeta> meta = ParseMeta(std::move(fields));
-  RETURN_IF_ERROR(Within(path, meta.status()));
-  RETURN_IF_ERROR(Within(path, sink.SettleDim(meta->dim, "the first block")));
-  return meta;
+  return numbers;
 }
 
 // key [count unseen_days admitted] number,number,...
 absl::Status ReadBlock(const std::string& path, RowSink& sink) {
-  const std::string meta_path = MetaPathOf(path);
-  ASSIGN_OR_RETURN(const BlockMeta meta, ReadMeta(meta_path, sink));
-  uint64_t lines = 0;
-  Cells columns, cells;
-  std::vector<float> numbers;
-  RETURN_IF_ERROR(ForEachLine(path, sink.meter(), [&](absl::string_view line) {
-    ++lines;
-    SplitAt('\t', line, columns);
-    if (columns.size() != 2 && columns.size() != 5)
-      return Invalid("it has ", columns.size(), " columns, not 2 or 5");
-    RETURN_IF_ERROR(CheckPaddleKey(columns[0]));
-    SplitAt(',', columns.back(), cells);
-    if (cells.size() != meta.numbers) {
-      return Invalid("it has ", cells.size(), " numbers, but row_dims makes ",
-                     meta.numbers);
-    }
-    RETURN_IF_ERROR(Within("among the numbers", ParseNumbers(cells, numbers)));
-    const absl::string_view admitted = columns.size() == 5 ? columns[3] : "1";
-    if (admitted == "0") {
-      sink.Skip();
-      return absl::OkStatus();
-    }
-    if (admitted != "1")
-      return Invalid("column 4 is ", Excerpt(admitted), ", not 0 or 1");
-    return sink.Add(columns[0],
-                    std::span(numbers).subspan(meta.first_weight, meta.dim));
+  const std::string meta = MetaPathOf(path);
+  std::map<std::string, std::string> fields;
+  RETURN_IF_ERROR(ForEachLine(meta, nullptr, [&](absl::string_view line) {
+    const Cells field = Split('=', line);
+    if (field.size() == 2) fields.emplace(field[0], field[1]);
+    return absl::OkStatus();
   }));
-  if (lines == meta.lines) return absl::OkStatus();
-  return Invalid(path, " has ", lines, " rows, but ", meta_path, " promises ",
-                 meta.lines);
+  const Cells names = Split(',', fields["row_names"]);
+  const Cells dims = Split(',', fields["row_dims"]);
+  const size_t param = std::ranges::find(names, "Param") - names.begin();
+  if (names.size() != dims.size() || std::ranges::count(names, "Param") != 1)
+    return Invalid(meta, ": row_names must match row_dims, and have one Param");
+  std::vector<size_t> starts = {0};  // Of each field, among a line's numbers.
+  for (const absl::string_view dim : dims) {
+    const uint64_t width = ParseCount(dim).value_or(UINT64_MAX);
+    if (width > kMaxLineBytes)
+      return Invalid(meta, ": ", Excerpt(dim), " is not a width");
+    starts.push_back(starts.back() + width);
+  }
+  const size_t dim = starts[param + 1] - starts[param];
+  RETURN_IF_ERROR(Within(meta, sink.SettleDim(dim, "the first block")));
+
+  uint64_t lines = 0;
+  RETURN_IF_ERROR(ForEachLine(path, sink.meter, [&](absl::string_view line) {
+    ++lines;
+    const Cells cells = Split('\t', line);
+    if (cells.size() != 2 && cells.size() != 5)
+      return Invalid("it has ", cells.size(), " columns, not 2 or 5");
+    ASSIGN_OR_RETURN(const auto all, ParseNumbers(Split(',', cells.back())));
+    if (all.size() != starts.back())
+      return Invalid("it has ", all.size(), " numbers, not ", starts.back());
+    if (cells.size() == 2 || cells[3] == "1")
+      return sink.Add(cells[0], std::span(all).subspan(starts[param], dim));
+    ++sink.contents.skipped_rows;
+    return cells[3] == "0" ? absl::OkStatus()
+                           : Invalid("column 4 is not 0 or 1");
+  }));
+  if (lines == ParseCount(fields["count"])) return absl::OkStatus();
+  return Invalid(path, " has ", lines, " rows, but the count in ", meta, " is ",
+                 Excerpt(fields["count"]));
 }
 
-// How many numbers of state a rule keeps for so many weights.
-size_t StateSize(PaddleRule rule, size_t weights) {
-  switch (rule) {
-    case PaddleRule::kNaive:
-      return 0;
-    case PaddleRule::kAdagrad:
-      return 1;
-    case PaddleRule::kStdAdagrad:
-      return weights;
-    case PaddleRule::kAdam:
-      return 2 * weights + 2;
-    case PaddleRule::kSharedAdam:
-      break;
-  }
-  return 4;
+// How many numbers of state an update rule keeps for so many weights.
+absl::StatusOr<size_t> StateSize(absl::string_view rule, size_t weights) {
+  if (rule == "naive") return 0;
+  if (rule == "adagrad") return 1;
+  if (rule == "std_adagrad") return weights;
+  if (rule == "adam") return 2 * weights + 2;
+  if (rule == "shared_adam") return 4;
+  return Invalid(Excerpt(rule), " is no --paddle-rule; --help lists them");
 }
 
 // key slot unseen_days delta_score show click weight state [weights state]
-absl::Status ReadPart(const std::string& path, PaddleRule rule, RowSink& sink) {
-  constexpr size_t kFirstWeight = 6;
-  const size_t more_weights = sink.dim() - 1;
-  const size_t short_line = kFirstWeight + 1 + StateSize(rule, 1);
-  const size_t long_line =
-      short_line + more_weights + StateSize(rule, more_weights);
-  Cells cells;
-  std::vector<float> numbers, row(sink.dim());
-  return ForEachLine(path, sink.meter(), [&](absl::string_view line) {
-    SplitAtBlanks(line, cells);
-    if (cells.size() != short_line && cells.size() != long_line) {
-      return Invalid("it has ", cells.size(),
-                     " columns, but this --dim and --paddle-rule make ",
-                     short_line, " or ", long_line);
+absl::Status ReadPart(const std::string& path, RowSink& sink) {
+  enum : uint8_t { kSlot = 1, kDays = 2, kShow = 4, kClick = 5, kWeight = 6 };
+  constexpr char kAccessors[] =
+      "; an accessor such as CtrDoubleAccessor or CtrDymfAccessor is not read";
+  const Cells rules =
+      absl::StrSplit(sink.options.paddle_rule, absl::MaxSplits(',', 1));
+  const size_t more = sink.options.dim - 1;
+  ASSIGN_OR_RETURN(const size_t state, StateSize(rules.front(), 1));
+  ASSIGN_OR_RETURN(const size_t more_state, StateSize(rules.back(), more));
+  const size_t least = kWeight + 1 + state, most = least + more + more_state;
+  return ForEachLine(path, sink.meter, [&](absl::string_view line) {
+    const Cells cells = Split(' ', line);
+    if (cells.size() != least && cells.size() != most) {
+      return Invalid("it has ", cells.size(), " columns, but this --dim and ",
+                     "--paddle-rule make ", least, " or ", most, kAccessors);
     }
-    RETURN_IF_ERROR(CheckPaddleKey(cells[0]));
-    RETURN_IF_ERROR(ParseNumbers(cells, numbers));
-    numbers.resize(long_line);  // Absent weights are zeros.
-    row[0] = numbers[kFirstWeight];
-    std::ranges::copy(std::span(numbers).subspan(short_line, more_weights),
-                      row.begin() + 1);
-    return sink.Add(cells[0], row);
+    ASSIGN_OR_RETURN(std::vector<float> all, ParseNumbers(cells));
+    all.resize(most);  // Absent weights are zeros.
+    if (std::fmod(all[kSlot], 1) != 0 || std::fmod(all[kDays], 1) != 0 ||
+        all[kClick] < 0 || all[kClick] > all[kShow])
+      return Invalid("the slot, days or clicks make no sense", kAccessors);
+    // Every rule's state ends with a sum of squares or a power of beta.
+    if ((state > 0 && all[least - 1] < 0) || (more_state > 0 && all.back() < 0))
+      return Invalid("the state does not fit --paddle-rule", kAccessors);
+    all[least - 1] = all[kWeight];  // Next to the other weights.
+    return sink.Add(cells[0], std::span(all).subspan(least - 1, more + 1));
   });
+}
+
+// The blocks or parts in a folder, in order of name.
+absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path) {
+  std::error_code error;
+  std::set<std::string> files, metas;
+  for (std::filesystem::directory_iterator entry(path, error), end;
+       entry != end; entry.increment(error)) {
+    if (HasPaddleName(entry->path())) files.insert(entry->path());
+    if (NameMatches(entry->path(), "[!.]*.block+([0-9]).meta"))
+      metas.insert(entry->path());
+  }
+  if (error) return Invalid("cannot read ", path, ": ", error.message());
+  std::set<uint64_t> numbers;
+  for (const std::string& file : files) {
+    metas.erase(MetaPathOf(file));
+    const size_t before = file.find_last_of("k-");  // As in block7 and -00007.
+    numbers.insert(std::strtoull(&file[before + 1], nullptr, 10));
+  }
+  if (!metas.empty())
+    return Invalid(*metas.begin(), " has no .txt file beside it");
+  if (files.empty())
+    return Invalid(path,
+                   " is a folder, but not one table of a Paddle model: it has "
+                   "no NAME.blockK.txt or part-SSS-NNNNN");
+  for (uint64_t number = 0; number < numbers.size(); ++number) {
+    if (!numbers.contains(number))
+      return Invalid(path, " has a gap: part or block ", number, " is missing");
+  }
+  return std::vector(files.begin(), files.end());
 }
 
 }  // namespace
 
 bool HasPaddleName(const std::string& path) {
-  return IsBlock(path) || IsPart(path);
+  return IsBlock(path) || NameMatches(path, "part-+([0-9])-+([0-9])?(.gz)");
 }
 
-absl::StatusOr<std::vector<std::string>> ListPaddleFiles(
-    const std::string& path) {
-  std::error_code error;
-  if (!std::filesystem::is_directory(path, error)) return std::vector{path};
-  std::vector<std::string> files;
-  std::set<std::string> unclaimed_metas;
-  for (std::filesystem::directory_iterator entry(path, error), end;
-       entry != end; entry.increment(error)) {
-    if (HasPaddleName(entry->path())) files.push_back(entry->path());
-    if (IsMeta(entry->path())) unclaimed_metas.insert(entry->path());
+absl::StatusOr<Reader> OpenPaddle(const SourceOptions& options) {
+  const std::string& path = options.location.path;
+  std::vector<std::string> files = {path};
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
+    ASSIGN_OR_RETURN(files, ListFolder(path));
   }
-  if (error) return Invalid("cannot read ", path, ": ", error.message());
-  for (const std::string& file : files) unclaimed_metas.erase(MetaPathOf(file));
-  if (!unclaimed_metas.empty())
-    return Invalid(*unclaimed_metas.begin(), " has no .txt file beside it");
-  if (files.empty()) {
-    return Invalid(path,
-                   " is a folder, but not one table of a Paddle checkpoint: it "
-                   "has no NAME.blockK.txt or part-SSS-NNNNN");
-  }
-  std::ranges::sort(files);
-  return files;
-}
-
-absl::Status ReadPaddle(const std::string& path, std::optional<PaddleRule> rule,
-                        RowSink& sink) {
-  if (IsBlock(path)) {
-    if (!rule) return ReadBlock(path, sink);
-    return Invalid("--paddle-rule does not apply to ", path,
+  const bool blocks = IsBlock(files[0]);
+  if (blocks && !options.paddle_rule.empty())
+    return Invalid("--paddle-rule does not apply to ", files[0],
                    ", whose meta file describes it");
+  if (!blocks && (options.paddle_rule.empty() || options.dim == 0)) {
+    return Invalid(
+        files[0],
+        " does not describe itself: pass --paddle-rule, and --dim as "
+        "embedx_dim + 1");
   }
-  if (rule && sink.dim() > 0) return ReadPart(path, *rule, sink);
-  return Invalid(path,
-                 " does not describe itself: pass --paddle-rule, and --dim as "
-                 "embedx_dim + 1");
+  const auto read = [files, blocks](RowSink& sink) {
+    for (const std::string& file : files)
+      RETURN_IF_ERROR(blocks ? ReadBlock(file, sink) : ReadPart(file, sink));
+    return absl::OkStatus();
+  };
+  return Reader{Format::kPaddle,
+                blocks
+                    ? "Paddle's blocks, with the field Param as the values"
+                    : "Paddle's parts, with embed_w and embedx as the values",
+                read, files, KeyType::kInteger};
 }
 
 }  // namespace sherwood::formats

@@ -1,33 +1,54 @@
-#include "cli/formats/row_sink.h"
-
 #include <cmath>
 
+#include "cli/formats/reader.h"
+#include "core/half.h"
 #include "core/limits.h"
+#include "core/settings.h"
 #include "core/status.h"
 
 namespace sherwood::formats {
 
 absl::Status RowSink::SettleDim(uint64_t dim, const char* origin) {
-  if (dim_ == 0) {
-    if (dim < 1 || dim > kMaxDim)
-      return Invalid("a row must have 1 to ", kMaxDim, " values, not ", dim);
-    dim_ = dim;
-    dim_origin_ = origin;
-  }
-  if (dim == dim_) return absl::OkStatus();
-  return Invalid("the width is ", dim, ", but ", dim_origin_, " makes it ",
-                 dim_);
+  if (dim < 1 || dim > kMaxDim)
+    return Invalid("a row must have 1 to ", kMaxDim, " values, not ", dim);
+  if (contents.dim == 0)
+    std::tie(contents.dim, dim_origin) = std::pair(dim, origin);
+  if (dim == contents.dim) return absl::OkStatus();
+  return Invalid("the width is ", dim, ", but ", dim_origin, " makes it ",
+                 contents.dim);
 }
 
 absl::Status RowSink::Add(absl::string_view key, std::span<const float> row) {
   RETURN_IF_ERROR(SettleDim(row.size(), "the first row"));
+  const Dtype dtype = options.dtype;
   for (size_t i = 0; i < row.size(); ++i) {
-    if (std::isfinite(row[i])) continue;
-    return Invalid("value ", i + 1, " is ",
-                   std::isnan(row[i]) ? "NaN" : "infinite as a 32-bit float");
+    const auto overflows = [&]<typename Half>(Half) {
+      return IsInfinite<Half>(RoundToNearest<Half>(row[i]));
+    };
+    if (std::isnan(row[i])) return Invalid("value ", i + 1, " is NaN");
+    if (std::isinf(row[i]) ||
+        (BytesOf(dtype) == 2 && WithHalf(dtype, overflows)))
+      return Invalid("value ", i + 1, " is infinite as ", ToString(dtype));
   }
-  ++rows_;
-  return visit_(key, row);
+  std::optional<Key> id = ParseIntegerKey(key);
+  if (contents.key_type == KeyType::kString) {
+    contents.words += !id && !IsNumber(key);
+    id = KeyOf({key.data(), key.size()});
+  } else if (key == "</s>") {  // word2vec adds it even to a vocabulary of ids.
+    ++contents.skipped_rows;
+    return absl::OkStatus();
+  } else if (!id ||
+             (!options.key_type && key[0] == '0' && Matches(key, "0[0-9]*"))) {
+    contents.has_other_keys = true;
+    return Invalid("the key ", Excerpt(key),
+                   id ? " loses its zeros with --key-type integer"
+                      : " is not a 64-bit integer");
+  }
+  if (contents.rows++ == 0) {
+    contents.first_key = std::string(key);
+    contents.first_row.assign(row.begin(), row.end());
+  }
+  return visit(*id, row);
 }
 
 }  // namespace sherwood::formats

@@ -1,163 +1,201 @@
-#include "cli/formats/text_reader.h"
+// word2vec, GloVe, CSV and TSV: a key and its values on each line.
 
 #include <algorithm>
-#include <set>
+#include <cstring>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
-#include "cli/formats/line_reader.h"
+#include "cli/formats/text_layout.h"
 #include "core/status.h"
 
 namespace sherwood::formats {
 namespace {
 
-// Whether a column with this heading would hold keys.
-bool NamesKeys(absl::string_view heading) {
-  constexpr absl::string_view kNames[] = {"key",   "id",    "word",
-                                          "token", "index", "name"};
-  const std::string name = absl::AsciiStrToLower(Unquoted(heading));
-  return name.ends_with("_id") || std::ranges::count(kNames, name) > 0;
-}
-
-// As a data frame heads the columns that have no names: 0, 1, 2 or 1, 2, 3.
-bool AreColumnNumbers(std::span<const absl::string_view> cells) {
-  uint64_t next = Unquoted(cells[0]) == "0" ? 0 : 1;
-  return std::ranges::all_of(cells, [&](absl::string_view cell) {
-    return ParseCount(Unquoted(cell)) == next++;
-  });
-}
-
-class TextParser {
+class RowParser {
  public:
-  TextParser(const Dialect& dialect, RowSink& sink)
-      : dialect_(dialect), sink_(sink) {}
+  RowParser(const TextLayout& layout, RowSink& sink)
+      : layout_(layout), sink_(sink), spaced_(layout.separator == ' ') {}
 
   absl::Status Parse(absl::string_view line) {
-    dialect_.Split(line, cells_);
+    if (++lines_ <= layout_.lines_above) return absl::OkStatus();
+    cells_ = Split(layout_.separator, line);
     if (cells_.empty()) return absl::OkStatus();  // Only separators.
-    if (first_ && IsPreamble()) return absl::OkStatus();
-    if (std::exchange(first_, false)) {
-      if (dialect_.format == Format::kWord2vec) return ParseCounts(line);
-      if (AreHeadings()) return ParseHeadings();
-    }
-    return ParseRow();
+    RETURN_IF_ERROR(FitColumns(line));
+    RETURN_IF_ERROR(ParseValues());
+    ++rows_;
+    if (!layout_.key) return sink_.Add(absl::StrCat(rows_ - 1), row_);
+    const absl::string_view key = cells_[*layout_.key];
+    if (key.empty()) return Invalid("the key is empty");
+    if (spaced_ || Unquoted(key) == key) return sink_.Add(key, row_);
+    return sink_.Add(absl::StrReplaceAll(Unquoted(key), {{"\"\"", "\""}}),
+                     row_);
   }
 
-  absl::Status Finish() const {
-    if (!promised_rows_ || promised_rows_ == sink_.rows())
-      return absl::OkStatus();
-    return Invalid(
-        "the header promises ", *promised_rows_, " rows, but there are ",
-        sink_.rows(),
-        sink_.dim() == 1 ? "; if that line is a row, pass --format glove" : "");
-  }
+  uint64_t rows() const { return rows_; }
 
  private:
-  // A comment, or Excel's note of the separator. In a vocabulary, "#" is a
-  // word.
-  bool IsPreamble() const {
-    return cells_.size() == 1 &&
-           (absl::StartsWith(cells_[0], "# ") || cells_[0] == "sep=");
-  }
-
-  bool IsNumber(absl::string_view cell) const {
-    return dialect_.ParseValue(cell).has_value();
-  }
-
-  absl::Status ParseCounts(absl::string_view line) {
-    const std::optional<Word2vecHeader> header = Word2vecHeader::Parse(line);
-    if (!header) {
-      return Invalid("word2vec starts with its row count and width, not ",
-                     Excerpt(line));
+  absl::Status FitColumns(absl::string_view line) {
+    const size_t found = cells_.size(), wanted = layout_.columns;
+    // Some words in Stanford's own files have spaces, such as ". . .". A spare
+    // cell that is a number may as well be a value too many.
+    if (spaced_ && found > wanted && layout_.key == 0) {
+      const auto values = cells_.end() - static_cast<ptrdiff_t>(wanted - 1);
+      if (std::none_of(cells_.begin() + 1, values, IsNumber)) {
+        cells_[0] = absl::string_view(cells_[0].data(),
+                                      values[-1].end() - cells_[0].data());
+        cells_.erase(cells_.begin() + 1, values);
+      }
     }
-    promised_rows_ = header->rows;
-    return sink_.SettleDim(header->dim, "the header");
+    if (!spaced_ && found > 1 && found < wanted) cells_.resize(wanted);
+    if (cells_.size() == wanted) return absl::OkStatus();
+    const char* hint = found < wanted
+                           ? ", or its key is blank"
+                           : ", or its key has a space and a number in it";
+    return Invalid(Excerpt(line), " is not a row of ", wanted,
+                   " columns: it has ", found, spaced_ ? hint : "");
   }
 
-  // A bad first row must not pass for headings, so they must all differ, and
-  // none may be a number unless they count the columns.
-  bool AreHeadings() const {
-    if (cells_.size() < 2) return false;
-    if (dialect_.has_quotes() &&
-        (Unquoted(cells_[0]).empty() || NamesKeys(cells_[0])) &&
-        AreColumnNumbers(std::span(cells_).subspan(1))) {
-      return true;
+  absl::Status ParseValues() {
+    auto values =
+        std::span(cells_).subspan(layout_.first_value, layout_.values);
+    if (values.size() == 1 && !values[0].empty()) {
+      const absl::string_view cell = Unquoted(values[0]);
+      items_ = SplitList(cell);
+      const bool may_be_one =
+          items_.size() == 2 &&
+          ParseFloat(absl::StrReplaceAll(cell, {{",", "."}}));
+      if (may_be_one && sink_.contents.dim == 0)
+        return Invalid(
+            Excerpt(cell),
+            " may be one number or a list of two; pass --dim 1 or 2");
+      if (!may_be_one || sink_.contents.dim != 1) values = items_;
     }
-    return std::ranges::none_of(cells_, [&](auto c) { return IsNumber(c); }) &&
-           std::set(cells_.begin(), cells_.end()).size() == cells_.size();
-  }
-
-  absl::Status ParseHeadings() {
-    for (size_t i = 1; i < cells_.size(); ++i) {
-      if (!NamesKeys(cells_[i])) continue;
-      return Invalid("column ", i + 1, " is headed ", Excerpt(cells_[i]),
-                     ", but keys must be in the first column, and only values "
-                     "in the rest");
+    row_.clear();
+    for (const absl::string_view cell : values) {
+      const std::optional<float> value = ParseValue(Unquoted(cell));
+      if (!value) {
+        return Invalid(
+            "column ",
+            layout_.first_value + std::min(row_.size() + 1, layout_.values),
+            " is ",
+            cell.empty() ? "empty" : Excerpt(cell) + ", which is not a number");
+      }
+      row_.push_back(*value);
     }
-    return sink_.SettleDim(cells_.size() - 1, "the header");
+    return absl::OkStatus();
   }
 
-  absl::Status ParseRow() {
-    if (cells_.size() == 1)
-      return Invalid(Excerpt(cells_[0]), " is not a key followed by values");
-    const size_t key_cells = CountKeyCells();
-    row_.resize(cells_.size() - key_cells);
-    for (size_t i = key_cells; i < cells_.size(); ++i) {
-      const std::optional<float> value = dialect_.ParseValue(cells_[i]);
-      if (!value) return NotANumber(i, cells_[i]);
-      row_[i - key_cells] = *value;
-    }
-    ASSIGN_OR_RETURN(const absl::string_view key, KeyIn(key_cells));
-    return sink_.Add(key, row_);
+  // A file has one decimal mark, since the other could only group thousands.
+  std::optional<float> ParseValue(absl::string_view cell) {
+    if (decimal_mark_ == 0 && cell.find_first_of(".,") != cell.npos)
+      decimal_mark_ = cell[cell.find_first_of(".,")];
+    if (decimal_mark_ != ',') return ParseFloat(cell);
+    return ParseFloat(absl::StrReplaceAll(cell, {{",", "."}, {".", ","}}));
   }
 
-  // Some words in Stanford's own files have spaces, such as ". . .". A spare
-  // cell that is a number is more likely a value too many.
-  size_t CountKeyCells() const {
-    const size_t dim = sink_.dim();
-    if (dialect_.has_quotes() || dim == 0 || cells_.size() <= dim + 1) return 1;
-    const auto spare = std::span(cells_).subspan(1, cells_.size() - dim - 1);
-    if (std::ranges::any_of(spare, [&](auto c) { return IsNumber(c); }))
-      return 1;
-    return 1 + spare.size();
-  }
-
-  absl::StatusOr<absl::string_view> KeyIn(size_t key_cells) {
-    const absl::string_view key(cells_[0].data(),
-                                cells_[key_cells - 1].end() - cells_[0].data());
-    if (key.empty()) return Invalid("the key is empty");
-    if (dialect_.has_quotes() && Unquoted(key).size() < key.size()) {
-      unescaped_key_ = absl::StrReplaceAll(Unquoted(key), {{"\"\"", "\""}});
-      return absl::string_view(unescaped_key_);
-    }
-    if (absl::StrContains(key, '\t')) {
-      return Invalid("the key ", Excerpt(key),
-                     " has a tab in it; use one separator throughout");
-    }
-    return key;
-  }
-
-  const Dialect dialect_;
+  const TextLayout& layout_;
   RowSink& sink_;
-  bool first_ = true;
-  std::optional<uint64_t> promised_rows_;
-
-  // Of the current line.
-  Cells cells_;
+  const bool spaced_;
+  char decimal_mark_ = 0;
+  uint64_t lines_ = 0, rows_ = 0;
+  Cells cells_, items_;  // Of the current line.
   std::vector<float> row_;
-  std::string unescaped_key_;
 };
+
+// `promised` is the row count of word2vec's header.
+absl::Status ReadText(const std::string& path, const TextLayout& layout,
+                      std::optional<uint64_t> promised, RowSink& sink) {
+  if (promised)
+    RETURN_IF_ERROR(Within(path, sink.SettleDim(layout.values, "the header")));
+  RowParser parser(layout, sink);
+  RETURN_IF_ERROR(ForEachLine(path, sink.meter, [&](absl::string_view line) {
+    return parser.Parse(line);
+  }));
+  if (promised && promised != parser.rows()) {
+    return Invalid(path, ": the header promises ", *promised,
+                   " rows, but there are ", parser.rows(),
+                   layout.values == 1
+                       ? "; if that line is a row, pass --format glove"
+                       : "");
+  }
+  if (parser.rows() > 0) return absl::OkStatus();
+  return Within(path, sink.SettleDim(layout.values, "the header"));
+}
+
+// After the header, each row is a word, a space, floats and perhaps an LF.
+absl::Status ReadBinary(const std::string& path, uint64_t rows, uint64_t dim,
+                        RowSink& sink) {
+  RETURN_IF_ERROR(Within(path, sink.SettleDim(dim, "the header")));
+  ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path, sink.meter));
+  uint64_t index = 0;
+  const auto read_all = [&]() -> absl::Status {
+    RETURN_IF_ERROR(file.TakeUntil("\n").status());
+    for (std::vector<float> row(dim);; ++index) {
+      RETURN_IF_ERROR(file.Skip("\n").status());
+      if (index == rows) return file.ExpectEnd();
+      ASSIGN_OR_RETURN(absl::string_view bytes, file.TakeUntil(" \n"));
+      const std::string word(bytes);
+      ASSIGN_OR_RETURN(bytes, file.Take(1 + dim * sizeof(float)));
+      if (word.empty() || bytes[0] != ' ')
+        return Invalid("there is no word here");
+      std::memcpy(row.data(), &bytes[1], dim * sizeof(float));
+      RETURN_IF_ERROR(sink.Add(word, row));
+    }
+  };
+  const absl::Status status = read_all();
+  return Within(absl::StrCat(path, ", binary word2vec, row ", index + 1),
+                status);
+}
 
 }  // namespace
 
-absl::Status ReadText(const std::string& path, const Dialect& dialect,
-                      RowSink& sink) {
-  TextParser parser(dialect, sink);
-  RETURN_IF_ERROR(ForEachLine(path, sink.meter(), [&](absl::string_view line) {
-    return parser.Parse(line);
-  }));
-  return Within(path, parser.Finish());
+absl::StatusOr<Reader> OpenText(const SourceOptions& options,
+                                absl::string_view head) {
+  constexpr size_t kSampleLines = 64;
+  const auto& [path, format, keys_path] = options.location;
+  std::vector<std::string> lines;
+  const absl::Status sampled =
+      ForEachLine(path, nullptr, [&](absl::string_view line) {
+        lines.emplace_back(line);
+        return lines.size() < kSampleLines ? absl::OkStatus()
+                                           : absl::CancelledError();
+      });
+  const Cells first = Split(' ', lines.empty() ? "" : lines[0].c_str());
+  const Cells second = Split(' ', lines.size() < 2 ? "" : lines[1].c_str());
+  const auto rows = first.size() == 2 ? ParseCount(first[0]) : std::nullopt;
+  const auto dim = rows ? ParseCount(first[1]) : std::nullopt;
+  if (format == Format::kWord2vec && !dim)
+    return Invalid(path, ": word2vec starts with its row count and width");
+
+  if (rows && dim && format.value_or(Format::kWord2vec) == Format::kWord2vec) {
+    const bool tab = absl::StrContains(lines[0], '\t');
+    const auto is_control = [](uint8_t c) {
+      return c < '\t' || (c > '\r' && c < ' ');
+    };
+    if ((second.size() <= *dim || !ParseFloat(second.back())) &&
+        std::ranges::any_of(head, is_control))
+      return Reader{Format::kWord2vec,
+                    "binary word2vec",
+                    std::bind_front(ReadBinary, path, *rows, *dim),
+                    {path}};
+    // "7 3" is a row, and not a header, if the next line also has one value.
+    if (format || (!options.header && (tab ? second.size() > 2
+                                           : dim == 1 || second.size() != 2))) {
+      const TextLayout layout = {
+          .lines_above = 1, .columns = *dim + 1, .values = *dim};
+      return Reader{Format::kWord2vec,
+                    "word2vec text, below its row count and width",
+                    std::bind_front(ReadText, path, layout, rows),
+                    {path}};
+    }
+  }
+  if (!absl::IsCancelled(sampled)) RETURN_IF_ERROR(sampled);
+  TextLayout layout;
+  RETURN_IF_ERROR(Within(path, layout.Find(lines, options)));
+  return Reader{layout.format(),
+                layout.ToString(),
+                std::bind_front(ReadText, path, layout, std::nullopt),
+                {path}};
 }
 
 }  // namespace sherwood::formats

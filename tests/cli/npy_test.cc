@@ -86,25 +86,56 @@ TEST_F(NpyFormat, TakesEveryVersionOfHeader) {
             expected);
 }
 
+TEST_F(NpyFormat, StringKeysStayStringsThoughTheyLookLikeNumbers) {
+  SourceOptions options = Arrays(Npy("|S3", "(2,)", {"0077\0\0", 6}), values_);
+  EXPECT_EQ(LoadSource(options).keys, (Keys{KeyOf("007"), KeyOf("7")}));
+  options.key_type = KeyType::kInteger;
+  EXPECT_EQ(Must(CheckSource(options)).repeated_keys, 1);
+}
+
+TEST_F(NpyFormat, TakesFortranOrder) {
+  const std::string values =
+      NpyWith("{'descr':'>f8','fortran_order':True,'shape':(2,3)}") +
+      Bytes<double>({1, 4, 2, 5, 3, 6}, true);
+  const SourceOptions options = Arrays(keys_, values);
+  EXPECT_EQ(LoadSource(options).rows, (Floats{1, 2, 3, 4, 5, 6}));
+  files_.WriteGzip("a.npy", values);
+  EXPECT_EQ(LoadSource(options).rows, (Floats{1, 2, 3, 4, 5, 6}));
+}
+
+TEST_F(NpyFormat, TakesFortranOrderInSeveralBlocks) {
+  constexpr size_t kRows = 2050, kDim = 4096;  // Over 64 MiB.
+  std::string values =
+      NpyWith("{'descr':'<f8','fortran_order':True,'shape':(2050,4096)}");
+  std::vector<double> column(kRows);
+  Floats expected(kRows * kDim);
+  for (size_t j = 0; j < kDim; ++j) {
+    for (size_t i = 0; i < kRows; ++i)
+      column[i] = expected[i * kDim + j] = static_cast<float>(i * kDim + j);
+    values.append(reinterpret_cast<char*>(column.data()),
+                  kRows * sizeof(double));
+  }
+  const std::string keys = Npy("|u1", "(2050,)", std::string(kRows, 7));
+  EXPECT_TRUE(LoadSource(Arrays(keys, values)).rows == expected);
+}
+
 TEST_F(NpyFormat, SaysWhatIsWrong) {
   const std::pair<std::string, const char*> kValues[] = {
       {Npy("<f4", "(2,)", Bytes<float>({1, NAN})),
        "a.npy, index 1: value 1 is NaN"},
       {Npy("<f2", "(2,)", Bytes<uint16_t>({0xfc00, 0})), "is infinite"},
       {Npy("<f8", "(2,)", Bytes<double>({1e39, 0})), "is infinite"},
-      {Npy("<f4", "(2,)", "1234567"), "index 1: the file is cut short"},
-      {values_ + "x", "more data follows the array"},
+      {Npy("<f4", "(2,)", "1234567"), "a.npy: the file is cut short"},
+      {values_ + "x", "more data follows the last row"},
       {Npy("<f4", "(3,)", ""), "a.keys.npy has 2 keys, but"},
       {Npy("<f4", "(2, 99999999999)", ""), "1 to 4096 values"},
       {Npy("<f4", "(2, 1, 1)", ""), "1 or 2 dimensions"},
       {Npy("<f4", "(-2,)", ""), "the header makes no sense"},
       {Npy("<i4", "(2,)", ""), "or float64, not '<i4' of shape (2,)"},
       {Npy("<f4", "(2,)", "", 4), "version 4"},
-      {NpyWith("{'descr':'<f4','fortran_order':True,'shape':(2,2)}"),
-       "ascontiguousarray"},
       {NpyWith("{'descr': [('a', '<f4')]}"), "an array of records"},
-      {NpyWith("{'descr': '<f4'}"), "the header lacks"},
-      {"PK\3\4", "unzip it"}};
+      {NpyWith("{'descr': '<f4'}"), "the header makes no sense"},
+      {"PK\3\4", "a zip archive"}};
   for (const auto& [values, message] : kValues)
     EXPECT_TRUE(IsRefused(Arrays(keys_, values), message));
 

@@ -10,7 +10,7 @@ class PaddleFormat : public FormatTest {
     return {{files_.Write("emb.block0.txt", lines)}};
   }
 
-  SourceOptions Part(PaddleRule rule, const std::string& lines) {
+  SourceOptions Part(const std::string& rule, const std::string& lines) {
     return {.location = {files_.Write("part-000-00000", lines)},
             .dim = 3,
             .paddle_rule = rule};
@@ -37,9 +37,9 @@ TEST_F(PaddleFormat, BlocksGiveParamOfAdmittedRows) {
 TEST_F(PaddleFormat, BadBlocksAreNamed) {
   const std::pair<const char*, const char*> kLines[] = {
       {"1\t9,1,2,9\n", "has 1 rows, but"},
-      {"1\t9,1,2\n", "line 1: it has 3 numbers, but row_dims makes 4"},
+      {"1\t9,1,2\n", "line 1: it has 3 numbers, not 4"},
       {"1\t9,1,inf,9\n", "line 1: value 2 is infinite"},
-      {"1\t9,1,2,x\n", "column 4 is 'x'"},
+      {"1\t9,1,2,x\n", "'x' is not a number"},
       {"1\t7\t9,1,2,9\n", "it has 3 columns"},
       {"1\t7\t0\t2\t9,1,2,9\n", "not 0 or 1"},
       {"a\t9,1,2,9\n", "the key 'a'"}};
@@ -47,34 +47,34 @@ TEST_F(PaddleFormat, BadBlocksAreNamed) {
     EXPECT_TRUE(IsRefused(Block(meta_, lines), message));
 
   const std::pair<const char*, const char*> kMetas[] = {
-      {"count=0\nrow_names=W\nrow_dims=2", "one field named Param"},
-      {"count=0\nrow_names=Param\nrow_dims=2,1", "differ in length"},
+      {"count=0\nrow_names=W\nrow_dims=2", "have one Param"},
+      {"count=0\nrow_names=Param\nrow_dims=2,1", "must match row_dims"},
       {"count=0\nrow_names=Param\nrow_dims=-2", "is not a width"},
-      {"row_names=Param\nrow_dims=2", "count is missing"},
-      {"count=0\nParam", "meta, line 2: 'Param' is not NAME=VALUE"}};
+      {"row_names=Param\nrow_dims=2", "meta is ''"}};
   for (const auto& [meta, message] : kMetas)
     EXPECT_TRUE(IsRefused(Block(meta, ""), message));
 
   SourceOptions with_rule = Block(meta_, "");
-  with_rule.paddle_rule = PaddleRule::kAdam;
+  with_rule.paddle_rule = "adam";
   EXPECT_TRUE(IsRefused(with_rule, "--paddle-rule does not apply"));
 }
 
 TEST_F(PaddleFormat, AFolderThatLacksFilesIsRefused) {
   EXPECT_TRUE(IsRefused({{files_.folder()}}, "not one table of a Paddle"));
-  files_.Write("emb.block1.txt", "");
-  EXPECT_TRUE(IsRefused({{files_.folder()}}, "emb.block1.meta: No such file"));
+  files_.Write("emb.block0.txt", "");
+  EXPECT_TRUE(IsRefused({{files_.folder()}}, "emb.block0.meta: No such file"));
   files_.Write("emb.block2.meta", meta_);
   EXPECT_TRUE(IsRefused({{files_.folder()}}, "block2.meta has no .txt file"));
 }
 
 TEST_F(PaddleFormat, PartsGiveTheWeightsAmongEachRulesState) {
-  const std::tuple<PaddleRule, const char*, const char*> kStates[] = {
-      {PaddleRule::kNaive, "", ""},
-      {PaddleRule::kAdagrad, " 9", " 9"},
-      {PaddleRule::kStdAdagrad, " 9", " 9 9"},
-      {PaddleRule::kAdam, " 9 9 9 9", " 9 9 9 9 9 nan"},
-      {PaddleRule::kSharedAdam, " 9 9 9 9", " 9 9 9 9"}};
+  const std::tuple<const char*, const char*, const char*> kStates[] = {
+      {"naive", "", ""},
+      {"adagrad", " 9", " 9"},
+      {"std_adagrad", " 9", " 9 9"},
+      {"adam", " 9 9 9 9", " 9 9 9 9 9 nan"},
+      {"adagrad,adam", " 9", " 9 9 9 9 9 9"},
+      {"shared_adam", " 9 9 9 9", " 9 9 9 9"}};
   for (const auto& [rule, a, b] : kStates) {
     const std::string lines = absl::StrCat("7 -1 0 0.1 5 1 0.5", a, " 2 3", b,
                                            "\n8 -1 0 0.1 5 1 -4", a, "\n");
@@ -84,17 +84,33 @@ TEST_F(PaddleFormat, PartsGiveTheWeightsAmongEachRulesState) {
 }
 
 TEST_F(PaddleFormat, AFolderOfPartsMayHaveEmptyAndZippedOnes) {
-  SourceOptions options = Part(PaddleRule::kNaive, "");
+  SourceOptions options = Part("naive", "");
   files_.WriteGzip("part-000-00001.gz", "7 0 0 0 1 0 1 2 3\n");
   files_.Write("part-001-00002", "8 0 0 0 1 0 4\n");
   files_.Write("_SUCCESS", "not a part");
   options.location.path = files_.folder();
   EXPECT_EQ(LoadSource(options),
             (Loaded{Format::kPaddle, {7, 8}, {1, 2, 3, 4, 0, 0}}));
+  std::filesystem::remove(files_.Path("part-000-00001.gz"));
+  EXPECT_TRUE(IsRefused(options, "has a gap: part or block 1 is missing"));
+}
+
+TEST_F(PaddleFormat, OtherAccessorsAndRulesAreNotMisread) {
+  // Days, a score, shows, clicks, embed_w, its state and a slot come first.
+  for (const char* line :
+       {"7 0 1.5 10 2 0.1 50 9 60 0.2 0.3", "7 0 0 10 0 0.1 50 9 60 0.2 0.3",
+        "7 0 0 10 2 -0.1 50 9 60 0.2 0.3",
+        "7 0 1.5 10 2 0.1 50 9 2 60 0.2 0.3"})
+    EXPECT_TRUE(IsRefused(Part("adagrad", line), "CtrDoubleAccessor"));
+  // Another pair of rules can make as many columns.
+  EXPECT_TRUE(
+      IsRefused(Part("shared_adam,naive", "7 0 0 0 1 0 0.5 9 2 3 -1 9 9"),
+                "does not fit --paddle-rule"));
+  EXPECT_TRUE(IsRefused(Part("adam,sgd", ""), "'sgd' is no --paddle-rule"));
 }
 
 TEST_F(PaddleFormat, PartsNeedTheRightWidthAndRule) {
-  SourceOptions options = Part(PaddleRule::kAdagrad, "7 0 0 0 1 0 1 2 3\n");
+  SourceOptions options = Part("adagrad", "7 0 0 0 1 0 1 2 3\n");
   EXPECT_TRUE(IsRefused(options,
                         "line 1: it has 9 columns, but this --dim and "
                         "--paddle-rule make 8 or 11"));

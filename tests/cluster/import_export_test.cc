@@ -18,24 +18,87 @@ TEST_F(ImportExport, ImportCreatesTheTableAndHashesWords) {
   EXPECT_EQ(
       Run("import t " + words + " --optimizer adam --lr 0.5 --seed 7").output,
       "Imported 3 rows of dim 2 from word2vec into new table 't', which "
-      "now has 2 rows.\nThe keys were hashed as strings; 'get' finds "
-      "them with --strings.\n");
+      "now has 2 rows.\n"
+      "Read as word2vec text, below its row count and width.\n"
+      "The first row has the string key 'the' and the values 1 2\n"
+      "The keys were hashed as strings; 'get' finds them with --strings.\n"
+      "Repeated keys: 1 row had the key of an earlier one, and the last row of "
+      "each key wins.\n");
   EXPECT_TRUE(Open("t").config() ==
               (TableConfig{"t", 2, Adam{.lr = 0.5F}, Uniform{}, 7}));
   EXPECT_EQ(Rows(Open("t"), {KeyOf("the"), KeyOf("1990")}),
             (Floats{0.1F, 6, 3, 4}));
 
   const std::string more = files_.Write("more", "1990,7,8\n5,9,10\n");
-  EXPECT_EQ(Json("import t " + more + " --key-type string"),
-            (nlohmann::json{{"table", "t"},
-                            {"created", false},
-                            {"format", "csv"},
-                            {"dim", 2},
-                            {"key_type", "string"},
-                            {"rows", 2},
-                            {"skipped_rows", 0},
-                            {"table_rows", 3}}));
+  EXPECT_EQ(
+      Json("import t " + more + " --key-type string"),
+      (nlohmann::json{{"table", "t"},
+                      {"created", false},
+                      {"format", "csv"},
+                      {"dim", 2},
+                      {"key_type", "string"},
+                      {"rows", 2},
+                      {"skipped_rows", 0},
+                      {"table_rows", 3},
+                      {"reading",
+                       "text with the separator ',', no header, keys in column "
+                       "1, and values in columns 2:3"},
+                      {"first_row", {{"key", "1990"}, {"values", {7, 8}}}},
+                      {"repeated_keys", 0}}));
   EXPECT_EQ(Rows(Open("t"), {KeyOf("1990")}), (Floats{7, 8}));
+}
+
+TEST_F(ImportExport, FlagsSettleTheLayoutAndTheOutputIsPrintable) {
+  const std::string import =
+      "import t " + files_.Write("a", "0\t1\t2\t3\n9\t\33[2J\t0.5\t9\n");
+  EXPECT_TRUE(Ends(Run(import), 2, "pass --header"));
+  EXPECT_TRUE(Ends(Run(import + " --separator tabs"), 2, "one character"));
+  EXPECT_TRUE(Ends(
+      Run(import +
+          " --separator tab --header yes --key-column 2 --value-columns 3"),
+      0, "the string key '\\x1b[2J' and the values 0.5\n"));
+  EXPECT_EQ(Rows(Open("t"), {KeyOf("\33[2J")}), Floats{0.5});
+}
+
+TEST_F(ImportExport, ValuesMustFitTheTablesDtype) {
+  const std::string import = "import t " + files_.Write("a", "1,1\n2,70000\n");
+  EXPECT_TRUE(Ends(Run(import + " --dtype float16"), 2, "line 2: "));
+  EXPECT_FAILS(client_.OpenTable("t"), kNotFound, "no table");
+  EXPECT_TRUE(Ends(Run("create t --dim 1 --dtype float16"), 0, ""));
+  EXPECT_TRUE(Ends(Run(import), 2, "infinite as float16"));
+  EXPECT_EQ(Must(Open("t").Size()), 0);
+}
+
+TEST_F(ImportExport, AnInterruptedImportLeavesNoHalfFilledNewTable) {
+  std::string text, values;
+  for (int i = 0; i < 1024; ++i) values += ",1";
+  for (int key = 0; key < 600; ++key) absl::StrAppend(&text, key, values, "\n");
+  // The signal goes once the command has a handler for it, after the check.
+  const std::string script = files_.Write("interrupt", R"(
+      sherwood import "$@" & pid=$!
+      until kill -STOP $pid && grep -q '^SigCgt:.*[4-7c-f]...$' /proc/$pid/status
+      do kill -CONT $pid || break; sleep 0.001; done
+      kill -TERM $pid; kill -CONT $pid; wait $pid)");
+  const std::string command =
+      absl::StrCat("sh ", script, " t ", files_.Write("a", text), " --servers ",
+                   cluster_.addresses());
+  // An import that ends before the signal comes is tried again.
+  const auto interrupt = [&](bool exists) {
+    Ran ran = {0};
+    for (int i = 0; i < 20 && ran.exit_code == 0; ++i) {
+      client_.admin().DropTable("t").IgnoreError();
+      if (exists) Must(client_.CreateTable(Counter("t", 1024)));
+      ran = Shell(command);
+    }
+    return ran;
+  };
+  EXPECT_TRUE(
+      Ends(interrupt(false), 1, "interrupted; the new table 't' was dropped"));
+  EXPECT_FAILS(client_.OpenTable("t"), kNotFound, "no table");
+  const Ran ran = interrupt(true);
+  EXPECT_TRUE(Ends(ran, 1,
+                   absl::StrCat("the first ", Must(Open("t").Size()),
+                                " of 600 rows were written")));
 }
 
 TEST_F(ImportExport, FlagsMustBeTrueOfATableThatExists) {

@@ -61,7 +61,11 @@ TEST(ClickLog, ReadsTheSameInEveryForm) {
   for (const std::string& text :
        {with("\t", ","), with("\t", ";"), with("\n", "\r\n"), with("\n", "\r"),
         with("\n", "\n\n"), with("00e1\t", "\"00e1\"\t"),
-        "\xEF\xBB\xBF" + plain, Header("") + plain,
+        "\xEF\xBB\xBF" + plain, Header("") + plain, with("\n", "\t\n"),
+        "# Of May\n" + plain, "Clicks\t\t\n\n" + Header("") + plain,
+        absl::StrReplaceAll(Header("") + plain, {{"\n", "\t\n"}}),
+        absl::StrReplaceAll(Line("0", "1", "7\t") + Line("1", "20", "8\t"),
+                            {{"\n", "\t\n"}}),
         plain.substr(0, plain.size() - 1),
         Line("0.0", "1.0") + Line("1.0", "20.0"),
         Line("0", "1", "7\t") + Line("1", "20", "8\t"),
@@ -91,6 +95,9 @@ TEST(ClickLog, ABadLineIsNamed) {
                "line 1: it has 2 columns, not 40");
   EXPECT_FAILS(Read(absl::StrReplaceAll(Header(""), {{"label", "Id"}})),
                kInvalidArgument, "no label column");
+  EXPECT_FAILS(Read("x\n" + good), kInvalidArgument, "is no header");
+  EXPECT_FAILS(Read("0\t1" + std::string(39, '\t')), kInvalidArgument,
+               "the label may be in column 1 or 2");
   EXPECT_FAILS(Read(good + good, true, 12), kDataLoss, "unexpected end");
   EXPECT_FAILS(ReadClickLog("/no/such/file"), kNotFound, "/no/such/file");
 }
