@@ -44,7 +44,7 @@ TEST_F(CheckpointHazards, ALiveRestoreRefillsAShardThatHasLostItsRows) {
   Start();
   Must(client().Restore("a"));
   Must(AddOne(table(), {0}));
-  Must(client().Save("b", {.incremental = true}));
+  Must(client().Save("b", {.base = "a"}));
   const auto expected = Dump(table());
   for (const bool made_again : {false, true}) {
     for (const uint32_t shard : {0, 1}) {
@@ -60,7 +60,7 @@ TEST_F(CheckpointHazards, ALiveRestoreRefillsAShardThatHasLostItsRows) {
 
 TEST_F(CheckpointHazards, ALiveRestoreChecksAllThatShard0WillReplace) {
   Start();
-  Must(client().Save("b", {.incremental = true}));
+  Must(client().Save("b", {.base = "a"}));
   Must(client().Restore("a"));
   cluster_->Restart(0);
   for (const auto& file :
