@@ -3,13 +3,24 @@
 #include <filesystem>
 #include <string>
 
+#include "core/location.h"
 #include "core/status.h"
+#include "s3/s3_store.h"
 #include "storage/checkpoint/checkpoint.h"
 
 namespace sherwood::cli {
 
-// By its folder, with no server. Its bases are in the folders beside it.
-inline absl::StatusOr<Checkpoint> OpenCheckpoint(const std::string& folder) {
+// By its folder or its address on S3, with no server. Its bases are beside it.
+inline absl::StatusOr<Checkpoint> OpenCheckpoint(std::string folder) {
+  if (IsOnS3(folder)) {
+    folder.erase(folder.find_last_not_of('/') + 1);
+    const size_t slash = folder.rfind('/');
+    if (slash == std::string::npos || slash < kS3Scheme.size())
+      return Invalid("name one checkpoint, as in s3://BUCKET/PREFIX/NAME");
+    ASSIGN_OR_RETURN(auto store, s3::OpenStore(folder.substr(0, slash)));
+    return Checkpoint::Open(CheckpointDirectory(std::move(store)),
+                            folder.substr(slash + 1));
+  }
   std::error_code error;
   const std::filesystem::path path = std::filesystem::canonical(folder, error);
   if (error)

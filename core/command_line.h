@@ -12,6 +12,8 @@
 #include <optional>
 #include <string>
 
+#include "core/location.h"
+
 namespace sherwood {
 
 // A flag that takes bytes, as in 8GiB.
@@ -48,7 +50,7 @@ inline CLI::Option* AddPath(CLI::App& app, const char* name, std::string& path,
 inline CLI::Option* AddLocation(CLI::App& app, const char* name,
                                 std::string& location, const char* help) {
   const auto check = [](const std::string& text) -> std::string {
-    if (text.starts_with("s3://") || RefuseUrl(text).empty()) return "";
+    if (IsOnS3(text) || RefuseUrl(text).empty()) return "";
     return text +
            " is a URL, and checkpoints are kept in a local folder or at "
            "s3://BUCKET/PREFIX";

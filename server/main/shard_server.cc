@@ -2,7 +2,9 @@
 
 #include <spdlog/spdlog.h>
 
+#include "core/location.h"
 #include "core/status.h"
+#include "s3/s3_store.h"
 #include "server/cluster/founding.h"
 #include "server/service/admin_service.h"
 #include "server/service/checkpoints_service.h"
@@ -89,17 +91,31 @@ absl::Status ShardServer::OpenCheckpoints() {
     return Invalid(
         "a restore was cut short, and finishing it needs --checkpoint-dir");
   }
-  if (!flags_.checkpoint_dir_on_demand)
-    RETURN_IF_ERROR(MakeDirectories(disks_.checkpoints, flags_.checkpoint_dir));
+  ASSIGN_OR_RETURN(auto store, OpenStore());
   checkpoints_ = std::make_unique<Checkpoints>(
-      engine_,
-      CheckpointDirectory(disks_.checkpoints, flags_.checkpoint_dir,
-                          flags_.checkpoint_dir_on_demand),
-      *durability_);
+      engine_, CheckpointDirectory(std::move(store)), *durability_);
   if (flags_.checkpoint_seconds > 0)
     schedule_.emplace(*checkpoints_, flags_.checkpoint_seconds,
                       flags_.keep_checkpoints);
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<BlobStore>> ShardServer::OpenStore() {
+  const std::string& location = flags_.checkpoint_dir;
+  if (!IsOnS3(location)) {
+    if (!flags_.checkpoint_dir_on_demand)
+      RETURN_IF_ERROR(MakeDirectories(disks_.checkpoints, location));
+    return FileStore(disks_.checkpoints, location,
+                     flags_.checkpoint_dir_on_demand);
+  }
+  ASSIGN_OR_RETURN(auto store, s3::OpenStore(location));
+  // A wrong setting should show now, and yet S3 must not keep a server down.
+  store_probe_ = std::jthread([store] {
+    if (const absl::Status listed = store->Folders().status(); !listed.ok())
+      spdlog::error("saves will fail until this is mended: {}",
+                    std::string(listed.message()));
+  });
+  return store;
 }
 
 void ShardServer::Interrupt() {
@@ -111,6 +127,7 @@ void ShardServer::StopWork() {
   sweeper_.reset();
   schedule_.reset();
   checkpoints_ = nullptr;
+  store_probe_ = {};
 }
 
 }  // namespace sherwood

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "core/sleep.h"
@@ -49,6 +50,7 @@ class ShardServer {
  private:
   absl::Status OpenNode(Pause pause);
   absl::Status OpenCheckpoints();
+  absl::StatusOr<std::shared_ptr<BlobStore>> OpenStore();
 
   const ServerFlags& flags_;
   const Disks disks_;
@@ -58,6 +60,7 @@ class ShardServer {
   std::unique_ptr<Etcd> etcd_;
   std::unique_ptr<Node> node_;
   std::unique_ptr<Checkpoints> checkpoints_;  // Null with no directory.
+  std::jthread store_probe_;
   std::optional<Schedule> schedule_;
   std::optional<Sweeper> sweeper_;
   Groups groups_;
