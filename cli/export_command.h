@@ -14,12 +14,13 @@ struct ExportOptions {
   std::optional<formats::PythonFormat> python_format;  // Or `file.format`.
   std::set<std::string> with;  // Of "counts", "ages" and "state".
   bool changes = false;
+  bool attachment = false;  // For ReadCheckpoint.
 };
 
 absl::Status Export(const Arguments& arguments, const ExportOptions& options);
 
-// Writes a checkpoint's manifest, or else the table that is named, to standard
-// output, for the Python package.
+// Writes a checkpoint's manifest, its attachment or the table that is named to
+// standard output, for the Python package.
 absl::Status ReadCheckpoint(const Arguments& arguments,
                             const ExportOptions& options);
 

@@ -59,6 +59,23 @@ absl::Status SendManifest(const Arguments& arguments) {
   return absl::OkStatus();
 }
 
+absl::Status SendAttachment(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+                   OpenCheckpoint(arguments.checkpoint));
+  const Manifest& manifest = checkpoint.manifest();
+  std::cout << "id " << manifest.id << "\ncolumns bytes:u1:0\n";
+  for (uint64_t piece = 0; piece < manifest.attached_pieces(); ++piece) {
+    ASSIGN_OR_RETURN(const auto bytes,
+                     checkpoint.directory().ReadAttached(checkpoint.ref().name,
+                                                         manifest, piece));
+    std::cout << "rows " << bytes.size() << "\n"
+              << absl::string_view(reinterpret_cast<const char*>(bytes.data()),
+                                   bytes.size());
+  }
+  std::cout << "rows 0\n";
+  return absl::OkStatus();
+}
+
 absl::Status SendPage(const char* word, const formats::Columns& columns,
                       const formats::Page& page) {
   if (page.keys.empty()) return absl::OkStatus();
@@ -85,8 +102,10 @@ absl::Status SendTable(const Arguments& arguments,
 
 absl::Status ReadCheckpoint(const Arguments& arguments,
                             const ExportOptions& options) {
-  absl::Status status = arguments.table.empty() ? SendManifest(arguments)
-                                                : SendTable(arguments, options);
+  absl::Status status = options.attachment ? SendAttachment(arguments)
+                        : arguments.table.empty()
+                            ? SendManifest(arguments)
+                            : SendTable(arguments, options);
   if (!status.ok()) {
     std::cout << "error " << absl::StatusCodeToString(status.code()) << " "
               << Printable(std::string(status.message())) << "\n";

@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <cstring>
-#include <filesystem>
 
 #include "cli/export/changes.h"
 #include "cli/open_checkpoint.h"
@@ -11,27 +10,6 @@
 #include "storage/optimizer/optimizer.h"
 
 namespace sherwood::cli {
-namespace {
-
-// The base of `table`, which lies beside the checkpoint at `location`.
-absl::StatusOr<Checkpoint> OpenBaseOf(const Manifest::Table& table,
-                                      const std::string& location) {
-  if (table.base.name.empty()) {
-    return Invalid(location, " has table '", table.config.name,
-                   "' in full, with no base, and --changes needs an increment");
-  }
-  std::error_code is_not_local;
-  std::string folder = std::filesystem::canonical(location, is_not_local);
-  if (is_not_local)
-    folder = location.substr(0, location.find_last_not_of('/') + 1);
-  folder.replace(folder.rfind('/') + 1, std::string::npos, table.base.name);
-  ASSIGN_OR_RETURN(Checkpoint base, OpenCheckpoint(folder));
-  if (base.ref().id == table.base.id) return base;
-  return absl::DataLossError(
-      absl::StrCat(folder, " is no longer the base of ", location));
-}
-
-}  // namespace
 
 formats::Columns ColumnsFor(const TableConfig& config,
                             const ExportOptions& options) {
@@ -59,9 +37,13 @@ absl::StatusOr<SavedRows> SavedRows::Open(const Arguments& arguments,
   const Manifest::Table table = *found;
   SavedRows saved(std::move(checkpoint), table,
                   ColumnsFor(table.config, options));
-  if (options.changes) {
-    ASSIGN_OR_RETURN(saved.base_, OpenBaseOf(table, arguments.checkpoint));
+  if (!options.changes) return saved;
+  if (table.base.name.empty()) {
+    return Invalid(arguments.checkpoint, " has table '", arguments.table,
+                   "' in full, with no base, and --changes needs an increment");
   }
+  ASSIGN_OR_RETURN(saved.base_,
+                   Checkpoint::Open(saved.checkpoint_.directory(), table.base));
   return saved;
 }
 

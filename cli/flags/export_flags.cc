@@ -51,6 +51,7 @@ void AddExportCommand(Commands& commands) {
   for_python.group("");  // Hides it.
   AddLocation(for_python, "path", arguments.checkpoint, "")->required();
   for_python.add_option("table", arguments.table);
+  for_python.add_flag("--attachment", options->attachment);
   AddWhatToExport(for_python, *options);
 }
 

@@ -1,5 +1,6 @@
 """Reads a checkpoint with no server, through the `sherwood` program that the wheel carries."""
 
+import builtins
 import contextlib
 import json
 import os
@@ -103,15 +104,25 @@ class Checkpoint:
         with self._reading(table, state=False, changes=True) as (stream, columns):
             return joined([{"keys": columns["keys"]}, *stream.pages(columns, "erased")])["keys"]
 
+    def attachment(self) -> builtins.bytes:
+        """The bytes that were saved with it, such as a dense model. There may be none."""
+        with self._serving("--attachment", "--", self._location) as (stream, columns):
+            return b"".join(page["bytes"].data for page in stream.pages(columns))
+
     def __repr__(self) -> str:
         return f"sherwood.Checkpoint({self._location!r})"
 
-    @contextlib.contextmanager
-    def _reading(self, table: str, state: bool, changes: bool) -> Iterator[tuple[Stream, Page]]:
+    def _reading(
+        self, table: str, state: bool, changes: bool
+    ) -> contextlib.AbstractContextManager[tuple[Stream, Page]]:
         if not (isinstance(table, str) and table):
             raise InvalidArgumentError(f"table must be a table's name, not {table!r}")
         flags = ["--with=counts,ages"] + ["--with=state"] * state + ["--changes"] * changes
-        with _running(*flags, "--", self._location, table) as stream:
+        return self._serving(*flags, "--", self._location, table)
+
+    @contextlib.contextmanager
+    def _serving(self, *arguments: str) -> Iterator[tuple[Stream, Page]]:
+        with _running(*arguments) as stream:
             if stream.expect("id") != self._id:
                 raise AbortedError(f"{self._location} has been overwritten since it was opened")
             yield stream, stream.columns()

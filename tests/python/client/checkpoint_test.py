@@ -26,7 +26,8 @@ def weights_of(rows):
 def test_it_describes_a_checkpoint_as_the_servers_do(cluster, tmp_path, monkeypatch):
     cluster.create_table("a", 3, optimizer=sherwood.Ftrl(l1=0.1), dtype="bfloat16", seed=2**64 - 1)
     cluster.create_table("b", 1, admit_probability=0.3, eviction="lfu").assign([1], [[2]])
-    info = cluster.save("one", metadata={"note": "naïve\nlines"})
+    attachment = RANDOM.bytes(5 << 20)
+    info = cluster.save("one", attachment=attachment, metadata={"note": "naïve\nlines"})
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SHERWOOD_CHANGES", "true")
     checkpoint = pickle.loads(pickle.dumps(Checkpoint("one")))
@@ -35,6 +36,7 @@ def test_it_describes_a_checkpoint_as_the_servers_do(cluster, tmp_path, monkeypa
     for field in "name", "time", "bytes", "metadata":
         assert getattr(checkpoint, field) == getattr(info, field)
     assert checkpoint.read("a", state=True).state.shape == (0, 6)
+    assert checkpoint.attachment() == attachment
     assert checkpoint.read("b").state is None
     assert checkpoint.read("b", state=True).state.shape == (1, 0)
 
