@@ -1,13 +1,15 @@
 import os
 import pickle
 import shutil
+import sys
+import textwrap
 
 import numpy as np
 import pytest
 
 import sherwood
 from exports import by_key, contents
-from helpers import ROOT, descendants
+from helpers import ROOT, descendants, run
 from sherwood._checkpoint import Checkpoint
 
 RANDOM = np.random.default_rng(0)
@@ -117,3 +119,27 @@ def test_failures(cluster, tmp_path):
     cluster.save("one", overwrite=True)
     with pytest.raises(sherwood.AbortedError, match="overwritten"):
         checkpoint.read("t")
+
+
+def test_it_reads_from_s3():
+    code = """
+        import sherwood
+        from sherwood._checkpoint import Checkpoint
+
+        with sherwood.local(shards=2, checkpoint_dir="s3://sherwood/saves") as client:
+            table = client.create_table("t", 1)
+            table.assign([1, 2, 3], [[10], [20], [30]])
+            client.save("base")
+            table.erase([1])
+            table.assign([2], [[25]])
+            client.save("next", incremental=True, attachment=b"dense")
+        saved = Checkpoint("s3://sherwood/saves/next/")
+        assert sorted(saved.read("t").weights.ravel()) == [25, 30]
+        assert saved.read("t", changes=True).keys.tolist() == [2]
+        assert (saved.erased_keys("t").tolist(), saved.attachment()) == ([1], b"dense")
+    """
+    path = os.pathsep.join([os.environ["PATH"], str(ROOT / "build/s3-tools/bin")])
+    if not shutil.which("weed", path=path):
+        pytest.skip("SeaweedFS is not installed")
+    with_s3 = sys.executable, ROOT / "scripts/lib/seaweedfs.py"
+    run(*with_s3, sys.executable, "-c", textwrap.dedent(code), env=os.environ | {"PATH": path})
