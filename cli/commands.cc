@@ -6,9 +6,12 @@
 #include "absl/strings/str_join.h"
 #include "cli/command_support.h"
 #include "cli/formats/cells.h"
+#include "cli/progress_bar.h"
 #include "cli/text_table.h"
+#include "client/transport/interruption.h"
 #include "core/settings.h"
 #include "core/status.h"
+#include "core/stop_signals.h"
 #include "sherwood/client.h"
 
 namespace sherwood::cli {
@@ -74,9 +77,9 @@ std::string BytesPerRow(const TableInfo& table) {
              : WithCommas((table.bytes - table.waiting_bytes) / table.rows);
 }
 
-absl::Status Show(const Arguments& arguments, const Client& client) {
-  ASSIGN_OR_RETURN(const TableInfo table,
-                   client.admin().DescribeTable(arguments.table));
+absl::Status Show(const Arguments& arguments, const Client& client,
+                  const std::string& name) {
+  ASSIGN_OR_RETURN(const TableInfo table, client.admin().DescribeTable(name));
   TextTable text({"name", table.config.name});
   text.Add({"dim", std::to_string(table.config.dim)});
   text.Add({"optimizer", ToString(table.config.optimizer)});
@@ -107,7 +110,7 @@ absl::StatusOr<Key> ParseKey(const std::string& text, bool as_string) {
 
 absl::Status Tables(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
-  if (!arguments.table.empty()) return Show(arguments, client);
+  if (!arguments.table.empty()) return Show(arguments, client, arguments.table);
   ASSIGN_OR_RETURN(const std::vector<TableInfo> tables,
                    client.admin().ListTables());
   TextTable text({"NAME", "DIM", "DTYPE", "ROWS", "WAITING", "EVICTED",
@@ -137,7 +140,7 @@ absl::Status Create(const Arguments& arguments) {
                    WithFlags(arguments, TableConfig{arguments.table}));
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   RETURN_IF_ERROR(client.CreateTable(config).status());
-  return Show(arguments, client);
+  return Show(arguments, client, arguments.table);
 }
 
 absl::Status Alter(const Arguments& arguments) {
@@ -158,7 +161,32 @@ absl::Status Alter(const Arguments& arguments) {
     RETURN_IF_ERROR(client.admin().AlterTable(arguments.table, optimizer));
   if (alters_retention)
     RETURN_IF_ERROR(client.admin().AlterTable(arguments.table, retention));
-  return Show(arguments, client);
+  return Show(arguments, client, arguments.table);
+}
+
+absl::Status Copy(const Arguments& arguments) {
+  const StopSignals stop({SIGINT, SIGTERM, SIGHUP});
+  const internal::Interruption interruption(
+      [&] { return stop.WaitUntil(SteadyClock::now()); });
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  ASSIGN_OR_RETURN(const Table source, client.OpenTable(arguments.table));
+  TableConfig config = source.config();
+  config.name = arguments.new_name;
+  ASSIGN_OR_RETURN(config, WithFlags(arguments, config));
+  RETURN_IF_ERROR(WithBar("Copying", [&](const OnProgress& on_progress) {
+    return client.admin().CopyTable(arguments.table, config, on_progress);
+  }));
+  return Show(arguments, client, arguments.new_name);
+}
+
+absl::Status Rename(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  RETURN_IF_ERROR(
+      client.admin().RenameTable(arguments.table, arguments.new_name));
+  Print(arguments, {{"renamed", arguments.table}, {"to", arguments.new_name}},
+        absl::StrCat("Renamed table '", arguments.table, "' to '",
+                     arguments.new_name, "'.\n"));
+  return absl::OkStatus();
 }
 
 absl::Status Shrink(const Arguments& arguments) {

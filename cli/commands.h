@@ -28,6 +28,7 @@ struct Arguments {
   double interval_s = 1;
 
   std::string table;
+  std::string new_name;
 
   // A table's settings. Those that were not given are empty, or 0.
   uint32_t dim = 0;
@@ -49,7 +50,8 @@ struct Arguments {
 
   std::string checkpoint;  // A name or, for commands with no server, a path.
   std::vector<std::string> tables;
-  std::vector<std::string> metadata;  // Each is NAME=VALUE.
+  std::vector<std::string> new_names;  // One for each of those.
+  std::vector<std::string> metadata;   // Each is NAME=VALUE.
   bool incremental = false;
   bool overwrite = false;
   std::vector<std::string> data_dirs;
@@ -84,6 +86,8 @@ absl::Status Groups(const Arguments& arguments);
 absl::Status Tables(const Arguments& arguments);
 absl::Status Create(const Arguments& arguments);
 absl::Status Alter(const Arguments& arguments);
+absl::Status Copy(const Arguments& arguments);
+absl::Status Rename(const Arguments& arguments);
 absl::Status Shrink(const Arguments& arguments);
 absl::Status Drop(const Arguments& arguments);
 absl::Status Get(const Arguments& arguments);

@@ -12,8 +12,27 @@ bool IsChosen(const Arguments& arguments, const std::string& table) {
          std::ranges::count(arguments.tables, table) > 0;
 }
 
+absl::StatusOr<std::map<std::string, std::string>> NewNames(
+    const Arguments& arguments) {
+  std::map<std::string, std::string> names;
+  if (arguments.new_names.empty()) return names;
+  if (arguments.new_names.size() != arguments.tables.size())
+    return Invalid("--as takes one name for each of the --tables");
+  for (size_t i = 0; i < arguments.tables.size(); ++i) {
+    if (!names.emplace(arguments.tables[i], arguments.new_names[i]).second)
+      return Invalid("--tables has '", arguments.tables[i], "' twice");
+  }
+  return names;
+}
+
+std::string NameAfter(const RestoreOptions& options, const std::string& table) {
+  const auto found = options.new_names.find(table);
+  return found == options.new_names.end() ? table : found->second;
+}
+
 // It asks nothing if no table would be replaced.
-absl::Status AskToRestore(const Arguments& arguments, const Admin& admin) {
+absl::Status AskToRestore(const Arguments& arguments,
+                          const RestoreOptions& options, const Admin& admin) {
   ASSIGN_OR_RETURN(const auto checkpoints, admin.ListCheckpoints());
   ASSIGN_OR_RETURN(const auto tables, admin.ListTables());
   const auto checkpoint = std::ranges::find(checkpoints, arguments.checkpoint,
@@ -24,7 +43,9 @@ absl::Status AskToRestore(const Arguments& arguments, const Admin& admin) {
   for (const CheckpointInfo::Table& saved : checkpoint->tables) {
     for (const TableInfo& table : tables) {
       const std::string& name = table.config.name;
-      if (name != saved.config.name || !IsChosen(arguments, name)) continue;
+      if (name != NameAfter(options, saved.config.name) ||
+          !IsChosen(arguments, saved.config.name))
+        continue;
       text.Add({name, WithCommas(table.rows), WithCommas(saved.rows)});
       replaces = true;
     }
@@ -39,9 +60,10 @@ absl::Status AskToRestore(const Arguments& arguments, const Admin& admin) {
 
 absl::Status Restore(const Arguments& arguments, RestoreOptions options) {
   options.tables = arguments.tables;
+  ASSIGN_OR_RETURN(options.new_names, NewNames(arguments));
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   if (AsksFirst(arguments))
-    RETURN_IF_ERROR(AskToRestore(arguments, client.admin()));
+    RETURN_IF_ERROR(AskToRestore(arguments, options, client.admin()));
   ASSIGN_OR_RETURN(CheckpointInfo info,
                    WithBar("Restoring", [&](const OnProgress& on_progress) {
                      return client.Restore(arguments.checkpoint, options,
@@ -50,6 +72,8 @@ absl::Status Restore(const Arguments& arguments, RestoreOptions options) {
   std::erase_if(info.tables, [&](const CheckpointInfo::Table& table) {
     return !IsChosen(arguments, table.config.name);
   });
+  for (CheckpointInfo::Table& table : info.tables)
+    table.config.name = NameAfter(options, table.config.name);
   PrintCheckpoint(arguments,
                   options.weights_only ? "Restored the weights of" : "Restored",
                   info);

@@ -5,6 +5,7 @@
 
 #include "client/attachment_calls.h"
 #include "client/checkpoint_calls.h"
+#include "client/copy_call.h"
 #include "client/table_registry.h"
 #include "client/transport/ask.h"
 #include "client/transport/interruption.h"
@@ -118,6 +119,31 @@ absl::StatusOr<std::vector<GroupInfo>> Admin::ListGroups() const {
   groups.reserve(merged.size());
   for (auto& [name, group] : merged) groups.push_back(std::move(group));
   return groups;
+}
+
+absl::Status Admin::CopyTable(const std::string& name,
+                              const std::string& new_name,
+                              const OnProgress& on_progress,
+                              const std::stop_token& stop) const {
+  ASSIGN_OR_RETURN(const TableRecord source,
+                   TableRegistry(*cluster_).Open(name));
+  TableConfig config = source.config;
+  config.name = new_name;
+  return internal::CopyTable(*cluster_, source, config, on_progress, stop);
+}
+
+absl::Status Admin::CopyTable(const std::string& name,
+                              const TableConfig& config,
+                              const OnProgress& on_progress,
+                              const std::stop_token& stop) const {
+  ASSIGN_OR_RETURN(const TableRecord source,
+                   TableRegistry(*cluster_).Open(name));
+  return internal::CopyTable(*cluster_, source, config, on_progress, stop);
+}
+
+absl::Status Admin::RenameTable(const std::string& name,
+                                const std::string& new_name) const {
+  return TableRegistry(*cluster_).Alter(name, {.name = new_name});
 }
 
 absl::Status Admin::DropTable(const std::string& name) const {

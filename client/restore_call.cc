@@ -64,6 +64,8 @@ absl::StatusOr<uint64_t> CheckRestore(const Cluster& cluster,
 absl::Status FinishRestore(Cluster& cluster,
                            const v1::CommitRestoreReply& decision, bool live,
                            const OnProgress& on_progress) {
+  // A shard would take a table that is half renamed for the one to replace.
+  RETURN_IF_ERROR(TableRegistry(cluster).FreeOldNames().status());
   v1::PollLoadRequest load;
   for (const v1::TableRecord& message : decision.records()) {
     ASSIGN_OR_RETURN(const TableRecord record, FromProto(message));
@@ -90,11 +92,18 @@ absl::StatusOr<CheckpointInfo> Restore(Cluster& cluster,
   v1::RestorePlan plan;
   plan.set_id(RandomId());
   plan.set_checkpoint(name);
-  plan.mutable_tables()->Add(options.tables.begin(), options.tables.end());
+  for (const std::string& table : options.tables) {
+    if (!options.new_names.contains(table)) plan.add_tables(table);
+  }
+  for (const auto& [saved, table] : options.new_names) {
+    RETURN_IF_ERROR(CheckNames(name, {saved, table}));
+    plan.add_tables(absl::StrCat(saved, ":", table));
+  }
   plan.set_weights_only(options.weights_only);
   plan.set_live(options.live);
   for (const std::string& table : cluster.known_tables.opened())
     plan.add_open_tables(table);
+  RETURN_IF_ERROR(TableRegistry(cluster).FreeOldNames().status());
   // The files are read twice, so each phase is shown as half.
   const auto report = [&](uint64_t done, uint64_t total) {
     if (on_progress) on_progress(done / 2, total);

@@ -18,6 +18,31 @@ absl::StatusOr<std::vector<v1::ListTablesReply>> ListShares(
                                      v1::ListTablesRequest(), deadline);
 }
 
+// What the shards must agree on, before a name is taken to mean a table.
+std::pair<std::string, bool> NamingOf(const v1::TableRecord& record) {
+  return {record.config().name(), record.is_draft()};
+}
+
+// The tables that another shard names otherwise than shard 0, or that it has as
+// drafts which shard 0 lacks.
+std::map<uint64_t, v1::TableRecord> OutOfStep(
+    std::span<const v1::ListTablesReply> lists) {
+  std::map<uint64_t, v1::TableRecord> first, strays;
+  for (const v1::Table& share : lists[0].tables())
+    first[share.record().id()] = share.record();
+  for (const v1::ListTablesReply& list : lists.subspan(1)) {
+    for (const v1::Table& share : list.tables()) {
+      const v1::TableRecord& record = share.record();
+      const auto decided = first.find(record.id());
+      if (decided == first.end()
+              ? record.is_draft()
+              : NamingOf(decided->second) != NamingOf(record))
+        strays[record.id()] = record;
+    }
+  }
+  return strays;
+}
+
 // Adds one shard's share to a table's totals.
 absl::Status AddShare(const v1::Table& share, TableInfo& info) {
   if (info.config.name.empty()) {
@@ -57,7 +82,22 @@ absl::StatusOr<TableRecord> TableRegistry::Create(const TableConfig& config,
 
 absl::StatusOr<TableRecord> TableRegistry::Open(const std::string& name) const {
   ASSIGN_OR_RETURN(Found found, Find(name));
+  ASSIGN_OR_RETURN(TableRecord record, FinishCreating(std::move(found)));
+  if (record.config.name == name) return record;
+  return Open(name);  // A rename has overtaken this call.
+}
+
+absl::StatusOr<TableRecord> TableRegistry::Reopen(const Record& record) const {
+  ASSIGN_OR_RETURN(Found found,
+                   FindAgain(*cluster_.known_tables.Latest(record)));
   return FinishCreating(std::move(found));
+}
+
+absl::Status TableRegistry::CheckFree(const std::string& name) const {
+  const absl::Status opened = Open(name).status();
+  if (opened.ok())
+    return absl::AlreadyExistsError(absl::StrCat("table '", name, "' exists"));
+  return absl::IsNotFound(opened) ? absl::OkStatus() : opened;
 }
 
 absl::Status TableRegistry::Alter(const std::string& name,
@@ -73,6 +113,10 @@ absl::Status TableRegistry::Alter(const std::string& name,
   }
   ASSIGN_OR_RETURN(const TableRecord before, Open(name));
   request.set_id(before.id);
+  if (alteration.name) {
+    RETURN_IF_ERROR(CheckFree(*alteration.name));
+    request.set_name(*alteration.name);
+  }
   ASSIGN_OR_RETURN(
       const auto altered,
       AskAll<v1::TableRecord>(cluster_.first(), method::kAlterTable, request,
@@ -113,6 +157,10 @@ absl::StatusOr<TableInfo> TableRegistry::Describe(Record record) const {
 }
 
 absl::StatusOr<std::vector<TableInfo>> TableRegistry::List() const {
+  // A list is most wanted when something is wrong.
+  if (const absl::Status freed = FreeOldNames().status();
+      absl::IsCancelled(freed) || absl::IsDeadlineExceeded(freed))
+    return freed;
   ASSIGN_OR_RETURN(const auto lists, ListShares(cluster_, deadline_));
   std::map<std::pair<std::string, uint64_t>, TableInfo> by_name;
   for (const v1::ListTablesReply& list : lists) {
@@ -141,7 +189,7 @@ absl::StatusOr<Record> TableRegistry::Recover(const Record& lost) const {
     RETURN_IF_ERROR(status);
     return cluster_.known_tables.Latest(lost);
   }
-  ASSIGN_OR_RETURN(const TableRecord successor, Open(latest->config.name));
+  ASSIGN_OR_RETURN(const TableRecord successor, Reopen(latest));
   if (const absl::Status same = Succeed(*latest, successor); !same.ok())
     return absl::DataLossError(
         absl::StrCat("the table was lost, and ", same.message()));
@@ -151,7 +199,7 @@ absl::StatusOr<Record> TableRegistry::Recover(const Record& lost) const {
 absl::StatusOr<TableRegistry::Successor> TableRegistry::Follow(
     const Record& record) const {
   const auto asked = SteadyClock::now();
-  ASSIGN_OR_RETURN(const Found found, Find(record->config.name));
+  ASSIGN_OR_RETURN(const Found found, FindAgain(*record));
   if (found.record.id == record->id || found.record.origin.restore_id == 0)
     return Successor{record};
   ASSIGN_OR_RETURN(const TableRecord successor, FinishCreating(found));
@@ -163,13 +211,18 @@ absl::StatusOr<TableRegistry::Successor> TableRegistry::Follow(
 absl::Status TableRegistry::Adopt(const TableRecord& restored) const {
   RETURN_IF_ERROR(Spread(restored).status());
   // A handle that does not fit says so when it is next used.
-  for (const Record& old : cluster_.known_tables.Named(restored.config.name))
-    Succeed(*old, restored).IgnoreError();
+  for (const Record& old : cluster_.known_tables.Named(restored.config.name)) {
+    // Otherwise its table has been renamed.
+    if (old->identity() == restored.identity() ||
+        absl::IsNotFound(Trace(*old).status()))
+      Succeed(*old, restored).IgnoreError();
+  }
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<uint64_t>> TableRegistry::IdsOf(
     std::set<std::string> names) const {
+  RETURN_IF_ERROR(FreeOldNames().status());
   ASSIGN_OR_RETURN(const auto lists, ListShares(cluster_, deadline_));
   std::map<std::string, std::vector<uint64_t>> found;
   for (const v1::ListTablesReply& list : lists) {
@@ -245,14 +298,84 @@ absl::StatusOr<TableRecord> TableRegistry::Spread(TableRecord record) const {
   return record;
 }
 
-// Shard 0's record or, if it has none, one that outlived its restart.
+absl::StatusOr<std::map<uint64_t, TableRecord>> TableRegistry::FreeOldNames()
+    const {
+  std::map<uint64_t, TableRecord> decided;
+  v1::ListTablesRequest request;
+  request.set_with_drafts(true);
+  const auto list = [&](Cluster::Shards shards) {
+    return AskAll<v1::ListTablesReply>(shards, method::kListTables, request,
+                                       deadline_);
+  };
+  if (cluster_.router->is_elastic()) return decided;
+  ASSIGN_OR_RETURN(const auto lists, list(cluster_.all()));
+  // Shard 0 makes a draft first, but may have answered before it did.
+  ASSIGN_OR_RETURN(const auto later, list(cluster_.first()));
+  for (const v1::Table& share : later[0].tables()) {
+    ASSIGN_OR_RETURN(decided[share.record().id()], FromProto(share.record()));
+  }
+  absl::Status status;
+  for (const auto& [id, stray] : OutOfStep(lists)) {
+    absl::Status step;
+    if (decided.contains(id)) {
+      step = Spread(decided[id]).status();
+    } else if (stray.is_draft()) {
+      step = DropEverywhere(id);
+    }
+    // These concern only that table, or a client that may only read.
+    if (!absl::IsNotFound(step) && !absl::IsAborted(step) &&
+        !absl::IsDataLoss(step) && !absl::IsPermissionDenied(step))
+      status.Update(step);
+  }
+  RETURN_IF_ERROR(status);
+  return decided;
+}
+
 absl::StatusOr<TableRegistry::Found> TableRegistry::Find(
     const std::string& name) const {
   RETURN_IF_ERROR(CheckName(name));
   v1::DescribeTableRequest request;
   request.set_name(name);
-  const auto replies = AskEach<v1::Table>(
-      cluster_.all(), method::kDescribeTable, request, deadline_);
+  return Find(request);
+}
+
+absl::StatusOr<TableRegistry::Found> TableRegistry::Trace(
+    const TableRecord& record) const {
+  v1::DescribeTableRequest request;
+  request.set_identity(record.identity());
+  return Find(request);
+}
+
+absl::StatusOr<TableRegistry::Found> TableRegistry::FindAgain(
+    const TableRecord& record) const {
+  absl::StatusOr<Found> traced = Trace(record);
+  if (absl::IsNotFound(traced.status())) return Find(record.config.name);
+  if (!traced.ok() || traced->is_on_first) return traced;
+  // Shard 0 has lost it, and may since have restored another in its place.
+  return Find(traced->record.config.name);
+}
+
+// Shard 0's record or, if it has none, one that outlived its restart.
+absl::StatusOr<TableRegistry::Found> TableRegistry::Find(
+    const v1::DescribeTableRequest& request) const {
+  const std::string& name = request.name();
+  auto replies = AskEach<v1::Table>(cluster_.all(), method::kDescribeTable,
+                                    request, deadline_);
+  const auto is_stray = [&](const absl::StatusOr<v1::Table>& reply) {
+    return reply.ok() &&
+           (replies[0].ok() ? replies[0]->record().id() != reply->record().id()
+                            : absl::IsNotFound(replies[0].status()));
+  };
+  if (!name.empty() && std::ranges::any_of(replies, is_stray)) {
+    ASSIGN_OR_RETURN(const auto decided, FreeOldNames());
+    for (absl::StatusOr<v1::Table>& reply : replies) {
+      if (!is_stray(reply)) continue;
+      const auto own = decided.find(reply->record().id());
+      if (own == decided.end() ? reply->record().is_draft()
+                               : own->second.config.name != name)
+        reply = absl::NotFoundError("it has left the name");
+    }
+  }
   const auto first = std::ranges::find_if(replies, [](const auto& reply) {
     return !absl::IsNotFound(reply.status());
   });
@@ -260,7 +383,8 @@ absl::StatusOr<TableRegistry::Found> TableRegistry::Find(
     return absl::NotFoundError(absl::StrCat("there is no table '", name, "'"));
   RETURN_IF_ERROR(first->status());
   ASSIGN_OR_RETURN(const TableRecord record, FromProto((*first)->record()));
-  Found found = {record, (*first)->restored_ago_us(), true, true};
+  Found found = {record, (*first)->restored_ago_us(), true, true,
+                 first == replies.begin()};
   for (const auto& reply : replies) {
     found.everywhere &= reply.ok() && reply->record().id() == record.id;
     found.level &= found.everywhere && reply->record().ready() &&
@@ -271,6 +395,14 @@ absl::StatusOr<TableRegistry::Found> TableRegistry::Find(
 
 absl::StatusOr<TableRecord> TableRegistry::FinishCreating(Found found) const {
   constexpr auto kLookEvery = std::chrono::milliseconds(50);
+  if (found.record.is_draft) {
+    // Spreading it drops it everywhere, if some shard has done so.
+    const bool is_gone =
+        !found.everywhere && absl::IsNotFound(Spread(found.record).status());
+    return absl::NotFoundError(
+        absl::StrCat("there is no table '", found.record.config.name, "'",
+                     is_gone ? "" : " yet: a copy to it is under way"));
+  }
   while (!found.level) {
     absl::StatusOr<TableRecord> spread = Spread(found.record);
     if (!absl::IsPermissionDenied(spread.status())) return spread;

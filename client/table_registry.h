@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -24,6 +25,10 @@ class TableRegistry {
   absl::StatusOr<TableRecord> Create(const TableConfig& config,
                                      bool exist_ok) const;
   absl::StatusOr<TableRecord> Open(const std::string& name) const;
+  // The table that a handle is on, by whatever name that has now.
+  absl::StatusOr<TableRecord> Reopen(const Record& record) const;
+  // ALREADY_EXISTS if a table has the name.
+  absl::Status CheckFree(const std::string& name) const;
   absl::Status Alter(const std::string& name,
                      const Alteration& alteration) const;
   absl::Status Drop(const std::string& name) const;
@@ -45,6 +50,16 @@ class TableRegistry {
   // this client's handles at it.
   absl::Status Adopt(const TableRecord& restored) const;
 
+  // Brings every shard's record up to this one, or to a newer one that a shard
+  // has. Returns that.
+  absl::StatusOr<TableRecord> Spread(TableRecord record) const;
+
+  // Finishes the renames and copies that shard 0 has decided, and drops the
+  // drafts that it has given up. Otherwise a shard may have a table by a name
+  // that is no longer its own. Returns shard 0's records by id, if it had to
+  // look at them.
+  absl::StatusOr<std::map<uint64_t, TableRecord>> FreeOldNames() const;
+
   // Of the tables with these names or, given none, of all.
   absl::StatusOr<std::vector<uint64_t>> IdsOf(
       std::set<std::string> names) const;
@@ -57,14 +72,18 @@ class TableRegistry {
   struct Found {
     TableRecord record;
     uint64_t restored_ago_us;
-    bool everywhere;  // Every shard has the table.
-    bool level;       // And the same record of it, which is ready.
+    bool everywhere;   // Every shard has the table.
+    bool level;        // And the same record of it, which is ready.
+    bool is_on_first;  // The record is shard 0's.
   };
 
-  // Brings every shard's record up to this one, or to a newer one that a shard
-  // has. Returns that.
-  absl::StatusOr<TableRecord> Spread(TableRecord record) const;
+  // It may be a draft.
   absl::StatusOr<Found> Find(const std::string& name) const;
+  absl::StatusOr<Found> Find(const v1::DescribeTableRequest& request) const;
+  // NOT_FOUND if no shard has the table, or one that has replaced it.
+  absl::StatusOr<Found> Trace(const TableRecord& record) const;
+  // The same, or failing that the table which has its name.
+  absl::StatusOr<Found> FindAgain(const TableRecord& record) const;
   // Spreads a record if it needs that. A client that may only read waits for
   // another to.
   absl::StatusOr<TableRecord> FinishCreating(Found found) const;

@@ -242,6 +242,7 @@ absl::StatusOr<TableConfig> Complete(TableConfig config) {
 
 bool SameButForAlterations(TableConfig a, const TableConfig& b) {
   if (a.optimizer.index() != b.optimizer.index()) return false;
+  a.name = b.name;
   a.optimizer = b.optimizer;
   a.retention = b.retention;
   return a == b;
@@ -278,6 +279,9 @@ SettingSet Alterations(TableConfig a, const TableConfig& b) {
 }
 
 TableConfig AsAltered(TableConfig config, const TableRecord& table) {
+  if ((table.altered & kInheritedSeed) != 0 &&
+      config.seed == KeyOf(config.name))
+    config.seed = table.config.seed;
   ForAlterable(config, table.config,
                [&](SettingSet bit, auto& own, auto altered) {
                  if ((table.altered & bit) != 0) own = altered;

@@ -89,7 +89,7 @@ inline bool HasAdmission(const Retention& retention) {
 absl::StatusOr<Retention> Complete(Retention retention);
 absl::StatusOr<TableConfig> Complete(TableConfig config);
 
-// Whether they agree on all that cannot be altered.
+// Whether they agree on all that cannot be altered. A name can be.
 bool SameButForAlterations(TableConfig a, const TableConfig& b);
 
 // The settings that can be altered, and that they do not agree on.

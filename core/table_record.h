@@ -12,12 +12,15 @@ namespace sherwood {
 struct Alteration {
   std::optional<Optimizer> optimizer;
   std::optional<Retention> retention;
+  std::optional<std::string> name;
 };
 
 // A bit for each setting that can be altered: the optimizer's, in order, from
 // bit 0, and the retention's from bit 16.
 using SettingSet = uint32_t;
-inline constexpr SettingSet kEverySetting = UINT32_MAX;
+inline constexpr SettingSet kEverySetting = UINT32_MAX >> 1;
+// The last bit is for a seed that came with the rows, from another name.
+inline constexpr SettingSet kInheritedSeed = ~kEverySetting;
 
 // A name can be used again once its checkpoint is deleted. An id cannot.
 struct CheckpointRef {
@@ -32,11 +35,15 @@ struct Origin {
   CheckpointRef checkpoint;
   uint64_t restore_id = 0;
   uint64_t time_us = 0;  // On shard 0's clock.
+  std::string table;     // The name that the checkpoint has for it.
 };
 
 // What the cluster has decided about a table. Shard 0 decides, and clients
 // carry the record to the other shards.
 struct TableRecord {
+  // What neither a rename nor a restore changes, and so what handles follow.
+  uint64_t identity() const { return first_id != 0 ? first_id : id; }
+
   uint64_t id = 0;       // Random, so never reused, even after a restart.
   uint64_t version = 0;  // Grows with each alteration.
   // Every shard has had the table, and heard of its origin. So one without it
@@ -51,6 +58,12 @@ struct TableRecord {
   // format version 1. For some numbers of rows that takes a tenth less memory,
   // so a table from that version might not fit its server otherwise.
   bool keeps_rows_whole = false;
+  // The id of the first of the tables that restores have replaced with this
+  // one, or 0.
+  uint64_t first_id = 0;
+  // It is a copy that has yet to be published. It holds its name, and only the
+  // copy may use it.
+  bool is_draft = false;
 };
 
 }  // namespace sherwood

@@ -88,12 +88,15 @@ v1::TableRecord ToProto(const TableRecord& record) {
   message.set_ready(record.ready);
   message.set_altered(record.altered);
   message.set_keeps_rows_whole(record.keeps_rows_whole);
+  message.set_first_id(record.first_id);
+  message.set_is_draft(record.is_draft);
   *message.mutable_config() = ToProto(record.config);
   if (const Origin& origin = record.origin; origin.checkpoint.id != 0) {
     *message.mutable_origin()->mutable_checkpoint() =
         ToProto(origin.checkpoint);
     message.mutable_origin()->set_restore_id(origin.restore_id);
     message.mutable_origin()->set_time_us(origin.time_us);
+    message.mutable_origin()->set_table(origin.table);
   }
   return message;
 }
@@ -147,19 +150,24 @@ absl::StatusOr<TableRecord> FromProto(const v1::TableRecord& message) {
   if (message.id() == 0) return Invalid("the table's record has no id");
   ASSIGN_OR_RETURN(TableConfig config, FromProto(message.config()));
   const v1::Origin& origin = message.origin();
+  std::string saved_name;
   if (message.has_origin()) {
+    saved_name = origin.table().empty() ? config.name : origin.table();
+    RETURN_IF_ERROR(CheckName(saved_name));
     RETURN_IF_ERROR(CheckName(origin.checkpoint().name(), "checkpoint"));
     if (origin.checkpoint().id() == 0 || origin.restore_id() == 0)
       return Invalid("the table's origin has no id");
   }
-  return TableRecord{
-      message.id(),
-      message.version(),
-      message.ready(),
-      std::move(config),
-      {FromProto(origin.checkpoint()), origin.restore_id(), origin.time_us()},
-      message.altered(),
-      message.keeps_rows_whole()};
+  return TableRecord{message.id(),
+                     message.version(),
+                     message.ready(),
+                     std::move(config),
+                     {FromProto(origin.checkpoint()), origin.restore_id(),
+                      origin.time_us(), saved_name},
+                     message.altered(),
+                     message.keeps_rows_whole(),
+                     message.first_id(),
+                     message.is_draft()};
 }
 
 }  // namespace sherwood

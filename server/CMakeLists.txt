@@ -15,6 +15,8 @@ add_library(sherwood_shard STATIC
   checkpoints/loader.cc checkpoints/restore_check.cc checkpoints/restorer.cc
   checkpoints/salvage.cc checkpoints/saver.cc checkpoints/table_load.cc
   checkpoints/lineage.cc checkpoints/schedule.cc
+  checkpoints/copier.cc checkpoints/load_writer.cc checkpoints/row_converter.cc
+  checkpoints/table_copy.cc
   cluster/balancer.cc cluster/planner.cc cluster/report.cc
   main/sweeper.cc)
 target_link_libraries(sherwood_shard
@@ -35,7 +37,7 @@ add_library(sherwood_serving STATIC ${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc
   main/listen_address.cc main/logging.cc main/serve.cc main/shard_server.cc
   access/access.cc access/tokens.cc
   metrics/metrics_endpoint.cc metrics/server_metrics.cc metrics/shard_metrics.cc
-  service/admin_service.cc service/checkpoints_service.cc
+  service/admin_service.cc service/checkpoints_service.cc service/copy_methods.cc
   service/group_methods.cc service/write_methods.cc
   service/rows_request.cc service/rows_service.cc
   rpc/lane_server.cc rpc/open_lanes.cc rpc/rpc_credentials.cc rpc/rpc_server.cc

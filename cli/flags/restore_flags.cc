@@ -14,6 +14,11 @@ void AddRestoreCommand(Commands& commands) {
       "Replace tables with a checkpoint's", Commands::kPatient);
   AddYes(AddCheckpointName(command, arguments), arguments);
   AddTables(command, arguments);
+  command
+      .add_option("--as", arguments.new_names,
+                  "Restore the --tables under these names instead")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   command.add_flag("--weights-only", options->weights_only,
                    "Leave optimizer state out, for serving");
   command.add_flag("--live", options->live,

@@ -69,6 +69,24 @@ void AddShrinkFlags(CLI::App& command, Arguments& arguments) {
                    "Only say how many rows would go");
 }
 
+CLI::App& AddNewName(CLI::App& command, Arguments& arguments) {
+  AddTableName(command, arguments)
+      .add_option("new_name", arguments.new_name, "A name that no table has")
+      ->required();
+  return command;
+}
+
+void AddCopyCommand(Commands& commands) {
+  CLI::App& copy = commands.Add(
+      "copy", Copy,
+      "Copy a table on the servers, with its settings unless flags change them",
+      Commands::kPatient);
+  AddTableSettings(AddNewName(copy, commands.arguments()),
+                   commands.arguments());
+  for (CLI::Option* option : copy.get_options()) option->default_str("");
+  copy.get_option("--seed")->description("For initial values");
+}
+
 }  // namespace
 
 void AddTableSettings(CLI::App& command, Arguments& arguments) {
@@ -111,8 +129,12 @@ void AddTableCommands(Commands& commands) {
                    "Change a table's retention, or its optimizer's settings");
   AddTableName(alter, arguments);
   AddSettings<Optimizer>(alter, arguments, "Optimizer settings", false);
-
   AddRetention(alter, arguments);
+
+  AddCopyCommand(commands);
+  AddNewName(commands.Add("rename", Rename, "Give a table another name"),
+             arguments);
+
   CLI::App& shrink = commands.Add(
       "shrink", Shrink, "Remove old or rare rows, and return their memory",
       Commands::kPatient);

@@ -28,6 +28,9 @@ class Interruption {
     return current_->asked_();
   }
 
+  // For before a step that cannot be taken back.
+  static bool AskedNow() { return current_ != nullptr && current_->asked_(); }
+
  private:
   static constexpr std::chrono::milliseconds kLookEvery{50};
   static inline thread_local Interruption* current_ = nullptr;

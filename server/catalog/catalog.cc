@@ -11,6 +11,9 @@ namespace {
 
 absl::Status Unfinished(const Catalog::Entry& table) {
   const std::string& name = table.record.config.name;
+  if (table.record.is_draft)
+    return absl::UnavailableError(
+        absl::StrCat("table '", name, "' is being copied to"));
   const absl::Status failure = table.failure();
   if (failure.ok())
     return absl::UnavailableError(
@@ -18,6 +21,20 @@ absl::Status Unfinished(const Catalog::Entry& table) {
   return absl::FailedPreconditionError(absl::StrCat(
       "the restore of '", name,
       "' failed, so restore it again or drop it: ", failure.message()));
+}
+
+absl::Status NameTaken(const TableRecord& table) {
+  return absl::AlreadyExistsError(absl::StrCat(
+      "table '", table.config.name, "' exists",
+      table.is_draft ? " as a copy that is under way: drop it to cancel that"
+                     : ""));
+}
+
+// Rows that equal one of a checkpoint's tables are no base for another.
+Catalog::Entry Updated(Catalog::Entry table, const TableRecord& record) {
+  if (table.record.origin.table != record.origin.table) table.loading.holds = 0;
+  table.record = record;
+  return table;
 }
 
 }  // namespace
@@ -38,6 +55,12 @@ absl::Status Catalog::Follow(const TableList& decided) {
   follows_ = true;
   const TableList own = Copy();
   if (own == decided) return absl::OkStatus();
+  // Before a new table takes the accounts of a name that another has left.
+  for (const auto& [name, table] : own.by_name()) {
+    const Table now = decided.Find(table->record.id).value_or(table);
+    if (now->record.config.name != name)
+      table->rows->Rename(memory_, now->record.config.name);
+  }
   TableList list = decided;
   for (const auto& [name, table] : decided.by_name()) {
     const Table old = own.Find(table->record.id).value_or(nullptr);
@@ -60,16 +83,11 @@ absl::StatusOr<TableRecord> Catalog::Create(const TableConfig& config,
   const absl::StatusOr<Table> found = Find(config.name);
   if (!found.ok()) {
     const uint64_t id = new_id != 0 ? new_id : RandomId();
-    if (!absl::IsDataLoss(Find(id).status()))
-      return absl::AbortedError("a table has had that id");
-    RETURN_IF_ERROR(CheckRoomFor(List().size() + 1));
-    return Put(
-        NewEntry({.id = id, .version = 1, .ready = ready, .config = config}));
+    return Add({.id = id, .version = 1, .ready = ready, .config = config});
   }
   const TableRecord& existing = (*found)->record;
-  if (new_id != 0 && new_id != existing.id)
-    return absl::AlreadyExistsError(
-        absl::StrCat("table '", config.name, "' exists"));
+  if (existing.is_draft || (new_id != 0 && new_id != existing.id))
+    return NameTaken(existing);
   const TableConfig wanted = AsAltered(config, existing);
   if (wanted == existing.config) return existing;
   return absl::AlreadyExistsError(absl::StrCat(
@@ -77,12 +95,45 @@ absl::StatusOr<TableRecord> Catalog::Create(const TableConfig& config,
       "' exists with other settings: ", Differences(existing.config, wanted)));
 }
 
+absl::StatusOr<TableRecord> Catalog::CreateDraft(uint64_t source,
+                                                 const TableConfig& config,
+                                                 bool ready, uint64_t new_id) {
+  const MutexLock changing(change_mutex_);
+  if (const absl::StatusOr<Table> found = Find(config.name); found.ok()) {
+    if ((*found)->record.id == new_id) return (*found)->record;
+    return NameTaken((*found)->record);
+  }
+  ASSIGN_OR_RETURN(const Table original, FindLoaded(source));
+  const TableRecord& from = original->record;
+  SettingSet altered = 0;
+  if (from.config.optimizer.index() == config.optimizer.index())
+    altered = from.altered & kEverySetting;
+  if (from.config.seed == config.seed) altered |= kInheritedSeed;
+  return Add({.id = new_id,
+              .version = 1,
+              .ready = ready,
+              .config = config,
+              .altered = altered,
+              .is_draft = true});
+}
+
+absl::StatusOr<TableRecord> Catalog::Publish(uint64_t id) {
+  const MutexLock changing(change_mutex_);
+  ASSIGN_OR_RETURN(const Table table, Find(id));
+  Entry entry = *table;
+  if (!std::exchange(entry.record.is_draft, false)) return entry.record;
+  ++entry.record.version;
+  entry.loading.available = true;
+  return Put(entry);
+}
+
 absl::StatusOr<TableRecord> Catalog::Alter(uint64_t id,
                                            const Alteration& alteration) {
   const MutexLock changing(change_mutex_);
   ASSIGN_OR_RETURN(const Table table, Find(id));
-  Entry entry = *table;
-  TableConfig& config = entry.record.config;
+  if (table->record.is_draft) return Unfinished(*table);
+  TableRecord record = table->record;
+  TableConfig& config = record.config;
   const Optimizer optimizer = alteration.optimizer.value_or(config.optimizer);
   if (config.optimizer.index() != optimizer.index()) {
     return Invalid("table '", config.name, "' uses ",
@@ -91,9 +142,11 @@ absl::StatusOr<TableRecord> Catalog::Alter(uint64_t id,
   }
   config.optimizer = optimizer;
   config.retention = alteration.retention.value_or(config.retention);
-  entry.record.altered |= Alterations(table->record.config, config);
-  ++entry.record.version;
-  return Put(entry);
+  config.name = alteration.name.value_or(config.name);
+  record.altered |= Alterations(table->record.config, config);
+  if (alteration.name) record.altered |= kInheritedSeed;
+  ++record.version;
+  return Update(*table, record);
 }
 
 absl::StatusOr<std::vector<TableRecord>> Catalog::Restore(
@@ -101,29 +154,31 @@ absl::StatusOr<std::vector<TableRecord>> Catalog::Restore(
   const MutexLock changing(change_mutex_);
   TableList list = Copy();
   std::vector<TableRecord> records;
-  for (const auto& [config, altered, keeps_rows_whole] : tables) {
+  for (const auto& [config, altered, keeps_rows_whole, saved_name] : tables) {
     const Table old = list.Find(config.name);
     if (old == nullptr)
       RETURN_IF_ERROR(CheckRoomFor(list.by_name().size() + 1));
-    const bool update = live && old != nullptr && old->loading.available &&
+    const bool update = live && old != nullptr && old->available() &&
                         SameButForAlterations(old->record.config, config);
-    Entry entry = update ? *old
-                         : NewEntry({.id = RandomId(),
-                                     .config = config,
-                                     .origin = origin,
-                                     .keeps_rows_whole = keeps_rows_whole});
-    TableRecord& record = entry.record;
+    TableRecord record =
+        update ? old->record
+               : TableRecord{.id = RandomId(),
+                             .keeps_rows_whole = keeps_rows_whole};
     // Not ready, so that a shard which has lost the table loads all of it.
     record = {record.id, record.version + 1,     false, config, origin,
               altered,   record.keeps_rows_whole};
+    record.origin.table = saved_name;
+    if (saved_name != config.name) record.altered |= kInheritedSeed;
     if (old != nullptr) {
+      record.first_id = old->record.identity();
       record.altered |=
           old->record.altered | Alterations(old->record.config, config);
       // Other shards order restores by this, whatever the clock has done.
       record.origin.time_us =
           std::max(origin.time_us, old->record.origin.time_us + 1);
     }
-    RETURN_IF_ERROR(list.Put(entry));
+    RETURN_IF_ERROR(
+        list.Put(update ? Updated(*old, record) : NewEntry(record)));
     records.push_back(record);
   }
   RETURN_IF_ERROR(Commit(std::move(list)));
@@ -156,16 +211,22 @@ absl::StatusOr<TableRecord> Catalog::Install(TableRecord record,
   if (own.version >= record.version) record = own;
   record.ready = ready;
   record.keeps_rows_whole = own.keeps_rows_whole;
-  return Put({record, (*table)->rows, (*table)->loading});
+  return Update(**table, record);
 }
 
 absl::StatusOr<Catalog::Table> Catalog::Drop(uint64_t id) {
   const MutexLock changing(change_mutex_);
-  Table table = Find(id).value_or(nullptr);
-  TableList list = Copy();
-  list.Remove(id, TableList::kDropped);
-  RETURN_IF_ERROR(Commit(std::move(list)));
-  return table;
+  return Remove(id);
+}
+
+absl::StatusOr<Catalog::Table> Catalog::DropDraft(uint64_t id,
+                                                  bool even_if_filled) {
+  const MutexLock changing(change_mutex_);
+  const Table table = Find(id).value_or(nullptr);
+  if (table == nullptr || !table->record.is_draft ||
+      (table->loading.available && !even_if_filled))
+    return nullptr;
+  return Remove(id);
 }
 
 absl::Status Catalog::SetLoading(uint64_t id,
@@ -200,7 +261,7 @@ absl::StatusOr<Catalog::Table> Catalog::Find(uint64_t id) const {
 
 absl::StatusOr<Catalog::Table> Catalog::FindAvailable(uint64_t id) const {
   absl::StatusOr<Table> table = Find(id);
-  if (!table.ok() || (*table)->loading.available) return table;
+  if (!table.ok() || (*table)->available()) return table;
   return Unfinished(**table);
 }
 
@@ -215,6 +276,15 @@ absl::StatusOr<Catalog::Table> Catalog::Find(const std::string& name) const {
   const ReaderLock lock(mutex_);
   if (Table table = list_.Find(name)) return table;
   return absl::NotFoundError(absl::StrCat("there is no table '", name, "'"));
+}
+
+absl::StatusOr<Catalog::Table> Catalog::FindByIdentity(
+    uint64_t identity) const {
+  const ReaderLock lock(mutex_);
+  for (const auto& [name, table] : list_.by_name()) {
+    if (table->record.identity() == identity) return table;
+  }
+  return absl::NotFoundError("the server has no such table");
 }
 
 std::vector<Catalog::Table> Catalog::List() const {
@@ -270,7 +340,7 @@ absl::Status Catalog::Commit(TableList list) {
   const WriterLock lock(mutex_);
   for (const auto& [name, table] : list.by_name()) {
     const Table old = list_.Find(name);
-    if (old != nullptr &&
+    if (table->rows != nullptr && old != nullptr && old->rows == table->rows &&
         old->record.origin.restore_id == table->record.origin.restore_id &&
         old->record.config.retention != table->record.config.retention)
       table->rows->may_be_over().Set();
@@ -287,13 +357,41 @@ absl::StatusOr<TableRecord> Catalog::Put(const Entry& entry) {
   return entry.record;
 }
 
+absl::StatusOr<TableRecord> Catalog::Add(const TableRecord& record) {
+  if (!absl::IsDataLoss(Find(record.id).status()))
+    return absl::AbortedError("a table has had that id");
+  RETURN_IF_ERROR(CheckRoomFor(List().size() + 1));
+  return Put(NewEntry(record));
+}
+
+// A new name replaces no table.
+absl::StatusOr<TableRecord> Catalog::Update(const Entry& old,
+                                            const TableRecord& record) {
+  const std::string& name = record.config.name;
+  const bool renames = name != old.record.config.name;
+  if (const absl::StatusOr<Table> other = Find(name); renames && other.ok())
+    return NameTaken((*other)->record);
+  RETURN_IF_ERROR(Put(Updated(old, record)).status());
+  if (renames && old.rows != nullptr) old.rows->Rename(memory_, name);
+  return record;
+}
+
+absl::StatusOr<Catalog::Table> Catalog::Remove(uint64_t id) {
+  Table table = Find(id).value_or(nullptr);
+  TableList list = Copy();
+  list.Remove(id, TableList::kDropped);
+  RETURN_IF_ERROR(Commit(std::move(list)));
+  return table;
+}
+
 // A table that is ready, and new to this server, is one that it has lost. That
 // starts empty, since its checkpoint may be long out of date.
 Catalog::Entry Catalog::NewEntry(const TableRecord& record) const {
   const uint64_t restore = record.origin.restore_id;
   return {record,
-          std::make_shared<StoredTable>(record, slots_, memory_),
-          {.available = record.ready || restore == 0,
+          slots_ > 0 ? std::make_shared<StoredTable>(record, slots_, memory_)
+                     : nullptr,
+          {.available = !record.is_draft && (record.ready || restore == 0),
            .finished_restore = record.ready ? restore : 0}};
 }
 

@@ -27,11 +27,13 @@ class Catalog {
 
   // A table as a checkpoint has it.
   struct Saved {
-    TableConfig config;
+    TableConfig config;  // With the name that it is to have.
     SettingSet altered = 0;
     bool keeps_rows_whole = false;
+    std::string saved_name;
   };
 
+  // With no slots it only decides, and its entries have no rows.
   Catalog(uint32_t slots, RowMemory& memory) : slots_(slots), memory_(memory) {}
 
   // Starts from a stored list, whose entries have no rows. For before serving.
@@ -40,10 +42,15 @@ class Catalog {
   // Takes an elastic cluster's list, whose entries have no rows.
   absl::Status Follow(const TableList& decided);
 
-  // These three decide, so only shard 0 calls them. Settings are complete.
+  // These five decide, so only shard 0 calls them. Settings are complete.
   // With a `new_id`, the table must be new, and gets that id.
   absl::StatusOr<TableRecord> Create(const TableConfig& config, bool ready,
                                      uint64_t new_id = 0);
+  // Makes the draft of a copy of table `source`, which Publish makes a table.
+  absl::StatusOr<TableRecord> CreateDraft(uint64_t source,
+                                          const TableConfig& config, bool ready,
+                                          uint64_t new_id);
+  absl::StatusOr<TableRecord> Publish(uint64_t id);
   absl::StatusOr<TableRecord> Alter(uint64_t id, const Alteration& alteration);
   // Replaces the tables of these names, all or none. With `live`, one that is
   // available and fits is to be brought up to date instead.
@@ -55,6 +62,9 @@ class Catalog {
 
   // Returns the table, if this server had it.
   absl::StatusOr<Table> Drop(uint64_t id);
+  // The same, but it spares a table that has been published, and on request a
+  // draft whose share here is filled.
+  absl::StatusOr<Table> DropDraft(uint64_t id, bool even_if_filled);
 
   absl::Status SetLoading(uint64_t id, const TableList::Loading& loading);
 
@@ -65,14 +75,16 @@ class Catalog {
   // NOT_FOUND if it was dropped, ABORTED if a restore replaced it, and
   // DATA_LOSS if this server never knew it.
   absl::StatusOr<Table> Find(uint64_t id) const;
-  // The same, but also UNAVAILABLE until a restored table has its rows.
+  // The same, but also UNAVAILABLE until a restored table has its rows, or
+  // a draft is published.
   absl::StatusOr<Table> FindAvailable(uint64_t id) const;
   // And until a live restore has ended, which could undo a write, even after a
   // restart.
   absl::StatusOr<Table> FindLoaded(uint64_t id) const;
   absl::StatusOr<Table> Find(const std::string& name) const;
+  absl::StatusOr<Table> FindByIdentity(uint64_t identity) const;
 
-  // In order of name.
+  // In order of name, with any drafts.
   std::vector<Table> List() const;
 
   // Calls body(List()), and holds changes back meanwhile.
@@ -90,6 +102,13 @@ class Catalog {
   absl::Status Commit(TableList list)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
   absl::StatusOr<TableRecord> Put(const Entry& entry)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
+  absl::StatusOr<TableRecord> Add(const TableRecord& record)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
+  absl::StatusOr<TableRecord> Update(const Entry& old,
+                                     const TableRecord& record)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
+  absl::StatusOr<Table> Remove(uint64_t id)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
   Entry NewEntry(const TableRecord& record) const;
 

@@ -40,12 +40,13 @@ TableList::Table TableList::Find(const std::string& name) const {
 
 absl::Status TableList::Put(const Entry& entry) {
   const TableRecord& record = entry.record;
+  if (const auto before = by_id_.extract(record.id))
+    by_name_.erase(before.mapped()->record.config.name);
   const Table old = Find(record.config.name);
   if (old == nullptr && by_id_.size() == kMaxTables)
     return absl::ResourceExhaustedError(
         absl::StrCat("a cluster has at most ", kMaxTables, " tables"));
-  if (old != nullptr && old->record.id != record.id)
-    Remove(old->record.id, kReplaced);
+  if (old != nullptr) Remove(old->record.id, kReplaced);
   by_id_[record.id] = by_name_[record.config.name] =
       std::make_shared<const Entry>(entry);
   return absl::OkStatus();
@@ -83,6 +84,9 @@ void TableList::Encode(Encoder& out) const {
     out.Put(table->loading.partial_restore);
     out.Put(record.altered);
     out.Put(record.keeps_rows_whole);
+    out.Put(record.origin.table);
+    out.Put(record.first_id);
+    out.Put(record.is_draft);
   }
 }
 
@@ -102,13 +106,19 @@ TableList TableList::Decode(Decoder& in) {
                    .loading = {in.GetBool(), in.Get<uint64_t>(),
                                in.Get<uint64_t>(), in.Get<uint64_t>()}};
     TableRecord& record = entry.record;
-    // Version 1 shows only whether any setting may have been altered.
     if (in.version() > 1) {
       record.altered = in.Get<SettingSet>();
-    } else if (record.version > 1 || record.origin.restore_id != 0) {
-      record.altered = kEverySetting;
+      record.keeps_rows_whole = in.GetBool();
+      record.origin.table = in.GetString();
+      record.first_id = in.Get<uint64_t>();
+      record.is_draft = in.GetBool();
+    } else {
+      const bool was_restored = record.origin.restore_id != 0;
+      // Version 1 shows only whether any setting may have been altered.
+      if (record.version > 1 || was_restored) record.altered = kEverySetting;
+      record.keeps_rows_whole = true;
+      if (was_restored) record.origin.table = record.config.name;
     }
-    record.keeps_rows_whole = in.version() == 1 || in.GetBool();
     in.Require(!list.by_id_.contains(record.id) && list.Put(entry).ok());
   }
   return list;

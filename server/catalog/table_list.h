@@ -24,7 +24,7 @@ class TableList {
       return partial_restore == 0 || partial_restore == restore ? holds : 0;
     }
 
-    bool available = true;
+    bool available = true;  // For a draft: this server's share is filled.
     uint64_t holds = 0;  // The checkpoint that was last loaded whole, if any.
     uint64_t finished_restore = 0;
     uint64_t partial_restore = 0;  // One that has changed some rows since.
@@ -35,8 +35,10 @@ class TableList {
 
   // One version of a table. Holding it keeps the rows alive through a drop.
   struct Entry {
+    bool available() const { return !record.is_draft && loading.available; }
     bool loaded() const {
-      return loading.finished_restore == record.origin.restore_id;
+      return !record.is_draft &&
+             loading.finished_restore == record.origin.restore_id;
     }
     // OK if the latest restore has not failed here.
     absl::Status failure() const {
@@ -45,7 +47,9 @@ class TableList {
                  : absl::OkStatus();
     }
 
-    bool needs_load() const { return !loaded() && failure().ok(); }
+    bool needs_load() const {
+      return !record.is_draft && !loaded() && failure().ok();
+    }
 
     TableRecord record;
     std::shared_ptr<StoredTable> rows;
@@ -62,7 +66,7 @@ class TableList {
   Table Find(const std::string& name) const;  // Or null.
   const std::map<std::string, Table>& by_name() const { return by_name_; }
 
-  // It takes the place of any table with its name.
+  // It takes the place of any table with its name or its id.
   absl::Status Put(const Entry& entry);
   void Remove(uint64_t id, Fate fate);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "server/slots/shard.h"
 
@@ -15,50 +16,57 @@ namespace sherwood {
 // no slot changes hands.
 class LiveBases {
  public:
-  explicit LiveBases(const Shard& shard) : shard_(shard) {}
+  explicit LiveBases(Shard& shard) : shard_(shard) {}
 
-  // The checkpoint's id, or 0.
-  uint64_t BaseFor(const Catalog::Entry& table, uint64_t restore) const
-      ABSL_LOCKS_EXCLUDED(mutex_) {
+  // The id of a checkpoint whose table `saved_name` it equals, or 0.
+  uint64_t BaseFor(const Catalog::Entry& table, const std::string& saved_name,
+                   uint64_t restore) const ABSL_LOCKS_EXCLUDED(mutex_) {
+    if (table.record.origin.table != saved_name) return 0;
     if (!shard_.is_elastic())
       return table.rows->changed() ? 0 : table.loading.BaseFor(restore);
     const uint64_t map_epoch = shard_.assignment()->map.epoch;
     const MutexLock lock(mutex_);
-    const auto found = loaded_.find(table.record.config.name);
+    const auto found = loaded_.find(table.record.id);
     if (found == loaded_.end()) return 0;
     const Loaded& loaded = found->second;
-    return loaded.table == table.record.id && loaded.map_epoch == map_epoch &&
+    return loaded.saved_name == saved_name && loaded.map_epoch == map_epoch &&
                    loaded.changes == table.rows->counters().changes
                ? loaded.checkpoint
                : 0;
   }
 
-  // For when an elastic server begins to load a table.
+  // For when an elastic server begins to load a table. It also forgets those
+  // that have gone.
   void Forget(const TableRecord& table) ABSL_LOCKS_EXCLUDED(mutex_) {
+    std::set<uint64_t> others;
+    for (const Catalog::Table& each : shard_.catalog().List())
+      others.insert(each->record.id);
+    others.erase(table.id);
     const MutexLock lock(mutex_);
-    loaded_.erase(table.config.name);
+    std::erase_if(loaded_, [&](const auto& entry) {
+      return !others.contains(entry.first);
+    });
   }
 
   // For once it has loaded all the slots that it has in that map.
   void Note(const TableRecord& table, uint64_t map_epoch, uint64_t changes)
       ABSL_LOCKS_EXCLUDED(mutex_) {
     const MutexLock lock(mutex_);
-    loaded_[table.config.name] = {table.id, table.origin.checkpoint.id,
-                                  map_epoch, changes};
+    loaded_[table.id] = {table.origin.table, table.origin.checkpoint.id,
+                         map_epoch, changes};
   }
 
  private:
   struct Loaded {
-    uint64_t table = 0;
+    std::string saved_name;
     uint64_t checkpoint = 0;
     uint64_t map_epoch = 0;
     uint64_t changes = 0;  // The table's count of them.
   };
 
-  const Shard& shard_;
-  mutable Mutex mutex_;  // Taken last.
-  // By name, since a restore that is not live gives a table a new id.
-  std::map<std::string, Loaded> loaded_ ABSL_GUARDED_BY(mutex_);
+  Shard& shard_;
+  mutable Mutex mutex_;                                        // Taken last.
+  std::map<uint64_t, Loaded> loaded_ ABSL_GUARDED_BY(mutex_);  // By table.
 };
 
 }  // namespace sherwood

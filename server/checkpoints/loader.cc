@@ -120,13 +120,14 @@ absl::Status Loader::OpenFor(const Origin& origin) {
 absl::Status Loader::Begin(Job& job, const std::stop_token& stop) {
   const TableRecord& record = job.table->record;
   ASSIGN_OR_RETURN(const Manifest::Table* saved,
-                   restore_->checkpoint.Find(record.config.name));
+                   restore_->checkpoint.Find(record.origin.table));
   const RowFormat saved_format(saved->config);
   const RowFormat& format = job.table->rows->format();
-  job.is_exact = SameButForAlterations(saved->config, record.config);
+  const bool is_alike = SameButForAlterations(saved->config, record.config);
+  job.is_exact = is_alike && record.origin.table == record.config.name;
   if (saved_format.dim() != format.dim() ||
       saved_format.dtype() != format.dtype() ||
-      !(job.is_exact || std::holds_alternative<Sgd>(record.config.optimizer)))
+      !(is_alike || std::holds_alternative<Sgd>(record.config.optimizer)))
     return Invalid("the table does not fit checkpoint '",
                    record.origin.checkpoint.name, "'");
 
@@ -134,7 +135,7 @@ absl::Status Loader::Begin(Job& job, const std::stop_token& stop) {
   const TableList::Loading& before = job.table->loading;
   const bool is_fixed = !shard_.is_elastic();
   job.changes = job.table->rows->counters().changes;
-  job.base = bases_.BaseFor(*job.table, restore_id_);
+  job.base = bases_.BaseFor(*job.table, record.origin.table, restore_id_);
   if (job.table->rows->changed().Take() && is_fixed) job.base = 0;
   bases_.Forget(record);
   if (is_fixed && before.holds != 0)

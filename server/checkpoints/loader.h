@@ -35,7 +35,7 @@ class Loader {
     std::unique_ptr<TableLoad> load;
     uint64_t base = 0;      // A checkpoint that the table equals.
     uint64_t changes = 0;   // The table's count of them when its load began.
-    bool is_exact = false;  // It gets all that was saved.
+    bool is_exact = false;  // It gets all that was saved, name included.
   };
 
   void Run(const std::stop_token& stop);

@@ -1,36 +1,12 @@
 #include "server/checkpoints/restore_check.h"
 
 #include <cstring>
-#include <numeric>
 
-#include "core/machine.h"
+#include "server/checkpoints/key_counts.h"
 #include "server/checkpoints/table_load.h"
 
 namespace sherwood {
 namespace {
-
-KeyCounts NoKeys(const Shard& shard) {
-  KeyCounts counts;
-  counts.fill(std::vector<uint64_t>(shard.slot_count()));
-  return counts;
-}
-
-KeyCounts CountsOf(Shard& shard, const StoredTable& table) {
-  KeyCounts counts = NoKeys(shard);
-  for (const uint32_t slot : shard.stored().own_slots) {
-    const TableUsage usage = shard.slot(slot).Usage(table);
-    counts[kRows][slot] = usage.rows;
-    counts[kWaiting][slot] = usage.waiting_keys;
-  }
-  return counts;
-}
-
-uint64_t FileBytesOf(const TableConfig& config, const KeyCounts& counts) {
-  const auto sum = [&](KeyState key_state) {
-    return std::reduce(counts[key_state].begin(), counts[key_state].end());
-  };
-  return FileBytes(RowFormat(config), {sum(kRows), sum(kWaiting)});
-}
 
 // How many of the chunk's keys the table has as the chunk does, but for their
 // times. It counts only the slots that this server is the primary of.
@@ -123,7 +99,7 @@ absl::Status RestoreCheck::CheckFits(Holding holding) const {
 }
 
 Checkpoint::Selection RestoreCheck::SelectionOf(const Table& table) const {
-  return {table.config.name, keys_, table.since,
+  return {table.saved_name, keys_, table.since,
           MostKeysToKeep(shard_.memory())};
 }
 
@@ -173,13 +149,10 @@ absl::Status RestoreCheck::Count(Table& table, const std::stop_token& stop,
 size_t RestoreCheck::BytesFor(const Table& table, KeyState key_state,
                               const std::vector<uint64_t>& counts) const {
   const auto in = [&](const std::vector<uint32_t>& slots) {
-    std::vector<uint64_t> own;
-    own.reserve(slots.size());
-    for (const uint32_t slot : slots) own.push_back(counts[slot]);
-    return LeastBytes(
+    return LeastBytesIn(
         shard_.memory(),
         {.config = table.config, .keeps_rows_whole = table.keeps_rows_whole},
-        key_state, own);
+        key_state, counts, slots);
   };
   const size_t held = in(assignment_->held_slots);
   if (assignment_->lost_slots.empty()) return held;
@@ -222,10 +195,7 @@ RestoreCheck::Holding RestoreCheck::HoldingAfter(
 }
 
 size_t RestoreCheck::RoomBytes() const {
-  const RowMemory& memory = shard_.memory();
-  const size_t load_bytes = memory.limits().load_bytes;
-  return std::min(load_bytes, memory.footprint_bytes() +
-                                  std::min(FreeMemoryBytes(), load_bytes));
+  return WithinMachine(shard_.memory(), shard_.memory().limits().load_bytes);
 }
 
 absl::Status RestoreCheck::CheckDisk() const {

@@ -16,6 +16,7 @@ class RestoreCheck {
  public:
   struct Table {
     TableConfig config;  // As it will be.
+    std::string saved_name;
     bool keeps_rows_whole = false;
     uint64_t since = 0;       // The id of a base that the table equals, or 0.
     bool is_guarded = false;  // Its writes must not be rolled back.

@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include <set>
+#include <map>
 
 #include "core/settings.h"
 #include "server/slots/shared_tables.h"
@@ -11,6 +11,27 @@ namespace sherwood {
 namespace {
 
 constexpr size_t kMostChecksKept = 8;
+
+// The checkpoint's name for each table, by the name that it is to have.
+absl::StatusOr<std::map<std::string, std::string>> SavedNames(
+    const RestorePlan& plan, const Manifest& manifest) {
+  std::map<std::string, std::string> names;
+  for (const std::string& entry : plan.tables) {
+    const size_t colon = entry.find(':');
+    const std::string saved = entry.substr(0, colon);
+    const std::string name =
+        colon == std::string::npos ? saved : entry.substr(colon + 1);
+    RETURN_IF_ERROR(CheckName(name));
+    if (const std::string& first = names.try_emplace(name, saved).first->second;
+        first != saved)
+      return Invalid("tables '", first, "' and '", saved,
+                     "' cannot both be restored as '", name, "'");
+  }
+  if (!names.empty()) return names;
+  for (const Manifest::Table& table : manifest.tables)
+    names[table.config.name] = table.config.name;
+  return names;
+}
 
 }  // namespace
 
@@ -68,16 +89,10 @@ absl::StatusOr<Restorer::Decision> Restorer::Commit(uint64_t id) {
 absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
     const RestorePlan& plan) {
   if (plan.id == 0) return Invalid("the restore has no id");
-  // A save would keep the old rows in memory beside the new.
-  RETURN_IF_ERROR(saver_.CheckIdle());
   ASSIGN_OR_RETURN(
       Checkpoint checkpoint,
       Checkpoint::Open(directory_, directory_.RealName(plan.checkpoint)));
-  std::set<std::string> names(plan.tables.begin(), plan.tables.end());
-  if (names.empty()) {
-    for (const Manifest::Table& table : checkpoint.manifest().tables)
-      names.insert(table.config.name);
-  }
+  ASSIGN_OR_RETURN(const auto names, SavedNames(plan, checkpoint.manifest()));
 
   Checked checked = {plan, checkpoint.ref()};
   const auto assignment = shard_.assignment();
@@ -91,23 +106,26 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
                        name, "', and not live; or drop it first"));
   }
   std::vector<RestoreCheck::Table> tables;
-  for (const std::string& name : names) {
-    ASSIGN_OR_RETURN(const Manifest::Table* saved, checkpoint.Find(name));
+  for (const auto& [name, saved_name] : names) {
+    ASSIGN_OR_RETURN(const Manifest::Table* saved, checkpoint.Find(saved_name));
     TableConfig config = saved->config;
+    config.name = name;
     if (plan.weights_only) config.optimizer = Sgd();  // It has no state.
     checked.configs.push_back(
-        {config, saved->altered, saved->keeps_rows_whole});
+        {config, saved->altered, saved->keeps_rows_whole, saved_name});
     tables.push_back({.config = config,
+                      .saved_name = saved_name,
                       .keeps_rows_whole = saved->keeps_rows_whole,
                       .is_guarded = plan.tables.empty() &&
                                     !plan.open_tables.empty() &&
                                     !plan.open_tables.contains(name)});
     const Catalog::Table old = shard_.catalog().Find(name).value_or(nullptr);
+    // A save would keep the old rows in memory beside the new.
+    if (old != nullptr) RETURN_IF_ERROR(saver_.CheckNotSaving(old->record.id));
     tables.back().is_behind = tables.back().is_guarded && old != nullptr &&
                               IsBehind(*old, checkpoint.manifest());
     if (!plan.live) continue;
-    if (old == nullptr || !old->loading.available ||
-        plan.replaced.contains(name)) {
+    if (old == nullptr || !old->available() || plan.replaced.contains(name)) {
       checked.replaced.push_back(name);
       continue;
     }
@@ -116,7 +134,7 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
           absl::StrCat("table '", name, "' cannot be restored live: ",
                        Differences(old->record.config, config)));
     }
-    tables.back().since = bases_.BaseFor(*old, plan.id);
+    tables.back().since = bases_.BaseFor(*old, saved_name, plan.id);
   }
 
   checked.check = std::make_shared<RestoreCheck>(

@@ -18,7 +18,8 @@ namespace sherwood {
 struct RestorePlan {
   uint64_t id = 0;
   std::string checkpoint;
-  std::vector<std::string> tables;  // All, if empty.
+  // All, if empty. Each is a name, or SAVED:NEW.
+  std::vector<std::string> tables;
   bool weights_only = false;
   bool live = false;
   std::set<std::string> replaced;  // Even so, since shard 0 lacks them.

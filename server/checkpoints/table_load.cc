@@ -8,8 +8,6 @@
 namespace sherwood {
 namespace {
 
-constexpr size_t kFlushEveryBytes = 4 << 20;
-constexpr size_t kKeysPerWrite = 4096;
 constexpr uint64_t kSlightLag = kTicksPerSecond / 2;
 // In a set, while that doubles.
 constexpr size_t kBytesPerKeptKey = 32;
@@ -36,14 +34,14 @@ TableLoad::TableLoad(Engine& engine, const Durability& durability,
                      Progress& progress, std::stop_token stop)
     : engine_(engine),
       shard_(engine.shard()),
-      durability_(durability),
       table_(std::move(table)),
       share_(share),
       checkpoint_(checkpoint),
       saved_(saved),
       saved_format_(saved.config),
       progress_(progress),
-      stop_(std::move(stop)) {
+      writer_(engine, durability, table_, share.map_epoch, progress.activity,
+              std::move(stop)) {
   const Manifest& manifest = checkpoint.manifest();
   const KeyRange keys = KeysOf(shard_, share.slots);
   const auto time_of = [&](uint32_t slot) {
@@ -80,9 +78,10 @@ absl::Status TableLoad::Load(uint64_t since, const KeyCounts* counts) {
         return checkpoint_.Read(part, [&](const RowsChunk& chunk) {
           progress_.done_bytes += static_cast<uint64_t>(
               static_cast<double>(chunk.file_bytes) * share);
-          return Apply(chunk.key_state,
-                       chunk.rows.empty() ? std::span<const Key>() : chunk.keys,
-                       Convert(chunk));
+          return writer_.Apply(
+              chunk.key_state,
+              chunk.rows.empty() ? std::span<const Key>() : chunk.keys,
+              Convert(chunk));
         });
       });
 }
@@ -95,8 +94,8 @@ Checkpoint::Selection TableLoad::SelectionSince(uint64_t since) const {
 absl::Status TableLoad::EraseOld(const Checkpoint::Selection& selection) {
   Checkpoint::Stale stale;
   const auto erase = [&](const RowsChunk& chunk) {
-    if (chunk.rows.empty()) return Apply(kRows, chunk.keys, {});
-    return Apply(kRows, InOtherState(chunk), {});
+    if (chunk.rows.empty()) return writer_.Apply(kRows, chunk.keys, {});
+    return writer_.Apply(kRows, InOtherState(chunk), {});
   };
   RETURN_IF_ERROR(checkpoint_.Read(selection, erase, &stale));
   for (const KeyState key_state : kKeyStates)
@@ -121,16 +120,9 @@ absl::Status TableLoad::EraseStale(KeyState key_state,
   std::vector<uint32_t> slots;
   stale.range.ForEachSlot(shard_.slot_count(),
                           [&](uint32_t slot) { slots.push_back(slot); });
-  for (const uint32_t slot : slots) {
-    for (std::optional<Key> after;;) {
-      std::vector<Key> keys = shard_.cell(slot, *table_->rows, key_state)
-                                  .KeysAfter(after, 4 * kKeysPerWrite);
-      if (keys.empty()) break;
-      after = keys.back();
-      std::erase_if(keys, [&](Key key) { return !stale.Has(key); });
-      RETURN_IF_ERROR(Apply(key_state, keys, {}));
-    }
-  }
+  const auto is_stale = [&](Key key) { return stale.Has(key); };
+  for (const uint32_t slot : slots)
+    RETURN_IF_ERROR(writer_.EraseIf(slot, key_state, is_stale));
   return absl::OkStatus();
 }
 
@@ -152,28 +144,6 @@ Bytes TableLoad::Convert(const RowsChunk& chunk) {
     metadata.set_last_write(time_.ticks - metadata.AgeAt(time_.ticks - lag));
   }
   return converted_;
-}
-
-absl::Status TableLoad::Apply(KeyState key_state, std::span<const Key> keys,
-                              Bytes rows) {
-  if (stop_.stop_requested()) return absl::CancelledError("it was cancelled");
-  RETURN_IF_ERROR(shard_.catalog().Find(table_->record.id).status());
-  RETURN_IF_ERROR(shard_.AssignmentAt(share_.map_epoch).status());
-  const size_t row_bytes = keys.empty() ? 0 : rows.size() / keys.size();
-  for (size_t first = 0, count = 0; first < keys.size(); first += count) {
-    count = std::min(kKeysPerWrite, keys.size() - first);
-    RETURN_IF_ERROR(
-        durability_.AwaitDisk(count * (sizeof(Key) + row_bytes), stop_));
-    RETURN_IF_ERROR(
-        LoadRows(engine_, table_, key_state, keys.subspan(first, count),
-                 rows.subspan(first * row_bytes, count * row_bytes)));
-    unflushed_bytes_ += count * (sizeof(Key) + row_bytes);
-    if (unflushed_bytes_ < kFlushEveryBytes) continue;
-    unflushed_bytes_ = 0;
-    RETURN_IF_ERROR(durability_.AwaitCopies(share_.map_epoch));
-  }
-  ++progress_.activity;
-  return absl::OkStatus();
 }
 
 }  // namespace sherwood

@@ -3,8 +3,7 @@
 #include <atomic>
 #include <stop_token>
 
-#include "server/durability/durability.h"
-#include "server/engine/engine.h"
+#include "server/checkpoints/load_writer.h"
 #include "storage/checkpoint/checkpoint.h"
 
 namespace sherwood {
@@ -51,25 +50,22 @@ class TableLoad {
   std::vector<Key> InOtherState(const RowsChunk& chunk) const;
   absl::Status EraseStale(KeyState key_state, const Checkpoint::Stale& stale);
   Bytes Convert(const RowsChunk& chunk);
-  absl::Status Apply(KeyState key_state, std::span<const Key> keys, Bytes rows);
 
   Engine& engine_;
   Shard& shard_;
-  const Durability& durability_;
   const Catalog::Table table_;
   const Share share_;
   Checkpoint& checkpoint_;
   const Manifest::Table& saved_;
   const RowFormat saved_format_;
   Progress& progress_;
-  const std::stop_token stop_;
+  LoadWriter writer_;
 
   // The furthest clock of the servers that the rows come from, and how far
   // behind it each saved slot's was. There are no lags if all are slight.
   TableTime time_;
   std::vector<uint64_t> lags_;
   std::vector<std::byte> converted_;
-  size_t unflushed_bytes_ = 0;
 };
 
 }  // namespace sherwood

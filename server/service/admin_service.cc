@@ -10,6 +10,7 @@
 #include "proto/table_codec.h"
 #include "server/eviction/sweep.h"
 #include "server/service/cluster_methods.h"
+#include "server/service/copy_methods.h"
 #include "server/service/group_methods.h"
 #include "server/service/unary.h"
 #include "server/slots/shared_tables.h"
@@ -24,7 +25,12 @@ template <typename Change>
 absl::StatusOr<v1::TableRecord> Logged(
     const absl::StatusOr<Catalog::Table>& before, Change change) {
   ASSIGN_OR_RETURN(const TableRecord record, change());
-  if (!before.ok() || (*before)->record.version != record.version) {
+  if (record.is_draft || (before.ok() && (*before)->record.is_draft))
+    return ToProto(record);
+  if (before.ok() && (*before)->record.config.name != record.config.name) {
+    spdlog::info("renamed table '{}' to '{}'", (*before)->record.config.name,
+                 record.config.name);
+  } else if (!before.ok() || (*before)->record.version != record.version) {
     spdlog::info("{} table '{}': dim {}, {}, {}, retention: {}",
                  before.ok() ? "altered" : "created", record.config.name,
                  record.config.dim, ToString(record.config.dtype),
@@ -98,11 +104,16 @@ absl::StatusOr<v1::TableRecord> AlterTable(
   Alteration alteration;
   if (request.optimizer().kind_case() != v1::Optimizer::KIND_NOT_SET) {
     ASSIGN_OR_RETURN(alteration.optimizer, FromProto(request.optimizer()));
-  } else if (request.has_optimizer() || !request.has_retention()) {
+  } else if (request.has_optimizer() ||
+             (!request.has_retention() && request.name().empty())) {
     return Invalid("the request names no optimizer");
   }
   if (request.has_retention()) {
     ASSIGN_OR_RETURN(alteration.retention, FromProto(request.retention()));
+  }
+  if (!request.name().empty()) {
+    RETURN_IF_ERROR(CheckName(request.name()));
+    alteration.name = request.name();
   }
   return Logged(shard.catalog().Find(request.id()), [&] {
     return Decided(shard, [&](Catalog& catalog) {
@@ -135,13 +146,24 @@ absl::StatusOr<v1::DropTableReply> DropTable(
   return v1::DropTableReply();
 }
 
+absl::StatusOr<Catalog::Table> TableAskedFor(
+    const Catalog& catalog, const v1::DescribeTableRequest& request) {
+  switch (request.table_case()) {
+    case v1::DescribeTableRequest::kId:
+      return catalog.FindAvailable(request.id());
+    case v1::DescribeTableRequest::kIdentity:
+      return catalog.FindByIdentity(request.identity());
+    default:
+      return catalog.Find(request.name());
+  }
+}
+
 absl::StatusOr<v1::Table> DescribeTable(
     Shard& shard, const v1::DescribeTableRequest& request) {
   RETURN_IF_ERROR(shard.AssignmentAt(request.slot_map_epoch()).status());
   const bool by_id = request.table_case() == v1::DescribeTableRequest::kId;
   ASSIGN_OR_RETURN(const Catalog::Table table,
-                   by_id ? shard.catalog().FindAvailable(request.id())
-                         : shard.catalog().Find(request.name()));
+                   TableAskedFor(shard.catalog(), request));
   ASSIGN_OR_RETURN(const std::vector<SlotMark> seen,
                    FromProto(request.seen(), shard.slot_count()));
   RETURN_IF_ERROR(shard.CheckHas(seen));
@@ -157,8 +179,10 @@ absl::StatusOr<v1::ListTablesReply> ListTables(
   RETURN_IF_ERROR(shard.AssignmentAt(request.slot_map_epoch()).status());
   v1::ListTablesReply reply;
   reply.set_incomplete(!shard.assignment()->lost_slots.empty());
-  for (const Catalog::Table& table : shard.catalog().List())
-    *reply.add_tables() = Describe(shard, *table);
+  for (const Catalog::Table& table : shard.catalog().List()) {
+    if (!table->record.is_draft || request.with_drafts())
+      *reply.add_tables() = Describe(shard, *table);
+  }
   RETURN_IF_ERROR(shard.AssignmentAt(request.slot_map_epoch()).status());
   return reply;
 }
@@ -231,6 +255,7 @@ Service AdminService(Engine& engine, Durability& durability, Groups& groups,
        {Role::kReader,
         HandlerFor(shard, ShrinkTable<true>, engine.compactor(), durability)}}};
   service.merge(GroupMethods(shard, durability, groups));
+  service.merge(CopyMethods(engine, durability));
   service.merge(ClusterMethods(node));
   return service;
 }

@@ -6,6 +6,7 @@
 #include "proto/marks_codec.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"
+#include "server/service/progress_reply.h"
 #include "server/service/unary.h"
 #include "sherwood/v1/checkpoints.pb.h"
 
@@ -19,22 +20,6 @@ namespace {
 
 // A page of checkpoints ends then, so that a slow store times no call out.
 constexpr std::chrono::seconds kListingTime{1};
-
-absl::StatusOr<v1::Progress> ToReply(
-    const absl::StatusOr<TaskProgress>& progress) {
-  RETURN_IF_ERROR(progress.status());
-  v1::Progress reply;
-  reply.set_finished(progress->finished);
-  reply.set_done_bytes(progress->done_bytes);
-  reply.set_total_bytes(progress->total_bytes);
-  reply.set_activity(progress->activity);
-  reply.set_checkpoint_id(progress->checkpoint_id);
-  reply.mutable_replaced()->Add(progress->replaced.begin(),
-                                progress->replaced.end());
-  reply.mutable_written()->Add(progress->written.begin(),
-                               progress->written.end());
-  return reply;
-}
 
 v1::Checkpoint ToReply(const std::string& name,
                        const absl::StatusOr<Manifest>& manifest) {
@@ -122,7 +107,7 @@ absl::StatusOr<v1::ReadAttachedReply> ReadAttached(
 
 absl::StatusOr<v1::Progress> PollSave(Checkpoints& checkpoints,
                                       const v1::CheckpointRef& request) {
-  return ToReply(checkpoints.saver.Poll(FromProto(request)));
+  return ProgressReply(checkpoints.saver.Poll(FromProto(request)));
 }
 
 absl::StatusOr<v1::Checkpoint> PublishSave(Checkpoints& checkpoints,
@@ -140,7 +125,7 @@ absl::StatusOr<v1::CancelSaveReply> CancelSave(
 
 absl::StatusOr<v1::Progress> CheckRestore(Checkpoints& checkpoints,
                                           const v1::RestorePlan& request) {
-  return ToReply(checkpoints.restorer.Check(
+  return ProgressReply(checkpoints.restorer.Check(
       {request.id(),
        request.checkpoint(),
        {request.tables().begin(), request.tables().end()},
@@ -168,7 +153,7 @@ absl::StatusOr<v1::Progress> PollLoad(Checkpoints& checkpoints,
                                       const v1::PollLoadRequest& request) {
   const std::vector<uint64_t> ids(request.table_ids().begin(),
                                   request.table_ids().end());
-  return ToReply(checkpoints.loader.Poll(ids));
+  return ProgressReply(checkpoints.loader.Poll(ids));
 }
 
 absl::StatusOr<v1::ListCheckpointsReply> ListCheckpoints(

@@ -10,9 +10,9 @@ absl::Status DecideTables(Shard& shard,
                           absl::FunctionRef<absl::Status(Catalog&)> decide) {
   if (shard.keeper() == nullptr) return decide(shard.catalog());
   return shard.keeper()->Change([&](ClusterState& state) {
-    Catalog draft(/*slots=*/0, shard.memory());
+    Catalog cluster(/*slots=*/0, shard.memory());
     const size_t before = state.tables.by_name().size();
-    draft.Recover(state.tables, [&](const TableList& list) {
+    cluster.Recover(state.tables, [&](const TableList& list) {
       state.tables = list;
       // Servers hear of a record from the state, and need no client to bring
       // it.
@@ -25,7 +25,7 @@ absl::Status DecideTables(Shard& shard,
       return after > before ? shard.catalog().CheckRoomFor(after)
                             : absl::OkStatus();
     });
-    return decide(draft);
+    return decide(cluster);
   });
 }
 

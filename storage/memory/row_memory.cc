@@ -42,6 +42,15 @@ std::shared_ptr<RowMemory::Account> RowMemory::AccountOf(
   return account;
 }
 
+void RowMemory::Rename(const std::shared_ptr<Account>& account,
+                       const std::string& name) {
+  const MutexLock lock(mutex_);
+  std::erase_if(accounts_, [&](const auto& entry) {
+    return entry.second.lock() == account;
+  });
+  accounts_[name] = account;
+}
+
 void RowMemory::SetLimits(Limits limits) {
   const MutexLock lock(mutex_);
   soft_bytes_ = limits.soft_bytes;

@@ -78,6 +78,10 @@ class RowMemory {
   std::shared_ptr<Account> AccountOf(const std::string& name)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
+  // Gives the account another name, and leaves its old one free.
+  void Rename(const std::shared_ptr<Account>& account, const std::string& name)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+
   // They may be below what is already in use.
   void SetLimits(Limits limits) ABSL_LOCKS_EXCLUDED(mutex_);
   Limits limits() const { return {soft_bytes_, most_bytes_, load_bytes_}; }

@@ -21,12 +21,16 @@ RowLayout LayoutOf(const TableRecord& record, KeyState key_state) {
   return {bytes, head, splits ? head : bytes};
 }
 
+std::string AccountName(const std::string& table, KeyState key_state) {
+  return key_state == kRows ? table : table + " waiting";
+}
+
 }  // namespace
 
 std::shared_ptr<RowMemory::Account> AccountOf(RowMemory& memory,
                                               const std::string& table,
                                               KeyState key_state) {
-  return memory.AccountOf(key_state == kRows ? table : table + " waiting");
+  return memory.AccountOf(AccountName(table, key_state));
 }
 
 size_t LeastBytes(RowMemory& memory, const TableRecord& record,
@@ -52,6 +56,11 @@ StoredTable::StoredTable(const TableRecord& record, uint32_t slots,
                   RowMap(account(kWaiting), LayoutOf(record, kWaiting), seed,
                          slot)}});
   }
+}
+
+void StoredTable::Rename(RowMemory& memory, const std::string& name) const {
+  for (const KeyState key_state : kKeyStates)
+    memory.Rename(accounts_[key_state], AccountName(name, key_state));
 }
 
 uint32_t StoredTable::WordsFor(WriteKind kind) const {

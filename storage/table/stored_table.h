@@ -80,6 +80,9 @@ class StoredTable {
   }
   const RowMemory& memory() const { return account(kRows).memory(); }
 
+  // Takes its accounts along to the table's new name.
+  void Rename(RowMemory& memory, const std::string& name) const;
+
   // How many 4-byte words go with each key of a write.
   uint32_t WordsFor(WriteKind kind) const;
 

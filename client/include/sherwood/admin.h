@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -79,6 +80,26 @@ class Admin {
   // system. The timeout applies to each of its small steps.
   absl::StatusOr<Shrunk> ShrinkTable(const std::string& name,
                                      const ShrinkOptions& options) const;
+
+  // Has the servers make a new table with this one's rows, optimizer state,
+  // counts and ages, while pulls and pushes go on. It has every write that was
+  // acknowledged before the call, and is durable on return. Until then nobody
+  // sees it, and a failure or a `stop` leaves none. The timeout applies only to
+  // a server that makes no progress.
+  absl::Status CopyTable(const std::string& name, const std::string& new_name,
+                         const OnProgress& on_progress = {},
+                         const std::stop_token& stop = {}) const;
+
+  // The same, to a table with these settings, which may have another width,
+  // type or optimizer. With no seed it has the original's.
+  absl::Status CopyTable(const std::string& name, const TableConfig& config,
+                         const OnProgress& on_progress = {},
+                         const std::stop_token& stop = {}) const;
+
+  // Moves no rows. Handles stay with the table, and their config() keeps the
+  // name that they were opened by. ALREADY_EXISTS if the new name is taken.
+  absl::Status RenameTable(const std::string& name,
+                           const std::string& new_name) const;
 
   // Frees the table's rows. Calls through its handles then fail with NOT_FOUND.
   absl::Status DropTable(const std::string& name) const;

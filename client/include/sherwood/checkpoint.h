@@ -56,6 +56,9 @@ struct RestoreOptions {
   // writes wait. If a table is still as its last restore left it, only the
   // increments since are read.
   bool live = false;
+  // From a table's name in the checkpoint to the name that it is restored as.
+  // These count among `tables`. The tables of their old names are left alone.
+  std::map<std::string, std::string> new_names;
 };
 
 struct CheckpointInfo {

@@ -141,6 +141,19 @@ std::vector<std::string> TablesOf(nb::handle tables) {
   return names;
 }
 
+void CopyTable(const Client& client, nb::handle name, nb::handle config,
+               nb::handle on_progress) {
+  Wait([&, name = NameOf(name), config = ReadTableConfig(config),
+        progress = ProgressTo(on_progress)] {
+    return client.admin().CopyTable(name, config, progress);
+  });
+}
+
+void RenameTable(const Client& client, nb::handle name, nb::handle new_name) {
+  OnNamed<&Admin::RenameTable>(client, name,
+                               As<std::string>(new_name, "new_name"));
+}
+
 void Drain(const Client& client, nb::handle address, nb::handle on_progress) {
   Wait([&, address = As<std::string>(address, "address"),
         progress = ProgressTo(on_progress)] {
@@ -167,8 +180,11 @@ PendingSave BeginSave(const Client& client, nb::handle name, nb::handle tables,
 }
 
 nb::object Restore(const Client& client, nb::handle name, nb::handle tables,
-                   bool weights_only, bool live, nb::handle on_progress) {
-  const RestoreOptions options = {TablesOf(tables), weights_only, live};
+                   bool weights_only, bool live, nb::handle new_names,
+                   nb::handle on_progress) {
+  const RestoreOptions options = {
+      TablesOf(tables), weights_only, live,
+      As<std::map<std::string, std::string>>(new_names, "new_names")};
   return InfoOf(
       Wait([&, name = NameOf(name), progress = ProgressTo(on_progress)] {
         return client.Restore(name, options, progress);
@@ -190,6 +206,8 @@ void BindAdmin(nb::module_& module) {
       any, any);
   module.def("drain", Drain, any, any, any);
   module.def("alter_table", Alter, any, any, any, any);
+  module.def("copy_table", CopyTable, any, any, any, any);
+  module.def("rename_table", RenameTable, any, any, any);
   module.def("shrink_table", Shrink, any, any, any, any, any);
   module.def(
       "drop_table",
@@ -231,7 +249,7 @@ void BindAdmin(nb::module_& module) {
         return nb::bytes(bytes.data(), bytes.size());
       },
       any, any);
-  module.def("restore", Restore, any, any, any, any, any, any);
+  module.def("restore", Restore, any, any, any, any, any, any, any);
 }
 
 }  // namespace sherwood::python

@@ -82,9 +82,10 @@ std::vector<uint64_t> KnownRestores(const std::vector<const Table*>& tables) {
 }
 
 uint64_t LastRestore(const Table& table) {
-  internal::Cluster& cluster = *internal::Access::Of(table).session->cluster;
+  const internal::OpenTable& open = internal::Access::Of(table);
   return Wait([&] {
-           return internal::TableRegistry(cluster).Open(table.config().name);
+           return internal::TableRegistry(*open.session->cluster)
+               .Reopen(open.record);
          })
       .origin.restore_id;
 }

@@ -7,7 +7,7 @@ from . import _native
 from ._connection import Connection
 from ._errors import InvalidArgumentError
 from ._infos import CheckpointInfo, GroupInfo, OnProgress, Shrunk, TableInfo
-from ._settings import Eviction, Optimizer
+from ._settings import Dtype, Eviction, Initializer, Layout, Optimizer, TableConfig
 
 
 class Admin:
@@ -35,25 +35,65 @@ class Admin:
         half_life_seconds: int | None = None,
     ) -> None:
         """Changes the settings that are given. The optimizer must stay of its kind."""
-        given = {
-            "optimizer": optimizer,
-            "min_count": min_count,
-            "admit_probability": admit_probability,
-            "ttl_seconds": ttl_seconds,
-            "max_rows": max_rows,
-            "eviction": eviction,
-            "half_life_seconds": half_life_seconds,
-        }
-        changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+        changes = _given(
+            optimizer=optimizer,
+            min_count=min_count,
+            admit_probability=admit_probability,
+            ttl_seconds=ttl_seconds,
+            max_rows=max_rows,
+            eviction=eviction,
+            half_life_seconds=half_life_seconds,
+        )
         if not changes:
             raise InvalidArgumentError("there is nothing to alter: give a setting")
-        if eviction not in (None, "lfu"):
-            changes.setdefault("half_life_seconds", 0)
-        config = dataclasses.replace(self.describe_table(name).config, **changes)
-        if eviction == "none" and config.max_rows:
-            raise InvalidArgumentError("eviction='none' needs max_rows=0")
+        config = _changed(self.describe_table(name).config, changes)
         retention = config if changes.keys() - {"optimizer"} else None
         _native.alter_table(self._connection.native, name, optimizer, retention)
+
+    def copy_table(
+        self,
+        name: str,
+        new_name: str,
+        *,
+        dim: int | None = None,
+        optimizer: Optimizer | None = None,
+        initializer: Initializer | None = None,
+        seed: int | None = None,
+        layout: Layout | None = None,
+        dtype: Dtype | None = None,
+        min_count: int | None = None,
+        admit_probability: float | None = None,
+        ttl_seconds: int | None = None,
+        max_rows: int | None = None,
+        eviction: Eviction | None = None,
+        half_life_seconds: int | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> None:
+        """Has the servers copy a table, with its state and counts, while training goes on.
+
+        The copy has the table's settings, but for those that are given. A failure, or Ctrl-C,
+        leaves no copy. docs/tables.md says what each change of setting does to the rows.
+        """
+        changes = _given(
+            dim=dim,
+            optimizer=optimizer,
+            initializer=initializer,
+            seed=seed,
+            layout=layout,
+            dtype=dtype,
+            min_count=min_count,
+            admit_probability=admit_probability,
+            ttl_seconds=ttl_seconds,
+            max_rows=max_rows,
+            eviction=eviction,
+            half_life_seconds=half_life_seconds,
+        )
+        config = _changed(self.describe_table(name).config, changes | {"name": new_name})
+        _native.copy_table(self._connection.native, name, config, on_progress)
+
+    def rename_table(self, name: str, new_name: str) -> None:
+        """Moves no rows. Handles stay with the table, and their `name` stays the old one."""
+        _native.rename_table(self._connection.native, name, new_name)
 
     def shrink_table(
         self, name: str, *, max_age_seconds: int = 0, min_count: int = 0, dry_run: bool = False
@@ -85,3 +125,17 @@ class Admin:
     def drain(self, address: str, *, on_progress: OnProgress | None = None) -> None:
         """Moves a server's slots to the rest of its elastic cluster. Progress is in slots."""
         _native.drain(self._connection.native, address, on_progress)
+
+
+def _given(**settings: object) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def _changed(config: TableConfig, changes: dict[str, Any]) -> TableConfig:
+    eviction = changes.get("eviction")
+    if eviction not in (None, "lfu"):
+        changes = {"half_life_seconds": 0} | changes
+    config = dataclasses.replace(config, **changes)
+    if eviction == "none" and config.max_rows:
+        raise InvalidArgumentError("eviction='none' needs max_rows=0")
+    return config

@@ -280,17 +280,20 @@ class Client:
         tables: Sequence[str] | None = None,
         weights_only: bool = False,
         live: bool = False,
+        new_names: Mapping[str, str] | None = None,
         on_progress: OnProgress | None = None,
     ) -> CheckpointInfo:
         """Replaces the checkpoint's tables, and leaves others alone. Handles go on working.
 
         `weights_only` leaves optimizer state out. `live` updates rows while pulls go on. A client
         that has opened tables, and names no `tables`, is refused if it would roll back writes to
-        others.
+        others. `new_names={"items": "items_old"}` restores a table under another name, and
+        counts as naming it in `tables`.
         """
         self._connection.background.drain()
+        names = dict(new_names) if isinstance(new_names, Mapping) else new_names or {}
         return _native.restore(
-            self._native, name, tables, bool(weights_only), bool(live), on_progress
+            self._native, name, tables, bool(weights_only), bool(live), names, on_progress
         )
 
     def close(self) -> None:
