@@ -78,8 +78,10 @@ absl::StatusOr<std::string> OutputOf(const std::string& command,
       kill(-pid, SIGKILL);
       if (!has_ended) waitpid(pid, nullptr, 0);
       if (stop.stop_requested()) return absl::CancelledError("was interrupted");
-      return is_late ? Invalid("did not finish in ", limit.count() / 1e3, " s")
-                     : Invalid("printed more than 1 MiB");
+      return is_late
+                 ? Invalid("did not finish in ",
+                           std::chrono::duration<double>(limit).count(), " s")
+                 : Invalid("printed more than 1 MiB");
     }
   }
   if (status == 0) return output;

@@ -127,7 +127,7 @@ absl::StatusOr<Credentials> CredentialCache::Get(const std::stop_token& stop) {
 
   is_fetching_ = true;
   lock.unlock();
-  const auto fetched = FetchCredentials(process_limit_, stop);
+  auto fetched = FetchCredentials(process_limit_, stop);
   lock.lock();
   is_fetching_ = false;
   last_fetch_ = fetched.status();

@@ -1,6 +1,8 @@
 #include "s3/http.h"
 
 #include <curl/curl.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 
 #include <cstring>
 
@@ -64,6 +66,8 @@ class Http::Connection {
     Set(CURLOPT_ERRORBUFFER, error_);
     Set(CURLOPT_WRITEFUNCTION, &Receive);
     Set(CURLOPT_WRITEDATA, this);
+    Set(CURLOPT_SOCKOPTFUNCTION, &NoteSocket);
+    Set(CURLOPT_SOCKOPTDATA, this);
     if (!ca_bundle.empty()) {
       Set(CURLOPT_CAINFO, ca_bundle.c_str());
       Set(CURLOPT_CAPATH, static_cast<char*>(nullptr));
@@ -111,12 +115,16 @@ class Http::Connection {
     return static_cast<int>(status);
   }
 
+  // On a slow link the kernel takes many seconds to send what it has been
+  // given, so bytes count only once the peer has them.
   curl_off_t BytesMoved() const {
+    int queued = 0;
+    ioctl(socket_, SIOCOUTQ, &queued);
     curl_off_t up = 0;
     curl_off_t down = 0;
     curl_easy_getinfo(easy_.get(), CURLINFO_SIZE_UPLOAD_T, &up);
     curl_easy_getinfo(easy_.get(), CURLINFO_SIZE_DOWNLOAD_T, &down);
-    return up + down;
+    return up - queued + down;
   }
 
   void Fail(HttpReply::Fault fault, std::string text) {
@@ -139,7 +147,8 @@ class Http::Connection {
                     error_[0] != 0 ? error_ : curl_easy_strerror(code));
       }
       const auto now = SteadyClock::now();
-      if (std::exchange(moved, BytesMoved()) != BytesMoved()) moved_at = now;
+      const curl_off_t before = std::exchange(moved, BytesMoved());
+      if (moved != before) moved_at = now;
       if (stop.stop_requested()) return Fail(HttpReply::kDropped, "stopped");
       if (now > request.deadline)
         return Fail(HttpReply::kStalled, "the transfer is too slow");
@@ -147,6 +156,11 @@ class Http::Connection {
         return Fail(HttpReply::kStalled, "no answer");
       curl_multi_poll(multi_.get(), nullptr, 0, kCurlPollMs, nullptr);
     }
+  }
+
+  static int NoteSocket(void* connection, curl_socket_t socket, curlsocktype) {
+    static_cast<Connection*>(connection)->socket_ = socket;
+    return CURL_SOCKOPT_OK;
   }
 
   static size_t Receive(char* bytes, size_t, size_t size, void* connection) {
@@ -164,6 +178,7 @@ class Http::Connection {
   }
 
   char error_[CURL_ERROR_SIZE] = {};
+  curl_socket_t socket_ = CURL_SOCKET_BAD;
   std::span<std::byte> into_;
   HttpReply reply_;
   Owned<CURLM, curl_multi_cleanup> multi_{curl_multi_init()};

@@ -10,10 +10,10 @@ struct Timeouts {
 
   // A request is sent again if no byte moves for this long. The limit doubles
   // with each such stall, up to `longest_stall`.
-  Time first_stall{3'000};
+  Time first_stall{2'000};
   Time longest_stall{10'000};
   // A request that has been failing for this long is not sent again.
-  Time trouble{27'000};
+  Time trouble{23'000};
   // The same, if nothing at the endpoint answers as S3 does.
   Time absence{2'000};
   // All that a writer's destructor spends on the abort of its upload.

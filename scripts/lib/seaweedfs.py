@@ -1,8 +1,9 @@
 """Usage: seaweedfs.py COMMAND...
 
 Runs a command beside an S3 server on loopback: SeaweedFS, which checks signatures and has the
-bucket "sherwood". The command finds it in AWS's variables, and has an empty HOME. The exit status
-is 77 if `weed` is not on the PATH.
+bucket "sherwood". The command finds it in AWS's variables, and has an empty HOME. It is also at
+SHERWOOD_TEST_S3_HTTPS, with the certificate in SHERWOOD_TEST_S3_CA. The exit status is 77 if `weed`
+is not on the PATH.
 """
 
 import json
@@ -18,9 +19,12 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-LISTENERS = [
-    f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
-]
+PARTS = ["master", "volume", "filer", "s3"]
+LISTENERS = [f"{part}.port{kind}" for part in PARTS for kind in ("", ".grpc")] + ["s3.port.https"]
+MAKE_CERTIFICATE = (
+    "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=s3 "
+    "-addext subjectAltName=IP:127.0.0.1"
+)
 
 
 def free_ports() -> dict[str, int]:
@@ -38,6 +42,7 @@ def server_command(folder: Path, ports: dict[str, int], key: str, secret: str) -
         "actions": ["Admin", "Read", "Write", "List"],
     }
     (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+    subprocess.run(MAKE_CERTIFICATE.split(), cwd=folder, capture_output=True, check=True)
     return [
         "weed",
         "server",
@@ -53,6 +58,8 @@ def server_command(folder: Path, ports: dict[str, int], key: str, secret: str) -
         f"-filer.localSocket={folder}/filer.sock",
         "-s3",
         f"-s3.config={folder}/s3.json",
+        f"-s3.cert.file={folder}/cert.pem",
+        f"-s3.key.file={folder}/key.pem",
         "-s3.iam=false",
         "-s3.port.iceberg=0",
         f"-s3.localSocket={folder}/s3.sock",
@@ -82,7 +89,7 @@ def run(command: list[str], stack: ExitStack) -> int:
 
     # It makes these whatever its flags say, and a kill leaves them.
     for port in ports.values():
-        for part in ("master", "volume", "filer", "s3"):
+        for part in PARTS:
             stack.callback(Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink, missing_ok=True)
     log = stack.enter_context((folder / "log").open("w"))
     weed = server_command(folder, ports, key, secret)
@@ -102,6 +109,8 @@ def run(command: list[str], stack: ExitStack) -> int:
         "AWS_ENDPOINT_URL": endpoint,
         "AWS_ACCESS_KEY_ID": key,
         "AWS_SECRET_ACCESS_KEY": secret,
+        "SHERWOOD_TEST_S3_HTTPS": f"https://127.0.0.1:{ports['s3.port.https']}",
+        "SHERWOOD_TEST_S3_CA": str(folder / "cert.pem"),
     }
     return subprocess.run(command, env=environment).returncode
 

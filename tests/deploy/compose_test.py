@@ -64,6 +64,23 @@ class ComposeTest(DeployTest):
             volumes = {volume["target"]: volume["source"] for volume in server["volumes"]}
             self.assertEqual(volumes["/data"], f"data-{i}")
 
+    def test_with_the_s3_file_checkpoints_go_to_the_bucket(self):
+        aws = self.start_s3()
+        settings = aws | {"SHERWOOD_CHECKPOINT_DIR": "s3://sherwood/compose"}
+        (self.scratch / "env").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
+        files = [f"--file={DEPLOY}/compose.yaml", f"--file={DEPLOY}/compose.s3.yaml"]
+        flags = [f"--env-file={self.scratch}/env", "--profile=cli", "config", "--format=json"]
+        services = json.loads(self.call("docker-compose", *files, *flags))["services"]
+        cli, *shards = (
+            {key: value for key, value in services[name]["environment"].items() if value}
+            for name in ("cli", "shard-0", "shard-1")
+        )
+        for variables in cli, *shards:
+            self.assertLessEqual(aws.items(), variables.items())
+        self.assert_saves_and_restores(",".join(self.start_server(each)[0] for each in shards))
+        assignments = (f"{name}={value}" for name, value in aws.items())
+        self.call("env", *assignments, "sherwood", "verify", "s3://sherwood/compose/a")
+
     def test_the_alerts_fire_when_they_should(self):
         self.call("promtool", "test", "rules", DEPLOY.parent / "tests/deploy/alerts_test.yaml")
 

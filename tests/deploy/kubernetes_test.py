@@ -9,13 +9,7 @@ from support import DEPLOY
 class KubernetesTest(ApiServerTest):
     def test_they_pass_the_restricted_policy_and_their_settings_make_a_cluster(self):
         for folder, namespace in {"base": "plain", "example": "sherwood"}.items():
-            self.kubectl("create", "namespace", namespace)
-            self.kubectl(
-                "label", "namespace", namespace, "pod-security.kubernetes.io/warn=restricted"
-            )
-            self.kubectl(
-                "apply", "-n", namespace, "--validate=strict", "-k", DEPLOY / "kubernetes" / folder
-            )
+            self.apply(folder, namespace)
             stateful_set, service, budget = (
                 json.loads(self.kubectl("get", "-n", namespace, kind, "sherwood", "-o=json"))[
                     "spec"
@@ -28,24 +22,23 @@ class KubernetesTest(ApiServerTest):
 
             container = stateful_set["template"]["spec"]["containers"][0]
             self.assert_all_are_flags({entry["name"] for entry in container["env"]} - {"POD_INDEX"})
-            variables = {
-                entry["name"]: entry["value"] for entry in container["env"] if "value" in entry
-            }
-            mounts = tuple(mount["mountPath"] for mount in container["volumeMounts"])
-            for value in variables.values():
-                self.assertTrue(not value.startswith("/") or value.startswith(mounts), value)
-            servers = [
-                self.start_server(
-                    variables, *(word.replace("$(POD_INDEX)", str(i)) for word in container["args"])
-                )[0]
-                for i in range(stateful_set["replicas"])
-            ]
-            self.sherwood(",".join(servers), "status")
+            self.sherwood(self.start_pods(stateful_set), "status")
+
+    def test_with_the_s3_overlay_checkpoints_go_to_the_bucket(self):
+        self.apply("s3", "sherwood")
+        aws = self.start_s3()
+        secret = self.scratch / "aws"
+        secret.mkdir()
+        (secret / "config").write_text(f"[default]\nendpoint_url = {aws.pop('AWS_ENDPOINT_URL')}")
+        keys = (f"{name.lower()} = {value}\n" for name, value in aws.items())
+        (secret / "credentials").write_text("[default]\n" + "".join(keys))
+        stateful_set = self.kubectl("get", "-n=sherwood", "sts", "sherwood", "-o=json")
+        self.assertIn('"/aws/config"', stateful_set)
+        spec = json.loads(stateful_set.replace("s3://BUCKET/", "s3://sherwood/"))["spec"]
+        self.assert_saves_and_restores(self.start_pods(spec))
 
     def test_the_replicated_overlay_passes_too(self):
-        self.kubectl("create", "namespace", "sherwood")
-        self.kubectl("label", "namespace", "sherwood", "pod-security.kubernetes.io/warn=restricted")
-        self.kubectl("apply", "--validate=strict", "-k", DEPLOY / "kubernetes/replicated")
+        self.apply("replicated", "sherwood")
         stateful_set = json.loads(self.kubectl("get", "-n=sherwood", "sts", "sherwood", "-o=json"))
         [container] = stateful_set["spec"]["template"]["spec"]["containers"]
         names = {entry["name"] for entry in container["env"]}
@@ -56,4 +49,27 @@ class KubernetesTest(ApiServerTest):
         self.assertCountEqual(
             [constraint["topologyKey"] for constraint in spread],
             ["topology.kubernetes.io/zone", "kubernetes.io/hostname"],
+        )
+
+    def apply(self, folder, namespace):
+        self.kubectl("create", "namespace", namespace)
+        self.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/warn=restricted")
+        self.kubectl(
+            "apply", "-n", namespace, "--validate=strict", "-k", DEPLOY / "kubernetes" / folder
+        )
+
+    def start_pods(self, stateful_set):
+        """Runs a fixed cluster's servers here, and returns their addresses."""
+        [container] = stateful_set["template"]["spec"]["containers"]
+        variables = {
+            entry["name"]: entry["value"] for entry in container["env"] if "value" in entry
+        }
+        mounts = tuple(mount["mountPath"] for mount in container["volumeMounts"])
+        for value in variables.values():
+            self.assertTrue(not value.startswith("/") or value.startswith(mounts), value)
+        return ",".join(
+            self.start_server(
+                variables, *(word.replace("$(POD_INDEX)", str(i)) for word in container["args"])
+            )[0]
+            for i in range(stateful_set["replicas"])
         )

@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 import unittest
@@ -13,7 +14,7 @@ DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
 ENVIRONMENT = {
     name: value
     for name, value in os.environ.items()
-    if not name.startswith("SHERWOOD_") and not name.lower().endswith("_proxy")
+    if not name.startswith(("SHERWOOD_", "AWS_")) and not name.lower().endswith("_proxy")
 }
 
 
@@ -64,6 +65,27 @@ class DeployTest(unittest.TestCase):
             *arguments,
         )
         return url
+
+    def start_s3(self):
+        """Returns AWS's variables for a SeaweedFS that has the bucket "sherwood"."""
+        script = DEPLOY.parent / "scripts/lib/seaweedfs.py"
+        command = [sys.executable, script, "sh", "-c", "env | grep ^AWS_; echo; exec cat"]
+        process = self.enterContext(
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        )
+        self.addCleanup(process.stdin.close)
+        lines = iter(lambda: process.stdout.readline().strip(), "")
+        variables = dict(line.split("=", 1) for line in lines)
+        self.assertIn("AWS_ENDPOINT_URL", variables)
+        return variables
+
+    def assert_saves_and_restores(self, servers):
+        (self.scratch / "rows.tsv").write_text("".join(f"{key}\t{key}.5\n" for key in range(100)))
+        self.sherwood(servers, "import", "t", self.scratch / "rows.tsv")
+        self.sherwood(servers, "save", "a")
+        self.sherwood(servers, "drop", "t")
+        self.sherwood(servers, "restore", "a")
+        self.assertIn("77.5", self.sherwood(servers, "get", "t", "77"))
 
     def eventually(self, check):
         """Repeats a check until it raises nothing."""

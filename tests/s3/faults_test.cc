@@ -17,22 +17,6 @@ constexpr Timeouts kQuickToRetry = {.first_stall = 300ms};
 constexpr Timeouts kQuickToGiveUp = {100ms, 200ms, 500ms, 200ms, 100ms};
 constexpr Timeouts kNeverStalled = {1h, 1h, 1h};
 
-// Each request meets the fault the first time that it is sent.
-HttpProxy::Rule OnFirstTry(const HttpProxy::Rule& fault) {
-  return [fault, mutex = std::make_shared<Mutex>(),
-          seen =
-              std::make_shared<std::set<std::string>>()](Exchange& exchange) {
-    const std::string& head = exchange.head;
-    const size_t range = head.find("\nrange:");
-    const std::string name = head.substr(0, head.find('\r')) +
-                             (range == head.npos ? "" : head.substr(range, 20));
-    MutexLock lock(*mutex);
-    const bool is_first = seen->insert(name).second;
-    lock.unlock();
-    return is_first ? fault(exchange) : exchange.Forward();
-  };
-}
-
 std::string FirstHalf(const std::string& reply) {
   return reply.substr(0, reply.size() / 2);
 }

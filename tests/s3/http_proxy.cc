@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -114,6 +115,21 @@ void HttpProxy::Serve(const Descriptor& client, const std::stop_token& stop) {
   }
   exchange.body = bytes.substr(exchange.head.size() + 2);
   SendAll(client.get(), rule_(exchange));
+}
+
+HttpProxy::Rule OnFirstTry(const HttpProxy::Rule& fault) {
+  return [fault, mutex = std::make_shared<Mutex>(),
+          seen = std::make_shared<std::set<std::string>>()](
+             HttpProxy::Exchange& exchange) {
+    const std::string& head = exchange.head;
+    const size_t range = head.find("\nrange:");
+    const std::string name = head.substr(0, head.find('\r')) +
+                             (range == head.npos ? "" : head.substr(range, 20));
+    MutexLock lock(*mutex);
+    const bool is_first = seen->insert(name).second;
+    lock.unlock();
+    return is_first ? fault(exchange) : exchange.Forward();
+  };
 }
 
 }  // namespace sherwood::s3

@@ -63,4 +63,7 @@ class HttpProxy {
   std::jthread thread_;
 };
 
+// Each request meets the fault the first time that it is sent.
+HttpProxy::Rule OnFirstTry(const HttpProxy::Rule& fault);
+
 }  // namespace sherwood::s3

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <random>
+#include <sstream>
 
 #include "absl/strings/str_cat.h"
 #include "core/random_id.h"
@@ -109,7 +110,9 @@ class SeaweedTest : public AwsTest {
         ":", secret_, " -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' ", flags,
         " '", endpoint_, "/sherwood", path, "' >", home_.Path("fetched"));
     EXPECT_EQ(std::system(command.c_str()), 0);
-    return home_.Read("fetched");
+    std::ostringstream bytes;
+    bytes << std::ifstream(home_.Path("fetched")).rdbuf();
+    return bytes.str();
   }
 
   bool HasUploads() const {

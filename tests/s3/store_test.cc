@@ -53,6 +53,17 @@ TEST_F(S3Store, AWholeBucketServes) {
   EXPECT_EQ(Curl("/" + prefix_ + "/x"), "top");
 }
 
+TEST_F(S3Store, HttpsNeedsACertificateThatIsVouchedFor) {
+  Set("AWS_ENDPOINT_URL", Variable("SHERWOOD_TEST_S3_HTTPS"));
+  EXPECT_FAILS(Must(OpenStore(url_))->Folders(), kFailedPrecondition,
+               "certificate");
+  Set("AWS_CA_BUNDLE", Variable("SHERWOOD_TEST_S3_CA"));
+  const auto store = Must(OpenStore(url_));
+  const std::string bytes = Noise(11 * kMiB);
+  Must(WriteBlob(*store, {"f", "x"}, bytes));
+  EXPECT_TRUE(Must(ReadBlob(*store, {"f", "x"})) == bytes);
+}
+
 TEST_F(S3Store, ListingsGoOnPastOnePage) {
   Names names;
   for (int i = 0; i < 1010; ++i) names.push_back(absl::StrCat("n=", 1000 + i));

@@ -50,7 +50,9 @@ def test_it_takes_only_the_c_and_cxx_runtimes_from_the_system(pattern):
         "libdl",
         "librt",
         "libpthread",
+        "libresolv",
     }
+    assert any(name.startswith("libcurl") for name in libraries) == pattern.startswith("bin/")
 
 
 def test_importing_it_imports_no_pytorch():
