@@ -104,7 +104,7 @@ class Reading {
                      : ParseCells(log.emplace_back());
     }
     return absl::EqualsIgnoreCase(cells_[label_], "id") || cells_.back().empty()
-               ? Malformed("there is no label column to train on")
+               ? Malformed("the header has no label column before 39 features")
                : absl::OkStatus();
   }
 

@@ -70,7 +70,7 @@ class _Parser:
         self.started = True
         if has_names:
             if label.lower() == "id" or not features[-1]:
-                raise ValueError("there is no label column to train on")
+                raise ValueError("the header has no label column before 39 features")
             return None
         if _integer(label) not in (0, 1):
             raise ValueError(f"the label must be 0 or 1, not {label!r}")

@@ -43,6 +43,8 @@ size_t CellLength(char separator, absl::string_view line) {
 }  // namespace
 
 Cells Split(char separator, absl::string_view line) {
+  if (separator == ' ' && !absl::StrContains(line, '\t'))  // The faster way.
+    return absl::StrSplit(line, ' ', absl::SkipEmpty());
   if (separator == ' ')
     return absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
   Cells cells;

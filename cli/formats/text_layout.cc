@@ -102,7 +102,12 @@ absl::StatusOr<bool> IsHeader(Row cells, Row below, bool spaced) {
   const auto is_name = [](auto cell) {
     return !IsNumeric(cell) && !Matches(cell, "*[0-9].[0-9]*");
   };
-  if (all_of(cells, is_name)) return true;
+  Cells numbers;
+  std::ranges::remove_copy_if(cells, std::back_inserter(numbers), is_name);
+  if (numbers.empty()) return true;
+  if (numbers.size() > 1 && CountsFrom(0, numbers) &&
+      std::ranges::any_of(rest, is_name))
+    return true;
   const bool named = !IsNumber(cells[0]) && !ParseIntegerKey(cells[0]);
   const bool above_ids = !below.empty() && ParseIntegerKey(below[0]);
   if (named && !spaced && (CountsFrom(0, rest) || CountsFrom(1, rest)) &&
