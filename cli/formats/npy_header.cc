@@ -24,7 +24,7 @@ absl::string_view Field(absl::string_view dictionary, absl::string_view name,
 
 // Reads {'descr': '<f4', 'fortran_order': False, 'shape': (3, 16), }.
 absl::StatusOr<NpyHeader> ParseDictionary(absl::string_view text) {
-  const absl::Status senseless =
+  absl::Status senseless =
       Invalid("the header makes no sense: ", Excerpt(text));
   // Python 2 put an L after long integers.
   const std::string bare =

@@ -104,8 +104,8 @@ absl::Status Source::CheckAs(KeyType type, const Progress& progress,
 
 absl::StatusOr<Contents> Source::Check(const Progress& progress) const {
   Contents contents;
-  const absl::Status first = CheckAs(
-      options_.key_type.value_or(KeyType::kInteger), progress, contents);
+  absl::Status first = CheckAs(options_.key_type.value_or(KeyType::kInteger),
+                               progress, contents);
   if (first.ok()) return contents;
   if (options_.key_type || !contents.has_other_keys) return first;
   // In a vocabulary "1990" is a word, but a word among numbers may be a damaged
