@@ -5,7 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "cli/command_support.h"
 #include "cli/export/saved_rows.h"
-#include "cli/formats/python_writer.h"
+#include "cli/formats/row_writer.h"
 #include "cli/progress_bar.h"
 #include "cli/text_table.h"
 #include "core/status.h"
@@ -21,12 +21,12 @@ class ExportFiles {
   static absl::StatusOr<ExportFiles> Create(const ExportOptions& options,
                                             const formats::Columns& columns) {
     ExportFiles files;
-    ASSIGN_OR_RETURN(files.rows_, NewWriter(options, options.file, columns));
+    ASSIGN_OR_RETURN(files.rows_, RowWriter::Create(options.file, columns));
     if (options.changes) {
       const formats::Location erased = {
           formats::PathBeside(options.file.path, "erased"),
           options.file.format};
-      ASSIGN_OR_RETURN(files.erased_, NewWriter(options, erased, {}));
+      ASSIGN_OR_RETURN(files.erased_, RowWriter::Create(erased, {}));
     }
     RETURN_IF_ERROR(files.RefuseLeftovers(options.file.path));
     return files;
@@ -40,14 +40,15 @@ class ExportFiles {
     RETURN_IF_ERROR(rows_->Commit(erased_.get()));
     const formats::Columns& columns = rows_->columns();
     Json json = {{"table", arguments.table},
-                 {"format", rows_->format_name()},
+                 {"format", ToString(rows_->format())},
                  {"dim", columns.dim},
                  {"rows", rows_->rows()},
                  {"files", Paths()}};
     std::string text = absl::StrCat(
         "Exported ", CountOf(rows_->rows(), erased_ ? "changed row" : "row"),
         " of dim ", columns.dim, " to ",
-        absl::StrJoin(rows_->paths(), " and "));
+        absl::StrJoin(rows_->paths(),
+                      rows_->paths().size() > 2 ? ", " : " and "));
     if (erased_) {
       json["erased_keys"] = erased_->rows();
       absl::StrAppend(&text, ", and ", CountOf(erased_->rows(), "erased key"),
@@ -62,16 +63,6 @@ class ExportFiles {
   }
 
  private:
-  static absl::StatusOr<std::unique_ptr<RowWriter>> NewWriter(
-      const ExportOptions& options, const formats::Location& location,
-      const formats::Columns& columns) {
-    std::optional<formats::PythonFormat> format = options.python_format;
-    if (!format && !location.format)
-      format = formats::PythonFormatOfName(location.path);
-    return format ? CreatePythonWriter(*format, location, columns)
-                  : RowWriter::Create(location, columns);
-  }
-
   std::vector<std::string> Paths() const {
     std::vector<std::string> paths = rows_->paths();
     if (erased_) paths.push_back(erased_->paths().front());
@@ -81,7 +72,7 @@ class ExportFiles {
   // An earlier export's counts would seem to go with this one's keys.
   absl::Status RefuseLeftovers(const std::string& path) const {
     std::vector<const char*> parts = {"erased"};
-    if (rows_->paths().size() > 1)  // There is a file for each column.
+    if (rows_->format() == formats::Format::kNpy)
       parts.insert(parts.end(), {"counts", "ages", "state"});
     std::error_code ignored;
     for (const char* part : parts) {

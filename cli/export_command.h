@@ -4,14 +4,12 @@
 #include <string>
 
 #include "cli/commands.h"
-#include "cli/formats/converter.h"
 #include "cli/formats/format.h"
 
 namespace sherwood::cli {
 
 struct ExportOptions {
   formats::Location file;
-  std::optional<formats::PythonFormat> python_format;  // Or `file.format`.
   std::set<std::string> with;  // Of "counts", "ages" and "state".
   bool changes = false;
   bool attachment = false;  // For ReadCheckpoint.

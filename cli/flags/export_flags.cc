@@ -2,7 +2,6 @@
 
 #include "cli/export_command.h"
 #include "cli/flags/flags.h"
-#include "cli/flags/format_flag.h"
 
 namespace sherwood::cli {
 namespace {
@@ -32,9 +31,8 @@ void AddExportCommand(Commands& commands) {
   AddPath(command, "file", options->file.path,
           "Replaced if it exists, and gzipped if it ends in .gz")
       ->required();
-  AddFormat(command,
+  AddChoice(command, "--format", options->file.format,
             std::span(formats::kFormatNames).first(formats::kWritableFormats),
-            options->file.format, options->python_format,
             "By default from the name: .npy, .csv, .tsv, .parquet, "
             ".safetensors, .pt for torch, or .vec or .txt for word2vec");
   AddPath(command, "--keys", options->file.keys_path,

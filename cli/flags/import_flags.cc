@@ -15,7 +15,7 @@ void AddImportCommand(Commands& commands) {
       Commands::kPatient);
   AddTableName(command, arguments);
   AddPath(command, "file", options->location.path,
-          "A file, gzipped or not, or a Paddle table's folder")
+          "A file, gzipped or not, or a folder of Paddle's or Parquet files")
       ->required();
   AddChoice(command, "--format", options->location.format,
             formats::kFormatNames,
@@ -42,13 +42,15 @@ void AddImportCommand(Commands& commands) {
       "What follows the key in text: tab, space or one character");
   AddChoice(command, "--header", options->header, std::array{"no", "yes"},
             "Whether the text has a line of headings");
-  command.add_option(
-      "--key-column", options->key_column,
-      "A heading, a number from 1, or none to number the rows from 0");
+  command.add_option("--key-column", options->key_column,
+                     "A heading or a tensor's name, a number from 1, or none "
+                     "to number the rows from 0");
   command
       .add_option("--value-columns", options->value_columns,
                   "Headings or numbers from 1; the other columns are left out")
       ->type_name("FIRST:LAST");
+  command.add_option("--tensor", options->tensor,
+                     "For safetensors and torch, the one that has the weights");
   command.add_option(
       "--paddle-rule", options->paddle_rule,
       "For Paddle 2.3 and later, with --dim: naive, adagrad, std_adagrad, adam "

@@ -8,7 +8,6 @@
 #include <csignal>
 #include <cstring>
 
-#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "core/status.h"
 
@@ -38,24 +37,14 @@ absl::Status ConverterHasEnded() {
 
 }  // namespace
 
-std::optional<PythonFormat> PythonFormatOfName(const std::string& path) {
-  const auto has = [name = absl::StripSuffix(path, ".gz")](const char* end) {
-    return absl::EndsWithIgnoreCase(name, end);
-  };
-  if (has(".parquet") || has(".pq")) return PythonFormat::kParquet;
-  if (has(".safetensors")) return PythonFormat::kSafetensors;
-  if (has(".pt") || has(".pth")) return PythonFormat::kTorch;
-  return std::nullopt;
-}
-
 absl::StatusOr<std::unique_ptr<Converter>> Converter::Start(
-    PythonFormat format, const std::vector<std::string>& arguments) {
+    Format format, const std::vector<std::string>& arguments) {
   const char* python = std::getenv("SHERWOOD_PYTHON");
   if (python == nullptr || *python == '\0') {
     return Invalid(ToString(format),
                    " files need the sherwood command of the Python package: "
-                   "run pip install '.[",
-                   ToString(format), "]' in Sherwood's checkout");
+                   "pip install 'sherwood[",
+                   ToString(format), "]'");
   }
   std::vector<const char*> command = {python, "-c", kConverterProgram,
                                       ToString(format)};

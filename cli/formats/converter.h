@@ -1,43 +1,28 @@
-// The formats that Python's libraries read and write, and the process that runs
-// them. sherwood/_stream.py, in the Python package, describes its messages.
-
 #pragma once
 
 #include <sys/types.h>
 
-#include <array>
-#include <cstdint>
 #include <cstdio>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "cli/formats/format.h"
 
 namespace sherwood::formats {
 
-enum class PythonFormat : uint8_t { kParquet, kSafetensors, kTorch };
-
-// In the order of the enum. The Python package has an extra of each name.
-inline constexpr std::array<const char*, 3> kPythonFormatNames = {
-    "parquet", "safetensors", "torch"};
-
-inline const char* ToString(PythonFormat format) {
-  return kPythonFormatNames[static_cast<size_t>(format)];
-}
-
-// What a file's name says, leaving aside ".gz".
-std::optional<PythonFormat> PythonFormatOfName(const std::string& path);
-
+// The process that reads or writes a format through one of Python's libraries.
+// The package's _stream.py and _formats describe its messages.
+//
 // It runs in the Python that SHERWOOD_PYTHON names, as the package's `sherwood`
 // command arranges, and ends with this object or with this thread.
 class Converter {
  public:
   // Returns once it has loaded the format's library.
   static absl::StatusOr<std::unique_ptr<Converter>> Start(
-      PythonFormat format, const std::vector<std::string>& arguments);
+      Format format, const std::vector<std::string>& arguments);
 
   Converter(pid_t pid, std::FILE* socket) : pid_(pid), socket_(socket) {}
   Converter(const Converter&) = delete;

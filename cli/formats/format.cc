@@ -26,6 +26,9 @@ std::optional<Format> FormatOfName(const std::string& path) {
   if (has(".vec") || has(".txt")) return Format::kWord2vec;
   if (has(".csv")) return Format::kCsv;
   if (has(".tsv")) return Format::kTsv;
+  if (has(".parquet") || has(".pq")) return Format::kParquet;
+  if (has(".safetensors")) return Format::kSafetensors;
+  if (has(".pt") || has(".pth")) return Format::kTorch;
   return std::nullopt;
 }
 

@@ -11,16 +11,33 @@
 
 namespace sherwood::formats {
 
-enum class Format : uint8_t { kNpy, kWord2vec, kGlove, kCsv, kTsv, kPaddle };
+enum class Format : uint8_t {
+  kNpy,
+  kWord2vec,
+  kGlove,
+  kCsv,
+  kTsv,
+  kParquet,
+  kSafetensors,
+  kTorch,
+  kPaddle
+};
 
 // In the order of the enum.
-inline constexpr std::array<const char*, 6> kFormatNames = {
-    "npy", "word2vec", "glove", "csv", "tsv", "paddle"};
+inline constexpr std::array<const char*, 9> kFormatNames = {
+    "npy",     "word2vec",    "glove", "csv",   "tsv",
+    "parquet", "safetensors", "torch", "paddle"};
 
-inline constexpr size_t kWritableFormats = 5;  // All but the last.
+inline constexpr size_t kWritableFormats = 8;  // All but the last.
 
 inline const char* ToString(Format format) {
   return kFormatNames[static_cast<size_t>(format)];
+}
+
+// Whether a converter reads and writes it. The Python package has an extra of
+// each such name.
+inline bool NeedsPython(Format format) {
+  return format >= Format::kParquet && format <= Format::kTorch;
 }
 
 // Where rows are, or are to go.

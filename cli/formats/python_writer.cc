@@ -1,5 +1,6 @@
 #include "cli/formats/python_writer.h"
 
+#include "cli/formats/converter.h"
 #include "core/status.h"
 
 namespace sherwood::formats {
@@ -7,13 +8,13 @@ namespace {
 
 class PythonWriter : public RowWriter {
  public:
-  PythonWriter(PythonFormat format, const Columns& columns)
-      : RowWriter(ToString(format), columns) {}
+  PythonWriter(Format format, const Columns& columns)
+      : RowWriter(format, columns) {}
 
-  absl::Status Open(PythonFormat format, const std::string& path) {
+  absl::Status Open(const std::string& path) {
     ASSIGN_OR_RETURN(const Replacement* file, AddFile(path));
-    ASSIGN_OR_RETURN(converter_,
-                     Converter::Start(format, {"write", path, file->draft()}));
+    ASSIGN_OR_RETURN(
+        converter_, Converter::Start(format(), {"write", path, file->draft()}));
     return converter_->Send("columns " + columns().ToString() + "\n");
   }
 
@@ -37,13 +38,11 @@ class PythonWriter : public RowWriter {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RowWriter>> CreatePythonWriter(
-    PythonFormat format, const Location& location, const Columns& columns) {
-  if (!location.keys_path.empty())
-    return Invalid("--keys applies to npy, not to ", ToString(format));
-  if (location.path.ends_with(".gz"))
+    Format format, const std::string& path, const Columns& columns) {
+  if (path.ends_with(".gz"))
     return Invalid(ToString(format), " files are not gzipped; leave out .gz");
   auto writer = std::make_unique<PythonWriter>(format, columns);
-  RETURN_IF_ERROR(writer->Open(format, location.path));
+  RETURN_IF_ERROR(writer->Open(path));
   return writer;
 }
 

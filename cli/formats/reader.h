@@ -28,6 +28,7 @@ struct SourceOptions {
   std::string key_column;
   std::string value_columns;
   Dtype dtype = Dtype::kFloat32;  // That every value must fit.
+  std::string tensor;
 };
 
 // What reading a source has found.
@@ -71,6 +72,14 @@ absl::StatusOr<Reader> OpenPaddle(const SourceOptions& options);
 // For word2vec, also binary, GloVe, CSV and TSV. `head` is how the file starts.
 absl::StatusOr<Reader> OpenText(const SourceOptions& options,
                                 absl::string_view head);
+
+absl::StatusOr<Reader> OpenInPython(Format format,
+                                    const SourceOptions& options);
+
+// Which of the formats that need Python `head` starts a file of, if any.
+std::optional<Format> PythonFormatOf(absl::string_view head);
+// Whether `path` is a folder that has Parquet files, as Spark writes.
+bool IsParquetFolder(const std::string& path);
 
 // Whether `path` is named as one of Paddle's blocks or parts is.
 bool HasPaddleName(const std::string& path);

@@ -8,6 +8,7 @@
 #include "absl/strings/strip.h"
 #include "cli/formats/npy_header.h"
 #include "cli/formats/output_file.h"
+#include "cli/formats/python_writer.h"
 #include "core/invariant.h"
 #include "core/status.h"
 
@@ -18,7 +19,7 @@ namespace {
 class NpyWriter : public RowWriter {
  public:
   explicit NpyWriter(const Columns& columns)
-      : RowWriter(ToString(Format::kNpy), columns) {}
+      : RowWriter(Format::kNpy, columns) {}
 
   absl::Status Open(const std::string& path, const std::string& keys_path) {
     ASSIGN_OR_RETURN(const Replacement* main, AddFile(path));
@@ -61,15 +62,15 @@ class NpyWriter : public RowWriter {
 class TextWriter : public RowWriter {
  public:
   TextWriter(Format format, const Columns& columns)
-      : RowWriter(ToString(format), columns),
-        format_(format),
+      : RowWriter(format, columns),
         separator_(format == Format::kCsv   ? ','
                    : format == Format::kTsv ? '\t'
                                             : ' ') {}
 
   absl::Status Open(const std::string& path) {
     if (separator_ == ' ' && columns().Of().size() > 2) {
-      return Invalid(format_name(), " has no place for counts, ages or state; ",
+      return Invalid(ToString(format()),
+                     " has no place for counts, ages or state; ",
                      "export to another format, such as csv or npy");
     }
     ASSIGN_OR_RETURN(const Replacement* file, AddFile(path));
@@ -109,7 +110,7 @@ class TextWriter : public RowWriter {
 
   std::string Head() const {
     const auto& [dim, counts, ages, state_width] = columns();
-    if (format_ == Format::kWord2vec && dim > 0)  // Padded, for any count.
+    if (format() == Format::kWord2vec && dim > 0)  // Padded, for any count.
       return absl::StrFormat("%-25s\n", absl::StrCat(rows(), " ", dim));
     if (separator_ == ' ') return "";
     std::string head = "key";
@@ -122,7 +123,6 @@ class TextWriter : public RowWriter {
     return head + "\n";
   }
 
-  const Format format_;
   const char separator_;
   std::unique_ptr<OutputFile> output_;
   std::string text_;
@@ -145,9 +145,11 @@ absl::StatusOr<std::unique_ptr<RowWriter>> RowWriter::Create(
                    " does not end in .npy, .csv, .tsv, .vec, .txt, .parquet, "
                    ".safetensors or .pt; pass --format");
   }
-  if (static_cast<size_t>(*format) >= kWritableFormats)
-    return Invalid(ToString(*format), " can be imported, but not exported");
+  if (format == Format::kPaddle)
+    return Invalid("Paddle's checkpoints can be imported, but not exported");
   ASSIGN_OR_RETURN(const std::string keys_path, KeysPath(location, *format));
+  if (NeedsPython(*format))
+    return CreatePythonWriter(*format, location.path, columns);
   if (format == Format::kNpy) {
     auto writer = std::make_unique<NpyWriter>(columns);
     RETURN_IF_ERROR(writer->Open(location.path, keys_path));

@@ -27,14 +27,14 @@ class RowWriter {
   // Publishes its files, together with those of `companion`.
   absl::Status Commit(RowWriter* companion = nullptr);
 
-  const char* format_name() const { return format_name_; }
+  Format format() const { return format_; }
   const Columns& columns() const { return columns_; }
   std::vector<std::string> paths() const;
   uint64_t rows() const { return rows_; }  // So far.
 
  protected:
-  RowWriter(const char* format_name, const Columns& columns)
-      : format_name_(format_name), columns_(columns) {}
+  RowWriter(Format format, const Columns& columns)
+      : format_(format), columns_(columns) {}
 
   // The first file is the main one.
   absl::StatusOr<const Replacement*> AddFile(const std::string& path);
@@ -43,7 +43,7 @@ class RowWriter {
   virtual absl::Status Write(const Page& page) = 0;
   virtual absl::Status Finish() = 0;
 
-  const char* const format_name_;
+  const Format format_;
   const Columns columns_;
   std::vector<std::unique_ptr<Replacement>> files_;
   uint64_t rows_ = 0;

@@ -12,12 +12,8 @@ namespace {
 
 // Names the format, if `head` starts a file of one that is not read here.
 absl::Status RefuseForeign(absl::string_view head) {
-  // How it starts, what it holds, its name, and the Python extra that reads it.
-  constexpr std::array<const char*, 4> kFormats[] = {
-      {"PAR1\x15", "", "Parquet", "parquet"},
-      {"PK\3\4", "/data.pkl", "a PyTorch file", "torch"},
-      {"\x80\2\x8A\n", "", "a PyTorch file", "torch"},
-      {"", "\"data_offsets\":", "safetensors", "safetensors"},
+  // How it starts, what it holds, and its name.
+  constexpr std::array<const char*, 3> kFormats[] = {
       {"PK\3\4", ".npy", "NumPy's .npz, a zip archive"},
       {"PK\3\4", "xl/", "an .xlsx workbook"},
       {"PK\3\4", "", "a zip archive"},
@@ -31,19 +27,17 @@ absl::Status RefuseForeign(absl::string_view head) {
       {"BZh", "1AY&SY", "bzip2"},
       {"{\"", "\":", "JSON"},
       {"[{", "\":", "JSON"}};
-  for (const auto& [start, inside, name, extra] : kFormats) {
-    if (!absl::StartsWith(head, start) || !absl::StrContains(head, inside))
-      continue;
-    if (extra == nullptr)
+  for (const auto& [start, inside, name] : kFormats) {
+    if (absl::StartsWith(head, start) && absl::StrContains(head, inside))
       return Invalid("this is ", name, ", which is not read; convert it");
-    return Invalid("this is ", name, ", which the sherwood command of the ",
-                   "Python package reads: pip install 'sherwood[", extra, "]'");
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<Reader> OpenReader(const SourceOptions& options) {
   const auto& [path, format, keys_path] = options.location;
+  if (format ? NeedsPython(*format) : IsParquetFolder(path))
+    return OpenInPython(format.value_or(Format::kParquet), options);
   if (std::error_code ignored;
       format
           ? format == Format::kPaddle
@@ -51,8 +45,13 @@ absl::StatusOr<Reader> OpenReader(const SourceOptions& options) {
     return OpenPaddle(options);
   ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
   const absl::StatusOr<absl::string_view> head = file.Peek(64 << 10);
-  RETURN_IF_ERROR(
-      Within(path, head.ok() ? RefuseForeign(*head) : head.status()));
+  RETURN_IF_ERROR(Within(path, head.status()));
+  if (const std::optional<Format> found = PythonFormatOf(*head)) {
+    if (!format && !file.is_gzip()) return OpenInPython(*found, options);
+    return Invalid(path, " is ", ToString(*found),
+                   format ? "; leave out --format" : " in gzip; unzip it");
+  }
+  RETURN_IF_ERROR(Within(path, RefuseForeign(*head)));
   if (format ? format == Format::kNpy : absl::StartsWith(*head, kNpyMagic))
     return OpenNpy(options.location);
   return OpenText(options, *head);
@@ -71,6 +70,12 @@ absl::StatusOr<Source> Source::Open(const SourceOptions& options) {
   const char* name = ToString(format);
   if (!options.paddle_rule.empty() && format != Format::kPaddle)
     return Invalid("--paddle-rule applies to paddle, not to ", name);
+  if (!options.tensor.empty() && !Matches(name, "@(safetensors|torch)"))
+    return Invalid(name, " has no tensor to choose");
+  if (NeedsPython(format)) {
+    if (!options.separator && !options.header) return source;
+    return Invalid(name, " has no separator or header to choose");
+  }
   if ((options.separator || options.header || !options.key_column.empty() ||
        !options.value_columns.empty()) &&
       !Matches(name, "@(csv|tsv|glove)"))

@@ -1,13 +1,17 @@
 """The converter that `sherwood import` and `export` run for the formats of Python's libraries.
 
-Its arguments are a format, and then `write NAME DRAFT` or `read PATH [CHOICE=VALUE...]`. Its
+Its arguments are a format, and then `write NAME DRAFT` or `read PATH CHOICE...`. Its
 standard input is a socket, which carries the messages of `_stream`. It sends `ready` once it has
 loaded the library. Writing takes a table, and answers `written`. Reading sends:
 
-    reading TEXT                  How it reads the file, for the user.
-    shape ROWS DIM KEY_TYPE
-    rows N                        N lengths of 32 bits, N keys as text, and N rows of floats.
-                                  The table ends with an N of 0.
+    reading TEXT    How it reads the file, for the user.
+    keys TYPE       They are integers or strings.
+    size ROWS
+    dim DIM
+
+Then it answers each `read` with all the rows, in messages that end with an N of 0:
+
+    rows N          N lengths of 32 bits follow, then N keys as text, and N rows of floats.
 """
 
 import contextlib
@@ -35,7 +39,7 @@ def main() -> None:
         if action == "write":
             _write(module, stream, path, Path(rest[0]))
         else:
-            _read(module, stream, path, Choices(**dict(word.split("=", 1) for word in rest)))
+            _read(module, stream, path, Choices(*(word or None for word in rest)))
     except Error as error:
         with contextlib.suppress(OSError):  # The command may have gone.
             stream.send("error", f"{error.code} {error}")
@@ -61,19 +65,24 @@ def _write(module: ModuleType, stream: Stream, name: str, draft: Path) -> None:
 
 
 def _read(module: ModuleType, stream: Stream, path: str, choices: Choices) -> None:
+    kind = module.__name__.rpartition(".")[2]
     try:
-        _send(stream, module.read(Path(path), choices))
+        reading: Reading = module.read(Path(path), choices)
+        stream.send("reading", f"{kind}, with {reading.description}")
+        stream.send("keys", reading.key_type)
+        stream.send("size", reading.rows)
+        stream.send("dim", reading.dim)
+        while True:  # Until the command ends this process.
+            stream.expect("read")
+            _send_rows(stream, reading)
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{path}: {error}") from None
     except Exception as error:  # Damage can come out of a library as any exception.
-        kind = module.__name__.rpartition(".")[2]
         raise InvalidArgumentError(f"{path} cannot be read as {kind}: {error}") from None
 
 
-def _send(stream: Stream, reading: Reading) -> None:
-    stream.send("reading", reading.description)
-    stream.send("shape", f"{reading.rows} {reading.dim} {reading.key_type}")
-    for keys, weights in reading.pages:
+def _send_rows(stream: Stream, reading: Reading) -> None:
+    for keys, weights in reading.pages():
         texts = [key if isinstance(key, bytes) else str(key).encode() for key in keys]
         lengths = np.fromiter(map(len, texts), "<u4", len(texts))
         with np.errstate(over="ignore"):  # The command refuses infinity, and names the row.

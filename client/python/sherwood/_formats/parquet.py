@@ -1,3 +1,4 @@
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ _ROW_GROUP_BYTES = 32 << 20
 _SINGULAR = {"keys": "key", "counts": "count", "ages": "age"}
 _EXPORTED = {"key", "weights", "count", "age", "state"}
 _UNNAMED_INDEX = "__index_level_0__"
+_ABOUT_A_ROW = re.compile(r"count|freq|frequency|age|label|score|target", re.IGNORECASE)
+_NAMES_KEYS = re.compile(r"(?i:key|index|id|.*_id)|.*[a-z]I[dD]")
 
 Types = dict[str, pa.DataType]
 
@@ -39,8 +42,6 @@ def _table_of(page: Page) -> pa.Table:
 
 
 def read(path: Path, choices: Choices) -> Reading:
-    if choices.tensor is not None:
-        raise InvalidArgumentError("--tensor does not apply to parquet; pass --value-columns")
     files = _Files(path)
     types, values = files.types, None
     key = choices.key_column and _column(types, choices.key_column, NO_KEYS)
@@ -66,14 +67,14 @@ def read(path: Path, choices: Choices) -> Reading:
             yield batch[key].to_pylist() if numbers is None else numbers[start:end], np.hstack(rows)
             start = end
 
-    text = "keys are the rows' numbers, from 0"
+    text = "the rows' numbers from 0 as keys"
     if key != NO_KEYS:
         text = f"keys from column {key!r} ({types[key]})"
     text += f", weights from column{'s' * (len(values) > 1)} {listed(values, 4)}"
     if others := [name for name in types if name != key and name not in widths]:
         text += f", leaving out {listed(others)}"
     key_type = _key_type(types[key]) if key != NO_KEYS else None
-    return Reading(text, files.rows, dim, key_type or "integer", pages())
+    return Reading(text, files.rows, dim, key_type or "integer", pages)
 
 
 class _Files:
@@ -135,10 +136,15 @@ def _choose_key(files: _Files, name: str | None, values: list[str]) -> str:
             raise InvalidArgumentError(
                 f"the keys could be {listed(candidates)}{index}; pass --key-column with one of them"
             )
-        if name == _UNNAMED_INDEX and _key_type(types[name]) == "integer":
+        is_old_index = name == _UNNAMED_INDEX and _key_type(types[name]) == "integer"
+        if is_old_index or _ABOUT_A_ROW.fullmatch(name):
+            doubt = (
+                "pandas' index may be old row numbers"
+                if is_old_index
+                else f"{name!r} may not be the keys"
+            )
             raise InvalidArgumentError(
-                "pandas' index has no name, so it could be the keys or old row numbers; pass "
-                f"--key-column {_UNNAMED_INDEX}, or --key-column {NO_KEYS} to number the rows"
+                f"{doubt}; pass --key-column {name}, or --key-column {NO_KEYS} to number the rows"
             )
     if name != NO_KEYS and not _key_type(types[name]):
         raise InvalidArgumentError(
@@ -156,7 +162,10 @@ def _choose_values(types: Types, index: list[str]) -> list[str]:
         raise InvalidArgumentError(
             "it has no column of numbers, or of lists of them, to be weights"
         )
-    if (len(lists) == 1 and floats == lists) or (not lists and len(floats) == len(types)):
+    if len(lists) == 1 and floats == lists:
+        return floats
+    if not lists and len(floats) == len(types):
+        _refuse_odd_column(floats)
         return floats
     causes = [f"lists in {listed(lists, 4)}"] * bool(lists)
     for noun, is_float in ("floats", True), ("integers", False):
@@ -166,6 +175,18 @@ def _choose_values(types: Types, index: list[str]) -> list[str]:
         f"it has {'; '.join(causes)}; pass --value-columns with those that are weights, "
         "as NAME or FIRST:LAST"
     )
+
+
+def _refuse_odd_column(names: list[str]) -> None:
+    """Refuses a name that sets its column apart, as "norm" does beside "v0"."""
+    stems = {name: re.sub(r"\d", "", name) for name in names}
+    numbered = next((stem for name, stem in stems.items() if stem != name), None)
+    for name, stem in stems.items():
+        is_no_weight = _ABOUT_A_ROW.fullmatch(name) or _NAMES_KEYS.fullmatch(name)
+        if len(names) > 1 and (is_no_weight or numbered not in (None, stem)):
+            raise InvalidArgumentError(
+                f"column {name!r} may not hold weights; pass --value-columns FIRST:LAST"
+            )
 
 
 def _column(types: Types, name: str, *also: str) -> str:

@@ -1,6 +1,6 @@
 """What the readers share."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -29,8 +29,8 @@ class Reading:
     rows: int
     dim: int
     key_type: KeyType
-    pages: Iterator[tuple[Sequence[object], NDArray[Any]]]
-    """Keys, which are numbers, str or bytes, and their rows."""
+    pages: Callable[[], Iterator[tuple[Sequence[object], NDArray[Any]]]]
+    """Yields keys, which are numbers, str or bytes, and their rows."""
 
 
 def rows_in_page(dim: int) -> int:

@@ -47,14 +47,14 @@ def read_tensors(tensors: dict[str, Tensor], choices: Choices) -> Reading:
             page = range(start, end) if keys is None else keys.slice(start, end).ravel().tolist()
             yield page, weights.slice(start, end)
 
-    text = "keys are the rows' numbers, from 0"
+    text = "the rows' numbers from 0 as keys"
     if keys is not None:
         text = f"keys from tensor {keys_name!r} ({keys.dtype})"
     text += f", weights from tensor {name!r} ({weights})"
     if others := [other for other in tensors if other not in (name, keys_name)]:
         text += f", leaving out {listed(others)}"
     key_type: KeyType = "string" if keys is not None and keys.kind == "string" else "integer"
-    return Reading(text, rows, dim, key_type, pages())
+    return Reading(text, rows, dim, key_type, pages)
 
 
 def _choose_weights(tensors: dict[str, Tensor], name: str | None) -> str:
@@ -63,8 +63,8 @@ def _choose_weights(tensors: dict[str, Tensor], name: str | None) -> str:
     if name is None:
         candidates = [each for each, tensor in tensors.items() if tensor.could_be_weights]
         if len(candidates) > 1:
-            # Those with the most rows are the likeliest, and the list may be cut short.
-            candidates.sort(key=lambda each: -tensors[each].shape[0])
+            # Tall matrices are the likeliest, and the list may be cut short.
+            candidates.sort(key=lambda each: (-len(tensors[each].shape), -tensors[each].shape[0]))
             raise InvalidArgumentError(
                 f"the weights could be {listed(candidates)}; pass --tensor with one of them"
             )

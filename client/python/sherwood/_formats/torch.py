@@ -15,6 +15,7 @@ from .._stream import Page
 from .reading import Choices, Reading
 from .tensors import Tensor, read_tensors, spooled
 
+_OLD_START = b"\x80\x02\x8a\n"
 _FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 
 
@@ -25,6 +26,9 @@ def write(path: Path, columns: Page, pages: Iterator[Page]) -> None:
 
 def read(path: Path, choices: Choices) -> Reading:
     is_zip = zipfile.is_zipfile(path)  # The format from before PyTorch 1.6 cannot be mapped.
+    with path.open("rb") as file:
+        if not is_zip and file.read(4) != _OLD_START:
+            raise InvalidArgumentError("it is cut short, or is not a PyTorch file")
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
     except pickle.UnpicklingError as error:
