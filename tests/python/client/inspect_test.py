@@ -228,6 +228,15 @@ def test_a_read_only_token_is_enough(tmp_path, monkeypatch):
         assert table.inspect(sample=100).hottest[0].count == counts.max()
 
 
+def test_a_handle_inspects_its_own_table_after_a_rename(client, new_table):
+    table = new_table()
+    table.assign([1], np.ones((1, 4)))
+    client.admin.rename_table(table.name, "renamed")
+    client.create_table(table.name, 4)
+    report = table.inspect()
+    assert (report.table, report.rows) == ("renamed", 1)
+
+
 def test_mistakes_raise_the_usual_errors(client, new_table, tmp_path):
     table = new_table()
     with pytest.raises(sherwood.InvalidArgumentError, match="top"):
