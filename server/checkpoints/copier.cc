@@ -22,7 +22,8 @@ absl::StatusOr<TaskProgress> Copier::Fill(const CopyPlan& plan) {
       shard_.catalog().Find(plan.draft);
   if (absl::IsNotFound(draft.status()))
     return absl::AbortedError(
-        "the copy was dropped, or was given up since its client fell silent");
+        "the copy was dropped, or was given up while its client was silent or "
+        "waited for another server");
   RETURN_IF_ERROR(draft.status());
   if (!(*draft)->record.is_draft)
     return absl::FailedPreconditionError("the table is not a draft");
