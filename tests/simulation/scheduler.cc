@@ -207,7 +207,8 @@ void After(Duration delay, std::function<void()> action) {
   SetTimer(scheduler->now + delay, std::move(action));
 }
 
-uint64_t Random() { return scheduler->random(); }
+// A library may ask as it is loaded, before there is a scheduler.
+uint64_t Random() { return scheduler != nullptr ? scheduler->random() : 0; }
 
 void Fail(const std::string& reason) {
   std::printf("FAILED at %.3f s: %s\n",
