@@ -93,6 +93,14 @@ absl::StatusOr<TableRecord> TableRegistry::Reopen(const Record& record) const {
   return FinishCreating(std::move(found));
 }
 
+absl::StatusOr<std::string> TableRegistry::NameOf(const Record& record) const {
+  const Record latest = cluster_.known_tables.Latest(record);
+  const absl::StatusOr<Found> traced = Trace(*latest);
+  if (absl::IsNotFound(traced.status())) return latest->config.name;
+  RETURN_IF_ERROR(traced.status());
+  return traced->record.config.name;
+}
+
 absl::Status TableRegistry::CheckFree(const std::string& name) const {
   const absl::Status opened = Open(name).status();
   if (opened.ok())

@@ -27,6 +27,8 @@ class TableRegistry {
   absl::StatusOr<TableRecord> Open(const std::string& name) const;
   // The table that a handle is on, by whatever name that has now.
   absl::StatusOr<TableRecord> Reopen(const Record& record) const;
+  // That name or, if the table has gone, its last.
+  absl::StatusOr<std::string> NameOf(const Record& record) const;
   // ALREADY_EXISTS if a table has the name.
   absl::Status CheckFree(const std::string& name) const;
   absl::Status Alter(const std::string& name,

@@ -90,6 +90,13 @@ uint64_t LastRestore(const Table& table) {
       .origin.restore_id;
 }
 
+std::string CurrentName(const Table& table) {
+  const internal::OpenTable& open = internal::Access::Of(table);
+  return Wait([&] {
+    return internal::TableRegistry(*open.session->cluster).NameOf(open.record);
+  });
+}
+
 }  // namespace
 
 void BindLookup(nb::module_& module) {
@@ -129,6 +136,7 @@ void BindLookup(nb::module_& module) {
   module.def("pooled_floats", PooledFloats);
   module.def("known_restores", KnownRestores);
   module.def("last_restore", LastRestore);
+  module.def("current_name", CurrentName);
 }
 
 }  // namespace sherwood::python

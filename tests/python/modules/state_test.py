@@ -59,6 +59,19 @@ def test_training_goes_on_from_a_save_as_if_it_had_not_stopped(client, pair, new
     assert [table.config.name for table in info.tables] == [pair.table.name]
 
 
+def test_a_model_saves_and_loads_its_own_table_after_a_rename(client, pair):
+    save("a", pair.ours)
+    client.admin.rename_table(pair.table.name, "renamed")
+    usurper = client.create_table(pair.table.name, 1)
+    train(pair)
+    save("a", pair.ours)
+    stray(pair)
+    usurper.assign([1], [[5]])
+    load("a", pair.ours)
+    pair.check()
+    assert usurper.pull(1) == 5
+
+
 def test_an_increment_has_its_own_dense_state(pair):
     for name in "a", "b":
         train(pair)

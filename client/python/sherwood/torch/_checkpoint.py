@@ -1,5 +1,6 @@
 """A model's dense state and its tables, as one checkpoint. The first is its attachment."""
 
+import functools
 import io
 import uuid
 from collections.abc import Callable, Mapping
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
+from .. import _native
 from .._errors import (
     AbortedError,
     AlreadyExistsError,
@@ -64,7 +66,7 @@ def save(
 
     def write() -> None:
         existing = {info.name: info for info in job.client.admin.list_checkpoints()}.get(name)
-        if not (overwrite or existing is None or _is_replaceable(existing, job.tables)):
+        if not (overwrite or existing is None or _is_replaceable(existing, job)):
             raise AlreadyExistsError(
                 f"checkpoint {name!r} exists, and is not of this model: give another name, or "
                 "pass overwrite=True"
@@ -135,15 +137,19 @@ class _Job:
     def __init__(self, model: nn.Module, function: str) -> None:
         self.modules = table_modules(model)
         _wrappers.reshard(model)
-        tables = [table for module in self.modules for table in module._tables.values()]
-        self.client = one_client(tables)
-        self.tables = sorted({table.name for table in tables})
+        self.handles = [table for module in self.modules for table in module._tables.values()]
+        self.client = one_client(self.handles)
         members = _wrappers.members_of(model) or self.modules[0].rows.scope.ranks
         self._ranks = None
         if len(members) > 1:
             must = f"call sherwood.torch.{function}"
             self._ranks = shared_ranks(members, self.client._connection.options.timeout, must)
             self._ranks.say([0], must)
+
+    @functools.cached_property
+    def tables(self) -> list[str]:
+        """Their names now. After a rename, the name of a handle may be another table's."""
+        return sorted({_native.current_name(table._native) for table in self.handles})
 
     def finish_steps(self) -> None:
         """Raises if the rows are then from another step than the dense weights."""
@@ -170,10 +176,12 @@ def _has_state(value: object) -> bool:
     return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
 
 
-def _is_replaceable(info: CheckpointInfo, tables: list[str]) -> bool:
+def _is_replaceable(info: CheckpointInfo, job: _Job) -> bool:
     """The servers decide for one that is incomplete or damaged."""
     names = sorted(table.config.name for table in info.tables)
-    return info.error is not None or (_SAVE_ID in info.metadata and names == tables)
+    opened_as = sorted({table.name for table in job.handles})
+    is_ours = _SAVE_ID in info.metadata and names in (job.tables, opened_as)
+    return info.error is not None or is_ours
 
 
 def _encoded(saved: dict[str, Any]) -> bytes:
