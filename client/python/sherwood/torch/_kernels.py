@@ -38,7 +38,7 @@ class _Memory:
 class KernelLookup(Lookup):
     """The native lookup orders its own work across streams, so no call here waits for another."""
 
-    _native_lookup: _native.KernelLookup
+    _native_lookup: "_native.KernelLookup"  # A build without CUDA has no such class.
     _unique_keys: _native.UniqueKeys
 
     def __init__(self, inputs: Inputs, padding: int | None, training: bool) -> None:
