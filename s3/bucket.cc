@@ -195,8 +195,9 @@ std::string Bucket::Describe(const Reply& reply,
   } else if (reply.status / 100 == 3) {
     text = "a redirect, which is not followed: check the endpoint and region";
   } else if (reply.xml.child("Error")) {
-    text = absl::StrCat(ErrorField(reply, "Code"), ": ",
-                        ErrorField(reply, "Message"));
+    const std::string message = ErrorField(reply, "Message");
+    text = absl::StrCat(ErrorField(reply, "Code"), message.empty() ? "" : ": ",
+                        message);
   } else if (reply.status < 500) {
     text = "its reply is not one that S3 would give";
   }

@@ -15,15 +15,14 @@ namespace {
 
 constexpr uint64_t kTailBytes = 64 << 10;
 constexpr uint64_t kMinRequestBytes = 4 << 10;
-constexpr uint64_t kMaxRequestBytes = 4 << 20;
+constexpr uint64_t kMaxRequestBytes = 8 << 20;
 // Reading through a gap of this size costs less than another request.
 constexpr uint64_t kMaxGapBytes = 128 << 10;
 
-// A reader may always have two requests ahead, and has more while the whole
+// A reader may always have one request in flight, and has more while the whole
 // process has few.
-constexpr size_t kLeastAhead = 2;
-constexpr size_t kMostAhead = 8;
-constexpr size_t kMostAheadInProcess = 16;
+constexpr size_t kMostAhead = 6;
+constexpr size_t kMostAheadInProcess = 8;
 constinit std::atomic<size_t> fetches_in_process = 0;
 
 uint64_t EndOf(const ByteRange& range) { return range.offset + range.size; }
@@ -177,8 +176,7 @@ class Download final : public BlobReader {
 
   absl::Status TakeNext() const {
     while (ahead_.size() < std::min(planned_.size(), kMostAhead) &&
-           (ahead_.size() < kLeastAhead ||
-            fetches_in_process < kMostAheadInProcess)) {
+           (ahead_.empty() || fetches_in_process < kMostAheadInProcess)) {
       Fetch& fetch = ahead_.emplace_back(planned_[ahead_.size()]);
       fetch.thread = std::jthread([this, &fetch](const std::stop_token& stop) {
         fetch.status = Fill(fetch.piece, stop);

@@ -115,7 +115,7 @@ TEST_F(S3Store, ManySmallHintedReadsTakeFewRequests) {
   EXPECT_EQ(proxy.Count("GET"), 2);
 
   std::vector<ByteRange> ranges;
-  for (size_t at = 0; at < 7 * kMiB; at += 100) ranges.push_back({at, 40});
+  for (size_t at = 0; at < 9 * kMiB; at += 100) ranges.push_back({at, 40});
   ranges.push_back({19 * kMiB, kMiB});
   reader->ReadAhead(ranges);
   for (const ByteRange& range : ranges) {
