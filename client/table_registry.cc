@@ -166,7 +166,7 @@ absl::StatusOr<TableInfo> TableRegistry::Describe(Record record) const {
 
 absl::StatusOr<std::vector<TableInfo>> TableRegistry::List() const {
   // A list is most wanted when something is wrong.
-  if (const absl::Status freed = FreeOldNames().status();
+  if (absl::Status freed = FreeOldNames().status();
       absl::IsCancelled(freed) || absl::IsDeadlineExceeded(freed))
     return freed;
   ASSIGN_OR_RETURN(const auto lists, ListShares(cluster_, deadline_));
