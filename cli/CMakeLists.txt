@@ -10,16 +10,13 @@ target_include_directories(sherwood_cli PUBLIC ${PROJECT_SOURCE_DIR}/client/incl
 
 add_library(sherwood_commands OBJECT
   checkpoint_commands.cc checkpoint_view.cc command_support.cc commands.cc
-  export_command.cc
-  import_command.cc
-  restore_command.cc
-  salvage_command.cc status_commands.cc up_command.cc)
+  export/changes.cc export/read_checkpoint.cc export/saved_rows.cc export_command.cc
+  import_command.cc restore_command.cc salvage_command.cc status_commands.cc up_command.cc)
 target_link_libraries(sherwood_commands PUBLIC
-  sherwood_cli sherwood_client sherwood_formats sherwood_shard
+  sherwood_cli sherwood_client sherwood_formats sherwood_s3 sherwood_shard
   nlohmann_json::nlohmann_json spdlog::spdlog)
 # Its loops are in the libraries.
 target_compile_options(sherwood_commands PRIVATE $<$<CONFIG:Release>:-O1>)
-include(export/CMakeLists.txt OPTIONAL)
 add_subdirectory(inspect)
 
 add_executable(sherwood

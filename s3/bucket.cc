@@ -129,7 +129,10 @@ absl::StatusOr<Reply> Bucket::Retry(const Request& request,
             pugi::parse_default | pugi::parse_ws_pcdata_single))
       reply.xml.reset();
     const Outcome outcome = OutcomeOf(request, reply);
-    if (outcome == Outcome::kDone) return reply;
+    if (outcome == Outcome::kDone) {
+      has_answered_ = true;
+      return reply;
+    }
 
     std::string cause = Describe(reply, credentials);
     if (outcome == Outcome::kRefused) {
@@ -147,8 +150,9 @@ absl::StatusOr<Reply> Bucket::Retry(const Request& request,
       failing_since = std::min(failing_since, now - stall_limit);
       stall_limit = std::min(2 * stall_limit, timeouts_.longest_stall);
     }
-    const auto patience =
-        outcome == Outcome::kAbsence ? timeouts_.absence : timeouts_.trouble;
+    const auto patience = outcome == Outcome::kAbsence && !has_answered_
+                              ? timeouts_.absence
+                              : timeouts_.trouble;
     if (now - failing_since >= patience ||
         (request.time_limit && now + backoff >= http.deadline)) {
       return absl::FailedPreconditionError(absl::StrCat(

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <pugixml.hpp>
 
@@ -58,6 +59,7 @@ class Bucket {
   const Timeouts timeouts_;
   CredentialCache credentials_;
   Http http_;
+  std::atomic<bool> has_answered_ = false;
 };
 
 }  // namespace sherwood::s3

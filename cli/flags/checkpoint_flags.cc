@@ -53,7 +53,7 @@ void AddCheckpointCommands(Commands& commands) {
   AddSaveFlags(AddCheckpointName(save, arguments), arguments, *options);
   commands
       .Add("checkpoints", Checkpoints,
-           "List the checkpoints, or show one in full")
+           "List the checkpoints, or show one in full", Commands::kPatient)
       .add_option("name", arguments.checkpoint, "The checkpoint to show");
   AddCheckpointName(
       commands.Add("delete-checkpoint", DeleteCheckpoint,

@@ -122,9 +122,8 @@ absl::Status Saver::CheckIdle(const std::string& checkpoint) {
   };
   const MutexLock lock(mutex_);
   for (const Save& save : saves_) {
-    if (save.running() &&
-        (checkpoint.empty() || save.plan.checkpoint.name == checkpoint ||
-         std::ranges::any_of(save.plan.tables, is_base)))
+    if (save.running() && (save.plan.checkpoint.name == checkpoint ||
+                           std::ranges::any_of(save.plan.tables, is_base)))
       return StillSaving(save.plan);
   }
   return absl::OkStatus();

@@ -32,7 +32,7 @@ class Saver {
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // FAILED_PRECONDITION while a save writes or builds on that checkpoint.
-  absl::Status CheckIdle(const std::string& checkpoint = "")
+  absl::Status CheckIdle(const std::string& checkpoint)
       ABSL_LOCKS_EXCLUDED(mutex_);
   // The same, while one reads the table. A scheduled one is stopped instead.
   absl::Status CheckNotSaving(uint64_t table_id) ABSL_LOCKS_EXCLUDED(mutex_);

@@ -61,9 +61,12 @@ absl::StatusOr<Manifest> CheckpointDirectory::ReadBase(
     const CheckpointRef& checkpoint, const CheckpointRef& base) const {
   absl::StatusOr<Manifest> manifest = Read(base);
   if (manifest.ok()) return manifest;
-  return absl::DataLossError(absl::StrCat("checkpoint '", checkpoint.name,
-                                          "' builds on '", base.name,
-                                          "': ", manifest.status().message()));
+  // A store that is away, or a newer format, is no damage.
+  const bool is_lost = !absl::IsFailedPrecondition(manifest.status());
+  return absl::Status(
+      is_lost ? absl::StatusCode::kDataLoss : manifest.status().code(),
+      absl::StrCat("checkpoint '", checkpoint.name, "' builds on '", base.name,
+                   "': ", manifest.status().message()));
 }
 
 std::string CheckpointDirectory::RealName(const std::string& name) const {
@@ -366,7 +369,9 @@ absl::StatusOr<Manifest> CheckpointDirectory::MergeParts(
   for (Manifest::Table& table : merged.tables) {
     if (std::ranges::count(table.whole, false) == 0) table.base = {};
     if (table.base.id == 0) continue;
-    if (const absl::Status base = CheckChain(table.base, sound); !base.ok())
+    const absl::Status base = CheckChain(table.base, sound);
+    if (absl::IsFailedPrecondition(base)) return base;
+    if (!base.ok())
       return absl::AbortedError(
           absl::StrCat("the increment's base has gone: ", base.message()));
   }
@@ -394,9 +399,9 @@ absl::Status CheckpointDirectory::CheckUnneeded(const std::string& name) const {
   RETURN_IF_ERROR(ForEach(
       [&](const std::string& other, const absl::StatusOr<Manifest>& manifest) {
         if (other == name) return true;
-        // What is incomplete or damaged needs nothing, but a newer format
-        // might.
-        if (absl::IsFailedPrecondition(manifest.status()) && doomed.ok())
+        // What is incomplete or damaged needs nothing. What cannot be read now,
+        // or has a newer format, might.
+        if (absl::IsFailedPrecondition(manifest.status()))
           status = Within("cannot tell if another checkpoint needs it",
                           manifest.status());
         if (manifest.ok() && std::ranges::any_of(manifest->tables, needs_it))

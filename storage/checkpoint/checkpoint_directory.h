@@ -44,7 +44,7 @@ class CheckpointDirectory {
   absl::StatusOr<Manifest> Read(const std::string& name) const;
   // Also fails if another has taken the name.
   absl::StatusOr<Manifest> Read(const CheckpointRef& checkpoint) const;
-  // Any failure is DATA_LOSS for the checkpoint that builds on it.
+  // If it is missing, that is DATA_LOSS for the checkpoint that builds on it.
   absl::StatusOr<Manifest> ReadBase(const CheckpointRef& checkpoint,
                                     const CheckpointRef& base) const;
 

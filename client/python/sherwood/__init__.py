@@ -14,6 +14,7 @@ from ._arrays import keys_of
 from ._background import Pending
 from ._batches import PullBatch, PushBatch
 from ._calls import Bags
+from ._checkpoint import Checkpoint, SavedRows
 from ._client import Client, PendingSave, Table, connect, describe_servers
 from ._errors import (
     AbortedError,
@@ -39,6 +40,7 @@ from ._infos import (
     Shrunk,
     TableInfo,
 )
+from ._inspect import Bin, DeadRows, HotRow, Inspection, Spectrum, Spread, inspect_checkpoint
 from ._local import local
 from ._receipt import Receipt
 from ._settings import (
@@ -65,17 +67,22 @@ __all__ = [
     "Admin",
     "AlreadyExistsError",
     "Bags",
+    "Bin",
+    "Checkpoint",
     "CheckpointInfo",
     "Client",
     "Constant",
     "Credentials",
     "DataLossError",
+    "DeadRows",
     "DeadlineExceededError",
     "Error",
     "FailedPreconditionError",
     "Ftrl",
     "Group",
     "GroupInfo",
+    "HotRow",
+    "Inspection",
     "InvalidArgumentError",
     "Normal",
     "NotFoundError",
@@ -90,10 +97,13 @@ __all__ = [
     "ResourceExhaustedError",
     "RowwiseAdagrad",
     "SGD",
+    "SavedRows",
     "SavedTable",
     "ScanBatch",
     "ServerInfo",
     "Shrunk",
+    "Spectrum",
+    "Spread",
     "Table",
     "TableConfig",
     "TableInfo",
@@ -102,6 +112,7 @@ __all__ = [
     "Uniform",
     "connect",
     "describe_servers",
+    "inspect_checkpoint",
     "keys_of",
     "local",
 ]

@@ -10,7 +10,7 @@ import pytest
 import sherwood
 from exports import by_key, contents
 from helpers import ROOT, descendants, run
-from sherwood._checkpoint import Checkpoint
+from sherwood import Checkpoint
 
 RANDOM = np.random.default_rng(0)
 
@@ -124,7 +124,7 @@ def test_failures(cluster, tmp_path):
 def test_it_reads_from_s3():
     code = """
         import sherwood
-        from sherwood._checkpoint import Checkpoint
+        from sherwood import Checkpoint
 
         with sherwood.local(shards=2, checkpoint_dir="s3://sherwood/saves") as client:
             table = client.create_table("t", 1)

@@ -10,7 +10,7 @@ import pytest
 
 import sherwood
 from helpers import ROOT, Server, program, run
-from sherwood._inspect import inspect_checkpoint
+from sherwood import inspect_checkpoint
 
 QUANTILES = {"min": 0, "p10": 10, "median": 50, "p90": 90, "p99": 99, "max": 100}
 
