@@ -37,8 +37,6 @@ std::vector<Checkpoint::Selection> EveryTableOf(const Checkpoint& checkpoint) {
 
 absl::Status Save(const Arguments& arguments, SaveOptions options) {
   options.tables = arguments.tables;
-  options.incremental = arguments.incremental;
-  options.overwrite = arguments.overwrite;
   for (const std::string& entry : arguments.metadata) {
     const size_t equals = entry.find('=');
     if (equals == std::string::npos)

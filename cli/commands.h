@@ -52,8 +52,6 @@ struct Arguments {
   std::vector<std::string> tables;
   std::vector<std::string> new_names;  // One for each of those.
   std::vector<std::string> metadata;   // Each is NAME=VALUE.
-  bool incremental = false;
-  bool overwrite = false;
   std::vector<std::string> data_dirs;
   bool partial = false;
 
@@ -70,6 +68,8 @@ struct Arguments {
   size_t memory_limit_bytes = 0;  // 0 if not given.
   std::string checkpoint_dir;
   bool checkpoint_dir_on_demand = false;
+  uint32_t checkpoint_seconds = 0;  // Or never.
+  uint32_t keep_checkpoints = kDefaultKeptCheckpoints;
   bool temporary_checkpoints = false;
   bool until_input_ends = false;
 };
@@ -92,7 +92,6 @@ absl::Status Shrink(const Arguments& arguments);
 absl::Status Drop(const Arguments& arguments);
 absl::Status Get(const Arguments& arguments);
 
-absl::Status Save(const Arguments& arguments);
 absl::Status Checkpoints(const Arguments& arguments);
 absl::Status DeleteCheckpoint(const Arguments& arguments);
 absl::Status Verify(const Arguments& arguments);

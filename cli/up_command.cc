@@ -80,6 +80,12 @@ absl::Status Up(const Arguments& arguments) {
                                           : "--in-memory");
   if (arguments.checkpoint_dir_on_demand)
     flags.emplace_back("--checkpoint-dir-on-demand");
+  if (arguments.checkpoint_seconds > 0) {
+    flags.push_back(
+        absl::StrCat("--checkpoint-seconds=", arguments.checkpoint_seconds));
+    flags.push_back(
+        absl::StrCat("--keep-checkpoints=", arguments.keep_checkpoints));
+  }
   if (!arguments.durability.empty())
     flags.push_back("--durability=" + arguments.durability);
   std::string checkpoint_dir = arguments.checkpoint_dir;

@@ -11,6 +11,7 @@ namespace sherwood {
 inline constexpr uint32_t kMaxDim = 4096;
 inline constexpr size_t kMaxNameBytes = 128;
 inline constexpr size_t kMaxTables = 4096;
+inline constexpr uint32_t kDefaultKeptCheckpoints = 3;  // Of scheduled ones.
 inline constexpr uint32_t kDefaultSlots = 256;
 inline constexpr uint32_t kMaxSlots = 16384;
 

@@ -45,7 +45,7 @@ add_library(sherwood_serving STATIC ${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc
 target_include_directories(sherwood_serving SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(sherwood_serving
   PUBLIC sherwood_shard sherwood_proto spdlog::spdlog
-  PRIVATE gRPC::grpc++ gRPC::grpc++_reflection nlohmann_json::nlohmann_json
+  PRIVATE sherwood_s3 gRPC::grpc++ gRPC::grpc++_reflection nlohmann_json::nlohmann_json
           PkgConfig::LIBEVENT absl::synchronization)
 
 add_executable(sherwood-server main/flags.cc main/main.cc)

@@ -15,7 +15,6 @@ target_link_libraries(sherwood_storage
   PUBLIC sherwood_batch absl::btree absl::flat_hash_map absl::flat_hash_set
          absl::inlined_vector PkgConfig::HIGHWAY
   PRIVATE tsl::robin_map)
-target_link_libraries(sherwood_storage INTERFACE sherwood_s3)
 sherwood_optimize_when_sanitized(sherwood_storage)
 # Highway includes these again for each instruction set.
 sherwood_compile_apart(optimizer/initializer.cc optimizer/optimizer.cc)

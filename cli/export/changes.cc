@@ -104,8 +104,8 @@ absl::Status ReadChanges(Checkpoint& increment, Checkpoint& base,
     });
   };
   // Only the first reading can have too many keys, and it visits nothing.
-  const auto read_part = [&](const Checkpoint::Selection& part,
-                             double) -> absl::Status {
+  const auto read_part =
+      [&](const Checkpoint::Selection& part) -> absl::Status {
     Changes changes(table, part.keys);
     RETURN_IF_ERROR(read(increment, part, [&](const RowsChunk& chunk) {
       changes.Note(chunk);

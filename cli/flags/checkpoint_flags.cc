@@ -9,7 +9,7 @@ namespace {
 void AddSaveFlags(CLI::App& command, Arguments& arguments,
                   SaveOptions& options) {
   AddTables(command, arguments);
-  command.add_flag("--incremental", arguments.incremental,
+  command.add_flag("--incremental", options.incremental,
                    "Only what has changed since this job's last save");
   command
       .add_option("--base", options.base,
@@ -21,7 +21,7 @@ void AddSaveFlags(CLI::App& command, Arguments& arguments,
                   "Whose chain of increments it belongs to")
       ->type_name("NAME")
       ->capture_default_str();
-  command.add_flag("--overwrite", arguments.overwrite,
+  command.add_flag("--overwrite", options.overwrite,
                    "Replace a checkpoint of that name, once this one is whole");
   command
       .add_option("--metadata", arguments.metadata,

@@ -31,7 +31,9 @@ void AddUpFlags(CLI::App& command, Arguments& arguments) {
       ->check(CLI::IsMember({"checkpoint", "log", "fsync"}));
   CLI::Option* checkpoint_dir = AddCheckpointDir(
       command, arguments.checkpoint_dir, arguments.checkpoint_dir_on_demand,
-      "Where checkpoints go");
+      "Where checkpoints go: a folder, or s3://BUCKET/PREFIX");
+  AddSchedule(command, arguments.checkpoint_seconds,
+              arguments.keep_checkpoints);
   command
       .add_flag("--temporary-checkpoints", arguments.temporary_checkpoints,
                 "Keep them in a folder that goes when the cluster stops")

@@ -117,14 +117,13 @@ absl::Status RestoreCheck::Count(Table& table, const std::stop_token& stop,
   KeyCounts counts =
       table.since != 0 && old ? CountsOf(shard_, *old->rows) : NoKeys(shard_);
   RETURN_IF_ERROR(Checkpoint::InParts(
-      SelectionOf(table), [&](const Checkpoint::Selection& part, double share) {
+      SelectionOf(table), [&](const Checkpoint::Selection& part) {
         // A part that fails is read again, and so counts for nothing.
         KeyCounts more_counts = counts;
         Matches more_matches = matches;
         RETURN_IF_ERROR(
             result_->checkpoint.Read(part, [&](const RowsChunk& chunk) {
-              done_bytes += static_cast<uint64_t>(
-                  static_cast<double>(chunk.file_bytes) * share);
+              done_bytes += chunk.file_bytes;
               CountKeys(chunk, more_counts);
               if (more_matches.all)
                 more_matches.Add(shard_, *assignment_, *old->rows, chunk);

@@ -99,6 +99,7 @@ absl::Status Schedule::Lead(uint64_t now) {
   plan.map_epoch = checkpoints_.shard.assignment()->map.epoch;
   for (const Catalog::Table& table : checkpoints_.shard.catalog().List()) {
     const TableRecord& record = table->record;
+    if (record.is_draft) continue;
     if (record.ready) {
       plan.tables.push_back({record.id});
     } else if (record.origin.checkpoint.id != 0) {

@@ -59,10 +59,9 @@ TableLoad::TableLoad(Engine& engine, const Durability& durability,
 
 absl::Status TableLoad::EraseOld(uint64_t since) {
   if (table_->rows->sizes() == Sizes()) return absl::OkStatus();
-  return Checkpoint::InParts(SelectionSince(since),
-                             [&](const Checkpoint::Selection& part, double) {
-                               return EraseOld(part);
-                             });
+  return Checkpoint::InParts(
+      SelectionSince(since),
+      [&](const Checkpoint::Selection& part) { return EraseOld(part); });
 }
 
 absl::Status TableLoad::Load(uint64_t since, const KeyCounts* counts) {
@@ -73,11 +72,9 @@ absl::Status TableLoad::Load(uint64_t since, const KeyCounts* counts) {
     ++progress_.activity;
   }
   return Checkpoint::InParts(
-      SelectionSince(since),
-      [&](const Checkpoint::Selection& part, double share) {
+      SelectionSince(since), [&](const Checkpoint::Selection& part) {
         return checkpoint_.Read(part, [&](const RowsChunk& chunk) {
-          progress_.done_bytes += static_cast<uint64_t>(
-              static_cast<double>(chunk.file_bytes) * share);
+          progress_.done_bytes += chunk.file_bytes;
           return writer_.Apply(
               chunk.key_state,
               chunk.rows.empty() ? std::span<const Key>() : chunk.keys,

@@ -131,7 +131,7 @@ absl::Status Checkpoint::Read(const Selection& selection, VisitChunk visit,
 
 absl::Status Checkpoint::InParts(
     const Selection& selection,
-    absl::FunctionRef<absl::Status(const Selection&, double)> read) {
+    absl::FunctionRef<absl::Status(const Selection&)> read) {
   for (uint32_t first = 0, width = kMaxSlots; first < kMaxSlots;) {
     Selection part = selection;
     if (width < kMaxSlots)
@@ -139,8 +139,7 @@ absl::Status Checkpoint::InParts(
                     return slot - first < width;
                   });
     if (width == 1) part.most_keys = SIZE_MAX;
-    const absl::Status status =
-        read(part, static_cast<double>(width) / kMaxSlots);
+    const absl::Status status = read(part);
     if (absl::IsOutOfRange(status) && width > 1) {
       width /= 2;
     } else {

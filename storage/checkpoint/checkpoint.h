@@ -65,12 +65,11 @@ class Checkpoint {
   absl::Status Read(const Selection& selection, VisitChunk visit,
                     Stale* stale = nullptr);
 
-  // Calls read(part, share) for parts that make up the selection, where `share`
-  // is what fraction of all keys a part spans. A part that fails with
+  // Calls read(part) for parts that make up the selection. One that fails with
   // OUT_OF_RANGE, for its `most_keys`, is tried again as two.
   static absl::Status InParts(
       const Selection& selection,
-      absl::FunctionRef<absl::Status(const Selection&, double)> read);
+      absl::FunctionRef<absl::Status(const Selection&)> read);
 
  private:
   // One checkpoint's share of a selection.
