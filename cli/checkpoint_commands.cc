@@ -5,10 +5,10 @@
 #include "absl/strings/escaping.h"
 #include "cli/checkpoint_view.h"
 #include "cli/command_support.h"
+#include "cli/interruptible.h"
 #include "cli/open_checkpoint.h"
 #include "cli/progress_bar.h"
 #include "cli/text_table.h"
-#include "core/stop_signals.h"
 #include "storage/checkpoint/fold.h"
 
 namespace sherwood::cli {
@@ -45,6 +45,7 @@ absl::Status Save(const Arguments& arguments, SaveOptions options) {
     options.metadata[entry.substr(0, equals)] = entry.substr(equals + 1);
   }
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  const Interruptible interruptible;  // A save that fails is cancelled.
   ASSIGN_OR_RETURN(const CheckpointInfo info,
                    WithBar("Saving", [&](const OnProgress& on_progress) {
                      return client.Save(arguments.checkpoint, options,
@@ -109,22 +110,19 @@ absl::Status Verify(const Arguments& arguments) {
 }
 
 absl::Status Fold(const Arguments& arguments) {
-  const StopSignals stop({SIGINT, SIGTERM});
+  const Interruptible interruptible;
   ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(arguments.checkpoint));
   ASSIGN_OR_RETURN(const uint64_t total,
                    checkpoint.FileBytes(EveryTableOf(checkpoint)));
-  ASSIGN_OR_RETURN(
-      const Manifest folded,
-      WithBar("Folding", [&](const OnProgress& on_progress) {
-        uint64_t done = 0;
-        return sherwood::Fold(checkpoint, [&](uint64_t bytes) {
-          on_progress(std::min(done += bytes, total), total);
-          return stop.WaitUntil({})
-                     ? absl::CancelledError(
-                           "interrupted, and the checkpoint is as it was")
-                     : absl::OkStatus();
-        });
-      }));
+  ASSIGN_OR_RETURN(const Manifest folded,
+                   WithBar("Folding", [&](const OnProgress& on_progress) {
+                     uint64_t done = 0;
+                     return sherwood::Fold(checkpoint, [&](uint64_t bytes) {
+                       on_progress(std::min(done += bytes, total), total);
+                       return Within("the checkpoint is as it was",
+                                     Interruptible::Check());
+                     });
+                   }));
   PrintCheckpoint(
       arguments,
       checkpoint.manifest().is_increment() ? "Folded" : "Nothing to fold in",

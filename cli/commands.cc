@@ -6,12 +6,11 @@
 #include "absl/strings/str_join.h"
 #include "cli/command_support.h"
 #include "cli/formats/cells.h"
+#include "cli/interruptible.h"
 #include "cli/progress_bar.h"
 #include "cli/text_table.h"
-#include "client/transport/interruption.h"
 #include "core/settings.h"
 #include "core/status.h"
-#include "core/stop_signals.h"
 #include "sherwood/client.h"
 
 namespace sherwood::cli {
@@ -165,9 +164,7 @@ absl::Status Alter(const Arguments& arguments) {
 }
 
 absl::Status Copy(const Arguments& arguments) {
-  const StopSignals stop({SIGINT, SIGTERM, SIGHUP});
-  const internal::Interruption interruption(
-      [&] { return stop.WaitUntil(SteadyClock::now()); });
+  const Interruptible interruptible;
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   ASSIGN_OR_RETURN(const Table source, client.OpenTable(arguments.table));
   TableConfig config = source.config();

@@ -1,10 +1,8 @@
 #include "cli/import_command.h"
 
-#include <atomic>
-#include <csignal>
-
 #include "absl/strings/str_join.h"
 #include "cli/command_support.h"
+#include "cli/interruptible.h"
 #include "cli/progress_bar.h"
 #include "cli/text_table.h"
 #include "core/printable.h"
@@ -39,24 +37,11 @@ absl::StatusOr<TableConfig> ConfigForImport(
                    Differences(existing->config(), wanted)));
 }
 
-std::atomic<bool> import_interrupted = false;
-
-// Makes a signal to stop only set that flag. A second one ends the process.
-void NoteInterruptions() {
-  struct sigaction note = {}, before = {};
-  note.sa_handler = [](int) { import_interrupted = true; };
-  note.sa_flags = static_cast<int>(SA_RESTART | SA_RESETHAND);
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-    sigaction(signal, nullptr, &before);
-    if (before.sa_handler != SIG_IGN) sigaction(signal, &note, nullptr);
-  }
-}
-
 // Counts in `written` the rows that the servers have confirmed.
 absl::Status LoadRows(const Source& source, const Contents& contents,
                       const Table& table, uint64_t& written) {
   const auto assign = [&](auto keys, auto rows) {
-    if (import_interrupted) return absl::CancelledError("interrupted");
+    RETURN_IF_ERROR(Interruptible::Check());
     RETURN_IF_ERROR(table.Assign(keys, rows));
     written += keys.size();
     return absl::OkStatus();
@@ -154,9 +139,10 @@ absl::Status Import(const Arguments& arguments,
                    }));
   ASSIGN_OR_RETURN(config, ConfigForImport(arguments, table, contents.dim));
 
-  NoteInterruptions();
+  const Interruptible interruptible;
   bool created = false;
   if (!table) {
+    const internal::Interruption not_yet([] { return false; });
     // A table that another process has made meanwhile is not ours to drop.
     const absl::StatusOr<Table> made =
         client.CreateTable(config, {.exist_ok = false});

@@ -1,6 +1,7 @@
 #include "cli/restore_command.h"
 
 #include "cli/checkpoint_view.h"
+#include "cli/interruptible.h"
 #include "cli/progress_bar.h"
 #include "cli/text_table.h"
 
@@ -64,6 +65,7 @@ absl::Status Restore(const Arguments& arguments, RestoreOptions options) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   if (AsksFirst(arguments))
     RETURN_IF_ERROR(AskToRestore(arguments, options, client.admin()));
+  const Interruptible interruptible;
   ASSIGN_OR_RETURN(CheckpointInfo info,
                    WithBar("Restoring", [&](const OnProgress& on_progress) {
                      return client.Restore(arguments.checkpoint, options,

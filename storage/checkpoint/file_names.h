@@ -40,6 +40,10 @@ inline uint64_t IdOf(const std::string& file) {
   return id;
 }
 
+inline bool IsOfAnotherSave(const std::string& file, uint64_t id) {
+  return file.starts_with(kPartPrefix) && IdOf(file) != id;
+}
+
 inline bool IsOurs(const std::string& file) {
   return file == kManifest || file.starts_with(kPartPrefix) ||
          (file.starts_with(kManifest) && file.ends_with(kUnfinishedSuffix));

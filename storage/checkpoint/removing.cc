@@ -1,0 +1,143 @@
+// All that removes files from a CheckpointDirectory, and what it checks first.
+
+#include <algorithm>
+
+#include "core/status.h"
+#include "storage/checkpoint/checkpoint_directory.h"
+#include "storage/checkpoint/file_names.h"
+
+namespace sherwood {
+
+absl::Status CheckpointDirectory::DiscardFolded(
+    const CheckpointRef& checkpoint) const {
+  ASSIGN_OR_RETURN(const Manifest present, Read(checkpoint.name));
+  if (present.id == checkpoint.id && present.is_folded) return absl::OkStatus();
+  return RemoveStarting(checkpoint.name,
+                        file_names::FoldedPrefix(checkpoint.id));
+}
+
+absl::Status CheckpointDirectory::Discard(
+    const CheckpointRef& checkpoint) const {
+  const std::string& name = checkpoint.name;
+  const auto files = FilesOf(name);
+  if (absl::IsNotFound(files.status())) return absl::OkStatus();
+  RETURN_IF_ERROR(files.status());
+  if (file_names::HasManifest(*files)) {
+    ASSIGN_OR_RETURN(const Manifest present, Read(name));
+    if (present.id == checkpoint.id) return absl::OkStatus();
+  }
+  const bool is_shared =
+      file_names::HasManifest(*files) ||
+      std::ranges::any_of(*files, [&](const std::string& file) {
+        return file_names::IsOfAnotherSave(file, checkpoint.id);
+      });
+  return is_shared ? RemoveStarting(name, file_names::Prefix(checkpoint.id))
+                   : RemoveAll(name);
+}
+
+absl::Status CheckpointDirectory::Delete(const std::string& name) const {
+  ASSIGN_OR_RETURN(const auto files, FilesOf(name));
+  RETURN_IF_ERROR(CheckOwn(name, files));
+  if (file_names::HasManifest(files)) {
+    RETURN_IF_ERROR(CheckUnneeded(name));
+    // First, so that a crash leaves nothing that looks complete.
+    RETURN_IF_ERROR(store_->Remove({name, file_names::kManifest}));
+    RETURN_IF_ERROR(store_->SyncFolder(name));
+  }
+  RETURN_IF_ERROR(RemoveAll(name));
+  return store_->SyncFolder(name);
+}
+
+absl::StatusOr<uint64_t> CheckpointDirectory::ClearFor(const std::string& name,
+                                                       bool overwrite) const {
+  const auto files = FilesOf(name);
+  if (!files.ok() && !absl::IsNotFound(files.status())) return files.status();
+  if (files.ok() && overwrite) {
+    RETURN_IF_ERROR(CheckOwn(name, *files));
+    const absl::StatusOr<Manifest> old = Read(name);
+    if (file_names::HasManifest(*files)) RETURN_IF_ERROR(CheckUnneeded(name));
+    if (old.ok()) {
+      RETURN_IF_ERROR(RemoveIf(name, [&](const std::string& file) {
+        return file.ends_with(kUnfinishedSuffix) ||
+               file_names::IsOfAnotherSave(file, old->id);
+      }));
+      store_->AbortUploads({name, ""}).IgnoreError();
+      return old->id;
+    }
+    // What is incomplete or damaged is not worth keeping meanwhile.
+    if (!absl::IsDataLoss(old.status())) return old.status();
+  } else if (files.ok() && (file_names::HasManifest(*files) ||
+                            !std::ranges::all_of(*files, file_names::IsOurs))) {
+    return absl::AlreadyExistsError(
+        absl::StrCat("checkpoint '", name, "' exists, in ", store_->location(),
+                     ": give another name, or overwrite it"));
+  }
+  if (files.ok()) RETURN_IF_ERROR(RemoveAll(name));
+  RETURN_IF_ERROR(store_->MakeFolder(name));
+  return 0;
+}
+
+absl::Status CheckpointDirectory::CheckUnneeded(const std::string& name) const {
+  const absl::StatusOr<Manifest> doomed = Read(name);
+  const auto needs_it = [&](const Manifest::Table& table) {
+    return table.base.name == name &&
+           (!doomed.ok() || table.base.id == doomed->id);
+  };
+  absl::Status status;
+  RETURN_IF_ERROR(ForEach(
+      [&](const std::string& other, const absl::StatusOr<Manifest>& manifest) {
+        if (other == name) return true;
+        // What is incomplete or damaged needs nothing. What cannot be read now,
+        // or has a newer format, might.
+        if (absl::IsFailedPrecondition(manifest.status()))
+          status = Within("cannot tell if another checkpoint needs it",
+                          manifest.status());
+        if (manifest.ok() && std::ranges::any_of(manifest->tables, needs_it))
+          status = absl::FailedPreconditionError(
+              absl::StrCat("checkpoint '", other, "' is an increment on '",
+                           name, "': delete it first, or fold it"));
+        return status.ok();
+      }));
+  return status;
+}
+
+absl::Status CheckpointDirectory::CheckOwn(
+    const std::string& name, const std::vector<std::string>& files) const {
+  if (const std::string real = RealName(name); real != name) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(PathOf(name), " is a link to checkpoint '", real,
+                     "': remove the link, or name that"));
+  }
+  const auto foreign = std::ranges::find_if_not(files, file_names::IsOurs);
+  if (foreign == files.end()) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      PathOf(name), " has a file that is not Sherwood's: ", *foreign));
+}
+
+absl::Status CheckpointDirectory::RemoveIf(
+    const std::string& name,
+    absl::FunctionRef<bool(const std::string& file)> doomed) const {
+  ASSIGN_OR_RETURN(const auto files, FilesOf(name));
+  for (const std::string& file : files) {
+    if (doomed(file)) RETURN_IF_ERROR(store_->Remove({name, file}));
+  }
+  return absl::OkStatus();
+}
+
+// An upload that stays costs only room, so a store need not allow aborting it.
+absl::Status CheckpointDirectory::RemoveStarting(
+    const std::string& name, const std::string& prefix) const {
+  store_->AbortUploads({name, prefix}).IgnoreError();
+  return RemoveIf(
+      name, [&](const std::string& file) { return file.starts_with(prefix); });
+}
+
+absl::Status CheckpointDirectory::RemoveAll(const std::string& name) const {
+  store_->AbortUploads({name, ""}).IgnoreError();
+  // On S3 the folder has gone with its manifest, if that was all that it had.
+  const absl::Status removed = RemoveIf(name, file_names::IsOurs);
+  return removed.ok() || absl::IsNotFound(removed) ? store_->RemoveFolder(name)
+                                                   : removed;
+}
+
+}  // namespace sherwood
