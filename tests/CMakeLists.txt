@@ -10,7 +10,7 @@ sherwood_test(unit_test
 
 sherwood_test(cluster_test
   SOURCES ${cluster_tests} support/proxy.cc
-  LIBRARIES sherwood_cli sherwood_client sherwood_proto sherwood_storage click_log ZLIB::ZLIB
+  LIBRARIES sherwood_cli sherwood_client sherwood_proto sherwood_s3 sherwood_storage click_log ZLIB::ZLIB
             nlohmann_json::nlohmann_json)
 add_dependencies(cluster_test sherwood)
 target_compile_definitions(cluster_test

@@ -165,8 +165,13 @@ absl::StatusOr<std::vector<TableRecord>> Catalog::Restore(
                : TableRecord{.id = RandomId(),
                              .keeps_rows_whole = keeps_rows_whole};
     // Not ready, so that a shard which has lost the table loads all of it.
-    record = {record.id, record.version + 1,     false, config, origin,
-              altered,   record.keeps_rows_whole};
+    record = {.id = record.id,
+              .version = record.version + 1,
+              .ready = false,
+              .config = config,
+              .origin = origin,
+              .altered = altered,
+              .keeps_rows_whole = record.keeps_rows_whole};
     record.origin.table = saved_name;
     if (saved_name != config.name) record.altered |= kInheritedSeed;
     if (old != nullptr) {

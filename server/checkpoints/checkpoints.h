@@ -1,7 +1,10 @@
 #pragma once
 
+#include <spdlog/spdlog.h>
+
 #include <string>
 
+#include "core/settings.h"
 #include "server/checkpoints/loader.h"
 #include "server/checkpoints/restorer.h"
 #include "server/checkpoints/saver.h"
@@ -36,6 +39,18 @@ struct Checkpoints {
     return absl::OkStatus();
   }
 
+  absl::Status Delete(const std::string& name) {
+    RETURN_IF_ERROR(CheckName(name, "checkpoint"));
+    const MutexLock lock(choosing);
+    RETURN_IF_ERROR(CheckIdle(name));
+    RETURN_IF_ERROR(directory.Delete(name));
+    spdlog::info("deleted checkpoint '{}'", name);
+    return absl::OkStatus();
+  }
+
+  // Held by whoever deletes a checkpoint, or chooses one to build on or to
+  // load.
+  Mutex choosing;
   Shard& shard;
   const CheckpointDirectory directory;
   Saver saver;

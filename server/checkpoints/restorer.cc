@@ -36,6 +36,7 @@ absl::StatusOr<std::map<std::string, std::string>> SavedNames(
 }  // namespace
 
 absl::StatusOr<TaskProgress> Restorer::Check(const RestorePlan& plan) {
+  saver_.PutOffSchedule();
   const Checked* checked = Find(plan.id);
   if (checked == nullptr) {
     ASSIGN_OR_RETURN(Checked started, StartCheck(plan));

@@ -13,7 +13,8 @@ namespace sherwood {
 struct SavePlan {
   struct Table {
     uint64_t id;
-    CheckpointRef base;  // Shard 0 fills this in.
+    CheckpointRef base;       // Shard 0 fills this in.
+    uint64_t restore_id = 0;  // Its last, for a scheduled save.
   };
 
   // What a save's note holds: enough for the other servers to join a scheduled
@@ -24,7 +25,10 @@ struct SavePlan {
     out.Put(time_us);
     out.Put(map_epoch);
     out.PutCount(tables.size());
-    for (const Table& table : tables) out.Put(table.id);
+    for (const Table& table : tables) {
+      out.Put(table.id);
+      out.Put(table.restore_id);
+    }
     return std::move(out.bytes);
   }
   static SavePlan FromNote(const CheckpointRef& checkpoint,
@@ -34,8 +38,8 @@ struct SavePlan {
     plan.is_scheduled = in.GetBool();
     plan.time_us = in.Get<uint64_t>();
     plan.map_epoch = in.Get<uint64_t>();
-    for (uint32_t left = in.GetCount(sizeof(uint64_t)); left > 0; --left)
-      plan.tables.push_back({in.Get<uint64_t>()});
+    for (uint32_t left = in.GetCount(2 * sizeof(uint64_t)); left > 0; --left)
+      plan.tables.push_back({in.Get<uint64_t>(), {}, in.Get<uint64_t>()});
     return plan;
   }
 

@@ -69,6 +69,8 @@ absl::StatusOr<SavePlan> Saver::Begin(SavePlan plan) {
   RETURN_IF_ERROR(CheckPlan(plan));
   const MutexLock lock(mutex_);
   if (const Save* begun = Find(plan.checkpoint.id)) return begun->plan;
+  if (plan.is_scheduled && IsSchedulePutOff())
+    return absl::FailedPreconditionError("a restore is under way");
   RETURN_IF_ERROR(MakeRoomFor(plan));
   ASSIGN_OR_RETURN(const auto assignment, shard_.AssignmentAt(plan.map_epoch));
   RETURN_IF_ERROR(shard_.CheckNoneLost(*assignment));
@@ -122,9 +124,13 @@ absl::Status Saver::CheckIdle(const std::string& checkpoint) {
   };
   const MutexLock lock(mutex_);
   for (const Save& save : saves_) {
-    if (save.running() && (save.plan.checkpoint.name == checkpoint ||
-                           std::ranges::any_of(save.plan.tables, is_base)))
-      return StillSaving(save.plan);
+    const SavePlan& plan = save.plan;
+    if (plan.checkpoint.name == checkpoint && save.running())
+      return StillSaving(plan);
+    if (std::ranges::none_of(plan.tables, is_base)) continue;
+    if (save.running() ||
+        (save.part == 0 && directory_.ReadNote(plan.checkpoint).ok()))
+      return StillSaving(plan);
   }
   return absl::OkStatus();
 }
@@ -273,7 +279,7 @@ void Saver::Start(Save& save, const SlotAssignment& assignment, Sources sources,
   summary.replaces = plan.replaces;
   summary.attached_bytes = plan.attached_bytes;
   for (size_t i = 0; i < sources.size(); ++i) {
-    const auto& [id, base] = plan.tables[i];
+    const auto& [id, base, restore_id] = plan.tables[i];
     const TableRecord& record = sources[i].table->record;
     Lineage& lineage = lineages_[id];
     lineage.Add(plan.checkpoint, JobOf(plan), record.config.name, base.id);

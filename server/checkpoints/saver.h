@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/clock.h"
 #include "server/checkpoints/lineage.h"
 #include "server/checkpoints/save_plan.h"
 #include "server/checkpoints/task.h"
@@ -31,11 +32,21 @@ class Saver {
   absl::Status Cancel(const CheckpointRef& checkpoint)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // FAILED_PRECONDITION while a save writes or builds on that checkpoint.
+  // FAILED_PRECONDITION while a save writes that checkpoint, or builds on it
+  // and may yet be published.
   absl::Status CheckIdle(const std::string& checkpoint)
       ABSL_LOCKS_EXCLUDED(mutex_);
   // The same, while one reads the table. A scheduled one is stopped instead.
   absl::Status CheckNotSaving(uint64_t table_id) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // For each step of a restore's check. A scheduled save that began before the
+  // load would keep the old rows in memory beside the new.
+  void PutOffSchedule() {
+    schedule_from_ = SteadyClock::now() + kScheduleDelay;
+  }
+  bool IsSchedulePutOff() const {
+    return SteadyClock::now() < schedule_from_.load();
+  }
 
   // For a table that nobody can write, and whose rows are now those that the
   // checkpoint has under its name.
@@ -43,6 +54,8 @@ class Saver {
       ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
+  static constexpr std::chrono::seconds kScheduleDelay{2};
+
   struct Save {
     bool running() const { return task != nullptr && task->running(); }
 
@@ -69,6 +82,7 @@ class Saver {
 
   Shard& shard_;
   const CheckpointDirectory directory_;
+  std::atomic<SteadyClock::time_point> schedule_from_{};
   Mutex mutex_;  // Taken before the catalog's or a slot's.
   std::map<uint64_t, Lineage> lineages_ ABSL_GUARDED_BY(mutex_);  // By table.
   // Those that are running, and the last that have ended. Oldest first.

@@ -33,6 +33,26 @@ bool IsScheduledName(const std::string& name) {
          name == ScheduledNameAt(timegm(&parts));
 }
 
+// Shard 0 chose the tables by itself, a moment ago. If it has lost some, its
+// checkpoints must not push out those that have them.
+absl::Status CheckHasTablesOf(Shard& shard, const SavePlan& plan) {
+  for (const Catalog::Table& table : shard.catalog().List()) {
+    const TableRecord& record = table->record;
+    const auto planned =
+        std::ranges::find(plan.tables, record.id, &SavePlan::Table::id);
+    const bool fits = planned != plan.tables.end()
+                          ? planned->restore_id == record.origin.restore_id
+                          : record.is_draft || shard.Usage(*table).rows == 0;
+    if (fits) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("table '", record.config.name,
+                     "' is not here as it is on shard 0; if this goes on, run "
+                     "`sherwood tables`, which finishes a change that was cut "
+                     "short, and shows lost rows"));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 Schedule::Schedule(Checkpoints& checkpoints, uint32_t period_seconds,
@@ -76,7 +96,8 @@ absl::Status Schedule::Step(uint64_t now) {
   const uint64_t period = now / period_;
   const uint32_t index = checkpoints_.shard.index();
   if (period == saved_period_ || index == SlotAssignment::kNoIndex ||
-      (index == 0 && period == first_period_))
+      (index == 0 && period == first_period_) ||
+      checkpoints_.saver.IsSchedulePutOff())
     return absl::OkStatus();
   ASSIGN_OR_RETURN(std::vector<std::string> names,
                    checkpoints_.directory.store().Folders());
@@ -101,7 +122,7 @@ absl::Status Schedule::Lead(uint64_t now) {
     const TableRecord& record = table->record;
     if (record.is_draft) continue;
     if (record.ready) {
-      plan.tables.push_back({record.id});
+      plan.tables.push_back({record.id, {}, record.origin.restore_id});
     } else if (record.origin.checkpoint.id != 0) {
       return absl::FailedPreconditionError(
           absl::StrCat("table '", record.config.name, "' is being restored"));
@@ -121,13 +142,18 @@ absl::Status Schedule::Await(Led& led) {
   ASSIGN_OR_RETURN(const TaskProgress own,
                    checkpoints_.saver.Poll(led.checkpoint));
   if (!own.finished) return absl::OkStatus();
+  const CheckpointDirectory& directory = checkpoints_.directory;
+  const bool is_open =
+      !absl::IsNotFound(directory.ReadNote(led.checkpoint).status());
   const auto now = SteadyClock::now();
   // The wait grows with each failure, in case a server is merely slow.
   if (!led.deadline)
     led.deadline =
         now + (2 * kLongestLook + 3 * (now - led.began)) * (1 + failures_);
-  const absl::Status published =
-      checkpoints_.directory.Publish(led.checkpoint).status();
+  const absl::Status published = directory.Publish(led.checkpoint).status();
+  if (!published.ok() && !is_open)
+    return absl::AbortedError(
+        "another server has given it up, and its log says why");
   if (absl::IsNotFound(published) && now < *led.deadline)
     return absl::OkStatus();
   if (absl::IsNotFound(published))
@@ -161,6 +187,11 @@ absl::Status Schedule::Join(const std::string& name) {
   if (!absl::IsNotFound(written)) return written;
   // Shard 0 has given the last one up, if that is still running here.
   if (joined_.id != 0) checkpoints_.saver.Cancel(joined_).IgnoreError();
+  if (absl::Status fits = CheckHasTablesOf(checkpoints_.shard, plan);
+      !fits.ok()) {
+    directory.Discard(checkpoint).IgnoreError();
+    return fits;
+  }
   RETURN_IF_ERROR(checkpoints_.saver.Begin(plan).status());
   joined_ = checkpoint;
   return absl::OkStatus();
@@ -173,17 +204,18 @@ absl::Status Schedule::Prune(const std::string& newest) {
                    directory.store().Folders());
   absl::Status status;
   uint32_t kept = 0;
+  std::set<CheckpointRef> sound;
   for (const std::string& name : std::views::reverse(names)) {
     if (!IsScheduledName(name) || name > newest) continue;
     if (kept < kept_) {
-      const absl::Status read = directory.Read(name).status();
-      kept += read.ok() ? 1 : 0;
-      if (!absl::IsDataLoss(read)) continue;
+      const absl::StatusOr<Manifest> manifest = directory.Read(name);
+      const absl::Status whole =
+          manifest.ok() ? directory.CheckChain({name, manifest->id}, sound)
+                        : manifest.status();
+      kept += whole.ok() ? 1 : 0;
+      if (!absl::IsDataLoss(whole)) continue;
     }
-    absl::Status deleted = checkpoints_.CheckIdle(name);
-    if (deleted.ok()) deleted = directory.Delete(name);
-    if (deleted.ok()) spdlog::info("deleted checkpoint '{}'", name);
-    status.Update(deleted);
+    status.Update(checkpoints_.Delete(name));
   }
   return status;
 }

@@ -1,7 +1,5 @@
 #include "server/service/checkpoints_service.h"
 
-#include <spdlog/spdlog.h>
-
 #include "core/settings.h"
 #include "proto/marks_codec.h"
 #include "proto/methods.h"
@@ -64,11 +62,12 @@ absl::StatusOr<v1::SavePlan> BeginSave(Checkpoints& checkpoints,
   plan.job = request.job();
   for (const v1::SavePlan::Table& table : request.tables())
     plan.tables.push_back({table.id(), FromProto(table.base())});
+  const MutexLock lock(checkpoints.choosing);
   ASSIGN_OR_RETURN(plan, checkpoints.saver.Begin(plan));
   v1::SavePlan reply = request;
   reply.set_time_us(plan.time_us);
   reply.clear_tables();
-  for (const auto& [id, base] : plan.tables) {
+  for (const auto& [id, base, restore_id] : plan.tables) {
     v1::SavePlan::Table& table = *reply.add_tables();
     table.set_id(id);
     *table.mutable_base() = ToProto(base);
@@ -139,6 +138,7 @@ absl::StatusOr<v1::Progress> CheckRestore(Checkpoints& checkpoints,
 absl::StatusOr<v1::CommitRestoreReply> CommitRestore(
     Checkpoints& checkpoints, const v1::CommitRestoreRequest& request) {
   RETURN_IF_ERROR(CheckDecides(checkpoints.shard));
+  const MutexLock lock(checkpoints.choosing);
   ASSIGN_OR_RETURN(const Restorer::Decision decision,
                    checkpoints.restorer.Commit(request.id()));
   v1::CommitRestoreReply reply;
@@ -179,10 +179,7 @@ absl::StatusOr<v1::ListCheckpointsReply> ListCheckpoints(
 
 absl::StatusOr<v1::DeleteCheckpointReply> DeleteCheckpoint(
     Checkpoints& checkpoints, const v1::DeleteCheckpointRequest& request) {
-  RETURN_IF_ERROR(CheckName(request.name(), "checkpoint"));
-  RETURN_IF_ERROR(checkpoints.CheckIdle(request.name()));
-  RETURN_IF_ERROR(checkpoints.directory.Delete(request.name()));
-  spdlog::info("deleted checkpoint '{}'", request.name());
+  RETURN_IF_ERROR(checkpoints.Delete(request.name()));
   return v1::DeleteCheckpointReply();
 }
 

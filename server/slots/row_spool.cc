@@ -6,10 +6,9 @@
 
 namespace sherwood {
 
-RowSpool::RowSpool(RowsWriter& writer, size_t most_bytes, size_t sorted_bytes,
-                   OnStall on_stall)
-    : sorter_(writer, sorted_bytes),
-      most_bytes_(most_bytes),
+RowSpool::RowSpool(RowsWriter& writer, Limits limits, OnStall on_stall)
+    : sorter_(writer, limits.sorted_bytes),
+      most_bytes_(limits.most_bytes),
       on_stall_(std::move(on_stall)),
       thread_(std::bind_front(&RowSpool::Drain, this)) {}
 

@@ -16,13 +16,15 @@ namespace sherwood {
 class RowSpool final : public RowSink {
  public:
   using OnStall = std::function<void(const absl::Status&)>;
+  struct Limits {
+    size_t most_bytes;
+    size_t sorted_bytes;  // These wait besides, in a RowSorter.
+  };
   static constexpr std::chrono::seconds kPatience{3};
 
   // With `on_stall`, a write waits at most kPatience for a disk that takes
   // nothing. The spool then gives up, and calls that with the error.
-  // Up to `sorted_bytes` more wait in a RowSorter.
-  RowSpool(RowsWriter& writer, size_t most_bytes, size_t sorted_bytes,
-           OnStall on_stall);
+  RowSpool(RowsWriter& writer, Limits limits, OnStall on_stall);
 
   void Preserve(uint32_t tag, KeyState key_state, Key key, Bytes row) override
       ABSL_LOCKS_EXCLUDED(mutex_);

@@ -5,9 +5,13 @@
 namespace sherwood {
 namespace {
 
-size_t SpoolBytes(RowMemory::Limits limits, size_t saves) {
-  const size_t alone = std::min<size_t>(limits.reserve_bytes() / 4, 64 << 20);
-  return std::max<size_t>(alone / std::max<size_t>(saves, 1), 1 << 20);
+// A snapshot is only ever read whole, so its rows need no sorting.
+RowSpool::Limits SpoolLimits(RowMemory::Limits limits, size_t saves) {
+  const size_t alone =
+      std::clamp<size_t>(limits.reserve_bytes() / 4, 1 << 20, 64 << 20);
+  if (saves == 0) return {alone, 0};
+  const size_t share = std::max<size_t>(alone / saves, 1 << 20);
+  return {share, share / 2};
 }
 
 }  // namespace
@@ -18,8 +22,7 @@ ShardCapture::ShardCapture(Shard& shard, std::span<const uint32_t> slots,
                            size_t saves)
     : shard_(shard),
       writer_(writer),
-      spool_(writer, SpoolBytes(shard.memory().limits(), saves),
-             saves == 0 ? 0 : SpoolBytes(shard.memory().limits(), saves) / 2,
+      spool_(writer, SpoolLimits(shard.memory().limits(), saves),
              std::move(on_stall)) {
   for (const Source& source : sources)
     tables_.push_back({source.table->rows, std::vector<Share>(slots.size())});

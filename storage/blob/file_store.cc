@@ -1,8 +1,10 @@
 #include "storage/blob/file_store.h"
 
 #include <atomic>
+#include <thread>
 #include <utility>
 
+#include "core/clock.h"
 #include "core/status.h"
 #include "storage/file/new_file.h"
 
@@ -12,6 +14,8 @@ namespace {
 // So that progress follows the disk, and the last sync is never a long silence.
 constexpr uint64_t kSyncEveryBytes = 256 << 20;
 constexpr uint64_t kStartSyncEveryBytes = 8 << 20;
+
+constexpr std::chrono::seconds kLongestLockWait{30};
 
 absl::Status IgnoreNotFound(const absl::Status& status) {
   return absl::IsNotFound(status) ? absl::OkStatus() : status;
@@ -97,6 +101,10 @@ class FileBlobStore final : public BlobStore {
   }
   absl::Status Put(const BlobName& name, Bytes bytes,
                    const std::string& over_version) override {
+    std::unique_ptr<File> lock;
+    if (!over_version.empty()) {
+      ASSIGN_OR_RETURN(lock, LockFolder(name.folder));
+    }
     const auto present = Open(name);
     RETURN_IF_ERROR(IgnoreNotFound(present.status()));
     if (over_version != (present.ok() ? (*present)->version() : ""))
@@ -131,6 +139,20 @@ class FileBlobStore final : public BlobStore {
  private:
   std::string PathOfFolder(const std::string& folder) const {
     return path_ + "/" + folder;
+  }
+
+  // Some network file systems cannot lock a directory, and there it holds none.
+  absl::StatusOr<std::unique_ptr<File>> LockFolder(const std::string& folder) {
+    ASSIGN_OR_RETURN(auto directory,
+                     files_.Open(PathOfFolder(folder), FileSystem::kRead));
+    const auto deadline = SteadyClock::now() + kLongestLockWait;
+    while (absl::IsUnavailable(directory->Lock())) {
+      if (SteadyClock::now() > deadline)
+        return absl::FailedPreconditionError(PathOfFolder(folder) +
+                                             " is locked by another process");
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    return directory;
   }
 
   FileSystem& files_;

@@ -10,8 +10,8 @@
 namespace sherwood {
 
 // A directory that is `on_demand` is made with its first folder. Its listings
-// include unfinished blobs, under NewFile's temporary names. Put looks before
-// it writes, since a file system cannot do both at once.
+// include unfinished blobs, under NewFile's temporary names. Put locks the
+// folder while it replaces a blob.
 std::shared_ptr<BlobStore> FileStore(FileSystem& files, std::string path,
                                      bool on_demand = false);
 

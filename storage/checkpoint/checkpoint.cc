@@ -213,7 +213,7 @@ absl::Status Checkpoint::ReadPart(const Layer& layer, uint32_t part,
 absl::StatusOr<RowsReader> Checkpoint::OpenPart(const CheckpointRef& ref,
                                                 uint32_t part) const {
   const Manifest& manifest = manifests_.at(ref.id);
-  const PartRef file = {ref, part, manifest.is_folded};
+  const PartRef file = {ref, part, manifest.fold_id};
   const std::string path = directory_.PartPath(file);
   absl::StatusOr<RowsReader> reader = directory_.OpenPart(file);
   if (absl::IsNotFound(reader.status()))

@@ -13,7 +13,7 @@ namespace {
 
 BlobName BlobOf(const PartRef& part) {
   return {part.checkpoint.name,
-          file_names::Part(part.checkpoint.id, part.number, part.is_folded)};
+          file_names::Part(part.checkpoint.id, part.number, part.fold_id)};
 }
 
 }  // namespace
@@ -81,7 +81,7 @@ absl::Status CheckpointDirectory::CheckChain(
     ASSIGN_OR_RETURN(const auto files, FilesOf(next.name));
     for (uint32_t part = 0; part < manifest.part_bytes.size(); ++part) {
       const std::string file =
-          file_names::Part(next.id, part, manifest.is_folded);
+          file_names::Part(next.id, part, manifest.fold_id);
       if (!std::ranges::binary_search(files, file))
         return absl::DataLossError(store_->PathOf({next.name, file}) +
                                    " is missing");

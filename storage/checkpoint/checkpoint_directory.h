@@ -14,7 +14,7 @@ namespace sherwood {
 struct PartRef {
   CheckpointRef checkpoint;
   uint32_t number;
-  bool is_folded = false;  // As in its manifest.
+  uint64_t fold_id = 0;  // As in its manifest.
 };
 
 // The place that a cluster's servers share, with a folder in it for each
@@ -91,9 +91,11 @@ class CheckpointDirectory {
   absl::Status PublishFolded(const std::string& name,
                              const Manifest& folded) const;
   // Removes a fold's parts, unless they have been published.
-  absl::Status DiscardFolded(const CheckpointRef& checkpoint) const;
+  absl::Status DiscardFolded(const CheckpointRef& checkpoint,
+                             uint64_t fold_id) const;
 
-  // Removes a save's files, unless it has been published.
+  // Removes a save's files. If they are all there it is too late for that,
+  // since another server may be publishing them, and so this does too.
   absl::Status Discard(const CheckpointRef& checkpoint) const;
 
   // FAILED_PRECONDITION if an increment needs it.
@@ -109,7 +111,10 @@ class CheckpointDirectory {
       std::string* version = nullptr) const;
   absl::StatusOr<Manifest> ReadManifest(const std::string& name,
                                         std::string* version) const;
-  absl::Status WriteManifest(const CheckpointRef& checkpoint) const;
+  absl::StatusOr<Manifest> Publish(const CheckpointRef& checkpoint,
+                                   bool needs_note) const;
+  absl::Status WriteManifest(const CheckpointRef& checkpoint,
+                             bool needs_note) const;
   absl::StatusOr<uint64_t> ClearFor(const std::string& name,
                                     bool overwrite) const;
   absl::StatusOr<std::vector<std::string>> FilesOf(

@@ -21,14 +21,18 @@ inline std::string Prefix(uint64_t id) {
   return absl::StrCat(std::string(kPartPrefix), absl::Hex(id, absl::kZeroPad16),
                       "-");
 }
-inline std::string FoldedPrefix(uint64_t id) { return Prefix(id) + "folded-"; }
+inline std::string FoldedPrefix(uint64_t id, uint64_t fold_id) {
+  return absl::StrCat(Prefix(id), "folded-",
+                      absl::Hex(fold_id, absl::kZeroPad16), "-");
+}
 
 inline std::string Note(uint64_t id) { return Prefix(id) + "begun"; }
 inline std::string Attached(uint64_t id, uint64_t piece) {
   return absl::StrCat(Prefix(id), "attached-", piece);
 }
-inline std::string Part(uint64_t id, uint32_t number, bool is_folded) {
-  return absl::StrCat(is_folded ? FoldedPrefix(id) : Prefix(id), number);
+inline std::string Part(uint64_t id, uint32_t number, uint64_t fold_id) {
+  return absl::StrCat(fold_id != 0 ? FoldedPrefix(id, fold_id) : Prefix(id),
+                      number);
 }
 
 // Of the save that the file belongs to, or 0.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/random_id.h"
 #include "core/status.h"
 
 namespace sherwood {
@@ -37,10 +38,10 @@ absl::StatusOr<uint64_t> FoldPart(Checkpoint& checkpoint,
   uint64_t bytes = 0;
   for (const Manifest::Table& table : summary.tables)
     bytes += FileBytes(RowFormat(table.config), table.usage);
-  ASSIGN_OR_RETURN(
-      const auto writer,
-      checkpoint.directory().CreatePart({checkpoint.ref(), summary.part, true},
-                                        bytes / summary.part_bytes.size()));
+  ASSIGN_OR_RETURN(const auto writer,
+                   checkpoint.directory().CreatePart(
+                       {checkpoint.ref(), summary.part, summary.fold_id},
+                       bytes / summary.part_bytes.size()));
   for (uint32_t tag = 0; tag < summary.tables.size(); ++tag) {
     const Manifest::Table& table = summary.tables[tag];
     const uint64_t all_keys = table.usage.rows + table.usage.waiting_keys;
@@ -58,10 +59,11 @@ absl::StatusOr<uint64_t> FoldPart(Checkpoint& checkpoint,
 }
 
 absl::StatusOr<Manifest> FoldAndPublish(Checkpoint& checkpoint,
+                                        uint64_t fold_id,
                                         Checkpoint::OnRead on_read,
                                         uint64_t most_keys) {
   Manifest summary = checkpoint.manifest();
-  summary.is_folded = true;
+  summary.fold_id = fold_id;
   for (Manifest::Table& table : summary.tables) {
     table.base = {};
     table.whole.assign(summary.slots(), true);
@@ -82,10 +84,13 @@ absl::StatusOr<Manifest> FoldAndPublish(Checkpoint& checkpoint,
 absl::StatusOr<Manifest> Fold(Checkpoint& checkpoint,
                               Checkpoint::OnRead on_read, uint64_t most_keys) {
   if (!checkpoint.manifest().is_increment()) return checkpoint.manifest();
+  const uint64_t fold_id = RandomId();
   absl::StatusOr<Manifest> folded =
-      FoldAndPublish(checkpoint, on_read, most_keys);
+      FoldAndPublish(checkpoint, fold_id, on_read, most_keys);
   if (!folded.ok())
-    checkpoint.directory().DiscardFolded(checkpoint.ref()).IgnoreError();
+    checkpoint.directory()
+        .DiscardFolded(checkpoint.ref(), fold_id)
+        .IgnoreError();
   return folded;
 }
 

@@ -36,7 +36,7 @@ std::vector<std::byte> Manifest::Encode() const {
   }
   out.Put(replaces);
   out.Put(attached_bytes);
-  out.Put(is_folded);
+  out.Put(fold_id);
   return std::move(out.bytes);
 }
 
@@ -84,7 +84,7 @@ absl::StatusOr<Manifest> Manifest::Decode(const VersionedBytes& stored,
   if (in.version() > 1) {
     manifest.replaces = in.Get<uint64_t>();
     manifest.attached_bytes = in.Get<uint64_t>();
-    manifest.is_folded = in.GetBool();
+    manifest.fold_id = in.Get<uint64_t>();
     in.Require(manifest.attached_bytes <= kMaxAttachedBytes);
   }
   if (!in.ok() || !in.done())

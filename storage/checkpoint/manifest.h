@@ -67,7 +67,7 @@ struct Manifest {
   std::vector<Table> tables;         // In order of name.
   uint64_t replaces = 0;  // The id of the checkpoint that had its name, if any.
   uint64_t attached_bytes = 0;
-  bool is_folded = false;  // It was an increment, and now has other parts.
+  uint64_t fold_id = 0;  // Of the fold that gave it new parts, if any.
 };
 
 }  // namespace sherwood

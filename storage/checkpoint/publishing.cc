@@ -59,8 +59,13 @@ absl::Status CheckpointDirectory::WriteAttached(const CheckpointRef& checkpoint,
 
 absl::StatusOr<Manifest> CheckpointDirectory::Publish(
     const CheckpointRef& checkpoint) const {
+  return Publish(checkpoint, /*needs_note=*/true);
+}
+
+absl::StatusOr<Manifest> CheckpointDirectory::Publish(
+    const CheckpointRef& checkpoint, bool needs_note) const {
   const std::string& name = checkpoint.name;
-  const absl::Status written = WriteManifest(checkpoint);
+  const absl::Status written = WriteManifest(checkpoint, needs_note);
   // Another server may have been first.
   if (!written.ok() && !(absl::IsAborted(written) && Read(checkpoint).ok()))
     return written;
@@ -77,15 +82,15 @@ absl::Status CheckpointDirectory::PublishFolded(const std::string& name,
                                                 const Manifest& folded) const {
   std::string version;
   ASSIGN_OR_RETURN(const Manifest present, ReadManifest(name, &version));
-  if (present.id != folded.id)
-    return absl::AbortedError(
-        absl::StrCat("checkpoint '", name, "' has been overwritten meanwhile"));
+  if (present.id != folded.id || present.fold_id != 0)
+    return absl::AbortedError(absl::StrCat(
+        "checkpoint '", name, "' has been overwritten or folded meanwhile"));
   return store_->Put({name, file_names::kManifest},
                      SmallFile(kManifestKind, folded.Encode()), version);
 }
 
-absl::Status CheckpointDirectory::WriteManifest(
-    const CheckpointRef& checkpoint) const {
+absl::Status CheckpointDirectory::WriteManifest(const CheckpointRef& checkpoint,
+                                                bool needs_note) const {
   const std::string& name = checkpoint.name;
   ASSIGN_OR_RETURN(const auto files, FilesOf(name));
   std::string version;
@@ -97,6 +102,12 @@ absl::Status CheckpointDirectory::WriteManifest(
   ASSIGN_OR_RETURN(const Manifest manifest, MergeParts(checkpoint));
   RETURN_IF_ERROR(
       CheckHasAttachment(name, manifest, files, absl::StatusCode::kNotFound));
+  // Discard says why this comes after the parts.
+  const absl::Status noted =
+      needs_note ? ReadNote(checkpoint).status() : absl::OkStatus();
+  if (absl::IsNotFound(noted))
+    return absl::AbortedError("the save was cancelled");
+  RETURN_IF_ERROR(noted);
   if (present) {
     if (present->id != manifest.replaces) return Read(checkpoint).status();
     RETURN_IF_ERROR(CheckUnneeded(name));
@@ -126,7 +137,8 @@ absl::StatusOr<Manifest> CheckpointDirectory::MergeParts(
     };
     if (!std::ranges::equal(own.tables, merged.tables, {}, name_of, name_of))
       return absl::AbortedError(
-          "a table was renamed as the save began, so save again");
+          "the servers have different names for a table: save again, after "
+          "`sherwood tables` if a rename was cut short");
     merged.part_bytes[part] = reader.size();
     for (size_t tag = 0; part > 0 && tag < own.tables.size(); ++tag) {
       merged.tables[tag].usage += own.tables[tag].usage;

@@ -8,27 +8,40 @@
 
 namespace sherwood {
 
-absl::Status CheckpointDirectory::DiscardFolded(
-    const CheckpointRef& checkpoint) const {
+absl::Status CheckpointDirectory::DiscardFolded(const CheckpointRef& checkpoint,
+                                                uint64_t fold_id) const {
   ASSIGN_OR_RETURN(const Manifest present, Read(checkpoint.name));
-  if (present.id == checkpoint.id && present.is_folded) return absl::OkStatus();
+  if (present.fold_id == fold_id) return absl::OkStatus();
   return RemoveStarting(checkpoint.name,
-                        file_names::FoldedPrefix(checkpoint.id));
+                        file_names::FoldedPrefix(checkpoint.id, fold_id));
 }
 
+// This removes the note and then looks for the parts, and a publisher looks for
+// the parts and then for the note. So if a part is missing here, none
+// publishes.
 absl::Status CheckpointDirectory::Discard(
     const CheckpointRef& checkpoint) const {
   const std::string& name = checkpoint.name;
+  RETURN_IF_ERROR(CheckName(name, "checkpoint"));
+  RETURN_IF_ERROR(store_->Remove({name, file_names::Note(checkpoint.id)}));
+  const absl::Status published =
+      Publish(checkpoint, /*needs_note=*/false).status();
   const auto files = FilesOf(name);
-  if (absl::IsNotFound(files.status())) return absl::OkStatus();
+  if (published.ok() || absl::IsNotFound(files.status()))
+    return absl::OkStatus();
   RETURN_IF_ERROR(files.status());
-  if (file_names::HasManifest(*files)) {
+  const bool has_manifest = file_names::HasManifest(*files);
+  if (has_manifest) {
     ASSIGN_OR_RETURN(const Manifest present, Read(name));
-    if (present.id == checkpoint.id) return absl::OkStatus();
+    // Another server may succeed where this one failed, and give up the old
+    // one.
+    const bool is_hopeless = absl::IsNotFound(published) ||
+                             absl::IsAborted(published) ||
+                             absl::IsDataLoss(published);
+    if (present.id == checkpoint.id || !is_hopeless) return published;
   }
   const bool is_shared =
-      file_names::HasManifest(*files) ||
-      std::ranges::any_of(*files, [&](const std::string& file) {
+      has_manifest || std::ranges::any_of(*files, [&](const std::string& file) {
         return file_names::IsOfAnotherSave(file, checkpoint.id);
       });
   return is_shared ? RemoveStarting(name, file_names::Prefix(checkpoint.id))
@@ -54,6 +67,10 @@ absl::StatusOr<uint64_t> CheckpointDirectory::ClearFor(const std::string& name,
   if (!files.ok() && !absl::IsNotFound(files.status())) return files.status();
   if (files.ok() && overwrite) {
     RETURN_IF_ERROR(CheckOwn(name, *files));
+    if (file_names::HasManifest(*files)) {
+      ASSIGN_OR_RETURN(const uint64_t earlier, Begun(name));
+      if (earlier != 0) Discard({name, earlier}).IgnoreError();
+    }
     const absl::StatusOr<Manifest> old = Read(name);
     if (file_names::HasManifest(*files)) RETURN_IF_ERROR(CheckUnneeded(name));
     if (old.ok()) {

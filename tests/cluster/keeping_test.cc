@@ -118,6 +118,41 @@ TEST_F(KeepingTest, AnElasticClustersScheduleOutlivesItsFirstServer) {
   ExpectScheduledToHold(client, table);
 }
 
+TEST_F(KeepingTest, AShard0ThatHasLostATablePushesOutNoCheckpointOfIt) {
+  TestCluster cluster(2, Scheduled());
+  Must(AddOne(Must(cluster.Connect().CreateTable(Counter("t"))), Range(100)));
+  NextScheduled(cluster.Connect());
+  cluster.Restart(0);
+  const Client client = cluster.Connect();
+  Must(client.CreateTable(Counter("other")));
+  std::this_thread::sleep_for(std::chrono::seconds(5));
+  std::string last;
+  for (const CheckpointInfo& info : Must(client.admin().ListCheckpoints())) {
+    if (!info.status.ok()) continue;
+    EXPECT_EQ(info.tables[0].config.name, "t") << info.name;
+    last = info.name;
+  }
+  Must(client.Restore(last));
+  EXPECT_EQ(Must(Must(client.OpenTable("t")).Size()), 100);
+}
+
+TEST_F(KeepingTest, CtrlCCancelsASave) {
+  const TestCluster cluster(2, Flags());
+  const Client client = cluster.Connect();
+  Must(AddOne(Must(client.CreateTable(Counter("t", 1000))), Range(20'000)));
+  // It is signalled once shard 0 has begun. The save may yet win the race.
+  const Ran ran = Shell(absl::StrCat(
+      "python3 -c \"import os, subprocess, sys\nsave = "
+      "subprocess.Popen(sys.argv[2:])\n"
+      "while not os.path.exists(sys.argv[1]) and save.poll() is None: pass\n"
+      "save.send_signal(2); sys.exit(save.wait())\" ",
+      files_.Path("saves/a"), " sherwood save a --servers ",
+      cluster.addresses()));
+  EXPECT_TRUE(ran.exit_code == 0 || Ends(ran, 1, "interrupted")) << ran.output;
+  for (const CheckpointInfo& info : Must(client.admin().ListCheckpoints()))
+    EXPECT_TRUE(info.status.ok()) << info.status;
+}
+
 TEST_F(KeepingTest, AScheduleNeedsAFolder) {
   EXPECT_TRUE(Ends(Shell("sherwood-server --checkpoint-seconds 5"), 2,
                    "--checkpoint-dir"));

@@ -2,6 +2,7 @@
 
 #include "storage/checkpoint/fold.h"
 #include "tests/server/shards.h"
+#include "tests/support/threads.h"
 
 namespace sherwood {
 namespace {
@@ -55,6 +56,61 @@ TEST_F(SavedTest, NothingBuildsOnACheckpointThatIsBeingOverwritten) {
   EXPECT_FAILS(
       shards_.Begin({.checkpoint = {"x"}, .incremental = true, .base = "base"}),
       kFailedPrecondition, "being overwritten");
+}
+
+// Shard 1 has every part in view, and is slow to write the manifest.
+TEST_F(SavedTest,
+       AnOverwriteThatIsCancelledAsItIsPublishedLosesNeitherCheckpoint) {
+  shards_.Write(WriteKind::kErase, Range(5));
+  files_.Hang("/saves/base/manifest");
+  const CheckpointRef next =
+      Must(shards_.Begin("base", false, /*overwrite=*/true));
+  WaitUntil([&] {
+    return std::ranges::any_of(
+        Must(files_.List("/saves/base")),
+        [](const std::string& file) { return file.starts_with("manifest."); });
+  });
+  {
+    const std::jthread cancel([&] { Must(shards_.directory.Discard(next)); });
+    WaitUntil([&] { return !shards_.directory.ReadNote(next).ok(); });
+    files_.Hang("");
+  }
+  EXPECT_TRUE(SavedRows(shards_.directory, "base") == shards_.Rows());
+}
+
+TEST_F(SavedTest, AFoldSparesAnotherFoldAndAnOverwrite) {
+  shards_.Write(WriteKind::kErase, Range(5));
+  for (const bool overwrites : {false, true}) {
+    Must(shards_.Save("next", true, /*overwrite=*/true));
+    Checkpoint checkpoint = Must(Checkpoint::Open(shards_.directory, "next"));
+    bool is_first = true;
+    const auto meanwhile = [&](uint64_t) {
+      if (!std::exchange(is_first, false)) return absl::OkStatus();
+      if (!overwrites) return FoldNamed(shards_.directory, "next").status();
+      shards_.Write(WriteKind::kErase, Range(10));
+      return shards_.Save("next", false, /*overwrite=*/true).status();
+    };
+    EXPECT_FALSE(Fold(checkpoint, meanwhile).ok());
+    EXPECT_TRUE(SavedRows(shards_.directory, "next") == shards_.Rows());
+  }
+}
+
+TEST_F(SavedTest, ABaseStaysWhileAnotherServerMayYetFinishItsIncrement) {
+  Checkpoints& first = shards_.servers[0].checkpoints;
+  const SavePlan plan = Must(first.saver.Begin({.checkpoint = {"next", 7},
+                                                .incremental = true,
+                                                .tables = {{shards_.id()}}}));
+  Must(Await([&] { return first.saver.Poll(plan.checkpoint); }));
+  EXPECT_FAILS(first.Delete("base"), kFailedPrecondition, "'next' is still");
+  Must(first.Delete("next"));
+  Must(first.Delete("base"));
+}
+
+TEST_F(SavedTest, AScheduledSaveStaysOutOfARestoresWay) {
+  const SavePlan scheduled = {.checkpoint = {"timed"}, .is_scheduled = true};
+  Checkpoints& first = shards_.servers[0].checkpoints;
+  Must(first.restorer.Check({RandomId(), "base"}));
+  EXPECT_FAILS(shards_.Begin(scheduled), kFailedPrecondition, "a restore");
 }
 
 // Three jobs have saves under way at once, of one table, on their own bases or
