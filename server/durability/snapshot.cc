@@ -46,7 +46,7 @@ absl::StatusOr<uint64_t> WriteSnapshot(FileSystem& files,
                                        const std::stop_token& stop,
                                        std::atomic<uint64_t>& done_bytes) {
   ASSIGN_OR_RETURN(auto file, CreateFileBlob(files, path));
-  RowsWriter writer(std::move(file), kSnapshotKind);
+  RowsWriter writer(std::move(file), kSnapshotKind, /*has_index=*/false);
   Encoder summary;
   std::unique_ptr<ShardCapture> capture;
   // A table made meanwhile would have writes in neither this nor the log after.

@@ -100,7 +100,8 @@ absl::Status CheckpointDirectory::CheckChain(
 absl::StatusOr<std::unique_ptr<RowsWriter>> CheckpointDirectory::CreatePart(
     const PartRef& part, uint64_t about_bytes) const {
   ASSIGN_OR_RETURN(auto blob, store_->Create(BlobOf(part), about_bytes));
-  return std::make_unique<RowsWriter>(std::move(blob), kPartKind);
+  return std::make_unique<RowsWriter>(std::move(blob), kPartKind,
+                                      /*has_index=*/true);
 }
 
 absl::StatusOr<RowsReader> CheckpointDirectory::OpenPart(

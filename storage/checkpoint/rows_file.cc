@@ -14,7 +14,7 @@ enum FrameType : uint8_t {
   kOfRows = 1,
   kErased = 2,
   kSummary = 3,
-  kEnd = 4,  // Says where the index and the summary start.
+  kEnd = 4,  // Says where the rows end, and where the summary starts.
   kOfWaiting = 5,
   kIndex = 6
 };
@@ -59,7 +59,8 @@ absl::StatusOr<uint64_t> RowsWriter::Finish(Bytes summary) {
   const MutexLock lock(mutex_);
   Encoder end;
   end.Put(size_);
-  RETURN_IF_ERROR(Append(kIndex, 0, {std::as_bytes(std::span(index_))}));
+  if (has_index_)
+    RETURN_IF_ERROR(Append(kIndex, 0, {std::as_bytes(std::span(index_))}));
   end.Put(size_);
   RETURN_IF_ERROR(Append(kSummary, 0, {summary}));
   RETURN_IF_ERROR(Append(kEnd, 0, {end.bytes}));
@@ -69,11 +70,11 @@ absl::StatusOr<uint64_t> RowsWriter::Finish(Bytes summary) {
 
 absl::Status RowsWriter::AddKeys(uint32_t type, uint32_t tag,
                                  std::span<const Key> keys, Bytes rows) {
-  IndexEntry entry = EntryFor(0, tag, keys);
+  IndexEntry entry = has_index_ ? EntryFor(0, tag, keys) : IndexEntry();
   const MutexLock lock(mutex_);
   if (keys.empty()) return status_;
   entry.offset = size_;
-  index_.push_back(entry);
+  if (has_index_) index_.push_back(entry);
   return Append(type, tag, {std::as_bytes(keys), rows});
 }
 

@@ -45,8 +45,11 @@ struct IndexEntry {
 // Thread-safe. After an error, every call fails.
 class RowsWriter {
  public:
-  RowsWriter(std::unique_ptr<BlobWriter> blob, FileKind kind)
-      : blob_(std::move(blob)), status_(blob_->Append(FileStart(kind))) {}
+  // A file that is only ever read whole needs no index.
+  RowsWriter(std::unique_ptr<BlobWriter> blob, FileKind kind, bool has_index)
+      : blob_(std::move(blob)),
+        has_index_(has_index),
+        status_(blob_->Append(FileStart(kind))) {}
 
   // Each call makes a frame, so the fewer slots its keys span, the better.
   absl::Status AddRows(uint32_t tag, KeyState key_state, const RowBatch& batch);
@@ -68,6 +71,7 @@ class RowsWriter {
 
   Mutex mutex_;
   const std::unique_ptr<BlobWriter> blob_;
+  const bool has_index_;
   absl::Status status_ ABSL_GUARDED_BY(mutex_);
   uint64_t size_ ABSL_GUARDED_BY(mutex_) = kFirstFrameOffset;
   std::vector<IndexEntry> index_ ABSL_GUARDED_BY(mutex_);

@@ -96,11 +96,11 @@ TEST_F(Defaults, ADataDirectoryThatIsDeletedStopsWritesAndCanStillBeSaved) {
 
 TEST_F(Defaults, AUrlIsNeverTakenForAFolder) {
   for (const std::string command :
-       {"sherwood-server --checkpoint-dir s3://127.0.0.1/saves",
+       {"sherwood-server --checkpoint-dir s3:/127.0.0.1/saves",
         "sherwood-server --data-dir gs:/127.0.0.1/data",
         "SHERWOOD_CHECKPOINT_DIR=hdfs://127.0.0.1/saves sherwood up --port 0",
         "sherwood export t file:///rows.txt",
-        "sherwood verify s3://127.0.0.1/a"})
+        "sherwood verify gs://127.0.0.1/a"})
     EXPECT_TRUE(
         Ends(Shell("-C " + folder_.folder() + " " + command), 2, "is a URL"))
         << command;

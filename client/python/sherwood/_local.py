@@ -34,8 +34,8 @@ def local(
     processes may connect to `client.servers`.
 
     Args:
-        checkpoint_dir: Where checkpoints go. By default ./sherwood-checkpoints, which the first
-            save makes.
+        checkpoint_dir: Where checkpoints go: a folder, or "s3://BUCKET/PREFIX". By default it is
+            ./sherwood-checkpoints, which the first save makes.
         data_dir: Keeps the tables from one run to the next, as surely as `durability` says.
             Without it they go with the servers.
         memory_limit: For each server, in bytes or as in "8GiB".

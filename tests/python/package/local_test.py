@@ -117,7 +117,7 @@ def test_folders_keep_tables_and_checkpoints(tmp_path):
     [
         ({"shards": 0}, "shards"),
         ({"slots": 3}, "slots"),
-        ({"checkpoint_dir": "s3://127.0.0.1/saves"}, "is a URL"),
+        ({"checkpoint_dir": "gs://127.0.0.1/saves"}, "is a URL"),
         ({"data_dir": "/dev/null/x"}, "Not a directory"),
     ],
 )
