@@ -6,6 +6,7 @@
 #include "client/checkpoint_calls.h"
 #include "client/table_registry.h"
 #include "client/transport/ask.h"
+#include "client/transport/interruption.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 
@@ -113,6 +114,7 @@ absl::StatusOr<CheckpointInfo> Restore(Cluster& cluster,
                      return CheckRestore(cluster, routes, plan, report);
                    }));
 
+  if (Interruption::AskedNow()) return absl::CancelledError("interrupted");
   v1::CommitRestoreRequest commit;
   commit.set_id(plan.id());
   ASSIGN_OR_RETURN(

@@ -2,11 +2,17 @@
 
 #include <spdlog/spdlog.h>
 
+#include "core/location.h"
 #include "core/settings.h"
 #include "core/sleep.h"
 #include "server/slots/shared_tables.h"
 
 namespace sherwood {
+namespace {
+
+constexpr std::chrono::minutes kLongestOutage{10};
+
+}  // namespace
 
 Loader::Loader(Engine& engine, CheckpointDirectory directory, Saver& saver,
                const Durability& durability, CheckedRestores& checked,
@@ -44,6 +50,7 @@ void Loader::Run(const std::stop_token& stop) {
     const uint64_t map_epoch = shard_.assignment()->map.epoch;
     std::list<Job> jobs = NextJobs(map_epoch);
     LoadAll(jobs, stop);
+    SitOutOutage(jobs, stop);
     if (stop.stop_requested()) return;
     const bool some_loaded = std::ranges::any_of(
         jobs, [](const Job& job) { return job.status.ok(); });
@@ -62,13 +69,29 @@ void Loader::Run(const std::stop_token& stop) {
   }
 }
 
+// The old rows have gone, so a load outlasts far more of S3's trouble than one
+// request does.
+void Loader::SitOutOutage(std::list<Job>& jobs, const std::stop_token& stop) {
+  const auto is_hit = [](const Job& job) {
+    return absl::IsFailedPrecondition(job.status);
+  };
+  const auto hit = std::ranges::find_if(jobs, is_hit);
+  if (hit == jobs.end() || !IsOnS3(directory_.store().location())) return;
+  outage_end_ = std::min(outage_end_, SteadyClock::now() + kLongestOutage);
+  if (SteadyClock::now() > outage_end_) return;
+  spdlog::warn("the restore will be tried again: {}",
+               std::string(hit->status.message()));
+  for (Job& job : jobs) job.is_retried = is_hit(job);
+  Sleep(stop, std::chrono::seconds(1));
+}
+
 // A restore's tables may reach this server one by one, so what its check found
 // is kept for the rest.
 void Loader::PutBack(std::list<Job>& jobs) {
   if (restore_ == nullptr) return;
   for (Job& job : jobs) {
     job.load = nullptr;
-    if (!absl::IsUnavailable(job.status))
+    if (!job.is_retried && !absl::IsUnavailable(job.status))
       restore_->tables.erase(job.table->record.config.name);
   }
   if (!restore_->tables.empty()) checked_.Put(restore_id_, std::move(restore_));
@@ -104,8 +127,10 @@ void Loader::LoadAll(std::list<Job>& jobs, const std::stop_token& stop) {
 
 // After a restart, or a long wait, nothing is left of the restore's check.
 absl::Status Loader::OpenFor(const Origin& origin) {
-  if (std::exchange(restore_id_, origin.restore_id) != origin.restore_id)
+  if (std::exchange(restore_id_, origin.restore_id) != origin.restore_id) {
     progress_.done_bytes = 0;
+    outage_end_ = SteadyClock::time_point::max();
+  }
   restore_ = checked_.Take(restore_id_);
   if (restore_ == nullptr) {
     ASSIGN_OR_RETURN(Checkpoint opened,
@@ -186,7 +211,8 @@ void Loader::Finish(const Job& job) {
   const Origin& origin = job.table->record.origin;
   absl::Status status = job.status;
   // It is tried again.
-  if (shard_.is_elastic() && absl::IsUnavailable(status)) return;
+  if (job.is_retried || (shard_.is_elastic() && absl::IsUnavailable(status)))
+    return;
   ++progress_.activity;
   if (status.ok() && !shard_.is_elastic())
     status = shard_.catalog().SetLoading(

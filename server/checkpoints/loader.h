@@ -36,11 +36,13 @@ class Loader {
     uint64_t base = 0;      // A checkpoint that the table equals.
     uint64_t changes = 0;   // The table's count of them when its load began.
     bool is_exact = false;  // It gets all that was saved, name included.
+    bool is_retried = false;
   };
 
   void Run(const std::stop_token& stop);
   std::list<Job> NextJobs(uint64_t map_epoch) const;
   void LoadAll(std::list<Job>& jobs, const std::stop_token& stop);
+  void SitOutOutage(std::list<Job>& jobs, const std::stop_token& stop);
   void PutBack(std::list<Job>& jobs);
   absl::Status OpenFor(const Origin& origin);
   absl::Status Begin(Job& job, const std::stop_token& stop);
@@ -58,6 +60,7 @@ class Loader {
   TableLoad::Progress progress_;
   // For the thread alone.
   uint64_t restore_id_ = 0;
+  SteadyClock::time_point outage_end_ = SteadyClock::time_point::max();
   std::unique_ptr<CheckedRestore> restore_;  // Of that id, while it loads.
 
   std::jthread thread_;

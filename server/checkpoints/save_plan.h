@@ -38,8 +38,11 @@ struct SavePlan {
     plan.is_scheduled = in.GetBool();
     plan.time_us = in.Get<uint64_t>();
     plan.map_epoch = in.Get<uint64_t>();
-    for (uint32_t left = in.GetCount(2 * sizeof(uint64_t)); left > 0; --left)
-      plan.tables.push_back({in.Get<uint64_t>(), {}, in.Get<uint64_t>()});
+    plan.tables.resize(in.GetCount(2 * sizeof(uint64_t)));
+    for (Table& table : plan.tables) {
+      table.id = in.Get<uint64_t>();
+      table.restore_id = in.Get<uint64_t>();
+    }
     return plan;
   }
 

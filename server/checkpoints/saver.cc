@@ -82,7 +82,7 @@ absl::StatusOr<SavePlan> Saver::Begin(SavePlan plan) {
   save.part = assignment->index;
   Start(save, *assignment, std::move(sources), std::move(writer));
   // A slot that moves from now on leaves its rows to the capture.
-  const absl::Status open = shard_.CheckServes(*assignment);
+  absl::Status open = shard_.CheckServes(*assignment);
   if (open.ok()) return plan;
   saves_.pop_back();
   return open;

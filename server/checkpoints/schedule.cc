@@ -17,6 +17,8 @@ constexpr std::chrono::milliseconds kShortestLook{100};
 constexpr std::chrono::milliseconds kLongestLook{10'000};
 // Shard 0's clock may be this far ahead of another server's.
 constexpr uint64_t kSkewSeconds = 60;
+// A restart may take a table's clock back a little.
+constexpr uint64_t kClockSlackTicks = uint64_t{60} * kTicksPerSecond;
 
 // These sort by time.
 std::string ScheduledNameAt(uint64_t seconds) {
@@ -53,6 +55,26 @@ absl::Status CheckHasTablesOf(Shard& shard, const SavePlan& plan) {
   return absl::OkStatus();
 }
 
+// Whether it has over twice the rows, or a table that has been trained longer.
+// So it is after a cluster has lost its rows and a trainer has begun afresh.
+bool HoldsMore(const Manifest& earlier, const Manifest& later) {
+  const auto rows_of = [](const Manifest& manifest) {
+    uint64_t rows = 0;
+    for (const Manifest::Table& table : manifest.tables)
+      rows += table.usage.rows;
+    return rows;
+  };
+  const auto ticks_of = [](const Manifest::Table& table) {
+    return std::ranges::max(table.clocks, {}, &TableTime::ticks).ticks;
+  };
+  return rows_of(earlier) > 2 * rows_of(later) ||
+         std::ranges::any_of(earlier.tables, [&](const Manifest::Table& table) {
+           const std::optional<uint32_t> tag = later.TagOf(table.config.name);
+           return tag && ticks_of(table) >
+                             ticks_of(later.tables[*tag]) + kClockSlackTicks;
+         });
+}
+
 }  // namespace
 
 Schedule::Schedule(Checkpoints& checkpoints, uint32_t period_seconds,
@@ -87,10 +109,11 @@ void Schedule::Run(const std::stop_token& stop) {
 
 absl::Status Schedule::Step(uint64_t now) {
   if (led_) {
-    const absl::Status status = Await(*led_);
+    const CheckpointRef checkpoint = led_->checkpoint;
+    absl::Status status = Await(*led_);
     if (status.ok()) return status;
-    checkpoints_.saver.Cancel(std::exchange(led_, {})->checkpoint)
-        .IgnoreError();
+    led_.reset();
+    checkpoints_.saver.Cancel(checkpoint).IgnoreError();
     return status;
   }
   const uint64_t period = now / period_;
@@ -162,7 +185,8 @@ absl::Status Schedule::Await(Led& led) {
         "--checkpoint-seconds?",
         published);
   RETURN_IF_ERROR(published);
-  const std::string name = std::exchange(led_, {})->checkpoint.name;
+  const std::string name = led.checkpoint.name;
+  led_.reset();
   spdlog::info("saved checkpoint '{}'", name);
   failures_ = 0;
   if (const absl::Status pruned = Prune(name); !pruned.ok())
@@ -182,7 +206,7 @@ absl::Status Schedule::Join(const std::string& name) {
   const SavePlan plan = SavePlan::FromNote(checkpoint, *note);
   if (!plan.is_scheduled) return absl::OkStatus();
   // It may have written its part, and then restarted.
-  const absl::Status written =
+  absl::Status written =
       directory.OpenPart({checkpoint, checkpoints_.shard.index()}).status();
   if (!absl::IsNotFound(written)) return written;
   // Shard 0 has given the last one up, if that is still running here.
@@ -197,25 +221,29 @@ absl::Status Schedule::Join(const std::string& name) {
   return absl::OkStatus();
 }
 
-// Incomplete ones go too, and do not count.
 absl::Status Schedule::Prune(const std::string& newest) {
   const CheckpointDirectory& directory = checkpoints_.directory;
   ASSIGN_OR_RETURN(const std::vector<std::string> names,
                    directory.store().Folders());
   absl::Status status;
-  uint32_t kept = 0;
+  std::vector<Manifest> kept;
   std::set<CheckpointRef> sound;
   for (const std::string& name : std::views::reverse(names)) {
     if (!IsScheduledName(name) || name > newest) continue;
-    if (kept < kept_) {
-      const absl::StatusOr<Manifest> manifest = directory.Read(name);
+    const absl::StatusOr<Manifest> manifest = directory.Read(name);
+    const auto holds_more = [&](const Manifest& later) {
+      return HoldsMore(*manifest, later);
+    };
+    if (manifest.ok() &&
+        (kept.size() < kept_ || std::ranges::all_of(kept, holds_more))) {
       const absl::Status whole =
-          manifest.ok() ? directory.CheckChain({name, manifest->id}, sound)
-                        : manifest.status();
-      kept += whole.ok() ? 1 : 0;
+          directory.CheckChain({name, manifest->id}, sound);
+      if (whole.ok()) kept.push_back(*manifest);
       if (!absl::IsDataLoss(whole)) continue;
     }
-    status.Update(checkpoints_.Delete(name));
+    // What is incomplete goes too, but not what merely cannot be read now.
+    if (manifest.ok() || absl::IsDataLoss(manifest.status()))
+      status.Update(checkpoints_.Delete(name));
   }
   return status;
 }

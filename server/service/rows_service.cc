@@ -137,8 +137,8 @@ Rope EncodePage(const v1::ScanReply& reply,
                 const std::shared_ptr<RowPage>& page) {
   using Reply = v1::ScanReply;
   Rope ages, states, keys, counts, rows;
-  if (page->ages) ages.Append(std::span(*page->ages), page);
-  if (page->states) states.Append(std::span(*page->states), page);
+  if (const auto& some = page->ages) ages.Append(std::span(*some), page);
+  if (const auto& some = page->states) states.Append(std::span(*some), page);
   keys.Append(std::span(page->keys), page);
   counts.Append(std::span(page->counts), page);
   rows.Append(std::span(page->rows), page);

@@ -65,7 +65,7 @@ absl::StatusOr<Manifest> CheckpointDirectory::Publish(
 absl::StatusOr<Manifest> CheckpointDirectory::Publish(
     const CheckpointRef& checkpoint, bool needs_note) const {
   const std::string& name = checkpoint.name;
-  const absl::Status written = WriteManifest(checkpoint, needs_note);
+  absl::Status written = WriteManifest(checkpoint, needs_note);
   // Another server may have been first.
   if (!written.ok() && !(absl::IsAborted(written) && Read(checkpoint).ok()))
     return written;
@@ -152,7 +152,7 @@ absl::StatusOr<Manifest> CheckpointDirectory::MergeParts(
   for (Manifest::Table& table : merged.tables) {
     if (std::ranges::count(table.whole, false) == 0) table.base = {};
     if (table.base.id == 0) continue;
-    const absl::Status base = CheckChain(table.base, sound);
+    absl::Status base = CheckChain(table.base, sound);
     if (absl::IsFailedPrecondition(base)) return base;
     if (!base.ok())
       return absl::AbortedError(

@@ -24,8 +24,7 @@ absl::Status CheckpointDirectory::Discard(
   const std::string& name = checkpoint.name;
   RETURN_IF_ERROR(CheckName(name, "checkpoint"));
   RETURN_IF_ERROR(store_->Remove({name, file_names::Note(checkpoint.id)}));
-  const absl::Status published =
-      Publish(checkpoint, /*needs_note=*/false).status();
+  absl::Status published = Publish(checkpoint, /*needs_note=*/false).status();
   const auto files = FilesOf(name);
   if (published.ok() || absl::IsNotFound(files.status()))
     return absl::OkStatus();

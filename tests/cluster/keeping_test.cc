@@ -136,6 +136,23 @@ TEST_F(KeepingTest, AShard0ThatHasLostATablePushesOutNoCheckpointOfIt) {
   EXPECT_EQ(Must(Must(client.OpenTable("t")).Size()), 100);
 }
 
+TEST_F(KeepingTest, AClusterThatBeginsAfreshKeepsItsLastGoodCheckpoint) {
+  std::string good;
+  for (const int rows : {100, 1}) {
+    const TestCluster cluster(2, Scheduled());
+    const Client client = cluster.Connect();
+    const Table table = Must(client.CreateTable(Counter("t")));
+    Must(AddOne(table, Range(rows)));
+    for (int i = 0; i < (rows == 1 ? 4 : 1); ++i) NextScheduled(client);
+    for (const CheckpointInfo& info : Must(client.admin().ListCheckpoints())) {
+      if (rows == 1 && info.status.ok() && info.tables[0].rows == 100)
+        good = info.name;
+    }
+  }
+  EXPECT_TRUE(Ends(Shell("sherwood verify " + files_.Path("saves/" + good)), 0,
+                   "Verified"));
+}
+
 TEST_F(KeepingTest, CtrlCCancelsASave) {
   const TestCluster cluster(2, Flags());
   const Client client = cluster.Connect();

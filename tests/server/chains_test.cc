@@ -210,9 +210,9 @@ TEST(Save, AReaderSkipsOtherTablesAndSlotsEvenOfRowsThatWritesHandedOver) {
       AddRows(chunk.keys, chunk.rows, found);
       return absl::OkStatus();
     }));
-    EXPECT_LT(bytes, manifest.bytes() / 8 * 1.5);
+    EXPECT_LT(bytes, manifest.bytes() / 8 * 3 / 2);
     EXPECT_NEAR(Must(checkpoint.FileBytes({&selection, 1})),
-                manifest.bytes() / 8, 10);
+                manifest.bytes() / 8.0, 10);
   }
   EXPECT_TRUE(found == expected);
   const Checkpoint::Selection all = {"t"};

@@ -26,8 +26,9 @@ absl::Status Await(Poll poll) {
 class Shards {
  public:
   Shards(MemoryFileSystem& files, uint32_t count, uint32_t slots,
-         const DurabilityOptions& durable = {}, size_t memory_bytes = SIZE_MAX)
-      : directory(files, "/saves") {
+         const DurabilityOptions& durable = {}, size_t memory_bytes = SIZE_MAX,
+         std::shared_ptr<BlobStore> store = nullptr)
+      : directory(store ? std::move(store) : FileStore(files, "/saves")) {
     Must(MakeDirectories(files, "/saves"));
     for (uint32_t i = 0; i < count; ++i)
       servers.emplace_back(files, directory, i, SlotMap::Fixed(slots, count),
