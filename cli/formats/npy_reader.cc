@@ -130,6 +130,7 @@ void DecodeKey(char kind, absl::string_view bytes, std::string& key) {
   key.erase(key.find_last_not_of('\0') + 1);  // NumPy pads strings with zeros.
 }
 
+// With no `keys_path`, the rows are numbered from 0.
 absl::Status ReadNpy(const std::string& keys_path, const std::string& path,
                      RowSink& sink) {
   ASSIGN_OR_RETURN(NpyArray values, NpyArray::Open(path, sink.meter));
@@ -138,38 +139,57 @@ absl::Status ReadNpy(const std::string& keys_path, const std::string& path,
     return Invalid(path, ": values must be float16, float32 or float64, not ",
                    values.description);
   RETURN_IF_ERROR(Within(path, sink.SettleDim(values.columns, "the header")));
-  ASSIGN_OR_RETURN(NpyArray keys, NpyArray::Open(keys_path, sink.meter));
-  RETURN_IF_ERROR(Within(keys_path, TypeOfKeys(keys).status()));
-  if (keys.rows != values.rows)
-    return Invalid(keys_path, " has ", keys.rows, " keys, but ", path, " has ",
-                   values.rows, " rows");
+  std::optional<NpyArray> keys;
+  if (!keys_path.empty()) {
+    ASSIGN_OR_RETURN(NpyArray array, NpyArray::Open(keys_path, sink.meter));
+    RETURN_IF_ERROR(Within(keys_path, TypeOfKeys(array).status()));
+    if (array.rows != values.rows)
+      return Invalid(keys_path, " has ", array.rows, " keys, but ", path,
+                     " has ", values.rows, " rows");
+    keys.emplace(std::move(array));
+  }
 
   std::string key;
   std::vector<float> row(values.columns);
-  for (uint64_t index = 0; index < keys.rows; ++index) {
-    const absl::StatusOr<absl::string_view> key_bytes = keys.ReadRow(index);
-    RETURN_IF_ERROR(Within(keys_path, key_bytes.status()));
+  for (uint64_t index = 0; index < values.rows; ++index) {
+    if (keys) {
+      const absl::StatusOr<absl::string_view> key_bytes = keys->ReadRow(index);
+      RETURN_IF_ERROR(Within(keys_path, key_bytes.status()));
+      DecodeKey(keys->kind, *key_bytes, key);
+    } else {
+      key = absl::StrCat(index);
+    }
     const absl::StatusOr<absl::string_view> bytes = values.ReadRow(index);
     RETURN_IF_ERROR(Within(path, bytes.status()));
-    DecodeKey(keys.kind, *key_bytes, key);
     for (size_t i = 0; i < row.size(); ++i)
       row[i] = FloatAt(*bytes, values.size, i);
     if (const absl::Status added = sink.Add(key, row); !added.ok())
       return Within(absl::StrCat(path, ", index ", index), added);
   }
-  RETURN_IF_ERROR(Within(keys_path, keys.file.ExpectEnd()));
+  if (keys) RETURN_IF_ERROR(Within(keys_path, keys->file.ExpectEnd()));
   return Within(path, values.file.ExpectEnd());
 }
 
 }  // namespace
 
-absl::StatusOr<Reader> OpenNpy(const Location& location) {
+absl::StatusOr<Reader> OpenNpy(const SourceOptions& options) {
+  const Location& location = options.location;
   const std::string& path = location.path;
+  if (options.key_column == "none") {
+    if (!location.keys_path.empty())
+      return Invalid("pass --keys or --key-column none, but not both");
+    return Reader{Format::kNpy,
+                  "NumPy, with row numbers as keys",
+                  std::bind_front(ReadNpy, "", path),
+                  {path},
+                  KeyType::kInteger};
+  }
   ASSIGN_OR_RETURN(const std::string keys_path,
                    KeysPath(location, Format::kNpy));
   if (std::error_code ignored; !std::filesystem::exists(keys_path, ignored))
     return Invalid("there is no ", keys_path,
-                   "; pass --keys with the file of keys that goes with ", path);
+                   "; pass --keys with the file of keys that goes with ", path,
+                   ", or --key-column none to number the rows from 0");
   ASSIGN_OR_RETURN(const NpyArray keys, NpyArray::Open(keys_path, nullptr));
   const absl::StatusOr<KeyType> key_type = TypeOfKeys(keys);
   RETURN_IF_ERROR(Within(keys_path, key_type.status()));

@@ -141,9 +141,12 @@ absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path) {
   if (!metas.empty())
     return Invalid(*metas.begin(), " has no .txt file beside it");
   if (files.empty())
-    return Invalid(path,
-                   " is a folder, but not one table of a Paddle model: it has "
-                   "no NAME.blockK.txt or part-SSS-NNNNN");
+    return Invalid(
+        path,
+        " is a folder with no Parquet files directly in it, and is "
+        "not one table of a Paddle model, which has NAME.blockK.txt or "
+        "part-SSS-NNNNN; name one partition's folder, or join parts "
+        "of text into one file with cat");
   for (uint64_t number = 0; number < numbers.size(); ++number) {
     if (!numbers.contains(number))
       return Invalid(path, " has a gap: part or block ", number, " is missing");

@@ -67,7 +67,7 @@ struct Reader {
   std::optional<KeyType> key_type;  // If the files declare it.
 };
 
-absl::StatusOr<Reader> OpenNpy(const Location& location);
+absl::StatusOr<Reader> OpenNpy(const SourceOptions& options);
 absl::StatusOr<Reader> OpenPaddle(const SourceOptions& options);
 // For word2vec, also binary, GloVe, CSV and TSV. `head` is how the file starts.
 absl::StatusOr<Reader> OpenText(const SourceOptions& options,

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "absl/strings/str_replace.h"
 #include "cli/formats/reader.h"
 #include "core/half.h"
 #include "core/limits.h"
@@ -32,11 +33,15 @@ absl::Status RowSink::Add(absl::string_view key, std::span<const float> row) {
   }
   std::optional<Key> id = ParseIntegerKey(key);
   if (contents.key_type == KeyType::kString) {
-    contents.words += !id && !IsNumber(key);
+    contents.words += !id && !IsNumber(absl::StrReplaceAll(key, {{",", ""}}));
     id = KeyOf({key.data(), key.size()});
   } else if (key == "</s>") {  // word2vec adds it even to a vocabulary of ids.
     ++contents.skipped_rows;
     return absl::OkStatus();
+  } else if (!id && Matches(key, "[1-9]*([0-9.,])E+[1-9][0-9]")) {
+    return Invalid("the key ", Excerpt(key),
+                   " has lost digits in a "
+                   "spreadsheet; save the file again with the keys as text");
   } else if (!id ||
              (!options.key_type && key[0] == '0' && Matches(key, "0[0-9]*"))) {
     contents.has_other_keys = true;

@@ -53,7 +53,7 @@ absl::StatusOr<Reader> OpenReader(const SourceOptions& options) {
   }
   RETURN_IF_ERROR(Within(path, RefuseForeign(*head)));
   if (format ? format == Format::kNpy : absl::StartsWith(*head, kNpyMagic))
-    return OpenNpy(options.location);
+    return OpenNpy(options);
   return OpenText(options, *head);
 }
 
@@ -76,7 +76,9 @@ absl::StatusOr<Source> Source::Open(const SourceOptions& options) {
     if (!options.separator && !options.header) return source;
     return Invalid(name, " has no separator or header to choose");
   }
-  if ((options.separator || options.header || !options.key_column.empty() ||
+  const bool numbered = format == Format::kNpy && options.key_column == "none";
+  if ((options.separator || options.header ||
+       (!options.key_column.empty() && !numbered) ||
        !options.value_columns.empty()) &&
       !Matches(name, "@(csv|tsv|glove)"))
     return Invalid(name, " has no separator, header or columns to choose");

@@ -146,12 +146,17 @@ absl::Status FindHeader(Lines lines, std::optional<bool> declared,
   layout.lines_above = top;
   if (declared == false) return absl::OkStatus();
 
+  rows.emplace_back();
+  // R gives the column of keys no heading, not even an empty one.
+  if (!spaced && data > top && layout.columns > 2 &&
+      rows[data - 1].size() + 1 == layout.columns &&
+      !IsHeader(rows[data], rows[data + 1], spaced).value_or(true))
+    rows[data - 1].emplace(rows[data - 1].begin(), "");
   // The lines above a header are titles only if they are unlike the rows.
   size_t line = top;
   while (line < data && rows[line].size() != layout.columns &&
          (line + 1 < data || rows[line].size() < layout.columns))
     ++line;
-  rows.emplace_back();
   ASSIGN_OR_RETURN(
       bool found,
       declared ? true : IsHeader(rows[line], rows[line + 1], spaced));
@@ -183,6 +188,29 @@ absl::Status CheckHeadings(Lines headings) {
       return Invalid("the column headed ", Excerpt(name),
                      " may not hold values; pass "
                      "--key-column if it holds keys, or --value-columns");
+  }
+  return absl::OkStatus();
+}
+
+// Refuses a column of ids or counts at either edge of values with fractions.
+absl::Status CheckEdges(Lines rows, const TextLayout& layout) {
+  const size_t first = layout.first_value, last = first + layout.values - 1;
+  for (const size_t edge : {first, last}) {
+    std::set<std::optional<uint64_t>> counts;
+    bool fractions = false;
+    for (const std::string& line : rows) {
+      const Cells row = Split(layout.separator, line);
+      if (row.size() != layout.columns || !IsNumeric(row[edge])) continue;
+      counts.insert(ParseCount(Unquoted(row[edge])));
+      for (const absl::string_view cell :
+           Row(row).subspan(first, layout.values))
+        fractions |= cell.find_first_of(".,") != cell.npos;
+    }
+    if (fractions && counts.size() > 1 && !counts.contains(std::nullopt))
+      return Invalid("column ", edge + 1,
+                     " has only whole numbers, so it may "
+                     "be a key column or a count; pass --value-columns, and "
+                     "also --key-column if it holds the keys");
   }
   return absl::OkStatus();
 }
@@ -226,15 +254,24 @@ absl::Status FindColumns(Lines rows, const SourceOptions& options,
     return Invalid("pass --value-columns FIRST:LAST, without the key's column");
   layout.first_value = first;
   layout.values = last + 1 - first;
-  if (headings.empty() || !options.value_columns.empty())
-    return absl::OkStatus();
-  return CheckHeadings(headings.subspan(first, layout.values));
+  if (!options.value_columns.empty()) return absl::OkStatus();
+  if (!headings.empty()) {
+    RETURN_IF_ERROR(CheckHeadings(headings.subspan(first, layout.values)));
+    if (headings[first] == "v0") return absl::OkStatus();  // As in an export.
+  }
+  return CheckEdges(rows, layout);
 }
 
 }  // namespace
 
 absl::Status TextLayout::Find(Lines lines, const SourceOptions& options) {
   if (lines.empty()) return Invalid("it has no rows");
+  for (const std::string& line : lines) {
+    if (std::ranges::count(line, '"') % 2 == 1 &&
+        Matches(line, "*[,;\t]\"[[{]*"))
+      return Invalid("a cell spans lines, from ", Excerpt(line),
+                     "; write each list on one line, as NumPy's tolist() does");
+  }
   ASSIGN_OR_RETURN(separator, FindSeparator(lines, options));
   RETURN_IF_ERROR(FindHeader(lines, options.header, *this));
   if (columns < (options.key_column == "none" ? 1 : 2))

@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "cli/formats/text_layout.h"
 #include "core/status.h"
 
@@ -20,6 +21,13 @@ class RowParser {
     if (++lines_ <= layout_.lines_above) return absl::OkStatus();
     cells_ = Split(layout_.separator, line);
     if (cells_.empty()) return absl::OkStatus();  // Only separators.
+    if (std::ranges::equal(cells_, layout_.headings, {}, AsHeading,
+                           AsHeading)) {
+      if (!IsNumber(cells_[0])) return absl::OkStatus();  // Files were joined.
+      return Invalid(
+          "this may be the header again or a row; remove it, or "
+          "write its values with a decimal point");
+    }
     RETURN_IF_ERROR(FitColumns(line));
     RETURN_IF_ERROR(ParseValues());
     ++rows_;
@@ -34,6 +42,10 @@ class RowParser {
   uint64_t rows() const { return rows_; }
 
  private:
+  static absl::string_view AsHeading(absl::string_view cell) {
+    return Unquoted(absl::StripPrefix(cell, "\xEF\xBB\xBF"));
+  }
+
   absl::Status FitColumns(absl::string_view line) {
     const size_t found = cells_.size(), wanted = layout_.columns;
     // Some words in Stanford's own files have spaces, such as ". . .". A spare

@@ -145,6 +145,16 @@ TEST_F(NpyFormat, SaysWhatIsWrong) {
   EXPECT_TRUE(IsRefused({{files_.Write("b.npy", values_)}}, "pass --keys"));
 }
 
+TEST_F(NpyFormat, AnArrayWithNoKeysCanHaveItsRowsNumbered) {
+  SourceOptions options = {{files_.Write("bare.npy", values_)}};
+  EXPECT_TRUE(IsRefused(options, "or --key-column none"));
+  options.key_column = "none";
+  const Floats rows = LoadSource(Arrays(keys_, values_)).rows;
+  EXPECT_EQ(LoadSource(options), (Loaded{Format::kNpy, {0, 1}, rows}));
+  options.location.keys_path = "keys.npy";
+  EXPECT_TRUE(IsRefused(options, "but not both"));
+}
+
 TEST_F(NpyFormat, ProgressCoversBothFiles) {
   std::pair<uint64_t, uint64_t> last;
   Must(

@@ -61,6 +61,7 @@ TEST_F(PaddleFormat, BadBlocksAreNamed) {
 
 TEST_F(PaddleFormat, AFolderThatLacksFilesIsRefused) {
   EXPECT_TRUE(IsRefused({{files_.folder()}}, "not one table of a Paddle"));
+  EXPECT_TRUE(IsRefused({{files_.folder()}}, "name one partition's folder"));
   files_.Write("emb.block0.txt", "");
   EXPECT_TRUE(IsRefused({{files_.folder()}}, "emb.block0.meta: No such file"));
   files_.Write("emb.block2.meta", meta_);

@@ -32,6 +32,8 @@ TEST_F(TextFormats, OrdinaryVariationsLoadTheSame) {
       {Format::kCsv, "sku,0,1\n7,0.5,-2\n8,0.001,4\n"},
       {Format::kCsv,
        "Items,,\n,,\nOf May,all\nid,x,y,\n7,0.5,-2,\n8,0.001,4,\n"},
+      {Format::kCsv, "\"x\",\"y\"\n\"7\",0.5,-2\n\"8\",0.001,4\n"},
+      {Format::kCsv, "id,0,1\n7,0.5,-2\n\xEF\xBB\xBFid,0,1\n8,0.001,4\n"},
       {Format::kCsv, "# id,v0,v1\n7,0.5,-2\n8,0.001,4\n"},
       {Format::kCsv, "id,embedding\n7,\"[0.5, -2]\"\n8,\"[0.001, 4]\"\n"},
       {Format::kCsv, "id,embedding\n7,[ 0.5 -2. ]\n8,[0.001 4]\n"},
@@ -105,6 +107,12 @@ TEST_F(TextFormats, TwoReadingsAreRefusedUntilAFlagSettlesThem) {
       {"id,label,vector\n7,1,0.5 -2\n8,0,1 4\n",
        "headed 'label'",
        {.value_columns = "vector"}},
+      {"0,7,0.5,-2\n1,8,1,4\n",
+       "column 2 has only whole numbers",
+       {.key_column = "2", .value_columns = "3:4"}},
+      {"user,x,y,clicks\n7,0.5,-2,97\n8,1,4,0\n",
+       "column 4 has only whole numbers",
+       {.value_columns = "x:y"}},
       {"007,0.5,-2\n008,1,4\n",
        "'007' loses its zeros with",
        {.key_type = KeyType::kInteger}}};
@@ -123,9 +131,22 @@ TEST_F(TextFormats, TwoReadingsAreRefusedUntilAFlagSettlesThem) {
 }
 
 TEST_F(TextFormats, AFileWithNoKeyColumnCanHaveItsRowsNumbered) {
-  EXPECT_TRUE(IsRefused(Text("0.5\t1\n0.25\t2\n"), "no key column"));
-  EXPECT_EQ(LoadSource(Text("0.5\t1\n0.25\t2\n", {.key_column = "none"})),
-            (Loaded{Format::kTsv, {0, 1}, {0.5, 1, 0.25, 2}}));
+  EXPECT_TRUE(IsRefused(Text("0.5\t1\n0.25\t-2\n"), "no key column"));
+  EXPECT_TRUE(IsRefused(Text("0,5;1,5;0,3\n0,25;-2;0,4\n"), "no key column"));
+  EXPECT_EQ(LoadSource(Text("0.5\t1\n0.25\t-2\n", {.key_column = "none"})),
+            (Loaded{Format::kTsv, {0, 1}, {0.5, 1, 0.25, -2}}));
+}
+
+TEST_F(TextFormats, WholeNumbersThatAreNoIdsOrCountsAreWeights) {
+  for (const char* text :
+       {"7,0,0.5\n8,0,1\n", "7,2,3\n8,4,5\n", "7,2.0,0.5\n8,4.0,1.0\n",
+        "key,v0,v1\n7,2,0.5\n8,4,1\n"})
+    EXPECT_EQ(LoadSource(Text(text)).rows.size(), 4) << text;
+}
+
+TEST_F(TextFormats, ARowThatEqualsTheHeaderIsNotDropped) {
+  EXPECT_TRUE(IsRefused(Text("0,1,2\n0,1,2\n", {.header = true}),
+                        "line 2: this may be the header again"));
 }
 
 TEST_F(TextFormats, PaddedKeysAreNeverMergedSilently) {
@@ -244,7 +265,11 @@ TEST_F(TextFormats, ABadLineIsNamed) {
       {"7,1,2\r\n\r\n8,1\r\n", "rows, line 3: column 3 is empty"},
       {"a 1 2\nb 1 2 3\n",
        "line 2: 'b 1 2 3' is not a row of 3 columns: it has 4"},
-      {"k,a\n7,1,2\n", "line 1: column 2 is 'a'"},
+      {"k,a\n7,1,2,3\n", "line 1: column 2 is 'a'"},
+      {"id,a\n\"500,000\",1\n", "'500,000' is not a 64-bit integer, and most"},
+      {"id,a\n1.23457E+11,1\n",
+       "line 2: the key '1.23457E+11' has lost digits"},
+      {"id,e\n7,\"[0.5 1.5\n 2.5]\"\n", "a cell spans lines"},
       {"k,a\n7,1\n8,1,2\n", "line 3: '8,1,2' is not a row of 2 columns"},
       {"7\t1,2,3\n8\t1,2\n",
        "line 2: the width is 2, but the first row makes it 3"},

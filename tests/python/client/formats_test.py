@@ -112,6 +112,7 @@ def test_a_file_with_one_reading(tmp_path, file, choices, keys):
         (safe(e=WEIGHT, keys=torch.arange(3)), {}, "keys must be 2 "),
         (pt({"e": WEIGHT, "index": {"a": 1, "b": 2}}), {}, "'index'.*--key-column"),
         ((torch_format, lambda path: path.write_bytes(b"PK\3\4")), {}, "cut short"),
+        (pt({"e": WEIGHT, "stoi": {"a": 1}}), {}, "'stoi'.*--key-column"),
         (pt(WEIGHT.to_sparse()), {}, "sparse"),
         (pt(torch.nn.Embedding(2, 2)), {}, "Embedding.*could run code.*state_dict"),
     ],

@@ -31,6 +31,12 @@ class Tensor:
     def could_be_weights(self) -> bool:
         return self.kind == "float" and len(self.shape) in (1, 2)
 
+    def could_be_keys(self, rows: int) -> bool:
+        """A vocabulary may have no entry for some rows, such as those for padding."""
+        if self.kind == "float" or not self.shape or self.shape[1:] not in ((), (1,)):
+            return False
+        return rows / 2 <= self.shape[0] <= rows
+
 
 def read_tensors(tensors: dict[str, Tensor], choices: Choices) -> Reading:
     if choices.value_columns is not None:
@@ -89,11 +95,7 @@ def _choose_keys(tensors: dict[str, Tensor], rows: int, name: str | None) -> str
     shapes = (rows,), (rows, 1)
     if name is None:
         named = [each for each in tensors if each.lower().removesuffix("s") in _NAMES_OF_KEYS]
-        fitting = [
-            each
-            for each, tensor in tensors.items()
-            if tensor.kind != "float" and tensor.shape in shapes
-        ]
+        fitting = [each for each, tensor in tensors.items() if tensor.could_be_keys(rows)]
         if not named and not fitting:
             return None
         if len(named) != 1 or not (set(fitting) <= set(named) or tensors.keys() <= _EXPORTED):
