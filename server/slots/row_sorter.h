@@ -44,17 +44,28 @@ class RowSorter {
   // Writes may be waiting meanwhile.
   static constexpr size_t kMostAtOnceBytes = 2 << 20;
 
+  // A counting sort, since this shares the cores with training.
+  static std::vector<uint32_t> OrderBySlot(std::span<const Key> keys) {
+    std::vector<uint32_t> starts(kMaxSlots);
+    for (const Key key : keys) ++starts[SlotOf(key, kMaxSlots)];
+    uint32_t sum = 0;
+    for (uint32_t& start : starts) sum += std::exchange(start, sum);
+    std::vector<uint32_t> order(keys.size());
+    for (uint32_t i = 0; i < keys.size(); ++i)
+      order[starts[SlotOf(keys[i], kMaxSlots)]++] = i;
+    return order;
+  }
+
   absl::Status Write(Batches::iterator which) {
     const Batches::node_type node = batches_.extract(which);
     const auto [tag, key_state] = node.key();
     const RowBatch& batch = node.mapped();
     bytes_ -= batch.bytes();
-    std::vector<std::pair<uint32_t, uint32_t>> order(batch.keys.size());
-    for (uint32_t i = 0; i < order.size(); ++i)
-      order[i] = {SlotOf(batch.keys[i], kMaxSlots), i};
-    std::ranges::sort(order);
+    if (batch.bytes() <= kRowsFrameBytes)
+      return writer_.AddRows(tag, key_state, batch);
+    const std::vector<uint32_t> order = OrderBySlot(batch.keys);
     RowBatch frame;
-    for (const auto& [slot, i] : order) {
+    for (const uint32_t i : order) {
       const size_t row_bytes = batch.rows.size() / order.size();
       frame.Add(batch.keys[i],
                 Bytes(batch.rows).subspan(i * row_bytes, row_bytes));

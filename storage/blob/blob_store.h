@@ -69,6 +69,11 @@ class BlobStore {
   // version or, if that is empty, of none. ABORTED if the name has another.
   virtual absl::Status Put(const BlobName& name, Bytes bytes,
                            const std::string& over_version) = 0;
+  // Writes a new small blob atomically, and waits for no disk. A power loss may
+  // remove or damage it.
+  virtual absl::Status PutQuickly(const BlobName& name, Bytes bytes) {
+    return Put(name, bytes, "");
+  }
   // It is no error if there is none.
   virtual absl::Status Remove(const BlobName& name) = 0;
   // Frees what dead writers have left, unlisted, of blobs whose names start so.

@@ -113,6 +113,13 @@ class FileBlobStore final : public BlobStore {
     RETURN_IF_ERROR(writer->Append(bytes));
     return writer->Commit();
   }
+  absl::Status PutQuickly(const BlobName& name, Bytes bytes) override {
+    const std::string unfinished = PathOf(name).append(kUnfinishedSuffix);
+    ASSIGN_OR_RETURN(auto file, files_.Open(unfinished, FileSystem::kCreate));
+    RETURN_IF_ERROR(file->Write(0, bytes));
+    file = nullptr;  // On NFS, closing it shows its bytes to other machines.
+    return files_.Rename(unfinished, PathOf(name));
+  }
   absl::Status Remove(const BlobName& name) override {
     return IgnoreNotFound(files_.Remove(PathOf(name)));
   }

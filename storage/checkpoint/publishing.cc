@@ -12,9 +12,10 @@ absl::StatusOr<uint64_t> CheckpointDirectory::Create(
     const CheckpointRef& checkpoint, bool overwrite, Bytes note) const {
   ASSIGN_OR_RETURN(const uint64_t replaces,
                    ClearFor(checkpoint.name, overwrite));
+  // A trainer is waiting, and a save that loses its note merely fails.
   RETURN_IF_ERROR(
-      store_->Put({checkpoint.name, file_names::Note(checkpoint.id)},
-                  SmallFile(kBegunKind, note), ""));
+      store_->PutQuickly({checkpoint.name, file_names::Note(checkpoint.id)},
+                         SmallFile(kBegunKind, note)));
   return replaces;
 }
 
