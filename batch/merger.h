@@ -8,7 +8,7 @@
 
 #include "batch/batch.h"
 #include "batch/key_plan.h"
-#include "batch/width.h"
+#include "core/width.h"
 
 namespace sherwood {
 

@@ -1,7 +1,7 @@
 add_library(sherwood_client STATIC
   admin.cc attachment_calls.cc checkpoint_calls.cc client.cc cluster.cc
   copy_call.cc membership.cc restore_call.cc save_call.cc table_registry.cc
-  calls/bags.cc calls/call.cc calls/pieces.cc calls/pull_call.cc
+  calls/call.cc calls/pieces.cc calls/pull_call.cc
   calls/scan_call.cc calls/worker_pool.cc calls/write_call.cc
   transport/exchange.cc transport/fork_guard.cc
   transport/tls_probe.cc describe_servers.cc router.cc compare_copies.cc

@@ -1,5 +1,5 @@
 add_library(sherwood_core STATIC
-  machine.cc half.cc key.cc pooled_array.cc settings.cc weight_codec.cc)
+  bags.cc machine.cc half.cc key.cc pooled_array.cc settings.cc weight_codec.cc)
 target_include_directories(sherwood_core
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   PRIVATE ${XXHASH_INCLUDE_DIRS})

@@ -1,6 +1,6 @@
 #include "client/calls/pull_call.h"
 
-#include "client/calls/bags.h"
+#include "core/bags.h"
 #include "core/half.h"
 #include "proto/methods.h"
 #include "proto/wire.h"
@@ -153,9 +153,11 @@ void PullCall::Fill(const Output& output, uint32_t dim,
   const auto& [key_count, rows, options, wire_rows] = output;
   for (size_t key = 0; key < options.found.size(); ++key)
     options.found[key] = found_[places[key].index] != 0;
-  if (wire_rows.empty())
-    return Pool(options.bags, places, key_count,
-                reinterpret_cast<const float*>(staged_.data()), dim, rows);
+  if (wire_rows.empty()) {
+    const auto* staged = reinterpret_cast<const float*>(staged_.data());
+    const auto row_of = [&](size_t key) { return staged + places[key].value; };
+    return Pool(options.bags, key_count, row_of, dim, rows);
+  }
   const size_t value_bytes = BytesOf(staged_dtype_);
   for (size_t key = 0; key < key_count; ++key)
     std::memcpy(&wire_rows[key * dim * value_bytes],

@@ -5,7 +5,7 @@
 
 #include "batch/finite.h"
 #include "batch/merger.h"
-#include "client/calls/bags.h"
+#include "core/bags.h"
 #include "core/half.h"
 #include "core/settings.h"
 #include "proto/member_codec.h"

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "core/key_range.h"
 #include "storage/checkpoint/checkpoint_directory.h"
-#include "storage/checkpoint/key_range.h"
 
 namespace sherwood {
 

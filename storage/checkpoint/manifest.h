@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "core/key_range.h"
 #include "core/limits.h"
 #include "core/table_record.h"
-#include "storage/checkpoint/key_range.h"
 #include "storage/file/frames.h"
 #include "storage/table/stored_table.h"
 

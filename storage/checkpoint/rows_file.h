@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "core/key_range.h"
 #include "core/mutex.h"
 #include "core/slot_map.h"
 #include "storage/blob/blob_store.h"
-#include "storage/checkpoint/key_range.h"
 #include "storage/file/frames.h"
 #include "storage/table/stored_table.h"
 

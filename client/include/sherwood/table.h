@@ -9,8 +9,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "sherwood/bags.h"
 #include "sherwood/key.h"
-#include "sherwood/pooling.h"
 #include "sherwood/receipt.h"
 #include "sherwood/table_config.h"
 
@@ -20,16 +20,6 @@ namespace internal {
 struct Access;
 struct OpenTable;
 }  // namespace internal
-
-// Groups a call's keys into bags, each with one row of output or of gradient.
-// Bag i is keys[offsets[i]] up to keys[offsets[i + 1]].
-struct Bags {
-  Pooling pooling = Pooling::kNone;
-  // One more than there are bags. They start at 0, never decrease and end at
-  // the number of keys. Empty for kNone.
-  std::span<const int64_t> offsets;
-  std::span<const float> weights;  // One for each key, or empty.
-};
 
 // What a pull gives for a key that has no row.
 enum class PullMode : uint8_t {

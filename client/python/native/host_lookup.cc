@@ -5,9 +5,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "batch/numbering.h"
-#include "batch/width.h"
 #include "core/limits.h"
 #include "core/status.h"
+#include "core/width.h"
 
 namespace sherwood::python {
 namespace {

@@ -2,15 +2,17 @@
 
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 
-#include "absl/status/statusor.h"
-#include "batch/key_plan.h"
-#include "sherwood/table.h"
+#include "absl/status/status.h"
+#include "core/width.h"
+#include "sherwood/bags.h"
 
-namespace sherwood::internal {
+namespace sherwood {
 
 // Checks the bags, and that `value_count` floats are a row for each.
 absl::Status CheckBags(const Bags& bags, size_t key_count, size_t value_count,
@@ -40,8 +42,30 @@ void ForEachKey(const Bags& bags, size_t key_count, Visit visit) {
   }
 }
 
-// Fills `output` from the rows of a plan's routed keys.
-void Pool(const Bags& bags, KeyPlan::Places places, size_t key_count,
-          const float* rows, uint32_t dim, std::span<float> output);
+// Fills `output` with a row for each bag. row_of(i) returns the weights of the
+// i-th key, and is called for each key in turn.
+template <typename RowOf>
+void Pool(const Bags& bags, size_t key_count, RowOf row_of, uint32_t dim,
+          std::span<float> output) {
+  WithWidth(dim, [&](auto width) {
+    if (bags.pooling == Pooling::kNone) {
+      for (size_t key = 0; key < key_count; ++key)
+        std::memcpy(&output[key * width], row_of(key), width * sizeof(float));
+      return;
+    }
+    for (size_t bag = 0; bag + 1 < bags.offsets.size(); ++bag) {
+      float* const sum = &output[bag * width];
+      std::fill_n(sum, size_t{width}, 0);
+      const int64_t begin = bags.offsets[bag];
+      const int64_t end = bags.offsets[bag + 1];
+      for (int64_t key = begin; key < end; ++key)
+        AddScaled(row_of(key), bags.weights.empty() ? 1 : bags.weights[key],
+                  width, sum);
+      if (bags.pooling != Pooling::kMean || end - begin < 2) continue;
+      const float share = 1 / static_cast<float>(end - begin);
+      for (size_t i = 0; i < width; ++i) sum[i] *= share;
+    }
+  });
+}
 
-}  // namespace sherwood::internal
+}  // namespace sherwood

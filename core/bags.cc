@@ -1,12 +1,10 @@
-#include "client/calls/bags.h"
+#include "core/bags.h"
 
 #include <algorithm>
-#include <cstring>
 
-#include "batch/width.h"
 #include "core/status.h"
 
-namespace sherwood::internal {
+namespace sherwood {
 
 absl::Status CheckBags(const Bags& bags, size_t key_count, size_t value_count,
                        uint32_t dim) {
@@ -38,28 +36,4 @@ absl::Status CheckBags(const Bags& bags, size_t key_count, size_t value_count,
   return absl::OkStatus();
 }
 
-void Pool(const Bags& bags, KeyPlan::Places places, size_t key_count,
-          const float* rows, uint32_t dim, std::span<float> output) {
-  WithWidth(dim, [&](auto width) {
-    if (bags.pooling == Pooling::kNone) {
-      for (size_t key = 0; key < key_count; ++key)
-        std::memcpy(&output[key * width], rows + places[key].value,
-                    width * sizeof(float));
-      return;
-    }
-    for (size_t bag = 0; bag + 1 < bags.offsets.size(); ++bag) {
-      float* const sum = &output[bag * width];
-      std::fill_n(sum, size_t{width}, 0);
-      const int64_t begin = bags.offsets[bag];
-      const int64_t end = bags.offsets[bag + 1];
-      for (int64_t key = begin; key < end; ++key)
-        AddScaled(rows + places[key].value,
-                  bags.weights.empty() ? 1 : bags.weights[key], width, sum);
-      if (bags.pooling != Pooling::kMean || end - begin < 2) continue;
-      const float share = 1 / static_cast<float>(end - begin);
-      for (size_t i = 0; i < width; ++i) sum[i] *= share;
-    }
-  });
-}
-
-}  // namespace sherwood::internal
+}  // namespace sherwood
