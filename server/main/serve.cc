@@ -19,6 +19,7 @@
 #include "server/main/shard_server.h"
 #include "server/memory/memory_watch.h"
 #include "server/metrics/metrics_endpoint.h"
+#include "server/metrics/shard_metrics.h"
 #include "server/rpc/lane_server.h"
 #include "server/rpc/rpc_server.h"
 
@@ -149,7 +150,9 @@ absl::Status Serve(const ServerFlags& flags) {
       flags.memory.limit_bytes, flags.durability.data_dir,
       server.checkpoints() ? std::optional(server.checkpoints()->directory)
                            : std::nullopt);
-  metrics.Attach(*shard_metrics, node);
+  metrics.Attach(
+      std::bind_front(&ShardMetrics::Collect, &*shard_metrics),
+      [node] { return node ? node->CheckReady() : absl::OkStatus(); });
   const std::string bound =
       Announce(flags, "listening", address, listener->port());
   lanes->Start(bound, flags.unix_socket);

@@ -9,26 +9,26 @@
 
 namespace sherwood {
 
-void ServerMetrics::Attach(ShardMetrics& shard, const Node* node) {
+void ServerMetrics::Attach(Collect collect, Check check_ready) {
   const MutexLock lock(mutex_);
-  shard_ = &shard;
-  const MutexLock node_lock(node_mutex_);
-  node_ = node;
+  collect_ = std::move(collect);
+  const MutexLock ready_lock(ready_mutex_);
+  check_ready_ = std::move(check_ready);
 }
 
 void ServerMetrics::Detach() {
   {
-    const MutexLock lock(node_mutex_);
-    node_.reset();
+    const MutexLock lock(ready_mutex_);
+    check_ready_ = nullptr;
   }
   const MutexLock lock(mutex_);
-  shard_ = nullptr;
+  collect_ = nullptr;
 }
 
 absl::Status ServerMetrics::CheckReady() const {
-  const MutexLock lock(node_mutex_);
-  if (!node_) return absl::UnavailableError("recovering or stopping");
-  return *node_ != nullptr ? (*node_)->CheckReady() : absl::OkStatus();
+  const MutexLock lock(ready_mutex_);
+  return check_ready_ ? check_ready_()
+                      : absl::UnavailableError("recovering or stopping");
 }
 
 std::string ServerMetrics::Scrape() {
@@ -38,7 +38,7 @@ std::string ServerMetrics::Scrape() {
     const MutexLock lock(mutex_);
     samples.Add("sherwood_ready", "1 while /ready says yes.",
                 CheckReady().ok());
-    if (shard_ != nullptr) shard_->Collect(samples);
+    if (collect_) collect_(samples);
   }
   return prometheus::TextSerializer().Serialize(samples.families);
 }

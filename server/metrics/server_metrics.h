@@ -1,11 +1,11 @@
 #pragma once
 
-#include <optional>
+#include <functional>
 #include <string>
 
 #include "core/mutex.h"
 #include "server/access/access.h"
-#include "server/metrics/shard_metrics.h"
+#include "server/metrics/samples.h"
 #include "server/rpc/rpc_metrics.h"
 
 namespace sherwood {
@@ -16,12 +16,14 @@ class ServerMetrics {
   ServerMetrics(uint32_t shard, uint32_t shards, const Access& access)
       : shard_index_(shard), shards_(shards), access_(access) {}
 
-  // The server serves from one of these to the other. The node may be null.
-  void Attach(ShardMetrics& shard, const Node* node)
-      ABSL_LOCKS_EXCLUDED(mutex_);
+  using Collect = std::function<void(Samples&)>;
+  using Check = std::function<absl::Status()>;
+
+  // The server serves from one of these to the other.
+  void Attach(Collect collect, Check check_ready) ABSL_LOCKS_EXCLUDED(mutex_);
   void Detach() ABSL_LOCKS_EXCLUDED(mutex_);
   // It waits for no disk.
-  absl::Status CheckReady() const ABSL_LOCKS_EXCLUDED(node_mutex_);
+  absl::Status CheckReady() const ABSL_LOCKS_EXCLUDED(ready_mutex_);
 
   // In Prometheus's text format. It may wait for a disk.
   std::string Scrape() ABSL_LOCKS_EXCLUDED(mutex_);
@@ -37,10 +39,9 @@ class ServerMetrics {
   const uint64_t started_us_ = SystemMicros();
   RpcMetrics rpcs_;
   Mutex mutex_;  // Held through a scrape, so taken before any other.
-  ShardMetrics* shard_ ABSL_GUARDED_BY(mutex_) = nullptr;
-  mutable Mutex node_mutex_;
-  // Nothing unless the server serves.
-  std::optional<const Node*> node_ ABSL_GUARDED_BY(node_mutex_);
+  Collect collect_ ABSL_GUARDED_BY(mutex_);
+  mutable Mutex ready_mutex_;
+  Check check_ready_ ABSL_GUARDED_BY(ready_mutex_);
 };
 
 }  // namespace sherwood

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <span>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "core/table_record.h"
+#include "storage/served/served_table.h"
+
+namespace sherwood {
+
+// The tables that a follower serves at one moment. A call holds one model from
+// start to end, and a published model's list never changes.
+//
+// A table's id comes from its name and dim. So it is the same on every
+// follower, and a client's handle lasts through whatever replaces the table.
+class Model {
+ public:
+  struct Table {
+    TableRecord record;
+    std::shared_ptr<const ServedTable> rows;
+  };
+
+  // `source` is the table as the source has it.
+  void Add(const TableRecord& source, std::shared_ptr<const ServedTable> rows);
+  // For a table that is on its way.
+  void Expect(const std::string& name, uint32_t dim);
+  // Until this, any table may yet come.
+  void Complete() { is_complete_ = true; }
+
+  // UNAVAILABLE for a table that may yet come, and NOT_FOUND for any other.
+  absl::StatusOr<const Table*> Find(uint64_t id) const;
+  absl::StatusOr<const Table*> Find(const std::string& name) const;
+
+  // As ServedTable::Read.
+  static void Read(std::span<const Table* const> tables,
+                   const RoutedKeys& routed, std::span<float> rows,
+                   bool* found);
+
+  const std::map<std::string, Table>& tables() const { return tables_; }
+  bool is_complete() const { return is_complete_; }
+
+ private:
+  std::map<std::string, Table> tables_;
+  std::set<std::string> expected_;
+  absl::flat_hash_map<uint64_t, std::string> names_;  // Of both, by id.
+  bool is_complete_ = false;
+};
+
+}  // namespace sherwood

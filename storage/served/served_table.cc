@@ -1,0 +1,196 @@
+#include "storage/served/served_table.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/random_id.h"
+#include "storage/table/row_finder.h"
+
+namespace sherwood {
+namespace {
+
+// Whoever picks int8 wants the fewest bytes, and an empty bucket wastes a row's
+// worth of them. So those rows are packed.
+RowLayout ServedLayout(WeightCodec codec, Layout layout) {
+  const auto bytes = static_cast<uint16_t>((codec.bytes() + 3) / 4 * 4);
+  const bool packs = layout == Layout::kPacked || bytes > kMaxInlineRowBytes ||
+                     codec.precision() == Precision::kInt8;
+  return {bytes, bytes, packs ? uint16_t{0} : bytes};
+}
+
+}  // namespace
+
+ServedTable::ServedTable(ServedStore& store, WeightCodec codec, Layout layout)
+    : store_(store), codec_(codec), account_(store.memory()) {
+  const uint64_t seed = RandomId();
+  maps_.reserve(store.slots());
+  for (uint32_t slot = 0; slot < store.slots(); ++slot)
+    maps_.emplace_back(account_, ServedLayout(codec, layout), seed, slot);
+}
+
+ServedTable::~ServedTable() = default;
+
+void ServedTable::Read(std::span<const ServedTable* const> tables,
+                       const RoutedKeys& routed, std::span<float> rows,
+                       bool* found) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  struct Answer {
+    const WeightCodec* codec;
+    float* weights;
+    size_t index;
+  };
+  const auto copy_out = [found](RowSearches<Answer> hits,
+                                RowSearches<Answer> misses) {
+    for (const RowSearch<Answer>* hit : hits) {
+      hit->note.codec->Decode(hit->row.head, hit->note.weights);
+      if (found != nullptr) found[hit->note.index] = true;
+    }
+    for (const RowSearch<Answer>* miss : misses) {
+      std::fill_n(miss->note.weights, miss->note.codec->dim(), 0);
+      if (found != nullptr) found[miss->note.index] = false;
+    }
+  };
+  RowFinder<Wanted::kWeights, Answer, decltype(copy_out)> finder(copy_out);
+  // A call has few keys in each slot, so a window of slots shares a pipeline.
+  // The writer holds one lock at a time, so waiting for several is safe.
+  constexpr size_t kEnoughKeys = 512;
+  std::array<std::shared_lock<std::shared_mutex>, 16> window;
+  size_t held = 0, key = 0, first_key = 0;
+  float* weights = rows.data();
+  for (uint32_t slot = 0; slot < routed.slots(); ++slot) {
+    if (routed.KeysIn(slot) == 0) continue;
+    window[held++] =
+        std::shared_lock<std::shared_mutex>(tables[0]->store_.locks_[slot]);
+    for (; key < routed.starts[slot + 1].key; ++key) {
+      const ServedTable& table = *tables[routed.tables[key]];
+      finder.Add(table.maps_[slot], routed.keys[key],
+                 {&table.codec_, weights, key});
+      weights += table.dim();
+    }
+    if (held < window.size() && key - first_key < kEnoughKeys) continue;
+    finder.Finish();
+    while (held > 0) window[--held].unlock();
+    first_key = key;
+  }
+  finder.Finish();
+}
+
+std::vector<Key> ServedTable::Scan(uint32_t slot, std::optional<Key> after,
+                                   uint64_t last_hash, size_t limit,
+                                   std::vector<float>& weights) const {
+  const ReaderLock lock(store_.locks_[slot]);
+  std::vector<Key> keys = maps_[slot].keys().KeysAfter(after, limit, last_hash);
+  size_t next = weights.size();
+  weights.resize(next + keys.size() * dim());
+  FindRows<Wanted::kWeights>(maps_[slot], keys, [&](Key, Row row) {
+    codec_.Decode(row.head, &weights[next]);
+    next += dim();
+  });
+  return keys;
+}
+
+std::vector<Key> ServedTable::KeysIn(const KeyRange& range) const {
+  std::vector<Key> keys;
+  range.ForEachSlot(store_.slots(), [&](uint32_t slot) {
+    const ReaderLock lock(store_.locks_[slot]);
+    for (std::optional<uint64_t> hash = 0; hash;) {
+      hash = maps_[slot].keys().VisitFrom(*hash, SIZE_MAX,
+                                          [&](Key key, std::byte*) {
+                                            if (range.Has(key))
+                                              keys.push_back(key);
+                                          });
+    }
+  });
+  return keys;
+}
+
+template <typename Visit>
+void ServedTable::ForEachRun(std::span<const Key> keys, Visit visit) {
+  constexpr size_t kMostKeys = 256;
+  while (!keys.empty()) {
+    const uint32_t slot = SlotOf(keys[0], store_.slots());
+    size_t count = 1;
+    while (count < std::min(keys.size(), kMostKeys) &&
+           SlotOf(keys[count], store_.slots()) == slot)
+      ++count;
+    const WriterLock lock(store_.locks_[slot]);
+    RowMap& map = maps_[slot];
+    const size_t before = map.size();
+    visit(map, keys.first(count));
+    size_ += map.size() - before;
+    keys = keys.subspan(count);
+  }
+}
+
+absl::Status ServedTable::Put(std::span<const Key> keys, const float* weights) {
+  if (TryPut(keys, weights) || (store_.Tighten() && TryPut(keys, weights)))
+    return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      "there is no memory for the rows: raise --memory-limit, add shards or "
+      "choose a smaller --dtype");
+}
+
+bool ServedTable::TryPut(std::span<const Key> keys, const float* weights) {
+  const auto set = [&](Row row, const float* from) {
+    if (!codec_.Encode(from, row.head)) ++clamped_;
+  };
+  std::vector<std::pair<Key, const float*>> added;
+  const auto sort_out = [&](RowSearches<const float*> hits,
+                            RowSearches<const float*> misses) {
+    for (const auto* hit : hits) set(hit->row, hit->note);
+    for (const auto* miss : misses) added.emplace_back(miss->key, miss->note);
+  };
+  RowFinder<Wanted::kWeights, const float*, decltype(sort_out)> finder(
+      sort_out);
+  const size_t ceiling = store_.memory().limits().soft_bytes;
+  bool all_fit = true;
+  ForEachRun(keys, [&](RowMap& map, std::span<const Key> run) {
+    for (const Key key : run)
+      finder.Add(map, key, std::exchange(weights, weights + dim()));
+    finder.Finish();
+    for (const auto& [key, from] : added) {
+      const Row row = map.Insert(key, ceiling);
+      if (row) set(row, from);
+      all_fit &= bool{row};
+    }
+    added.clear();
+  });
+  return all_fit;
+}
+
+void ServedTable::Erase(std::span<const Key> keys) {
+  ForEachRun(keys, [](RowMap& map, std::span<const Key> run) {
+    for (const Key key : run) map.Erase(key);
+    map.NoteSurplus();
+  });
+}
+
+void ServedTable::Reserve(uint32_t slot, size_t rows) {
+  const WriterLock lock(store_.locks_[slot]);
+  maps_[slot].Reserve(rows, store_.memory().limits().soft_bytes);
+}
+
+void ServedTable::Tighten() {
+  if (!account_.TakeLoose()) return;
+  for (uint32_t slot = 0; slot < store_.slots(); ++slot) {
+    for (std::optional<uint64_t> hash = 0; hash;) {
+      const WriterLock lock(store_.locks_[slot]);
+      hash = maps_[slot].Compact(*hash);
+    }
+  }
+}
+
+bool ServedTable::MoveBlocks(const RowMemory::Moves& moves) {
+  constexpr size_t kBytesUnderALock = 1 << 20;
+  bool has_moved = false;
+  for (uint32_t slot = 0; slot < store_.slots(); ++slot) {
+    for (size_t left_bytes = 0; left_bytes == 0;) {
+      left_bytes = kBytesUnderALock;
+      const WriterLock lock(store_.locks_[slot]);
+      maps_[slot].Move(moves, left_bytes);
+      has_moved |= left_bytes < kBytesUnderALock;
+    }
+  }
+  return has_moved;
+}
+
+}  // namespace sherwood

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "batch/routed_keys.h"
+#include "core/key_range.h"
+#include "storage/served/served_store.h"
+
+namespace sherwood {
+
+class RowMap;
+
+// One table on a follower. A row is its weights alone, in the table's
+// precision. No pointer to a row leaves it.
+class ServedTable {
+ public:
+  // ServedStore::NewTable calls this.
+  ServedTable(ServedStore& store, WeightCodec codec, Layout layout);
+  ~ServedTable();
+
+  // Copies out the weights of the routed keys, or zeros for a key with no row.
+  // `found` may be null. The tables are of one store, which has `routed`'s
+  // slots.
+  static void Read(std::span<const ServedTable* const> tables,
+                   const RoutedKeys& routed, std::span<float> rows,
+                   bool* found);
+
+  // Returns up to `limit` of a slot's keys that follow `after`, as far as
+  // `last_hash`, in an order that nothing changes. It appends their weights.
+  std::vector<Key> Scan(uint32_t slot, std::optional<Key> after,
+                        uint64_t last_hash, size_t limit,
+                        std::vector<float>& weights) const;
+  std::vector<Key> KeysIn(const KeyRange& range) const;
+
+  // These two are fastest with keys that are in order of slot. The keys are
+  // distinct. With no memory for some new ones, Put still writes the rest, and
+  // is RESOURCE_EXHAUSTED.
+  absl::Status Put(std::span<const Key> keys, const float* weights);
+  void Erase(std::span<const Key> keys);
+
+  // Saves an empty slot from growing in steps, unless there is no memory.
+  void Reserve(uint32_t slot, size_t rows);
+
+  const WeightCodec& codec() const { return codec_; }
+  uint32_t dim() const { return codec_.dim(); }
+  uint64_t size() const { return size_; }
+  uint64_t bytes() const { return account_.used_bytes(); }
+  // How many times a row has come that was too large for the precision.
+  uint64_t clamped() const { return clamped_; }
+
+ private:
+  friend ServedStore;
+
+  // Calls visit(slot, keys) for each run of keys that share a slot, under its
+  // lock. Runs are short enough that readers hardly wait.
+  template <typename Visit>
+  void ForEachRun(std::span<const Key> keys, Visit visit);
+  bool TryPut(std::span<const Key> keys, const float* weights);
+  void Tighten();
+  // Returns whether any has moved.
+  bool MoveBlocks(const RowMemory::Moves& moves);
+
+  ServedStore& store_;
+  const WeightCodec codec_;
+  RowMemory::Account account_;
+  std::vector<RowMap> maps_;  // By slot.
+  std::atomic<uint64_t> size_ = 0;
+  std::atomic<uint64_t> clamped_ = 0;
+};
+
+}  // namespace sherwood
