@@ -37,7 +37,8 @@ add_library(sherwood_serving STATIC ${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc
   cluster/presence.cc cluster/reminder.cc cluster/state_store.cc service/cluster_methods.cc
   main/listen_address.cc main/logging.cc main/serve.cc main/shard_server.cc
   access/access.cc access/tokens.cc
-  metrics/metrics_endpoint.cc metrics/server_metrics.cc metrics/shard_metrics.cc
+  metrics/follower_metrics.cc metrics/metrics_endpoint.cc metrics/server_metrics.cc
+  metrics/shard_metrics.cc
   service/admin_service.cc service/checkpoints_service.cc service/copy_methods.cc
   service/group_methods.cc service/write_methods.cc
   service/rows_request.cc service/rows_service.cc

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/metrics/memory_metrics.h"
+
 namespace sherwood {
 namespace {
 
@@ -41,7 +43,7 @@ void ShardMetrics::Collect(Samples& samples) {
   samples.Add("sherwood_slots", "The slots that this server has.",
               shard_.own_slots().size());
   if (node_ != nullptr) CollectCluster(samples);
-  CollectMemory(samples);
+  CollectMemory(shard_.memory(), memory_limit_bytes_, samples);
   CollectTables(samples);
   CollectGroups(samples);
   CollectDurability(samples);
@@ -69,19 +71,6 @@ void ShardMetrics::CollectCluster(Samples& samples) const {
   samples.Add("sherwood_unreachable_servers",
               "The cluster's other servers that do not answer this one.",
               node_->unreachable_servers());
-}
-
-void ShardMetrics::CollectMemory(Samples& samples) const {
-  const RowMemory& memory = shard_.memory();
-  samples.Add("sherwood_memory_limit_bytes", "The limit on the whole process.",
-              memory_limit_bytes_);
-  samples.Add("sherwood_row_memory_bytes", "The memory of all tables.",
-              memory.used_bytes());
-  samples.Add("sherwood_row_memory_limit_bytes",
-              "What the limit leaves for them.", memory.limits().soft_bytes);
-  samples.Add("sherwood_memory_full",
-              "1 while tables evict for memory, or turn new keys away.",
-              memory.is_short());
 }
 
 void ShardMetrics::CollectGroups(Samples& samples) const {

@@ -39,7 +39,6 @@ class ShardMetrics {
 
   static Listing List(const CheckpointDirectory& directory);
   void CollectCluster(Samples& samples) const;
-  void CollectMemory(Samples& samples) const;
   void CollectTables(Samples& samples) const;
   void CollectGroups(Samples& samples) const;
   void CollectDurability(Samples& samples) const;
