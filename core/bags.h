@@ -14,6 +14,9 @@
 
 namespace sherwood {
 
+// The most values that a server adds up for one request.
+inline constexpr size_t kMaxPooledValues = size_t{1} << 26;
+
 // Checks the bags, and that `value_count` floats are a row for each.
 absl::Status CheckBags(const Bags& bags, size_t key_count, size_t value_count,
                        uint32_t dim);

@@ -32,7 +32,8 @@ inline constexpr char kLaneTrailer[] = "sherwood-lane-bin";
 
 // Only these methods go by lanes. A LaneRequest names one by its index.
 inline constexpr std::array kLaneMethods = {method::kPull, method::kPush,
-                                            method::kAssign, method::kErase};
+                                            method::kAssign, method::kErase,
+                                            method::kPullPooled};
 std::optional<uint32_t> LaneMethodOf(std::string_view path);
 
 // Returns a name for this protocol's version, the running kernel and the

@@ -3,6 +3,7 @@
 namespace sherwood::method {
 
 inline constexpr char kPull[] = "/sherwood.v1.Rows/Pull";
+inline constexpr char kPullPooled[] = "/sherwood.v1.Rows/PullPooled";
 inline constexpr char kPush[] = "/sherwood.v1.Rows/Push";
 inline constexpr char kPushStep[] = "/sherwood.v1.Rows/PushStep";
 inline constexpr char kAssign[] = "/sherwood.v1.Rows/Assign";

@@ -42,6 +42,7 @@ add_library(sherwood_serving STATIC ${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc
   service/admin_service.cc service/checkpoints_service.cc service/copy_methods.cc
   service/group_methods.cc service/write_methods.cc
   service/rows_request.cc service/rows_service.cc
+  service/follower_service.cc service/pooled_pull.cc service/read_methods.cc
   rpc/lane_server.cc rpc/open_lanes.cc rpc/rpc_credentials.cc rpc/rpc_server.cc
   $<TARGET_OBJECTS:sherwood_channel>)
 target_include_directories(sherwood_serving SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})

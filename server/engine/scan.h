@@ -18,18 +18,20 @@ struct ScanCursor {
   uint64_t from_hash = 0;    // For ScanHottest.
 };
 
-// Fills `page` with up to `limit` rows of the shard's own slots. Returns where
-// to go on, if anywhere before `end_slot`.
-//
 // A slot's rows lie in the order of a random hash, so those in the first
 // `fraction` of all hashes are a fair sample, whatever the slots' sizes.
+inline uint64_t LastHashOf(double fraction) {
+  return fraction < 1 ? static_cast<uint64_t>(std::ldexp(fraction, 64))
+                      : UINT64_MAX;
+}
+
+// Fills `page` with up to `limit` rows of the shard's own slots. Returns where
+// to go on, if anywhere before `end_slot`.
 inline absl::StatusOr<std::optional<ScanCursor>> ScanRows(
     Shard& shard, const StoredTable& table, ScanCursor cursor,
     uint32_t end_slot, size_t limit, std::span<const SlotMark> seen,
     RowPage& page, double fraction = 1) {
-  const uint64_t last_hash =
-      fraction < 1 ? static_cast<uint64_t>(std::ldexp(fraction, 64))
-                   : UINT64_MAX;
+  const uint64_t last_hash = LastHashOf(fraction);
   const std::vector<Mark> marks = shard.BySlot(seen);
   const std::shared_ptr<const SlotAssignment> now = shard.assignment();
   for (; cursor.slot < end_slot; cursor = {cursor.slot + 1}) {

@@ -31,6 +31,9 @@ class Model {
   void Expect(const std::string& name, uint32_t dim);
   // Until this, any table may yet come.
   void Complete() { is_complete_ = true; }
+  // For a model whose rows never change, such as a checkpoint's id. Pulls'
+  // replies carry it, and a scan ends when it changes.
+  void set_version(uint64_t version) { version_ = version; }
 
   // UNAVAILABLE for a table that may yet come, and NOT_FOUND for any other.
   absl::StatusOr<const Table*> Find(uint64_t id) const;
@@ -43,12 +46,14 @@ class Model {
 
   const std::map<std::string, Table>& tables() const { return tables_; }
   bool is_complete() const { return is_complete_; }
+  uint64_t version() const { return version_; }
 
  private:
   std::map<std::string, Table> tables_;
   std::set<std::string> expected_;
   absl::flat_hash_map<uint64_t, std::string> names_;  // Of both, by id.
   bool is_complete_ = false;
+  uint64_t version_ = 0;
 };
 
 }  // namespace sherwood

@@ -59,30 +59,11 @@ v1::Table Describe(const Shard& shard, const Catalog::Entry& table) {
 
 v1::Server GetServer(Shard& shard, const MemoryPlan& memory,
                      RpcMetrics& metrics, const Node* node) {
-  v1::Server server;
-  server.set_version(SHERWOOD_VERSION);
   const auto assignment = shard.assignment();
-  server.set_shard(assignment->index);
+  v1::Server server = DescribeProcess(assignment->index, assignment->map,
+                                      shard.memory(), memory, metrics);
   if (node != nullptr) *server.mutable_cluster() = Describe(*node);
-  const SlotMap& map = assignment->map;
-  server.mutable_slot_map()->mutable_addresses()->Add(map.addresses.begin(),
-                                                      map.addresses.end());
-  server.mutable_slot_map()->set_epoch(map.epoch);
-  server.mutable_slot_map()->set_shards(map.shards);
-  server.mutable_slot_map()->mutable_owners()->Add(map.owners.begin(),
-                                                   map.owners.end());
   server.set_time_us(shard.now_us());
-  server.set_uptime_s((SteadyClock::now() - kStarted) /
-                      std::chrono::seconds(1));
-  server.set_pulled_keys(metrics.Of(method::kPull).keys());
-  server.set_written_keys(
-      metrics.Of(method::kPush).keys() + metrics.Of(method::kPushStep).keys() +
-      metrics.Of(method::kAssign).keys() + metrics.Of(method::kErase).keys());
-  server.set_errors(metrics.errors());
-  server.set_row_memory_bytes(shard.memory().used_bytes());
-  server.set_memory_limit_bytes(memory.limit_bytes);
-  server.set_memory_full(shard.memory().is_short());
-  server.set_resident_bytes(ResidentBytes());
   return server;
 }
 
@@ -226,6 +207,32 @@ absl::StatusOr<v1::ShrinkTableReply> ShrinkTable(
 }
 
 }  // namespace
+
+v1::Server DescribeProcess(uint32_t shard, const SlotMap& map, RowMemory& rows,
+                           const MemoryPlan& memory, RpcMetrics& metrics) {
+  v1::Server server;
+  server.set_version(SHERWOOD_VERSION);
+  server.set_shard(shard);
+  server.mutable_slot_map()->mutable_addresses()->Add(map.addresses.begin(),
+                                                      map.addresses.end());
+  server.mutable_slot_map()->set_epoch(map.epoch);
+  server.mutable_slot_map()->set_shards(map.shards);
+  server.mutable_slot_map()->mutable_owners()->Add(map.owners.begin(),
+                                                   map.owners.end());
+  server.set_uptime_s((SteadyClock::now() - kStarted) /
+                      std::chrono::seconds(1));
+  server.set_pulled_keys(metrics.Of(method::kPull).keys() +
+                         metrics.Of(method::kPullPooled).keys());
+  server.set_written_keys(
+      metrics.Of(method::kPush).keys() + metrics.Of(method::kPushStep).keys() +
+      metrics.Of(method::kAssign).keys() + metrics.Of(method::kErase).keys());
+  server.set_errors(metrics.errors());
+  server.set_row_memory_bytes(rows.used_bytes());
+  server.set_memory_limit_bytes(memory.limit_bytes);
+  server.set_memory_full(rows.is_short());
+  server.set_resident_bytes(ResidentBytes());
+  return server;
+}
 
 Service AdminService(Engine& engine, Durability& durability, Groups& groups,
                      const MemoryPlan& memory, RpcMetrics& metrics,

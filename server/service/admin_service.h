@@ -7,8 +7,13 @@
 #include "server/memory/memory_plan.h"
 #include "server/rpc/rpc_metrics.h"
 #include "server/rpc/service.h"
+#include "sherwood/v1/admin.pb.h"
 
 namespace sherwood {
+
+// What every kind of server says of itself, but for its time.
+v1::Server DescribeProcess(uint32_t shard, const SlotMap& map, RowMemory& rows,
+                           const MemoryPlan& memory, RpcMetrics& metrics);
 
 // sherwood.v1.Admin. `node` is null in a fixed cluster.
 Service AdminService(Engine& engine, Durability& durability, Groups& groups,

@@ -4,25 +4,20 @@
 
 namespace sherwood {
 
-template <typename Request>
-absl::StatusOr<RowsRequest> RowsRequest::Read(Shard& shard,
-                                              const Request& request,
-                                              const KeyFields& fields,
-                                              std::optional<WriteKind> kind) {
+absl::StatusOr<RowsRequest> RowsRequest::Read(
+    const google::protobuf::RepeatedPtrField<v1::TablePart>& parts,
+    const KeyFields& fields, std::optional<WriteKind> kind, OpenTable open) {
   RowsRequest read;
-  ASSIGN_OR_RETURN(read.seen, CheckRouting(shard, request));
-  if (static_cast<size_t>(request.tables_size()) > kMaxTables)
+  if (static_cast<size_t>(parts.size()) > kMaxTables)
     return Invalid("a request has at most ", kMaxTables, " tables");
-  for (const v1::TablePart& part : request.tables()) {
+  for (const v1::TablePart& part : parts) {
     if (kind != WriteKind::kPush &&
         (part.has_learning_rate() || part.event_time_us() != 0))
       return Invalid("only a push takes a learning rate or an event time");
-    ASSIGN_OR_RETURN(read.tables.emplace_back(),
-                     kind ? shard.catalog().FindLoaded(part.table_id())
-                          : shard.catalog().FindAvailable(part.table_id()));
+    ASSIGN_OR_RETURN(read.tables.emplace_back(), open(part.table_id()));
     read.table_sizes.push_back(part.key_count());
-    read.widths.push_back(
-        kind == WriteKind::kErase ? 0 : read.tables.back()->rows->dim());
+    read.widths.push_back(kind == WriteKind::kErase ? 0
+                                                    : read.tables.back()->dim);
     read.key_count += part.key_count();
     read.value_count += size_t{part.key_count()} * read.widths.back();
   }
@@ -38,17 +33,20 @@ absl::StatusOr<RowsRequest> RowsRequest::Read(Shard& shard,
   return read;
 }
 
+std::vector<TableKeys> RowsRequest::ByTable(std::span<const Key> keys) const {
+  std::vector<TableKeys> sources;
+  for (size_t first = 0; const size_t size : table_sizes) {
+    sources.push_back({keys.subspan(first, size), widths[sources.size()]});
+    first += size;
+  }
+  return sources;
+}
+
 absl::Status RowsRequest::TakeKeys(const KeyFields& fields, uint32_t slots,
                                    bool must_be_distinct) {
   if (fields.routed_keys.size() == 0) {
     const PooledArray<Key> keys = fields.keys.ToArray<Key>();
-    std::vector<TableKeys> sources;
-    for (size_t first = 0; const size_t size : table_sizes) {
-      sources.push_back(
-          {keys.span().subspan(first, size), widths[sources.size()]});
-      first += size;
-    }
-    routed = plan.emplace(sources, slots).routed();
+    routed = plan.emplace(ByTable(keys.span()), slots).routed();
     return absl::OkStatus();
   }
   RoutedKeys given = {fields.routed_keys.ToArray<Key>(),
@@ -65,16 +63,17 @@ absl::Status RowsRequest::TakeKeys(const KeyFields& fields, uint32_t slots,
   return absl::OkStatus();
 }
 
-template absl::StatusOr<RowsRequest> RowsRequest::Read(
-    Shard&, const v1::PullRequest&, const KeyFields&, std::optional<WriteKind>);
-template absl::StatusOr<RowsRequest> RowsRequest::Read(
-    Shard&, const v1::WriteRequest&, const KeyFields&,
-    std::optional<WriteKind>);
-
 absl::Status CheckSize(const char* field, const Rope& bytes, size_t expected) {
   return bytes.size() == expected ? absl::OkStatus()
                                   : Invalid(field, " has ", bytes.size(),
                                             " bytes, and must have ", expected);
+}
+
+absl::Status CheckReplySize(size_t bytes) {
+  return bytes <= kMaxBulkBytes
+             ? absl::OkStatus()
+             : Invalid("the reply would have ", bytes,
+                       " bytes as float32; the limit is ", kMaxBulkBytes);
 }
 
 void AddFailures(std::span<const SlotFailure> failures,

@@ -7,6 +7,7 @@
 
 #include <optional>
 
+#include "absl/functional/function_ref.h"
 #include "batch/key_plan.h"
 #include "core/limits.h"
 #include "core/status.h"
@@ -25,22 +26,26 @@ struct KeyFields {
   Rope key_tables;
 };
 
-// The tables, marks and keys of a pull or a write, checked against the shard.
+// The tables and keys of a pull or a write.
 struct RowsRequest {
+  // Finds a table, which its caller holds for as long as the request lasts.
+  using OpenTable =
+      absl::FunctionRef<absl::StatusOr<const TableConfig*>(uint64_t id)>;
+
   // With no kind it is a pull. This allocates nothing for each key.
-  template <typename Request>
-  static absl::StatusOr<RowsRequest> Read(Shard& shard, const Request& request,
-                                          const KeyFields& fields,
-                                          std::optional<WriteKind> kind);
+  static absl::StatusOr<RowsRequest> Read(
+      const google::protobuf::RepeatedPtrField<v1::TablePart>& parts,
+      const KeyFields& fields, std::optional<WriteKind> kind, OpenTable open);
+  // Divides keys that go table after table.
+  std::vector<TableKeys> ByTable(std::span<const Key> keys) const;
   // Sets `routed` and `plan`. Call it once the request's sizes have been
   // checked.
   absl::Status TakeKeys(const KeyFields& fields, uint32_t slots,
                         bool must_be_distinct);
 
-  std::vector<Catalog::Table> tables;
+  std::vector<const TableConfig*> tables;
   std::vector<uint32_t> widths;
   std::vector<size_t> table_sizes;
-  std::vector<SlotMark> seen;
   // These two count as the request does, with any repeats.
   size_t key_count = 0;
   size_t value_count = 0;
@@ -49,14 +54,14 @@ struct RowsRequest {
   std::optional<KeyPlan> plan;
 };
 
-template <typename Request>
-absl::StatusOr<std::vector<SlotMark>> CheckRouting(const Shard& shard,
-                                                   const Request& request) {
-  RETURN_IF_ERROR(shard.AssignmentAt(request.slot_map_epoch()).status());
-  return FromProto(request.seen(), shard.slot_count());
+inline absl::StatusOr<std::vector<SlotMark>> CheckRouting(
+    const Shard& shard, uint64_t map_epoch, const v1::Marks& seen) {
+  RETURN_IF_ERROR(shard.AssignmentAt(map_epoch).status());
+  return FromProto(seen, shard.slot_count());
 }
 
 absl::Status CheckSize(const char* field, const Rope& bytes, size_t expected);
+absl::Status CheckReplySize(size_t bytes);
 
 // Slots that failed alike share an entry, and count as one error.
 void AddFailures(std::span<const SlotFailure> failures,

@@ -65,8 +65,15 @@ absl::Status DecodeWrite(Shard& shard, WriteKind kind, const Rope& message,
   ASSIGN_OR_RETURN(const Dtype dtype, FromProto(request.dtype()));
   if (dtype != Dtype::kFloat32 && kind != WriteKind::kPush)
     return Invalid("only a push takes 16-bit values");
+  ASSIGN_OR_RETURN(write.seen, CheckRouting(shard, request.slot_map_epoch(),
+                                            request.seen()));
+  std::vector<Catalog::Table> tables;
+  const auto open = [&](uint64_t id) -> absl::StatusOr<const TableConfig*> {
+    ASSIGN_OR_RETURN(tables.emplace_back(), shard.catalog().FindLoaded(id));
+    return &tables.back()->record.config;
+  };
   ASSIGN_OR_RETURN(RowsRequest read,
-                   RowsRequest::Read(shard, request, keys, kind));
+                   RowsRequest::Read(request.tables(), keys, kind, open));
   const bool has_counts = kind == WriteKind::kPush && counts.size() > 0;
   RETURN_IF_ERROR(
       CheckSize("values", values, read.value_count * BytesOf(dtype)));
@@ -75,10 +82,9 @@ absl::Status DecodeWrite(Shard& shard, WriteKind kind, const Rope& message,
   if (read.value_count * sizeof(float) > kMaxMessageBytes)
     return Invalid("the values have over ", kMaxMessageBytes,
                    " bytes as float32");
-  ASSIGN_OR_RETURN(write.parts, PartsOf(request, read.tables));
+  ASSIGN_OR_RETURN(write.parts, PartsOf(request, tables));
   RETURN_IF_ERROR(
       read.TakeKeys(keys, shard.slot_count(), /*must_be_distinct=*/true));
-  write.seen = std::move(read.seen);
   write.key_count = read.key_count;
   write.batch = {
       read.routed, ToFloats(dtype, values),
