@@ -1,4 +1,4 @@
-// Saving, listing, deleting, verifying and folding checkpoints.
+// Saving, listing, deleting, verifying, folding and pinning checkpoints.
 
 #include "cli/checkpoint_commands.h"
 
@@ -9,6 +9,7 @@
 #include "cli/open_checkpoint.h"
 #include "cli/progress_bar.h"
 #include "cli/text_table.h"
+#include "s3/open_location.h"
 #include "storage/checkpoint/fold.h"
 
 namespace sherwood::cli {
@@ -31,6 +32,61 @@ std::vector<Checkpoint::Selection> EveryTableOf(const Checkpoint& checkpoint) {
   for (const Manifest::Table& table : checkpoint.manifest().tables)
     selections.push_back({table.config.name});
   return selections;
+}
+
+absl::StatusOr<CheckpointDirectory> OpenDirectory(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(auto store, OpenLocation(arguments.checkpoint_dir));
+  return CheckpointDirectory(std::move(store));
+}
+
+absl::StatusOr<std::vector<CheckpointInfo>> ListDirectory(
+    const CheckpointDirectory& directory) {
+  std::vector<CheckpointInfo> infos;
+  std::set<CheckpointRef> sound;
+  RETURN_IF_ERROR(directory.ForEach(
+      [&](const std::string& name, const absl::StatusOr<Manifest>& manifest) {
+        const absl::Status status =
+            manifest.ok() ? directory.CheckChain({name, manifest->id}, sound)
+                          : manifest.status();
+        infos.push_back(status.ok() ? InfoOf(name, *manifest)
+                                    : CheckpointInfo{name, status});
+        return true;
+      }));
+  return infos;
+}
+
+// Also gives the name of the pinned one, if any.
+absl::StatusOr<std::vector<CheckpointInfo>> ListCheckpoints(
+    const Arguments& arguments, std::string& pinned) {
+  if (arguments.checkpoint_dir.empty()) {
+    ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+    return client.admin().ListCheckpoints();
+  }
+  ASSIGN_OR_RETURN(const auto directory, OpenDirectory(arguments));
+  ASSIGN_OR_RETURN(const CheckpointRef pin, directory.Pinned());
+  pinned = pin.name;
+  return ListDirectory(directory);
+}
+
+absl::Status PinAndSay(const Arguments& arguments,
+                       const Checkpoint& checkpoint) {
+  const CheckpointDirectory& directory = checkpoint.directory();
+  RETURN_IF_ERROR(directory.Pin(checkpoint.ref()));
+  const CheckpointInfo info =
+      InfoOf(checkpoint.ref().name, checkpoint.manifest());
+  Print(arguments, {{"pinned", info.name}},
+        absl::StrCat("Pinned '", info.name, "', from ", TimeText(info.time),
+                     ". Followers of ", directory.store().location(),
+                     " serve it until `sherwood unpin`.\n"));
+  return absl::OkStatus();
+}
+
+bool ShareATable(const CheckpointInfo& one, const CheckpointInfo& other) {
+  const auto name_of = [](const CheckpointInfo::Table& table) {
+    return table.config.name;
+  };
+  return std::ranges::find_first_of(one.tables, other.tables, {}, name_of,
+                                    name_of) != one.tables.end();
 }
 
 }  // namespace
@@ -56,9 +112,9 @@ absl::Status Save(const Arguments& arguments, SaveOptions options) {
 }
 
 absl::Status Checkpoints(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const Client client, Connect(arguments));
+  std::string pinned;
   ASSIGN_OR_RETURN(std::vector<CheckpointInfo> infos,
-                   client.admin().ListCheckpoints());
+                   ListCheckpoints(arguments, pinned));
   if (!arguments.checkpoint.empty()) {
     RETURN_IF_ERROR(CheckName(arguments.checkpoint, "checkpoint"));
     const auto found =
@@ -76,9 +132,12 @@ absl::Status Checkpoints(const Arguments& arguments) {
   for (const CheckpointInfo& info : infos) {
     text.Add(CheckpointRow(info));
     json.push_back(CheckpointJson(info));
+    if (info.name == pinned) json.back()["pinned"] = true;
   }
   Print(arguments, json,
-        infos.empty() ? "There are no checkpoints.\n" : text.ToString());
+        (infos.empty() ? "There are no checkpoints.\n" : text.ToString()) +
+            (pinned.empty() ? ""
+                            : "Followers are pinned to '" + pinned + "'.\n"));
   return absl::OkStatus();
 }
 
@@ -127,6 +186,56 @@ absl::Status Fold(const Arguments& arguments) {
       arguments,
       checkpoint.manifest().is_increment() ? "Folded" : "Nothing to fold in",
       InfoOf(checkpoint.ref().name, folded));
+  return absl::OkStatus();
+}
+
+absl::Status Pin(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+                   OpenCheckpoint(arguments.checkpoint));
+  return PinAndSay(arguments, checkpoint);
+}
+
+absl::Status RollBack(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const auto directory, OpenDirectory(arguments));
+  ASSIGN_OR_RETURN(const CheckpointRef pin, directory.Pinned());
+  ASSIGN_OR_RETURN(auto infos, ListDirectory(directory));
+  std::erase_if(infos, [&](const CheckpointInfo& info) {
+    return !info.status.ok() || directory.RealName(info.name) != info.name;
+  });
+  if (infos.empty())
+    return absl::NotFoundError("there is no complete checkpoint in " +
+                               directory.store().location());
+  std::ranges::stable_sort(infos, {}, &CheckpointInfo::time);
+  CheckpointInfo present = infos.back();
+  if (pin.id != 0) {
+    ASSIGN_OR_RETURN(const Manifest manifest, directory.Read(pin));
+    present = InfoOf(pin.name, manifest);
+  }
+  std::erase_if(infos, [&](const CheckpointInfo& info) {
+    return info.time >= present.time || !ShareATable(info, present);
+  });
+  if (infos.empty())
+    return absl::FailedPreconditionError(absl::StrCat(
+        "no complete checkpoint before '", present.name, "' has its tables"));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+                   Checkpoint::Open(directory, infos.back().name));
+  return PinAndSay(arguments, checkpoint);
+}
+
+absl::Status Unpin(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const auto directory, OpenDirectory(arguments));
+  const std::string location = directory.store().location();
+  const absl::StatusOr<CheckpointRef> pin = directory.Pinned();
+  const bool was_pinned = !pin.ok() || pin->id != 0;
+  // A mistyped folder must not pass for one that has no pin.
+  ASSIGN_OR_RETURN(const auto folders, directory.store().Folders());
+  if (folders.empty())
+    return absl::NotFoundError("there is no checkpoint in " + location);
+  if (was_pinned) RETURN_IF_ERROR(directory.Unpin());
+  Print(arguments, {{"unpinned", was_pinned}},
+        absl::StrCat(was_pinned ? "Unpinned." : "Nothing was pinned.",
+                     " Followers of ", location,
+                     " serve its newest checkpoint.\n"));
   return absl::OkStatus();
 }
 

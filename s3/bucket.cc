@@ -93,9 +93,13 @@ Bucket::Bucket(std::string name, Endpoint endpoint, const Timeouts& timeouts)
 
 absl::StatusOr<Reply> Bucket::Send(const Request& request,
                                    const std::stop_token& stop) {
-  absl::StatusOr<Reply> reply = Retry(request, stop);
+  std::stop_source either;
+  const auto pass_on = [&] { either.request_stop(); };
+  const std::stop_callback on_stop(stop, pass_on);
+  const std::stop_callback on_interrupt(interrupt_.get_token(), pass_on);
+  absl::StatusOr<Reply> reply = Retry(request, either.get_token());
   if (reply.ok()) return reply;
-  if (stop.stop_requested())
+  if (either.stop_requested())
     return Within(Context(request), absl::CancelledError("interrupted"));
   if (absl::IsInvalidArgument(reply.status()))  // The credentials' failure.
     return Failure(request, reply.status().message());

@@ -40,6 +40,8 @@ class Bucket {
 
   absl::StatusOr<Reply> Send(const Request& request,
                              const std::stop_token& stop = {});
+  // Stops every request, now and from now on.
+  void Interrupt() { interrupt_.request_stop(); }
   // As FAILED_PRECONDITION, for a request whose reply will not do.
   absl::Status Failure(const Request& request, absl::string_view cause) const;
 
@@ -60,6 +62,7 @@ class Bucket {
   CredentialCache credentials_;
   Http http_;
   std::atomic<bool> has_answered_ = false;
+  std::stop_source interrupt_;
 };
 
 }  // namespace sherwood::s3

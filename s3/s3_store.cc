@@ -34,6 +34,21 @@ class Store final : public BlobStore {
         absl::StrCat("there is nothing in ", Printable(PathOf({folder, ""}))));
   }
 
+  absl::StatusOr<std::map<std::string, std::string>> Survey(
+      const std::string& file) override {
+    std::map<std::string, std::string> tags;
+    RETURN_IF_ERROR(ListKeys({{"prefix", root_}}, [&](pugi::xml_node page) {
+      for (const pugi::xml_node node : page.children("Contents")) {
+        absl::string_view folder = node.child_value("Key");
+        if (absl::ConsumePrefix(&folder, root_) &&
+            absl::ConsumeSuffix(&folder, "/" + file) &&
+            folder.find('/') == folder.npos)
+          tags.emplace(folder, node.child_value("ETag"));
+      }
+    }));
+    return tags;
+  }
+
   absl::StatusOr<std::unique_ptr<BlobReader>> Open(
       const BlobName& name) override {
     return OpenDownload(bucket_, KeyOf(name));
@@ -76,6 +91,8 @@ class Store final : public BlobStore {
     return absl::OkStatus();
   }
 
+  void Interrupt() override { bucket_->Interrupt(); }
+
  private:
   std::string KeyOf(const BlobName& name) const {
     return absl::StrCat(root_, name.folder, "/", name.file);
@@ -96,17 +113,23 @@ class Store final : public BlobStore {
     return bucket_->Failure(request, "its pages go round in a circle");
   }
 
+  absl::Status ListKeys(Fields query,
+                        absl::FunctionRef<void(pugi::xml_node)> visit) {
+    query["list-type"] = "2";
+    return ForEachPage({.verb = "list",
+                        .method = "GET",
+                        .query = std::move(query),
+                        .result = "ListBucketResult"},
+                       {{"continuation-token", "NextContinuationToken"}},
+                       visit);
+  }
+
   absl::StatusOr<std::vector<std::string>> NamesUnder(const std::string& prefix,
                                                       const char* entry,
                                                       const char* field) {
     std::set<std::string> names;
-    RETURN_IF_ERROR(ForEachPage(
-        {.verb = "list",
-         .method = "GET",
-         .query = {{"delimiter", "/"}, {"list-type", "2"}, {"prefix", prefix}},
-         .result = "ListBucketResult"},
-        {{"continuation-token", "NextContinuationToken"}},
-        [&](pugi::xml_node page) {
+    RETURN_IF_ERROR(ListKeys(
+        {{"delimiter", "/"}, {"prefix", prefix}}, [&](pugi::xml_node page) {
           for (const pugi::xml_node node : page.children(entry)) {
             absl::string_view name = node.child_value(field);
             if (absl::ConsumePrefix(&name, prefix))

@@ -7,6 +7,7 @@ add_library(sherwood_shard STATIC
   slots/row_spool.cc slots/shard.cc slots/shard_capture.cc slots/shared_tables.cc
   eviction/compactor.cc eviction/evictor.cc eviction/room_maker.cc eviction/sweep.cc
   engine/crew.cc engine/engine.cc engine/load.cc engine/replay.cc
+  follower/checkpoint_list.cc follower/checkpoint_load.cc follower/checkpoint_source.cc
   follower/follower.cc follower/model.cc
   groups/barrier.cc groups/groups.cc groups/rendezvous.cc groups/step_piece.cc
   replication/batch.cc replication/replication.cc replication/slot_copy.cc

@@ -1,8 +1,8 @@
 add_library(sherwood_storage STATIC
   blob/file_store.cc
   checkpoint/checkpoint.cc checkpoint/checkpoint_directory.cc checkpoint/fold.cc
-  checkpoint/manifest.cc checkpoint/publishing.cc checkpoint/removing.cc
-  checkpoint/rows_file.cc
+  checkpoint/manifest.cc checkpoint/pinning.cc checkpoint/publishing.cc
+  checkpoint/removing.cc checkpoint/rows_file.cc
   file/encoding.cc file/file_system.cc file/frames.cc file/new_file.cc
   log/log.cc log/replay.cc
   memory/block_pool.cc memory/row_memory.cc

@@ -51,14 +51,18 @@ void AddCheckpointCommands(Commands& commands) {
       "save", [options](const Arguments& all) { return Save(all, *options); },
       "Save a checkpoint, while training goes on", Commands::kPatient);
   AddSaveFlags(AddCheckpointName(save, arguments), arguments, *options);
-  commands
-      .Add("checkpoints", Checkpoints,
-           "List the checkpoints, or show one in full", Commands::kPatient)
-      .add_option("name", arguments.checkpoint, "The checkpoint to show");
+  CLI::App& list = commands.Add("checkpoints", Checkpoints,
+                                "List the checkpoints, or show one in full",
+                                Commands::kPatient);
+  list.add_option("name", arguments.checkpoint, "The checkpoint to show");
+  AddLocation(list, "--checkpoint-dir", arguments.checkpoint_dir,
+              "Read this folder or s3:// address, and ask no server")
+      ->type_name("DIR");
   AddCheckpointName(
-      commands.Add("delete-checkpoint", DeleteCheckpoint,
-                   "Delete a checkpoint, unless an increment needs it",
-                   Commands::kPatient),
+      commands.Add(
+          "delete-checkpoint", DeleteCheckpoint,
+          "Delete a checkpoint, unless it is pinned or an increment needs it",
+          Commands::kPatient),
       arguments);
   const auto add_path = [&](CLI::App& command) {
     AddLocation(command, "path", arguments.checkpoint,
@@ -71,6 +75,20 @@ void AddCheckpointCommands(Commands& commands) {
   add_path(commands.Add("fold", Fold,
                         "Make an increment a full checkpoint, which needs no "
                         "base, with no server"));
+  add_path(commands.Add(
+      "pin", Pin,
+      "Make a folder's followers serve this checkpoint, and keep it"));
+  const auto add_directory = [&](CLI::App& command) {
+    AddLocation(command, "dir", arguments.checkpoint_dir,
+                "The folder of checkpoints, or its s3:// address")
+        ->required();
+  };
+  add_directory(commands.Add(
+      "rollback", RollBack,
+      "Pin the checkpoint before the pinned one, or before the newest"));
+  add_directory(commands.Add(
+      "unpin", Unpin,
+      "Let a folder's followers serve its newest checkpoint again"));
   AddSalvageFlags(
       commands.Add(
           "salvage", Salvage,

@@ -290,6 +290,11 @@ void Saver::Start(Save& save, const SlotAssignment& assignment, Sources sources,
                               .altered = record.altered,
                               .keeps_rows_whole = record.keeps_rows_whole});
   }
+  for (const Catalog::Table& table : shard_.catalog().List()) {
+    const std::string& name = table->record.config.name;
+    if (!table->record.is_draft && !summary.TagOf(name))
+      summary.left_out.push_back(name);
+  }
   const auto work = std::make_shared<PartWork>(PartWork{
       std::move(writer), std::move(sources), nullptr, std::move(summary)});
   const auto on_stall = [&save,

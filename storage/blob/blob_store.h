@@ -5,6 +5,7 @@
 
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -59,6 +60,10 @@ class BlobStore {
   // The names in a folder, sorted. An S3 folder exists only while it has some.
   virtual absl::StatusOr<std::vector<std::string>> List(
       const std::string& folder) = 0;
+  // Returns each folder that may have a small blob of this name, with a text
+  // that changes when the blob does. On S3 it is one listing.
+  virtual absl::StatusOr<std::map<std::string, std::string>> Survey(
+      const std::string& file) = 0;
 
   virtual absl::StatusOr<std::unique_ptr<BlobReader>> Open(
       const BlobName& name) = 0;
@@ -80,6 +85,8 @@ class BlobStore {
   virtual absl::Status AbortUploads(const BlobName& /*prefix*/) {
     return absl::OkStatus();
   }
+  // Makes calls that wait for a network fail soon, now and from now on.
+  virtual void Interrupt() {}
 
   // The rest is for stores whose folders are things in themselves.
 

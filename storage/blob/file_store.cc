@@ -89,6 +89,18 @@ class FileBlobStore final : public BlobStore {
       const std::string& folder) override {
     return files_.List(PathOfFolder(folder));
   }
+  absl::StatusOr<std::map<std::string, std::string>> Survey(
+      const std::string& file) override {
+    ASSIGN_OR_RETURN(const std::vector<std::string> folders, Folders());
+    std::map<std::string, std::string> digests;
+    for (const std::string& folder : folders) {
+      const auto blob = Open({folder, file});
+      if (absl::IsNotFound(blob.status())) continue;
+      digests[folder] = absl::StrCat(
+          std::hash<std::string>()(blob.ok() ? (*blob)->version() : ""));
+    }
+    return digests;
+  }
 
   absl::StatusOr<std::unique_ptr<BlobReader>> Open(
       const BlobName& name) override {

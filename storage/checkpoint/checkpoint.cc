@@ -29,6 +29,19 @@ absl::StatusOr<const Manifest::Table*> Checkpoint::Find(
       absl::StrCat("checkpoint '", ref_.name, "' has no table '", table, "'"));
 }
 
+absl::StatusOr<bool> Checkpoint::BuildsOnSince(const Selection& selection) {
+  ASSIGN_OR_RETURN(const std::vector<Layer> layers, LayersOf(selection));
+  return layers.empty() ||
+         !(layers.back().wanted & ~layers.back().whole).empty();
+}
+
+absl::Status Checkpoint::OpenParts(std::span<const Selection> selections) {
+  ASSIGN_OR_RETURN(const Parts parts, PartsOf(selections));
+  for (const auto& [part, ref] : parts)
+    RETURN_IF_ERROR(KeepOpen(ref, part.second));
+  return absl::OkStatus();
+}
+
 // A manifest has the size of each part, and of each table as it was in memory.
 absl::StatusOr<uint64_t> Checkpoint::FileBytes(
     std::span<const Selection> selections) {
@@ -200,14 +213,17 @@ absl::StatusOr<Checkpoint::Parts> Checkpoint::PartsOf(
 
 absl::Status Checkpoint::ReadPart(const Layer& layer, uint32_t part,
                                   VisitChunk visit) {
-  const CheckpointRef& ref = layer.ref;
-  if (!parts_.contains({ref.id, part})) {
-    ASSIGN_OR_RETURN(RowsReader reader, OpenPart(ref, part));
-    parts_.emplace(std::pair(ref.id, part), std::move(reader));
-  }
-  return parts_.at({ref.id, part})
+  RETURN_IF_ERROR(KeepOpen(layer.ref, part));
+  return parts_.at({layer.ref.id, part})
       .Read(layer.manifest->RowBytesByTag(), layer.tag,
             layer.wanted & layer.manifest->KeysOfPart(part), visit);
+}
+
+absl::Status Checkpoint::KeepOpen(const CheckpointRef& ref, uint32_t part) {
+  if (parts_.contains({ref.id, part})) return absl::OkStatus();
+  ASSIGN_OR_RETURN(RowsReader reader, OpenPart(ref, part));
+  parts_.emplace(std::pair(ref.id, part), std::move(reader));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<RowsReader> Checkpoint::OpenPart(const CheckpointRef& ref,

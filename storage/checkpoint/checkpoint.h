@@ -50,6 +50,11 @@ class Checkpoint {
 
   const CheckpointDirectory& directory() const { return directory_; }
 
+  // Whether Read would find only changes to `since` for some of the keys.
+  absl::StatusOr<bool> BuildsOnSince(const Selection& selection);
+  // Opens the parts that Read would, to fail early if one is missing or cut.
+  absl::Status OpenParts(std::span<const Selection> selections);
+
   // About how many bytes Read would read for these.
   absl::StatusOr<uint64_t> FileBytes(std::span<const Selection> selections);
 
@@ -92,6 +97,7 @@ class Checkpoint {
   absl::StatusOr<const Manifest*> Base(const CheckpointRef& base);
   absl::StatusOr<Parts> PartsOf(std::span<const Selection> selections);
   absl::Status ReadPart(const Layer& layer, uint32_t part, VisitChunk visit);
+  absl::Status KeepOpen(const CheckpointRef& ref, uint32_t part);
   absl::StatusOr<RowsReader> OpenPart(const CheckpointRef& ref,
                                       uint32_t part) const;
 

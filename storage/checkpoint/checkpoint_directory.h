@@ -98,8 +98,15 @@ class CheckpointDirectory {
   // since another server may be publishing them, and so this does too.
   absl::Status Discard(const CheckpointRef& checkpoint) const;
 
-  // FAILED_PRECONDITION if an increment needs it.
+  // FAILED_PRECONDITION if it is pinned, or an increment needs it.
   absl::Status Delete(const std::string& name) const;
+
+  // The directory's followers serve its *pinned* checkpoint, in place of the
+  // newest. Pinned's id is 0 if there is none. Pin refuses one that lacks a
+  // file or a base.
+  absl::StatusOr<CheckpointRef> Pinned() const;
+  absl::Status Pin(const CheckpointRef& checkpoint) const;
+  absl::Status Unpin() const;
 
  private:
   std::string PathOf(const std::string& name) const {
@@ -125,6 +132,9 @@ class CheckpointDirectory {
                                   const std::vector<std::string>& files,
                                   absl::StatusCode otherwise) const;
   absl::Status CheckUnneeded(const std::string& name) const;
+  absl::Status CheckUnpinned(const std::string& name) const;
+  absl::Status WritePin(const CheckpointRef& checkpoint) const;
+  absl::Status RemoveManifest(const std::string& name) const;
   absl::Status CheckOwn(const std::string& name,
                         const std::vector<std::string>& files) const;
   absl::Status RemoveIf(

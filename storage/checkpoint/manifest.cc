@@ -37,6 +37,7 @@ std::vector<std::byte> Manifest::Encode() const {
   out.Put(replaces);
   out.Put(attached_bytes);
   out.Put(fold_id);
+  for (const std::string& table : left_out) out.Put(table);
   return std::move(out.bytes);
 }
 
@@ -85,6 +86,7 @@ absl::StatusOr<Manifest> Manifest::Decode(const VersionedBytes& stored,
     manifest.replaces = in.Get<uint64_t>();
     manifest.attached_bytes = in.Get<uint64_t>();
     manifest.fold_id = in.Get<uint64_t>();
+    while (in.ok() && !in.done()) manifest.left_out.push_back(in.GetString());
     in.Require(manifest.attached_bytes <= kMaxAttachedBytes);
   }
   if (!in.ok() || !in.done())

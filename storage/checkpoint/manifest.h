@@ -20,6 +20,7 @@ inline constexpr FileKind kManifestKind = "mani";
 inline constexpr FileKind kPartKind = "part";
 inline constexpr FileKind kAttachedKind = "atta";
 inline constexpr FileKind kBegunKind = "begu";
+inline constexpr FileKind kPinKind = "pinn";
 
 // What a checkpoint holds. Each part's summary is one too, which counts only
 // that server's rows and slots, so any server can merge them and publish.
@@ -68,6 +69,8 @@ struct Manifest {
   uint64_t replaces = 0;  // The id of the checkpoint that had its name, if any.
   uint64_t attached_bytes = 0;
   uint64_t fold_id = 0;  // Of the fold that gave it new parts, if any.
+  // The tables that the cluster had, and that the save did not take.
+  std::vector<std::string> left_out;
 };
 
 }  // namespace sherwood

@@ -53,11 +53,25 @@ absl::Status CheckpointDirectory::Delete(const std::string& name) const {
   if (file_names::HasManifest(files)) {
     RETURN_IF_ERROR(CheckUnneeded(name));
     // First, so that a crash leaves nothing that looks complete.
-    RETURN_IF_ERROR(store_->Remove({name, file_names::kManifest}));
+    RETURN_IF_ERROR(RemoveManifest(name));
     RETURN_IF_ERROR(store_->SyncFolder(name));
   }
   RETURN_IF_ERROR(RemoveAll(name));
   return store_->SyncFolder(name);
+}
+
+// This removes the manifest and then looks for a pin, and Pin does the reverse.
+// So if the two race, at least one of them backs out.
+absl::Status CheckpointDirectory::RemoveManifest(
+    const std::string& name) const {
+  const BlobName blob = {name, file_names::kManifest};
+  const absl::StatusOr<Manifest> manifest = Read(name);
+  RETURN_IF_ERROR(store_->Remove(blob));
+  absl::Status unpinned = CheckUnpinned(name);
+  if (!unpinned.ok() && manifest.ok())
+    RETURN_IF_ERROR(
+        store_->Put(blob, SmallFile(kManifestKind, manifest->Encode()), ""));
+  return unpinned;
 }
 
 absl::StatusOr<uint64_t> CheckpointDirectory::ClearFor(const std::string& name,
@@ -114,7 +128,7 @@ absl::Status CheckpointDirectory::CheckUnneeded(const std::string& name) const {
                            name, "': delete it first, or fold it"));
         return status.ok();
       }));
-  return status;
+  return status.ok() ? CheckUnpinned(name) : status;
 }
 
 absl::Status CheckpointDirectory::CheckOwn(

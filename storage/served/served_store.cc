@@ -11,6 +11,13 @@ std::shared_ptr<ServedTable> ServedStore::NewTable(WeightCodec codec,
   return table;
 }
 
+std::shared_ptr<ServedTable> ServedStore::NewOverlay(
+    std::shared_ptr<ServedTable> base) {
+  auto table = std::make_shared<ServedTable>(std::move(base));
+  tables_.push_back(table);
+  return table;
+}
+
 bool ServedStore::Tighten() {
   if (!memory_.loose().Take()) return false;
   for (const auto& table : LiveTables()) table->Tighten();

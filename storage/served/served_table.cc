@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "core/random_id.h"
 #include "storage/table/row_finder.h"
@@ -18,17 +19,48 @@ RowLayout ServedLayout(WeightCodec codec, Layout layout) {
   return {bytes, bytes, packs ? uint16_t{0} : bytes};
 }
 
+void ForEachKeyOf(const RowMap& map, absl::FunctionRef<void(Key)> visit) {
+  for (std::optional<uint64_t> hash = 0; hash;)
+    hash = map.keys().VisitFrom(*hash, SIZE_MAX,
+                                [&](Key key, std::byte*) { visit(key); });
+}
+
 }  // namespace
 
 ServedTable::ServedTable(ServedStore& store, WeightCodec codec, Layout layout)
-    : store_(store), codec_(codec), account_(store.memory()) {
-  const uint64_t seed = RandomId();
+    : store_(store),
+      codec_(codec),
+      seed_(RandomId()),
+      account_(store.memory()) {
   maps_.reserve(store.slots());
   for (uint32_t slot = 0; slot < store.slots(); ++slot)
-    maps_.emplace_back(account_, ServedLayout(codec, layout), seed, slot);
+    maps_.emplace_back(account_, ServedLayout(codec, layout), seed_, slot);
+}
+
+ServedTable::ServedTable(std::shared_ptr<ServedTable> base)
+    : store_(base->store_),
+      codec_(base->codec_),
+      seed_(base->seed_),
+      base_(std::move(base)),
+      erased_(store_.slots()),
+      account_(store_.memory()),
+      size_(base_->size()) {
+  maps_.reserve(store_.slots());
+  for (uint32_t slot = 0; slot < store_.slots(); ++slot)
+    maps_.emplace_back(account_, base_->maps_[slot].layout(), seed_, slot);
 }
 
 ServedTable::~ServedTable() = default;
+
+const RowMap& ServedTable::MapOf(uint32_t slot, Key key) const {
+  return !base_ || maps_[slot].Find(key) || erased_[slot].contains(key)
+             ? maps_[slot]
+             : base_->maps_[slot];
+}
+
+bool ServedTable::IsInBase(Key key) const {
+  return base_ && base_->maps_[SlotOf(key, store_.slots())].Find(key);
+}
 
 void ServedTable::Read(std::span<const ServedTable* const> tables,
                        const RoutedKeys& routed, std::span<float> rows,
@@ -62,7 +94,7 @@ void ServedTable::Read(std::span<const ServedTable* const> tables,
         std::shared_lock<std::shared_mutex>(tables[0]->store_.locks_[slot]);
     for (; key < routed.starts[slot + 1].key; ++key) {
       const ServedTable& table = *tables[routed.tables[key]];
-      finder.Add(table.maps_[slot], routed.keys[key],
+      finder.Add(table.MapOf(slot, routed.keys[key]), routed.keys[key],
                  {&table.codec_, weights, key});
       weights += table.dim();
     }
@@ -78,13 +110,29 @@ std::vector<Key> ServedTable::Scan(uint32_t slot, std::optional<Key> after,
                                    uint64_t last_hash, size_t limit,
                                    std::vector<float>& weights) const {
   const ReaderLock lock(store_.locks_[slot]);
-  std::vector<Key> keys = maps_[slot].keys().KeysAfter(after, limit, last_hash);
+  std::vector<Key> keys = KeysAfter(slot, after, last_hash, limit);
   size_t next = weights.size();
   weights.resize(next + keys.size() * dim());
-  FindRows<Wanted::kWeights>(maps_[slot], keys, [&](Key, Row row) {
-    codec_.Decode(row.head, &weights[next]);
+  for (const Key key : keys) {
+    codec_.Decode(MapOf(slot, key).Find(key).head, &weights[next]);
     next += dim();
-  });
+  }
+  return keys;
+}
+
+std::vector<Key> ServedTable::KeysAfter(uint32_t slot, std::optional<Key> after,
+                                        uint64_t last_hash,
+                                        size_t limit) const {
+  const KeyMap& own = maps_[slot].keys();
+  std::vector<Key> keys = own.KeysAfter(after, limit, last_hash);
+  if (!base_) return keys;
+  const KeyMap& base = base_->maps_[slot].keys();
+  const size_t enough = std::min(limit, base.size()) + erased_[slot].size();
+  for (const Key key : base.KeysAfter(after, enough, last_hash)) {
+    if (&MapOf(slot, key) != &maps_[slot]) keys.push_back(key);
+  }
+  std::ranges::sort(keys, {}, [&](Key key) { return own.HashOf(key); });
+  keys.resize(std::min(keys.size(), limit));
   return keys;
 }
 
@@ -92,13 +140,13 @@ std::vector<Key> ServedTable::KeysIn(const KeyRange& range) const {
   std::vector<Key> keys;
   range.ForEachSlot(store_.slots(), [&](uint32_t slot) {
     const ReaderLock lock(store_.locks_[slot]);
-    for (std::optional<uint64_t> hash = 0; hash;) {
-      hash = maps_[slot].keys().VisitFrom(*hash, SIZE_MAX,
-                                          [&](Key key, std::byte*) {
-                                            if (range.Has(key))
-                                              keys.push_back(key);
-                                          });
-    }
+    const auto add = [&](const RowMap& map) {
+      ForEachKeyOf(map, [&](Key key) {
+        if (range.Has(key) && &MapOf(slot, key) == &map) keys.push_back(key);
+      });
+    };
+    add(maps_[slot]);
+    if (base_) add(base_->maps_[slot]);
   });
   return keys;
 }
@@ -122,8 +170,11 @@ void ServedTable::ForEachRun(std::span<const Key> keys, Visit visit) {
 }
 
 absl::Status ServedTable::Put(std::span<const Key> keys, const float* weights) {
-  if (TryPut(keys, weights) || (store_.Tighten() && TryPut(keys, weights)))
-    return absl::OkStatus();
+  return WithRoom([&] { return TryPut(keys, weights); });
+}
+
+absl::Status ServedTable::WithRoom(absl::FunctionRef<bool()> write) {
+  if (write() || (store_.Tighten() && write())) return absl::OkStatus();
   return absl::ResourceExhaustedError(
       "there is no memory for the rows: raise --memory-limit, add shards or "
       "choose a smaller --dtype");
@@ -150,6 +201,7 @@ bool ServedTable::TryPut(std::span<const Key> keys, const float* weights) {
     for (const auto& [key, from] : added) {
       const Row row = map.Insert(key, ceiling);
       if (row) set(row, from);
+      if (row && IsInBase(key)) --size_;
       all_fit &= bool{row};
     }
     added.clear();
@@ -158,10 +210,42 @@ bool ServedTable::TryPut(std::span<const Key> keys, const float* weights) {
 }
 
 void ServedTable::Erase(std::span<const Key> keys) {
-  ForEachRun(keys, [](RowMap& map, std::span<const Key> run) {
-    for (const Key key : run) map.Erase(key);
+  ForEachRun(keys, [&](RowMap& map, std::span<const Key> run) {
+    for (const Key key : run) {
+      map.Erase(key);
+      if (IsInBase(key))
+        size_ -= erased_[SlotOf(key, store_.slots())].insert(key).second;
+    }
     map.NoteSurplus();
   });
+}
+
+absl::Status ServedTable::MergeIntoBase(uint32_t slot) {
+  base_->clamped_ += clamped_.exchange(0);
+  base_->Erase(std::vector(erased_[slot].begin(), erased_[slot].end()));
+  return WithRoom([&] { return TryMerge(slot); });
+}
+
+bool ServedTable::TryMerge(uint32_t slot) {
+  RowMap& own = maps_[slot];
+  std::vector<Key> keys;
+  ForEachKeyOf(own, [&](Key key) { keys.push_back(key); });
+  // In order of hash, the new keys would crowd into the base's first maps.
+  std::ranges::sort(keys);
+  const size_t ceiling = store_.memory().limits().soft_bytes;
+  bool all_fit = true;
+  base_->ForEachRun(keys, [&](RowMap& map, std::span<const Key> run) {
+    for (const Key key : run) {
+      Row row = map.Find(key);
+      if (!row) row = map.Insert(key, ceiling);
+      all_fit &= bool{row};
+      if (!row) continue;
+      std::memcpy(row.head, own.Find(key).head, codec_.bytes());
+      own.Erase(key);
+    }
+    own.NoteSurplus();
+  });
+  return all_fit;
 }
 
 void ServedTable::Reserve(uint32_t slot, size_t rows) {

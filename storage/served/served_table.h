@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "batch/routed_keys.h"
 #include "core/key_range.h"
@@ -16,10 +18,15 @@ class RowMap;
 
 // One table on a follower. A row is its weights alone, in the table's
 // precision. No pointer to a row leaves it.
+//
+// An *overlay* reads as its *base* does, but for the keys that have been put in
+// it or erased from it, and holds only those. So the base's readers see no
+// change. Each key is written once at most, before any other thread reads.
 class ServedTable {
  public:
-  // ServedStore::NewTable calls this.
+  // ServedStore calls these.
   ServedTable(ServedStore& store, WeightCodec codec, Layout layout);
+  explicit ServedTable(std::shared_ptr<ServedTable> base);
   ~ServedTable();
 
   // Copies out the weights of the routed keys, or zeros for a key with no row.
@@ -45,12 +52,22 @@ class ServedTable {
   // Saves an empty slot from growing in steps, unless there is no memory.
   void Reserve(uint32_t slot, size_t rows);
 
+  // Moves the changes in one slot of an overlay to its base, which nobody else
+  // may read any more. The overlay reads as before, even if memory runs out.
+  absl::Status MergeIntoBase(uint32_t slot);
+  // Null unless this is an overlay.
+  const std::shared_ptr<ServedTable>& base() const { return base_; }
+
   const WeightCodec& codec() const { return codec_; }
   uint32_t dim() const { return codec_.dim(); }
   uint64_t size() const { return size_; }
-  uint64_t bytes() const { return account_.used_bytes(); }
+  uint64_t bytes() const {
+    return account_.used_bytes() + (base_ ? base_->account_.used_bytes() : 0);
+  }
   // How many times a row has come that was too large for the precision.
-  uint64_t clamped() const { return clamped_; }
+  uint64_t clamped() const {
+    return clamped_ + (base_ ? base_->clamped_.load() : 0);
+  }
 
  private:
   friend ServedStore;
@@ -59,6 +76,14 @@ class ServedTable {
   // lock. Runs are short enough that readers hardly wait.
   template <typename Visit>
   void ForEachRun(std::span<const Key> keys, Visit visit);
+  // Returns the map that has the key's row, if there is one.
+  const RowMap& MapOf(uint32_t slot, Key key) const;
+  bool IsInBase(Key key) const;
+  std::vector<Key> KeysAfter(uint32_t slot, std::optional<Key> after,
+                             uint64_t last_hash, size_t limit) const;
+  // Calls write() again if it finds no memory, and some can be freed.
+  absl::Status WithRoom(absl::FunctionRef<bool()> write);
+  bool TryMerge(uint32_t slot);
   bool TryPut(std::span<const Key> keys, const float* weights);
   void Tighten();
   // Returns whether any has moved.
@@ -66,6 +91,10 @@ class ServedTable {
 
   ServedStore& store_;
   const WeightCodec codec_;
+  const uint64_t seed_;  // An overlay has its base's, and so the same order.
+  const std::shared_ptr<ServedTable> base_;
+  // The base's keys that an overlay lacks, by slot.
+  std::vector<absl::flat_hash_set<Key>> erased_;
   RowMemory::Account account_;
   std::vector<RowMap> maps_;  // By slot.
   std::atomic<uint64_t> size_ = 0;

@@ -19,6 +19,10 @@ class FickleStore final : public BlobStore {
       const std::string& folder) override {
     return files_->List(folder);
   }
+  absl::StatusOr<std::map<std::string, std::string>> Survey(
+      const std::string& file) override {
+    return files_->Survey(file);
+  }
   absl::StatusOr<std::unique_ptr<BlobReader>> Open(
       const BlobName& name) override {
     ASSIGN_OR_RETURN(auto file, files_->Open(name));
