@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/location.h"
+#include "core/mix.h"
 #include "core/sleep.h"
 #include "core/status.h"
 #include "server/follower/checkpoint_load.h"
@@ -201,8 +202,12 @@ class CheckpointSource {
   // change, and it is never a call's thread that frees a table.
   void Publish() {
     Model model;
-    for (const auto& [name, table] : served_)
+    uint64_t version = 0;  // The same on every follower of these checkpoints.
+    for (const auto& [name, table] : served_) {
       model.Add(table.record, table.rows);
+      version = Mix64(version ^ table.from.id);
+    }
+    model.set_version(version);
     model.Complete();
     const std::shared_ptr<const Model> old = follower_.model();
     follower_.Publish(std::move(model));
