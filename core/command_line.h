@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "core/location.h"
@@ -23,6 +24,19 @@ inline CLI::Option* AddSize(CLI::App& app, const char* flag, size_t& bytes,
       ->transform(CLI::AsSizeValue(true).description(""))
       ->type_name("SIZE")
       ->default_str("");
+}
+
+// A flag whose value is one of `names`, which are in the order of the enum.
+template <typename Enum>
+CLI::Option* AddChoice(CLI::App& command, const char* flag,
+                       std::optional<Enum>& choice,
+                       std::span<const char* const> names, const char* help) {
+  const std::vector<std::string> all(names.begin(), names.end());
+  const auto set = [&choice, all](const std::string& name) {
+    choice = static_cast<Enum>(std::ranges::find(all, name) - all.begin());
+  };
+  return command.add_option_function<std::string>(flag, set, help)
+      ->check(CLI::IsMember(all));
 }
 
 // Or a URL would be taken for a relative path, and make a folder named "s3:".

@@ -24,6 +24,9 @@ inline constexpr uint64_t kMaxMaxRows = uint64_t{1} << 48;
 inline constexpr uint32_t kMaxGroupSize = 4096;
 inline constexpr size_t kMaxGroups = 1024;
 
+// For one slot. With more, the slowest may have to read the slot again.
+inline constexpr size_t kMaxFollowers = 1024;
+
 // For one table in one call of the client.
 inline constexpr size_t kMaxCallKeys = size_t{1} << 30;
 

@@ -1,6 +1,6 @@
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-foreach(name admin checkpoints rows)
+foreach(name admin checkpoints feed rows)
   set(stem ${generated}/sherwood/v1/${name})
   add_custom_command(
     OUTPUT ${stem}.pb.cc ${stem}.pb.h
@@ -9,7 +9,7 @@ foreach(name admin checkpoints rows)
             --cpp_out=${generated}
             sherwood/v1/${name}.proto
     DEPENDS sherwood/v1/admin.proto sherwood/v1/checkpoints.proto
-            sherwood/v1/rows.proto)
+            sherwood/v1/feed.proto sherwood/v1/rows.proto)
   list(APPEND messages ${stem}.pb.cc)
 endforeach()
 

@@ -29,6 +29,9 @@ inline constexpr char kListGroups[] = "/sherwood.v1.Admin/ListGroups";
 inline constexpr char kDrain[] = "/sherwood.v1.Admin/Drain";
 inline constexpr char kCompareCopies[] = "/sherwood.v1.Admin/CompareCopies";
 
+inline constexpr char kGetChanges[] = "/sherwood.v1.Feed/GetChanges";
+inline constexpr char kWalk[] = "/sherwood.v1.Feed/Walk";
+
 inline constexpr char kCheckIdle[] = "/sherwood.v1.Checkpoints/CheckIdle";
 inline constexpr char kBeginSave[] = "/sherwood.v1.Checkpoints/BeginSave";
 inline constexpr char kWriteAttached[] =

@@ -7,6 +7,7 @@ add_library(sherwood_shard STATIC
   slots/row_spool.cc slots/shard.cc slots/shard_capture.cc slots/shared_tables.cc
   eviction/compactor.cc eviction/evictor.cc eviction/room_maker.cc eviction/sweep.cc
   engine/crew.cc engine/engine.cc engine/load.cc engine/replay.cc
+  feed/changed_rows.cc
   follower/checkpoint_list.cc follower/checkpoint_load.cc follower/checkpoint_source.cc
   follower/follower.cc follower/model.cc
   groups/barrier.cc groups/groups.cc groups/rendezvous.cc groups/step_piece.cc
@@ -36,11 +37,15 @@ add_library(sherwood_serving STATIC ${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc
   cluster/checkup.cc cluster/envelope.cc cluster/etcd.cc cluster/founding.cc
   cluster/hand_over.cc cluster/inbox.cc cluster/janitor.cc cluster/link.cc cluster/node.cc
   cluster/presence.cc cluster/reminder.cc cluster/state_store.cc service/cluster_methods.cc
-  main/listen_address.cc main/logging.cc main/serve.cc main/shard_server.cc
+  main/follower_server.cc main/listen_address.cc main/logging.cc
+  main/ports.cc main/serve.cc main/shard_server.cc
   access/access.cc access/tokens.cc
   metrics/follower_metrics.cc metrics/metrics_endpoint.cc metrics/server_metrics.cc
   metrics/shard_metrics.cc
   service/admin_service.cc service/checkpoints_service.cc service/copy_methods.cc
+  follower/cluster_source.cc follower/mirror.cc follower/source_link.cc
+  follower/change_reader.cc follower/source_map.cc follower/walker.cc
+  service/feed_service.cc
   service/group_methods.cc service/write_methods.cc
   service/rows_request.cc service/rows_service.cc
   service/follower_service.cc service/pooled_pull.cc service/read_methods.cc
@@ -52,7 +57,7 @@ target_link_libraries(sherwood_serving
   PRIVATE sherwood_s3 gRPC::grpc++ gRPC::grpc++_reflection nlohmann_json::nlohmann_json
           PkgConfig::LIBEVENT absl::synchronization)
 
-add_executable(sherwood-server main/flags.cc main/main.cc)
+add_executable(sherwood-server main/flags.cc main/follower_flags.cc main/main.cc)
 target_link_libraries(sherwood-server PRIVATE sherwood_serving CLI11::CLI11)
 target_compile_options(sherwood-server PRIVATE -O0)  # CLI11 is slow to optimize.
 install(TARGETS sherwood-server COMPONENT runtime)

@@ -8,7 +8,7 @@ add_library(sherwood_storage STATIC
   memory/block_pool.cc memory/row_memory.cc
   optimizer/initializer.cc optimizer/optimizer.cc
   served/served_store.cc served/served_table.cc
-  slot/cell.cc slot/record.cc slot/seen_writes.cc slot/slot.cc
+  slot/cell.cc slot/change_notes.cc slot/record.cc slot/seen_writes.cc slot/slot.cc
   table/batch_reader.cc table/batch_writer.cc table/block_map.cc table/change_tracker.cc
   table/key_map.cc table/packed_rows.cc table/row_format.cc table/row_map.cc
   table/stored_table.cc)

@@ -54,19 +54,6 @@ void AddInspectCommands(Commands& commands);
 // The flags of `create`.
 void AddTableSettings(CLI::App& command, Arguments& arguments);
 
-// A flag whose value is one of `names`, which are in the order of the enum.
-template <typename Enum>
-CLI::Option* AddChoice(CLI::App& command, const char* flag,
-                       std::optional<Enum>& choice,
-                       std::span<const char* const> names, const char* help) {
-  const std::vector<std::string> all(names.begin(), names.end());
-  const auto set = [&choice, all](const std::string& name) {
-    choice = static_cast<Enum>(std::ranges::find(all, name) - all.begin());
-  };
-  return command.add_option_function<std::string>(flag, set, help)
-      ->check(CLI::IsMember(all));
-}
-
 inline CLI::App& AddYes(CLI::App& command, Arguments& arguments) {
   command.add_flag("-y,--yes", arguments.yes,
                    "Do not ask first, on a terminal");

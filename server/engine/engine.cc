@@ -106,6 +106,7 @@ std::vector<SlotFailure> Engine::Pull(std::span<const Catalog::Table> tables,
       while (!window.empty())
         window = window.subspan(Slot::Pull(reader, window));
     }
+    reader.CountHits();
   });
 
   for (size_t table = 0; table < rows.size(); ++table)

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_join.h"
 #include "proto/identity.h"
 #include "sherwood/precision.h"
 
@@ -12,6 +13,9 @@ namespace sherwood {
 
 struct FollowerOptions {
   bool follows() const { return !servers.empty() || !checkpoints.empty(); }
+  std::string source() const {
+    return servers.empty() ? checkpoints : absl::StrJoin(servers, ",");
+  }
   bool Wants(const std::string& table) const {
     return tables.empty() || tables.contains(table);
   }

@@ -7,6 +7,7 @@
 #include "core/default_data_dir.h"
 #include "core/machine.h"
 #include "core/settings.h"
+#include "server/main/follower_flags.h"
 
 namespace sherwood {
 namespace {
@@ -226,7 +227,8 @@ void CompleteMemory(const CLI::App& app, ServerFlags& flags) {
 
 std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
   ServerFlags flags = {.threads = UsableCores()};
-  CLI::App app("One shard of a Sherwood cluster.", "sherwood-server");
+  CLI::App app("One shard of a Sherwood cluster, or of its followers.",
+               "sherwood-server");
   app.option_defaults()->always_capture_default();
   app.add_option("--listen", flags.listen,
                  "HOST:PORT to serve on; port 0 picks a free one");
@@ -268,11 +270,14 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, char** argv) {
       ->check(CLI::IsMember({"text", "json"}));
   AddAccess(app, flags.access);
   AddCluster(app, flags.cluster);
+  AddFollower(app, flags.follower);
   AddVariablesAndConfigFile(app);
   const auto complete = [&] {
     Check(flags);
     CompleteMemory(app, flags);
     CheckAccess(app);
+    CheckFollower(app, flags.follower);
+    if (flags.follower.follows()) return;
     CompleteDurability(app, in_memory, flags);
     if (flags.cluster.elastic()) CompleteCluster(flags);
   };

@@ -9,6 +9,7 @@
 #include "server/access/options.h"
 #include "server/cluster/options.h"
 #include "server/durability/options.h"
+#include "server/follower/options.h"
 #include "server/memory/memory_plan.h"
 
 namespace sherwood {
@@ -32,6 +33,7 @@ struct ServerFlags {
   uint32_t checkpoint_seconds = 0;  // Or never.
   uint32_t keep_checkpoints = kDefaultKeptCheckpoints;
   ClusterOptions cluster;
+  FollowerOptions follower;
 };
 
 // Returns checked flags or, having printed help or an error, an exit code.

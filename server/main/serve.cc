@@ -4,7 +4,6 @@
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 
-#include <cstdio>
 #include <cstring>
 
 #include "absl/synchronization/mutex.h"
@@ -13,59 +12,17 @@
 #include "core/stop_signals.h"
 #include "server/cluster/hand_over.h"
 #include "server/main/flags.h"
-#include "server/main/listen_address.h"
+#include "server/main/follower_server.h"
 #include "server/main/logging.h"
 #include "server/main/notify_systemd.h"
+#include "server/main/ports.h"
 #include "server/main/shard_server.h"
 #include "server/memory/memory_watch.h"
-#include "server/metrics/metrics_endpoint.h"
+#include "server/metrics/follower_metrics.h"
 #include "server/metrics/shard_metrics.h"
-#include "server/rpc/lane_server.h"
-#include "server/rpc/rpc_server.h"
 
 namespace sherwood {
 namespace {
-
-absl::StatusOr<std::string> Resolve(const ServerFlags& flags,
-                                    const std::string& address) {
-  return ResolveListenAddress(address, flags.insecure || flags.access.closed());
-}
-
-absl::StatusOr<std::vector<std::string>> AddressesOf(
-    const ServerFlags& flags, const std::string& resolved) {
-  std::vector<std::string> addresses = {resolved};
-  if (!flags.unix_socket.empty()) {
-    ASSIGN_OR_RETURN(addresses.emplace_back(),
-                     ResolveSocketPath(flags.unix_socket));
-  }
-  return addresses;
-}
-
-// Launchers wait for these lines, the only ones on standard output. Returns the
-// address, with the port that it got.
-std::string Announce(const ServerFlags& flags, const char* what,
-                     const std::string& address, uint16_t port) {
-  std::string bound =
-      absl::StrCat(address.substr(0, address.rfind(':') + 1), port);
-  // A container's log has both streams.
-  std::printf(flags.log_format == "json" ? "{\"message\":\"%s on %s\"}\n"
-                                         : "%s on %s\n",
-              what, bound.c_str());
-  std::fflush(stdout);
-  return bound;
-}
-
-// Null if there is to be none.
-absl::StatusOr<std::unique_ptr<MetricsEndpoint>> StartEndpoint(
-    const ServerFlags& flags, const Access& access, ServerMetrics& metrics) {
-  if (flags.metrics_listen.empty()) return nullptr;
-  ASSIGN_OR_RETURN(const std::string address,
-                   Resolve(flags, flags.metrics_listen));
-  ASSIGN_OR_RETURN(auto endpoint,
-                   MetricsEndpoint::Start(address, access, metrics));
-  Announce(flags, "metrics", address, endpoint->port());
-  return endpoint;
-}
 
 const char* Describe(const AccessOptions& access) {
   if (!access.has_tls()) return "no TLS";
@@ -75,6 +32,21 @@ const char* Describe(const AccessOptions& access) {
                              : "TLS and client certificates";
 }
 
+void LogStart(const ServerFlags& flags, const std::string& address) {
+  spdlog::info("version {}, {}, {} slots, {} threads, {} MiB, on {} with {}",
+               SHERWOOD_VERSION,
+               flags.cluster.elastic()
+                   ? absl::StrCat("cluster '", flags.cluster.name, "'")
+                   : absl::StrCat("shard ", flags.shard, " of ", flags.shards),
+               flags.slots, flags.threads, flags.memory.limit_bytes >> 20,
+               address, Describe(flags.access));
+}
+
+void AwaitStop(const StopSignals& stop) {
+  NotifySystemd("READY=1");
+  spdlog::info("stopping on SIG{}", sigabbrev_np(stop.Wait()));
+}
+
 std::string WhereRowsAre(const DurabilityOptions& options) {
   if (options.data_dir.empty())
     return "the rows are in memory only, and go when the server stops";
@@ -82,15 +54,16 @@ std::string WhereRowsAre(const DurabilityOptions& options) {
          FileSystem::Real().RealPath(options.data_dir);
 }
 
-// A thread that is stuck on --checkpoint-dir cannot be stopped. By the time
-// that this gives up on it no call is being answered, so the rows can be made
-// safe.
-std::jthread LeaveIfStuck(const Durability& durability) {
-  return std::jthread([&durability](const std::stop_token& stop) {
+// A thread that is stuck on a folder of checkpoints cannot be stopped. By the
+// time that this gives up on it no call is being answered, so the rows can be
+// made safe.
+std::jthread LeaveIfStuck(std::function<absl::Status()> persist) {
+  return std::jthread([persist =
+                           std::move(persist)](const std::stop_token& stop) {
     if (!Sleep(stop, std::chrono::seconds(8))) return;
     spdlog::warn(
         "not waiting for work that is stuck, as on a hung --checkpoint-dir");
-    const absl::Status status = durability.Persist({});
+    const absl::Status status = persist();
     if (!status.ok()) spdlog::error(std::string(status.message()));
     std::_Exit(status.ok() ? 0 : 1);
   });
@@ -117,16 +90,8 @@ void TuneProcess(const MemoryPlan& memory) {
   }
 }
 
-absl::Status Serve(const ServerFlags& flags) {
-  const StopSignals stop({SIGINT, SIGTERM});
-  TuneProcess(flags.memory);
-
-  ASSIGN_OR_RETURN(const auto access, Access::Open(flags.access));
-  ServerMetrics metrics(flags.shard, flags.cluster.elastic() ? 0 : flags.shards,
-                        *access);
-  ASSIGN_OR_RETURN(const auto endpoint, StartEndpoint(flags, *access, metrics));
-  ASSIGN_OR_RETURN(const std::string address, Resolve(flags, flags.listen));
-  RETURN_IF_ERROR(AddressesOf(flags, address).status());
+absl::Status ServeShard(const ServerFlags& flags, Ports& ports,
+                        const StopSignals& stop) {
   const auto pause = [&](SteadyClock::duration time) {
     return !stop.WaitUntil(SteadyClock::now() + time);
   };
@@ -134,53 +99,67 @@ absl::Status Serve(const ServerFlags& flags) {
   RETURN_IF_ERROR(server.Recover(pause));
   Node* const node = server.node();
   const MemoryWatch memory_watch(flags.memory, server.shard().memory());
-  ASSIGN_OR_RETURN(auto services, server.Start(metrics.rpcs()));
-  Transfers transfers(flags.memory.request_bytes / 2);
-  std::optional<LaneServer> lanes(std::in_place, services,
-                                  flags.memory.lane_bytes(), transfers, *access,
-                                  metrics.rpcs());
-  // Again, since another server may have taken the socket during recovery.
-  ASSIGN_OR_RETURN(const auto addresses, AddressesOf(flags, address));
-  ASSIGN_OR_RETURN(
-      auto listener,
-      RpcServer::Start(addresses, transfers, *access, metrics.rpcs(), *lanes,
-                       std::move(services)));
+  ASSIGN_OR_RETURN(auto services, server.Start(ports.metrics().rpcs()));
   std::optional<ShardMetrics> shard_metrics(
       std::in_place, server.shard(), server.durability(), server.groups(), node,
       flags.memory.limit_bytes, flags.durability.data_dir,
       server.checkpoints() ? std::optional(server.checkpoints()->directory)
                            : std::nullopt);
-  metrics.Attach(
-      std::bind_front(&ShardMetrics::Collect, &*shard_metrics),
-      [node] { return node ? node->CheckReady() : absl::OkStatus(); });
-  const std::string bound =
-      Announce(flags, "listening", address, listener->port());
-  lanes->Start(bound, flags.unix_socket);
+  ASSIGN_OR_RETURN(
+      const std::string address,
+      ports.Serve(
+          std::move(services),
+          std::bind_front(&ShardMetrics::Collect, &*shard_metrics),
+          [node] { return node ? node->CheckReady() : absl::OkStatus(); }));
   if (node)
-    node->Join(flags.cluster.advertise.empty() ? bound
+    node->Join(flags.cluster.advertise.empty() ? address
                                                : flags.cluster.advertise);
-  spdlog::info("version {}, {}, {} slots, {} threads, {} MiB, on {} with {}",
-               SHERWOOD_VERSION,
-               node ? absl::StrCat("cluster '", flags.cluster.name, "'")
-                    : absl::StrCat("shard ", flags.shard, " of ", flags.shards),
-               flags.slots, flags.threads, flags.memory.limit_bytes >> 20,
-               bound, Describe(flags.access));
+  LogStart(flags, address);
   spdlog::info(WhereRowsAre(flags.durability));
-  NotifySystemd("READY=1");
+  AwaitStop(stop);
 
-  spdlog::info("stopping on SIG{}", sigabbrev_np(stop.Wait()));
   if (node) HandOver(*node, pause);
-  metrics.Detach();
+  ports.metrics().Detach();
   server.Interrupt();
   {
-    const std::jthread watch = LeaveIfStuck(server.durability());
-    lanes->Stop();
-    listener = nullptr;
-    lanes.reset();
+    const std::jthread watch =
+        LeaveIfStuck([&] { return server.durability().Persist({}); });
+    ports.Stop();
     server.StopWork();
     shard_metrics.reset();
   }
   return server.durability().Close();
+}
+
+absl::Status ServeFollower(const ServerFlags& flags, Ports& ports,
+                           const StopSignals& stop) {
+  FollowerServer server(flags);
+  Follower& follower = server.follower();
+  const MemoryWatch memory_watch(flags.memory, follower.store().memory());
+  ASSIGN_OR_RETURN(auto services, server.Start(ports.metrics().rpcs()));
+  const auto collect = [&](Samples& samples) {
+    CollectFollower(follower, flags.memory.limit_bytes, samples);
+  };
+  ASSIGN_OR_RETURN(const std::string address,
+                   ports.Serve(std::move(services), collect,
+                               [&] { return follower.CheckReady(); }));
+  LogStart(flags, address);
+  spdlog::info("following {}", flags.follower.source());
+  AwaitStop(stop);
+
+  ports.metrics().Detach();
+  const std::jthread watch = LeaveIfStuck(absl::OkStatus);
+  ports.Stop();
+  server.StopWork();
+  return absl::OkStatus();
+}
+
+absl::Status Serve(const ServerFlags& flags) {
+  const StopSignals stop({SIGINT, SIGTERM});
+  TuneProcess(flags.memory);
+  ASSIGN_OR_RETURN(const auto ports, Ports::Open(flags));
+  return flags.follower.follows() ? ServeFollower(flags, *ports, stop)
+                                  : ServeShard(flags, *ports, stop);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "server/cluster/founding.h"
 #include "server/service/admin_service.h"
 #include "server/service/checkpoints_service.h"
+#include "server/service/feed_service.h"
 #include "server/service/rows_service.h"
 
 namespace sherwood {
@@ -78,7 +79,8 @@ absl::StatusOr<std::vector<HostedService>> ShardServer::Start(
       {AdminService(engine_, *durability_, groups_, flags_.memory, metrics,
                     node_.get()),
        node_ ? 4U : 1U},
-      {CheckpointsService(checkpoints_.get()), 1}};
+      {CheckpointsService(checkpoints_.get()), 1},
+      {FeedService(shard_, flags_.memory, metrics), (flags_.threads + 3) / 4}};
   if (node_) services.push_back({node_->PeersService(), flags_.threads});
   return services;
 }

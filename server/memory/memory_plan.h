@@ -28,6 +28,9 @@ struct MemoryPlan {
     return std::min<size_t>(request_bytes / 4, 128 << 20);
   }
   size_t tail_bytes() const { return request_bytes / 2; }
+  // For followers: the keys that they have yet to get, and replies to them.
+  size_t notes_bytes() const { return request_bytes / 2; }
+  size_t feed_bytes() const { return request_bytes / 4; }
   size_t step_bytes() const { return request_bytes / 2; }
   // Lanes of shared memory mostly take the place of gRPC's buffers. If both are
   // in use, they are measured with the process's other bytes.

@@ -111,6 +111,10 @@ Mark Slot::Commit(Writer& writer, const SlotBatch& batch,
                   const Skipped& skipped) {
   const Mark mark = {epoch_, history_.end().position + 1};
   Remember(writer.id_, mark, skipped);
+  if (notes_ != nullptr) {
+    notes_->Add(writer.tables_, batch);
+    if (!notes_->has_followers()) notes_ = nullptr;
+  }
   if (writer.journal_ != nullptr && writer.journal_->Wants(index_))
     writer.journal_->Append(index_, mark.position,
                             writer.encoder_.Encode(mark, batch, skipped));
@@ -145,6 +149,7 @@ absl::Status Slot::Replay(const Mutation& mutation, Mark mark,
                                             mark.position - 1, " are missing"));
   }
 
+  notes_ = nullptr;
   const Skipped skipped = ReplayRows(mutation);
   if (!skipped.turned_away.empty()) return NoMemoryForRows();
   history_.seen_writes.ForgetOld(now);
@@ -155,6 +160,7 @@ absl::Status Slot::Replay(const Mutation& mutation, Mark mark,
 absl::Status Slot::Overwrite(const Mutation& mutation, uint64_t position) {
   const WriterLock lock(mutex_);
   if (position != history_.end().position) return absl::OkStatus();
+  notes_ = nullptr;
   return ReplayRows(mutation).turned_away.empty() ? absl::OkStatus()
                                                   : NoMemoryForRows();
 }
@@ -221,6 +227,14 @@ uint64_t Slot::ReadAll(
   return history_.end().position;
 }
 
+absl::StatusOr<Slot::Changes> Slot::TakeChanges(
+    const ChangeNotes::Wanted& wanted) {
+  const WriterLock lock(mutex_);
+  RETURN_IF_ERROR(refusal_);
+  if (notes_ == nullptr) notes_ = std::make_unique<ChangeNotes>();
+  return Changes{notes_->Take(wanted), history_.end()};
+}
+
 TableUsage Slot::Usage(const StoredTable& table) const {
   const ReaderLock lock(mutex_);
   return table.shares_[index_].Usage();
@@ -259,6 +273,7 @@ void Slot::MoveBlocks(std::span<StoredTable* const> tables,
 void Slot::SetHistory(SlotHistory history) {
   const WriterLock lock(mutex_);
   history_ = std::move(history);
+  notes_ = nullptr;
 }
 
 absl::Status Slot::CheckLocked(Mark seen) const {

@@ -2,12 +2,14 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 
 #include "absl/status/statusor.h"
 #include "core/mutex.h"
 #include "core/slot_map.h"
+#include "storage/slot/change_notes.h"
 #include "storage/slot/mutation.h"
 #include "storage/slot/record.h"
 #include "storage/slot/slot_history.h"
@@ -60,6 +62,7 @@ class Slot {
     // `journal` may be null.
     Writer(const WriteHead& head, Now now, Journal* journal)
         : id_(head.id),
+          tables_(head.tables),
           now_(now),
           journal_(journal),
           rows_(head.kind, head.tables, /*is_replay=*/false),
@@ -68,6 +71,7 @@ class Slot {
    private:
     friend Slot;
     const WriteId id_;
+    const std::span<const TableWrite> tables_;
     const Now now_;
     Journal* const journal_;
     BatchWriter rows_;
@@ -80,6 +84,11 @@ class Slot {
     const SaveIds& ids;
     Capture& capture;
     TableUsage& usage;
+  };
+
+  // The notes that a follower has taken, and the last write that they cover.
+  struct Changes : ChangeNotes::Taken {
+    Mark end;
   };
 
   Slot(uint32_t index, uint64_t epoch) : index_(index), epoch_(epoch) {}
@@ -132,6 +141,11 @@ class Slot {
       absl::FunctionRef<void(const StoredTable&, const RowBatch&)> visit) const
       ABSL_LOCKS_EXCLUDED(mutex_);
 
+  // Hands a follower the keys that have changed. From its first call on, the
+  // slot notes them.
+  absl::StatusOr<Changes> TakeChanges(const ChangeNotes::Wanted& wanted)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+
   TableUsage Usage(const StoredTable& table) const ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Begins the captures at one moment, at which it calls
@@ -181,6 +195,9 @@ class Slot {
   size_t most_writers_ ABSL_GUARDED_BY(mutex_) = kMaxWritersPerSlot;
   absl::Status refusal_ ABSL_GUARDED_BY(mutex_);
   SlotHistory history_ ABSL_GUARDED_BY(mutex_);
+  // Null with no followers. Only Commit adds to them, so whatever else changes
+  // rows ends them.
+  std::unique_ptr<ChangeNotes> notes_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace sherwood

@@ -6,7 +6,7 @@
 
 namespace sherwood {
 
-BatchReader::~BatchReader() {
+void BatchReader::CountHits() const {
   for (size_t table = 0; table < tables_.size(); ++table) {
     if (hits_[table] > 0) tables_[table]->counters().pull_hits += hits_[table];
   }

@@ -24,11 +24,12 @@ class BatchReader {
   BatchReader(std::span<StoredTable* const> tables, bool initial)
       : tables_(tables), initial_(initial), hits_(tables.size()) {}
   BatchReader(const BatchReader&) = delete;
-  // Adds its hits to the tables' counters.
-  ~BatchReader();
 
   // The caller holds the slots' locks.
   void Read(std::span<const Share> shares);
+
+  // Adds its hits to the tables' counters. Call it once, at the end.
+  void CountHits() const;
 
  private:
   const std::span<StoredTable* const> tables_;

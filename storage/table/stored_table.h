@@ -102,6 +102,9 @@ class StoredTable {
   // by an alteration. Rows that were only loaded or moved here do not count.
   Flag& may_be_over() { return may_be_over_; }
 
+  // Set once a follower has asked for the table's changes.
+  Flag& followed() { return followed_; }
+
   // Where eviction for `max_rows` goes on from.
   struct Hand {
     Mutex mutex;  // Taken before a slot's.
@@ -133,6 +136,7 @@ class StoredTable {
   const RowFormat format_;
   const std::array<std::shared_ptr<RowMemory::Account>, 2> accounts_;
   std::vector<Share> shares_;
+  Flag followed_;
   // Calls write these, so they share no cache line with what calls read.
   alignas(64) TableCounters counters_;
   std::array<std::atomic<uint64_t>, 2> sizes_ = {};

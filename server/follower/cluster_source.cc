@@ -1,0 +1,156 @@
+#include "server/follower/cluster_source.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "core/status.h"
+#include "server/follower/source_link.h"
+#include "server/follower/source_map.h"
+
+namespace sherwood {
+namespace {
+
+// One thread has a call under way to each server, and applies the replies as
+// they come. So a server that hangs holds up only its own slots.
+class ClusterSource {
+ public:
+  ClusterSource(Follower& follower, const internal::Identity& identity)
+      : follower_(follower), identity_(identity), mirror_(follower) {
+    for (const std::string& address : follower.options().servers)
+      LinkTo(address);
+  }
+
+  void Run(const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      for (auto& [tag, link] : links_) link.Ask(queue_, tag);
+      const auto ended =
+          queue_.Next(SteadyClock::now() + SourceLink::kShortestPeriod);
+      if (ended && links_.at(ended->tag).Receive(ended->reply)) Reroute();
+      if (SteadyClock::now() >= next_review_) Review();
+    }
+    queue_.CancelAll();
+    while (std::ranges::any_of(links(), &SourceLink::is_busy)) {
+      if (const auto ended = queue_.Next(SteadyClock::time_point::max()))
+        links_.at(ended->tag).Receive(absl::CancelledError());
+    }
+  }
+
+ private:
+  using Links = std::map<size_t, SourceLink>;  // By the tag of their calls.
+
+  std::ranges::values_view<std::ranges::ref_view<Links>> links() {
+    return std::views::values(links_);
+  }
+  void LinkTo(const std::string& address);
+  void Reroute();
+  void Review();
+  absl::Status Trouble();
+
+  Follower& follower_;
+  const internal::Identity& identity_;
+  Mirror mirror_;
+  SourceMap map_;
+  absl::Status routing_;
+  Links links_;
+  size_t next_tag_ = 0;
+  internal::RpcQueue queue_;
+  SteadyClock::time_point next_review_;
+  SteadyClock::time_point retried_at_;
+};
+
+void ClusterSource::LinkTo(const std::string& address) {
+  for (const auto& [tag, link] : links_) {
+    if (link.address() == address) return;
+  }
+  links_.try_emplace(next_tag_++, address, identity_, mirror_);
+}
+
+void ClusterSource::Reroute() {
+  std::vector<SourceMap::Greeting> greetings;
+  for (const auto& [tag, link] : links_) {
+    if (const auto& server = link.greeting())
+      greetings.push_back({link.address(), *server});
+  }
+  routing_ = map_.Update(greetings);
+  if (map_.slots() != mirror_.slots()) {
+    for (auto& [tag, link] : links_) link.Assign({});
+    mirror_.SetSlots(map_.slots());
+  }
+
+  std::map<std::string, std::vector<uint32_t>> shares;
+  for (const std::string& address : follower_.options().servers)
+    shares[address];
+  for (const std::string& address : map_.addresses()) shares[address];
+  for (const uint32_t slot : mirror_.needed_slots()) {
+    const uint32_t shard = map_.ShardOf(slot);
+    shares[map_.addresses()[shard]].push_back(slot);
+    if (routing_.ok() && map_.addresses()[shard].empty())
+      routing_ = absl::UnavailableError(
+          absl::StrCat("no server in --follow answers as shard ", shard, " of ",
+                       map_.addresses().size()));
+  }
+  shares.erase("");
+  for (const auto& [address, slots] : shares) LinkTo(address);
+  for (auto entry = links_.begin(); entry != links_.end();) {
+    SourceLink& link = entry->second;
+    const bool is_known = shares.contains(link.address());
+    link.Assign(is_known ? shares[link.address()] : std::vector<uint32_t>());
+    entry = is_known || link.is_busy() ? std::next(entry) : links_.erase(entry);
+  }
+}
+
+absl::Status ClusterSource::Trouble() {
+  absl::Status trouble =
+      absl::IsUnavailable(routing_) ? absl::OkStatus() : routing_;
+  // A server that has nothing of this follower's matters only as a way in.
+  const bool is_routed = routing_.ok() && mirror_.slots() > 0;
+  for (const auto& [tag, link] : links_) {
+    if (link.has_slots() || !is_routed) trouble.Update(link.Trouble());
+  }
+  trouble.Update(routing_);
+  if (mirror_.slots() == 0)
+    trouble.Update(absl::UnavailableError("the cluster has no server yet"));
+  return trouble;
+}
+
+void ClusterSource::Review() {
+  using std::chrono::milliseconds, std::chrono::seconds;
+  const auto now = SteadyClock::now();
+  next_review_ = now + 2 * SourceLink::kShortestPeriod;
+  mirror_.Publish([&](uint64_t id) {
+    return std::ranges::any_of(
+        links(), [&](const SourceLink& link) { return link.Lists(id); });
+  });
+  ServedStore& store = follower_.store();
+  store.CloseHoles();
+  if (now > retried_at_ + seconds(store.memory().is_short() ? 30 : 2)) {
+    retried_at_ = now;
+    mirror_.RetryShort();
+  }
+
+  // Even with no trouble, a server may be the last to hear that it has lost its
+  // slots.
+  absl::Status trouble = Trouble();
+  const milliseconds greeting_age =
+      milliseconds(trouble.ok() ? 1000 : 200) * (1 + links_.size() / 8);
+  for (auto& [tag, link] : links_) link.GreetAfter(greeting_age);
+
+  Follower::Standing standing = {
+      mirror_.FreshAt().value_or(follower_.standing().fresh_at),
+      mirror_.Version()};
+  // Most trouble passes within a round or two.
+  if (now < standing.fresh_at + milliseconds(1500)) trouble = absl::OkStatus();
+  trouble.Update(mirror_.Trouble());
+  standing.trouble = std::string(trouble.message());
+  follower_.Report(std::move(standing));
+}
+
+}  // namespace
+
+void FollowCluster(Follower& follower, const internal::Identity& identity,
+                   const std::stop_token& stop) {
+  ClusterSource(follower, identity).Run(stop);
+}
+
+}  // namespace sherwood

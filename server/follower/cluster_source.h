@@ -1,0 +1,14 @@
+#pragma once
+
+#include <stop_token>
+
+#include "proto/identity.h"
+#include "server/follower/follower.h"
+
+namespace sherwood {
+
+// Keeps the follower's tables as its training servers have them, until a stop.
+void FollowCluster(Follower& follower, const internal::Identity& identity,
+                   const std::stop_token& stop);
+
+}  // namespace sherwood
