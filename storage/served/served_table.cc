@@ -31,6 +31,7 @@ ServedTable::ServedTable(ServedStore& store, WeightCodec codec, Layout layout)
     : store_(store),
       codec_(codec),
       seed_(RandomId()),
+      order_id_(RandomId()),
       account_(store.memory()) {
   maps_.reserve(store.slots());
   for (uint32_t slot = 0; slot < store.slots(); ++slot)
@@ -41,6 +42,7 @@ ServedTable::ServedTable(std::shared_ptr<ServedTable> base)
     : store_(base->store_),
       codec_(base->codec_),
       seed_(base->seed_),
+      order_id_(base->order_id_),
       base_(std::move(base)),
       erased_(store_.slots()),
       account_(store_.memory()),

@@ -58,6 +58,9 @@ class ServedTable {
   // Null unless this is an overlay.
   const std::shared_ptr<ServedTable>& base() const { return base_; }
 
+  // Tables that have the same one, as an overlay and its base do, are scanned
+  // in the same order. It tells nothing of that order.
+  uint64_t order_id() const { return order_id_; }
   const WeightCodec& codec() const { return codec_; }
   uint32_t dim() const { return codec_.dim(); }
   uint64_t size() const { return size_; }
@@ -91,7 +94,8 @@ class ServedTable {
 
   ServedStore& store_;
   const WeightCodec codec_;
-  const uint64_t seed_;  // An overlay has its base's, and so the same order.
+  const uint64_t seed_;
+  const uint64_t order_id_;
   const std::shared_ptr<ServedTable> base_;
   // The base's keys that an overlay lacks, by slot.
   std::vector<absl::flat_hash_set<Key>> erased_;
