@@ -9,6 +9,7 @@
 #include "cli/interruptible.h"
 #include "cli/progress_bar.h"
 #include "cli/text_table.h"
+#include "client/describe_servers.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "sherwood/client.h"
@@ -251,6 +252,7 @@ absl::Status Get(const Arguments& arguments) {
 
   const char* absent =
       HasAdmission(table.config().retention) ? "not admitted" : "initial";
+  if (internal::HasFollowers(client)) absent = "absent";
   TextTable text({"KEY", "ROW", "WEIGHTS"});
   Json json = Json::array();
   for (size_t i = 0; i < keys.size(); ++i) {

@@ -24,6 +24,13 @@ absl::StatusOr<std::vector<ServerInfo>> Ask(const Arguments& arguments) {
 absl::Status FirstFailure(std::span<const ServerInfo> servers) {
   absl::Status failure;
   for (const ServerInfo& server : servers) failure.Update(server.status);
+  for (const ServerInfo& server : servers) {
+    const std::optional<FollowerInfo>& follower = server.follower;
+    if (follower && (!follower->ready || !follower->trouble.empty()))
+      failure.Update(absl::FailedPreconditionError(
+          server.address +
+          (follower->ready ? " cannot follow its source" : " is not ready")));
+  }
   return failure;
 }
 

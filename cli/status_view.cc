@@ -1,5 +1,6 @@
 #include "cli/status_view.h"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <optional>
@@ -16,6 +17,10 @@ namespace {
 using Number = std::optional<double>;
 
 const char* StateOf(const ServerInfo& server) {
+  if (const auto& follower = server.follower; follower && server.status.ok()) {
+    if (!follower->ready) return "not ready";
+    return follower->trouble.empty() ? "following" : "stuck";
+  }
   if (server.status.ok() && server.lacks_etcd) return "no etcd";
   if (server.status.ok() && !server.lease_trouble.empty()) return "no lease";
   if (server.status.ok() && server.is_outside) return "outside";
@@ -29,6 +34,18 @@ const char* StateOf(const ServerInfo& server) {
 std::vector<std::string> SilentRow(const ServerInfo& server) {
   return {server.address, "-", "-", "-", "-", "-", "-", "-", "-",
           StateOf(server)};
+}
+
+double LagSeconds(const FollowerInfo& follower) {
+  return std::chrono::duration<double>(follower.lag).count();
+}
+
+nlohmann::ordered_json JsonOf(const std::optional<FollowerInfo>& follower) {
+  if (!follower) return nullptr;
+  return {{"source", follower->source},         {"ready", follower->ready},
+          {"lag_s", LagSeconds(*follower)},     {"version", follower->version},
+          {"checkpoint", follower->checkpoint}, {"pinned", follower->pinned},
+          {"dtype", follower->dtype},           {"trouble", follower->trouble}};
 }
 
 nlohmann::ordered_json JsonOf(const ServerInfo& server) {
@@ -58,7 +75,8 @@ nlohmann::ordered_json JsonOf(const ServerInfo& server) {
           {"resident_bytes", server.resident_bytes},
           {"memory_limit_bytes", server.memory_limit_bytes},
           {"uptime_s", server.uptime_s},
-          {"version", server.version}};
+          {"version", server.version},
+          {"follower", JsonOf(server.follower)}};
 }
 
 // One that is not in an elastic cluster's map has none.
@@ -92,6 +110,39 @@ std::string RedundancyText(std::span<const ServerInfo> servers) {
               " holds no lease: " + Printable(server.lease_trouble) + "\n";
   }
   return text;
+}
+
+std::string LagText(const FollowerInfo& follower) {
+  const double seconds = LagSeconds(follower);
+  return seconds < 60 ? absl::StrFormat("%.2fs", seconds)
+                      : HumanSeconds(static_cast<uint64_t>(seconds));
+}
+
+std::string ServingText(const FollowerInfo& follower) {
+  if (!follower.ready) return "-";
+  if (follower.checkpoint.empty())
+    return "version " + WithCommas(follower.version);
+  return Printable(follower.checkpoint) + (follower.pinned ? " (pinned)" : "");
+}
+
+std::string FollowersText(std::span<const ServerInfo> servers) {
+  if (std::ranges::none_of(
+          servers, [](const auto& each) { return each.follower.has_value(); }))
+    return "";
+  TextTable text({"FOLLOWER", "LAG", "SERVING", "DTYPE", "SOURCE"});
+  std::string troubles;
+  for (const ServerInfo& server : servers) {
+    const std::optional<FollowerInfo>& follower = server.follower;
+    if (!follower) continue;
+    text.Add(
+        {server.address, LagText(*follower), ServingText(*follower),
+         follower->dtype.empty() ? "as trained" : Printable(follower->dtype),
+         Printable(follower->source)});
+    if (!follower->trouble.empty())
+      troubles += server.address +
+                  " cannot follow: " + Printable(follower->trouble) + "\n";
+  }
+  return "\n" + text.ToString() + troubles;
 }
 
 // One server's, each second.
@@ -162,7 +213,8 @@ StatusView ViewOf(std::span<const ServerInfo> servers) {
                               HumanBytes(server.memory_limit_bytes)),
               HumanSeconds(server.uptime_s), server.version, StateOf(server)});
   }
-  view.text = text.ToString() + RedundancyText(servers);
+  view.text =
+      text.ToString() + RedundancyText(servers) + FollowersText(servers);
   return view;
 }
 
@@ -212,7 +264,8 @@ StatusView LiveViewOf(std::span<const ServerInfo> servers,
   text.Add({"all", "", RateText(total_rates.pulled),
             RateText(total_rates.written), RateText(total_rates.errors), "",
             WithCommas(total.rows), "", HumanBytes(total.resident_bytes)});
-  view.text = text.ToString() + RedundancyText(servers) + failures;
+  view.text = text.ToString() + RedundancyText(servers) +
+              FollowersText(servers) + failures;
   return view;
 }
 

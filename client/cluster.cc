@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ctime>
 #include <numeric>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
@@ -37,25 +38,32 @@ IdentityFiles FilesOf(const ClientOptions& options) {
           variable("SHERWOOD_TOKEN_FILE")};
 }
 
-// It ends soon after one of an elastic cluster has answered with a map.
+// It ends soon after one of an elastic cluster has answered with a map, or a
+// follower of each shard has.
 std::vector<absl::StatusOr<v1::Server>> Greet(
     Channels seeds, SteadyClock::time_point deadline) {
   std::vector<absl::StatusOr<v1::Server>> replies(seeds.size(), v1::Server());
   std::vector<Exchange> exchanges;
-  bool is_enough = false;
+  // A mistake in a list of followers shows only if the others can answer too.
+  constexpr auto kGrace = std::chrono::milliseconds(250);
+  auto enough_at = SteadyClock::time_point::max();
+  std::set<uint32_t> followed;
   for (size_t i = 0; i < seeds.size(); ++i) {
     const auto on_reply = [&, &server = *replies[i]](const Rope& reply) {
       RETURN_IF_ERROR(Decode(reply, kMaxMessageBytes, server));
       if (server.has_cluster() && server.slot_map().shards() == 0)
         return absl::UnavailableError("the cluster has no server yet");
-      is_enough |= server.has_cluster();
+      if (server.has_cluster()) enough_at = {};
+      if (server.has_follower() && followed.insert(server.shard()).second &&
+          followed.size() == server.slot_map().shards())
+        enough_at = std::min(enough_at, SteadyClock::now() + kGrace);
       return absl::OkStatus();
     };
     exchanges.push_back({seeds[i].get(), method::kGetServer,
                          [] { return Encode(IdleRequest()); }, on_reply});
   }
   RunExchanges(exchanges, deadline, [&](const Channel*) {
-    return is_enough;
+    return SteadyClock::now() >= enough_at;
   }).IgnoreError();
   for (size_t i = 0; i < seeds.size(); ++i) {
     if (!exchanges[i].status.ok()) replies[i] = exchanges[i].status;

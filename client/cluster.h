@@ -107,7 +107,7 @@ std::vector<absl::StatusOr<Reply>> AskEach(Cluster::Shards shards,
       if (router.is_elastic()) request.set_slot_map_epoch(routes->map.epoch);
     }
     return AskEach<Reply>(shards.In(*routes), method, request, deadline,
-                          router.Watch(routes));
+                          router.Watch(routes), router.followers());
   });
 }
 

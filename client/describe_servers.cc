@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/cluster.h"
+#include "client/session.h"
 #include "proto/methods.h"
 
 namespace sherwood {
@@ -32,6 +32,16 @@ void Fill(const v1::Server& server, ServerInfo& info) {
   info.resident_bytes = server.resident_bytes();
   info.memory_limit_bytes = server.memory_limit_bytes();
   info.memory_full = server.memory_full();
+  if (!server.has_follower()) return;
+  const v1::Follower& follower = server.follower();
+  info.follower = {follower.source(),
+                   follower.ready(),
+                   std::chrono::microseconds(follower.lag_us()),
+                   follower.version(),
+                   follower.checkpoint(),
+                   follower.pinned(),
+                   follower.dtype(),
+                   follower.trouble()};
 }
 
 // Stops at the first account of an elastic cluster, unless it has one.
@@ -42,6 +52,8 @@ absl::StatusOr<std::vector<ServerInfo>> Ask(
                    internal::OpenChannels(servers, options));
   const bool had_cluster = cluster.has_value();
   std::vector<ServerInfo> infos(channels.size());
+  v1::ListTablesRequest even_unfinished;  // A follower may still be loading.
+  even_unfinished.set_with_drafts(true);
   std::vector<internal::Exchange> exchanges;
   for (size_t i = 0; i < channels.size(); ++i) {
     ServerInfo& info = infos[i];
@@ -58,15 +70,18 @@ absl::StatusOr<std::vector<ServerInfo>> Ask(
     const auto on_tables = [&info](const Rope& reply) {
       v1::ListTablesReply list;
       RETURN_IF_ERROR(Decode(reply, kMaxMessageBytes, list));
-      info.tables = list.tables_size();
-      for (const v1::Table& table : list.tables()) info.rows += table.rows();
+      for (const v1::Table& table : list.tables()) {
+        if (table.record().is_draft()) continue;
+        ++info.tables;
+        info.rows += table.rows();
+      }
       return absl::OkStatus();
     };
     exchanges.push_back({channels[i].get(), method::kGetServer,
                          [] { return Encode(internal::IdleRequest()); },
                          on_server});
     exchanges.push_back({channels[i].get(), method::kListTables,
-                         [] { return Rope(); }, on_tables});
+                         [&] { return Encode(even_unfinished); }, on_tables});
   }
   RunExchanges(
       exchanges, SteadyClock::now() + options.timeout,
@@ -104,9 +119,23 @@ absl::StatusOr<std::vector<ServerInfo>> Outsiders(
 absl::Status internal::Ping(const std::string& servers,
                             const ClientOptions& options) {
   ASSIGN_OR_RETURN(const auto channels, OpenChannels(servers, options));
-  return AskAll<v1::Server>(channels, method::kGetServer, IdleRequest(),
-                            SteadyClock::now() + options.timeout)
+  const auto deadline = SteadyClock::now() + options.timeout;
+  ASSIGN_OR_RETURN(const auto replies,
+                   AskAll<v1::Server>(channels, method::kGetServer,
+                                      IdleRequest(), deadline));
+  std::vector<std::shared_ptr<Channel>> loading;
+  for (size_t i = 0; i < channels.size(); ++i) {
+    if (replies[i].has_follower() && !replies[i].follower().ready())
+      loading.push_back(channels[i]);
+  }
+  // A follower refuses this until it is ready, and says why.
+  return AskAll<v1::ListTablesReply>(loading, method::kListTables,
+                                     v1::ListTablesRequest(), deadline)
       .status();
+}
+
+bool internal::HasFollowers(const Client& client) {
+  return Access::Of(client).cluster->router->followers() != nullptr;
 }
 
 absl::StatusOr<std::vector<ServerInfo>> DescribeServers(

@@ -1,11 +1,14 @@
 #pragma once
 
-#include "sherwood/admin.h"
+#include "sherwood/client.h"
 
 namespace sherwood::internal {
 
 // Whether these servers answer, whatever has become of the rest of their
-// cluster.
+// cluster. It waits for followers to be ready.
 absl::Status Ping(const std::string& servers, const ClientOptions& options);
+
+// Whether the servers that a client is connected to are followers.
+bool HasFollowers(const Client& client);
 
 }  // namespace sherwood::internal

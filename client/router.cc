@@ -30,30 +30,55 @@ absl::StatusOr<SlotMap> SlotMapOf(const v1::Server& server) {
   return map;
 }
 
-absl::StatusOr<Routes> FixedRoutes(
+// Returns whether those that have answered are followers.
+absl::StatusOr<bool> AreFollowers(
     Channels seeds, std::span<const absl::StatusOr<v1::Server>> replies) {
-  for (const auto& reply : replies) RETURN_IF_ERROR(reply.status());
+  const Channel *follower = nullptr, *other = nullptr;
+  for (size_t i = 0; i < seeds.size(); ++i) {
+    if (replies[i].ok())
+      (replies[i]->has_follower() ? follower : other) = seeds[i].get();
+  }
+  if (follower == nullptr || other == nullptr) return follower != nullptr;
+  return Invalid(follower->address(), " is a follower, and ", other->address(),
+                 " is a training server: list only one kind");
+}
+
+// A shard may have several followers, and only one need have answered.
+absl::StatusOr<Routes> FixedRoutes(
+    Channels seeds, std::span<const absl::StatusOr<v1::Server>> replies,
+    bool are_followers) {
+  absl::Status silence;
+  for (const auto& reply : replies) silence.Update(reply.status());
+  if (!are_followers) RETURN_IF_ERROR(silence);
   Routes routes;
   auto& [first, shards] = routes;
+  std::string first_address;
   for (size_t i = 0; i < seeds.size(); ++i) {
+    if (!replies[i].ok()) continue;
     const std::string& address = seeds[i]->address();
     const absl::StatusOr<SlotMap> map = SlotMapOf(*replies[i]);
     RETURN_IF_ERROR(Within(address, map.status()));
-    if (i == 0) first = *map;
+    if (shards.empty()) {
+      first = *map;
+      first_address = address;
+    }
     if (*map != first)
-      return Invalid("these are not one cluster: ", seeds[0]->address(),
+      return Invalid("these are not one cluster: ", first_address,
                      " has --shards ", first.shards, " --slots ", first.slots(),
                      ", and ", address, " has --shards ", map->shards,
                      " --slots ", map->slots());
     shards.resize(first.shards);
     std::shared_ptr<Channel>& place = shards[replies[i]->shard()];
-    if (place != nullptr)
+    if (place != nullptr && !are_followers)
       return Invalid("shard ", replies[i]->shard(), " is listed twice, as ",
                      place->address(), " and ", address);
     place = seeds[i];
   }
   const auto missing = std::find(shards.begin(), shards.end(), nullptr);
   if (missing == shards.end()) return routes;
+  RETURN_IF_ERROR(Within(absl::StrCat("no follower of shard ",
+                                      missing - shards.begin(), " answers"),
+                         silence));
   return Invalid("the cluster has ", shards.size(), " shards, and shard ",
                  missing - shards.begin(),
                  " is missing from the list of servers");
@@ -76,6 +101,7 @@ std::vector<uint32_t> Routes::SlotsOf(uint32_t shard) const {
 
 absl::StatusOr<std::unique_ptr<Router>> Router::Open(
     Channels seeds, std::span<const absl::StatusOr<v1::Server>> replies) {
+  ASSIGN_OR_RETURN(const bool are_followers, AreFollowers(seeds, replies));
   auto router = std::make_unique<Router>();
   Router& self = *router;
   for (const auto& reply : replies) {
@@ -83,7 +109,9 @@ absl::StatusOr<std::unique_ptr<Router>> Router::Open(
       self.cluster_id_ = reply->cluster().id();
   }
   if (!self.is_elastic()) {
-    ASSIGN_OR_RETURN(Routes routes, FixedRoutes(seeds, replies));
+    ASSIGN_OR_RETURN(Routes routes, FixedRoutes(seeds, replies, are_followers));
+    if (are_followers)
+      self.followers_ = std::make_unique<Followers>(seeds, replies, routes.map);
     const MutexLock lock(self.mutex_);
     self.routes_ = std::make_shared<const Routes>(std::move(routes));
     return router;
@@ -105,7 +133,9 @@ absl::StatusOr<std::unique_ptr<Router>> Router::Open(
 
 SharedRoutes Router::routes() const {
   const MutexLock lock(mutex_);
-  return routes_;
+  if (followers_ == nullptr) return routes_;
+  return std::make_shared<const Routes>(
+      Routes{routes_->map, followers_->Choose()});
 }
 
 Outdated Router::Watch(SharedRoutes used) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "client/transport/exchange.h"
+#include "client/transport/followers.h"
 #include "core/mutex.h"
 #include "core/slot_map.h"
 #include "sherwood/v1/admin.pb.h"
@@ -23,16 +24,20 @@ struct Routes {
 using SharedRoutes = std::shared_ptr<const Routes>;
 
 // A fixed cluster's routes, or the latest of an elastic one's. It has no
-// thread: calls that fail or wait ask the servers for a newer map. Thread-safe.
+// thread: calls that fail or wait ask the servers for a newer map.
+// Among followers, each call has routes of its own. Thread-safe.
 class Router {
  public:
   // `replies` are the seeds' accounts of themselves. A fixed cluster's must be
-  // all its shards, and for an elastic one any reply will do.
+  // all its shards, and followers need one answer for each shard. For an
+  // elastic cluster any reply will do.
   static absl::StatusOr<std::unique_ptr<Router>> Open(
       Channels seeds, std::span<const absl::StatusOr<v1::Server>> replies);
 
   SharedRoutes routes() const ABSL_LOCKS_EXCLUDED(mutex_);
   bool is_elastic() const { return cluster_id_ != 0; }
+  // It is null for servers that train.
+  Followers* followers() const { return followers_.get(); }
 
   // For exchanges that were routed so.
   Outdated Watch(SharedRoutes used);
@@ -45,6 +50,7 @@ class Router {
   // The seeds that are Unix sockets, by the address that the map has for each.
   std::map<std::string, std::shared_ptr<Channel>> local_;
   uint64_t cluster_id_ = 0;
+  std::unique_ptr<Followers> followers_;
 
   Mutex refresh_mutex_;  // Held while one thread asks, for all.
   size_t turn_ = 0;      // Guarded by that.

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "client/transport/ask.h"
+#include "client/transport/interruption.h"
 #include "core/settings.h"
 #include "proto/marks_codec.h"
 #include "proto/methods.h"
@@ -11,6 +12,8 @@
 
 namespace sherwood::internal {
 namespace {
+
+constexpr auto kLookForTableEvery = std::chrono::milliseconds(50);
 
 absl::StatusOr<std::vector<v1::ListTablesReply>> ListShares(
     const Cluster& cluster, SteadyClock::time_point deadline) {
@@ -62,18 +65,22 @@ absl::Status AddShare(const v1::Table& share, TableInfo& info) {
 absl::StatusOr<TableRecord> TableRegistry::Create(const TableConfig& config,
                                                   bool exist_ok) const {
   ASSIGN_OR_RETURN(const TableConfig complete, Complete(config));
+  // Each follower answers for itself, once it has the table.
+  const bool has_followers = cluster_.router->followers() != nullptr;
   // If shard 0 has lost the table, it must not make another of the same name.
-  if (auto existing = Open(config.name);
-      existing.ok()
-          ? exist_ok && AsAltered(complete, *existing) == existing->config
-          : !absl::IsNotFound(existing.status()))
-    return existing;
+  if (!has_followers) {
+    if (auto existing = Open(config.name);
+        existing.ok()
+            ? exist_ok && AsAltered(complete, *existing) == existing->config
+            : !absl::IsNotFound(existing.status()))
+      return existing;
+  }
   v1::TableConfig request = ToProto(complete);
   if (!exist_ok) request.set_new_id(RandomId());
   ASSIGN_OR_RETURN(
       const auto created,
-      AskAll<v1::TableRecord>(cluster_.first(), method::kCreateTable, request,
-                              deadline_));
+      AskAll<v1::TableRecord>(has_followers ? cluster_.all() : cluster_.first(),
+                              method::kCreateTable, request, deadline_));
   ASSIGN_OR_RETURN(TableRecord record, FromProto(created[0]));
   if (!record.ready) return Spread(record);
   cluster_.known_tables.Note(record.id, record);
@@ -315,7 +322,8 @@ absl::StatusOr<std::map<uint64_t, TableRecord>> TableRegistry::FreeOldNames()
     return AskAll<v1::ListTablesReply>(shards, method::kListTables, request,
                                        deadline_);
   };
-  if (cluster_.router->is_elastic()) return decided;
+  if (cluster_.router->is_elastic() || cluster_.router->followers() != nullptr)
+    return decided;
   ASSIGN_OR_RETURN(const auto lists, list(cluster_.all()));
   // Shard 0 makes a draft first, but may have answered before it did.
   ASSIGN_OR_RETURN(const auto later, list(cluster_.first()));
@@ -366,6 +374,7 @@ absl::StatusOr<TableRegistry::Found> TableRegistry::FindAgain(
 // Shard 0's record or, if it has none, one that outlived its restart.
 absl::StatusOr<TableRegistry::Found> TableRegistry::Find(
     const v1::DescribeTableRequest& request) const {
+  if (cluster_.router->followers() != nullptr) return FindOnFollowers(request);
   const std::string& name = request.name();
   auto replies = AskEach<v1::Table>(cluster_.all(), method::kDescribeTable,
                                     request, deadline_);
@@ -401,8 +410,32 @@ absl::StatusOr<TableRegistry::Found> TableRegistry::Find(
   return found;
 }
 
+absl::StatusOr<TableRegistry::Found> TableRegistry::FindOnFollowers(
+    const v1::DescribeTableRequest& request) const {
+  for (;; std::this_thread::sleep_for(kLookForTableEvery)) {
+    const auto replies = AskEach<v1::Table>(
+        cluster_.all(), method::kDescribeTable, request, deadline_);
+    std::set<uint64_t> ids;  // 0 is for a shard that lacks the table.
+    for (const auto& reply : replies) {
+      if (!absl::IsNotFound(reply.status())) RETURN_IF_ERROR(reply.status());
+      ids.insert(reply.ok() ? reply->record().id() : 0);
+    }
+    if (ids.size() == 1) {
+      RETURN_IF_ERROR(replies[0].status());
+      ASSIGN_OR_RETURN(const TableRecord record,
+                       FromProto(replies[0]->record()));
+      return Found{record, 0, true, true, true};
+    }
+    if (Interruption::Asked(SteadyClock::now()))
+      return absl::CancelledError("interrupted");
+    if (SteadyClock::now() + 2 * kLookForTableEvery > deadline_)
+      return absl::DeadlineExceededError(
+          absl::StrCat("timed out: the followers of some shards lack table '",
+                       request.name(), "', or have it with another dim"));
+  }
+}
+
 absl::StatusOr<TableRecord> TableRegistry::FinishCreating(Found found) const {
-  constexpr auto kLookEvery = std::chrono::milliseconds(50);
   if (found.record.is_draft) {
     // Spreading it drops it everywhere, if some shard has done so.
     const bool is_gone =
@@ -423,12 +456,12 @@ absl::StatusOr<TableRecord> TableRegistry::FinishCreating(Found found) const {
                      .status()));
       break;
     }
-    if (SteadyClock::now() + 2 * kLookEvery > deadline_)
+    if (SteadyClock::now() + 2 * kLookForTableEvery > deadline_)
       return absl::PermissionDeniedError(absl::StrCat(
           "table '", name,
           "' is half made or half restored, and a read-only token cannot "
           "finish that: open it once with another"));
-    std::this_thread::sleep_for(kLookEvery);
+    std::this_thread::sleep_for(kLookForTableEvery);
     ASSIGN_OR_RETURN(found, Find(name));
   }
   cluster_.known_tables.Note(found.record.id, found.record);

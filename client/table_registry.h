@@ -82,6 +82,10 @@ class TableRegistry {
   // It may be a draft.
   absl::StatusOr<Found> Find(const std::string& name) const;
   absl::StatusOr<Found> Find(const v1::DescribeTableRequest& request) const;
+  // Followers get and lose a table each in its own time, and no client can
+  // hurry them. So this waits until the shards agree.
+  absl::StatusOr<Found> FindOnFollowers(
+      const v1::DescribeTableRequest& request) const;
   // NOT_FOUND if no shard has the table, or one that has replaced it.
   absl::StatusOr<Found> Trace(const TableRecord& record) const;
   // The same, or failing that the table which has its name.

@@ -45,6 +45,15 @@ void ForEachKey(const Bags& bags, size_t key_count, Visit visit) {
   }
 }
 
+// Turns the sum of a bag's rows into its row of output.
+template <typename Width>
+void FinishBag(const Bags& bags, size_t bag, Width width, float* sum) {
+  const int64_t size = bags.offsets[bag + 1] - bags.offsets[bag];
+  if (bags.pooling != Pooling::kMean || size < 2) return;
+  const float share = 1 / static_cast<float>(size);
+  for (size_t i = 0; i < width; ++i) sum[i] *= share;
+}
+
 // Fills `output` with a row for each bag. row_of(i) returns the weights of the
 // i-th key, and is called for each key in turn.
 template <typename RowOf>
@@ -64,9 +73,7 @@ void Pool(const Bags& bags, size_t key_count, RowOf row_of, uint32_t dim,
       for (int64_t key = begin; key < end; ++key)
         AddScaled(row_of(key), bags.weights.empty() ? 1 : bags.weights[key],
                   width, sum);
-      if (bags.pooling != Pooling::kMean || end - begin < 2) continue;
-      const float share = 1 / static_cast<float>(end - begin);
-      for (size_t i = 0; i < width; ++i) sum[i] *= share;
+      FinishBag(bags, bag, width, sum);
     }
   });
 }

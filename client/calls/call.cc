@@ -98,10 +98,11 @@ absl::Status StatusOf(
 absl::Status RunCall(Cluster& cluster, const SharedRoutes& routes,
                      std::span<Record> records, std::span<Exchange> exchanges,
                      SteadyClock::time_point deadline,
-                     const MayFollow& may_follow) {
+                     const MayFollow& may_follow, bool stays) {
   while (true) {
     const absl::Status status =
-        RunExchanges(exchanges, deadline, cluster.router->Watch(routes));
+        RunExchanges(exchanges, deadline, cluster.router->Watch(routes),
+                     stays ? nullptr : cluster.router->followers());
     // A primary that has been replaced lacks its successor's writes.
     if (absl::IsDataLoss(status) && routes != cluster.router->routes())
       return absl::UnavailableError("the cluster has changed");

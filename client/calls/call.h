@@ -111,10 +111,11 @@ using MayFollow = std::function<bool(SteadyClock::time_point restored)>;
 
 // RunExchanges, and what it takes to carry on after a restore or, if the client
 // accepts it, a loss of data. Either may replace `records`. UNAVAILABLE means
-// that `routes` are outdated.
+// that `routes` are outdated. Unless it `stays`, it goes on with another
+// follower when one fails.
 absl::Status RunCall(Cluster& cluster, const SharedRoutes& routes,
                      std::span<Record> records, std::span<Exchange> exchanges,
                      SteadyClock::time_point deadline,
-                     const MayFollow& may_follow);
+                     const MayFollow& may_follow, bool stays = false);
 
 }  // namespace sherwood::internal

@@ -1,11 +1,34 @@
 #include "client/calls/pull_call.h"
 
+#include <map>
+#include <set>
+
 #include "core/bags.h"
 #include "core/half.h"
 #include "proto/methods.h"
 #include "proto/wire.h"
 
 namespace sherwood::internal {
+namespace {
+
+// Finds the shards whose replies are of several versions, and has all their
+// exchanges run again. Returns whether there are any.
+bool RepeatIfMixed(std::span<Exchange> exchanges,
+                   std::span<const uint64_t> versions) {
+  if (std::ranges::count(versions, 0) == std::ssize(versions)) return false;
+  std::map<const Channel*, std::set<uint64_t>> of_shard;
+  for (size_t i = 0; i < exchanges.size(); ++i)
+    of_shard[exchanges[i].channel].insert(versions[i]);
+  bool some = false;
+  for (Exchange& exchange : exchanges) {
+    if (of_shard[exchange.channel].size() == 1) continue;
+    exchange.status = absl::AbortedError("the follower has a new checkpoint");
+    some = true;
+  }
+  return some;
+}
+
+}  // namespace
 
 absl::StatusOr<PullCall::Output> PullCall::OutputOf(const PullBatch& batch) {
   const size_t flags = batch.options.found.size();
@@ -21,14 +44,36 @@ absl::StatusOr<PullCall::Output> PullCall::OutputOf(const WireBatch& batch) {
   return Output{.key_count = batch.keys.size(), .wire_rows = batch.rows};
 }
 
+absl::StatusOr<std::vector<PullBatch>> PullCall::TakePooled(
+    const Cluster& cluster, std::span<const PullBatch> batches) {
+  std::vector<PullBatch> taken, rest;
+  for (const PullBatch& batch : batches)
+    (OutputOf(batch).ok() && PooledPull::Takes(batch) ? taken : rest)
+        .push_back(batch);
+  ASSIGN_OR_RETURN(const std::vector<TableBatches> groups,
+                   GroupByTable<PullBatch>(cluster, taken));
+  for (const TableBatches& group : groups) {
+    for (const size_t i : group.batches) pooled_.Add(taken[i], records_.size());
+    records_.push_back(group.record);
+  }
+  return rest;
+}
+
 template <typename Batch>
 absl::StatusOr<std::unique_ptr<PullCall>> PullCall::Prepare(
     std::shared_ptr<Cluster> cluster, std::span<const Batch> batches,
     PullMode mode) {
-  ASSIGN_OR_RETURN(const std::vector<TableBatches> groups,
-                   GroupByTable(*cluster, batches));
   auto call = std::make_unique<PullCall>();
   call->mode_ = mode;
+  std::vector<Batch> rest;
+  if constexpr (std::is_same_v<Batch, PullBatch>) {
+    if (cluster->options.pool_on_servers) {
+      ASSIGN_OR_RETURN(rest, call->TakePooled(*cluster, batches));
+      batches = rest;
+    }
+  }
+  ASSIGN_OR_RETURN(const std::vector<TableBatches> groups,
+                   GroupByTable(*cluster, batches));
   std::vector<TableKeys> keys;
   for (const TableBatches& group : groups) {
     std::vector<Output>& outputs = call->outputs_.emplace_back();
@@ -77,6 +122,7 @@ absl::Status PullCall::Run(SteadyClock::time_point deadline) {
     }
   }
   staged_ = {};
+  pooled_.Fill();
   return absl::OkStatus();
 }
 
@@ -84,13 +130,37 @@ absl::Status PullCall::Run(const SharedRoutes& routes,
                            SteadyClock::time_point deadline) {
   const std::vector<Piece> pieces =
       CutIntoPieces(*plan_->routed(), routes->map, kPieceBytes, kPieceBytes);
+  const auto& pooled_pieces = pooled_.Cut(routes->map);
   std::vector<Exchange> exchanges;
-  exchanges.reserve(pieces.size());
-  for (const Piece& piece : pieces) {
+  exchanges.reserve(pieces.size() + pooled_pieces.size());
+  std::vector<uint64_t> versions(pieces.size() + pooled_pieces.size());
+  const auto add = [&](uint32_t shard, const char* method, auto request,
+                       auto receive) {
+    const auto on_reply =
+        [receive, &version = versions[exchanges.size()]](const Rope& message) {
+          ASSIGN_OR_RETURN(const Reply reply, Reply::Of(message));
+          version = reply.version;
+          return receive(reply);
+        };
     exchanges.push_back(
-        {routes->shards[piece.shard].get(), method::kPull,
-         [&] { return Request(*routes, piece); },
-         [&](const Rope& reply) { return Receive(piece, reply); }});
+        {routes->shards[shard].get(), method, request, on_reply});
+  };
+  for (const Piece& piece : pieces) {
+    add(
+        piece.shard, method::kPull, [&] { return Request(*routes, piece); },
+        [&](const Reply& reply) { return Receive(piece, reply); });
+  }
+  for (const auto& piece : pooled_pieces) {
+    add(
+        piece->shard, method::kPullPooled,
+        [&] {
+          return pooled_.Request(piece, records_,
+                                 Head<v1::PullPooledRequest>(
+                                     *routes, routes->SlotsOf(piece->shard)));
+        },
+        [&](const Reply& reply) {
+          return PooledPull::Receive(*piece, reply.found, reply.rows);
+        });
   }
   // No pull mixes rows from before a restore with rows from after it.
   const auto start_again = [&](SteadyClock::time_point) {
@@ -99,30 +169,47 @@ absl::Status PullCall::Run(const SharedRoutes& routes,
           absl::AbortedError("the table has been restored from a checkpoint");
     return true;
   };
-  return RunCall(*cluster_, routes, records_, exchanges, deadline, start_again);
+  do {
+    RETURN_IF_ERROR(
+        RunCall(*cluster_, routes, records_, exchanges, deadline, start_again));
+  } while (RepeatIfMixed(exchanges, versions));
+  return absl::OkStatus();
+}
+
+template <typename Message>
+Message PullCall::Head(const Routes& routes,
+                       std::span<const uint32_t> slots) const {
+  Message request;
+  AddRouting(*cluster_, routes, slots, request);
+  request.set_evaluation(mode_ == PullMode::kEvaluation);
+  return request;
 }
 
 Rope PullCall::Request(const Routes& routes, const Piece& piece) const {
-  v1::PullRequest request;
-  AddRouting(*cluster_, routes, piece.slots, request);
-  request.set_evaluation(mode_ == PullMode::kEvaluation);
+  auto request = Head<v1::PullRequest>(routes, piece.slots);
   request.set_report_found(report_found_);
   request.set_dtype(static_cast<v1::Dtype>(cluster_->options.wire_dtype));
   const std::shared_ptr<const RoutedKeys>& routed = plan_->routed();
   Rope keys = KeysOf(piece, routed->keys, routed);
-  Rope tables =
-      AddTables(records_, routed, piece, *request.mutable_tables()).key_tables;
+  Rope tables = AddTables(std::span(records_).last(outputs_.size()), routed,
+                          piece, *request.mutable_tables())
+                    .key_tables;
   return Encode(request, {{v1::PullRequest::kRoutedKeysFieldNumber, keys},
                           {v1::PullRequest::kKeyTablesFieldNumber, tables}});
 }
 
-absl::Status PullCall::Receive(const Piece& piece, const Rope& message) {
+absl::StatusOr<PullCall::Reply> PullCall::Reply::Of(const Rope& message) {
   v1::PullReply reply;
   Rope found, rows;
   RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, reply,
                          {{v1::PullReply::kFoundFieldNumber, found},
                           {v1::PullReply::kRowsFieldNumber, rows}}));
   RETURN_IF_ERROR(StatusOf(reply.failures()));
+  return Reply{reply.version(), std::move(found), std::move(rows)};
+}
+
+absl::Status PullCall::Receive(const Piece& piece, const Reply& reply) {
+  const auto& [version, found, rows] = reply;
   const Dtype dtype = cluster_->options.wire_dtype;
   if (rows.size() != piece.value_count() * BytesOf(dtype) ||
       found.size() != (report_found_ ? piece.key_count() : 0)) {

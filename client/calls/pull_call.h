@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "client/calls/call.h"
+#include "client/calls/pooled_pull.h"
 #include "client/calls/wire_pull.h"
 #include "sherwood/client.h"
 
@@ -32,15 +33,31 @@ class PullCall {
 
   static absl::StatusOr<Output> OutputOf(const PullBatch& batch);
   static absl::StatusOr<Output> OutputOf(const WireBatch& batch);
+  // What a reply has.
+  struct Reply {
+    static absl::StatusOr<Reply> Of(const Rope& message);
+
+    uint64_t version;
+    Rope found;
+    Rope rows;
+  };
+
+  // Gives `pooled_` the batches that it takes, and returns the rest.
+  absl::StatusOr<std::vector<PullBatch>> TakePooled(
+      const Cluster& cluster, std::span<const PullBatch> batches);
   absl::Status Run(const SharedRoutes& routes,
                    SteadyClock::time_point deadline);
+  template <typename Message>
+  Message Head(const Routes& routes, std::span<const uint32_t> slots) const;
   Rope Request(const Routes& routes, const Piece& piece) const;
-  absl::Status Receive(const Piece& piece, const Rope& message);
+  absl::Status Receive(const Piece& piece, const Reply& reply);
   void Fill(const Output& output, uint32_t dim, KeyPlan::Places places) const;
 
   std::shared_ptr<Cluster> cluster_;
   PullMode mode_ = PullMode::kTraining;
   bool report_found_ = false;
+  PooledPull pooled_;
+  // Those of `pooled_` come first, and all that follows is about the rest.
   std::vector<Record> records_;
   std::vector<std::vector<Output>> outputs_;  // Each table has a list.
   std::shared_ptr<const KeyPlan> plan_;

@@ -61,7 +61,7 @@ struct ScanCall::State {
   }
 
   absl::StatusOr<Page> Fetch(const SharedRoutes& latest) {
-    if (std::exchange(routes, latest) != latest) previous = {};
+    if (std::exchange(routes, latest) != latest && by_slot()) previous = {};
     const uint32_t shard = by_slot() ? routes->map.owners[share] : share;
     const auto request = [&] {
       v1::ScanRequest message;
@@ -79,13 +79,16 @@ struct ScanCall::State {
       return Encode(message);
     };
     Page page;
-    Exchange exchange = {routes->shards[shard].get(), method::kScan, request,
-                         [&](const Rope& reply) {
+    // A cursor means nothing to another follower.
+    const bool stays = previous.has_next() && !by_slot();
+    Exchange exchange = {stays ? server : routes->shards[shard].get(),
+                         method::kScan, request, [&](const Rope& reply) {
                            return page.Read(reply, record->config.dim, options);
                          }};
     RETURN_IF_ERROR(RunCall(
         *cluster, routes, {&record, 1}, {&exchange, 1}, cluster->Deadline(),
-        [&](SteadyClock::time_point) { return AtStart(); }));
+        [&](SteadyClock::time_point) { return AtStart(); }, stays));
+    server = exchange.server;
     return page;
   }
 
@@ -120,6 +123,7 @@ struct ScanCall::State {
   SharedRoutes routes = cluster->router->routes();
   uint32_t share = 0;
   v1::ScanReply previous;
+  const Channel* server = nullptr;  // It gave that.
   absl::flat_hash_set<Key> given;
   PooledArray<Key> keys;
   PooledArray<float> rows, ages, states;

@@ -122,6 +122,10 @@ absl::Status NoMemoryFor(
 absl::StatusOr<std::shared_ptr<WriteCall>> WriteCall::Prepare(
     std::shared_ptr<Cluster> cluster, WriteKind kind,
     std::span<const PushBatch> batches, std::optional<StepOf> step) {
+  // A follower would say the same, but one that is dead would leave a doubt.
+  if (cluster->router->followers() != nullptr)
+    return absl::FailedPreconditionError(
+        "the client is connected to a follower, which is read-only");
   ASSIGN_OR_RETURN(const std::vector<TableBatches> groups,
                    GroupByTable(*cluster, batches));
   ASSIGN_OR_RETURN(Batch batch, MergeBatches(*cluster, kind, groups, batches));

@@ -15,7 +15,8 @@ template <typename Reply>
 std::vector<absl::StatusOr<Reply>> AskEach(
     Channels servers, const char* method,
     const google::protobuf::MessageLite& request,
-    SteadyClock::time_point deadline, const Outdated& outdated = nullptr) {
+    SteadyClock::time_point deadline, const Outdated& outdated = nullptr,
+    Followers* followers = nullptr) {
   const Rope encoded = Encode(request);
   std::vector<absl::StatusOr<Reply>> replies(servers.size(), Reply());
   std::vector<Exchange> exchanges;
@@ -27,7 +28,7 @@ std::vector<absl::StatusOr<Reply>> AskEach(
                            return Decode(reply, kMaxMessageBytes, *replies[i]);
                          }});
   }
-  RunExchanges(exchanges, deadline, outdated).IgnoreError();
+  RunExchanges(exchanges, deadline, outdated, followers).IgnoreError();
   for (size_t i = 0; i < servers.size(); ++i) {
     if (!exchanges[i].status.ok()) replies[i] = exchanges[i].status;
   }

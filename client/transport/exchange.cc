@@ -5,6 +5,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "client/transport/followers.h"
 #include "client/transport/fork_guard.h"
 #include "client/transport/interruption.h"
 #include "client/transport/tls_probe.h"
@@ -48,12 +49,17 @@ absl::Status CheckTls(const Channel& channel, const absl::Status& failure,
 class Dispatcher {
  public:
   Dispatcher(std::span<Exchange> exchanges, SteadyClock::time_point deadline,
-             const Outdated& outdated)
-      : exchanges_(exchanges), outdated_(outdated), deadline_(deadline) {
-    if (outdated) next_look_ = started_ + kFirstLook;
+             const Outdated& outdated, Followers* followers)
+      : exchanges_(exchanges),
+        outdated_(outdated),
+        followers_(followers),
+        deadline_(deadline) {
+    if (outdated || followers != nullptr) next_look_ = started_ + kFirstLook;
     for (size_t i = 0; i < exchanges.size(); ++i) {
-      if (!exchanges[i].status.ok())
-        lines_[exchanges[i].channel].waiting.insert(i);
+      if (exchanges[i].status.ok()) continue;
+      const Channel* channel = exchanges[i].channel;
+      lines_.try_emplace(channel, Line{channel})
+          .first->second.waiting.insert(i);
     }
   }
 
@@ -69,8 +75,7 @@ class Dispatcher {
       bool busy = false;
       for (auto& [channel, line] : lines_) {
         if (now >= deadline_ && line.in_flight == 0) GiveUp(line);
-        if (now >= line.not_before && now < deadline_)
-          StartSome(*channel, line);
+        if (now >= line.not_before && now < deadline_) StartSome(line);
         if (!line.waiting.empty() &&
             (line.in_flight == 0 || now < line.not_before))
           wake = std::min(
@@ -85,12 +90,17 @@ class Dispatcher {
  private:
   // One server's exchanges.
   struct Line {
+    const Channel* server;  // Another follower may take the first one's place.
     std::set<size_t> waiting;  // The first goes first.
     int in_flight = 0;
     bool probing = false;
     microseconds backoff{0};
     SteadyClock::time_point not_before;
     std::string last_error = "it did not answer";
+    // The followers that have failed it since it last paused, and whether one
+    // of them has said that a later try may work.
+    std::vector<const Channel*> tried;
+    bool has_hope = false;
   };
 
   // So that the order of requests does not hang on where channels lie in
@@ -101,10 +111,11 @@ class Dispatcher {
     }
   };
 
-  void StartSome(const Channel& channel, Line& line) {
+  void StartSome(Line& line) {
+    const Channel& channel = *line.server;
     while (!line.waiting.empty() && !line.probing) {
       const size_t index = *line.waiting.begin();
-      const Exchange& exchange = exchanges_[index];
+      Exchange& exchange = exchanges_[index];
       // A server that is in trouble gets one request at a time, unless that one
       // might be waiting for this.
       const bool gently = line.backoff.count() > 0 && !exchange.is_held;
@@ -118,6 +129,7 @@ class Dispatcher {
       }
       line.waiting.erase(index);
       ++line.in_flight;
+      exchange.server = &channel;
       queue_.Start(channel, line.probing ? method::kGetServer : exchange.method,
                    line.probing ? Rope() : exchange.request(), deadline_,
                    index);
@@ -129,7 +141,9 @@ class Dispatcher {
     Line& line = lines_[exchange.channel];
     --line.in_flight;
     const bool was_probe = std::exchange(line.probing, false);
-    if (ended.unsent || (was_probe && ended.reply.ok())) {
+    const bool was_recalled =
+        recalled_.erase(ended.tag) > 0 && !ended.reply.ok();
+    if (ended.unsent || was_recalled || (was_probe && ended.reply.ok())) {
       line.waiting.insert(ended.tag);
       return;
     }
@@ -138,12 +152,17 @@ class Dispatcher {
     absl::Status status = ended.reply.ok() ? exchange.on_reply(*ended.reply)
                                            : ended.reply.status();
     if (!was_probe && !answered) exchange.unanswered = true;
+    if (followers_ != nullptr && !status.ok() && ended_.ok() &&
+        TryAnother(exchange, line, answered, status)) {
+      line.waiting.insert(ended.tag);
+      return;
+    }
     if (!answered) {
-      const absl::Status tls = CheckTls(*exchange.channel, status, deadline_);
+      const absl::Status tls = CheckTls(*exchange.server, status, deadline_);
       if (!tls.ok()) status = tls;
     }
     if (answered ? !absl::IsUnavailable(status) : !IsTransient(status)) {
-      exchange.status = Within(exchange.channel->address(), status);
+      exchange.status = Within(exchange.server->address(), status);
       line.backoff = {};
       return;
     }
@@ -157,8 +176,50 @@ class Dispatcher {
                       microseconds(RandomId() % (line.backoff.count() / 2));
   }
 
+  // Returns whether the exchange is to go to another follower at once. If not,
+  // a table that one lacks and another is loading makes `failure` UNAVAILABLE.
+  bool TryAnother(const Exchange& exchange, Line& line, bool answered,
+                  absl::Status& failure) {
+    if (SteadyClock::now() >= deadline_) return false;
+    if (!answered) {
+      followers_->NoteSilent(exchange.server);
+    } else if (absl::IsUnavailable(failure)) {
+      line.has_hope = true;
+    } else if (!absl::IsNotFound(failure)) {
+      return false;
+    }
+    if (exchange.server != line.server) return true;
+    line.tried.push_back(line.server);
+    if (const Channel* other = followers_->InsteadOf(line.tried)) {
+      line.server = other;
+      return true;
+    }
+    line.tried.clear();
+    if (std::exchange(line.has_hope, false) && absl::IsNotFound(failure))
+      failure = absl::UnavailableError(failure.message());
+    return false;
+  }
+
+  // Takes exchanges away from followers that have fallen silent. The queue can
+  // only cancel all its RPCs, so the rest are sent again too.
+  void LeaveUnreadyFollowers() {
+    bool must_recall = false;
+    for (auto& [channel, line] : lines_) {
+      if (followers_->IsReady(line.server)) continue;
+      const Channel* other = followers_->InsteadOf({&line.server, 1});
+      if (other == nullptr) continue;
+      line.server = other;
+      line.not_before = {};
+      must_recall |= line.in_flight > 0;
+    }
+    if (!must_recall) return;
+    for (size_t i = 0; i < exchanges_.size(); ++i) recalled_.insert(i);
+    queue_.CancelAll();
+  }
+
   void Look(SteadyClock::time_point now) {
-    if (outdated_(std::exchange(hint_, nullptr)))
+    if (followers_ != nullptr) LeaveUnreadyFollowers();
+    if (outdated_ && outdated_(std::exchange(hint_, nullptr)))
       End(absl::UnavailableError("the cluster has changed"), now);
     next_look_ = SteadyClock::now() +
                  std::clamp<SteadyClock::duration>((now - started_) / 8,
@@ -175,7 +236,7 @@ class Dispatcher {
     for (const size_t index : line.waiting) {
       Exchange& exchange = exchanges_[index];
       exchange.status = Within(
-          exchange.channel->address(),
+          line.server->address(),
           !ended_.ok()
               ? ended_
               : absl::DeadlineExceededError("timed out: " + line.last_error));
@@ -185,12 +246,14 @@ class Dispatcher {
 
   const std::span<Exchange> exchanges_;
   const Outdated& outdated_;
+  Followers* const followers_;
   const SteadyClock::time_point started_ = SteadyClock::now();
   SteadyClock::time_point deadline_;
   SteadyClock::time_point next_look_ = SteadyClock::time_point::max();
   const Channel* hint_ = nullptr;
   absl::Status ended_;  // Why, if before the deadline.
   std::map<const Channel*, Line, ByAddress> lines_;
+  std::set<size_t> recalled_;  // Their next failure does not count.
   RpcQueue queue_;
 };
 
@@ -198,14 +261,14 @@ class Dispatcher {
 
 absl::Status RunExchanges(std::span<Exchange> exchanges,
                           SteadyClock::time_point deadline,
-                          const Outdated& outdated) {
+                          const Outdated& outdated, Followers* followers) {
   if (const absl::Status forked = CheckNotForked(); !forked.ok()) {
     for (Exchange& exchange : exchanges) {
       if (!exchange.status.ok()) exchange.status = forked;
     }
     return forked;
   }
-  Dispatcher(exchanges, deadline, outdated).Run();
+  Dispatcher(exchanges, deadline, outdated, followers).Run();
   absl::Status failure;
   for (const Exchange& exchange : exchanges) {
     if (absl::IsDataLoss(exchange.status)) return exchange.status;

@@ -7,6 +7,8 @@
 
 namespace sherwood::internal {
 
+class Followers;
+
 // One request to one server, through all its tries.
 struct Exchange {
   const Channel* channel;
@@ -23,6 +25,8 @@ struct Exchange {
   absl::Status status = absl::UnknownError("not sent");
   // Some try may have reached the server, and no answer came.
   bool unanswered = false;
+  // Where its last try went: `channel`, or another follower of its shard.
+  const Channel* server = nullptr;
 };
 
 // Whether the exchanges should go to other servers. It is called now and then
@@ -32,8 +36,11 @@ using Outdated = std::function<bool(const Channel* hint)>;
 // Runs the exchanges that have not yet succeeded, on all servers at once. Each
 // is tried until it succeeds, fails for good or meets the deadline. Returns the
 // most telling failure, which is UNAVAILABLE only if they are `outdated`.
+//
+// With `followers`, those that one of them fails go to another of its shard.
 absl::Status RunExchanges(std::span<Exchange> exchanges,
                           SteadyClock::time_point deadline,
-                          const Outdated& outdated = nullptr);
+                          const Outdated& outdated = nullptr,
+                          Followers* followers = nullptr);
 
 }  // namespace sherwood::internal

@@ -183,7 +183,8 @@ absl::StatusOr<v1::Table> DescribeServedTable(
 absl::StatusOr<v1::ListTablesReply> ListServedTables(
     Follower& follower, const v1::ListTablesRequest& request) {
   RETURN_IF_ERROR(CheckEpoch(follower, request.slot_map_epoch()));
-  RETURN_IF_ERROR(follower.CheckReady());
+  // Whoever wants unfinished tables can make do with an unfinished list.
+  if (!request.with_drafts()) RETURN_IF_ERROR(follower.CheckReady());
   const std::shared_ptr<const Model> model = follower.model();
   v1::ListTablesReply reply;
   for (const auto& [name, table] : model->tables())

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -143,6 +144,21 @@ struct Redundancy {
   uint32_t crowded = 0;  // With copies that could be in more zones.
 };
 
+// How a follower stands with its source.
+struct FollowerInfo {
+  std::string source;  // The servers or the folder that it follows.
+  bool ready = false;  // It has loaded its tables once.
+  // Since it last had all that its source had.
+  std::chrono::microseconds lag{0};
+  // Of a cluster: how many of its slots' mutations it has. Of a folder: when
+  // the checkpoint in service was saved, in seconds since 1970.
+  uint64_t version = 0;
+  std::string checkpoint;  // The one in service, if any.
+  bool pinned = false;
+  std::string dtype;    // Of its weights, or empty if each table has its own.
+  std::string trouble;  // Why it cannot catch up, or empty.
+};
+
 struct ServerInfo {
   std::string address;
   absl::Status status;  // The rest is set only if this is OK.
@@ -171,6 +187,7 @@ struct ServerInfo {
   bool is_outside = false;   // It runs, but has not joined or has been put out.
   std::string etcd_trouble;  // Why it lacks etcd, or empty.
   std::string lease_trouble;  // Why it holds no lease in etcd, or empty.
+  std::optional<FollowerInfo> follower;  // It is absent for a training server.
 };
 
 // Asks each of the comma-separated servers about itself. Unlike connecting, it

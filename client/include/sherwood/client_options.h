@@ -57,6 +57,11 @@ struct ClientOptions {
   // If this is absent, SHERWOOD_TRANSPORT decides: "auto", which is the
   // default, or "grpc".
   std::optional<Transport> transport;
+
+  // Has the servers add up the bags of pulls, so that each shard sends one fp32
+  // row for a bag, whatever `wire_dtype` is. The shards' sums are then added in
+  // order, so the last bits of a result depend on the number of shards.
+  bool pool_on_servers = false;
 };
 
 }  // namespace sherwood

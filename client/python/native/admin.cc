@@ -40,6 +40,15 @@ nb::object InfoOf(const GroupInfo& info) {
       "broken"_a = Text(info.broken));
 }
 
+nb::object InfoOf(const FollowerInfo& info) {
+  return InfoClass("FollowerInfo")(
+      "source"_a = Text(info.source), "ready"_a = info.ready,
+      "lag_s"_a = std::chrono::duration<double>(info.lag).count(),
+      "version"_a = info.version, "checkpoint"_a = Text(info.checkpoint),
+      "pinned"_a = info.pinned, "dtype"_a = Text(info.dtype),
+      "trouble"_a = Text(info.trouble));
+}
+
 nb::object InfoOf(const ServerInfo& info) {
   return InfoClass("ServerInfo")(
       "address"_a = info.address, "error"_a = ErrorOf(info.status),
@@ -58,7 +67,8 @@ nb::object InfoOf(const ServerInfo& info) {
       "redundancy"_a = InfoClass("Redundancy")(
           info.redundancy.replicas, info.redundancy.lost,
           info.redundancy.exposed, info.redundancy.moving,
-          info.redundancy.crowded));
+          info.redundancy.crowded),
+      "follower"_a = info.follower ? InfoOf(*info.follower) : nb::none());
 }
 
 nb::object InfoOf(const CheckpointInfo& info) {

@@ -75,6 +75,7 @@ ClientOptions ReadClientOptions(nb::handle object) {
   if (const nb::object given = object.attr("transport"); !given.is_none())
     options.transport =
         Named<Transport>(given, "transport", internal::kTransportNames);
+  Read(object, "pool_on_servers", options.pool_on_servers);
   return options;
 }
 

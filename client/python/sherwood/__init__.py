@@ -33,6 +33,7 @@ from ._errors import (
 from ._group import Group
 from ._infos import (
     CheckpointInfo,
+    FollowerInfo,
     GroupInfo,
     Redundancy,
     SavedTable,
@@ -79,6 +80,7 @@ __all__ = [
     "Error",
     "FailedPreconditionError",
     "Ftrl",
+    "FollowerInfo",
     "Group",
     "GroupInfo",
     "HotRow",

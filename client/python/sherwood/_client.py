@@ -45,10 +45,11 @@ def connect(
     wire_dtype: Dtype = "float32",
     gradient_dtype: Dtype = "float32",
     transport: Transport | None = None,
+    pool_on_servers: bool = False,
 ) -> Client:
     """Connects to every shard of a cluster, listed in any order, as in "a:7440,b:7440".
 
-    Of an elastic cluster, any of its servers will do.
+    Of an elastic cluster, any of its servers will do. Of followers, a shard may have several.
 
     Args:
         timeout: Seconds for each call, and for connecting. Until then the client retries.
@@ -59,6 +60,8 @@ def connect(
         gradient_dtype: How pushed gradients travel. Each key's are summed in float32 first.
         transport: "auto" uses shared memory for servers on this host, and "grpc" never does. By
             default it comes from SHERWOOD_TRANSPORT, or else is "auto".
+        pool_on_servers: Have the servers add up the bags of pulls. The last bits of a result then
+            depend on the number of shards.
     """
     options = ClientOptions(
         timeout,
@@ -68,6 +71,7 @@ def connect(
         wire_dtype,
         gradient_dtype,
         transport,
+        pool_on_servers,
     )
     return Client(_joined(servers), options)
 

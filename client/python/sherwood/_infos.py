@@ -51,6 +51,18 @@ class Redundancy:
 
 
 @dataclass(frozen=True)
+class FollowerInfo:
+    source: str
+    ready: bool
+    lag_s: float
+    version: int
+    checkpoint: str
+    pinned: bool
+    dtype: str
+    trouble: str
+
+
+@dataclass(frozen=True)
 class ServerInfo:
     """The rest is set only if `error` is None."""
 
@@ -79,6 +91,7 @@ class ServerInfo:
     etcd_trouble: str
     lease_trouble: str
     redundancy: Redundancy
+    follower: FollowerInfo | None = None
 
 
 @dataclass(frozen=True)

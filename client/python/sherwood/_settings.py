@@ -147,3 +147,4 @@ class ClientOptions:
     wire_dtype: Dtype = "float32"
     gradient_dtype: Dtype = "float32"
     transport: Transport | None = None
+    pool_on_servers: bool = False
