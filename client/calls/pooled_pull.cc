@@ -64,7 +64,7 @@ const std::vector<std::shared_ptr<PooledPull::Piece>>& PooledPull::Cut(
         piece.found.push_back(found.empty() ? nullptr : &found[key]);
     });
   }
-  std::ranges::stable_sort(pieces_, {}, &Piece::shard);
+  std::ranges::sort(pieces_, {}, &Piece::shard);
   return pieces_;
 }
 

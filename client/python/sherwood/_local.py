@@ -5,11 +5,12 @@ import subprocess
 import sys
 import tempfile
 import weakref
+from collections.abc import Sequence
 from typing import Literal
 
 from . import _native
-from ._client import Client, connect
-from ._errors import FailedPreconditionError
+from ._client import Client, _joined, connect
+from ._errors import FailedPreconditionError, InvalidArgumentError
 from ._programs import environment, program
 from ._settings import Credentials, Dtype, Path, Transport
 
@@ -27,6 +28,11 @@ def local(
     wire_dtype: Dtype = "float32",
     gradient_dtype: Dtype = "float32",
     transport: Transport | None = None,
+    pool_on_servers: bool = False,
+    follow: Client | Path | Sequence[str] | None = None,
+    pin: str | None = None,
+    tables: Sequence[str] | None = None,
+    dtype: Dtype | Literal["int8"] | None = None,
 ) -> Client:
     """Starts servers on free ports of loopback, and returns a client of them.
 
@@ -39,14 +45,23 @@ def local(
         data_dir: Keeps the tables from one run to the next, as surely as `durability` says.
             Without it they go with the servers.
         memory_limit: For each server, in bytes or as in "8GiB".
+        follow: Starts read-only followers of a client's servers, of servers as `connect` takes
+            them, or of a folder of checkpoints. A string is a folder if it names one that exists,
+            or starts with "s3://". Calls wait until the followers have loaded their tables.
+        pin: The one checkpoint of that folder to serve.
+        tables: The tables that the followers keep. By default they keep all.
+        dtype: How the followers hold weights. By default each table has its own type.
     """
     _native.check_not_forked()
+    variables = _follower_variables(follow, pin, tables, dtype)
+    saves_here = checkpoint_dir is None and follow is None
     cluster = _Cluster()
     try:
         servers = cluster.start(
+            variables,
             shards=shards,
-            checkpoint_dir="sherwood-checkpoints" if checkpoint_dir is None else checkpoint_dir,
-            checkpoint_dir_on_demand="true" if checkpoint_dir is None else None,
+            checkpoint_dir="sherwood-checkpoints" if saves_here else checkpoint_dir,
+            checkpoint_dir_on_demand="true" if saves_here else None,
             data_dir=data_dir,
             durability=durability,
             memory_limit=memory_limit,
@@ -60,12 +75,37 @@ def local(
             wire_dtype=wire_dtype,
             gradient_dtype=gradient_dtype,
             transport=transport,
+            pool_on_servers=pool_on_servers,
         )
     except BaseException:
         cluster.stop()
         raise
     client._connection.after_close = weakref.finalize(client._connection, cluster.stop)
     return client
+
+
+def _follower_variables(
+    follow: Client | Path | Sequence[str] | None,
+    pin: str | None,
+    tables: Sequence[str] | None,
+    dtype: str | None,
+) -> dict[str, str]:
+    """The servers' settings, which reach them through `sherwood up`'s environment."""
+    if tables is not None and (isinstance(tables, str) or not tables):
+        raise InvalidArgumentError("tables must be a list of one or more names")
+    settings = {"PIN": pin, "TABLES": None if tables is None else ",".join(tables), "DTYPE": dtype}
+    if follow is None:
+        if any(value is not None for value in settings.values()):
+            raise InvalidArgumentError("pin, tables and dtype are for followers, and need `follow`")
+    elif isinstance(follow, Client):
+        settings["FOLLOW"] = follow.servers
+    elif isinstance(follow, os.PathLike) or (
+        isinstance(follow, str) and (follow.startswith("s3://") or os.path.isdir(follow))
+    ):
+        settings["FOLLOW_CHECKPOINTS"] = os.fspath(follow)
+    else:
+        settings["FOLLOW"] = _joined(follow)
+    return {f"SHERWOOD_{name}": value for name, value in settings.items() if value is not None}
 
 
 class _Cluster:
@@ -76,7 +116,7 @@ class _Cluster:
         self._owner = os.getpid()
         self._process: subprocess.Popen[bytes] | None = None
 
-    def start(self, **flags: object) -> str:
+    def start(self, variables: dict[str, str], **flags: object) -> str:
         command = [str(program("sherwood")), "up", "--port=0", "--until-input-ends"]
         for name, value in flags.items():
             if value is not None:
@@ -89,7 +129,7 @@ class _Cluster:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=environment() | {"SHERWOOD_LOG_LEVEL": "warning"},
+            env=environment() | variables | {"SHERWOOD_LOG_LEVEL": "warning"},
             start_new_session=True,
         )
         _running.add(self)
