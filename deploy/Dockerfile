@@ -27,7 +27,7 @@ RUN groupadd --gid 10001 sherwood \
     && apt-get clean \
     && rm -rf /tmp/*.deb /var/lib/apt/lists/* \
     && install -d -o sherwood -g sherwood /data /checkpoints \
-        /credentials/authority /credentials/server /credentials/writer /credentials/reader
+        /credentials/authority /credentials/server /credentials/writer /credentials/reader /credentials/follower
 USER 10001:10001
 # A server with no --data-dir makes its own here.
 WORKDIR /data

@@ -3,12 +3,18 @@
 name: sherwood-replicated
 
 x-client-environment: &client-environment
-  SHERWOOD_SERVERS: server-0:7440,server-1:7440,server-2:7440
+  SHERWOOD_SERVERS: &servers server-0:7440,server-1:7440,server-2:7440
+
+x-follower: &follower
+  extends: { file: compose.followers.yaml, service: follower-0 }
+  profiles: [followers]
+  ports: !reset []
+  environment: { SHERWOOD_FOLLOW: *servers }
 
 services:
   credentials:
     extends: { file: compose.yaml, service: credentials }
-    command: sherwood-credentials /credentials server-0 server-1 server-2
+    command: sherwood-credentials /credentials server-0 server-1 server-2 --followers follower-0 follower-1
 
   # It has no authentication, so only the servers can reach it.
   etcd:
@@ -69,6 +75,12 @@ services:
     environment: { SHERWOOD_ADVERTISE: server-2:7440 }
     volumes: [data-2:/data]
 
+  follower-0: *follower
+  follower-1: *follower
+
+  follower-cli:
+    extends: { file: compose.followers.yaml, service: follower-cli }
+
   cli:
     extends: { file: compose.yaml, service: cli }
     environment: *client-environment
@@ -90,4 +102,5 @@ volumes:
   server:
   writer:
   reader:
+  follower:
   prometheus:

@@ -65,13 +65,14 @@ services:
   credentials:
     <<: *confined
     build: { <<: *build, target: server }
-    command: sherwood-credentials /credentials shard-0 shard-1
+    command: sherwood-credentials /credentials shard-0 shard-1 --followers follower-0 follower-1
     network_mode: none
     volumes:
       - authority:/credentials/authority
       - server:/credentials/server
       - writer:/credentials/writer
       - reader:/credentials/reader
+      - follower:/credentials/follower
       - prometheus:/data
 
   shard-0:
@@ -173,5 +174,6 @@ volumes:
   server:
   writer:
   reader:
+  follower:
   prometheus:
   grafana:

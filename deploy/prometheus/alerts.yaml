@@ -1,4 +1,4 @@
-# These expect the scrape job to be named sherwood.
+# These expect the scrape jobs to be named sherwood and, for followers, sherwood-follower.
 groups:
   - name: sherwood
     rules:
@@ -11,14 +11,16 @@ groups:
 
       # In a rollout, an elastic server is not ready for as long as slots move.
       - alert: SherwoodNotReady
-        expr: sherwood_ready == 0 unless (sherwood_moving_slots > 0 and sherwood_etcd_lease_held == 1)
+        expr: >-
+          sherwood_ready{job!="sherwood-follower"} == 0
+          unless (sherwood_moving_slots > 0 and sherwood_etcd_lease_held == 1)
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has not been ready for 10 minutes: its /ready says why."
 
       - alert: SherwoodRestarting
-        expr: changes(process_start_time_seconds{job="sherwood"}[30m]) >= 3
+        expr: changes(process_start_time_seconds{job=~"sherwood|sherwood-follower"}[30m]) >= 3
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} keeps restarting: was it killed for memory?"
@@ -181,3 +183,37 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} gets no answer from {{ $value }} of the other servers: check the network and --peer-*."
+
+  - name: sherwood-followers
+    rules:
+      - alert: SherwoodFollowerDown
+        expr: up{job="sherwood-follower"} == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "The follower {{ $labels.instance }} does not answer. Its clients need another follower of its shard."
+
+      - alert: SherwoodFollowerNotReady
+        expr: sherwood_ready{job="sherwood-follower"} == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The follower {{ $labels.instance }} has not loaded its tables in 15 minutes: its /ready says why."
+
+      # A large checkpoint takes minutes to load, so a follower of a folder has longer.
+      - alert: SherwoodFollowerLagging
+        expr: >-
+          (sherwood_follower_lag_seconds > 10 and on (job, instance) sherwood_follower_info{source="cluster"}
+          or sherwood_follower_lag_seconds > 15 * 60
+          or sherwood_follower_lag_seconds and sherwood_follower_failing == 1)
+          and sherwood_ready == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The follower {{ $labels.instance }} is {{ $value | humanizeDuration }} behind its source: 'sherwood status' says why."
+
+      - alert: SherwoodFollowerClamping
+        expr: increase(sherwood_follower_table_clamped_rows_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.table }} has weights too large for the --dtype of the follower {{ $labels.instance }}."

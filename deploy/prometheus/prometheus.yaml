@@ -12,3 +12,11 @@ scrape_configs:
     authorization: { credentials_file: /credentials/reader/token }
     static_configs:
       - targets: ["shard-0:9440", "shard-1:9440"]
+
+  # compose.followers.yaml mounts the list. Without it, this job has no targets.
+  - job_name: sherwood-follower
+    scheme: https
+    tls_config: { ca_file: /credentials/reader/ca.pem }
+    authorization: { credentials_file: /credentials/reader/token }
+    file_sd_configs:
+      - files: [/etc/followers.yaml]

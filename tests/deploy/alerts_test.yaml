@@ -322,3 +322,95 @@ tests:
       - expr: count by (instance) (ALERTS{alertname="SherwoodServersUnreachable",alertstate="firing"})
         eval_time: 4m
         exp_samples: *sick
+
+  - name: FollowerDown, apart from a shard that is down
+    interval: 1m
+    input_series:
+      - { series: 'up{job="sherwood-follower",instance="sick"}', values: 1 0x5 }
+      - { series: 'up{job="sherwood-follower",instance="well"}', values: 1 1 1 1 0 1 }
+      - { series: 'up{job="sherwood",instance="shard"}', values: 1 0x5 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodFollowerDown",alertstate="firing"})
+        eval_time: 4m
+        exp_samples: *sick
+      - expr: count by (instance) (ALERTS{alertname="SherwoodDown",alertstate="firing"})
+        eval_time: 4m
+        exp_samples: &shard [{ labels: '{instance="shard"}', value: 1 }]
+
+  - name: FollowerNotReady, apart from a shard that is not
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_ready{job="sherwood-follower",instance="sick"}', values: 0x20 }
+      - { series: 'sherwood_ready{job="sherwood-follower",instance="well"}', values: 0x12 1x7 }
+      - { series: 'sherwood_ready{job="sherwood",instance="shard"}', values: 0x20 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodFollowerNotReady",alertstate="firing"})
+        eval_time: 17m
+        exp_samples: *sick
+      - expr: count by (instance) (ALERTS{alertname="SherwoodNotReady",alertstate="firing"})
+        eval_time: 17m
+        exp_samples: *shard
+
+  - name: Restarting, for a follower
+    interval: 1m
+    input_series:
+      - { series: 'process_start_time_seconds{job="sherwood-follower",instance="sick"}', values: 1 2 3 4 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodRestarting",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: *sick
+
+  - name: FollowerLagging behind a cluster, once it has loaded
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_follower_lag_seconds{job="sherwood-follower",instance="sick"}', values: 0+60x5 }
+      - { series: 'sherwood_follower_lag_seconds{job="sherwood-follower",instance="well"}', values: 0 0 0 0 30 0 }
+      - { series: 'sherwood_follower_lag_seconds{job="sherwood-follower",instance="loading"}', values: 0+60x5 }
+      - { series: 'sherwood_follower_info{job="sherwood-follower",instance="sick",source="cluster"}', values: 1x5 }
+      - { series: 'sherwood_follower_info{job="sherwood-follower",instance="well",source="cluster"}', values: 1x5 }
+      - { series: 'sherwood_follower_info{job="sherwood-follower",instance="loading",source="cluster"}', values: 1x5 }
+      - { series: 'sherwood_ready{job="sherwood-follower",instance="sick"}', values: 1x5 }
+      - { series: 'sherwood_ready{job="sherwood-follower",instance="well"}', values: 1x5 }
+      - { series: 'sherwood_ready{job="sherwood-follower",instance="loading"}', values: 0x5 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodFollowerLagging",alertstate="firing"})
+        eval_time: 4m
+        exp_samples: *sick
+
+  - name: FollowerLagging behind a folder, after time for a load
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_follower_lag_seconds{job="sherwood-follower",instance="sick"}', values: 0+60x20 }
+      - { series: 'sherwood_follower_lag_seconds{job="sherwood-follower",instance="well"}', values: 0x9 0+60x10 }
+      - { series: 'sherwood_follower_info{job="sherwood-follower",instance="sick",source="checkpoints"}', values: 1x20 }
+      - { series: 'sherwood_follower_info{job="sherwood-follower",instance="well",source="checkpoints"}', values: 1x20 }
+      - { series: 'sherwood_ready{job="sherwood-follower",instance="sick"}', values: 1x20 }
+      - { series: 'sherwood_ready{job="sherwood-follower",instance="well"}', values: 1x20 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodFollowerLagging",alertstate="firing"})
+        eval_time: 19m
+        exp_samples: *sick
+
+  - name: FollowerLagging at a bad checkpoint
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_follower_lag_seconds{job="sherwood-follower",instance="sick"}', values: 0+60x5 }
+      - { series: 'sherwood_follower_lag_seconds{job="sherwood-follower",instance="well"}', values: 0+60x5 }
+      - { series: 'sherwood_follower_failing{job="sherwood-follower",instance="sick"}', values: 1x5 }
+      - { series: 'sherwood_follower_failing{job="sherwood-follower",instance="well"}', values: 0x5 }
+      - { series: 'sherwood_ready{job="sherwood-follower",instance="sick"}', values: 1x5 }
+      - { series: 'sherwood_ready{job="sherwood-follower",instance="well"}', values: 1x5 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodFollowerLagging",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: *sick
+
+  - name: FollowerClamping
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_follower_table_clamped_rows_total{job="sherwood-follower",instance="sick",table="t"}', values: 0 0 3 3 }
+      - { series: 'sherwood_follower_table_clamped_rows_total{job="sherwood-follower",instance="well",table="t"}', values: 0x3 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodFollowerClamping",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: *sick

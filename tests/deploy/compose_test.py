@@ -9,18 +9,21 @@ from support import DEPLOY, DeployTest, free_port
 
 
 def queries():
-    """Returns what the dashboard and the alerts ask of any cluster, and of an elastic one."""
-    common, elastic = [], []
+    """Returns what the dashboard and alerts ask of any cluster, an elastic one and followers."""
+    common, elastic, followers = [], [], []
+    rows = {"Redundancy (elastic clusters)": elastic, "Followers": followers}
     section = common
     for panel in json.loads((DEPLOY / "grafana/sherwood.json").read_text())["panels"]:
         if panel["type"] == "row":
-            section = elastic if "elastic" in panel["title"] else common
+            section = rows.get(panel["title"], common)
         section += [target["expr"] for target in panel.get("targets", [])]
-    groups = (DEPLOY / "prometheus/alerts.yaml").read_text().split("name: sherwood-elastic")
-    in_common, in_elastic = (re.findall(r"\b(?:sherwood|process)_\w+", text) for text in groups)
+    groups = (DEPLOY / "prometheus/alerts.yaml").read_text().split("- name: ")[1:]
+    in_common, in_elastic, in_followers = (
+        re.findall(r"\b(?:sherwood|process)_\w+", text) for text in groups
+    )
     # A common alert may make an exception for elastic servers, with a metric that only they have.
     common += [name for name in in_common if not any(name in each for each in elastic)]
-    return common, elastic + in_elastic
+    return common, elastic + in_elastic, followers + in_followers
 
 
 class ComposeTest(DeployTest):
@@ -30,6 +33,8 @@ class ComposeTest(DeployTest):
             "docker-compose",
             "-f",
             DEPLOY / "compose.yaml",
+            "-f",
+            DEPLOY / "compose.followers.yaml",
             "--profile",
             "*",
             "config",
@@ -90,17 +95,33 @@ class ComposeTest(DeployTest):
         (self.scratch / "rows.tsv").write_text("".join(f"{key}\t1\n" for key in range(100)))
         self.sherwood(servers, "import", "t", self.scratch / "rows.tsv")
         self.sherwood(servers, "save", "a")
-        query = self.start_prometheus([metrics for _, metrics in addresses])
-        expressions, _ = queries()
+        followers = self.start_followers(self.services, servers)
+        query = self.start_prometheus(addresses, followers)
+        expressions, _, of_followers = queries()
         self.assertGreater(len(expressions), 20)
+        self.assertGreater(len(of_followers), 15)
 
         def has_data(expression):
-            self.sherwood(servers, "get", "t", "1", "1000")
+            asked = followers[0][0] if expression in of_followers else servers
+            self.sherwood(asked, "get", "t", "1", "1000", role="reader")
             self.assertTrue(query(expression), expression)
 
-        for expression in expressions:
+        for expression in expressions + of_followers:
             self.eventually(lambda expression=expression: has_data(expression))
-        self.assertEqual(query("sum(sherwood_table_rows)")[0]["value"][1], "100")
+
+        def assert_is(expression, value):
+            self.assertEqual([series["value"][1] for series in query(expression)], [value])
+
+        self.eventually(lambda: assert_is('sum(sherwood_follower_table_rows{table="t"})', "200"))
+        self.eventually(lambda: assert_is("count(sherwood_follower_lag_seconds < 10)", "2"))
+        assert_is('sum(sherwood_table_rows{table="t"})', "100")
+        self.eventually(lambda: assert_is(expressions[0], "2"))  # The panel of ready servers.
+        # Nothing from a follower reaches the cluster's panels.
+        for expression in expressions:
+            if "$instance" in expression:
+                self.assertFalse(
+                    query(expression.replace("$instance", followers[0][1])), expression
+                )
 
     def test_replicated_servers_report_their_health_and_their_redundancy(self):
         services = self.replicated_services()
@@ -111,17 +132,15 @@ class ComposeTest(DeployTest):
         servers = ",".join(calls for calls, _ in addresses)
 
         def check_health(i):
-            kind, command = services[f"server-{i}"]["healthcheck"]["test"]
-            self.assertEqual(kind, "CMD-SHELL")
-            self.assertIn("127.0.0.1:9440", command)
-            self.call("sh", "-c", command.replace("127.0.0.1:9440", addresses[i][1]))
+            self.check_health(services[f"server-{i}"], addresses[i][1])
 
         for i in range(3):
             self.eventually(lambda i=i: check_health(i))
         (self.scratch / "rows.tsv").write_text("".join(f"{key}\t1\n" for key in range(100)))
         self.sherwood(servers, "import", "t", self.scratch / "rows.tsv")
-        query = self.start_prometheus([metrics for _, metrics in addresses])
-        _, expressions = queries()
+        self.start_followers(services, servers)
+        query = self.start_prometheus(addresses)
+        _, expressions, _ = queries()
         self.assertGreater(len(expressions), 8)
         for expression in expressions:
             self.eventually(lambda asked=expression: self.assertTrue(query(asked), asked))
@@ -150,8 +169,35 @@ class ComposeTest(DeployTest):
 
     def replicated_services(self):
         file = DEPLOY / "compose.replicated.yaml"
-        config = self.call("docker-compose", "-f", file, "config", "--format", "json")
+        config = self.call(
+            "docker-compose", "-f", file, "--profile=*", "config", "--format", "json"
+        )
         return json.loads(config)["services"]
+
+    def start_followers(self, services, servers):
+        """Checks and runs a stack's followers, and returns the addresses of each."""
+        followers = []
+        for name in "follower-0", "follower-1":
+            service = services[name]
+            self.assert_all_are_flags(service["environment"])
+            variables = {key: value for key, value in service["environment"].items() if value}
+            self.assertEqual(
+                variables["SHERWOOD_FOLLOW"], services["cli"]["environment"]["SHERWOOD_SERVERS"]
+            )
+            mounts = [volume["source"] for volume in service["volumes"]]
+            self.assertCountEqual(mounts, ["follower", "reader"])
+            command = services["credentials"]["command"]
+            self.assertIn(name, command[command.index("--followers") :])
+            followers.append(self.start_server(variables | {"SHERWOOD_FOLLOW": servers}))
+            self.eventually(lambda service=service: self.check_health(service, followers[-1][1]))
+        self.assert_serve_what_is_written([calls for calls, _ in followers], servers)
+        return followers
+
+    def check_health(self, service, address):
+        kind, command = service["healthcheck"]["test"]
+        self.assertEqual(kind, "CMD-SHELL")
+        self.assertIn("127.0.0.1:9440", command)
+        self.call("sh", "-c", command.replace("127.0.0.1:9440", address))
 
     def check_metrics(self, address):
         reader = self.scratch / "credentials/reader"
@@ -166,14 +212,18 @@ class ComposeTest(DeployTest):
         )
         self.call("promtool", "check", "metrics", stdin=text)
 
-    def start_prometheus(self, targets):
-        for target in targets:
+    def start_prometheus(self, servers, followers=()):
+        targets, of_followers = ([metrics for _, metrics in each] for each in (servers, followers))
+        for target in targets + of_followers:
             self.check_metrics(target)
+        listed = {'["follower-0:9440", "follower-1:9440"]': json.dumps(of_followers)}
+        mounted = self.services["prometheus"]["volumes"][-1]["target"]
         config = self.edited_copy(
             "prometheus/prometheus.yaml",
             {
                 "/credentials": self.moved("/credentials"),
                 "alerts.yaml": str(DEPLOY / "prometheus/alerts.yaml"),
+                mounted: str(self.edited_copy("prometheus/followers.yaml", listed)),
                 "scrape_interval: 5s": "scrape_interval: 1s",
                 '["shard-0:9440", "shard-1:9440"]': json.dumps(targets),
             },

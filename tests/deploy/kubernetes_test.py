@@ -7,22 +7,13 @@ from support import DEPLOY
 
 
 class KubernetesTest(ApiServerTest):
-    def test_they_pass_the_restricted_policy_and_their_settings_make_a_cluster(self):
+    def test_they_pass_the_restricted_policy_and_make_a_cluster_with_followers(self):
         for folder, namespace in {"base": "plain", "example": "sherwood"}.items():
             self.apply(folder, namespace)
-            stateful_set, service, budget = (
-                json.loads(self.kubectl("get", "-n", namespace, kind, "sherwood", "-o=json"))[
-                    "spec"
-                ]
-                for kind in ("statefulset", "service", "poddisruptionbudget")
-            )
-            labels = stateful_set["template"]["metadata"]["labels"]
-            self.assertEqual(service["selector"], labels)
-            self.assertEqual(budget["selector"]["matchLabels"], labels)
-
-            container = stateful_set["template"]["spec"]["containers"][0]
-            self.assert_all_are_flags({entry["name"] for entry in container["env"]} - {"POD_INDEX"})
-            self.sherwood(self.start_pods(stateful_set), "status")
+            stateful_set, _ = self.checked_stateful_set(namespace, "sherwood")
+            servers = self.start_pods(stateful_set)
+            self.sherwood(servers, "status")
+        self.assert_followers_follow(servers)
 
     def test_with_the_s3_overlay_checkpoints_go_to_the_bucket(self):
         self.apply("s3", "sherwood")
@@ -50,6 +41,34 @@ class KubernetesTest(ApiServerTest):
             [constraint["topologyKey"] for constraint in spread],
             ["topology.kubernetes.io/zone", "kubernetes.io/hostname"],
         )
+
+    def assert_followers_follow(self, servers):
+        self.kubectl("apply", "--validate=strict", "-k", DEPLOY / "kubernetes/followers")
+        stateful_set, labels = self.checked_stateful_set("sherwood", "sherwood-follower")
+        self.assertEqual(labels, {"app.kubernetes.io/name": "sherwood-follower"})
+        self.assertNotIn("volumeClaimTemplates", stateful_set)
+        pod = stateful_set["template"]["spec"]
+        secrets = [volume["secret"]["secretName"] for volume in pod["volumes"]]
+        self.assertCountEqual(secrets, ["sherwood-follower", "sherwood-reader"])
+        [source] = (
+            each for each in pod["containers"][0]["env"] if each["name"] == "SHERWOOD_FOLLOW"
+        )
+        source["value"] = servers
+        self.assert_serve_what_is_written(self.start_pods(stateful_set).split(","), servers)
+
+    def checked_stateful_set(self, namespace, name):
+        """Returns its spec and its pods' labels, which its service and its budget must select."""
+        stateful_set, service, budget = (
+            json.loads(self.kubectl("get", "-n", namespace, kind, name, "-o=json"))["spec"]
+            for kind in ("statefulset", "service", "poddisruptionbudget")
+        )
+        labels = stateful_set["template"]["metadata"]["labels"]
+        self.assertEqual(stateful_set["serviceName"], name)
+        self.assertEqual(service["selector"], labels)
+        self.assertEqual(budget["selector"]["matchLabels"], labels)
+        container = stateful_set["template"]["spec"]["containers"][0]
+        self.assert_all_are_flags({entry["name"] for entry in container["env"]} - {"POD_INDEX"})
+        return stateful_set, labels
 
     def apply(self, folder, namespace):
         self.kubectl("create", "namespace", namespace)

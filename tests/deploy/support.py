@@ -105,10 +105,11 @@ class DeployTest(unittest.TestCase):
         Returns the addresses for calls and for metrics.
         """
         if not (self.scratch / "credentials").exists():
-            self.call("sherwood-credentials", self.scratch / "credentials")
+            self.call("sherwood-credentials", self.scratch / "credentials", "--followers")
         addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
         moved = {name: self.moved(value) for name, value in variables.items()}
-        moved["SHERWOOD_DATA_DIR"] += addresses[0]
+        if "SHERWOOD_DATA_DIR" in moved:
+            moved["SHERWOOD_DATA_DIR"] += addresses[0]
         if "SHERWOOD_ADVERTISE" in moved:
             moved["SHERWOOD_ADVERTISE"] = addresses[0]
         self.start(
@@ -120,8 +121,21 @@ class DeployTest(unittest.TestCase):
             addresses[1],
             variables=moved,
         )
-        self.eventually(lambda: self.sherwood(addresses[0], "ping"))
+        self.eventually(lambda: self.sherwood(addresses[0], "ping", role="reader"))
         return addresses
+
+    def assert_serve_what_is_written(self, followers, servers):
+        """Each follower alone gives a reader a new row, and does not know the writer's token."""
+        (self.scratch / "followed.tsv").write_text("7\t7.5\n")
+        self.sherwood(servers, "import", "followed", self.scratch / "followed.tsv")
+
+        def assert_serves(follower):
+            self.assertIn("7.5", self.sherwood(follower, "get", "followed", "7", role="reader"))
+
+        for follower in followers:
+            self.eventually(lambda follower=follower: assert_serves(follower))
+            with self.assertRaisesRegex(AssertionError, "token"):
+                self.sherwood(follower, "tables")
 
     def edited_copy(self, name, edits):
         """Copies a file of deploy/ to scratch. Each text to replace must be there."""
@@ -136,16 +150,16 @@ class DeployTest(unittest.TestCase):
     def moved(self, value):
         return f"{self.scratch}{value}" if value.startswith("/") else value
 
-    def sherwood(self, servers, *arguments):
-        writer = self.scratch / "credentials/writer"
+    def sherwood(self, servers, *arguments, role="writer"):
+        files = self.scratch / "credentials" / role
         return self.call(
             "sherwood",
             "--servers",
             servers,
             "--tls-ca",
-            writer / "ca.pem",
+            files / "ca.pem",
             "--token-file",
-            writer / "token",
+            files / "token",
             *arguments,
         )
 

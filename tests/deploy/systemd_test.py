@@ -1,3 +1,4 @@
+import re
 import shutil
 
 from support import DeployTest, free_port
@@ -14,7 +15,7 @@ class SystemdTest(DeployTest):
         self.assertNotIn("sherwood", report)
 
     def test_the_config_file_works_with_its_comments_turned_on(self):
-        self.call("sherwood-credentials", self.scratch / "credentials")
+        self.call("sherwood-credentials", self.scratch / "credentials", "--followers")
         address = f"127.0.0.1:{free_port()}"
         config = self.edited_copy(
             "systemd/server.toml",
@@ -29,3 +30,16 @@ class SystemdTest(DeployTest):
         self.start("sherwood-server", "--config", config)
         self.eventually(lambda: self.sherwood(address, "create", "t", "--dim=1"))
         self.sherwood(address, "save", "a")
+
+        address, source = f"127.0.0.1:{free_port()}", address
+        self.start("sherwood-server", "--config", self.as_follower(config, address, source))
+        self.assert_serve_what_is_written([address], source)
+
+    def as_follower(self, config, address, source):
+        """Edits a copy of a server's config file, as its comment on followers says."""
+        text = config.read_text().replace(source, address).replace("# follow", "follow")
+        text = re.sub(r"(?m)^(data-dir|checkpoint-dir|write-tokens) .*", "", text)
+        text = re.sub(r"(?m)^follow = .*", f'follow = "{source}"', text)
+        copy = self.scratch / "follower.toml"
+        copy.write_text(text.replace("/credentials/server/", "/credentials/follower/"))
+        return copy
