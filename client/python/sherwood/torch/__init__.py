@@ -11,6 +11,7 @@ from ._checkpoint import keep_rows, load, save
 from ._clip import clip_grad_norm_
 from ._collection import EmbeddingBagCollection, EmbeddingCollection
 from ._embeddings import Embedding, EmbeddingBag
+from ._freeze import freeze
 from ._jagged import Jagged
 from ._module import Request
 from ._optimizer import SparseOptimizer
@@ -25,6 +26,7 @@ __all__ = [
     "Request",
     "SparseOptimizer",
     "clip_grad_norm_",
+    "freeze",
     "keep_rows",
     "load",
     "prefetch",

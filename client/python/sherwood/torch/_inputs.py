@@ -19,6 +19,8 @@ _INTEGERS = frozenset(
     + [torch.uint8, torch.uint16, torch.uint32, torch.uint64]
 )
 
+BAD_OFFSETS = "offsets must start at 0, never decrease and end at the number of keys"
+
 
 class Bags(NamedTuple):
     """One feature's keys. Indices count the elements of a tensor of any shape, row by row."""
@@ -35,17 +37,23 @@ class Bags(NamedTuple):
 
     def own(self, tensor: Tensor) -> Tensor:
         """The feature's part of `keys` or `weights`, flat."""
-        return tensor.reshape(-1)[self.first_key : self.first_key + self.key_count]
+        return tensor.reshape(-1).narrow(0, self.first_key, self.key_count)
 
     def own_offsets(self) -> Tensor:
         """They start at 0, and have the last."""
         device, count = self.keys.device, self.bag_count
         if self.offsets is None:
-            return torch.arange(count + 1, device=device) * (self.key_count // max(count, 1))
-        offsets = self.offsets[self.first_bag : self.first_bag + count + 1].to(device, torch.int64)
+            width = self.shape[1] if len(self.shape) > 1 else 1
+            return torch.arange(count + 1, device=device) * width
+        offsets = self.offsets.narrow(0, self.first_bag, count + int(self.has_last_offset))
+        offsets = offsets.to(device, torch.int64)
         if self.has_last_offset:
             return offsets - self.first_key
-        return torch.nn.functional.pad(offsets, (0, 1), value=self.key_count)
+        return torch.cat([offsets, offsets.new_full((1,), self.key_count)])
+
+
+def signed(keys: Tensor) -> Tensor:
+    return keys.view(torch.int64) if keys.dtype == torch.uint64 else keys.long()
 
 
 def signed_key(key: int | None) -> int | None:
@@ -80,7 +88,7 @@ def bags_of(keys: Any, offsets: Tensor | None, weights: Any, has_last_offset: bo
             f"of shape {tuple(shape)} with {'no ' if offsets is None else 'these '}offsets"
         )
     _check_integers(offsets, "offsets")
-    if (bag_count := offsets.shape[0] - has_last_offset) < 0:
+    if (bag_count := offsets.shape[0] - int(has_last_offset)) < 0:
         raise InvalidArgumentError("offsets cannot be empty with include_last_offset")
     return Bags(keys, shape, shape[0], bag_count, weights, offsets, has_last_offset)
 
@@ -118,12 +126,12 @@ def plain_keys(given: Any, names: Iterable[str]) -> list[Tensor] | None:
 
 def is_jagged(value: object) -> bool:
     if isinstance(value, Tensor):
-        return value.is_nested and hasattr(value, "offsets") and value.is_contiguous()
+        return value.is_nested and value.layout == torch.jagged and value.is_contiguous()
     return hasattr(value, "values") and (hasattr(value, "offsets") or hasattr(value, "lengths"))
 
 
 def offsets_in(jagged: Any) -> Tensor:
-    if hasattr(jagged, "offsets"):
+    if isinstance(jagged, Tensor) or hasattr(jagged, "offsets"):
         offsets: Tensor = jagged.offsets()
         return offsets
     return torch.nn.functional.pad(jagged.lengths().cumsum(0), (1, 0))
@@ -148,7 +156,7 @@ def _feature_of(value: Any, pooled: bool, has_last_offset: bool, is_weighted: bo
         weighted = is_weighted and not isinstance(value, Tensor)
         return bags_of(value, None, _weights_in(value) if weighted else None, True)
     # A DataLoader makes lists of tuples.
-    several = isinstance(value, tuple | list) and len(value) in (2, 3)
+    several = isinstance(value, (tuple, list)) and len(value) in (2, 3)
     parts = value if several and isinstance(value[0], Tensor) else (value, None)
     keys, offsets, weights = (*parts, None)[:3]
     if weights is not None and not pooled:
@@ -163,13 +171,17 @@ def _chosen(given: Mapping[str, Any], names: Sequence[str]) -> list[Any]:
     return [given[name] for name in names]
 
 
-def _columns_of(keys: Tensor, names: Sequence[str], pooled: bool) -> list[Bags]:
+def check_columns(keys: Tensor, names: Sequence[str], pooled: bool) -> None:
     _check_integers(keys, "keys")
     if keys.dim() < 2 or keys.shape[1] != len(names) or (pooled and keys.dim() > 3):
         raise InvalidArgumentError(
             f"one tensor of keys has a column for each feature: its shape must be (batch, "
             f"{len(names)}) or (batch, {len(names)}, keys in a bag), not {tuple(keys.shape)}"
         )
+
+
+def _columns_of(keys: Tensor, names: Sequence[str], pooled: bool) -> list[Bags]:
+    check_columns(keys, names, pooled)
     by_feature = keys.transpose(0, 1)
     shape = by_feature.shape[1:]
     count = shape.numel()
@@ -193,6 +205,8 @@ def _split(keyed: Any, weights: Tensor | None) -> dict[str, Bags]:
     if getattr(keyed, "inverse_indices_or_none", lambda: None)() is not None:
         raise InvalidArgumentError("a KeyedJaggedTensor with inverse_indices is not supported")
     first_bags = [0, *itertools.accumulate(strides)]
+    if torch.compiler.is_compiling():
+        return dict(zip(names, _split_in_graph(whole, offsets, first_bags), strict=True))
     # TorchRec keeps these on the host, which spares a wait for the device.
     known = hasattr(keyed, "offset_per_key")
     first_keys = list(keyed.offset_per_key()) if known else offsets[first_bags].tolist()
@@ -208,10 +222,28 @@ def _split(keyed: Any, weights: Tensor | None) -> dict[str, Bags]:
     }
 
 
+def _split_in_graph(whole: Bags, offsets: Tensor, first_bags: list[int]) -> list[Bags]:
+    """Features' sizes are unknown until the graph runs. Slices would put constraints on them."""
+    firsts = torch.stack([offsets[bag] for bag in first_bags])
+    torch._assert_async((firsts[0] == 0) & (firsts[-1] == whole.key_count), BAD_OFFSETS)
+    features = []
+    for i, count in enumerate((firsts[1:] - firsts[:-1]).tolist()):
+        places = arange_of_unknown(count, offsets.device) + firsts[i]
+        keys = signed(whole.keys).index_select(0, places)
+        weights = None if whole.weights is None else whole.weights.index_select(0, places)
+        bags = first_bags[i + 1] - first_bags[i]
+        own_offsets = offsets.narrow(0, first_bags[i], bags + 1) - firsts[i]
+        features.append(Bags(keys, (count,), count, bags, weights, own_offsets))
+    return features
+
+
+def arange_of_unknown(count: int, device: torch.device) -> Tensor:
+    """For a count that was read from a tensor. Making a tensor tells a tracer that it is a size."""
+    return torch.ones(count, dtype=torch.int64, device=device).cumsum(0) - 1
+
+
 def bad_offsets(key_count: int) -> InvalidArgumentError:
-    return InvalidArgumentError(
-        f"offsets must start at 0, never decrease and end at the number of keys, {key_count}"
-    )
+    return InvalidArgumentError(f"{BAD_OFFSETS}, {key_count}")
 
 
 def _check_integers(tensor: object, name: str) -> None:

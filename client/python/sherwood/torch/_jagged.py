@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
+from torch.nn import functional
+from torch.utils import _pytree
 
-from ._inputs import Bags
+from ._inputs import Bags, arange_of_unknown
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,7 @@ class Jagged:
     """One feature's rows from an `EmbeddingCollection`. The methods are those of TorchRec's."""
 
     _values: Tensor
-    _bags: Bags
+    _offsets: Tensor | Bags  # Bags put off the work of finding them.
 
     def values(self) -> Tensor:
         """A row for each key, with the sequences end to end."""
@@ -21,7 +22,10 @@ class Jagged:
 
     def offsets(self) -> Tensor:
         """Where each sequence starts, and where the last one ends."""
-        return self._bags.own_offsets().to(self._values.device)
+        offsets = (
+            self._offsets if isinstance(self._offsets, Tensor) else self._offsets.own_offsets()
+        )
+        return offsets.to(self._values.device)
 
     def lengths(self) -> Tensor:
         return self.offsets().diff()
@@ -35,7 +39,20 @@ class Jagged:
         """Cuts or pads each sequence to one length, by default that of the longest."""
         offsets = self.offsets()
         if desired_length is None:
-            desired_length = max(offsets.diff().tolist(), default=0)
-        rows = offsets[:-1, None] + torch.arange(desired_length, device=offsets.device)
-        padded = torch.nn.functional.pad(self._values, (0, 0, 0, 1), value=padding_value)
-        return padded[rows.where(rows < offsets[1:, None], len(self._values))]
+            [desired_length] = functional.pad(offsets.diff(), (0, 1)).amax(0, True).tolist()
+        starts, ends = (offsets.narrow(0, i, offsets.shape[0] - 1).unsqueeze(1) for i in (0, 1))
+        rows = starts + arange_of_unknown(desired_length, offsets.device)
+        padded = functional.pad(self._values, (0, 0, 0, 1), value=padding_value)
+        return padded[rows.where(rows < ends, self._values.shape[0])]
+
+
+# An exported model may return one. It is saved as a tuple, which loads without Sherwood.
+_pytree.register_pytree_node(
+    Jagged,
+    lambda jagged: ([jagged.values(), jagged.offsets()], None),
+    lambda tensors, _: Jagged(*tensors),
+    flatten_with_keys_fn=lambda jagged: _pytree._tuple_flatten_with_keys(
+        (jagged.values(), jagged.offsets())
+    ),
+)
+_pytree.SUPPORTED_SERIALIZED_TYPES[Jagged] = _pytree.SUPPORTED_SERIALIZED_TYPES[tuple]

@@ -8,7 +8,7 @@ from torch import Tensor
 from .._calls import POOLINGS
 from .._client import Table
 from .._errors import InvalidArgumentError
-from ._inputs import Bags, bad_offsets
+from ._inputs import Bags, bad_offsets, signed
 from ._plan import UNPOOLED, Feature
 
 Mode = Literal["sum", "mean", "max"]
@@ -19,12 +19,16 @@ def check_mode(mode: object) -> None:
         raise InvalidArgumentError(f"mode must be 'sum', 'mean' or 'max', not {mode!r}")
 
 
+def check_weights(bags: Bags, mode: Mode) -> None:
+    if bags.weights is not None and mode != "sum":
+        raise InvalidArgumentError(f"per_sample_weights need mode 'sum', not {mode!r}")
+
+
 def pooled(table: Table, bags: Bags, mode: Mode) -> Feature:
     """A lookup has no maximum, and no gradient for weights, so it leaves those to `pool`."""
+    check_weights(bags, mode)
     if bags.weights is None:
         return Feature(table, bags, POOLINGS.get(mode, UNPOOLED))
-    if mode != "sum":
-        raise InvalidArgumentError(f"per_sample_weights need mode 'sum', not {mode!r}")
     return Feature(table, bags, UNPOOLED if bags.weights.requires_grad else POOLINGS[mode])
 
 
@@ -55,5 +59,4 @@ def pool(feature: Feature, rows: Tensor, mode: Mode, padding: int | None) -> Ten
 
 
 def is_padding(keys: Tensor, padding: int, rows: Tensor) -> Tensor:
-    signed = keys.view(torch.int64) if keys.dtype == torch.uint64 else keys.long()
-    return (signed == padding).to(rows.device)
+    return (signed(keys) == padding).to(rows.device)

@@ -1,10 +1,12 @@
-"""What Sherwood must know of PyTorch's data-parallel wrappers. Their private names are all here."""
+"""What Sherwood must know of PyTorch's wrappers. Their private names are all here."""
 
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch._dynamo import OptimizedModule
 from torch.nn.parallel import DistributedDataParallel
 
 from ._ranks import rank_count
@@ -32,6 +34,28 @@ def running_ddp() -> DistributedDataParallel | None:
 def fsdp_in(model: nn.Module) -> bool:
     return dist.is_available() and any(
         isinstance(module, FullyShardedDataParallel) for module in model.modules()
+    )
+
+
+def wrapped_by(module: nn.Module) -> nn.Module | None:
+    """Returns the module within, if this one only compiles or replicates it."""
+    if isinstance(module, DistributedDataParallel | nn.DataParallel | OptimizedModule):
+        return module._modules["_orig_mod" if isinstance(module, OptimizedModule) else "module"]
+    return None
+
+
+def compiled_method(value: object) -> object | None:
+    """Returns `module.method`, given `torch.compile(module.method)`."""
+    if not (inspect.isfunction(value) and hasattr(value, "_torchdynamo_orig_callable")):
+        return None
+    inner = inspect.unwrap(value, stop=inspect.ismethod)
+    return inner if inspect.ismethod(inner) else None
+
+
+def is_rewritten(module: nn.Module) -> bool:
+    """Whether an FSDP or `replicate` has changed the module, in ways that cannot be undone."""
+    return dist.is_available() and (
+        isinstance(module, FullyShardedDataParallel | FSDPModule) or _is_replicated(module)
     )
 
 
@@ -76,7 +100,7 @@ def _members_of_each(model: nn.Module) -> Iterator[Members]:
         elif isinstance(module, FullyShardedDataParallel):
             is_hybrid = getattr(module, "_inter_node_pg", None) is not None
             yield world() if is_hybrid else members_in(module.process_group)
-        elif vars(module).get(REGISTRY_KEY, {}).get("replicate") is not None:
+        elif _is_replicated(module):
             yield world()
         # A parameter that FSDP has flattened stays behind as an attribute.
         for tensor in *module._parameters.values(), *vars(module).values():
@@ -84,6 +108,10 @@ def _members_of_each(model: nn.Module) -> Iterator[Members]:
                 yield tuple(sorted(tensor.device_mesh.mesh.flatten().tolist()))
             elif not has_fsdp and isinstance(tensor, Tensor) and _is_flattened(tensor):
                 yield world()
+
+
+def _is_replicated(module: nn.Module) -> bool:
+    return vars(module).get(REGISTRY_KEY, {}).get("replicate") is not None
 
 
 def _is_flattened(tensor: Tensor) -> bool:
