@@ -25,6 +25,7 @@ import sherwood.torch
 
 FACTORS = 8
 RATE = 0.02
+BATCH = 256
 HELD_OUT_BATCH = 4096
 
 
@@ -54,25 +55,29 @@ class Clicks(NamedTuple):
 
 
 class Trainer:
+    """One rank's, or the only one if there is no process group."""
+
     def __init__(
-        self, client: sherwood.Client, flags: argparse.Namespace, click_rate: Tensor
+        self, client: sherwood.Client, flags: argparse.Namespace, click_rate: Tensor, seed: int = 1
     ) -> None:
-        self.flags = flags
+        self.flags, self.seed = flags, seed
+        self.rank, self.ranks = (
+            (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        )
         optimizer = sherwood.Adagrad(lr=RATE, initial_accumulator=1)
         table = client.create_table(flags.name, dim=1 + FACTORS, optimizer=optimizer)
-        torch.manual_seed(1)
+        torch.manual_seed(seed)
         self.model = DeepFM(table, click_rate).to(flags.device)
-        self.ddp = DistributedDataParallel(self.model)
+        self.ddp = DistributedDataParallel(self.model) if self.ranks > 1 else self.model
         self.sparse = sherwood.torch.SparseOptimizer(self.ddp, asynchronous=flags.asynchronous)
         self.dense = torch.optim.Adagrad(self.ddp.parameters(), RATE, initial_accumulator_value=1)
         self.curve: list[tuple[float, float]] = []  # Log loss and AUC, from epoch 0.
 
     def train(self, clicks: Clicks) -> None:
         """One epoch. Each rank has a share of every batch."""
-        seeded = torch.Generator().manual_seed(len(self.curve))
+        seeded = torch.Generator().manual_seed(1000 * (self.seed - 1) + len(self.curve))
         batches = torch.randperm(len(clicks.keys), generator=seeded).split(self.flags.batch_size)
-        ranks = dist.get_world_size()
-        shares = (batch[dist.get_rank() :: ranks] for batch in batches)
+        shares = (batch[self.rank :: self.ranks] for batch in batches)
         loader = (
             Clicks(*(each[lines].to(self.flags.device) for each in clicks)) for lines in shares
         )
@@ -81,16 +86,14 @@ class Trainer:
             loader, lambda batch: self.model.rows.request(batch.keys), repeatable=True
         ):
             # The ranks' gradients are averaged, and the loss is to be the whole batch's sum.
-            (ranks * log_loss(self.ddp(keys), labels, reduction="sum")).backward()
+            (self.ranks * log_loss(self.ddp(keys), labels, reduction="sum")).backward()
             self.dense.step()
             self.sparse.step()
             self.dense.zero_grad()
 
-    @torch.no_grad()
     def evaluate(self, clicks: Clicks) -> None:
         self.model.eval()
-        batches = clicks.keys.split(HELD_OUT_BATCH)
-        logits = torch.cat([self.model(keys.to(self.flags.device)).cpu() for keys in batches])
+        logits = score(self.model, clicks.keys, self.flags.device)
         self.curve.append((log_loss(logits, clicks.labels).item(), auc(logits, clicks.labels)))
 
     def save(self) -> None:
@@ -101,8 +104,19 @@ class Trainer:
             self.flags.name, self.ddp, {"dense": self.dense}, missing_ok=True
         )
         self.curve = saved.get("curve", [])
-        if saved and dist.get_rank() == 0:
+        if saved and self.rank == 0:
             print(f"Resuming after epoch {len(self.curve) - 1}.", flush=True)
+
+
+def lone_trainer(client: sherwood.Client, name: str, clicks: Clicks, seed: int = 1) -> Trainer:
+    """Returns one for a single process on the CPU. The name seeds the table's rows."""
+    flags = argparse.Namespace(name=name, device="cpu", asynchronous=False, batch_size=BATCH)
+    return Trainer(client, flags, clicks.labels.mean(), seed)
+
+
+@torch.no_grad()
+def score(model: nn.Module, keys: Tensor, device: torch.device | str = "cpu") -> Tensor:
+    return torch.cat([model(batch.to(device)).cpu() for batch in keys.split(HELD_OUT_BATCH)])
 
 
 def auc(scores: Tensor, labels: Tensor) -> float:
@@ -184,7 +198,7 @@ def main() -> None:
     )
     parser.add_argument("--name", default="deepfm", help="of the table and the checkpoint")
     parser.add_argument("--epochs", type=positive, default=3)
-    parser.add_argument("--batch-size", type=positive, default=256, help="over all ranks")
+    parser.add_argument("--batch-size", type=positive, default=BATCH, help="over all ranks")
     parser.add_argument("--asynchronous", action="store_true", help="make each rank's push a step")
     flags = parser.parse_args()
     if "RANK" not in os.environ:

@@ -2,9 +2,11 @@ import gzip
 import importlib.util
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import sherwood
 from helpers import ROOT, run, torchrun
@@ -34,6 +36,17 @@ def test_it_learns_and_a_resumed_run_ends_as_a_whole_one_does(lines, tmp_path):
     train("parts", "--epochs=1")
     resumed = train("parts")
     assert resumed == ["Resuming after epoch 1.", *whole[2:]]
+
+
+def test_each_frozen_type_keeps_the_auc_and_the_model_exports(lines, tmp_path):
+    (log := tmp_path / "clicks.tsv").write_text("\n".join(lines[:3000]))
+    flags = "--seeds=1", "--export", tmp_path / "model.pt2"
+    output = run(sys.executable, ROOT / "examples/freeze_deepfm.py", log, *flags).stdout
+    on_servers, float32, *others = map(float, output.splitlines()[1].split()[1:])
+    assert float32 == on_servers > 0.55
+    assert others == pytest.approx([on_servers] * 3, abs=0.002)
+    keys = torch.from_numpy(criteo.read(log)[0])
+    assert torch.export.load(tmp_path / "model.pt2").module()(keys).shape == (3000,)
 
 
 LINE = ["1", "", "2", "100", "-1", *"0" * 9, "ab", *[""] * 25]
