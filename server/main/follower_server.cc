@@ -1,8 +1,12 @@
 #include "server/main/follower_server.h"
 
+#include "core/location.h"
 #include "core/status.h"
+#include "s3/s3_store.h"
+#include "server/follower/checkpoint_source.h"
 #include "server/follower/cluster_source.h"
 #include "server/service/follower_service.h"
+#include "storage/blob/file_store.h"
 
 namespace sherwood {
 
@@ -13,16 +17,25 @@ FollowerServer::FollowerServer(const ServerFlags& flags)
 
 absl::StatusOr<std::vector<HostedService>> FollowerServer::Start(
     RpcMetrics& metrics) {
-  RETURN_IF_ERROR(StartSource());
+  RETURN_IF_ERROR(flags_.follower.servers.empty() ? StartOnCheckpoints()
+                                                  : StartOnCluster());
   return FollowerServices(follower_, flags_.memory, metrics, flags_.threads);
 }
 
-absl::Status FollowerServer::StartSource() {
-  const FollowerOptions& options = flags_.follower;
-  if (options.servers.empty())
-    return absl::UnimplementedError("--follow-checkpoints");
+absl::Status FollowerServer::StartOnCheckpoints() {
+  const std::string& location = flags_.follower.checkpoints;
+  ASSIGN_OR_RETURN(auto store, IsOnS3(location)
+                                   ? s3::OpenStore(location)
+                                   : FileStore(FileSystem::Real(), location));
+  source_ = std::jthread([this, store](const std::stop_token& stop) {
+    FollowCheckpoints(follower_, CheckpointDirectory(store), stop);
+  });
+  return absl::OkStatus();
+}
+
+absl::Status FollowerServer::StartOnCluster() {
   ASSIGN_OR_RETURN(const auto identity,
-                   internal::Identity::Load(options.to_servers));
+                   internal::Identity::Load(flags_.follower.to_servers));
   source_ = std::jthread([this, identity](const std::stop_token& stop) {
     FollowCluster(follower_, identity, stop);
   });

@@ -26,7 +26,8 @@ class FollowerServer {
   Follower& follower() { return follower_; }
 
  private:
-  absl::Status StartSource();
+  absl::Status StartOnCheckpoints();
+  absl::Status StartOnCluster();
 
   const ServerFlags& flags_;
   Follower follower_;
