@@ -1,15 +1,16 @@
 pkg_check_modules(HIREDIS REQUIRED IMPORTED_TARGET hiredis)
 
 add_executable(sherwood-bench
-  durability_bench.cc elastic_bench.cc load.cc main.cc overhead_bench.cc
+  durability_bench.cc elastic_bench.cc frozen_bench.cc load.cc main.cc overhead_bench.cc
   own_cluster.cc redis.cc soak.cc storage_bench.cc stream_bench.cc
   step/baseline_client.cc step/baseline_server.cc step/baseline_table.cc
   step/contenders.cc step/reference.cc step/step_bench.cc step/workload.cc)
 target_link_libraries(sherwood-bench PRIVATE
   sherwood_cli sherwood_client sherwood_shard gRPC::grpc++ absl::synchronization
-  CLI11::CLI11 PkgConfig::HIREDIS)
+  sherwood_frozen_writer CLI11::CLI11 PkgConfig::HIREDIS)
 add_dependencies(sherwood-bench sherwood-server)
 install(TARGETS sherwood-bench)
 sherwood_compile_unoptimized(main.cc)
 # In a large file the compiler runs out of budget for inlining their loops.
-sherwood_compile_apart(storage_bench.cc step/baseline_client.cc step/baseline_table.cc)
+sherwood_compile_apart(frozen_bench.cc storage_bench.cc
+                       step/baseline_client.cc step/baseline_table.cc)

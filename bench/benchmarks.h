@@ -11,6 +11,7 @@ void RunStepBenchmark(const Options& options);
 void RunStorageBenchmark(const Options& options);
 void RunScaleBenchmark(const Options& options);
 
+void RunFrozenBenchmark(const Options& options);
 void RunStreamBenchmark(const Options& options);
 void RunOverheadBenchmark(const Options& options);
 void RunDurabilityBenchmark(const Options& options);

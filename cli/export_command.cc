@@ -9,6 +9,7 @@
 #include "cli/progress_bar.h"
 #include "cli/text_table.h"
 #include "core/status.h"
+#include "core/weight_codec.h"
 
 namespace sherwood::cli {
 namespace {
@@ -19,10 +20,17 @@ using formats::RowWriter;
 class ExportFiles {
  public:
   static absl::StatusOr<ExportFiles> Create(const ExportOptions& options,
-                                            const formats::Columns& columns) {
+                                            const TableConfig& table) {
     ExportFiles files;
-    ASSIGN_OR_RETURN(files.rows_, RowWriter::Create(options.file, columns));
+    ASSIGN_OR_RETURN(
+        files.rows_,
+        RowWriter::Create(options.file, ColumnsFor(table, options),
+                          {table.name, table.dtype, options.precision}));
+    if (files.rows_->format() == formats::Format::kFrozen)
+      files.precision_ = options.precision.value_or(PrecisionOf(table.dtype));
     if (options.changes) {
+      if (files.precision_)
+        return Invalid("a frozen table is whole, so it cannot hold --changes");
       const formats::Location erased = {
           formats::PathBeside(options.file.path, "erased"),
           options.file.format};
@@ -37,7 +45,9 @@ class ExportFiles {
 
   absl::Status CommitAndReport(const Arguments& arguments,
                                const ExportOptions& options) {
-    RETURN_IF_ERROR(rows_->Commit(erased_.get()));
+    RETURN_IF_ERROR(WithBar("Indexing", [&](auto progress) {
+      return rows_->Commit(erased_.get(), progress);
+    }));
     const formats::Columns& columns = rows_->columns();
     Json json = {{"table", arguments.table},
                  {"format", ToString(rows_->format())},
@@ -49,6 +59,10 @@ class ExportFiles {
         " of dim ", columns.dim, " to ",
         absl::StrJoin(rows_->paths(),
                       rows_->paths().size() > 2 ? ", " : " and "));
+    if (precision_) {
+      json["dtype"] = ToString(*precision_);
+      absl::StrAppend(&text, ", as ", ToString(*precision_));
+    }
     if (erased_) {
       json["erased_keys"] = erased_->rows();
       absl::StrAppend(&text, ", and ", CountOf(erased_->rows(), "erased key"),
@@ -88,6 +102,7 @@ class ExportFiles {
   }
 
   std::unique_ptr<RowWriter> rows_, erased_;
+  std::optional<Precision> precision_;  // Of a frozen table.
 };
 
 absl::Status WriteLiveRows(const Table& table, RowWriter& writer) {
@@ -113,9 +128,8 @@ absl::Status ExportLiveTable(const Arguments& arguments,
                              const ExportOptions& options) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   ASSIGN_OR_RETURN(const Table table, client.OpenTable(arguments.table));
-  ASSIGN_OR_RETURN(
-      ExportFiles files,
-      ExportFiles::Create(options, ColumnsFor(table.config(), options)));
+  ASSIGN_OR_RETURN(ExportFiles files,
+                   ExportFiles::Create(options, table.config()));
   RETURN_IF_ERROR(WriteLiveRows(table, files.rows()));
   return files.CommitAndReport(arguments, options);
 }
@@ -124,7 +138,7 @@ absl::Status ExportFromCheckpoint(const Arguments& arguments,
                                   const ExportOptions& options) {
   ASSIGN_OR_RETURN(SavedRows saved, SavedRows::Open(arguments, options));
   ASSIGN_OR_RETURN(ExportFiles files,
-                   ExportFiles::Create(options, saved.columns()));
+                   ExportFiles::Create(options, saved.config()));
   RETURN_IF_ERROR(saved.Read(
       [&](const formats::Page& page) { return files.rows().Append(page); },
       [&](const formats::Page& page) { return files.erased().Append(page); }));

@@ -5,12 +5,14 @@
 
 #include "cli/commands.h"
 #include "cli/formats/format.h"
+#include "sherwood/precision.h"
 
 namespace sherwood::cli {
 
 struct ExportOptions {
   formats::Location file;
   std::set<std::string> with;  // Of "counts", "ages" and "state".
+  std::optional<Precision> precision;
   bool changes = false;
   bool attachment = false;  // For ReadCheckpoint.
 };

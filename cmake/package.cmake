@@ -4,10 +4,12 @@ include(CMakePackageConfigHelpers)
 set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/sherwood)
 
 # Names a library sherwood::NAME, and installs it with its include/ folder.
-# Those that need CUDA are exported apart, so that the rest never need it.
+# Those that need gRPC or CUDA are exported apart, so that the rest need neither.
 function(sherwood_install target name)
-  set(export sherwood-targets)
-  if(CMAKE_CURRENT_SOURCE_DIR MATCHES "/cuda$")
+  set(export sherwood-client-targets)
+  if(name MATCHES "^(core|frozen)$")
+    set(export sherwood-frozen-targets)
+  elseif(CMAKE_CURRENT_SOURCE_DIR MATCHES "/cuda$")
     set(export sherwood-cuda-targets)
   endif()
   add_library(sherwood::${name} ALIAS ${target})
@@ -20,8 +22,10 @@ function(sherwood_install target name)
   endif()
 endfunction()
 
-install(EXPORT sherwood-targets NAMESPACE sherwood::
-        DESTINATION ${package_directory})
+foreach(component frozen client)
+  install(EXPORT sherwood-${component}-targets NAMESPACE sherwood::
+          DESTINATION ${package_directory})
+endforeach()
 if(SHERWOOD_HAS_CUDA)
   install(EXPORT sherwood-cuda-targets NAMESPACE sherwood::
           DESTINATION ${package_directory})

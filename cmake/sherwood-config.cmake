@@ -1,15 +1,22 @@
-# find_package(sherwood) gives sherwood::client.
+# find_package(sherwood) gives sherwood::client and sherwood::frozen.
 # find_package(sherwood COMPONENTS cuda) also gives sherwood::cuda.
+# find_package(sherwood COMPONENTS frozen) gives only that, and needs no gRPC.
 
 include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+find_dependency(absl CONFIG)
+include(${CMAKE_CURRENT_LIST_DIR}/sherwood-frozen-targets.cmake)
+set(sherwood_frozen_FOUND TRUE)
+if(sherwood_FIND_COMPONENTS STREQUAL "frozen")
+  return()
+endif()
+
 # gRPC's own package looks for C libraries.
 enable_language(C)
-find_dependency(Threads)
 find_dependency(OpenSSL 3)
 find_dependency(Protobuf)
-find_dependency(absl CONFIG)
 find_dependency(gRPC CONFIG)
-include(${CMAKE_CURRENT_LIST_DIR}/sherwood-targets.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/sherwood-client-targets.cmake)
 set(sherwood_client_FOUND TRUE)
 
 if("cuda" IN_LIST sherwood_FIND_COMPONENTS AND

@@ -1,9 +1,41 @@
 #include "core/weight_codec.h"
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include <algorithm>
 #include <span>
 
 namespace sherwood {
+namespace {
+
+[[gnu::always_inline]] inline void ScaleCodes(const std::byte* __restrict codes,
+                                              size_t count, float step,
+                                              float least,
+                                              float* __restrict weights) {
+  for (size_t i = 0; i < count; ++i)
+    weights[i] =
+        static_cast<float>(std::to_integer<int>(codes[i])) * step + least;
+}
+
+#ifdef __x86_64__
+// A compiler widens bytes in two steps, and AVX2 can do it in one.
+[[gnu::target("avx2")]] void ScaleCodesWithAvx2(const std::byte* codes,
+                                                size_t count, float step,
+                                                float least, float* weights) {
+  size_t i = 0;
+#pragma GCC unroll 4
+  for (; i < count / 8 * 8; i += 8) {
+    const __m256 eight =
+        _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(codes + i)));
+    _mm256_storeu_ps(weights + i, eight * step + least);
+  }
+  ScaleCodes(codes + i, count % 8, step, least, weights + i);
+}
+#endif
+
+}  // namespace
 
 bool WeightCodec::Encode(const float* weights, std::byte* row) const {
   if (precision_ == Precision::kInt8) return Quantize(weights, row);
@@ -37,6 +69,16 @@ bool WeightCodec::Quantize(const float* weights, std::byte* row) const {
   const Scale scale = {range / 255, least};
   std::memcpy(row + dim_, &scale, sizeof(scale));
   return -kLargest <= low && high <= kLargest;
+}
+
+void WeightCodec::Dequantize(const std::byte* row, float* weights) const {
+  Scale scale;
+  std::memcpy(&scale, row + dim_, sizeof(scale));
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2"))
+    return ScaleCodesWithAvx2(row, dim_, scale.step, scale.least, weights);
+#endif
+  ScaleCodes(row, dim_, scale.step, scale.least, weights);
 }
 
 }  // namespace sherwood

@@ -45,12 +45,7 @@ class WeightCodec {
     if (precision_ == Precision::kFloat32) return CopyRow(row, dim_, weights);
     if (precision_ != Precision::kInt8)
       return Widen(dtype(), row, {weights, dim_});
-    Scale scale;
-    std::memcpy(&scale, row + dim_, sizeof(scale));
-    for (uint32_t i = 0, dim = dim_; i < dim; ++i)
-      weights[i] =
-          static_cast<float>(std::to_integer<int>(row[i])) * scale.step +
-          scale.least;
+    Dequantize(row, weights);
   }
 
  private:
@@ -61,6 +56,7 @@ class WeightCodec {
 
   Dtype dtype() const { return static_cast<Dtype>(precision_); }
   bool Quantize(const float* weights, std::byte* row) const;
+  void Dequantize(const std::byte* row, float* weights) const;
 
   Precision precision_;
   uint32_t dim_;

@@ -1,12 +1,13 @@
 file(GLOB unit_tests CONFIGURE_DEPENDS
-     batch/*.cc cli/*.cc client/*.cc core/*.cc server/*.cc storage/*.cc)
+     batch/*.cc cli/*.cc client/*.cc core/*.cc frozen/*.cc server/*.cc storage/*.cc)
 file(GLOB cluster_tests CONFIGURE_DEPENDS cluster/*.cc examples/*.cc)
 
 # These need no gRPC, so ThreadSanitizer can run them.
 sherwood_test(unit_test
   SOURCES ${unit_tests} support/memory_file_system.cc
           ../client/calls/pieces.cc ../client/calls/worker_pool.cc
-  LIBRARIES sherwood_cli sherwood_formats sherwood_shard spdlog::spdlog ZLIB::ZLIB)
+  LIBRARIES sherwood_cli sherwood_formats sherwood_frozen_writer sherwood_shard spdlog::spdlog
+            ZLIB::ZLIB)
 
 sherwood_test(cluster_test
   SOURCES ${cluster_tests} support/proxy.cc

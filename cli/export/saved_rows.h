@@ -25,6 +25,7 @@ class SavedRows {
                                         const ExportOptions& options);
 
   uint64_t checkpoint_id() const { return checkpoint_.ref().id; }
+  const TableConfig& config() const { return table_.config; }
   const formats::Columns& columns() const { return columns_; }
 
   // `erased` gets keys alone, and only for --changes. Both may get empty pages.

@@ -2,6 +2,7 @@
 
 #include "cli/export_command.h"
 #include "cli/flags/flags.h"
+#include "core/weight_codec.h"
 
 namespace sherwood::cli {
 namespace {
@@ -31,10 +32,13 @@ void AddExportCommand(Commands& commands) {
   AddPath(command, "file", options->file.path,
           "Replaced if it exists, and gzipped if it ends in .gz")
       ->required();
-  AddChoice(command, "--format", options->file.format,
-            std::span(formats::kFormatNames).first(formats::kWritableFormats),
-            "By default from the name: .npy, .csv, .tsv, .parquet, "
-            ".safetensors, .pt for torch, or .vec or .txt for word2vec");
+  AddChoice(
+      command, "--format", options->file.format,
+      std::span(formats::kFormatNames).first(formats::kWritableFormats),
+      "By default from the name: .npy, .csv, .tsv, .parquet, "
+      ".safetensors, .frozen, .pt for torch, or .vec or .txt for word2vec");
+  AddChoice(command, "--dtype", options->precision, kPrecisionNames,
+            "For frozen, the type of the weights; the table's own by default");
   AddPath(command, "--keys", options->file.keys_path,
           "For npy, the file of keys; NAME.keys.npy for NAME.npy by default");
   AddLocation(command, "--from-checkpoint", arguments.checkpoint,

@@ -29,6 +29,7 @@ std::optional<Format> FormatOfName(const std::string& path) {
   if (has(".parquet") || has(".pq")) return Format::kParquet;
   if (has(".safetensors")) return Format::kSafetensors;
   if (has(".pt") || has(".pth")) return Format::kTorch;
+  if (has(".frozen")) return Format::kFrozen;
   return std::nullopt;
 }
 

@@ -20,15 +20,16 @@ enum class Format : uint8_t {
   kParquet,
   kSafetensors,
   kTorch,
+  kFrozen,
   kPaddle
 };
 
 // In the order of the enum.
-inline constexpr std::array<const char*, 9> kFormatNames = {
-    "npy",     "word2vec",    "glove", "csv",   "tsv",
-    "parquet", "safetensors", "torch", "paddle"};
+inline constexpr std::array<const char*, 10> kFormatNames = {
+    "npy",     "word2vec",    "glove", "csv",    "tsv",
+    "parquet", "safetensors", "torch", "frozen", "paddle"};
 
-inline constexpr size_t kWritableFormats = 8;  // All but the last.
+inline constexpr size_t kWritableFormats = 9;  // All but the last.
 
 inline const char* ToString(Format format) {
   return kFormatNames[static_cast<size_t>(format)];

@@ -27,7 +27,7 @@ class PythonWriter : public RowWriter {
     return absl::OkStatus();
   }
 
-  absl::Status Finish() override {
+  absl::Status Finish(Progress) override {
     RETURN_IF_ERROR(converter_->Send("rows 0\n"));
     return converter_->Expect("written").status();
   }

@@ -68,6 +68,7 @@ struct Reader {
 };
 
 absl::StatusOr<Reader> OpenNpy(const SourceOptions& options);
+absl::StatusOr<Reader> OpenFrozen(const SourceOptions& options);
 absl::StatusOr<Reader> OpenPaddle(const SourceOptions& options);
 // For word2vec, also binary, GloVe, CSV and TSV. `head` is how the file starts.
 absl::StatusOr<Reader> OpenText(const SourceOptions& options,

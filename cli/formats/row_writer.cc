@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "cli/formats/frozen_writer.h"
 #include "cli/formats/npy_header.h"
 #include "cli/formats/output_file.h"
 #include "cli/formats/python_writer.h"
@@ -44,7 +45,7 @@ class NpyWriter : public RowWriter {
     return absl::OkStatus();
   }
 
-  absl::Status Finish() override {
+  absl::Status Finish(Progress) override {
     for (size_t i = 0; const Column& column : columns().Of())
       RETURN_IF_ERROR(outputs_[i++]->Finish(Head(column)));
     return absl::OkStatus();
@@ -93,7 +94,7 @@ class TextWriter : public RowWriter {
     return output_->Append(text_);
   }
 
-  absl::Status Finish() override { return output_->Finish(Head()); }
+  absl::Status Finish(Progress) override { return output_->Finish(Head()); }
 
   // With the fewest digits that read back the same. A whole number gets a
   // point, so that no row can be taken for a header.
@@ -137,17 +138,25 @@ std::filesystem::path ResolvedPath(const std::string& path) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RowWriter>> RowWriter::Create(
-    const Location& location, const Columns& columns) {
+    const Location& location, const Columns& columns,
+    const Freezing& freezing) {
   const std::optional<Format> format =
       location.format ? location.format : FormatOfName(location.path);
   if (!format) {
     return Invalid("the name ", location.path,
                    " does not end in .npy, .csv, .tsv, .vec, .txt, .parquet, "
-                   ".safetensors or .pt; pass --format");
+                   ".safetensors, .pt or .frozen; pass --format");
   }
   if (format == Format::kPaddle)
     return Invalid("Paddle's checkpoints can be imported, but not exported");
   ASSIGN_OR_RETURN(const std::string keys_path, KeysPath(location, *format));
+  if (format == Format::kFrozen)
+    return CreateFrozenWriter(location.path, columns, freezing);
+  if (freezing.precision.value_or(Precision::kFloat32) != Precision::kFloat32) {
+    return Invalid(
+        ToString(*format),
+        " is written as float32; export to a .frozen file for another --dtype");
+  }
   if (NeedsPython(*format))
     return CreatePythonWriter(*format, location.path, columns);
   if (format == Format::kNpy) {
@@ -166,11 +175,11 @@ absl::Status RowWriter::Append(const Page& page) {
   return page.keys.empty() ? absl::OkStatus() : Write(page);
 }
 
-absl::Status RowWriter::Commit(RowWriter* companion) {
+absl::Status RowWriter::Commit(RowWriter* companion, Progress progress) {
   std::vector<Replacement*> files;
   for (RowWriter* writer : {this, companion}) {
     if (writer == nullptr) continue;
-    RETURN_IF_ERROR(writer->Finish());
+    RETURN_IF_ERROR(writer->Finish(progress));
     for (const auto& file : writer->files_) files.push_back(file.get());
   }
   return Replacement::Publish(files);

@@ -6,6 +6,7 @@
 #include "cli/formats/npy_header.h"
 #include "cli/formats/repeats.h"
 #include "core/status.h"
+#include "frozen/format.h"
 
 namespace sherwood::formats {
 namespace {
@@ -50,6 +51,14 @@ absl::StatusOr<Reader> OpenReader(const SourceOptions& options) {
     if (!format && !file.is_gzip()) return OpenInPython(*found, options);
     return Invalid(path, " is ", ToString(*found),
                    format ? "; leave out --format" : " in gzip; unzip it");
+  }
+  if (const bool is_frozen = absl::StartsWith(*head, frozen::kMagic);
+      is_frozen || format == Format::kFrozen) {
+    if (is_frozen && file.is_gzip())
+      return Invalid(path, " is frozen in gzip; unzip it");
+    if (format.value_or(Format::kFrozen) != Format::kFrozen)
+      return Invalid(path, " is frozen; leave out --format");
+    return OpenFrozen(options);
   }
   RETURN_IF_ERROR(Within(path, RefuseForeign(*head)));
   if (format ? format == Format::kNpy : absl::StartsWith(*head, kNpyMagic))

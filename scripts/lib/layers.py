@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 # A folder may use those on earlier lines of its list, and none on its own line.
 LAYERS = {
-    ".": ["core", "batch", "proto storage", "s3", "server client", "cli"],
+    ".": ["core", "batch frozen", "proto storage", "s3", "server client", "cli"],
     "storage": ["memory optimizer", "table", "file", "blob slot", "log checkpoint served"],
     "server": [
         "access catalog memory",

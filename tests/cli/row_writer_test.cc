@@ -54,7 +54,8 @@ TEST_F(RowWriterTest, EveryFormatReadsBackBitForBit) {
   }
   for (size_t i = 0; i < kWritableFormats; ++i) {
     const auto format = static_cast<Format>(i);
-    if (NeedsPython(format)) continue;  // tests/python has those.
+    if (NeedsPython(format)) continue;        // tests/python has those.
+    if (format == Format::kFrozen) continue;  // It has an order of its own.
     for (const auto& [name, dim] : {std::pair("a", 1), std::pair("a.gz", 3)}) {
       SCOPED_TRACE(absl::StrCat(ToString(format), " ", name));
       Write({files_.Path(name), format}, dim, keys, rows);

@@ -2,7 +2,8 @@ if(NOT SHERWOOD_FUZZ)
   # Never built: it tells the linter how to read the fuzzers, all as one file.
   file(GLOB fuzzers *_fuzzer.cc)
   add_library(fuzzers_for_lint OBJECT EXCLUDE_FROM_ALL ${fuzzers})
-  target_link_libraries(fuzzers_for_lint PRIVATE click_log sherwood_formats sherwood_serving)
+  target_link_libraries(fuzzers_for_lint PRIVATE click_log sherwood_formats sherwood_frozen
+                                                 sherwood_serving)
   set_target_properties(fuzzers_for_lint PROPERTIES UNITY_BUILD_UNIQUE_ID FUZZER)
   target_compile_definitions(fuzzers_for_lint PRIVATE LLVMFuzzerTestOneInput=FUZZER SHERWOOD_FIXTURE="")
   return()
@@ -34,6 +35,7 @@ function(sherwood_fuzzer name)
 endfunction()
 
 sherwood_fuzzer(click_log LIBRARIES click_log)
+sherwood_fuzzer(frozen LIBRARIES sherwood_frozen SEEDS ${PROJECT_SOURCE_DIR}/tests/fixtures/frozen)
 sherwood_fuzzer(npy LIBRARIES sherwood_formats)
 sherwood_fuzzer(paddle_block LIBRARIES sherwood_formats)
 sherwood_fuzzer(paddle_part LIBRARIES sherwood_formats)

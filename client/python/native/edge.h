@@ -107,6 +107,7 @@ Enum Named(nb::handle value, const char* name,
 // Each adds its part of the client to the module.
 void BindRows(nb::module_& module);
 void BindAdmin(nb::module_& module);
+void BindFrozen(nb::module_& module);
 void BindLookup(nb::module_& module);
 void BindKernelLookup(nb::module_& module);
 

@@ -9,6 +9,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   nanobind::set_leak_warnings(false);
   python::BindRows(module);
   python::BindAdmin(module);
+  python::BindFrozen(module);
   python::BindLookup(module);
 #ifdef SHERWOOD_HAS_CUDA
   python::BindKernelLookup(module);

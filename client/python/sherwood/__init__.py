@@ -30,6 +30,7 @@ from ._errors import (
     ResourceExhaustedError,
     UnauthenticatedError,
 )
+from ._frozen import FrozenBatch, FrozenTable
 from ._group import Group
 from ._infos import (
     CheckpointInfo,
@@ -79,6 +80,8 @@ __all__ = [
     "DeadlineExceededError",
     "Error",
     "FailedPreconditionError",
+    "FrozenBatch",
+    "FrozenTable",
     "Ftrl",
     "FollowerInfo",
     "Group",
