@@ -23,10 +23,10 @@ class FollowerOfCheckpoints : public testing::Test {
   // Waits until each shard serves that checkpoint, and has that trouble.
   static void AwaitServing(const TestCluster& follower, const std::string& name,
                            const std::string& trouble = "") {
-    const Client client = follower.Connect();
     WaitUntil([&] {
       return std::ranges::all_of(
-          client.admin().Servers(), [&](const ServerInfo& server) {
+          Must(DescribeServers(follower.addresses())),
+          [&](const ServerInfo& server) {
             return server.follower && server.follower->checkpoint == name &&
                    server.follower->trouble.empty() == trouble.empty() &&
                    server.follower->trouble.find(trouble) != std::string::npos;

@@ -96,9 +96,10 @@ TEST(PooledOnServers, ACallMayMixTablesShardsAndPlainBatches) {
   Must(client.PullAsync(batches, PullMode::kEvaluation).Wait());
 
   const auto near = testing::FloatNear(1e-5);
-  EXPECT_THAT(means, Pointwise(near, bags.Pooled(narrow, Pooling::kMean)));
+  EXPECT_THAT(means,
+              testing::Pointwise(near, bags.Pooled(narrow, Pooling::kMean)));
   EXPECT_THAT(weighted,
-              Pointwise(near, bags.Pooled(wide, Pooling::kSum, true)));
+              testing::Pointwise(near, bags.Pooled(wide, Pooling::kSum, true)));
   EXPECT_EQ(rows, Rows(narrow, bags.keys, PullMode::kEvaluation));
   for (size_t i = 0; i < count; ++i) ASSERT_EQ(found[i], bags.keys[i] < 2000);
   EXPECT_FAILS(a.Pull(Range(2), means, PullMode::kEvaluation,
