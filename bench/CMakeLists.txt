@@ -1,8 +1,8 @@
 pkg_check_modules(HIREDIS REQUIRED IMPORTED_TARGET hiredis)
 
 add_executable(sherwood-bench
-  durability_bench.cc elastic_bench.cc frozen_bench.cc load.cc main.cc overhead_bench.cc
-  own_cluster.cc redis.cc soak.cc storage_bench.cc stream_bench.cc
+  durability_bench.cc elastic_bench.cc follower_bench.cc frozen_bench.cc load.cc main.cc
+  overhead_bench.cc own_cluster.cc redis.cc soak.cc storage_bench.cc stream_bench.cc
   step/baseline_client.cc step/baseline_server.cc step/baseline_table.cc
   step/contenders.cc step/reference.cc step/step_bench.cc step/workload.cc)
 target_link_libraries(sherwood-bench PRIVATE

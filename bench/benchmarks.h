@@ -16,6 +16,7 @@ void RunStreamBenchmark(const Options& options);
 void RunOverheadBenchmark(const Options& options);
 void RunDurabilityBenchmark(const Options& options);
 void RunElasticBenchmark(const Options& options);
+void RunFollowerBenchmark(const Options& options);
 void RunSoak(const Options& options);
 
 // A load on servers that the user runs.

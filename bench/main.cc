@@ -27,7 +27,9 @@ constexpr Benchmark kBenchmarks[] = {
     {"durability", "Saves, restores and the log, against dd and Redis",
      RunDurabilityBenchmark},
     {"elastic", "A second copy, a new server and a dead one; it needs etcd",
-     RunElasticBenchmark}};
+     RunElasticBenchmark},
+    {"follow", "A follower's freshness, its cost to training, and its memory",
+     RunFollowerBenchmark}};
 
 void AddStepOptions(CLI::App& command, StepOptions& step) {
   command

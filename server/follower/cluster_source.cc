@@ -56,7 +56,6 @@ class ClusterSource {
   size_t next_tag_ = 0;
   internal::RpcQueue queue_;
   SteadyClock::time_point next_review_;
-  SteadyClock::time_point retried_at_;
 };
 
 void ClusterSource::LinkTo(const std::string& address) {
@@ -115,19 +114,15 @@ absl::Status ClusterSource::Trouble() {
 }
 
 void ClusterSource::Review() {
-  using std::chrono::milliseconds, std::chrono::seconds;
+  using std::chrono::milliseconds;
   const auto now = SteadyClock::now();
   next_review_ = now + 2 * SourceLink::kShortestPeriod;
   mirror_.Publish([&](uint64_t id) {
     return std::ranges::any_of(
         links(), [&](const SourceLink& link) { return link.Lists(id); });
   });
-  ServedStore& store = follower_.store();
-  store.CloseHoles();
-  if (now > retried_at_ + seconds(store.memory().is_short() ? 30 : 2)) {
-    retried_at_ = now;
-    mirror_.RetryShort();
-  }
+  follower_.store().CloseHoles();
+  mirror_.RetryShort();
 
   // Even with no trouble, a server may be the last to hear that it has lost its
   // slots.

@@ -89,6 +89,7 @@ void Mirror::Set(Table& table, uint32_t slot, CellState state) {
 
 void Mirror::Put(Table& table, uint32_t slot, std::span<const Key> keys,
                  const float* weights) {
+  const bool had_clamped = table.rows->clamped() > 0;
   absl::Status put;
   if (is_wholly_own_[slot]) {
     put = table.rows->Put(keys, weights);
@@ -99,6 +100,9 @@ void Mirror::Put(Table& table, uint32_t slot, std::span<const Key> keys,
             table.rows->Put({&keys[i], 1}, weights + i * table.rows->dim()));
     }
   }
+  if (!had_clamped && table.rows->clamped() > 0)
+    spdlog::warn("table '{}' has weights too large for {}, which are clamped",
+                 NameOf(table), ToString(table.rows->codec().precision()));
   if (put.ok()) return;
   shortage_ = put;
   Set(table, slot, kShort);
@@ -129,7 +133,14 @@ std::vector<Key> Mirror::KeysIn(const Table& table, uint32_t slot) const {
 }
 
 void Mirror::RetryShort() {
-  if (shortage_.ok()) return;
+  const auto now = SteadyClock::now();
+  if (shortage_.ok()) has_fitted_at_ = retried_at_ = now;
+  // Walks cost the cluster time, so they get rarer while the shortage lasts.
+  const auto pause = std::clamp<SteadyClock::duration>(
+      retried_at_ - has_fitted_at_, std::chrono::seconds(1),
+      std::chrono::minutes(1));
+  if (now < retried_at_ + pause) return;
+  retried_at_ = now;
   follower_.store().Tighten();
   for (auto& [id, table] : tables_)
     std::ranges::replace(table.cells, kShort, kUnfollowed);

@@ -77,7 +77,7 @@ class Mirror {
   // Forgets tables that will never be served, and publishes the rest if they
   // have changed. is_listed(id) says whether some server has the table.
   void Publish(absl::FunctionRef<bool(uint64_t)> is_listed);
-  // Has the cells that were short of memory walked again.
+  // Now and then, has the cells that were short of memory walked again.
   void RetryShort();
 
   // When it last had all that the cluster had, if it has heard from each slot.
@@ -103,6 +103,8 @@ class Mirror {
   std::vector<bool> is_wholly_own_;  // By slot.
   std::map<uint64_t, Table> tables_;
   absl::Status shortage_;
+  SteadyClock::time_point has_fitted_at_;  // When there was last no shortage.
+  SteadyClock::time_point retried_at_;
   bool has_changed_ = false;  // Since it last published.
   bool is_complete_ = false;
 };

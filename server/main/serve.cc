@@ -98,7 +98,9 @@ absl::Status ServeShard(const ServerFlags& flags, Ports& ports,
   ShardServer server(flags, {FileSystem::Private(), FileSystem::Real()});
   RETURN_IF_ERROR(server.Recover(pause));
   Node* const node = server.node();
-  const MemoryWatch memory_watch(flags.memory, server.shard().memory());
+  const MemoryWatch memory_watch(
+      flags.memory, server.shard().memory(),
+      "tables with an eviction policy evict, and others turn new keys away");
   ASSIGN_OR_RETURN(auto services, server.Start(ports.metrics().rpcs()));
   std::optional<ShardMetrics> shard_metrics(
       std::in_place, server.shard(), server.durability(), server.groups(), node,
@@ -135,7 +137,8 @@ absl::Status ServeFollower(const ServerFlags& flags, Ports& ports,
                            const StopSignals& stop) {
   FollowerServer server(flags);
   Follower& follower = server.follower();
-  const MemoryWatch memory_watch(flags.memory, follower.store().memory());
+  const MemoryWatch memory_watch(flags.memory, follower.store().memory(),
+                                 "the follower takes no more rows");
   ASSIGN_OR_RETURN(auto services, server.Start(ports.metrics().rpcs()));
   const auto collect = [&](Samples& samples) {
     CollectFollower(follower, flags.memory.limit_bytes, samples);

@@ -10,8 +10,9 @@
 
 namespace sherwood {
 
-MemoryWatch::MemoryWatch(MemoryPlan plan, RowMemory& rows)
-    : plan_(plan), rows_(rows) {
+MemoryWatch::MemoryWatch(MemoryPlan plan, RowMemory& rows,
+                         std::string when_full)
+    : plan_(plan), rows_(rows), when_full_(std::move(when_full)) {
   Look();
   thread_ = std::jthread([this](const std::stop_token& stop) {
     while (Sleep(stop, std::chrono::milliseconds(100))) Look();
@@ -41,10 +42,9 @@ void MemoryWatch::Look() {
   next_warning_ = now + std::chrono::hours(1);
   spdlog::warn(
       "memory is full, with {} MiB of rows, a --memory-limit of {} MiB and {} "
-      "MiB free on the machine: "
-      "tables with an eviction policy evict, and others turn new keys away",
+      "MiB free on the machine: {}",
       rows_.used_bytes() >> 20, plan_.limit_bytes >> 20,
-      FreeMemoryBytes() >> 20);
+      FreeMemoryBytes() >> 20, when_full_);
 }
 
 size_t MemoryWatch::OtherBytes() const {

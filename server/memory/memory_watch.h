@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <thread>
 
 #include "core/clock.h"
@@ -12,7 +13,8 @@ namespace sherwood {
 // unnoticed.
 class MemoryWatch {
  public:
-  MemoryWatch(MemoryPlan plan, RowMemory& rows);
+  // `when_full` tells the log what the server does about full memory.
+  MemoryWatch(MemoryPlan plan, RowMemory& rows, std::string when_full);
 
  private:
   void Look();
@@ -20,6 +22,7 @@ class MemoryWatch {
 
   const MemoryPlan plan_;
   RowMemory& rows_;
+  const std::string when_full_;
   SteadyClock::time_point next_trim_;
   SteadyClock::time_point next_warning_;
   std::jthread thread_;

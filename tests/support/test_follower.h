@@ -19,6 +19,17 @@ inline std::map<Key, Floats> WeightsOf(const Table& table) {
   return all;
 }
 
+// Every table's, by name.
+inline std::map<std::string, std::map<Key, Floats>> TablesOf(
+    const Client& client) {
+  std::map<std::string, std::map<Key, Floats>> tables;
+  for (const TableInfo& info : Must(client.admin().ListTables())) {
+    const std::string& name = info.config.name;
+    tables[name] = WeightsOf(Must(client.OpenTable(name)));
+  }
+  return tables;
+}
+
 // Real followers, one for each shard.
 class TestFollower : public TestCluster {
  public:
