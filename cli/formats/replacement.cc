@@ -95,6 +95,7 @@ absl::Status Replacement::Publish(std::span<Replacement* const> files) {
 void Replacement::CleanUpOnSignals() {
   sem_init(&signal_has_come, /*pshared=*/0, /*value=*/0);
   std::thread(CleanUpAfterSignal).detach();
+  std::signal(SIGXFSZ, SIG_IGN);  // The write fails instead, as on a full disk.
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
     if (std::signal(number, SIG_IGN) != SIG_IGN)  // As it is under nohup.
       std::signal(number, HandOverSignal);
