@@ -32,6 +32,7 @@ absl::Status FrozenTable::Lookup(std::span<const Key> keys,
   if (!found.empty() && found.size() != keys.size())
     return Invalid("there are ", found.size(), " found flags for ", keys.size(),
                    " keys");
+  RETURN_IF_ERROR(state_->CheckNotOverwritten());
   frozen::Finder finder(*state_, keys);
   const auto read = [&](size_t key, float* weights) {
     const std::byte* row = finder.Find(key);
@@ -50,12 +51,14 @@ absl::Status FrozenTable::Lookup(std::span<const Key> keys,
     };
     Pool(options.bags, keys.size(), row_of, dim(), rows);
   }
+  RETURN_IF_ERROR(state_->CheckNotOverwritten());
   return finder.status();
 }
 
 absl::StatusOr<size_t> FrozenTable::Read(Cursor& cursor, std::span<Key> keys,
                                          std::span<float> rows) const {
   RETURN_IF_ERROR(CheckBags({}, keys.size(), rows.size(), dim()));
+  RETURN_IF_ERROR(state_->CheckNotOverwritten());
   const frozen::Geometry& geometry = state_->geometry;
   size_t count = 0;
   uint64_t slot = cursor.slot_;
@@ -72,6 +75,7 @@ absl::StatusOr<size_t> FrozenTable::Read(Cursor& cursor, std::span<Key> keys,
                           &rows[count * dim()]);
     keys[count++] = key;
   }
+  RETURN_IF_ERROR(state_->CheckNotOverwritten());
   cursor.slot_ = slot;
   return count;
 }
@@ -79,6 +83,7 @@ absl::StatusOr<size_t> FrozenTable::Read(Cursor& cursor, std::span<Key> keys,
 absl::Status FrozenTable::Verify(
     const std::function<bool(uint64_t, uint64_t)>& progress) const {
   constexpr uint64_t kBytesPerReport = 64 << 20;
+  RETURN_IF_ERROR(state_->CheckNotOverwritten());
   const uint64_t total = state_->geometry.checksums_offset;
   for (uint64_t offset = 0; offset < total; offset += frozen::kPageBytes) {
     if (progress && offset % kBytesPerReport == 0 && !progress(offset, total))
@@ -86,7 +91,7 @@ absl::Status FrozenTable::Verify(
     state_->mapping.NoteStep(offset, frozen::kPageBytes);
     if (!state_->pages.AreSound(offset, 1)) return state_->DamageNear(offset);
   }
-  return absl::OkStatus();
+  return state_->CheckNotOverwritten();
 }
 
 }  // namespace sherwood

@@ -35,8 +35,8 @@ Mapping::Mapping(void* start, size_t size)
 }
 
 void Mapping::NoteStep(size_t offset, size_t size) const {
-  constexpr size_t kStretchBytes = 128
-                                   << 10;  // Linux may read no more at once.
+  // Linux may read no more than this at once.
+  constexpr size_t kStretchBytes = 128 << 10;
   constexpr size_t kStretchesAhead = 16;
   const size_t stretch = (offset + size) / kStretchBytes;
   if (fits_memory_ || stretch == offset / kStretchBytes) return;

@@ -1,6 +1,7 @@
 #include "frozen/table_file.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/printable.h"
 #include "core/status.h"
@@ -37,6 +38,7 @@ absl::StatusOr<TableFile> TableFile::Open(const std::string& path) {
   const Geometry geometry(*header);
   TableFile file = {
       .path = path,
+      .header_checksum = header->checksum,
       .name = {header->name.begin(), std::ranges::find(header->name, '\0')},
       .rows = header->rows,
       .geometry = geometry,
@@ -49,6 +51,16 @@ absl::StatusOr<TableFile> TableFile::Open(const std::string& path) {
 absl::Status TableFile::DamageNear(uint64_t offset) const {
   return absl::DataLossError(
       absl::StrCat(path, ": it is damaged near byte ", offset));
+}
+
+absl::Status TableFile::CheckNotOverwritten() const {
+  // A copy writes the header first, so this must read it after any rows.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  if (Load<uint64_t>(At(offsetof(Header, checksum))) == header_checksum)
+    return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat(
+      path, ": it has been overwritten since it was opened; open it again, ",
+      "and next time rename the new file over it"));
 }
 
 }  // namespace sherwood::frozen

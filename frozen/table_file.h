@@ -21,7 +21,13 @@ struct TableFile {
   // The error for a page that has failed its check.
   absl::Status DamageNear(uint64_t offset) const;
 
+  // Fails if another file has been copied over this one, as `cp` would do it.
+  // Pages that have passed their checks would then hold other rows, or be gone,
+  // so a call checks this both before and after it reads them.
+  absl::Status CheckNotOverwritten() const;
+
   std::string path;
+  uint64_t header_checksum;
   std::string name;
   uint64_t rows;
   Geometry geometry;

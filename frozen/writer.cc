@@ -84,8 +84,8 @@ class Assembler {
   }
 
  private:
-  static constexpr uint32_t kBitsPerPass =
-      7;  // A pass has a file open for each value.
+  // A pass has a file open for each value of these bits.
+  static constexpr uint32_t kBitsPerPass = 7;
   static constexpr uint32_t kMostSalts = 100;
 
   uint64_t HashAt(const std::byte* record) const {

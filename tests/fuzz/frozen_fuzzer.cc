@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -18,20 +19,16 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
 
   // Some of the file's own keys, and after them others.
   std::vector<Key> keys(64);
-  for (Key next = 0; Key & key : keys) key = next++;
+  std::iota(keys.begin(), keys.end(), 0);
   const size_t dim = table->dim();
   std::vector<float> rows(keys.size() * dim);
   const std::vector<int64_t> offsets = {0, 5, 5, 64};
   FrozenTable::Cursor cursor;
-  const bool answered = table
-                            ->Read(cursor, std::span(keys).first(48),
-                                   std::span(rows).first(48 * dim))
-                            .ok() &&
-                        table->Lookup(keys, rows).ok() &&
-                        table
-                            ->Lookup(keys, std::span(rows).first(3 * dim),
-                                     {{Pooling::kMean, offsets}})
-                            .ok();
-  if (!answered && table->Verify().ok()) std::abort();
+  const auto first = [&](size_t n) { return std::span(rows).first(n * dim); };
+  absl::Status status =
+      table->Read(cursor, std::span(keys).first(48), first(48)).status();
+  status.Update(table->Lookup(keys, rows));
+  status.Update(table->Lookup(keys, first(3), {{Pooling::kMean, offsets}}));
+  if (!status.ok() && table->Verify().ok()) std::abort();
   return 0;
 }

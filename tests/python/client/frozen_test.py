@@ -1,6 +1,7 @@
 import json
 import os
 import resource
+import shutil
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -97,9 +98,7 @@ def test_lookups_have_the_bits_of_pulls(served, mode):
     bags = mode and Bags(offsets, mode)
     if mode == "weighted":
         bags = Bags(offsets, weights=random.normal(size=3000))
-    pulled, present = client.open_table("t").pull(
-        keys, training=False, bags=bags, return_found=True
-    )
+    pulled, present = client.table("t").pull(keys, training=False, bags=bags, return_found=True)
     table = FrozenTable(folder / "float32.frozen")
     with ThreadPoolExecutor(4) as threads:
         calls = [threads.submit(table.lookup, keys, bags=bags, return_found=True) for _ in range(8)]
@@ -134,7 +133,7 @@ def test_a_checkpoint_gives_the_same_file(served, tmp_path):
 def test_import_reads_it(served):
     client, folder = served
     command(client, "import", "again", folder / "float32.frozen")
-    assert contents(client.open_table("again")) == by_key(KEYS, ROWS)
+    assert contents(client.table("again")) == by_key(KEYS, ROWS)
 
 
 def test_an_open_table_outlives_its_replacement(client, new_table, tmp_path):
@@ -147,18 +146,29 @@ def test_an_open_table_outlives_its_replacement(client, new_table, tmp_path):
     assert FrozenTable(path).lookup(1).tolist() == [2, 3]
 
 
+def test_a_file_that_is_copied_over_raises(served, tmp_path):
+    path = shutil.copy(served[1] / "float32.frozen", tmp_path / "t")
+    table = FrozenTable(path)
+    table.verify()
+    shutil.copy(served[1] / "int8.frozen", path)  # It is shorter than what is mapped.
+    for call in table.verify, lambda: table.lookup(KEYS), lambda: list(table):
+        with pytest.raises(sherwood.DataLossError, match="overwritten since it was opened"):
+            call()
+
+
 def test_a_refused_export_leaves_the_old_file(client, new_table, tmp_path):
     table = new_table(2)
     table.assign([1, 77], [[2, 3], [1, 70000]])
     (tmp_path / "t.frozen").write_text("old")
+    output = command(client, "export", table.name, tmp_path / "t.frozen", "--dtype=float16", code=1)
+    assert "the key 77 has a weight that is too large" in output
     for name, flags, message in [
-        ("t.frozen", ["--dtype", "float16"], "the key 77 has a weight that is too large"),
         ("t.frozen", ["--with", "counts"], "no place for counts"),
         ("t.frozen", ["--keys", tmp_path / "k"], "--keys applies to npy"),
         ("t.frozen.gz", [], "not gzipped"),
         ("t.npy", ["--dtype", "int8"], "npy is written as float32"),
     ]:
-        assert message in command(client, "export", table.name, tmp_path / name, *flags, code=1)
+        assert message in command(client, "export", table.name, tmp_path / name, *flags, code=2)
     assert os.listdir(tmp_path) == ["t.frozen"] and (tmp_path / "t.frozen").read_text() == "old"
 
 
@@ -166,7 +176,7 @@ def test_changes_are_refused(served, tmp_path):
     client, folder = served
     client.save("later", incremental=True)
     flags = "--changes", "--from-checkpoint", folder / "later"
-    output = command(client, "export", "t", tmp_path / "t.frozen", *flags, code=1)
+    output = command(client, "export", "t", tmp_path / "t.frozen", *flags, code=2)
     assert "cannot hold --changes" in output and os.listdir(tmp_path) == []
 
 
@@ -193,10 +203,11 @@ def test_damage_raises(served, tmp_path):
         FrozenTable(tmp_path / "none")
 
 
-def test_version_1_still_opens():
-    """The file is never written again. `sherwood export` made it from these rows."""
-    table = FrozenTable(ROOT / "tests/fixtures/frozen/v1.frozen")
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_version_1_still_opens(dtype):
+    """The files are never written again. `sherwood export` made them from these rows."""
+    table = FrozenTable(ROOT / f"tests/fixtures/frozen/v1-{dtype}.frozen")
     keys = np.arange(-100, 150)
-    assert (table.name, table.dtype, len(table)) == ("fixture", "int8", len(keys))
-    assert_array_equal(table.lookup(keys), keys[:, None] + [0, 255, 1, 100, 7])
+    assert (table.name, table.dtype, len(table)) == ("fixture", dtype, len(keys))
+    assert_array_equal(table.lookup(keys), keys[:, None] // 2 + [-75, 180, 1, 100, 7])
     table.verify()
