@@ -125,6 +125,7 @@ std::vector<Contender> MakeContenders(const WeightCodec& codec, size_t count,
   const auto start = SteadyClock::now();
   const FrozenTable table = Must(FrozenTable::Open(path));
   const double seconds = SecondsSince(start);
+  Must(table.Verify());  // As a program does before it takes traffic.
   return {{"frozen table", std::filesystem::file_size(path), seconds,
            [table](auto keys, auto to) { Must(table.Lookup(keys, to)); }},
           MapContender<Row, false, std::allocator>("flat_hash_map, array",
