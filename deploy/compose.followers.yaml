@@ -18,9 +18,9 @@ services:
       SHERWOOD_FOLLOW: shard-0:7440,shard-1:7440
       SHERWOOD_FOLLOW_CA: /credentials/reader/ca.pem
       SHERWOOD_FOLLOW_TOKEN_FILE: /credentials/reader/token
-      # These two are passed on if they are set, in the shell or in deploy/.env.
-      SHERWOOD_TABLES:
-      SHERWOOD_DTYPE:
+      # In the shell these have other names, or `sherwood save` and `create` would obey them too.
+      SHERWOOD_TABLES: ${SHERWOOD_FOLLOWER_TABLES:-}
+      SHERWOOD_DTYPE: ${SHERWOOD_FOLLOWER_DTYPE:-}
       SHERWOOD_LISTEN: 0.0.0.0:7440
       SHERWOOD_METRICS_LISTEN: 0.0.0.0:9440
       SHERWOOD_LOG_FORMAT: ${SHERWOOD_LOG_FORMAT:-text}

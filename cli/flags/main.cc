@@ -40,6 +40,20 @@ void AddCredentials(CLI::App& app, Credentials& credentials) {
   add("--token-file", credentials.token_file, "Holds a bearer token");
 }
 
+// CLI11 would check every command's variables, whichever is run. So a
+// follower's SHERWOOD_DTYPE=int8, which `create` refuses, would stop `up` too.
+void IgnoreVariablesOfOtherCommands(CLI::App& app) {
+  const std::vector<CLI::App*> commands = app.get_subcommands({});
+  for (CLI::App* chosen : commands) {
+    chosen->preparse_callback([commands, chosen](size_t) {
+      for (CLI::App* other : commands) {
+        if (other == chosen) continue;
+        for (CLI::Option* option : other->get_options()) option->envname("");
+      }
+    });
+  }
+}
+
 int Main(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Runs and administers Sherwood clusters.", "sherwood");
@@ -72,6 +86,7 @@ int Main(int argc, char** argv) {
   AddInspectCommands(commands);
 
   AddVariablesAndConfigFile(app);
+  IgnoreVariablesOfOtherCommands(app);
   if (const std::optional<int> exit_code = Parse(app, argc, argv))
     return *exit_code;
   const auto& [run, patience] = commands.chosen();

@@ -99,12 +99,12 @@ TEST_F(FollowerClientTest, ReadsWorkAndAllElseIsRefused) {
 }
 
 TEST_F(FollowerClientTest, CreatingATableOpensItOrWaitsForIt) {
-  const TestFollower& follower = Follow(2, {"--tables=t,late"});
+  const TestFollower& follower = Follow(2);
   const Client client = follower.Connect();
   ExpectOnes(Must(client.CreateTable({"t", 1, Adam{}})), 1);
   EXPECT_FAILS(client.CreateTable({"t", 2}), kAlreadyExists, "has dim 1");
-  EXPECT_FAILS(client.CreateTable({"other", 2}), kFailedPrecondition,
-               "--tables");
+  EXPECT_FAILS(Follow(1, {"--tables=t"}).Connect().CreateTable({"other", 2}),
+               kFailedPrecondition, "--tables");
   EXPECT_FAILS(client.OpenTable("late"), kNotFound, "no table 'late'");
   EXPECT_FAILS(follower.Connect({.timeout = std::chrono::milliseconds(500)})
                    .CreateTable({"late", 2}),
@@ -130,6 +130,7 @@ TEST_F(FollowerClientTest, AHandleOutlastsWhatReplacesItsTable) {
 }
 
 TEST_F(FollowerClientTest, CallsGoToWhicheverFollowerHasTheTable) {
+  Must(trainer_.CreateTable(Counter("other")));
   const TestFollower& lacking = Follow(2, {"--tables=other"});
   const TestFollower& having = Follow(2);
   const Client client = ConnectToAll();

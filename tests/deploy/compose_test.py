@@ -179,8 +179,8 @@ class ComposeTest(DeployTest):
         followers = []
         for name in "follower-0", "follower-1":
             service = services[name]
-            self.assert_all_are_flags(service["environment"])
-            variables = {key: value for key, value in service["environment"].items() if value}
+            variables = service["environment"]
+            self.assert_all_are_flags(variables)
             self.assertEqual(
                 variables["SHERWOOD_FOLLOW"], services["cli"]["environment"]["SHERWOOD_SERVERS"]
             )

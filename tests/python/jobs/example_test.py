@@ -49,6 +49,16 @@ def test_each_frozen_type_keeps_the_auc_and_the_model_exports(lines, tmp_path):
     assert torch.export.load(tmp_path / "model.pt2").module()(keys).shape == (3000,)
 
 
+def test_a_follower_scores_as_the_trainer_does_while_it_learns(lines, tmp_path):
+    (log := tmp_path / "clicks.tsv").write_text("\n".join(lines[:3000]))
+    output = run(sys.executable, ROOT / "examples/serve_deepfm.py", log, "--epochs=2").stdout
+    rows = [map(float, line.split()) for line in output.splitlines()[1:-1]]
+    trained, _, on_trainer, on_follower, _ = zip(*rows, strict=True)
+    assert trained == (2048, 2400, 4448, 4800)
+    assert on_follower == on_trainer
+    assert on_follower[-1] > max(0.55, on_follower[0])
+
+
 LINE = ["1", "", "2", "100", "-1", *"0" * 9, "ab", *[""] * 25]
 HEADER = ["label", *(f"c{i}" for i in range(39))]
 
