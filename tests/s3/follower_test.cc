@@ -32,7 +32,8 @@ TEST_F(S3Follower, ItOnlyReadsLooksCheaplyRollsBackAndStopsWhileS3Hangs) {
   const Client client = follower.Connect();
   const auto served_once_it_has = [&](const std::string& name) {
     WaitUntil([&] {
-      const auto standing = client.admin().Servers()[0].follower;
+      const auto standing =
+          Must(DescribeServers(follower.addresses()))[0].follower;
       return standing && standing->checkpoint == name;
     });
     return WeightsOf(Must(client.OpenTable("t")));
