@@ -1,7 +1,7 @@
 // Every handler of the public services, on a fixed server that has a log and
-// some tables. The input is a series of calls: a byte that picks the method,
-// two of length, and the request. Each must be answered once, no row may be
-// left not finite, and the log must bring the same rows back.
+// some tables, and on a follower. The input is a series of calls: a byte that
+// picks the method, two of length, and the request. Each must be answered once,
+// no row may be left not finite, and the log must bring the same rows back.
 
 #include <spdlog/spdlog.h>
 
@@ -12,10 +12,15 @@
 
 #include "core/invariant.h"
 #include "core/settings.h"
+#include "proto/methods.h"
+#include "proto/wire.h"
 #include "server/engine/scan.h"
 #include "server/service/admin_service.h"
 #include "server/service/checkpoints_service.h"
+#include "server/service/feed_service.h"
+#include "server/service/follower_service.h"
 #include "server/service/rows_service.h"
+#include "sherwood/v1/feed.pb.h"
 #include "tests/support/memory_file_system.h"
 #include "tests/support/test_shard.h"
 
@@ -69,6 +74,41 @@ struct FuzzedShard {
   const std::unique_ptr<Durability> durability;
 };
 
+// It has no source. Its tables are as the shard's, and have three rows each.
+void FillFollower(Follower& follower, Shard& shard) {
+  const Key keys[] = {1, 2, 3};
+  Model model;
+  for (const Catalog::Table& table : shard.catalog().List()) {
+    const auto rows = follower.NewTable(table->record.config);
+    const std::vector<float> weights(std::size(keys) * rows->dim(), 0.5F);
+    SHERWOOD_INVARIANT(rows->Put(keys, weights.data()).ok());
+    model.Add(table->record, rows);
+  }
+  model.Complete();
+  follower.Publish(std::move(model));
+}
+
+// A slot's notes start at a random offset, which no input could guess. So each
+// offset of a request counts from the one that the slot last gave.
+Handler WithRelativeOffsets(Handler get_changes) {
+  const auto given = std::make_shared<std::map<uint32_t, uint64_t>>();
+  return [=](const Rope& message, const Respond& respond) {
+    v1::ChangesRequest request;
+    if (!Decode(message, kMaxHeadBytes, request).ok())
+      return get_changes(message, respond);
+    for (v1::Bookmark& each : *request.mutable_bookmarks())
+      each.set_offset(each.offset() + (*given)[each.slot()]);
+    get_changes(Encode(request), [=](const absl::StatusOr<Rope>& answer) {
+      v1::ChangesReply reply;
+      if (answer.ok())
+        SHERWOOD_INVARIANT(Decode(*answer, kMaxMessageBytes, reply).ok());
+      for (const v1::ChangesReply::Slot& each : reply.slots())
+        (*given)[each.next().slot()] = each.next().offset();
+      respond(answer);
+    });
+  };
+}
+
 void ServeCalls(FileSystem& files, FuzzedShard& server,
                 std::span<const uint8_t> input) {
   auto& [shard, durability] = server;
@@ -78,15 +118,27 @@ void ServeCalls(FileSystem& files, FuzzedShard& server,
   Groups groups(shard.engine, memory.step_bytes(), memory.request_bytes);
   Checkpoints checkpoints(shard.engine, CheckpointDirectory(files, "/saves"),
                           *durability);
-  Service methods = RowsService(shard.engine, *durability, groups, metrics);
-  methods.merge(AdminService(shard.engine, *durability, groups, memory, metrics,
-                             nullptr));
-  methods.merge(CheckpointsService(&checkpoints));
+  Follower follower({}, 0, SlotMap::Fixed(4, 1));
+  FillFollower(follower, shard);
+  // The seeds name methods by their places here, so a new one moves the rest.
+  std::vector<Method> methods;
+  const auto add = [&](const Service& service) {
+    for (const auto& [path, method] : service) methods.push_back(method);
+  };
+  add(AdminService(shard.engine, *durability, groups, memory, metrics,
+                   nullptr));
+  add(CheckpointsService(&checkpoints));
+  add(RowsService(shard.engine, *durability, groups, metrics));
+  Service feed = FeedService(shard, memory, metrics);
+  Handler& get_changes = feed[method::kGetChanges].handler;
+  get_changes = WithRelativeOffsets(get_changes);
+  add(feed);
+  for (const auto& [service, threads] :
+       FollowerServices(follower, memory, metrics, 1))
+    add(service);
 
   while (input.size() >= 3) {
-    const Method& method =
-        std::next(methods.begin(), static_cast<int>(input[0] % methods.size()))
-            ->second;
+    const Method& method = methods[input[0] % methods.size()];
     const size_t size =
         std::min<size_t>(input[1] | input[2] << 8, input.size() - 3);
     Rope request;
