@@ -41,8 +41,9 @@ bool Walker::PlanFor(const Mirror::Table& table,
 }
 
 Walker::Partial Walker::Begin(const Mirror::Table& table, uint32_t slot) const {
-  const std::vector<Key> held = mirror_.KeysIn(table, slot);
-  return {table.record.id, slot, {held.begin(), held.end()}};
+  Partial cell = {table.record.id, slot, mirror_.KeysIn(table, slot)};
+  cell.unseen.insert(cell.held.begin(), cell.held.end());
+  return cell;
 }
 
 absl::Status Walker::Receive(const Rope& message) {
@@ -75,8 +76,11 @@ absl::Status Walker::Receive(const Rope& message) {
       for (const Key key : keys) cell.unseen.erase(key);
     }
     // Erasing comes first, since the new rows may need the room.
-    if (!goes_on)
-      table->rows->Erase(std::vector(cell.unseen.begin(), cell.unseen.end()));
+    if (!goes_on) {
+      std::erase_if(cell.held,
+                    [&](Key key) { return !cell.unseen.contains(key); });
+      table->rows->Erase(cell.held);
+    }
     mirror_.slot(slot).bookmark.set_is_exact(false);
     mirror_.Put(*table, slot, keys, rows.data() + first * dim);
     if (goes_on) {

@@ -32,7 +32,8 @@ class Walker {
   struct Partial {
     uint64_t table_id;
     uint32_t slot;
-    absl::flat_hash_set<Key> unseen;  // Keys of the mirror's, yet to come.
+    std::vector<Key> held;            // The mirror's keys when it began.
+    absl::flat_hash_set<Key> unseen;  // Those of them that are yet to come.
     Key last_key = 0;
     uint64_t process = 0;
   };
