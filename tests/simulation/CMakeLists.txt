@@ -4,8 +4,8 @@ if(SHERWOOD_SANITIZE)
 endif()
 
 add_executable(simulation
-  channel.cc fake_etcd.cc faults.cc host.cc libc.cc main.cc network.cc scheduler.cc
-  trainers.cc world.cc ../support/memory_file_system.cc)
+  channel.cc fake_etcd.cc faults.cc followers.cc host.cc libc.cc main.cc network.cc
+  scheduler.cc trainers.cc world.cc ../support/memory_file_system.cc)
 sherwood_compile_apart(libc.cc)
 target_link_libraries(simulation PRIVATE sherwood_client sherwood_serving ${CMAKE_DL_LIBS})
 target_compile_options(simulation PRIVATE -O1)

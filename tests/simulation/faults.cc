@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include "tests/simulation/followers.h"
+
 namespace sherwood::simulation {
 namespace {
 
@@ -55,6 +57,17 @@ std::vector<Faults::Fault> Faults::Overlapping() const {
       {"etcd full", &Faults::FillEtcd}};
 }
 
+std::vector<Faults::Fault> Faults::OfFollowers() {
+  return {{"kill", &Faults::Kill},
+          {"SIGTERM", &Faults::Terminate},
+          {"pause", &Faults::Pause},
+          {"partition", &Faults::CutOff},
+          {"partial partition", &Faults::CutPair},
+          {"lost messages", &Faults::LoseMessages},
+          {"late messages", &Faults::DelayMessages},
+          {"full memory", &Faults::FillMemory}};
+}
+
 std::vector<Faults::Fault> Faults::Trials() const {
   const Shape& shape = world_.shape;
   const bool has_copies = shape.replicas > 1;
@@ -77,17 +90,23 @@ std::vector<Faults::Fault> Faults::Trials() const {
 
 void Faults::Next() {
   const bool is_trial = OneIn(8);
-  std::vector<Fault> faults = is_trial ? Trials() : Overlapping();
+  if (is_trial) Settle();
+  Begin(is_trial ? Trials() : Overlapping(), AnyHost());
+  for (Host& follower : world_.followers) {
+    if (OneIn(3)) Begin(OfFollowers(), follower);
+  }
+  is_trial ? Settle()
+           : SleepFor(OneIn(3) ? Between(0s, 100ms) : Between(0s, 4s));
+}
+
+void Faults::Begin(std::vector<Fault> faults, Host& host) {
   std::erase_if(faults, [](const Fault& fault) { return !fault.is_possible; });
   const Fault fault = faults[Below(faults.size())];
-  if (is_trial) Settle();
-  running_.push_back(Spawn(CurrentProcess(), [this, fault, &host = AnyHost()] {
+  running_.push_back(Spawn(CurrentProcess(), [this, fault, &host] {
     spdlog::warn("begins: {}, {}", fault.name, host.machine.name);
     (this->*fault.run)(host);
     spdlog::warn("ends: {}, {}", fault.name, host.machine.name);
   }));
-  is_trial ? Settle()
-           : SleepFor(OneIn(3) ? Between(0s, 100ms) : Between(0s, 4s));
 }
 
 void Faults::Settle() {
@@ -101,6 +120,7 @@ void Faults::Settle() {
     if (!world_.IsSettled()) unsettled = Elapsed();
     return Elapsed() > std::max(calm, unsettled + 1200ms);
   });
+  trainers_.HoldDuring([&] { ExpectFollowersToCatchUp(world_); });
   if (OneIn(2)) backup_ = world_.etcd.data();
 }
 

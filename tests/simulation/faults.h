@@ -11,12 +11,13 @@ namespace sherwood::simulation {
 // promise of its own to check. It begins once the cluster has settled.
 class Faults {
  public:
-  Faults(World& world, const Trainers& trainers)
+  Faults(World& world, Trainers& trainers)
       : world_(world), trainers_(trainers) {}
 
   // Begins a fault, or runs a whole trial.
   void Next();
-  // Waits for the faults to end, and then for the cluster to settle.
+  // Waits for the faults to end, and then for the cluster to settle and for
+  // its followers to catch up.
   void Settle();
 
  private:
@@ -27,7 +28,10 @@ class Faults {
   };
 
   std::vector<Fault> Overlapping() const;
+  static std::vector<Fault> OfFollowers();
   std::vector<Fault> Trials() const;
+  // Begins one of those that are possible.
+  void Begin(std::vector<Fault> faults, Host& host);
   Host& AnyHost();
   Host& AnotherHost(const Host& host);
   void ExpectTraining(const std::string& despite, Duration time);
@@ -62,7 +66,7 @@ class Faults {
   void TryAForgetfulEtcdAndADeath(Host& host);
 
   World& world_;
-  const Trainers& trainers_;
+  Trainers& trainers_;
   std::vector<Fiber*> running_;
   FakeEtcd::Data backup_;
 };

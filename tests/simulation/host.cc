@@ -2,14 +2,18 @@
 
 #include <spdlog/spdlog.h>
 
+#include "proto/methods.h"
 #include "server/cluster/hand_over.h"
+#include "server/service/feed_service.h"
 
 namespace sherwood::simulation {
 
-Host::Host(std::string name, ServerFlags flags, FileSystem& checkpoints)
+Host::Host(std::string name, ServerFlags flags, FileSystem& checkpoints,
+           size_t feed_request_bytes)
     : machine{std::move(name)},
       flags_(std::move(flags)),
       checkpoints_(checkpoints),
+      feed_memory_{.request_bytes = feed_request_bytes},
       disks_(1) {}
 
 void Host::Start() {
@@ -19,7 +23,8 @@ void Host::Start() {
 }
 
 void Host::Supervise(Life& life) {
-  const absl::Status status = Serve(life);
+  const absl::Status status =
+      flags_.follower.follows() ? Follow(life) : Serve(life);
   if (!status.ok()) spdlog::error(std::string(status.message()));
   if (absl::IsDataLoss(status))
     Fail(machine.name + " cannot start: " + status.ToString());
@@ -38,11 +43,11 @@ absl::Status Host::Serve(Life& life) {
     return !life.must_stop;
   }));
   WatchMemory(server.shard().memory());
-  Spawn(life.process, [&] {
-    for (;; SleepFor(std::chrono::milliseconds(100)))
-      WatchMemory(server.shard().memory());
-  });
   ASSIGN_OR_RETURN(auto services, server.Start(life.metrics));
+  for (auto& [service, threads] : services) {
+    if (service.contains(method::kWalk))
+      service = FeedService(server.shard(), feed_memory_, life.metrics);
+  }
   life.listener = std::make_unique<Listener>(life.process, std::move(services));
   server.node()->Join(AddressOf(machine));
   while (!life.must_stop) Wait(&life.must_stop);
@@ -55,6 +60,19 @@ absl::Status Host::Serve(Life& life) {
   life.listener.reset();
   server.StopWork();
   return server.durability().Close();
+}
+
+absl::Status Host::Follow(Life& life) {
+  life.follower = std::make_unique<FollowerServer>(flags_);
+  FollowerServer& server = *life.follower;
+  WatchMemory(server.follower().store().memory());
+  ASSIGN_OR_RETURN(auto services, server.Start(life.metrics));
+  life.listener = std::make_unique<Listener>(life.process, std::move(services));
+  while (!life.must_stop) Wait(&life.must_stop);
+
+  life.listener.reset();
+  server.StopWork();
+  return absl::OkStatus();
 }
 
 void Host::Terminate() {
@@ -88,9 +106,15 @@ void Host::ReplaceDisk() {
 // What MemoryWatch does. A real server's reserve would be larger than all of a
 // simulation's rows.
 void Host::WatchMemory(RowMemory& memory) const {
-  const size_t mark =
-      squeezes > 0 ? memory.used_bytes() : flags_.memory.ForRows(0).soft_bytes;
-  memory.SetLimits({mark, mark + mark / 8, mark + mark / 4});
+  const auto set_limits = [this, &memory] {
+    const size_t mark = squeezes > 0 ? memory.used_bytes()
+                                     : flags_.memory.ForRows(0).soft_bytes;
+    memory.SetLimits({mark, mark + mark / 8, mark + mark / 4});
+  };
+  set_limits();
+  Spawn(CurrentProcess(), [set_limits] {
+    for (;; SleepFor(std::chrono::milliseconds(100))) set_limits();
+  });
 }
 
 Node* Host::node() const {

@@ -13,6 +13,7 @@
 #include "absl/strings/numbers.h"
 #include "server/checkpoints/salvage.h"
 #include "tests/simulation/faults.h"
+#include "tests/simulation/followers.h"
 
 namespace sherwood::simulation {
 namespace {
@@ -25,7 +26,7 @@ double Seconds() { return std::chrono::duration<double>(Elapsed()).count(); }
 class LogSink final
     : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
   void sink_it_(const spdlog::details::log_msg& entry) override {
-    std::printf("%8.3f %-8s %.*s\n", Seconds(),
+    std::printf("%8.3f %-9s %.*s\n", Seconds(),
                 CurrentProcess().machine.name.c_str(),
                 static_cast<int>(entry.payload.size()), entry.payload.data());
   }
@@ -64,7 +65,7 @@ void CheckSalvage(World& world, const Trainers& trainers) {
   Machine machine = {"faults"};
   Process process = {machine};
   Begin(seed, process);
-  const Shape shape = Shape::Draw();
+  const Shape shape = Shape::Draw(seed);
   std::printf("seed %lu: %s\n", seed, shape.ToString().c_str());
   World world(shape);
   Trainers trainers(world);
@@ -76,6 +77,7 @@ void CheckSalvage(World& world, const Trainers& trainers) {
   Expect(world, "the last moves", std::chrono::seconds(30),
          [&] { return world.IsSettled(); });
   trainers.Check();
+  ExpectFollowersToCatchUp(world);
   CheckAtRest(world);
   if (shape.durability) CheckSalvage(world, trainers);
   // Any difference between two runs would change the last number.

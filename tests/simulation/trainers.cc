@@ -62,11 +62,16 @@ Trainers::Trainers(World& world) : world_(world) {
         Spawn(world.trainer_process, [this, i] { Train(i, i >= kApart); }));
   if (!world.shape.fills_memory)
     threads_.push_back(Spawn(world.trainer_process, [this] { Administer(); }));
+  if (world.shape.followers > 0) {
+    Require(client.CreateTable(Counter("churned", 1)), "create");
+    threads_.push_back(Spawn(world.trainer_process, [this] { Churn(); }));
+  }
 }
 
 Client Trainers::Connect(std::chrono::seconds timeout) const {
-  return Require(Client::Connect(world_.addresses(), {.timeout = timeout}),
-                 "connect");
+  return Require(
+      Client::Connect(AddressesOf(world_.hosts), {.timeout = timeout}),
+      "connect");
 }
 
 void Trainers::Train(size_t trainer, bool in_step) {
@@ -84,7 +89,7 @@ void Trainers::Train(size_t trainer, bool in_step) {
   // It calls one server, so nobody else tells it when that has been replaced.
   const bool is_narrow = trainer == 1;
   const bool fills = world_.shape.fills_memory;
-  for (; !must_stop_; SleepFor(Between(0s, 300ms))) {
+  for (; !must_stop_; Rest(300ms)) {
     std::vector<Key> keys = DrawKeys(is_narrow ? 0 : Below(12), kHotKeys);
     const Key own = kOwnKeys + trainer;
     if (!in_step) keys.push_back(own);
@@ -129,6 +134,18 @@ void Trainers::Count(const std::string& table, std::span<const Key> keys,
   }
 }
 
+// Each key is written seldom, so a follower that misses a write stays wrong.
+void Trainers::Churn() {
+  const Table table = Require(Connect().OpenTable("churned"), "open");
+  for (int round = 0; !must_stop_; ++round, Rest(500ms)) {
+    const std::vector<Key> keys = DrawKeys(Below(20), 2000);
+    const std::vector<float> rows(keys.size(), static_cast<float>(round));
+    const absl::Status status =
+        OneIn(2) ? table.Assign(keys, rows) : table.Erase(keys);
+    if (!absl::IsResourceExhausted(status)) Require(status, "churn");
+  }
+}
+
 void Trainers::Administer() {
   const Client client = Connect();
   for (int round = 0; !must_stop_; ++round) {
@@ -139,12 +156,15 @@ void Trainers::Administer() {
       Require(status, "administer");
     while (client.OpenTable(name).ok() && !client.admin().DropTable(name).ok())
       SleepFor(1s);
-    SleepFor(Between(0s, 10s));
+    Rest(10s);
   }
 }
 
-absl::Status Trainers::TryTable(const Client& client, const std::string& name) {
+absl::Status Trainers::TryTable(const Client& client,
+                                const std::string& name) const {
   ASSIGN_OR_RETURN(const Table table, client.CreateTable(Counter(name, 1)));
+  // Followers get time to load each version of the table, and to be checked.
+  const Duration stay = world_.shape.followers > 0 ? 4s : 0s;
   std::vector<Key> keys(50);
   std::iota(keys.begin(), keys.end(), 0);
   // Checkpoint i has rows of i, and the second is an increment.
@@ -156,6 +176,7 @@ absl::Status Trainers::TryTable(const Client& client, const std::string& name) {
           client.Save(absl::StrCat(name, "-", i), options).status());
   }
   for (const int i : {1, 2}) {
+    Rest(stay);
     const absl::Status restored =
         client.Restore(absl::StrCat(name, "-", i), {.live = !OneIn(3)})
             .status();
@@ -167,7 +188,20 @@ absl::Status Trainers::TryTable(const Client& client, const std::string& name) {
     if (std::ranges::count(rows, i) != std::ssize(rows))
       Fail("table " + name + " is not as it was saved");
   }
+  Rest(stay);
   return absl::OkStatus();
+}
+
+void Trainers::Rest(Duration most) const {
+  SleepFor(Between(0s, most));
+  while (is_held_) Wait(&is_held_);
+}
+
+void Trainers::HoldDuring(absl::FunctionRef<void()> action) {
+  is_held_ = true;
+  action();
+  is_held_ = false;
+  Wake(&is_held_);
 }
 
 bool Trainers::HaveAllPushedSince(Duration time) const {

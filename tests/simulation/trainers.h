@@ -2,14 +2,16 @@
 
 #include <map>
 
+#include "absl/functional/function_ref.h"
 #include "sherwood/client.h"
 #include "tests/simulation/world.h"
 
 namespace sherwood::simulation {
 
 // Real clients that add 1 to rows, and count what has been acknowledged. One
-// more makes, saves, restores and drops tables. Any error that a fault does not
-// excuse fails the simulation.
+// more makes, saves, restores and drops tables, and if there are followers
+// another assigns and erases rows. Any error that a fault does not excuse fails
+// the simulation.
 class Trainers {
  public:
   explicit Trainers(World& world);
@@ -20,6 +22,8 @@ class Trainers {
 
   Admin admin() const { return Connect().admin(); }
 
+  // Meanwhile they finish their calls, but begin no write.
+  void HoldDuring(absl::FunctionRef<void()> action);
   void Stop();
   // Each row must equal its count, and each copy its primary.
   void Check() const;
@@ -34,11 +38,15 @@ class Trainers {
   void Train(size_t trainer, bool in_step);
   void Count(const std::string& table, std::span<const Key> keys,
              const Receipt& receipt);
+  void Churn();
   void Administer();
-  static absl::Status TryTable(const Client& client, const std::string& name);
+  absl::Status TryTable(const Client& client, const std::string& name) const;
+  // Sleeps for up to that long, and then for as long as they are held.
+  void Rest(Duration most) const;
   void CheckRows(const std::string& table, const Counts& found) const;
 
   World& world_;
+  bool is_held_ = false;
   bool must_stop_ = false;
   uint64_t pushes_ = 0;
   std::vector<Duration> last_began_;  // Of each trainer's finished pushes.

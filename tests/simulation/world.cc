@@ -5,6 +5,8 @@
 namespace sherwood::simulation {
 namespace {
 
+std::string NameOfServer(size_t host) { return absl::StrCat("server", host); }
+
 std::string Describe(const ClusterState& state) {
   const auto [lost, exposed, moving, crowded] = state.health();
   std::string text = absl::StrCat("epoch ", state.epoch, ", ", lost, " lost, ",
@@ -18,7 +20,7 @@ std::string Describe(const ClusterState& state) {
 
 }  // namespace
 
-Shape Shape::Draw() {
+Shape Shape::Draw(uint64_t seed) {
   Shape shape = {.hosts = 2 + Below(4)};
   shape.replicas = OneIn(8) ? 1 : (shape.hosts > 2 && OneIn(3) ? 3 : 2);
   shape.slots = 8U << Below(3);
@@ -28,15 +30,25 @@ Shape Shape::Draw() {
   shape.fills_memory = !shape.has_zones && OneIn(4);
   shape.evicts = shape.fills_memory && OneIn(2);
   if (shape.fills_memory) shape.slots = 64;
+  if (seed % 3 != 0) return shape;
+  shape.followers = 1 + Below(2);
+  shape.follower_slots = 2U << Below(7);
+  // With the least, a slot's notes last for seconds, and a reply has one wide
+  // row.
+  shape.feed_request_bytes =
+      OneIn(4) ? MemoryPlan::kLeastRequestBytes : size_t{16 << 10} << Below(3);
   return shape;
 }
 
 std::string Shape::ToString() const {
   const char* mode = durability == DurabilityMode::kLog ? "log" : "fsync";
+  const std::string followed = absl::StrCat(", ", followers, " followers with ",
+                                            follower_slots, " slots");
   return absl::StrCat(hosts, " servers, ", replicas, " copies, ", slots,
                       " slots, ", durability ? mode : "in memory",
                       has_zones ? ", zones" : "", fills_memory ? ", full" : "",
-                      evicts ? ", evicting" : "");
+                      evicts ? ", evicting" : "",
+                      followers > 0 ? followed : "");
 }
 
 ServerFlags Shape::FlagsOf(size_t host) const {
@@ -59,13 +71,32 @@ ServerFlags Shape::FlagsOf(size_t host) const {
   return flags;
 }
 
+ServerFlags Shape::FlagsOfFollower(uint32_t shard) const {
+  ServerFlags flags = {.shard = shard,
+                       .shards = followers,
+                       .slots = follower_slots,
+                       .threads = 1};
+  flags.memory = {128 << 20, MemoryPlan::kLeastRequestBytes};
+  // The second is told of one server, and must find the others.
+  for (size_t host = 0; host < (shard == 0 ? hosts : 1); ++host)
+    flags.follower.servers.push_back(AddressOf({NameOfServer(host)}));
+  return flags;
+}
+
 World::World(const Shape& shape) : shape(shape) {
   for (size_t i = 0; i < shape.hosts; ++i)
-    hosts.emplace_back(absl::StrCat("server", i), shape.FlagsOf(i), checkpoints)
+    hosts
+        .emplace_back(NameOfServer(i), shape.FlagsOf(i), checkpoints,
+                      shape.feed_request_bytes)
+        .Start();
+  for (uint32_t i = 0; i < shape.followers; ++i)
+    followers
+        .emplace_back(absl::StrCat("follower", i), shape.FlagsOfFollower(i),
+                      checkpoints)
         .Start();
 }
 
-std::string World::addresses() const {
+std::string AddressesOf(const std::deque<Host>& hosts) {
   return absl::StrJoin(hosts, ",", [](std::string* out, const Host& host) {
     *out += AddressOf(host.machine);
   });

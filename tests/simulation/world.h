@@ -7,9 +7,10 @@ namespace sherwood::simulation {
 
 // What kind of cluster a seed has.
 struct Shape {
-  static Shape Draw();
+  static Shape Draw(uint64_t seed);
   std::string ToString() const;
   ServerFlags FlagsOf(size_t host) const;
+  ServerFlags FlagsOfFollower(uint32_t shard) const;
 
   size_t hosts;
   uint32_t replicas;
@@ -17,15 +18,16 @@ struct Shape {
   std::optional<DurabilityMode> durability;  // Or in memory.
   bool has_zones;
   bool fills_memory;
-  bool evicts;  // Or else a full cluster turns keys away.
+  bool evicts;         // Or else a full cluster turns keys away.
+  uint32_t followers;  // They are the shards of one copy of the tables.
+  uint32_t follower_slots;
+  size_t feed_request_bytes;  // As in Host.
 };
 
 // The machines of one simulation, seen from above.
 struct World {
   explicit World(const Shape& shape);
 
-  // As a client would list the servers.
-  std::string addresses() const;
   // The latest that any server has. It may be null.
   SharedState state() const;
   // All servers run and agree, and each slot has its copies and stays put.
@@ -35,9 +37,13 @@ struct World {
   FakeEtcd etcd;
   Disk checkpoints;
   std::deque<Host> hosts;
+  std::deque<Host> followers;
   Machine trainer_machine = {"trainers"};
   Process trainer_process = {trainer_machine};
 };
+
+// As a client would list them.
+std::string AddressesOf(const std::deque<Host>& hosts);
 
 // Fails the simulation unless `condition` comes to hold in time.
 void Expect(const World& world, const std::string& what, Duration time,
