@@ -14,9 +14,10 @@ class FollowerMetricsTest : public testing::Test {
   }
 
   void Follow(const std::string& source) {
-    follower_.emplace(source, 1,
-                      std::vector<std::string>{"--metrics-listen=127.0.0.1:0",
-                                               "--dtype=float16"});
+    follower_ = std::make_unique<TestFollower>(
+        source, 1,
+        std::vector<std::string>{"--metrics-listen=127.0.0.1:0",
+                                 "--dtype=float16"});
     url_ = MetricsAddress(follower_->server(0));
   }
   bool IsReady() const { return Curl(url_ + "/ready").output == "ready\n200"; }
@@ -29,7 +30,7 @@ class FollowerMetricsTest : public testing::Test {
       1, {"--checkpoint-dir=" + files_.Path("saves")}, files_.folder()};
   const Client trainer_ = source_.Connect();
   const Table table_ = Must(trainer_.CreateTable(Counter("t")));
-  std::optional<TestFollower> follower_;
+  std::unique_ptr<TestFollower> follower_;
   std::string url_;
 };
 

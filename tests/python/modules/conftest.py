@@ -21,6 +21,12 @@ def device(request):
 
 
 @pytest.fixture
+def only_once(request):
+    if request.config.getoption("--kernels-on-host"):
+        pytest.skip("what it tests does not depend on the kernels")
+
+
+@pytest.fixture
 def table(new_table):
     import sherwood
 

@@ -26,11 +26,7 @@ STORED = [0, 1, 3, -1, -7, 2**40, -(2**63), 2**63 - 1]
 UNKNOWN = [2, -2, 2**63 - 2]
 PADDING = -7
 
-
-@pytest.fixture(autouse=True)
-def only_once(request):
-    if request.config.getoption("--kernels-on-host"):
-        pytest.skip("a frozen model has no kernels of Sherwood's")
+pytestmark = pytest.mark.usefixtures("only_once")
 
 
 def keys(*shape):

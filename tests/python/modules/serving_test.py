@@ -16,6 +16,8 @@ from sherwood.torch import (
     prefetch,
 )
 
+pytestmark = pytest.mark.usefixtures("only_once")
+
 
 class Model(nn.Module):
     def __init__(self, client):
