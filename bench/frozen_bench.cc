@@ -186,6 +186,7 @@ void RaceFrozen(const Options& options,
             {kPrecision, kFrozenDim}, options.rows, folder + "/bench.frozen");
     std::vector<std::string> header = {"", "bytes/row", "ms to open"};
     std::vector<std::vector<std::string>> lines;
+    lines.reserve(contenders.size());
     for (const auto& [name, bytes, seconds, lookup] : contenders) {
       lines.push_back(
           {name,

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/prefetch.h"
+
 namespace sherwood::frozen {
 
 void Finder::Locate(std::span<const Key> keys) {
@@ -19,10 +21,15 @@ void Finder::Locate(std::span<const Key> keys) {
     offsets[i] = geometry.RecordOffset(
         home.first_slot +
         home.SlotOf(hashes[i], Load<Pilot>(start_ + offsets[i])));
-    if (i < kAhead) PrefetchRow(start_ + offsets[i], record_bytes_);
   }
   Check(offsets, record_bytes_);
-  std::fill_n(&offsets_[offsets.size()], kAhead, 0);
+  std::fill_n(&offsets_[offsets.size()], kAhead + kBurst, 0);
+  PrefetchRecords(0, std::min(kAhead, offsets.size()));
+}
+
+void Finder::PrefetchRecords(size_t first_seat, size_t count) const {
+  for (const uint64_t offset : std::span(offsets_).subspan(first_seat, count))
+    PrefetchRow(start_ + offset, record_bytes_);
 }
 
 void Finder::Check(std::span<const uint64_t> offsets, size_t size) {

@@ -3,7 +3,6 @@
 #include <array>
 #include <span>
 
-#include "core/prefetch.h"
 #include "frozen/table_file.h"
 
 namespace sherwood::frozen {
@@ -21,7 +20,8 @@ class Finder {
     const size_t seat = i % kFlight;
     if (seat == 0) [[unlikely]]
       Locate(keys_.subspan(i));
-    PrefetchRow(start_ + offsets_[seat + kAhead], record_bytes_);
+    if (seat % kBurst == 0) [[unlikely]]
+      PrefetchRecords(seat + kAhead, kBurst);
     const std::byte* record = start_ + offsets_[seat];
     return Load<Key>(record) == keys_[i] ? record + sizeof(Key) : nullptr;
   }
@@ -31,17 +31,20 @@ class Finder {
 
  private:
   static constexpr size_t kFlight = 512;
-  static constexpr size_t kAhead = 24;
+  static constexpr size_t kAhead = 16;
+  // Records that are asked for together wait for their TLB misses together.
+  static constexpr size_t kBurst = 8;
 
   // Fills `offsets_` for the flight that `keys` start with.
   void Locate(std::span<const Key> keys);
   void Check(std::span<const uint64_t> offsets, size_t size);
+  void PrefetchRecords(size_t first_seat, size_t count) const;
 
   const TableFile& file_;
   const std::span<const Key> keys_;
   const std::byte* const start_ = file_.At(0);
   const size_t record_bytes_ = file_.geometry.record_bytes;
-  std::array<uint64_t, kFlight + kAhead> offsets_;  // Of records.
+  std::array<uint64_t, kFlight + kAhead + kBurst> offsets_;  // Of records.
   absl::Status status_;
 };
 

@@ -13,7 +13,7 @@ class PageWriter {
  public:
   PageWriter(File file, const std::string& path, uint64_t seed)
       : file_(std::move(file)), checksums_(path + ".checksums"), seed_(seed) {
-    std::setbuf(file_.get(), nullptr);
+    std::setvbuf(file_.get(), nullptr, _IONBF, 0);
   }
 
   absl::Status Append(std::span<const std::byte> bytes) {
