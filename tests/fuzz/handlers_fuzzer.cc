@@ -90,7 +90,7 @@ void FillFollower(Follower& follower, Shard& shard) {
 
 // A slot's notes start at a random offset, which no input could guess. So each
 // offset of a request counts from the one that the slot last gave.
-Handler WithRelativeOffsets(Handler get_changes) {
+Handler WithRelativeOffsets(const Handler& get_changes) {
   const auto given = std::make_shared<std::map<uint32_t, uint64_t>>();
   return [=](const Rope& message, const Respond& respond) {
     v1::ChangesRequest request;
