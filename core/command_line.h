@@ -120,7 +120,7 @@ inline void FinishOptions(CLI::App& app) {
     std::ranges::transform(name, name.begin(), [](unsigned char c) {
       return c == '-' ? '_' : std::toupper(c);
     });
-    option->envname(name);
+    if (option->get_envname().empty()) option->envname(name);
     const std::string type = option->get_type_name();
     if (type.starts_with("UINT") || type.starts_with("INT") ||
         type.starts_with("SIZE"))

@@ -19,8 +19,8 @@ services:
       SHERWOOD_FOLLOW_CA: /credentials/reader/ca.pem
       SHERWOOD_FOLLOW_TOKEN_FILE: /credentials/reader/token
       # In the shell these have other names, or `sherwood save` and `create` would obey them too.
-      SHERWOOD_TABLES: ${SHERWOOD_FOLLOWER_TABLES:-}
-      SHERWOOD_DTYPE: ${SHERWOOD_FOLLOWER_DTYPE:-}
+      SHERWOOD_FOLLOWER_TABLES: ${SHERWOOD_FOLLOWER_TABLES:-}
+      SHERWOOD_FOLLOWER_DTYPE: ${SHERWOOD_FOLLOWER_DTYPE:-}
       SHERWOOD_LISTEN: 0.0.0.0:7440
       SHERWOOD_METRICS_LISTEN: 0.0.0.0:9440
       SHERWOOD_LOG_FORMAT: ${SHERWOOD_LOG_FORMAT:-text}

@@ -40,8 +40,8 @@ void AddCredentials(CLI::App& app, Credentials& credentials) {
   add("--token-file", credentials.token_file, "Holds a bearer token");
 }
 
-// CLI11 would check every command's variables, whichever is run. So a
-// follower's SHERWOOD_DTYPE=int8, which `create` refuses, would stop `up` too.
+// CLI11 would check every command's variables, whichever is run. So
+// SHERWOOD_DTYPE=int8, which `create` refuses, would stop `export` too.
 void IgnoreVariablesOfOtherCommands(CLI::App& app) {
   const std::vector<CLI::App*> commands = app.get_subcommands({});
   for (CLI::App* chosen : commands) {

@@ -23,17 +23,19 @@ class NoteSorter {
 
   bool is_full() const { return left_bytes_ <= 0; }
 
-  bool Take(const ChangeNotes::Note& note) {
+  size_t Take(std::span<const ChangeNotes::Note> notes) {
     // Even a note that is passed over takes time, under its slot's lock.
     constexpr ptrdiff_t kBytesOfAKey = 16;
-    if (is_full()) return false;
-    left_bytes_ -= kBytesOfAKey;
-    const auto index = indices_.find(note.table_id);
-    if (index == indices_.end()) return true;
-    auto& [dim, keys] = tables_[index->second];
-    keys.push_back(note.key);
-    left_bytes_ -= dim * ptrdiff_t{sizeof(float)};
-    return true;
+    size_t taken = 0;
+    for (; taken < notes.size() && !is_full(); ++taken) {
+      left_bytes_ -= kBytesOfAKey;
+      const auto index = indices_.find(notes[taken].table_id);
+      if (index == indices_.end()) continue;
+      auto& [dim, keys] = tables_[index->second];
+      keys.push_back(notes[taken].key);
+      left_bytes_ -= dim * ptrdiff_t{sizeof(float)};
+    }
+    return taken;
   }
 
   std::shared_ptr<const RoutedKeys> DistinctKeys(uint32_t slots) const {
@@ -100,8 +102,8 @@ absl::StatusOr<ChangedRows> ChangedRows::Read(Shard& shard,
   const auto take = std::bind_front(&NoteSorter::Take, &sorter);
   for (const auto& [slot, offset, mark, is_exact] : wanted.bookmarks) {
     if (sorter.is_full()) break;
-    const auto taken =
-        shard.slot(slot).TakeChanges({wanted.follower, offset, most_kept, take});
+    const auto taken = shard.slot(slot).TakeChanges(
+        {wanted.follower, offset, most_kept, take});
     if (!taken.ok()) {
       changed.slots.emplace_back(taken.status());
       continue;
@@ -117,7 +119,8 @@ absl::StatusOr<ChangedRows> ChangedRows::Read(Shard& shard,
   // The rows may be of later writes than the notes were.
   for (absl::StatusOr<OfSlot>& each : changed.slots) {
     if (each.ok() && !each->has_more)
-      each->next.is_exact = shard.slot(each->next.slot).end() == each->next.mark;
+      each->next.is_exact =
+          shard.slot(each->next.slot).end() == each->next.mark;
   }
   return changed;
 }

@@ -41,9 +41,8 @@ class ServedLoad {
                       static_cast<double>(sizeof(Key) + rows->codec().bytes());
     }
     selections_.push_back(std::move(selection));
-    tables_[name] = {{.config = config, .altered = saved->altered},
-                     std::move(rows),
-                     checkpoint_.ref(),
+    const TableRecord record = {.config = config, .altered = saved->altered};
+    tables_[name] = {record, std::move(rows), checkpoint_.ref(),
                      checkpoint_.manifest().time_us};
     return absl::OkStatus();
   }

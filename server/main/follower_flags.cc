@@ -44,13 +44,16 @@ void AddFollower(CLI::App& app, FollowerOptions& options) {
   add("--pin", options.pin, "Serve this checkpoint, and no newer one")
       ->type_name("NAME")
       ->needs(folder);
+  // SHERWOOD_TABLES and SHERWOOD_DTYPE are the sherwood command's.
   add("--tables", options.tables, "Keep only these")
+      ->envname("SHERWOOD_FOLLOWER_TABLES")
       ->delimiter(',')
       ->transform(trim)
       ->type_name("NAME,...")
       ->default_str("");
   AddChoice(app, "--dtype", options.precision, kPrecisionNames,
             "Hold weights in this type; by default each table's own")
+      ->envname("SHERWOOD_FOLLOWER_DTYPE")
       ->group(kFollowers);
 
   internal::IdentityFiles& files = options.to_servers;

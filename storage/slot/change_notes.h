@@ -1,7 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
+#include <span>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
@@ -23,9 +24,9 @@ class ChangeNotes {
   struct Wanted {
     uint64_t follower;
     uint64_t offset;
-    size_t most_kept;
-    // It gets each note, until it returns false to leave one for later.
-    absl::FunctionRef<bool(const Note&)> take;
+    size_t most_kept;  // It is rounded down to a power of two.
+    // It gets runs of notes, and returns how many it took. The rest wait.
+    absl::FunctionRef<size_t(std::span<const Note>)> take;
   };
 
   struct Taken {
@@ -50,13 +51,15 @@ class ChangeNotes {
     uint64_t sent;       // It has these too, unless a reply was lost.
   };
 
-  uint64_t end() const { return first_ + notes_.size(); }
-  void DropBefore(uint64_t offset);
+  size_t PlaceOf(uint64_t offset) const { return offset & (ring_.size() - 1); }
+  // Makes the ring the right size for `count` notes, within the bound.
+  void Fit(size_t count);
 
   // Offsets start at random, so that one from other notes is not among these.
   uint64_t first_;
-  std::deque<Note> notes_;
-  size_t most_kept_ = 0;
+  uint64_t end_;
+  std::vector<Note> ring_;  // Its size is a power of two.
+  size_t most_kept_ = 1;
   absl::flat_hash_map<uint64_t, Progress> followers_;
 };
 

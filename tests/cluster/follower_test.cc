@@ -306,6 +306,11 @@ TEST(FollowerFlags, ThoseThatMakeNoSenseAreRefused) {
         << flags;
 }
 
+TEST(FollowerFlags, TheCommandsVariablesAreNotAServers) {
+  const LoggedServer server({}, "SHERWOOD_DTYPE=float16 SHERWOOD_TABLES=a");
+  Must(Must(Client::Connect(server.address())).CreateTable(Counter("t")));
+}
+
 TEST(FollowerOfElastic, ItGoesOnThroughAFailoverAndMoves) {
   ElasticCluster cluster({.servers = 2});
   const Table table = Filled(cluster.Connect(), Counter("t", 4));

@@ -25,12 +25,12 @@ class ChangeNotesTest : public testing::Test {
 
   Keys Read(Reader& reader, size_t most = SIZE_MAX) {
     Keys keys;
-    const auto take = [&](const ChangeNotes::Note& note) {
-      if (keys.size() == most) return false;
-      keys.push_back(note.key);
-      return true;
+    const auto take = [&](std::span<const ChangeNotes::Note> notes) {
+      const size_t count = std::min(notes.size(), most - keys.size());
+      for (const auto& note : notes.first(count)) keys.push_back(note.key);
+      return count;
     };
-    reader.last = notes_.Take({reader.id, reader.offset, 100, take});
+    reader.last = notes_.Take({reader.id, reader.offset, 128, take});
     reader.offset = reader.last.next_offset;
     return keys;
   }
@@ -61,15 +61,29 @@ TEST_F(ChangeNotesTest, OnlyOneThatIsTooFarBehindHasAGap) {
   Read(one_);
   Read(two_);
   for (int i = 0; i < 2; ++i) {
-    Write(Range(60));
-    EXPECT_EQ(Read(one_), Range(60));
+    Write(Range(70));
+    EXPECT_EQ(Read(one_), Range(70));
     EXPECT_TRUE(one_.last.is_pressed && !one_.last.has_gap);
   }
   EXPECT_EQ(Read(two_), Keys{});
   EXPECT_TRUE(two_.last.has_gap);
   EXPECT_TRUE(notes_.has_followers());
-  Write(Range(101));
+  Write(Range(129));
   EXPECT_FALSE(notes_.has_followers());
+}
+
+TEST_F(ChangeNotesTest, NotesComeInOrderWhileTheRingGrowsWrapsAndShrinks) {
+  std::mt19937_64 random(1);
+  Read(one_);
+  Key written = 0, read = 0;
+  for (int i = 0; i < 2000; ++i) {
+    Keys keys(random() % (i / 100 % 2 == 0 ? 3 : 129 - (written - read)));
+    for (Key& key : keys) key = written++;
+    Write(keys);
+    for (const Key key : Read(one_, 3 + random() % 100)) ASSERT_EQ(key, read++);
+    ASSERT_EQ(one_.last.has_more, read < written);
+    ASSERT_FALSE(one_.last.has_gap);
+  }
 }
 
 }  // namespace

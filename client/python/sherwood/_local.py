@@ -93,7 +93,11 @@ def _follower_variables(
     """The servers' settings, which reach them through `sherwood up`'s environment."""
     if tables is not None and (isinstance(tables, str) or not tables):
         raise InvalidArgumentError("tables must be a list of one or more names")
-    settings = {"PIN": pin, "TABLES": None if tables is None else ",".join(tables), "DTYPE": dtype}
+    settings = {
+        "PIN": pin,
+        "FOLLOWER_TABLES": None if tables is None else ",".join(tables),
+        "FOLLOWER_DTYPE": dtype,
+    }
     if follow is None:
         if any(value is not None for value in settings.values()):
             raise InvalidArgumentError("pin, tables and dtype are for followers, and need `follow`")
