@@ -76,8 +76,9 @@ class Training {
       threads[caller] = std::jthread(take_steps, caller);
   }
 
-  LocalCluster StartFollower(const std::string& dtype) const {
-    return StartOne({"--follow=" + server.addresses(), "--dtype=" + dtype});
+  LocalCluster StartFollower(std::vector<std::string> flags = {}) const {
+    flags.push_back("--follow=" + server.addresses());
+    return StartOne(std::move(flags));
   }
 
   const LocalCluster server;
@@ -164,7 +165,7 @@ void MeasureFreshness(const StepWorkload& workload,
   }
 
   Training alone(workload, dim, cores), followed(workload, dim, cores);
-  const LocalCluster follower = followed.StartFollower("float32");
+  const LocalCluster follower = followed.StartFollower();
   AwaitFresh(follower);
   ProbeWatch watch(follower);
   for (const Steps& turn : turns) {
@@ -195,34 +196,38 @@ void MeasureFreshness(const StepWorkload& workload,
 }
 
 void MeasureRows(const StepWorkload& workload, const std::vector<Steps>& turns,
-                 const Cores& cores) {
-  Training training(workload, 64, cores);
-  TextTable table({"AT DIM 64, A FOLLOWER", "DTYPE", "LOADED IN", "ROWS",
+                 size_t rows, const Cores& cores) {
+  constexpr uint32_t kDim = 64;
+  Training training(workload, kDim, cores);
+  TextTable table({"A FOLLOWER, AT DIM 64", "DTYPE", "READY IN", "ROWS",
                    "BYTES A ROW: TABLES", "PROCESS"});
-  const auto add = [&](const char* name, const char* dtype,
-                       const LocalCluster& follower, const std::string& took) {
+  const auto add = [&](const char* name, const std::string& dtype,
+                       const std::string& tables = "",
+                       const std::function<void()>& train = nullptr) {
+    std::vector<std::string> flags = {"--dtype=" + dtype};
+    if (!tables.empty()) flags.push_back("--tables=" + tables);
+    const auto start = SteadyClock::now();
+    const LocalCluster follower = training.StartFollower(flags);
+    AwaitFresh(follower);
+    const double seconds = SecondsSince(start);
+    if (train) train();
+    AwaitFresh(follower);
     const ServerInfo info = InfoOf(follower);
     const auto a_row = [&](uint64_t bytes) {
       return absl::StrFormat(
           "%.1f", static_cast<double>(bytes) / static_cast<double>(info.rows));
     };
-    table.Add({name, dtype, took, WithCommas(info.rows),
-               a_row(info.row_memory_bytes),
+    table.Add({name, dtype, absl::StrFormat("%.1f s", seconds),
+               WithCommas(info.rows), a_row(info.row_memory_bytes),
                a_row(ResidentBytes(follower.servers[0]->pid()))});
   };
-  {
-    const LocalCluster follower = training.StartFollower("int8");
+  add("of 26 tables, while they grow", "int8", "", [&] {
     for (const Steps& turn : turns) training.Take(turn);
-    AwaitFresh(follower);
-    add("that was there from the start", "int8", follower, "");
-  }
-  for (const char* dtype : {"int8", "float16", "float32"}) {
-    const auto start = SteadyClock::now();
-    const LocalCluster follower = training.StartFollower(dtype);
-    AwaitFresh(follower);
-    add("that came later", dtype, follower,
-        absl::StrFormat("%.1f s", SecondsSince(start)));
-  }
+  });
+  for (const char* dtype : {"int8", "float16", "float32"})
+    add("of 26 tables", dtype);
+  Load(rows, {kDim}).Insert(CallersOf(training.client, {"one", kDim}));
+  add("of one table", "int8", "one");
   std::cout << table.ToString() << "\n";
 }
 
@@ -237,7 +242,7 @@ void RunFollowerBenchmark(const Options& options) {
     turns[i * turns.size() / steps].push_back(workload.DrawKeys());
   const Cores cores;
   MeasureFreshness(workload, turns, options.step.dim, cores);
-  MeasureRows(workload, turns, cores);
+  MeasureRows(workload, turns, options.rows, cores);
 }
 
 }  // namespace sherwood::bench

@@ -15,7 +15,7 @@ class SourceLink {
  public:
   // A round begins this often, unless the server's notes fill faster. A longer
   // period would merge more of a hot key's writes, and serve them later.
-  static constexpr std::chrono::milliseconds kPeriod{300};
+  static constexpr std::chrono::milliseconds kPeriod{500};
   static constexpr std::chrono::milliseconds kShortestPeriod{10};
 
   SourceLink(std::string address, const internal::Identity& identity,
