@@ -57,7 +57,12 @@ bool WeightCodec::Encode(const float* weights, std::byte* row) const {
 bool WeightCodec::Quantize(const float* weights, std::byte* row) const {
   constexpr float kLargest = 0x1p126F;  // A row's range must be finite too.
   constexpr float kRounder = 0x1p23F;   // A float this large has no fraction.
-  const auto [low, high] = std::ranges::minmax(std::span(weights, dim_));
+  // std::minmax branches on each pair of weights, and mispredicts half.
+  float low = weights[0], high = low;
+  for (const float weight : std::span(weights, dim_)) {
+    low = std::min(low, weight);
+    high = std::max(high, weight);
+  }
   const float least = std::clamp(low, -kLargest, kLargest);
   const float range = std::clamp(high, -kLargest, kLargest) - least;
   const float steps_per_unit = 255 / (range + 1e-8F);

@@ -125,10 +125,10 @@ absl::StatusOr<Rope> Feed::GetChanges(const Rope& message) {
   AddList(request.list_digest(), reply);
 
   ChangedRows& changed = page->rows;
-  ASSIGN_OR_RETURN(changed, ChangedRows::Read(
-                                shard_, {request.follower(), bookmarks,
-                                         RowsOf(tables), page_bytes_,
-                                         notes_bytes_}));
+  ASSIGN_OR_RETURN(
+      changed,
+      ChangedRows::Read(shard_, {request.follower(), bookmarks, RowsOf(tables),
+                                 page_bytes_, notes_bytes_}));
   for (const auto& slot : changed.slots) AddSlot(slot, *reply.add_slots());
   reply.set_is_pressed(changed.is_pressed);
   changes_.CountKeys(changed.found.size());
@@ -146,7 +146,7 @@ absl::StatusOr<Rope> Feed::GetChanges(const Rope& message) {
 
 absl::StatusOr<Rope> Feed::Walk(const Rope& message) {
   // Writers wait while a slot is scanned.
-  constexpr size_t kRowsUnderALock = 2048;
+  constexpr size_t kRowsUnderALock = 4096;
   v1::WalkRequest request;
   RETURN_IF_ERROR(Decode(message, kMaxHeadBytes, request));
   ASSIGN_OR_RETURN(const Catalog::Table table,
@@ -160,6 +160,7 @@ absl::StatusOr<Rope> Feed::Walk(const Rope& message) {
   RowPage& rows = page->rows;
   const size_t most_rows =
       page_bytes_ / (sizeof(Key) + table->rows->dim() * sizeof(float));
+  rows.rows.reserve(most_rows * table->rows->dim());
   v1::WalkReply reply;
   reply.set_process(shard_.process_id());
   for (const uint32_t slot : request.wanted_slots()) {

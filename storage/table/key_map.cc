@@ -114,8 +114,12 @@ std::vector<Key> KeyMap::KeysAfter(std::optional<Key> after, size_t limit,
       });
     }
   }
+  if (keys.size() > limit) {
+    std::ranges::nth_element(keys, keys.begin() + static_cast<ptrdiff_t>(limit),
+                             {}, hash_of);
+    keys.resize(limit);
+  }
   std::ranges::sort(keys, {}, hash_of);
-  keys.resize(std::min(keys.size(), limit));
   return keys;
 }
 
