@@ -91,18 +91,18 @@ void FailOver(ClusterState& state, uint32_t index) {
     slot = {.term = state.epoch};
 }
 
-// A primary that cannot work with a follower gives way if it is the one at
-// fault. Otherwise it removes that follower by itself.
+// A primary that cannot work with a secondary gives way if it is the one at
+// fault. Otherwise it removes that secondary by itself.
 void ReplaceIfSick(std::span<const Report> living, const ClusterState& state,
                    Placement& slot) {
   if (state.IsLost(slot) || slot.electing) return;
   const Report& primary = *ReportOf(living, slot.copies[0].server);
   for (size_t i = 1; i < slot.copies.size(); ++i) {
     if (!state.Trusts(slot.copies[i])) continue;
-    const Report& follower = *ReportOf(living, slot.copies[i].server);
-    if (primary.silent.contains(follower.server.id)
-            ? follower.standing > primary.standing
-            : primary.disk_is_full && !follower.disk_is_full)
+    const Report& secondary = *ReportOf(living, slot.copies[i].server);
+    if (primary.silent.contains(secondary.server.id)
+            ? secondary.standing > primary.standing
+            : primary.disk_is_full && !secondary.disk_is_full)
       return slot.BeginTerm(state.epoch, i);
   }
 }

@@ -160,7 +160,7 @@ bool Replication::Acknowledge(uint64_t server, const Outgoing& batch,
         server, batch.sent[i], answer, records.first(answer.bytes));
     records = records.subspan(answer.bytes);
   }
-  // The other followers may lack what this one had more.
+  // The other secondaries may lack what this one had more.
   if (!answers.records.empty()) Announce();
   Release();
   return needs_change;

@@ -40,7 +40,7 @@ class Replication final : public Journal {
   void Append(uint32_t slot, uint64_t position, Bytes record) override;
   void Spill() override;
 
-  // For before a write: UNAVAILABLE while followers are far behind.
+  // For before a write: UNAVAILABLE while secondaries are far behind.
   absl::Status CheckRoom() const;
 
   // Calls `committed`, now or from another thread, once every copy has these.

@@ -52,7 +52,7 @@ SlotCopy::SlotCopy(Context& context, uint32_t index)
 void SlotCopy::Assign(const ClusterState& state, bool recognized) {
   const ClusterState::Placement& placement = state.slots[index_];
   const ClusterState::Copy* own = placement.Of(context_.self);
-  Role role = own == placement.copies.data() ? kPrimary : kFollower;
+  Role role = own == placement.copies.data() ? kPrimary : kSecondary;
   if (own == nullptr) {
     role = placement.learner.server == context_.self ? kLearner : kNone;
     if (role == kLearner) own = &placement.learner;
@@ -71,7 +71,7 @@ void SlotCopy::Assign(const ClusterState& state, bool recognized) {
     }
     peers_.clear();
   }
-  if (role >= kFollower) {
+  if (role >= kSecondary) {
     contents_ = kStream;
   } else if (since != since_ && contents_ == kStream) {
     contents_ = kStale;
@@ -309,7 +309,7 @@ bool SlotCopy::Elect(uint64_t epoch, ClusterState::Placement& placement) const {
 Answer SlotCopy::Receive(const Section& section, Bytes records,
                          Scratch& scratch, Encoder& reply) {
   const MutexLock lock(mutex_);
-  if ((role_ != kFollower && role_ != kLearner) || section.term != term_ ||
+  if ((role_ != kSecondary && role_ != kLearner) || section.term != term_ ||
       section.since != since_ || contents_ == kStale)
     return {Answer::kNotYet};
   if (section.purpose == Section::kAsk) {

@@ -16,7 +16,7 @@ namespace sherwood {
 //
 // All copies hold a prefix of one stream of mutations. A copy takes records
 // only in the term that it knows, so once it has heard of a new primary, the
-// old one can get no write committed. The new one first asks each follower
+// old one can get no write committed. The new one first asks each secondary
 // where it ends, takes what that has more, and only then opens the slot. Copies
 // that have restarted have no records to give, so among those the longest
 // becomes the primary.
@@ -75,7 +75,7 @@ class SlotCopy {
   bool Acknowledge(uint64_t server, const Sent& sent, const Answer& answer,
                    Bytes records) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // For each follower, whether it holds what this copy does, or nothing if the
+  // For each secondary, whether it holds what this copy does, or nothing if the
   // copies change first.
   std::vector<std::pair<uint64_t, std::future<std::optional<bool>>>> Compare()
       ABSL_LOCKS_EXCLUDED(mutex_);
@@ -98,7 +98,7 @@ class SlotCopy {
   void Wipe() ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
-  enum Role : uint8_t { kNone, kUnrecognized, kLearner, kFollower, kPrimary };
+  enum Role : uint8_t { kNone, kUnrecognized, kLearner, kSecondary, kPrimary };
   enum Contents : uint8_t { kStale, kEmpty, kStream };
 
   // It answers with nothing if it is dropped.

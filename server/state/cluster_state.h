@@ -50,7 +50,7 @@ struct ClusterState {
     void DropLearner();
 
     // Each has every acknowledged write. The first is the *primary*, and the
-    // rest are its *followers*. It is empty only for a slot with no rows to
+    // rest are its *secondaries*. It is empty only for a slot with no rows to
     // keep.
     std::vector<Copy> copies;
     uint64_t term = 0;  // The epoch at which the primary became that.

@@ -82,7 +82,7 @@ TEST_F(Replicas, APrimaryThatHasNotHeardOfItsSuccessorCommitsNothing) {
                "the cluster changed");
 }
 
-TEST_F(Replicas, ANewPrimaryTakesWhatAFollowerHasMoreAndKnowsItsRetry) {
+TEST_F(Replicas, ANewPrimaryTakesWhatASecondaryHasMoreAndKnowsItsRetry) {
   const WriteId id = {5, SystemMicros()};
   Push(Holder(0), id);
   Exchange(Holder(0), Holder(2));
