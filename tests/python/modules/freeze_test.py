@@ -391,3 +391,37 @@ def test_a_later_state_loads_and_one_of_another_form_changes_nothing(filled):
         with pytest.raises(RuntimeError, match="the state of table"):
             frozen.load_state_dict(wrong, strict=False)
         assert_same(frozen(each), later(each))
+
+
+class Casting:
+    def __init__(self, forward):
+        self.forward = forward
+
+    def __call__(self, batch):
+        return self.forward(batch).float()
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: torch.autocast("cpu")(model.forward),
+        lambda model: lambda batch: model[1](model[0](batch)),
+        lambda model: lambda batch, layers=(*model,): layers[1](layers[0](batch)),
+        lambda model: eval("lambda batch: model[1](model[0](batch))", {"model": model}),
+        lambda model: Casting(torch.no_grad()(model.forward)),
+        lambda model: model[0].forward,
+    ],
+)
+def test_a_function_that_holds_the_model_comes_to_hold_the_copy(new_table, wrap):
+    table, batch, seen = new_table(4), torch.tensor([1, 2]), []
+    table.assign([1, 2], np.ones((2, 4), np.float32))
+    model = nn.Sequential(Embedding(table), nn.Linear(4, 1)).eval()
+    model.forward = wrap(model)
+    model.register_forward_hook(lambda *_: seen.append(id(model)))
+    before = model(batch).detach().clone()
+    frozen = freeze(model)
+    table.assign([1, 2], np.zeros((2, 4), np.float32))
+    model[1].bias.data += 10
+    assert torch.equal(frozen(batch), before)
+    assert not torch.equal(model(batch), before)
+    assert seen == [id(model), id(frozen), id(model)]

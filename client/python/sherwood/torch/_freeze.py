@@ -16,6 +16,7 @@ from .._infos import OnProgress
 from ._frozen_modules import FROZEN, FreezeTable, FrozenModule
 from ._frozen_table import FrozenTable, read_table
 from ._module import TableModule, table_modules
+from ._rebind import Rebinder
 from ._wrappers import compiled_method, is_rewritten, wrapped_by
 
 _DTYPES = {name: getattr(torch, name) for name in ("float32", "float16", "bfloat16", "int8")}
@@ -117,6 +118,9 @@ def _copy(model: nn.Module, memo: _Memo) -> nn.Module:
                 vars(twin)[name] = copy.deepcopy(method, memo)
             elif isinstance(twin, FrozenModule) and not hasattr(twin, name):
                 setattr(twin, name, copy.deepcopy(value, memo))
+    rebind = Rebinder(memo)
+    for twin in result.modules():
+        vars(twin).update({name: rebind(value) for name, value in vars(twin).items()})
     return result
 
 
