@@ -77,7 +77,8 @@ absl::Status PinAndSay(const Arguments& arguments,
   Print(arguments, {{"pinned", info.name}},
         absl::StrCat("Pinned '", info.name, "', from ", TimeText(info.time),
                      ". Followers of ", directory.store().location(),
-                     " serve it until `sherwood unpin`.\n"));
+                     " serve it once they have loaded it, which `sherwood "
+                     "status` on them shows, and until `sherwood unpin`.\n"));
   return absl::OkStatus();
 }
 
@@ -227,11 +228,15 @@ absl::Status Unpin(const Arguments& arguments) {
   const std::string location = directory.store().location();
   const absl::StatusOr<CheckpointRef> pin = directory.Pinned();
   const bool was_pinned = !pin.ok() || pin->id != 0;
-  // A mistyped folder must not pass for one that has no pin.
-  ASSIGN_OR_RETURN(const auto folders, directory.store().Folders());
-  if (folders.empty())
-    return absl::NotFoundError("there is no checkpoint in " + location);
-  if (was_pinned) RETURN_IF_ERROR(directory.Unpin());
+  if (was_pinned) {
+    RETURN_IF_ERROR(directory.Unpin());
+  } else {
+    // A mistyped folder must not pass for one that has no pin.
+    ASSIGN_OR_RETURN(const auto infos, ListDirectory(directory));
+    if (std::ranges::none_of(infos,
+                             [](auto& info) { return info.status.ok(); }))
+      return absl::NotFoundError("there is no checkpoint in " + location);
+  }
   Print(arguments, {{"unpinned", was_pinned}},
         absl::StrCat(was_pinned ? "Unpinned." : "Nothing was pinned.",
                      " Followers of ", location,

@@ -8,6 +8,7 @@
 #include "cli/formats/row_writer.h"
 #include "cli/progress_bar.h"
 #include "cli/text_table.h"
+#include "client/describe_servers.h"
 #include "core/status.h"
 #include "core/weight_codec.h"
 
@@ -130,6 +131,9 @@ absl::Status ExportLiveTable(const Arguments& arguments,
   ASSIGN_OR_RETURN(const Table table, client.OpenTable(arguments.table));
   ASSIGN_OR_RETURN(ExportFiles files,
                    ExportFiles::Create(options, table.config()));
+  if (files.rows().columns().counts && internal::HasFollowers(client))
+    return absl::FailedPreconditionError(
+        "a follower keeps no counts: export from the training servers");
   RETURN_IF_ERROR(WriteLiveRows(table, files.rows()));
   return files.CommitAndReport(arguments, options);
 }

@@ -24,13 +24,6 @@ class KeyRange {
     return range;
   }
 
-  static KeyRange OfSlot(uint32_t slots, uint32_t slot) {
-    KeyRange range;
-    const uint32_t width = kMaxSlots / slots;
-    for (uint32_t i = 0; i < width; ++i) range.bits_[slot * width + i] = true;
-    return range;
-  }
-
   bool Has(Key key) const { return bits_[SlotOf(key, kMaxSlots)]; }
   bool empty() const { return bits_.none(); }
   // The share of all keys that it has.

@@ -55,7 +55,7 @@ void AddCheckpointCommands(Commands& commands) {
                                 "List the checkpoints, or show one in full",
                                 Commands::kPatient);
   list.add_option("name", arguments.checkpoint, "The checkpoint to show");
-  AddLocation(list, "--checkpoint-dir", arguments.checkpoint_dir,
+  AddLocation(list, "--folder", arguments.checkpoint_dir,
               "Read this folder or s3:// address, and ask no server")
       ->type_name("DIR");
   AddCheckpointName(

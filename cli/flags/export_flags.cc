@@ -38,7 +38,8 @@ void AddExportCommand(Commands& commands) {
       "By default from the name: .npy, .csv, .tsv, .parquet, "
       ".safetensors, .frozen, .pt for torch, or .vec or .txt for word2vec");
   AddChoice(command, "--dtype", options->precision, kPrecisionNames,
-            "For frozen, the type of the weights; the table's own by default");
+            "For frozen, the type of the weights; the table's own by default")
+      ->envname("SHERWOOD_EXPORT_DTYPE");
   AddPath(command, "--keys", options->file.keys_path,
           "For npy, the file of keys; NAME.keys.npy for NAME.npy by default");
   AddLocation(command, "--from-checkpoint", arguments.checkpoint,

@@ -40,8 +40,8 @@ void AddCredentials(CLI::App& app, Credentials& credentials) {
   add("--token-file", credentials.token_file, "Holds a bearer token");
 }
 
-// CLI11 would check every command's variables, whichever is run. So
-// SHERWOOD_DTYPE=int8, which `create` refuses, would stop `export` too.
+// CLI11 would read every command's variables, whichever is run. So
+// SHERWOOD_CHECKPOINT_DIR, which is for `up`, would reach `checkpoints` too.
 void IgnoreVariablesOfOtherCommands(CLI::App& app) {
   const std::vector<CLI::App*> commands = app.get_subcommands({});
   for (CLI::App* chosen : commands) {

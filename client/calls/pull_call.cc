@@ -22,7 +22,7 @@ bool RepeatIfMixed(std::span<Exchange> exchanges,
   bool some = false;
   for (Exchange& exchange : exchanges) {
     if (of_shard[exchange.channel].size() == 1) continue;
-    exchange.status = absl::AbortedError("the follower has a new checkpoint");
+    exchange.status = absl::AbortedError("the follower has replaced a table");
     some = true;
   }
   return some;

@@ -4,6 +4,7 @@
 
 #include "server/checkpoints/key_counts.h"
 #include "server/checkpoints/table_load.h"
+#include "server/memory/kept_keys.h"
 
 namespace sherwood {
 namespace {

@@ -2,15 +2,13 @@
 
 #include <algorithm>
 
-#include "core/machine.h"
 #include "server/engine/load.h"
+#include "server/memory/kept_keys.h"
 
 namespace sherwood {
 namespace {
 
 constexpr uint64_t kSlightLag = kTicksPerSecond / 2;
-// In a set, while that doubles.
-constexpr size_t kBytesPerKeptKey = 32;
 
 }  // namespace
 
@@ -18,14 +16,6 @@ KeyRange KeysOf(const Shard& shard, std::span<const uint32_t> slots) {
   return KeyRange::Of(shard.slot_count(), [&](uint32_t slot) {
     return std::ranges::binary_search(slots, slot);
   });
-}
-
-// They may take half of what the rows leave, and as much as the reserve.
-size_t MostKeysToKeep(const RowMemory& memory) {
-  const size_t soft = memory.limits().soft_bytes;
-  const size_t spare = std::min(soft - std::min(soft, memory.committed_bytes()),
-                                FreeMemoryBytes());
-  return (memory.limits().reserve_bytes() + spare / 2) / kBytesPerKeptKey;
 }
 
 TableLoad::TableLoad(Engine& engine, const Durability& durability,

@@ -11,9 +11,6 @@ namespace sherwood {
 // The keys of some of its slots, which are in order.
 KeyRange KeysOf(const Shard& shard, std::span<const uint32_t> slots);
 
-// How many keys the reading of a checkpoint may keep in memory.
-size_t MostKeysToKeep(const RowMemory& memory);
-
 // Makes one server's share of one table what a checkpoint has, through ordinary
 // mutations, and within the memory limit. For one thread.
 class TableLoad {

@@ -97,13 +97,14 @@ absl::StatusOr<ChangedRows> ChangedRows::Read(Shard& shard,
   const size_t most_kept =
       wanted.notes_bytes / sizeof(ChangeNotes::Note) /
       std::max<size_t>(shard.assignment()->own_slots.size(), 1);
+  const auto now = SteadyClock::now();
   ChangedRows changed;
   NoteSorter sorter(wanted);
   const auto take = std::bind_front(&NoteSorter::Take, &sorter);
   for (const auto& [slot, offset, mark, is_exact] : wanted.bookmarks) {
     if (sorter.is_full()) break;
     const auto taken = shard.slot(slot).TakeChanges(
-        {wanted.follower, offset, most_kept, take});
+        {wanted.follower, offset, now, most_kept, take});
     if (!taken.ok()) {
       changed.slots.emplace_back(taken.status());
       continue;

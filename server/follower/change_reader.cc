@@ -46,13 +46,20 @@ absl::StatusOr<ChangeReader::Outcome> ChangeReader::Receive(
   Outcome outcome = {0, reply.is_pressed() || reply.has_list(),
                      TakeAbsences(reply)};
   RETURN_IF_ERROR(TakeRows(arrays));
+  std::vector<Mirror::Table*> given, absent;
+  for (const uint64_t id : request_.table_ids()) {
+    if (Mirror::Table* table = mirror_.Find(id))
+      (reply.absent_tables().contains(id) ? absent : given).push_back(table);
+  }
   for (int i = 0; const Reply::Slot& news : reply.slots()) {
     const uint32_t slot = request_.bookmarks(i++).slot();
     mirror_.slot(slot).is_open = !news.has_failure();
     if (news.has_failure()) {
       outcome.trouble.Update(FromProto(news.failure()));
     } else {
-      TakeBookmark(slot, news, reply);
+      for (Mirror::Table* table : absent)
+        mirror_.Set(*table, slot, Mirror::kUnfollowed);
+      TakeBookmark(slot, news, given);
       if (!news.has_more()) mirror_.slot(slot).fresh_at = asked_at;
     }
     // A slot that has filled a reply by itself lets the others have their turn.
@@ -83,8 +90,14 @@ absl::Status ChangeReader::TakeAbsences(const v1::ChangesReply& reply) {
     if (absence == reply.absent_tables().end()) return false;
     const absl::Status why = FromProto(absence->second);
     Mirror::Table* table = mirror_.Find(asked.id);
-    if (table != nullptr && mirror_.LearnAbsence(*table, why))
-      trouble.Update(Within("table '" + table->record.config.name + "'", why));
+    if (table == nullptr || !mirror_.LearnAbsence(*table, why)) return true;
+    trouble.Update(
+        {why.code(),
+         absl::StrCat("table '", table->record.config.name,
+                      "': ", why.message(),
+                      absl::IsDataLoss(why)
+                          ? "; restore it, or restart the follower to let it go"
+                          : "")});
     return true;
   });
   return trouble;
@@ -115,25 +128,20 @@ absl::Status ChangeReader::TakeRows(const Arrays& arrays) {
     Mirror::Table* table = mirror_.Find(id);
     if (table == nullptr || table->is_gone) continue;
     table->rows->Erase(erased);
-    mirror_.Put(*table, slot, written, weights);
-    walker_.NoteWritten(id, slot, written);
+    const bool all_fit = mirror_.Put(*table, slot, written, weights);
+    walker_.NoteWritten(id, slot, written, all_fit);
   }
   return absl::OkStatus();
 }
 
 void ChangeReader::TakeBookmark(uint32_t slot,
                                 const v1::ChangesReply::Slot& news,
-                                const v1::ChangesReply& reply) {
+                                std::span<Mirror::Table* const> given) {
   mirror_.slot(slot).bookmark = news.next();
-  for (const uint64_t id : request_.table_ids()) {
-    Mirror::Table* table = mirror_.Find(id);
-    if (table == nullptr) continue;
-    if (reply.absent_tables().contains(id)) {
-      mirror_.Set(*table, slot, Mirror::kUnfollowed);
-    } else if (news.has_gap() || table->cells[slot] == Mirror::kUnfollowed) {
-      mirror_.Set(*table, slot, Mirror::kUnwalked);
-      walker_.Restart(id, slot);
-    }
+  for (Mirror::Table* table : given) {
+    if (!news.has_gap() && table->cells[slot] != Mirror::kUnfollowed) continue;
+    mirror_.Set(*table, slot, Mirror::kUnwalked);
+    walker_.Restart(table->record.id, slot);
   }
 }
 

@@ -13,9 +13,8 @@ namespace sherwood {
 class ChangeReader {
  public:
   struct Outcome {
-    size_t
-        done_slots;  // The first of the request's, which have had their turn.
-    bool is_urgent;  // The follower should ask more often.
+    size_t done_slots;  // The request's first few, which have had their turn.
+    bool is_urgent;     // The follower should ask more often.
     absl::Status trouble;  // With some slot or table.
   };
 
@@ -44,7 +43,7 @@ class ChangeReader {
   absl::Status TakeAbsences(const v1::ChangesReply& reply);
   absl::Status TakeRows(const Arrays& arrays);
   void TakeBookmark(uint32_t slot, const v1::ChangesReply::Slot& news,
-                    const v1::ChangesReply& reply);
+                    std::span<Mirror::Table* const> given);
 
   Mirror& mirror_;
   Walker& walker_;

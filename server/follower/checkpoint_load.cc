@@ -6,6 +6,7 @@
 
 #include "batch/finite.h"
 #include "core/status.h"
+#include "server/memory/kept_keys.h"
 #include "storage/checkpoint/checkpoint.h"
 
 namespace sherwood {
@@ -73,27 +74,14 @@ class ServedLoad {
         "choose a smaller --dtype"));
   }
 
-  absl::Status Fill(const Checkpoint::Selection& selection,
-                    const LoadedTable& table) {
+  absl::Status Fill(Checkpoint::Selection selection, const LoadedTable& table) {
     ServedTable& rows = *table.rows;
     const uint64_t clamped = rows.clamped();
     if (!rows.base()) RETURN_IF_ERROR(Reserve(selection, rows));
-    const RowFormat format(table.record.config);
-    const auto take = [&](const RowsChunk& chunk) {
-      RETURN_IF_ERROR(Advance(chunk.file_bytes));
-      if (chunk.key_state == kRows && !chunk.rows.empty())
-        return Put(selection.table, format, chunk, rows);
-      if (rows.base()) rows.Erase(chunk.keys);
-      return absl::OkStatus();
-    };
-    Checkpoint::Stale stale;
-    RETURN_IF_ERROR(
-        checkpoint_.Read(selection, take, rows.base() ? &stale : nullptr));
-    if (rows.base()) {
-      std::vector<Key> gone = rows.base()->KeysIn(stale.range);
-      std::erase_if(gone, [&](Key key) { return !stale.Has(key); });
-      rows.Erase(gone);
-    }
+    selection.most_keys = MostKeysToKeep(follower_.store().memory());
+    RETURN_IF_ERROR(Checkpoint::InParts(selection, [&](const auto& part) {
+      return FillPart(part, RowFormat(table.record.config), rows);
+    }));
     if (rows.clamped() > clamped) {
       spdlog::warn(
           "{} rows of table '{}' in checkpoint '{}' are too large for {}, and "
@@ -104,6 +92,27 @@ class ServedLoad {
     return absl::OkStatus();
   }
 
+  absl::Status FillPart(const Checkpoint::Selection& part,
+                        const RowFormat& format, ServedTable& rows) {
+    const auto take = [&](const RowsChunk& chunk) {
+      RETURN_IF_ERROR(Advance(chunk.file_bytes));
+      if (chunk.key_state == kRows && !chunk.rows.empty())
+        return Put(part.table, format, chunk, rows);
+      if (rows.base()) rows.Erase(chunk.keys);
+      return absl::OkStatus();
+    };
+    if (!rows.base()) return checkpoint_.Read(part, take);
+    Checkpoint::Stale stale;
+    RETURN_IF_ERROR(checkpoint_.Read(part, take, &stale));
+    const uint32_t slots = follower_.store().slots();
+    stale.range.ForEachSlot(slots, [&](uint32_t slot) {
+      std::vector<Key> gone = rows.base()->KeysIn(slots, slot);
+      std::erase_if(gone, [&](Key key) { return !stale.Has(key); });
+      rows.Erase(gone);
+    });
+    return absl::OkStatus();
+  }
+
   absl::Status Reserve(const Checkpoint::Selection& selection,
                        ServedTable& rows) {
     ASSIGN_OR_RETURN(const auto* saved, checkpoint_.Find(selection.table));
@@ -111,6 +120,7 @@ class ServedLoad {
     const size_t each = saved->usage.rows / slots;
     selection.keys.ForEachSlot(slots, [&](uint32_t slot) {
       if (each > 0) rows.Reserve(slot, each);
+      follower_.NoteProgress();
     });
     return absl::OkStatus();
   }
@@ -136,6 +146,7 @@ class ServedLoad {
 
   absl::Status Advance(uint64_t bytes) {
     if (stop_.stop_requested()) return absl::CancelledError("it is stopping");
+    follower_.NoteProgress();
     done_bytes_ += bytes;
     if (SteadyClock::now() - logged_at_ > kLoadProgressPeriod) {
       logged_at_ = SteadyClock::now();

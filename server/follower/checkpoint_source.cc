@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "core/location.h"
-#include "core/mix.h"
 #include "core/sleep.h"
 #include "core/status.h"
 #include "server/follower/checkpoint_load.h"
@@ -202,12 +201,8 @@ class CheckpointSource {
   // change, and it is never a call's thread that frees a table.
   void Publish() {
     Model model;
-    uint64_t version = 0;  // The same on every follower of these checkpoints.
-    for (const auto& [name, table] : served_) {
-      model.Add(table.record, table.rows);
-      version = Mix64(version ^ table.from.id);
-    }
-    model.set_version(version);
+    for (const auto& [name, table] : served_)
+      model.Add(table.record, table.rows, table.from.id);
     model.Complete();
     const std::shared_ptr<const Model> old = follower_.model();
     follower_.Publish(std::move(model));
@@ -236,6 +231,7 @@ class CheckpointSource {
     for (uint32_t slot = 0; slot < follower_.store().slots(); ++slot) {
       if (stop_.stop_requested()) return absl::CancelledError();
       RETURN_IF_ERROR(overlay.MergeIntoBase(slot));
+      follower_.NoteProgress();
     }
     return absl::OkStatus();
   }

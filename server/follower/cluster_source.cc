@@ -1,5 +1,7 @@
 #include "server/follower/cluster_source.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <map>
 #include <ranges>
@@ -15,10 +17,9 @@ namespace {
 // they come. So a server that hangs holds up only its own slots.
 class ClusterSource {
  public:
-  ClusterSource(Follower& follower, const internal::Identity& identity)
-      : follower_(follower), identity_(identity), mirror_(follower) {
-    for (const std::string& address : follower.options().servers)
-      LinkTo(address);
+  ClusterSource(Follower& follower, internal::Identity identity)
+      : follower_(follower), identity_(std::move(identity)), mirror_(follower) {
+    Reroute();
   }
 
   void Run(const std::stop_token& stop) {
@@ -29,11 +30,7 @@ class ClusterSource {
       if (ended && links_.at(ended->tag).Receive(ended->reply)) Reroute();
       if (SteadyClock::now() >= next_review_) Review();
     }
-    queue_.CancelAll();
-    while (std::ranges::any_of(links(), &SourceLink::is_busy)) {
-      if (const auto ended = queue_.Next(SteadyClock::time_point::max()))
-        links_.at(ended->tag).Receive(absl::CancelledError());
-    }
+    CloseLinks();
   }
 
  private:
@@ -43,12 +40,14 @@ class ClusterSource {
     return std::views::values(links_);
   }
   void LinkTo(const std::string& address);
+  void CloseLinks();
   void Reroute();
+  void RereadCredentials();
   void Review();
   absl::Status Trouble();
 
   Follower& follower_;
-  const internal::Identity& identity_;
+  internal::Identity identity_;
   Mirror mirror_;
   SourceMap map_;
   absl::Status routing_;
@@ -56,6 +55,7 @@ class ClusterSource {
   size_t next_tag_ = 0;
   internal::RpcQueue queue_;
   SteadyClock::time_point next_review_;
+  SteadyClock::time_point next_reread_;
 };
 
 void ClusterSource::LinkTo(const std::string& address) {
@@ -63,6 +63,28 @@ void ClusterSource::LinkTo(const std::string& address) {
     if (link.address() == address) return;
   }
   links_.try_emplace(next_tag_++, address, identity_, mirror_);
+}
+
+void ClusterSource::CloseLinks() {
+  queue_.CancelAll();
+  while (std::ranges::any_of(links(), &SourceLink::is_busy)) {
+    if (const auto ended = queue_.Next(SteadyClock::time_point::max()))
+      links_.at(ended->tag).Receive(absl::CancelledError());
+  }
+  links_.clear();
+}
+
+// So they can be rotated with no restart, which would load every row again.
+void ClusterSource::RereadCredentials() {
+  auto read = internal::Identity::Load(follower_.options().to_servers);
+  if (!read.ok() || !read->tls || !identity_.tls ||
+      (read->tls->contents == identity_.tls->contents &&
+       read->authorization == identity_.authorization))
+    return;
+  spdlog::info("following with new credentials");
+  CloseLinks();
+  identity_ = *std::move(read);
+  Reroute();
 }
 
 void ClusterSource::Reroute() {
@@ -102,12 +124,15 @@ void ClusterSource::Reroute() {
 absl::Status ClusterSource::Trouble() {
   absl::Status trouble =
       absl::IsUnavailable(routing_) ? absl::OkStatus() : routing_;
-  // A server that has nothing of this follower's matters only as a way in.
+  // A shard is missing because its server is silent, or else is not listed.
   const bool is_routed = routing_.ok() && mirror_.slots() > 0;
-  for (const auto& [tag, link] : links_) {
-    if (link.has_slots() || !is_routed) trouble.Update(link.Trouble());
+  for (const SourceLink& link : links()) {
+    if (!is_routed && !link.greeting()) trouble.Update(link.Trouble());
   }
   trouble.Update(routing_);
+  for (const SourceLink& link : links()) {
+    if (link.has_slots()) trouble.Update(link.Trouble());
+  }
   if (mirror_.slots() == 0)
     trouble.Update(absl::UnavailableError("the cluster has no server yet"));
   return trouble;
@@ -123,6 +148,10 @@ void ClusterSource::Review() {
   });
   follower_.store().CloseHoles();
   mirror_.RetryShort();
+  if (now >= next_reread_) {
+    next_reread_ = now + std::chrono::seconds(1);
+    RereadCredentials();
+  }
 
   // Even with no trouble, a server may be the last to hear that it has lost its
   // slots.

@@ -15,7 +15,8 @@ Follower::Follower(FollowerOptions options, uint32_t shard, SlotMap slot_map)
           [&](uint32_t slot) { return slot_map_.owners[slot] == shard; })),
       store_(slot_map_.slots()),
       model_(std::make_shared<const Model>()),
-      standing_{SteadyClock::now()} {}
+      standing_{SteadyClock::now()},
+      progress_at_(standing_.fresh_at) {}
 
 std::shared_ptr<const Model> Follower::model() const {
   const MutexLock lock(mutex_);
@@ -24,7 +25,12 @@ std::shared_ptr<const Model> Follower::model() const {
 
 Follower::Standing Follower::standing() const {
   const MutexLock lock(mutex_);
-  return standing_;
+  Standing standing = standing_;
+  if (SteadyClock::now() > progress_at_ + std::chrono::seconds(10) &&
+      standing.trouble.empty())
+    standing.trouble =
+        "reading " + options_.source() + " has made no progress for 10 s";
+  return standing;
 }
 
 absl::Status Follower::CheckReady() const {
@@ -47,7 +53,13 @@ void Follower::Publish(Model model) {
   model_.swap(shared);  // The old one's rows are freed after the lock.
 }
 
+void Follower::NoteProgress() {
+  const MutexLock lock(mutex_);
+  progress_at_ = SteadyClock::now();
+}
+
 void Follower::Report(Standing standing) {
+  NoteProgress();
   if (standing.trouble != this->standing().trouble) {
     if (standing.trouble.empty()) {
       spdlog::info("following again");

@@ -41,10 +41,13 @@ class Follower {
   // UNAVAILABLE, saying why, until it has loaded its tables once.
   absl::Status CheckReady() const;
 
-  // These three are for the source's thread. Report logs a change of trouble.
+  // The rest is for the source's thread. Report logs a change of trouble.
   std::shared_ptr<ServedTable> NewTable(const TableConfig& config);
   void Publish(Model model) ABSL_LOCKS_EXCLUDED(mutex_);
   void Report(Standing standing) ABSL_LOCKS_EXCLUDED(mutex_);
+  // For long work between reports. A thread that hangs, as on a dead mount,
+  // cannot say so, and its silence counts as trouble.
+  void NoteProgress() ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
   const FollowerOptions options_;
@@ -55,6 +58,7 @@ class Follower {
   mutable Mutex mutex_;
   std::shared_ptr<const Model> model_ ABSL_GUARDED_BY(mutex_);
   Standing standing_ ABSL_GUARDED_BY(mutex_);
+  SteadyClock::time_point progress_at_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace sherwood

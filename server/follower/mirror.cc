@@ -36,7 +36,7 @@ void Mirror::StartOver(Table& table) {
   table.cells.assign(slots(), kWhole);
   for (const uint32_t slot : needed_slots_) table.cells[slot] = kUnfollowed;
   if (std::exchange(table.unfinished, needed_slots_.size()) == 0)
-    table.stale_since = SteadyClock::now();
+    table.stale_since = ReportedFreshAt();
 }
 
 Mirror::Table* Mirror::Find(uint64_t id) {
@@ -61,6 +61,8 @@ void Mirror::LearnOne(const TableRecord& record) {
     table->is_renamed |= record.config.name != NameOf(*table);
     table->record = record;
     table->record.ready |= was_ready;
+    // No write to it was acknowledged while it was being made or restored.
+    if (record.ready && !was_ready) table->stale_since = ReportedFreshAt();
   }
 }
 
@@ -82,12 +84,18 @@ void Mirror::Set(Table& table, uint32_t slot, CellState state) {
     --table.unfinished;
     return;
   }
-  const auto since = slots_[slot].fresh_at.value_or(SteadyClock::now());
+  const auto since = slots_[slot].fresh_at.value_or(ReportedFreshAt());
   if (table.unfinished++ == 0 || since < table.stale_since)
     table.stale_since = since;
 }
 
-void Mirror::Put(Table& table, uint32_t slot, std::span<const Key> keys,
+void Mirror::EndWalk(Table& table, uint32_t slot, bool all_fit) {
+  if (table.cells[slot] == kUnwalked)
+    Set(table, slot, all_fit ? kWhole : kShort);
+  retried_at_ = SteadyClock::now();
+}
+
+bool Mirror::Put(Table& table, uint32_t slot, std::span<const Key> keys,
                  const float* weights) {
   const bool had_clamped = table.rows->clamped() > 0;
   absl::Status put;
@@ -103,10 +111,12 @@ void Mirror::Put(Table& table, uint32_t slot, std::span<const Key> keys,
   if (!had_clamped && table.rows->clamped() > 0)
     spdlog::warn("table '{}' has weights too large for {}, which are clamped",
                  NameOf(table), ToString(table.rows->codec().precision()));
-  if (put.ok()) return;
+  if (put.ok()) return true;
   shortage_ = put;
-  Set(table, slot, kShort);
+  // A walk goes on, since only its end erases the rows that have gone.
+  if (table.cells[slot] == kWhole) Set(table, slot, kShort);
   if (!table.is_loaded) MakeRoomFor(table);
+  return false;
 }
 
 // A table that is to replace another is loaded beside it. If the two do not
@@ -125,11 +135,6 @@ void Mirror::MakeRoomFor(Table& table) {
     has_changed_ = true;
   }
   StartOver(table);
-}
-
-std::vector<Key> Mirror::KeysIn(const Table& table, uint32_t slot) const {
-  if (table.rows->size() == 0) return {};
-  return table.rows->KeysIn(KeyRange::OfSlot(slots(), slot));
 }
 
 void Mirror::RetryShort() {
@@ -193,7 +198,7 @@ void Mirror::Publish(absl::FunctionRef<bool(uint64_t)> is_listed) {
   Model model;
   for (const Table& table : all) {
     if (table.is_loaded) {
-      model.Add(table.record, table.rows);
+      model.Add(table.record, table.rows, table.record.id);
     } else {
       model.Expect(NameOf(table), table.rows->dim());
     }

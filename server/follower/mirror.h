@@ -69,10 +69,12 @@ class Mirror {
   bool LearnAbsence(Table& table, const absl::Status& why);
 
   void Set(Table& table, uint32_t slot, CellState state);
-  // These two take keys of one slot, and pass over other followers'.
-  void Put(Table& table, uint32_t slot, std::span<const Key> keys,
+  // `all_fit` says whether every row that came meanwhile found memory.
+  void EndWalk(Table& table, uint32_t slot, bool all_fit);
+  // Takes keys of one slot, and passes over other followers'. Returns whether
+  // all found memory.
+  bool Put(Table& table, uint32_t slot, std::span<const Key> keys,
            const float* weights);
-  std::vector<Key> KeysIn(const Table& table, uint32_t slot) const;
 
   // Forgets tables that will never be served, and publishes the rest if they
   // have changed. is_listed(id) says whether some server has the table.
@@ -88,6 +90,9 @@ class Mirror {
 
  private:
   void LearnOne(const TableRecord& record);
+  SteadyClock::time_point ReportedFreshAt() const {
+    return follower_.standing().fresh_at;
+  }
   void StartOver(Table& table);
   void MakeRoomFor(Table& table);
   void TakeName(Table& table);
@@ -104,8 +109,8 @@ class Mirror {
   std::map<uint64_t, Table> tables_;
   absl::Status shortage_;
   SteadyClock::time_point has_fitted_at_;  // When there was last no shortage.
-  SteadyClock::time_point retried_at_;
-  bool has_changed_ = false;  // Since it last published.
+  SteadyClock::time_point retried_at_;     // Or when a walk last ended since.
+  bool has_changed_ = false;               // Since it last published.
   bool is_complete_ = false;
 };
 

@@ -17,7 +17,7 @@ absl::Status StillLoading() {
 }  // namespace
 
 void Model::Add(const TableRecord& source,
-                std::shared_ptr<const ServedTable> rows) {
+                std::shared_ptr<const ServedTable> rows, uint64_t origin) {
   const TableConfig& config = source.config;
   const TableRecord record = {.id = ServedId(config.name, config.dim),
                               .version = 1,
@@ -25,7 +25,8 @@ void Model::Add(const TableRecord& source,
                               .config = config,
                               .altered = source.altered};
   names_[record.id] = config.name;
-  tables_[config.name] = {record, std::move(rows)};
+  tables_[config.name] = {record, std::move(rows), origin};
+  version_ += Mix64(record.id ^ origin);
 }
 
 void Model::Expect(const std::string& name, uint32_t dim) {

@@ -23,17 +23,17 @@ class Model {
   struct Table {
     TableRecord record;
     std::shared_ptr<const ServedTable> rows;
+    uint64_t origin;
   };
 
-  // `source` is the table as the source has it.
-  void Add(const TableRecord& source, std::shared_ptr<const ServedTable> rows);
+  // `source` is the table as the source has it. `origin` changes when all its
+  // rows are replaced: it is the id of a checkpoint, or of a cluster's table.
+  void Add(const TableRecord& source, std::shared_ptr<const ServedTable> rows,
+           uint64_t origin);
   // For a table that is on its way.
   void Expect(const std::string& name, uint32_t dim);
   // Until this, any table may yet come.
   void Complete() { is_complete_ = true; }
-  // For a model whose rows never change, such as a checkpoint's id. Pulls'
-  // replies carry it, and a scan ends when it changes.
-  void set_version(uint64_t version) { version_ = version; }
 
   // UNAVAILABLE for a table that may yet come, and NOT_FOUND for any other.
   absl::StatusOr<const Table*> Find(uint64_t id) const;
@@ -46,6 +46,7 @@ class Model {
 
   const std::map<std::string, Table>& tables() const { return tables_; }
   bool is_complete() const { return is_complete_; }
+  // It is the same on any follower whose tables have the same origins.
   uint64_t version() const { return version_; }
 
  private:

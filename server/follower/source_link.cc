@@ -12,6 +12,7 @@ void SourceLink::Assign(std::vector<uint32_t> slots) {
   if (slots == slots_) return;
   slots_ = std::move(slots);
   is_outdated_ = true;
+  walker_.Restart();
   round_ = {};
   next_round_ = {};
   may_walk_ = false;
@@ -104,7 +105,8 @@ absl::Status SourceLink::Trouble() const {
     return absl::UnavailableError(address() + " does not answer");
   if (absl::IsUnauthenticated(trouble_))
     return absl::UnauthenticatedError(
-        address() + " needs --follow-token-file to have one of its tokens");
+        address() +
+        " takes only one of its own tokens, from --follow-token-file");
   return Within(address(), trouble_);
 }
 

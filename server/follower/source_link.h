@@ -32,8 +32,9 @@ class SourceLink {
   void GreetAfter(SteadyClock::duration age) { greeting_lasts_ = age; }
   bool Lists(uint64_t table_id) const { return reader_.Lists(table_id); }
 
-  // A reply that was asked for before a change of slots is passed over, since
-  // another server's may have overtaken it.
+  // A reply that was asked for before a change of slots is passed over, and a
+  // cell that is half read starts again, since another server may have
+  // overtaken both.
   void Assign(std::vector<uint32_t> slots);
   bool has_slots() const { return !slots_.empty(); }
 

@@ -41,7 +41,8 @@ bool Walker::PlanFor(const Mirror::Table& table,
 }
 
 Walker::Partial Walker::Begin(const Mirror::Table& table, uint32_t slot) const {
-  Partial cell = {table.record.id, slot, mirror_.KeysIn(table, slot)};
+  Partial cell = {table.record.id, slot,
+                  table.rows->KeysIn(mirror_.slots(), slot)};
   cell.unseen.insert(cell.held.begin(), cell.held.end());
   return cell;
 }
@@ -82,23 +83,24 @@ absl::Status Walker::Receive(const Rope& message) {
       table->rows->Erase(cell.held);
     }
     mirror_.slot(slot).bookmark.set_is_exact(false);
-    mirror_.Put(*table, slot, keys, rows.data() + first * dim);
+    cell.all_fit &= mirror_.Put(*table, slot, keys, rows.data() + first * dim);
     if (goes_on) {
       cell.last_key = keys.back();
       cell.process = reply.process();
       partial_ = std::move(cell);
-    } else if (table->cells[slot] == Mirror::kUnwalked) {
-      mirror_.Set(*table, slot, Mirror::kWhole);
+    } else {
+      mirror_.EndWalk(*table, slot, cell.all_fit);
     }
   }
   return absl::OkStatus();
 }
 
 void Walker::NoteWritten(uint64_t table_id, uint32_t slot,
-                         std::span<const Key> keys) {
+                         std::span<const Key> keys, bool all_fit) {
   if (!partial_ || partial_->table_id != table_id || partial_->slot != slot)
     return;
   for (const Key key : keys) partial_->unseen.erase(key);
+  partial_->all_fit &= all_fit;
 }
 
 void Walker::Restart(uint64_t table_id, uint32_t slot) {

@@ -22,7 +22,8 @@ class Walker {
   absl::Status Receive(const Rope& message);
 
   // Hears of rows that have come as changes, which the walk may have passed.
-  void NoteWritten(uint64_t table_id, uint32_t slot, std::span<const Key> keys);
+  void NoteWritten(uint64_t table_id, uint32_t slot, std::span<const Key> keys,
+                   bool all_fit);
   // If the cell is half read, it is read again from its start.
   void Restart(uint64_t table_id, uint32_t slot);
   void Restart() { partial_.reset(); }
@@ -34,6 +35,7 @@ class Walker {
     uint32_t slot;
     std::vector<Key> held;            // The mirror's keys when it began.
     absl::flat_hash_set<Key> unseen;  // Those of them that are yet to come.
+    bool all_fit = true;
     Key last_key = 0;
     uint64_t process = 0;
   };

@@ -1,10 +1,7 @@
 #include "server/service/follower_service.h"
 
 #include <algorithm>
-#include <map>
 
-#include "absl/strings/str_join.h"
-#include "core/random_id.h"
 #include "core/weight_codec.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"
@@ -18,7 +15,7 @@ namespace {
 
 absl::Status ReadOnly() {
   return absl::FailedPreconditionError(
-      "this server is a follower, and is read-only");
+      "this server is a follower, and is read-only: ask the training servers");
 }
 
 absl::Status CheckEpoch(const Follower& follower, uint64_t map_epoch) {
@@ -29,38 +26,22 @@ absl::Status CheckEpoch(const Follower& follower, uint64_t map_epoch) {
                    map.slots(), ", so connect again"));
 }
 
-// As Model::Find, but a follower that is not ready says why.
+// As Model::Find, but it says why a table has not come.
 template <typename NameOrId>
 absl::StatusOr<const Model::Table*> FindServed(const Follower& follower,
                                                const Model& model,
                                                const NameOrId& table) {
   auto found = model.Find(table);
-  if (absl::IsUnavailable(found.status()))
-    RETURN_IF_ERROR(follower.CheckReady());
+  if (!absl::IsUnavailable(found.status())) return found;
+  RETURN_IF_ERROR(follower.CheckReady());
+  if (const std::string why = follower.standing().trouble; !why.empty())
+    return absl::UnavailableError("the follower cannot load the table: " + why);
   return found;
 }
 
-// Gives each table's rows a random number. A scan's cursor means nothing in the
-// rows that replace them, which lie in another order. Thread-safe.
-class ScanIds {
- public:
-  uint64_t Of(const std::shared_ptr<const ServedTable>& rows) {
-    const MutexLock lock(mutex_);
-    const auto [entry, is_new] = ids_.try_emplace(rows, RandomId());
-    if (is_new) std::erase_if(ids_, [](auto& e) { return e.first.expired(); });
-    return entry->second;
-  }
-
- private:
-  Mutex mutex_;
-  std::map<std::weak_ptr<const ServedTable>, uint64_t, std::owner_less<>> ids_
-      ABSL_GUARDED_BY(mutex_);
-};
-
 class FollowerReader final : public RowReader {
  public:
-  FollowerReader(const Follower& follower, ScanIds& scan_ids)
-      : follower_(follower), scan_ids_(scan_ids) {}
+  explicit FollowerReader(const Follower& follower) : follower_(follower) {}
 
   uint32_t slots() const override { return follower_.slot_map().slots(); }
   uint64_t version() const override { return model_->version(); }
@@ -100,7 +81,7 @@ class FollowerReader final : public RowReader {
       return absl::FailedPreconditionError(
           "a follower keeps only weights, and has no ages, counts or optimizer "
           "state to scan");
-    const uint64_t id = scan_ids_.Of(tables_[0]->rows) ^ version();
+    const uint64_t id = tables_[0]->rows->order_id() ^ tables_[0]->origin;
     if (request.has_cursor() && request.cursor().process() != id)
       return absl::AbortedError(
           "the follower has loaded the table anew since the scan began");
@@ -131,7 +112,6 @@ class FollowerReader final : public RowReader {
   }
 
   const Follower& follower_;
-  ScanIds& scan_ids_;
   const std::shared_ptr<const Model> model_ = follower_.model();
   std::vector<const Model::Table*> tables_;
 };
@@ -147,9 +127,7 @@ absl::StatusOr<v1::Server> GetFollower(Follower& follower,
   const FollowerOptions& options = follower.options();
   const Follower::Standing standing = follower.standing();
   v1::Follower& message = *server.mutable_follower();
-  message.set_source(options.servers.empty()
-                         ? options.checkpoints
-                         : absl::StrJoin(options.servers, ","));
+  message.set_source(options.source());
   message.set_ready(follower.CheckReady().ok());
   message.set_lag_us(follower.lag() / std::chrono::microseconds(1));
   message.set_version(standing.version);
@@ -240,8 +218,8 @@ std::vector<HostedService> FollowerServices(Follower& follower,
                                             const MemoryPlan& memory,
                                             RpcMetrics& metrics,
                                             unsigned threads) {
-  const auto new_reader = [&follower, ids = std::make_shared<ScanIds>()] {
-    return std::make_unique<FollowerReader>(follower, *ids);
+  const auto new_reader = [&follower] {
+    return std::make_unique<FollowerReader>(follower);
   };
   Service admin;
   for (const auto& [path, handler] : std::map<std::string, Handler>{

@@ -138,18 +138,20 @@ std::vector<Key> ServedTable::KeysAfter(uint32_t slot, std::optional<Key> after,
   return keys;
 }
 
-std::vector<Key> ServedTable::KeysIn(const KeyRange& range) const {
+std::vector<Key> ServedTable::KeysIn(uint32_t slots, uint32_t slot) const {
   std::vector<Key> keys;
-  range.ForEachSlot(store_.slots(), [&](uint32_t slot) {
-    const ReaderLock lock(store_.locks_[slot]);
+  for (uint32_t own = slot * store_.slots() / slots;
+       own * slots < (slot + 1) * store_.slots(); ++own) {
+    const ReaderLock lock(store_.locks_[own]);
     const auto add = [&](const RowMap& map) {
       ForEachKeyOf(map, [&](Key key) {
-        if (range.Has(key) && &MapOf(slot, key) == &map) keys.push_back(key);
+        if (SlotOf(key, slots) == slot && &MapOf(own, key) == &map)
+          keys.push_back(key);
       });
     };
-    add(maps_[slot]);
-    if (base_) add(base_->maps_[slot]);
-  });
+    add(maps_[own]);
+    if (base_) add(base_->maps_[own]);
+  }
   return keys;
 }
 

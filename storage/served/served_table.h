@@ -9,7 +9,6 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "batch/routed_keys.h"
-#include "core/key_range.h"
 #include "storage/served/served_store.h"
 
 namespace sherwood {
@@ -21,7 +20,8 @@ class RowMap;
 //
 // An *overlay* reads as its *base* does, but for the keys that have been put in
 // it or erased from it, and holds only those. So the base's readers see no
-// change. Each key is written once at most, before any other thread reads.
+// change. No key is both put and erased, and all is written before any other
+// thread reads.
 class ServedTable {
  public:
   // ServedStore calls these.
@@ -41,7 +41,8 @@ class ServedTable {
   std::vector<Key> Scan(uint32_t slot, std::optional<Key> after,
                         uint64_t last_hash, size_t limit,
                         std::vector<float>& weights) const;
-  std::vector<Key> KeysIn(const KeyRange& range) const;
+  // The keys that are in `slot`, if there are `slots`: any power of two.
+  std::vector<Key> KeysIn(uint32_t slots, uint32_t slot) const;
 
   // These two are fastest with keys that are in order of slot. The keys are
   // distinct. With no memory for some new ones, Put still writes the rest, and

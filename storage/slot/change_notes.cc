@@ -39,13 +39,16 @@ ChangeNotes::Taken ChangeNotes::Take(const Wanted& wanted) {
     if (taken < run.size()) break;
   }
 
-  followers_[wanted.follower] = {from, next};
+  followers_[wanted.follower] = {from, next, wanted.now};
+  // In a slot that nobody writes, the followers that have died would pile up.
+  absl::erase_if(followers_, [&](const auto& follower) {
+    return follower.second.asked_at + std::chrono::seconds(30) < wanted.now;
+  });
   const auto slowest = std::ranges::min_element(
       followers_, {}, [](const auto& each) { return each.second.confirmed; });
   // This is the fullest that the ring gets in a round.
   if (end_ - first_ < ring_.size() / 8) Fit(ring_.size() / 2);
   first_ = std::max(first_, slowest->second.confirmed);
-  // In a slot that nobody writes, the followers that have died would pile up.
   if (followers_.size() > kMaxFollowers) followers_.erase(slowest);
   return {next, has_gap, next<end_, end_ - from> most_kept_ / 2};
 }

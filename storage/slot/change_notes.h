@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
+#include "core/clock.h"
 #include "storage/slot/mutation.h"
 
 namespace sherwood {
@@ -24,6 +25,7 @@ class ChangeNotes {
   struct Wanted {
     uint64_t follower;
     uint64_t offset;
+    SteadyClock::time_point now;
     size_t most_kept;  // It is rounded down to a power of two.
     // It gets runs of notes, and returns how many it took. The rest wait.
     absl::FunctionRef<size_t(std::span<const Note>)> take;
@@ -49,6 +51,7 @@ class ChangeNotes {
   struct Progress {
     uint64_t confirmed;  // It has the notes before this.
     uint64_t sent;       // It has these too, unless a reply was lost.
+    SteadyClock::time_point asked_at;
   };
 
   size_t PlaceOf(uint64_t offset) const { return offset & (ring_.size() - 1); }

@@ -1,5 +1,7 @@
 // Real followers of a folder of checkpoints, and the commands that pin one.
 
+#include <sys/stat.h>
+
 #include "tests/support/scratch_files.h"
 #include "tests/support/shell.h"
 #include "tests/support/test_follower.h"
@@ -9,17 +11,6 @@ namespace {
 
 class FollowerOfCheckpoints : public testing::Test {
  protected:
-  using Tables = std::map<std::string, std::map<Key, Floats>>;
-
-  static Tables TablesOf(const Client& client) {
-    Tables tables;
-    for (const TableInfo& info : Must(client.admin().ListTables())) {
-      const std::string& name = info.config.name;
-      tables[name] = WeightsOf(Must(client.OpenTable(name)));
-    }
-    return tables;
-  }
-
   // Waits until each shard serves that checkpoint, and has that trouble.
   static void AwaitServing(const TestCluster& follower, const std::string& name,
                            const std::string& trouble = "") {
@@ -95,7 +86,7 @@ TEST_F(FollowerOfCheckpoints, ItEqualsItsSourceWithOtherShardsAndSlots) {
   AwaitServing(finer, "", saves_);
   EXPECT_FALSE(std::filesystem::exists(saves_));
   const auto expect_equal = [&](const std::string& name) {
-    const Tables expected = TablesOf(trainer_);
+    const auto expected = TablesOf(trainer_);
     for (const TestFollower* follower : {&finer, &coarser}) {
       AwaitServing(*follower, name);
       EXPECT_TRUE(TablesOf(follower->Connect()) == expected) << name;
@@ -133,7 +124,7 @@ TEST_F(FollowerOfCheckpoints, ItEqualsItsSourceWithOtherShardsAndSlots) {
 TEST_F(FollowerOfCheckpoints, ADamagedCheckpointLeavesTheLastInService) {
   const Table table = Trained({"t", 8}, 1000);
   Must(trainer_.Save("good"));
-  const Tables good = TablesOf(trainer_);
+  const auto good = TablesOf(trainer_);
   Must(AddOne(table, Range(1000)));
   Must(trainer_.Save("bad"));
   std::filesystem::rename(saves_ + "/bad", files_.Path("bad"));
@@ -162,7 +153,7 @@ TEST_F(FollowerOfCheckpoints, APinOutlastsRestartsAndAServersOwnWins) {
   std::filesystem::create_directory_symlink("b", saves_ + "/link");
   EXPECT_TRUE(Ends(Shell("sherwood pin " + saves_ + "/typo"), 4, "typo"));
   EXPECT_TRUE(Ends(Shell("sherwood pin " + saves_ + "/link"), 0, "Pinned 'b'"));
-  EXPECT_TRUE(Ends(Shell("sherwood checkpoints --checkpoint-dir " + saves_), 0,
+  EXPECT_TRUE(Ends(Shell("sherwood checkpoints --folder " + saves_), 0,
                    "pinned to 'b'"));
   EXPECT_FAILS(trainer_.admin().DeleteCheckpoint("b"), kFailedPrecondition,
                "is pinned");
@@ -179,6 +170,20 @@ TEST_F(FollowerOfCheckpoints, APinOutlastsRestartsAndAServersOwnWins) {
   AwaitServing(TestFollower(source_, 1, {"--pin=typo"}), "", "'typo'");
   AwaitServing(TestFollower(source_, 1, {"--tables=t,typo"}), "",
                "table 'typo'");
+}
+
+TEST_F(FollowerOfCheckpoints, AFolderThatHangsIsTrouble) {
+  Trained({"t", 2}, 10);
+  Must(trainer_.Save("first"));
+  const TestFollower follower(source_);
+  AwaitServing(follower, "first");
+  EXPECT_TRUE(
+      Ends(Shell("sherwood unpin " + saves_ + "/first"), 4, "no checkpoint"));
+  std::filesystem::create_directory(saves_ + "/hung");
+  ASSERT_EQ(mkfifo((saves_ + "/hung/manifest").c_str(), 0600), 0);
+  AwaitServing(follower, "first", "no progress");
+  EXPECT_EQ(Must(Must(follower.Connect().OpenTable("t")).Size()), 10);
+  follower.server(0).Stop(SIGKILL);
 }
 
 TEST_F(FollowerOfCheckpoints, TheScheduleKeepsAPinnedCheckpoint) {
@@ -213,7 +218,7 @@ TEST_F(FollowerOfCheckpoints, ItServesFormatVersion1) {
                         std::filesystem::copy_options::recursive);
   Must(trainer_.Restore("increment"));
   AwaitServing(follower, "increment");
-  const Tables served = TablesOf(follower.Connect());
+  const auto served = TablesOf(follower.Connect());
   EXPECT_EQ(served.size(), 7);
   EXPECT_TRUE(served == TablesOf(trainer_));
 }

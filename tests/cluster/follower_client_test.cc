@@ -218,6 +218,8 @@ TEST_F(FollowerClientTest, CommandsShowAndReadFollowers) {
   EXPECT_TRUE(Ends(run("get t 500"), 0, "absent"));
   const ScratchFiles folder;
   EXPECT_TRUE(Ends(run("export t " + folder.Path("t.csv")), 0, "100 rows"));
+  EXPECT_TRUE(Ends(run("export t --with counts " + folder.Path("t.csv")), 1,
+                   "keeps no counts"));
 
   source_.server(0).Stop(SIGKILL);
   WaitUntil([&] { return Ends(run("status"), 1, "cannot follow: "); });

@@ -20,8 +20,8 @@ void AwaitTrouble(const TestFollower& follower, const std::string& text) {
 }
 
 // A follower's lag is a promise: it has all that was acknowledged before.
-void AwaitFresh(const TestFollower& follower) {
-  const auto start = SteadyClock::now();
+void AwaitFresh(const TestFollower& follower,
+                SteadyClock::time_point start = SteadyClock::now()) {
   WaitUntil([&] {
     const auto waited = SteadyClock::now() - start;
     return std::ranges::all_of(
@@ -159,19 +159,37 @@ TEST_F(FollowerOfCluster, TablesAreMadeCopiedRenamedRestoredAndDropped) {
 }
 
 TEST_F(FollowerOfCluster, NoPullFailsOrMixesRowsWhileATableIsRestored) {
-  const Keys keys = Range(20'000);
-  const Table trained = Must(trainer_.CreateTable(Counter("c")));
-  Must(AddOne(trained, keys));
-  Must(trainer_.Save("ones", {.tables = {"c"}}));
-  Must(AddOne(trained, keys));
+  const Keys keys = Range(5000);  // A pull of them has three pieces.
+  const Table trained = Must(trainer_.CreateTable(Counter("c", 512)));
+  for (const char* name : {"1", "2"}) {
+    Must(AddOne(trained, keys));
+    Must(trainer_.Save(name, {.tables = {"c"}}));
+  }
   const TestFollower follower(source_);
   const Table served = Must(follower.Connect().OpenTable("c"));
-  const std::jthread restorer([&] { Must(trainer_.Restore("ones")); });
-  WaitUntil([&] {
-    const Floats rows = Rows(served, keys);
-    EXPECT_TRUE(rows == Floats(keys.size(), rows[0]) && rows[0] > 0);
-    return rows[0] == 1;
-  });
+  for (const float weight : {1, 2, 1}) {
+    const std::jthread restorer(
+        [&] { Must(trainer_.Restore(absl::StrCat(weight))); });
+    WaitUntil([&] {
+      const Floats rows = Rows(served, keys);
+      EXPECT_TRUE(rows == Floats(rows.size(), rows[0]) && rows[0] > 0);
+      return rows[0] == weight;
+    });
+  }
+}
+
+TEST_F(FollowerOfCluster, ItsLagCountsFromBeforeARestoreThatItHearsOfLate) {
+  Must(trainer_.Save("before"));
+  const TestFollower follower(source_);
+  const Table served = Must(follower.Connect().OpenTable("t"));
+  kill(follower.server(0).pid(), SIGSTOP);
+  Must(trainer_.Restore("before"));
+  Must(table_.Assign(Keys{1}, Floats(8, 3)));
+  const auto written = SteadyClock::now();
+  std::this_thread::sleep_for(std::chrono::milliseconds(500));
+  kill(follower.server(0).pid(), SIGCONT);
+  AwaitFresh(follower, written);
+  EXPECT_EQ(Rows(served, {1}), Floats(8, 3));
 }
 
 TEST_F(FollowerOfCluster, ItServesAndFollowsTheRestWhileAServerHangsOrIsDead) {
@@ -245,6 +263,18 @@ TEST(FollowerOfOneServer, ItKeepsItsRowsWhenItsSourceComesBackEmpty) {
   ExpectToEqual(follower, cluster.Connect());
 }
 
+TEST(FollowerOfOneServer, ItSaysWhenTheClusterHasGrownPastItsList) {
+  TestCluster cluster(1);
+  Filled(cluster.Connect(), Counter("t"));
+  const TestFollower follower("--follow=" + cluster.addresses());
+  AwaitFresh(follower);
+  cluster.server(0).Stop(SIGKILL);
+  const auto first_of_two = Must(ServerProcess::Start(
+      {SiblingProgram("sherwood-server"), "--listen=" + cluster.addresses(),
+       "--shards=2", "--in-memory", "--log-level=error"}));
+  AwaitTrouble(follower, "shard 1 of 2");
+}
+
 TEST(FollowerOfOneServer, InFullMemoryItSaysSoAndLaterCatchesUp) {
   const TestCluster cluster(1, {"--slots=4"});
   const Client trainer = cluster.Connect();
@@ -262,7 +292,21 @@ TEST(FollowerOfOneServer, InFullMemoryItSaysSoAndLaterCatchesUp) {
   ExpectToEqual(follower, trainer);
 }
 
-TEST(FollowerOfOneServer, AReadTokenIsEnoughAndNoneIsNot) {
+// Each slot takes many pages, and the rows that must go fill the memory.
+TEST_F(FollowerOfCluster, ARestoreWithNoRoomForBothLoadsOverTheOldTable) {
+  const Table large = Must(trainer_.CreateTable(Counter("large", 4096)));
+  Must(AddOne(large, Range(2800)));
+  Must(trainer_.Save("first", {.tables = {"large"}}));
+  Must(large.Erase(Range(2800)));
+  Must(AddOne(large, Range(2800, 10'000)));
+  const TestFollower follower(source_, 1,
+                              {"--memory-limit=128MiB", "--slots=4"});
+  AwaitFresh(follower);
+  Must(trainer_.Restore("first"));
+  ExpectToEqual(follower, trainer_);
+}
+
+TEST(FollowerOfOneServer, AReadTokenIsEnoughAndCanBeChanged) {
   const TestCredentials keys;
   const TestCluster cluster(1, keys.ServerFlags(true, true));
   const Client trainer = cluster.Connect({.credentials = keys.Of("writer")});
@@ -271,12 +315,14 @@ TEST(FollowerOfOneServer, AReadTokenIsEnoughAndNoneIsNot) {
   std::vector<std::string> flags = {"--follow-ca=" + reader.tls_ca,
                                     "--follow-cert=" + reader.client_cert,
                                     "--follow-key=" + reader.client_key};
-  const TestFollower without("--follow=" + cluster.addresses(), 1, flags);
-  flags.push_back("--follow-token-file=" + reader.token_file);
-  ExpectToEqual(TestFollower("--follow=" + cluster.addresses(), 1, flags),
-                trainer);
-  AwaitTrouble(without, "needs --follow-token-file");
-  EXPECT_FALSE(StandingOf(without).ready);
+  const ScratchFiles own;
+  flags.push_back("--follow-token-file=" +
+                  own.Write("token", std::string(64, '0')));
+  const TestFollower follower("--follow=" + cluster.addresses(), 1, flags);
+  AwaitTrouble(follower, "from --follow-token-file");
+  EXPECT_FALSE(StandingOf(follower).ready);
+  own.Write("token", keys.Token("reader"));
+  ExpectToEqual(follower, trainer);
 }
 
 TEST_F(FollowerOfCluster, ASourceThatIsNotOneWholeClusterIsNamed) {
@@ -306,9 +352,20 @@ TEST(FollowerFlags, ThoseThatMakeNoSenseAreRefused) {
         << flags;
 }
 
-TEST(FollowerFlags, TheCommandsVariablesAreNotAServers) {
-  const LoggedServer server({}, "SHERWOOD_DTYPE=float16 SHERWOOD_TABLES=a");
-  Must(Must(Client::Connect(server.address())).CreateTable(Counter("t")));
+TEST(FollowerFlags, NoneTakesAVariableThatMeansSomethingElse) {
+  const ScratchFiles files;
+  const std::string variables =
+      "SHERWOOD_DTYPE=float16 SHERWOOD_TABLES=a SHERWOOD_CHECKPOINT_DIR=" +
+      files.Path("saves");
+  const LoggedServer server({}, variables);
+  const Client client = Must(Client::Connect(server.address()));
+  Filled(client, Counter("t"), 10);
+  Must(client.Save("first"));
+  const std::string command =
+      variables + "/not sherwood --servers " + server.address();
+  EXPECT_TRUE(Ends(Shell(command + " checkpoints"), 0, "first"));
+  EXPECT_TRUE(
+      Ends(Shell(command + " export t " + files.Path("t.npy")), 0, "10"));
 }
 
 TEST(FollowerOfElastic, ItGoesOnThroughAFailoverAndMoves) {

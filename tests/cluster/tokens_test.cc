@@ -5,6 +5,7 @@
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 #include "sherwood/v1/checkpoints.pb.h"
+#include "sherwood/v1/feed.pb.h"
 #include "tests/support/raw_call.h"
 #include "tests/support/secure_cluster.h"
 
@@ -16,7 +17,7 @@ std::map<std::string, std::string> PathsByMethod() {
   std::map<std::string, std::string> paths;
   for (const auto* message :
        {v1::PullRequest::descriptor(), v1::Server::descriptor(),
-        v1::SavePlan::descriptor()}) {
+        v1::SavePlan::descriptor(), v1::Bookmark::descriptor()}) {
     const auto* service = message->file()->service(0);
     for (int i = 0; i < service->method_count(); ++i) {
       const std::string& name = service->method(i)->name();
@@ -71,11 +72,12 @@ TEST_F(TokensTest, EveryMethodNeedsOneAndAReaderMayCallOnlyThoseThatRead) {
     if (code(path, ours_.Of("reader")) != absl::StatusCode::kPermissionDenied)
       readable.insert(name);
   }
-  EXPECT_THAT(readable, testing::ElementsAre(
-                            "CompareCopies", "DescribeTable", "GetServer",
-                            "Health", "ListCheckpoints", "ListGroups",
-                            "ListTables", "PreviewShrink", "Pull",
-                            "ReadAttached", "Reflection", "Scan"));
+  EXPECT_THAT(
+      readable,
+      testing::ElementsAre(
+          "CompareCopies", "DescribeTable", "GetChanges", "GetServer", "Health",
+          "ListCheckpoints", "ListGroups", "ListTables", "PreviewShrink",
+          "Pull", "PullPooled", "ReadAttached", "Reflection", "Scan", "Walk"));
 }
 
 TEST_F(TokensTest, OnlyTheWholeTokenPasses) {

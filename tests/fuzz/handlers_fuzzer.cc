@@ -82,7 +82,7 @@ void FillFollower(Follower& follower, Shard& shard) {
     const auto rows = follower.NewTable(table->record.config);
     const std::vector<float> weights(std::size(keys) * rows->dim(), 0.5F);
     SHERWOOD_INVARIANT(rows->Put(keys, weights.data()).ok());
-    model.Add(table->record, rows);
+    model.Add(table->record, rows, table->record.id);
   }
   model.Complete();
   follower.Publish(std::move(model));

@@ -2,6 +2,7 @@
 
 #include "server/follower/checkpoint_source.h"
 
+#include "server/memory/kept_keys.h"
 #include "storage/checkpoint/fold.h"
 #include "tests/server/shards.h"
 #include "tests/support/threads.h"
@@ -72,7 +73,7 @@ TEST(ConcurrentServedTable, AnOverlayReadsTheSameUntilAndWhileItIsMerged) {
     const auto check = [&](const ServedTable& table) {
       EXPECT_TRUE(PullServed({&table}, Range(4100), 4)[0] == after);
       EXPECT_TRUE(ScanServed(table, 4) == after);
-      EXPECT_EQ(table.KeysIn(KeyRange::All()).size(), after.size());
+      EXPECT_EQ(table.KeysIn(1, 0).size(), after.size());
       EXPECT_EQ(table.size(), after.size());
     };
     check(*overlay);
@@ -329,6 +330,22 @@ TEST_F(ConcurrentCheckpointSource, OneThatDoesNotFitIsTriedAgain) {
   ExpectServes("small", "its rows need");
   memory.SetLimits({});
   ExpectServes("full");
+}
+
+TEST_F(ConcurrentCheckpointSource, AnIncrementOfTooManyKeysIsReadInParts) {
+  shards_.Write(WriteKind::kPush, Range(3000));
+  Save("base");
+  Follow();
+  ExpectServes("base");
+  // That leaves room for the rows, and for about half the increment's keys.
+  RowMemory& memory = follower_->store().memory();
+  const size_t limit = memory.used_bytes() + (640 << 10);
+  memory.SetLimits({limit, limit, limit});
+  shards_.Write(WriteKind::kPush, Range(15'000, 2000));
+  shards_.Write(WriteKind::kErase, Range(2500, 200));
+  EXPECT_LT(MostKeysToKeep(memory), 15'000);
+  Save("more", /*incremental=*/true);
+  ExpectServes("more");
 }
 
 TEST_F(ConcurrentCheckpointSource, APinnedCheckpointIsServedAndKept) {

@@ -30,7 +30,7 @@ class ChangeNotesTest : public testing::Test {
       for (const auto& note : notes.first(count)) keys.push_back(note.key);
       return count;
     };
-    reader.last = notes_.Take({reader.id, reader.offset, 128, take});
+    reader.last = notes_.Take({reader.id, reader.offset, now_, 128, take});
     reader.offset = reader.last.next_offset;
     return keys;
   }
@@ -38,6 +38,7 @@ class ChangeNotesTest : public testing::Test {
   const TableConfig config_ = Must(Complete({"t", 1}));
   RowMemory memory_;
   StoredTable table_{{.id = 1, .config = config_}, 1, memory_};
+  SteadyClock::time_point now_;
   ChangeNotes notes_;
   Reader one_{1}, two_{2};
 };
@@ -70,6 +71,17 @@ TEST_F(ChangeNotesTest, OnlyOneThatIsTooFarBehindHasAGap) {
   EXPECT_TRUE(notes_.has_followers());
   Write(Range(129));
   EXPECT_FALSE(notes_.has_followers());
+}
+
+TEST_F(ChangeNotesTest, NotesAreNotKeptForOneThatHasLongBeenSilent) {
+  Read(one_);
+  Read(two_);
+  Write({1});
+  Read(one_);
+  now_ += std::chrono::minutes(1);
+  Read(one_);
+  Read(two_);
+  EXPECT_TRUE(two_.last.has_gap && !one_.last.has_gap);
 }
 
 TEST_F(ChangeNotesTest, NotesComeInOrderWhileTheRingGrowsWrapsAndShrinks) {

@@ -96,7 +96,7 @@ def _follower_variables(
     settings = {
         "PIN": pin,
         "FOLLOWER_TABLES": None if tables is None else ",".join(tables),
-        "FOLLOWER_DTYPE": dtype,
+        "FOLLOWER_DTYPE": None if dtype is None else str(dtype).removeprefix("torch."),
     }
     if follow is None:
         if any(value is not None for value in settings.values()):
