@@ -27,8 +27,8 @@ struct ChangedRows {
     uint64_t follower;
     std::span<const Bookmark> bookmarks;
     std::span<StoredTable* const> tables;  // Distinct.
-    size_t most_bytes;                     // Of keys and rows, give or take one.
-    size_t notes_bytes;                    // What all slots' notes may take.
+    size_t most_bytes;   // Of keys and rows, give or take one.
+    size_t notes_bytes;  // What all slots' notes may take.
   };
 
   struct OfSlot {
