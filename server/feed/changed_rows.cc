@@ -65,7 +65,7 @@ absl::Status ReadChanged(Shard& shard, std::span<StoredTable* const> tables,
   for (uint32_t slot = 0; slot < routed.slots(); ++slot) {
     // Writers wait meanwhile, so a slot is read in short steps.
     constexpr size_t kKeysUnderALock = 1024;
-    auto [key, value] = routed.starts[slot];
+    size_t key = routed.starts[slot].key, value = routed.starts[slot].value;
     for (const size_t end = routed.starts[slot + 1].key; key < end;) {
       const size_t count = std::min(end - key, kKeysUnderALock);
       Slot::Read read = {

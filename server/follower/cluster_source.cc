@@ -77,10 +77,12 @@ void ClusterSource::CloseLinks() {
 // So they can be rotated with no restart, which would load every row again.
 void ClusterSource::RereadCredentials() {
   auto read = internal::Identity::Load(follower_.options().to_servers);
-  if (!read.ok() || !read->tls || !identity_.tls ||
-      (read->tls->contents == identity_.tls->contents &&
-       read->authorization == identity_.authorization))
-    return;
+  if (!read.ok()) return;
+  const auto secrets = [](const internal::Identity& identity) {
+    return std::pair(identity.tls ? identity.tls->contents : TlsFiles(),
+                     identity.authorization);
+  };
+  if (secrets(*read) == secrets(identity_)) return;
   spdlog::info("following with new credentials");
   CloseLinks();
   identity_ = *std::move(read);

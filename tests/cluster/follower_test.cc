@@ -167,7 +167,7 @@ TEST_F(FollowerOfCluster, NoPullFailsOrMixesRowsWhileATableIsRestored) {
   }
   const TestFollower follower(source_);
   const Table served = Must(follower.Connect().OpenTable("c"));
-  for (const float weight : {1, 2, 1}) {
+  for (const float weight : {1.F, 2.F, 1.F}) {
     const std::jthread restorer(
         [&] { Must(trainer_.Restore(absl::StrCat(weight))); });
     WaitUntil([&] {
