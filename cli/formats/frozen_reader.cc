@@ -8,6 +8,12 @@
 namespace sherwood::formats {
 namespace {
 
+// To an import, a damaged file or a later format is bad input like any other.
+template <typename T>
+absl::StatusOr<T> AsInput(absl::StatusOr<T> result) {
+  return result.ok() ? std::move(result) : Invalid(result.status().message());
+}
+
 absl::Status ReadFrozen(const FrozenTable& table, const std::string& path,
                         RowSink& sink) {
   RETURN_IF_ERROR(Within(path, sink.SettleDim(table.dim(), "the header")));
@@ -16,7 +22,8 @@ absl::Status ReadFrozen(const FrozenTable& table, const std::string& path,
   std::vector<float> row(table.dim());
   Key key = 0;
   for (FrozenTable::Cursor cursor;;) {
-    ASSIGN_OR_RETURN(const size_t count, table.Read(cursor, {&key, 1}, row));
+    ASSIGN_OR_RETURN(const size_t count,
+                     AsInput(table.Read(cursor, {&key, 1}, row)));
     if (count == 0) return absl::OkStatus();
     if (absl::Status added = sink.Add(absl::AlphaNum(key).Piece(), row);
         !added.ok())
@@ -29,7 +36,7 @@ absl::Status ReadFrozen(const FrozenTable& table, const std::string& path,
 
 absl::StatusOr<Reader> OpenFrozen(const SourceOptions& options) {
   const std::string& path = options.location.path;
-  ASSIGN_OR_RETURN(const FrozenTable table, FrozenTable::Open(path));
+  ASSIGN_OR_RETURN(const FrozenTable table, AsInput(FrozenTable::Open(path)));
   return Reader{.format = Format::kFrozen,
                 .reading = absl::StrCat("a frozen table of ",
                                         ToString(table.precision())),
