@@ -134,6 +134,9 @@ def test_import_reads_it(served):
     client, folder = served
     command(client, "import", "again", folder / "float32.frozen")
     assert contents(client.table("again")) == by_key(KEYS, ROWS)
+    cut = folder / "cut"
+    cut.write_bytes((folder / "float32.frozen").read_bytes()[:-1])
+    assert "cut short" in command(client, "import", "cut", cut, code=2)
 
 
 def test_an_open_table_outlives_its_replacement(client, new_table, tmp_path):
