@@ -28,6 +28,7 @@ TEST(LostReply, ThePushIsRetriedAndAppliesOnce) {
   Must(push.Wait());
   // On a busy machine the reply may have got through just before the break.
   WaitUntil([&] { return proxy.breaks > 0; });
+  EXPECT_EQ(proxy.breaks, 1);
   EXPECT_EQ(Rows(direct, keys), Floats(500, 1));
 }
 
