@@ -5,6 +5,7 @@ add_library(sherwood_shard STATIC
   catalog/catalog.cc catalog/table_list.cc
   state/cluster_state.cc state/packed_state.cc state/server_files.cc
   slots/row_spool.cc slots/shard.cc slots/shard_capture.cc slots/shared_tables.cc
+  spill/cleaner.cc spill/live_rows.cc spill/spill_rounds.cc spill/spiller.cc
   eviction/compactor.cc eviction/evictor.cc eviction/room_maker.cc eviction/sweep.cc
   engine/crew.cc engine/engine.cc engine/load.cc engine/replay.cc
   feed/changed_rows.cc

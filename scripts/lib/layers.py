@@ -14,11 +14,12 @@ ROOT = Path(__file__).resolve().parents[2]
 # A folder may use those on earlier lines of its list, and none on its own line.
 LAYERS = {
     ".": ["core", "batch frozen", "proto storage", "s3", "server client", "cli"],
-    "storage": ["memory optimizer", "table", "file", "blob slot", "log checkpoint served"],
+    "storage": ["file memory optimizer", "cold", "table", "blob slot", "log checkpoint served"],
     "server": [
         "access catalog memory",
         "rpc state",
         "slots",
+        "spill",
         "eviction",
         "engine",
         "feed follower groups replication",
@@ -30,7 +31,7 @@ LAYERS = {
 }
 
 # These hand out pointers to rows, so only storage/ may include them.
-PRIVATE = re.compile(r"storage/table/(\w*_map|buckets|packed_rows|row_finder|batch_\w*)\.h")
+PRIVATE = re.compile(r"storage/table/(\w*_map|buckets|packed_rows|row_finder|tiers|batch_\w*)\.h")
 
 
 def faults_of(file: Path, header: Path) -> Iterator[str]:

@@ -35,8 +35,9 @@ absl::Status LoadWriter::Apply(KeyState key_state, std::span<const Key> keys,
 absl::Status LoadWriter::EraseIf(uint32_t slot, KeyState key_state,
                                  absl::FunctionRef<bool(Key)> is_doomed) {
   for (std::optional<Key> after;;) {
-    std::vector<Key> keys = shard_.cell(slot, *table_->rows, key_state)
-                                .KeysAfter(after, 4 * kKeysPerWrite);
+    ASSIGN_OR_RETURN(std::vector<Key> keys,
+                     shard_.cell(slot, *table_->rows, key_state)
+                         .KeysAfter(after, 4 * kKeysPerWrite));
     if (keys.empty()) return absl::OkStatus();
     after = keys.back();
     std::erase_if(keys, [&](Key key) { return !is_doomed(key); });

@@ -24,7 +24,9 @@ struct Matches {
       if (!std::ranges::binary_search(assignment.own_slots, slot)) continue;
       const std::byte* saved = &chunk.rows[i * saved_bytes];
       row.Clear();
-      shard.cell(slot, table, chunk.key_state).ReadRow(chunk.keys[i], row);
+      shard.cell(slot, table, chunk.key_state)
+          .ReadRows({&chunk.keys[i], 1}, row)
+          .IgnoreError();
       const auto has = [&](size_t first, size_t end) {
         return std::memcmp(&row.rows[first], saved + first, end - first) == 0;
       };

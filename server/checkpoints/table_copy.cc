@@ -106,7 +106,8 @@ absl::Status TableCopy::CopySlot(uint32_t index, LoadWriter& writer,
   for (const KeyState key_state : kKeyStates) {
     while (capture.next_hash[key_state]) {
       RowBatch rows;
-      shard_.cell(index, source, key_state).ReadCapture(capture, rows);
+      RETURN_IF_ERROR(
+          shard_.cell(index, source, key_state).ReadCapture(capture, rows));
       for (const RowBatch& batch :
            {std::move(rows), preserved.Take(key_state)}) {
         RETURN_IF_ERROR(Write(key_state, batch, writer));

@@ -97,7 +97,7 @@ std::vector<Key> TableLoad::InOtherState(const RowsChunk& chunk) const {
   if (table_->rows->size(other) == 0) return keys;
   std::ranges::copy_if(chunk.keys, std::back_inserter(keys), [&](Key key) {
     const uint32_t slot = SlotOf(key, shard_.slot_count());
-    return shard_.cell(slot, *table_->rows, other).Has(key);
+    return shard_.cell(slot, *table_->rows, other).Has(key).value_or(true);
   });
   return keys;
 }

@@ -37,9 +37,9 @@ bool IsUnfinished(std::string_view name) {
 
 bool IsOwn(std::string_view name) {
   return name == "lock" || name == "catalog" || name == "newest" ||
-         name == "server" || name == "cluster" || name == "lost+found" ||
-         IsUnfinished(name) || NumberIn(name, kSnapshotPrefix) ||
-         NumberIn(name, Log::kSegmentPrefix);
+         name == "server" || name == "cluster" || name == "cold" ||
+         name == "lost+found" || IsUnfinished(name) ||
+         NumberIn(name, kSnapshotPrefix) || NumberIn(name, Log::kSegmentPrefix);
 }
 
 std::string DescribePlace(uint32_t shard, uint32_t shards, uint32_t slots) {
@@ -121,6 +121,8 @@ absl::Status DataDirectory::Recover(const DurabilityOptions& options) {
   }
   RETURN_IF_ERROR(RemoveBefore(snapshot));
   last_number_ = next;
+  // Whatever the limit is now, the rows that were here have had to come back.
+  shard_.cold_store().set_limit_bytes(options.disk_limit_bytes);
   if (options.mode == DurabilityMode::kCheckpoint) return absl::OkStatus();
   ASSIGN_OR_RETURN(log_, Log::Start(files_, path_, next,
                                     options.mode == DurabilityMode::kFsync,
@@ -151,9 +153,15 @@ absl::StatusOr<DataDirectory::Loaded> DataDirectory::Load(
         " is missing. To give up what it held, remove ",
         NewestFile::NotePath(path_)));
   }
+  RETURN_IF_ERROR(shard_.cold_store().Open(files_, path_ + "/cold"));
+  if (!is_read_only) engine_.spiller().Start();
   if (snapshot > 0) {
     ASSIGN_OR_RETURN(snapshot_bytes_,
                      LoadSnapshot(files_, SnapshotPath(snapshot), engine_));
+  }
+  if (!is_read_only) {
+    RETURN_IF_ERROR(shard_.cold_store().RemoveTheRest());
+    cleaner_.emplace(shard_);
   }
   const uint64_t mutations = CountMutations();
 
@@ -232,6 +240,7 @@ absl::Status DataDirectory::Compact(const std::stop_token& stop) {
   const uint64_t mutations = CountMutations();
   // Dropping a table is no mutation.
   if (mutations == snapshot_mutations_ && log_bytes() == 0 &&
+      shard_.cold_store().usage().retired_bytes == 0 &&
       snapshot_bytes_ <= 2 * room_.Look().wanted_bytes + DiskRoom::kMarginBytes)
     return absl::OkStatus();
   RETURN_IF_ERROR(CheckInPlace());
@@ -248,6 +257,7 @@ absl::Status DataDirectory::Compact(const std::stop_token& stop) {
   if (!log_) RETURN_IF_ERROR(NoteNewest(/*complete=*/true));
   snapshot_mutations_ = mutations;
   compacted_bytes_ = logged;
+  shard_.cold_store().Collect();
   spdlog::debug("wrote {}", SnapshotPath(last_number_));
   return RemoveBefore(last_number_);
 }
@@ -301,6 +311,8 @@ absl::Status DataDirectory::Persist(const std::stop_token& stop) {
 }
 
 absl::Status DataDirectory::Close() {
+  cleaner_.reset();
+  engine_.spiller().Stop();
   RETURN_IF_ERROR(CheckInPlace());
   RETURN_IF_ERROR(Persist({}));
   RETURN_IF_ERROR(shard_.catalog().ResolveDoubt());

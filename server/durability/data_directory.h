@@ -8,14 +8,16 @@
 #include "server/durability/disk_room.h"
 #include "server/durability/options.h"
 #include "server/engine/engine.h"
+#include "server/spill/cleaner.h"
 #include "storage/log/log.h"
 
 namespace sherwood {
 
 inline constexpr FileKind kCatalogKind = "cata";
 
-// One server's own files: its catalog, its last snapshot, and the log since.
-// Snapshot N is followed by the log's segments from N on. Thread-safe.
+// One server's own files: its catalog, its last snapshot, the log since, and
+// its cold rows. Snapshot N is followed by the log's segments from N on.
+// Thread-safe.
 class DataDirectory {
  public:
   // Locks the directory, recovers into a new shard, and from then on hears of
@@ -29,6 +31,8 @@ class DataDirectory {
   // The --slots of the server that wrote it.
   static absl::StatusOr<uint32_t> SlotsIn(FileSystem& files,
                                           const std::string& path);
+
+  ~DataDirectory() { engine_.spiller().Stop(); }
 
   Log* log() const { return log_.get(); }  // Null without one.
 
@@ -102,6 +106,7 @@ class DataDirectory {
   mutable DiskRoom room_;
   std::unique_ptr<File> lock_file_;
   std::unique_ptr<Log> log_;
+  std::optional<Cleaner> cleaner_;
   std::atomic<bool> has_gone_ = false;  // And that has been logged.
   std::atomic<uint64_t> snapshot_bytes_ = 0;
   // Of the log's written bytes. It starts below zero, by what was replayed.

@@ -51,8 +51,12 @@ uint64_t DiskRoom::SnapshotBytes() const {
   uint64_t bytes = 0;
   for (const Catalog::Table& table : shard_.catalog().List()) {
     const Sizes sizes = table->rows->sizes();
-    bytes += FileBytes(table->rows->format(), {sizes[kRows], sizes[kWaiting]}) +
-             slots.size() * sizeof(Sizes);
+    bytes +=
+        SnapshotBytesOf(table->rows->format(),
+                        {.rows = sizes[kRows],
+                         .waiting_keys = sizes[kWaiting],
+                         .cold_rows = table->rows->cold().counters().rows}) +
+        slots.size() * sizeof(Sizes);
   }
   for (const uint32_t slot : slots) {
     bytes += shard_.slot(slot).WithHistory([](const SlotHistory& history) {

@@ -158,8 +158,10 @@ void Durability::CompactWhenDue(const std::stop_token& stop) {
   while (Sleep(stop, kLookEvery)) {
     const DiskRoom::Measure disk = directory_->room().Look();
     log_limit_bytes_ = LogLimitBytes(disk.spare_bytes());
-    const bool is_due = log() ? directory_->log_bytes() >= log_limit_bytes_
-                              : SteadyClock::now() >= last + period;
+    const bool is_due =
+        (log() ? directory_->log_bytes() >= log_limit_bytes_
+               : SteadyClock::now() >= last + period) ||
+        shard_.cold_store().usage().WantsSnapshot(disk.wanted_bytes);
     if (!directory_->room().TakeRefused() && !is_due) continue;
     // Dropping or shrinking a table may change this.
     const bool fits = SnapshotFits(disk);

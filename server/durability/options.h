@@ -20,6 +20,8 @@ struct DurabilityOptions {
   uint64_t log_limit_bytes = 0;
   // No more than about this waits in memory for the log.
   uint64_t log_buffer_bytes = 64 << 20;
+  // For the files of cold rows. The disk's own size bounds them too.
+  uint64_t disk_limit_bytes = UINT64_MAX;
 };
 
 }  // namespace sherwood

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "core/status.h"
+#include "server/durability/cold_summary.h"
 #include "server/engine/load.h"
 #include "server/slots/shard_capture.h"
 #include "storage/blob/file_store.h"
@@ -13,7 +14,8 @@ namespace {
 // A table as a summary has it.
 struct Summarized {
   Catalog::Table table;  // Null if it has been dropped.
-  KeyCounts counts;
+  KeyCounts counts;      // Of the keys that are in memory.
+  ColdSummary cold;
 };
 
 Summarized GetTable(Decoder& in, Shard& shard, uint64_t file_bytes,
@@ -33,10 +35,60 @@ Summarized GetTable(Decoder& in, Shard& shard, uint64_t file_bytes,
     }
   }
   const TableTime time = in.GetTime();
+  if (in.version() > 1) own.cold = ColdSummary::Decode(in, slots.size());
   if (own.table == nullptr) return own;
   in.Require(row_bytes.back() == own.table->rows->row_bytes());
   own.table->rows->clock().Set(time);
   return own;
+}
+
+void PutTable(Encoder& out, const Catalog::Entry& table,
+              const ShardCapture& capture, uint32_t tag,
+              const ColdFiles& files) {
+  out.Put(table.record.id);
+  out.Put(static_cast<uint32_t>(table.rows->row_bytes()));
+  for (const TableUsage& usage : capture.usages(tag)) {
+    out.Put(usage.rows - usage.cold_rows);
+    out.Put(usage.waiting_keys);
+  }
+  out.Put(capture.time(tag));
+  ColdSummary cold = {{}, table.rows->hash_seed(), capture.cold_digests(tag)};
+  for (const auto& file : files) {
+    if (file->table_id() == table.record.id && file->bytes() > 0)
+      cold.files.push_back(file->description());
+  }
+  std::ranges::sort(cold.files, {}, &ColdFile::Description::first);
+  cold.Encode(out);
+}
+
+absl::Status AdoptColdFiles(Shard& shard, StoredTable& table,
+                            const ColdSummary& cold) {
+  if (cold.files.empty()) return absl::OkStatus();
+  if (!table.cold().files()->empty())
+    return absl::DataLossError("it has a table twice");
+  table.SetHashSeed(cold.hash_seed);
+  for (const ColdFile::Description& file : cold.files)
+    RETURN_IF_ERROR(table.cold().Adopt(shard.cold_store(), file));
+  for (size_t i = 0; const uint32_t slot : shard.stored().own_slots) {
+    if (const uint64_t digest = cold.digests[i++]; digest != 0)
+      shard.cold_cell(slot, table).LoadDigest(digest);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LoadColdIndex(Engine& engine, StoredTable& table,
+                           std::span<const uint64_t> runs) {
+  Shard& shard = engine.shard();
+  engine.room_maker().BeforeLoad();
+  const bool makes_sense =
+      ColdRuns::ForEach(runs, [&](uint64_t slot, ColdIndex::Entries entries) {
+        return std::ranges::binary_search(shard.stored().own_slots, slot) &&
+               shard.cold_cell(static_cast<uint32_t>(slot), table)
+                   .LoadIndex(entries);
+      });
+  return makes_sense
+             ? absl::OkStatus()
+             : absl::DataLossError("its index of cold rows makes no sense");
 }
 
 }  // namespace
@@ -49,35 +101,36 @@ absl::StatusOr<uint64_t> WriteSnapshot(FileSystem& files,
   RowsWriter writer(std::move(file), kSnapshotKind, /*has_index=*/false);
   Encoder summary;
   std::unique_ptr<ShardCapture> capture;
+  ColdStore& store = shard.cold_store();
+  ColdFiles named;
   // A table made meanwhile would have writes in neither this nor the log after.
   shard.catalog().Frozen([&](const std::vector<Catalog::Table>& tables) {
     std::vector<ShardCapture::Source> sources;
     sources.reserve(tables.size());
     for (const Catalog::Table& table : tables) sources.push_back({table});
-    capture = std::make_unique<ShardCapture>(
-        shard, shard.stored().own_slots, sources, writer,
-        [&](const SlotHistory& history) { history.Encode(summary); });
+    named = store.BeginSnapshot([&] {
+      capture = std::make_unique<ShardCapture>(
+          shard, shard.stored().own_slots, sources, writer,
+          [&](const SlotHistory& history) { history.Encode(summary); });
+    });
     summary.PutCount(tables.size());
-    for (uint32_t tag = 0; tag < tables.size(); ++tag) {
-      summary.Put(tables[tag]->record.id);
-      summary.Put(static_cast<uint32_t>(tables[tag]->rows->row_bytes()));
-      for (const TableUsage& usage : capture->usages(tag)) {
-        summary.Put(usage.rows);
-        summary.Put(usage.waiting_keys);
-      }
-      summary.Put(capture->time(tag));
-    }
+    for (uint32_t tag = 0; tag < tables.size(); ++tag)
+      PutTable(summary, *tables[tag], *capture, tag, named);
   });
   RETURN_IF_ERROR(capture->Run(stop, done_bytes));
   capture = nullptr;
-  return writer.Finish(summary.bytes);
+  RETURN_IF_ERROR(store.Sync(named));
+  ASSIGN_OR_RETURN(const uint64_t size, writer.Finish(summary.bytes));
+  store.EndSnapshot();
+  return size;
 }
 
 absl::StatusOr<uint64_t> LoadSnapshot(FileSystem& files,
                                       const std::string& path, Engine& engine) {
   Shard& shard = engine.shard();
   ASSIGN_OR_RETURN(auto frames, FrameReader::Open(files, path, kSnapshotKind));
-  ASSIGN_OR_RETURN(RowsReader reader, RowsReader::Open(std::move(frames)));
+  ASSIGN_OR_RETURN(RowsReader reader,
+                   RowsReader::Open(std::move(frames), /*is_snapshot=*/true));
   const std::vector<uint32_t>& slots = shard.stored().own_slots;
   Decoder in = reader.summary().decoder();
   std::vector<SlotHistory> histories;
@@ -91,20 +144,28 @@ absl::StatusOr<uint64_t> LoadSnapshot(FileSystem& files,
     return Damaged(path, "it does not fit the catalog");
 
   const auto count = [&](const RowsChunk& chunk) {
-    if (auto& [table, counts] = tables[chunk.tag]; table != nullptr)
+    if (auto& [table, counts, cold] = tables[chunk.tag]; table != nullptr)
       CountKeys(chunk, counts);
     return absl::OkStatus();
   };
   if (in.version() == 1) RETURN_IF_ERROR(reader.ReadAll(row_bytes, count));
-  for (const auto& [table, counts] : tables) {
+  // Before any row is loaded, and so before any is spilled.
+  for (const auto& [table, counts, cold] : tables) {
+    if (table != nullptr)
+      RETURN_IF_ERROR(Within(path, AdoptColdFiles(shard, *table->rows, cold)));
+  }
+  for (const auto& [table, counts, cold] : tables) {
     for (size_t i = 0; table != nullptr && i < slots.size(); ++i)
       ReserveRows(engine, *table->rows, slots[i], counts);
   }
   RETURN_IF_ERROR(reader.ReadAll(row_bytes, [&](const RowsChunk& chunk) {
     const Catalog::Table& table = tables[chunk.tag].table;
-    return table ? Within(path, LoadRows(engine, table, chunk.key_state,
-                                         chunk.keys, chunk.rows))
-                 : absl::OkStatus();
+    if (table == nullptr) return absl::OkStatus();
+    return Within(
+        path,
+        chunk.cold_runs.empty()
+            ? LoadRows(engine, table, chunk.key_state, chunk.keys, chunk.rows)
+            : LoadColdIndex(engine, *table->rows, chunk.cold_runs));
   }));
   for (size_t i = 0; i < slots.size(); ++i)
     shard.slot(slots[i]).SetHistory(std::move(histories[i]));

@@ -1,5 +1,6 @@
 // A snapshot is all of one server's rows, each slot as it was at one point in
-// its stream of mutations. The log goes on from there.
+// its stream of mutations. The log goes on from there. Of cold rows it has only
+// the index, and the names of their files.
 
 #pragma once
 

@@ -41,6 +41,34 @@ class Windows {
   std::atomic<size_t> next_ = 0;
 };
 
+// Calls attempt(window) for each window that `next` gives. Parts that are
+// pending are put off, so that the reads of many slots go out together, and are
+// then attempted one by one.
+template <typename Part>
+void AttemptAll(absl::FunctionRef<std::span<Part>()> next, ColdReads& reads,
+                absl::FunctionRef<void(std::span<Part>)> attempt) {
+  // Thousands of reads, in little memory.
+  constexpr size_t kEnoughBytes = 1 << 20;
+  std::vector<Part*> pending;
+  for (bool has_more = true; has_more;) {
+    const std::span<Part> window = next();
+    has_more = !window.empty();
+    if (has_more) attempt(window);
+    for (Part& part : window) {
+      if (ColdReads::IsPending(part.status)) pending.push_back(&part);
+    }
+    if (pending.empty() || (has_more && reads.bytes() < kEnoughBytes)) continue;
+    while (!pending.empty()) {
+      reads.Fetch();
+      std::erase_if(pending, [&](Part* part) {
+        attempt({part, 1});
+        return !ColdReads::IsPending(part->status);
+      });
+    }
+    reads.Clear();
+  }
+}
+
 size_t HelpersFor(const RoutedKeys& routed) {
   return std::max<size_t>(routed.keys.size() / kKeysPerHelper, 1) - 1;
 }
@@ -101,18 +129,23 @@ std::vector<SlotFailure> Engine::Pull(std::span<const Catalog::Table> tables,
   Windows<Slot::Read> windows(reads);
   crew_.Run(HelpersFor(routed), [&] {
     BatchReader reader(rows, training);
-    for (auto window = windows.Next(); !window.empty();
-         window = windows.Next()) {
-      while (!window.empty())
-        window = window.subspan(Slot::Pull(reader, window));
-    }
+    ColdReads cold;
+    absl::Status has_room;
+    AttemptAll<Slot::Read>([&] { return windows.Next(); }, cold,
+                           [&](std::span<Slot::Read> window) {
+                             for (auto rest = window; !rest.empty();)
+                               rest =
+                                   rest.subspan(Slot::Pull(reader, cold, rest));
+                             for (const Slot::Read& read : window)
+                               Promote(read, has_room);
+                           });
     reader.CountHits();
   });
 
   for (size_t table = 0; table < rows.size(); ++table)
     rows[table]->counters().pulled_keys += routed.table_sizes[table];
   std::vector<SlotFailure> failures;
-  for (auto& [slot, mark, share, status] : reads) {
+  for (auto& [slot, mark, share, status, cold_hits] : reads) {
     if (status.ok()) continue;
     failures.push_back({share.slot, std::move(status)});
     // The buffers are recycled, and would show someone else's rows.
@@ -121,6 +154,42 @@ std::vector<SlotFailure> Engine::Pull(std::span<const Catalog::Table> tables,
       std::fill_n(share.found, share.keys.size(), false);
   }
   return failures;
+}
+
+// A push mostly follows a pull, and then finds the rows in memory. A pull can
+// do without, so after one failure it asks no more.
+void Engine::Promote(const Slot::Read& read, absl::Status& has_room) {
+  if (read.cold_hits.empty() || !read.status.ok() || !has_room.ok()) return;
+  size_t bytes = 0;
+  for (const ColdHit& hit : read.cold_hits) bytes += hit.table->row_bytes();
+  has_room = spiller_.trouble();
+  if (has_room.ok()) has_room = spiller_.MakeRoom(bytes);
+  if (has_room.ok()) read.slot->Promote(read.cold_hits);
+  compactor_.CloseHolesIfDue();
+}
+
+bool Engine::MayWaitForDisk(std::span<const Catalog::Table> tables,
+                            const RoutedKeys& routed) {
+  if (!spiller_.is_needed()) return false;
+  bool has_cold = false;
+  for (const Catalog::Table& table : tables)
+    has_cold |= table->rows->cold().counters().rows > 0;
+  if (spiller_.IsBehind()) return true;
+  ColdReads reads;
+  std::vector<ColdHit> hits;
+  const auto table_at = [&](TableIndex table) {
+    return tables[table]->rows.get();
+  };
+  for (uint32_t slot = 0; has_cold && slot < routed.slots(); ++slot) {
+    if (routed.KeysIn(slot) == 0) continue;
+    const size_t first = routed.starts[slot].key;
+    const SlotBatch share = {
+        slot, routed.keys.span().subspan(first, routed.KeysIn(slot)),
+        &routed.tables[first]};
+    if (!shard_.slot(slot).FindCold(share, table_at, reads, hits).ok())
+      return true;
+  }
+  return false;
 }
 
 absl::Status Engine::Check(WriteKind kind, std::span<const WritePart> parts,
@@ -203,7 +272,8 @@ TableWrite Engine::Bind(WriteKind kind, const WritePart& part, bool has_keys,
       },
       params.optimizer);
   TableWrite write(kind, table, params);
-  if (IsLoad(kind)) write.ceiling = LoadCeiling(table);
+  if (IsLoad(kind) && !Spills(shard_, *part.table))
+    write.ceiling = LoadCeiling(table);
   return write;
 }
 
@@ -215,11 +285,16 @@ void Engine::ApplyWindows(
     absl::FunctionRef<std::span<Slot::Write>()> next_window) {
   Journal* const journal = shard_.journal();
   Slot::Writer writer({kind, id, tables}, now, journal);
-  RoomMaker::Write room(room_maker_, kind);
+  std::vector<const Catalog::Entry*> entries;
+  entries.reserve(parts.size());
+  for (const WritePart& part : parts) entries.push_back(part.table.get());
+  RoomMaker::Write room(room_maker_, kind, entries);
+  ColdReads cold;
+
   const auto apply = [&](std::span<Slot::Write> writes) {
-    const size_t count = Slot::Apply(writer, writes);
+    const size_t count = Slot::Apply(writer, cold, writes);
     room.EndSlot();
-    if (journal != nullptr) journal->Spill();
+    if (journal != nullptr) journal->FlushIfFull();
     return count;
   };
   const auto admit_and_apply = [&](Slot::Write& write) {
@@ -227,31 +302,43 @@ void Engine::ApplyWindows(
       write.share.ForEachCell(
           [&](TableIndex table) { return tables[table].width; }, visit);
     };
+    absl::Status admitted;
     for_each_cell([&](TableIndex table, const SlotBatch& cell) {
-      tables[table].ceiling =
+      const absl::StatusOr<size_t> ceiling =
           room.Admit(*parts[table].table, tables[table], cell);
+      admitted.Update(ceiling.status());
+      tables[table].ceiling = ceiling.value_or(0);
     });
-    apply({&write, 1});
+    if (admitted.ok()) {
+      apply({&write, 1});
+    } else {
+      room.EndSlot();
+      write.Refuse(admitted, id, now);
+    }
     for_each_cell([&](TableIndex table, const SlotBatch&) {
       tables[table].ceiling = SIZE_MAX;
     });
   };
+  const auto load = [&](Slot::Write& write) {
+    write.status = room.PrepareLoad(write.share.keys.size());
+    if (write.status.ok()) apply({&write, 1});
+  };
 
-  for (auto window = next_window(); !window.empty(); window = next_window()) {
-    size_t keys = 0;
-    for (const Slot::Write& write : window) keys += write.share.keys.size();
-    for (size_t count = 1; !window.empty();
-         window = window.subspan(std::exchange(count, 1))) {
-      if (IsLoad(kind)) {
-        room_maker_.BeforeLoad();
-        apply(window.first(1));
-      } else if (kind == WriteKind::kErase || room.IsAmpleFor(keys)) {
-        count = apply(window);
-      } else {
-        admit_and_apply(window[0]);
-      }
-    }
-  }
+  AttemptAll<Slot::Write>(
+      next_window, cold, [&](std::span<Slot::Write> window) {
+        size_t keys = 0;
+        for (const Slot::Write& write : window) keys += write.share.keys.size();
+        for (size_t count = 1; !window.empty();
+             window = window.subspan(std::exchange(count, 1))) {
+          if (IsLoad(kind)) {
+            load(window[0]);
+          } else if (kind == WriteKind::kErase || room.Prepare(keys)) {
+            count = apply(window);
+          } else {
+            admit_and_apply(window[0]);
+          }
+        }
+      });
 }
 
 void Engine::FinishWrite(WriteKind kind, const Catalog::Entry& table,
@@ -260,7 +347,15 @@ void Engine::FinishWrite(WriteKind kind, const Catalog::Entry& table,
   StoredTable& rows = *table.rows;
   rows.NoteChange();
   if (kind == WriteKind::kPush) rows.counters().pushed_keys += key_count;
-  if (table.record.config.retention.max_rows == 0 || !SetsWeights(kind)) return;
+  if (!SetsWeights(kind)) return;
+  const Retention& retention = table.record.config.retention;
+  // Other writes' keys may be among those that it has grown by.
+  if (const uint64_t size = rows.size(kRows);
+      size > before[kRows] && retention.eviction != Eviction::kNone &&
+      Spills(shard_, table) && spiller_.IsFullFor(table))
+    Evictor(shard_, table, kRows, Cause::kDisk)
+        .EvictAnywhere(std::min<size_t>(size - before[kRows], key_count));
+  if (retention.max_rows == 0) return;
   for (const KeyState key_state : kKeyStates) {
     if (rows.size(key_state) == before[key_state]) continue;
     Evictor evictor(shard_, table, key_state, Cause::kMaxRows);

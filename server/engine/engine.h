@@ -67,11 +67,18 @@ class Engine {
                 const Batch& batch, std::span<const SlotMark> seen = {},
                 std::span<const uint32_t> also = {});
 
+  // Whether a pull or a write of these keys might wait for the disk. It costs
+  // nothing unless a table spills.
+  bool MayWaitForDisk(std::span<const Catalog::Table> tables,
+                      const RoutedKeys& routed);
+
   Shard& shard() const { return shard_; }
+  Spiller& spiller() { return spiller_; }
   Compactor& compactor() { return compactor_; }
   RoomMaker& room_maker() { return room_maker_; }
 
  private:
+  void Promote(const Slot::Read& read, absl::Status& has_room);
   TableWrite Bind(WriteKind kind, const WritePart& part, bool has_keys,
                   uint64_t now_us, uint64_t noise) const;
   void ApplyWindows(WriteKind kind, WriteId id, Now now,
@@ -83,7 +90,8 @@ class Engine {
 
   Shard& shard_;
   Compactor compactor_{shard_};
-  RoomMaker room_maker_{shard_, compactor_};
+  Spiller spiller_{shard_};
+  RoomMaker room_maker_{shard_, compactor_, spiller_};
   std::atomic<uint64_t> writes_ = 0;
   Crew crew_;
 };

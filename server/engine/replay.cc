@@ -34,21 +34,11 @@ absl::Status Replay(Engine& engine, const LogRecord& record) {
 }
 
 void ResetSlot(Shard& shard, uint32_t slot, SlotHistory history) {
-  constexpr size_t kKeysInAStep = 4096;
-  const uint64_t position = history.end().position;
   shard.slot(slot).SetHistory(std::move(history));
   for (const Catalog::Table& table : shard.catalog().List()) {
-    const TableWrite erase(WriteKind::kErase, *table->rows);
     for (const KeyState key_state : kKeyStates) {
       const Cell cell = shard.cell(slot, *table->rows, key_state);
-      for (std::vector<Key> keys = cell.KeysAfter({}, kKeysInAStep);
-           !keys.empty(); keys = cell.KeysAfter(keys.back(), kKeysInAStep)) {
-        // An erase needs no memory, so it cannot fail.
-        shard.slot(slot)
-            .Overwrite(LoneMutation(WriteKind::kErase, erase, slot, keys).get(),
-                       position)
-            .IgnoreError();
-      }
+      cell.Clear();
       cell.Compact();
     }
   }

@@ -28,18 +28,17 @@ inline uint64_t LastHashOf(double fraction) {
 // Fills `page` with up to `limit` rows of the shard's own slots. Returns where
 // to go on, if anywhere before `end_slot`.
 inline absl::StatusOr<std::optional<ScanCursor>> ScanRows(
-    Shard& shard, const StoredTable& table, ScanCursor cursor,
-    uint32_t end_slot, size_t limit, std::span<const SlotMark> seen,
-    RowPage& page, double fraction = 1) {
+    Shard& shard, StoredTable& table, ScanCursor cursor, uint32_t end_slot,
+    size_t limit, std::span<const SlotMark> seen, RowPage& page,
+    double fraction = 1) {
   const uint64_t last_hash = LastHashOf(fraction);
   const std::vector<Mark> marks = shard.BySlot(seen);
   const std::shared_ptr<const SlotAssignment> now = shard.assignment();
   for (; cursor.slot < end_slot; cursor = {cursor.slot + 1}) {
     if (now->map.owners[cursor.slot] != now->index) continue;
-    RETURN_IF_ERROR(shard.slot(cursor.slot)
-                        .Scan(table, cursor.after, last_hash,
-                              limit - page.keys.size(), marks[cursor.slot],
-                              page));
+    RETURN_IF_ERROR(shard.cell(cursor.slot, table)
+                        .Scan(cursor.after, last_hash, limit - page.keys.size(),
+                              marks[cursor.slot], page));
     if (page.keys.size() == limit)
       return ScanCursor{cursor.slot, page.keys.back()};
   }
@@ -54,6 +53,7 @@ inline absl::StatusOr<std::optional<ScanCursor>> ScanHottest(
     size_t limit, std::span<const SlotMark> seen, RowPage& page,
     uint64_t& compared) {
   constexpr size_t kStepRows = 250'000;
+  constexpr size_t kColdBytesPerRow = 32;  // These take about as long.
   const std::vector<Mark> marks = shard.BySlot(seen);
   const std::shared_ptr<const SlotAssignment> now = shard.assignment();
   const uint64_t ticks = table.clock().ticks();
@@ -72,15 +72,16 @@ inline absl::StatusOr<std::optional<ScanCursor>> ScanHottest(
     std::ranges::push_heap(hottest, {}, rank);
   };
 
-  while (cursor.slot < end_slot && compared < kStepRows) {
+  for (size_t left = kStepRows; cursor.slot < end_slot && left > 0;) {
     std::optional<uint64_t> next;
     if (now->map.owners[cursor.slot] == now->index) {
       Slot& slot = shard.slot(cursor.slot);
       RETURN_IF_ERROR(slot.Check(marks[cursor.slot]));
       rows.clear();
-      next = Cell(slot, table, kRows)
-                 .ReadMetadata(cursor.from_hash, Cell::kThatHash, rows)
-                 .next;
+      ColdReads reads;
+      next = cursor.from_hash;
+      RETURN_IF_ERROR(Cell(slot, table, kRows).ReadMetadata(next, reads, rows));
+      left -= std::min(left, rows.size() + reads.bytes() / kColdBytesPerRow);
       std::ranges::for_each(rows, consider);
       compared += rows.size();
     }
@@ -89,7 +90,7 @@ inline absl::StatusOr<std::optional<ScanCursor>> ScanHottest(
   for (const Cell::KeyMetadata& row : hottest) {
     const uint32_t slot = SlotOf(row.key, shard.slot_count());
     RETURN_IF_ERROR(
-        shard.slot(slot).Copy(table, {&row.key, 1}, marks[slot], page));
+        shard.cell(slot, table).Copy({&row.key, 1}, marks[slot], page));
   }
   return cursor.slot < end_slot ? std::optional(cursor) : std::nullopt;
 }

@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "batch/key_plan.h"
+#include "core/status.h"
 
 namespace sherwood {
 namespace {
@@ -12,6 +13,13 @@ namespace {
 constexpr size_t kKeysPerVictim = 12;
 // A table with no more keys is looked at whole, and so its order is exact.
 constexpr size_t kCandidates = 4096;
+
+// The clock may have been ahead, and nothing must go early.
+uint64_t MaxAgeOf(Evictor::Rule rule) {
+  return rule.max_age_seconds == 0 ? UINT64_MAX
+                                   : rule.max_age_seconds * kTicksPerSecond +
+                                         TableClock::kMostLeadTicks;
+}
 
 }  // namespace
 
@@ -25,28 +33,78 @@ Evictor::Evictor(Shard& shard, const TableList::Entry& table,
       now_(table_.clock().ticks()),
       half_life_(retention_.half_life_seconds * kTicksPerSecond) {}
 
-Evictor::Swept Evictor::Sweep(uint32_t slot, uint64_t hash, Rule rule) {
-  // The clock may have been ahead, and nothing must go early.
-  const uint64_t max_age =
-      rule.max_age_seconds == 0
-          ? UINT64_MAX
-          : rule.max_age_seconds * kTicksPerSecond + TableClock::kMostLeadTicks;
+bool Evictor::Breaks(Rule rule, const RowMetadata& metadata) const {
+  return metadata.AgeAt(now_) > MaxAgeOf(rule) ||
+         // A count of 0 is of a row that was only assigned, or imported.
+         (rule.min_count > 0 && metadata.count > 0 &&
+          metadata.CountAt(now_, half_life_) < rule.min_count);
+}
+
+absl::StatusOr<Evictor::Swept> Evictor::Sweep(uint32_t slot, uint64_t hash,
+                                              Rule rule) {
   const auto doomed = [&](Key, const RowMetadata& metadata) {
-    return metadata.AgeAt(now_) > max_age ||
-           // A count of 0 is of a row that was only assigned, or imported.
-           (rule.min_count > 0 && metadata.count > 0 &&
-            metadata.CountAt(now_, half_life_) < rule.min_count);
+    return Breaks(rule, metadata);
   };
   entries_.clear();
-  const HashRange range =
-      CellIn(slot).ReadMetadata(hash, Cell::kThatHash, entries_);
+  reads_.Clear();
+  std::optional<uint64_t> next = hash;
+  if (cause_ == Cause::kTtl) {
+    next = CellIn(slot).ReadHotMetadata(hash, Cell::kThatHash, entries_).next;
+  } else {
+    RETURN_IF_ERROR(CellIn(slot).ReadMetadata(next, reads_, entries_));
+  }
   std::vector<Key> keys;
   for (const auto& [key, metadata] : entries_) {
     if (doomed(key, metadata)) keys.push_back(key);
   }
-  if (rule.only_counts) return {keys.size(), range.next};
-  return {CellIn(slot).Evict(keys, cause_, doomed, shard_.journal()),
-          range.next};
+  if (rule.only_counts) return Swept{keys.size(), next};
+  ASSIGN_OR_RETURN(
+      const size_t removed,
+      CellIn(slot).Evict(keys, cause_, doomed, reads_, shard_.journal()));
+  return Swept{removed, next};
+}
+
+// A row that cannot be read or erased stays, and so its file is read again next
+// time.
+std::optional<size_t> Evictor::SweepFiles(FileCursor& cursor, Rule rule) {
+  const std::shared_ptr<const ColdFiles> files = table_.cold().files();
+  const auto found = std::ranges::find_if(*files, [&](const auto& file) {
+    const uint64_t oldest = file->ages().oldest_write;
+    return file->end() > cursor.position &&
+           now_ - std::min(now_, oldest) > MaxAgeOf(rule);
+  });
+  if (found == files->end()) return std::nullopt;
+  ColdFile& file = **found;
+  if (cursor.position <= file.first())
+    cursor = {file.first(), file.ages().oldest_write, now_};
+  const ColdRun run = ColdRun::From(*found, cursor.position);
+  cursor.position = run.end;
+
+  reads_.Clear();
+  std::vector<Key> keys;
+  for (const ColdRecord* record :
+       ReadLiveRows(shard_, table_, {&run, 1}, reads_).records) {
+    if (Breaks(rule, MetadataOf(*record))) {
+      keys.push_back(record->key);
+    } else {
+      ++cursor.kept_rows;
+      cursor.kept_oldest = OlderOf(cursor.kept_oldest, *record, now_);
+    }
+  }
+  const auto doomed = [&](Key, const RowMetadata& metadata) {
+    return Breaks(rule, metadata);
+  };
+  size_t removed = 0;
+  ForEachSlotRun(shard_, std::span(keys), std::identity(),
+                 [&](uint32_t slot, std::span<const Key> own) {
+                   removed +=
+                       CellIn(slot)
+                           .Evict(own, cause_, doomed, reads_, shard_.journal())
+                           .value_or(0);
+                 });
+  if (run.end == file.end() && file.notes().live <= cursor.kept_rows)
+    file.RaiseOldestWrite(cursor.known_oldest, cursor.kept_oldest);
+  return removed;
 }
 
 size_t Evictor::ShareOfMaxRows() const {
@@ -70,6 +128,12 @@ void Evictor::KeepToMaxRows(size_t most) {
   for (size_t left = most + slack, now = 0;
        left > 0 && (now = shard_.OwnKeys(table_, key_state_)) > target;) {
     size_t count = std::min(left, now - target);
+    if (key_state_ == kRows && table_.cold().counters().rows > 0) {
+      const size_t evicted = EvictFromBothTiers(count);
+      if (evicted == 0) return;  // The disk may be failing.
+      left -= evicted;
+      continue;
+    }
     if (now <= kCandidates) hand.hash = 0;
     const double share = GatherAround(hand.slot_index, hand.hash, kCandidates);
     const auto keep = static_cast<size_t>(static_cast<double>(target) * share);
@@ -79,6 +143,48 @@ void Evictor::KeepToMaxRows(size_t most) {
                                        found - std::min(found, keep)));
     left -= std::max<size_t>(EvictWorst(count), 1);
   }
+}
+
+size_t Evictor::EvictAnywhere(size_t count) {
+  const MutexLock lock(table_.hand(key_state_).mutex);
+  size_t evicted = 0;
+  for (size_t more = 1; more > 0 && evicted < count; evicted += more)
+    more = EvictFromBothTiers(count - evicted);
+  return evicted;
+}
+
+// Evicts up to this many from one sample, in which each tier has its share. The
+// caller holds the hand's lock.
+size_t Evictor::EvictFromBothTiers(size_t count)
+    ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  constexpr size_t kMostSampleBytes = 4 << 20;
+  const size_t rows = std::max<size_t>(table_.size(kRows), 1);
+  const size_t cold = std::min<size_t>(table_.cold().counters().rows, rows);
+  const size_t most =
+      std::min(kCandidates, kMostSampleBytes / table_.row_bytes());
+  const size_t sample =
+      rows <= most ? rows : std::clamp(count * kKeysPerVictim, most / 4, most);
+
+  const size_t hot_sample = sample - sample * cold / rows;
+  StoredTable::Hand& hand = table_.hand(key_state_);
+  if (sample == rows) hand.hash = 0;
+  GatherAround(hand.slot_index, hand.hash, hot_sample);
+  candidates_.resize(std::min(candidates_.size(), hot_sample));
+
+  const std::shared_ptr<const SlotAssignment> assignment = shard_.assignment();
+  const uint64_t random = Mix64(now_ + table_.cold().counters().read_records);
+  for (const ColdRecord* record :
+       SampleLiveRows(shard_, table_, sample - hot_sample, random, reads_)
+           .records) {
+    if (assignment->map.owners[SlotOf(record->key, shard_.slot_count())] ==
+        assignment->index)
+      candidates_.push_back(
+          {RankOf(record->key, MetadataOf(*record)), record->key});
+  }
+  return EvictWorst(
+      sample == rows
+          ? count
+          : std::min(count, candidates_.size() / kKeysPerVictim + 1));
 }
 
 // It starts at any map, and each that it passes keeps its share at most.
@@ -127,7 +233,7 @@ uint64_t Evictor::RankOf(Key key, const RowMetadata& metadata) const {
 HashRange Evictor::Gather(uint32_t slot, uint64_t hash) {
   entries_.clear();
   const HashRange range =
-      CellIn(slot).ReadMetadata(hash, Cell::kMapsStart, entries_);
+      CellIn(slot).ReadHotMetadata(hash, Cell::kMapsStart, entries_);
   for (const auto& [key, metadata] : entries_)
     candidates_.push_back({RankOf(key, metadata), key});
   return range;
@@ -177,10 +283,13 @@ size_t Evictor::EvictWorst(size_t count) {
   size_t evicted = 0;
   for (std::span<const Key> rest = routed.keys.span(); !rest.empty();) {
     const uint32_t slot = SlotOf(rest[0], shard_.slot_count());
-    evicted += CellIn(slot).Evict(rest.first(routed.KeysIn(slot)), cause_,
-                                  doomed, shard_.journal());
+    evicted += CellIn(slot)
+                   .Evict(rest.first(routed.KeysIn(slot)), cause_, doomed,
+                          reads_, shard_.journal())
+                   .value_or(0);
     rest = rest.subspan(routed.KeysIn(slot));
   }
+  reads_.Clear();
   return evicted;
 }
 

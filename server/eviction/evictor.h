@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "server/slots/shard.h"
+#include "server/spill/live_rows.h"
 
 namespace sherwood {
 
@@ -32,8 +33,21 @@ class Evictor {
   Evictor(Shard& shard, const TableList::Entry& table, KeyState key_state,
           Cause cause);
 
-  // Applies the rule to the map that has this hash.
-  Swept Sweep(uint32_t slot, uint64_t hash, Rule rule);
+  // How far expiry has got through the table's files.
+  struct FileCursor {
+    uint32_t position = 0;
+    // These are for the file at hand.
+    uint64_t known_oldest = 0;
+    uint64_t kept_oldest = 0;
+    size_t kept_rows = 0;
+  };
+
+  // Applies the rule to the keys of one step from this hash on. For expiry,
+  // which comes round all the time, it leaves cold rows out.
+  absl::StatusOr<Swept> Sweep(uint32_t slot, uint64_t hash, Rule rule);
+  // Applies it to some of those, from files that may have expired rows. Returns
+  // how many went, or nothing at the end.
+  std::optional<size_t> SweepFiles(FileCursor& cursor, Rule rule);
 
   // The rest choose by the table's policy.
 
@@ -42,6 +56,8 @@ class Evictor {
   void KeepToMaxRows(size_t most);
   bool IsOverMaxRows() const;
 
+  // Removes up to this many rows, hot or cold, and returns how many.
+  size_t EvictAnywhere(size_t count);
   // Leaves the slot at most `keep` keys, but for those that are `spared`.
   void TrimSlot(uint32_t slot, size_t keep, std::span<const Key> spared = {});
 
@@ -58,7 +74,9 @@ class Evictor {
   uint64_t RankOf(Key key, const RowMetadata& metadata) const;
   HashRange Gather(uint32_t slot, uint64_t hash);
   double GatherAround(size_t& slot_index, uint64_t& hash, size_t enough);
+  size_t EvictFromBothTiers(size_t count);
   size_t EvictWorst(size_t count);
+  bool Breaks(Rule rule, const RowMetadata& metadata) const;
   Cell CellIn(uint32_t slot) const {
     return shard_.cell(slot, table_, key_state_);
   }
@@ -72,6 +90,7 @@ class Evictor {
   const uint64_t half_life_;
   std::vector<Cell::KeyMetadata> entries_;
   std::vector<Candidate> candidates_;
+  ColdReads reads_;  // The cold ones among those.
 };
 
 }  // namespace sherwood

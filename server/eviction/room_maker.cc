@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/status.h"
+
 namespace sherwood {
 namespace {
 
@@ -21,6 +23,9 @@ size_t WeightToBeat(KeyState key_state, size_t bytes) {
   return WeightOf(key_state, bytes + bytes / 8);
 }
 
+// About what a row takes there, with its key and its share of the spare room.
+size_t BytesInAMap(size_t row_bytes) { return (row_bytes + 16) / 4 * 5; }
+
 size_t Less(size_t bytes, size_t fewer) {
   return bytes - std::min(bytes, fewer);
 }
@@ -29,6 +34,8 @@ size_t Less(size_t bytes, size_t fewer) {
 
 void RoomMaker::BeforeLoad() {
   RowMemory& memory = shard_.memory();
+  if (spiller_.is_needed() && spiller_.trouble().ok())
+    spiller_.MakeRoom(0).IgnoreError();
   const RowMemory::Limits limits = memory.limits();
   if (memory.loose() && !Fits(limits.hold_bytes()))
     compactor_.Tighten([&] { return Fits(limits.soft_bytes); });
@@ -45,7 +52,11 @@ bool RoomMaker::Review() {
     return true;
   }
   if (memory.is_short() && shard_.keeper() != nullptr) KeepToShare();
-  if (memory.used_bytes() <= memory.limits().load_bytes) return false;
+  if (const size_t unmet = spiller_.unmet_floor_bytes(); unmet > 0)
+    Reclaim(Less(memory.limits().soft_bytes, unmet), 0);
+  if (memory.used_bytes() <= memory.limits().load_bytes ||
+      spiller_.GiveWay(memory.limits().soft_bytes))
+    return false;
   const MutexLock lock(mutex_);
   const Holdings holdings = Survey();
   return holdings.table != nullptr &&
@@ -73,6 +84,11 @@ bool RoomMaker::Fits(size_t ceiling) const {
   return shard_.memory().committed_bytes() + promised_bytes_ <= ceiling;
 }
 
+bool RoomMaker::SpillFor(size_t ceiling) {
+  return spiller_.is_needed() &&
+         spiller_.GiveWay(Less(ceiling, promised_bytes_));
+}
+
 RoomMaker::Holdings RoomMaker::Survey() const {
   Holdings holdings;
   const size_t slots =
@@ -82,6 +98,7 @@ RoomMaker::Holdings RoomMaker::Survey() const {
         table->record.config.retention.eviction == Eviction::kNone)
       continue;
     for (const KeyState key_state : kKeyStates) {
+      if (key_state == kRows && Spills(shard_, *table)) continue;
       const RowMemory::Account& account = table->rows->account(key_state);
       // What it gave up would stay claimed.
       if (account.used_bytes() <= account.claimed_bytes()) continue;
@@ -107,7 +124,7 @@ bool RoomMaker::GivesWay(const Holdings& holdings, size_t weight,
 
 // Evicts only from holdings with more than `weight` in a slot.
 bool RoomMaker::Reclaim(size_t ceiling, size_t weight) {
-  if (Fits(ceiling)) return true;
+  if (Fits(ceiling) || SpillFor(ceiling)) return true;
   compactor_.Tighten([&] { return Fits(Less(ceiling, kSpareBytes)); });
   const MutexLock lock(mutex_);
   while (!Fits(ceiling)) {
@@ -142,15 +159,49 @@ bool RoomMaker::Shrink(const TableList::Entry& table, KeyState key_state) {
   return false;
 }
 
+RoomMaker::Write::Write(RoomMaker& maker, WriteKind kind,
+                        std::span<const TableList::Entry* const> tables)
+    : maker_(maker), kind_(kind), tables_(tables) {
+  for (const TableList::Entry* table : tables) {
+    if (Spills(maker.shard_, *table))
+      spilling_row_bytes_ =
+          std::max(spilling_row_bytes_, table->rows->row_bytes());
+  }
+}
+
+bool RoomMaker::Write::Prepare(size_t keys) {
+  if (IsAmpleFor(keys)) return true;
+  if (spilling_row_bytes_ == 0) return false;
+  if (spilled_.ok())
+    spilled_ =
+        maker_.spiller_.MakeRoom(keys * BytesInAMap(spilling_row_bytes_));
+  return spilled_.ok() &&
+         std::ranges::all_of(tables_, [&](const TableList::Entry* table) {
+           return Spills(maker_.shard_, *table) &&
+                  table->record.config.retention.min_count <= 1 &&
+                  !maker_.spiller_.IsFullFor(*table);
+         });
+}
+
+absl::Status RoomMaker::Write::PrepareLoad(size_t keys) {
+  if (spilling_row_bytes_ > 0 && spilled_.ok())
+    spilled_ =
+        maker_.spiller_.MakeRoom(keys * BytesInAMap(spilling_row_bytes_));
+  maker_.BeforeLoad();
+  if (spilled_.ok() || maker_.Fits(maker_.shard_.memory().limits().load_bytes))
+    return absl::OkStatus();
+  return absl::ResourceExhaustedError(spilled_.message());
+}
+
 bool RoomMaker::Write::IsAmpleFor(size_t keys) const {
   const RowMemory& memory = maker_.shard_.memory();
   return memory.is_roomy() &&
          maker_.Fits(Less(memory.limits().soft_bytes, keys * kMostBytesPerKey));
 }
 
-size_t RoomMaker::Write::Admit(const TableList::Entry& table,
-                               const TableWrite& write,
-                               const SlotBatch& batch) {
+absl::StatusOr<size_t> RoomMaker::Write::Admit(const TableList::Entry& table,
+                                               const TableWrite& write,
+                                               const SlotBatch& batch) {
   assumed_keys_ += batch.keys.size();
   if (IsAmpleFor(assumed_keys_)) return SIZE_MAX;
 
@@ -160,6 +211,10 @@ size_t RoomMaker::Write::Admit(const TableList::Entry& table,
     if (key_state == kWaiting &&
         (kind_ != WriteKind::kPush || retention.min_count <= 1))
       break;
+    if (key_state == kRows && Spills(maker_.shard_, table)) {
+      ASSIGN_OR_RETURN(ceiling, AdmitSpilling(table, write, batch));
+      continue;
+    }
     const Need need = Measure(write, batch, key_state);
     if (need.added == 0) continue;
     if (retention.eviction != Eviction::kNone) {
@@ -187,6 +242,23 @@ Cell::Need RoomMaker::Write::Measure(const TableWrite& write,
   const bool is_over = !maker_.Fits(shard.memory().limits().hold_bytes());
   return shard.cell(batch.slot, *write.table, key_state)
       .Measure(kind_, write, batch, is_over);
+}
+
+// Prepare has made room, if that could be done. Cold rows are promoted whatever
+// the ceiling, and can then be spilled again. A table that is full and has a
+// policy evicts after the write.
+absl::StatusOr<size_t> RoomMaker::Write::AdmitSpilling(
+    const TableList::Entry& table, const TableWrite& write,
+    const SlotBatch& batch) const {
+  const size_t soft = maker_.shard_.memory().limits().soft_bytes;
+  const Cell cell = maker_.shard_.cell(batch.slot, *write.table);
+  if (absl::IsUnavailable(spilled_) && !maker_.Fits(soft) &&
+      cell.Measure(kind_, write, batch, /*is_over=*/true).added > 0)
+    return spilled_;
+  if (maker_.spiller_.IsFullFor(table) &&
+      table.record.config.retention.eviction == Eviction::kNone)
+    return 0;
+  return absl::IsResourceExhausted(spilled_) ? soft : SIZE_MAX;
 }
 
 // For a table that has no policy.
@@ -236,9 +308,9 @@ void RoomMaker::Write::AdmitEvicting(const TableList::Entry& table,
 // frees.
 size_t RoomMaker::Write::SoftLimit() const {
   const RowMemory& memory = maker_.shard_.memory();
-  return std::min(memory.limits().soft_bytes, memory.is_short_elsewhere()
-                                                  ? memory.committed_bytes()
-                                                  : SIZE_MAX);
+  return std::min(
+      Less(memory.limits().soft_bytes, maker_.spiller_.unmet_floor_bytes()),
+      memory.is_short_elsewhere() ? memory.committed_bytes() : SIZE_MAX);
 }
 
 // Sets bytes aside for the slot at hand, at the cost of holdings with more than
@@ -259,7 +331,7 @@ bool RoomMaker::Write::Promise(size_t bytes, size_t weight) {
 
 // As Reclaim, but it costs nothing where that would be in vain.
 bool RoomMaker::Write::Reach(size_t ceiling, size_t weight) {
-  if (maker_.Fits(ceiling)) return true;
+  if (maker_.Fits(ceiling) || maker_.SpillFor(ceiling)) return true;
   if (!maker_.shard_.memory().loose() &&
       !maker_.GivesWay(holdings(), weight, ceiling))
     return false;

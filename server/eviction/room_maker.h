@@ -7,6 +7,7 @@
 #include "core/mutex.h"
 #include "server/eviction/compactor.h"
 #include "server/eviction/evictor.h"
+#include "server/spill/spiller.h"
 
 namespace sherwood {
 
@@ -17,13 +18,14 @@ namespace sherwood {
 // A *holding* is the rows, or the waiting keys, of such a table. It gives way
 // to any table that has no policy, and to a smaller holding, so holdings come
 // to share evenly what is left. Otherwise it makes room for its new keys among
-// its own.
+// its own. Tables that spill are no holdings. They give way to all others, down
+// to a floor, and lose no row by it.
 class RoomMaker {
  public:
   class Write;
 
-  RoomMaker(Shard& shard, Compactor& compactor)
-      : shard_(shard), compactor_(compactor) {}
+  RoomMaker(Shard& shard, Compactor& compactor, Spiller& spiller)
+      : shard_(shard), compactor_(compactor), spiller_(spiller) {}
 
   // For before each step of a load or a replay, which must lose nothing.
   void BeforeLoad();
@@ -46,6 +48,7 @@ class RoomMaker {
   };
 
   bool Fits(size_t ceiling) const;
+  bool SpillFor(size_t ceiling);
   void KeepToShare() ABSL_LOCKS_EXCLUDED(mutex_);
   Holdings Survey() const;
   bool GivesWay(const Holdings& holdings, size_t weight, size_t ceiling) const;
@@ -55,28 +58,39 @@ class RoomMaker {
 
   Shard& shard_;
   Compactor& compactor_;
+  Spiller& spiller_;
   // To writes that are about to take it.
   std::atomic<size_t> promised_bytes_ = 0;
   SteadyClock::time_point next_share_check_;  // For Review alone.
   Mutex mutex_;  // Taken before a slot's, or the catalog's for a lookup.
 };
 
-// Makes room for one push or assign, a slot at a time. For one thread.
+// Makes room for one write, a slot at a time. For one thread.
 class RoomMaker::Write {
  public:
-  Write(RoomMaker& maker, WriteKind kind) : maker_(maker), kind_(kind) {}
+  Write(RoomMaker& maker, WriteKind kind,
+        std::span<const TableList::Entry* const> tables);
 
-  // Whether there is so much memory that this many keys need no admitting.
-  bool IsAmpleFor(size_t keys) const;
-  // Returns the ceiling for one table's keys in a slot.
-  size_t Admit(const TableList::Entry& table, const TableWrite& write,
-               const SlotBatch& batch);
+  // For before a window of slots. Returns whether there is so much room that
+  // its keys need no admitting.
+  bool Prepare(size_t keys);
+  // The same for one slot of a load. It fails if the rows must be spilled, and
+  // cannot be.
+  absl::Status PrepareLoad(size_t keys);
+  // Returns the ceiling for one table's keys in a slot. It fails if they need a
+  // disk that does.
+  absl::StatusOr<size_t> Admit(const TableList::Entry& table,
+                               const TableWrite& write, const SlotBatch& batch);
   // Call this once a slot, or a window of them, has applied its keys.
   void EndSlot();
 
  private:
   using Need = Cell::Need;
 
+  bool IsAmpleFor(size_t keys) const;
+  absl::StatusOr<size_t> AdmitSpilling(const TableList::Entry& table,
+                                       const TableWrite& write,
+                                       const SlotBatch& batch) const;
   Need Measure(const TableWrite& write, const SlotBatch& batch,
                KeyState key_state) const;
   size_t AdmitKeeping(const Need& need);
@@ -89,6 +103,9 @@ class RoomMaker::Write {
 
   RoomMaker& maker_;
   const WriteKind kind_;
+  const std::span<const TableList::Entry* const> tables_;
+  size_t spilling_row_bytes_ = 0;  // The widest of a table that spills.
+  absl::Status spilled_;           // After a failure, the write asks no more.
   std::optional<Holdings> holdings_;  // As this write last saw them.
   // These are for the slot at hand.
   size_t assumed_keys_ = 0;  // These were not measured.

@@ -11,8 +11,8 @@ namespace sherwood {
 struct Sweep {
   // Until the deadline, and for one step at least. Returns whether it has
   // ended.
-  bool Run(Shard& shard, const TableList::Entry& table,
-           SteadyClock::time_point deadline);
+  absl::StatusOr<bool> Run(Shard& shard, const TableList::Entry& table,
+                           SteadyClock::time_point deadline);
 
   Evictor::Rule rule;
   Cause cause = Cause::kTtl;
@@ -21,6 +21,7 @@ struct Sweep {
   // The next cell: each of the server's slots has rows, then waiting keys.
   uint32_t share = 0;
   uint64_t hash = 0;
+  Evictor::FileCursor files;             // Expiry goes through these last.
   std::array<uint64_t, 2> removed = {};  // By key state.
 };
 

@@ -73,8 +73,11 @@ absl::Status ReadChanged(Shard& shard, std::span<StoredTable* const> tables,
           {},
           {slot, routed.keys.span().subspan(key, count), &routed.tables[key],
            changed.rows.span().subspan(value), &changed.found[key]}};
-      Slot::Pull(reader, {&read, 1});
-      RETURN_IF_ERROR(read.status);
+      ColdReads cold;
+      RETURN_IF_ERROR(cold.Retry([&] {
+        Slot::Pull(reader, cold, {&read, 1});
+        return read.status;
+      }));
       // Keys that have no row leave no hole.
       for (const size_t last = key + count; key < last; ++key) {
         const size_t dim = routed.widths[routed.tables[key]];

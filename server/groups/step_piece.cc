@@ -66,7 +66,8 @@ void AddRowless(Shard& shard, uint32_t slot, const StepPiece& piece,
       [&](TableIndex index, const SlotBatch& cell) {
         const auto table = shard.catalog().Find(piece.parts[index].table_id);
         for (const Key key : cell.keys) {
-          if (!table.ok() || shard.cell(slot, *(*table)->rows).Has(key))
+          if (!table.ok() ||
+              shard.cell(slot, *(*table)->rows).Has(key).value_or(false))
             continue;
           written.turned_away.resize(piece.parts.size());
           written.turned_away[index].push_back(key);

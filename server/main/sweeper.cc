@@ -32,6 +32,7 @@ void Sweeper::Run(const std::stop_token& stop) {
 
 bool Sweeper::Tend() {
   bool busy = engine_.room_maker().Review();
+  busy |= TrimDisk();
   std::map<uint64_t, Progress> kept;
   for (const Catalog::Table& listed : shard_.catalog().List()) {
     const uint64_t id = listed->record.id;
@@ -57,7 +58,8 @@ bool Sweeper::Tend(const Catalog::Entry& table, Progress& progress) {
     progress.sweep->rule.max_age_seconds =
         table.record.config.retention.ttl_seconds;
   const auto start = SteadyClock::now();
-  const bool ended = progress.sweep->Run(shard_, table, start + kTurn);
+  const bool ended =
+      progress.sweep->Run(shard_, table, start + kTurn).value_or(true);
   const auto now = SteadyClock::now();
   progress.spent += now - start;
   if (ended) {
@@ -67,6 +69,26 @@ bool Sweeper::Tend(const Catalog::Entry& table, Progress& progress) {
                   kIdleTime, kRestPerWork * std::exchange(progress.spent, {}));
   }
   return true;
+}
+
+// The largest table that spills and has a policy gives way to all that spill.
+bool Sweeper::TrimDisk() {
+  if (!engine_.spiller().IsNearlyFull()) return false;
+  std::vector<Catalog::Table> tables = shard_.catalog().List();
+  std::erase_if(tables, [&](const Catalog::Table& table) {
+    return !table->loaded() || table->rows->cold().counters().rows == 0 ||
+           table->record.config.retention.eviction == Eviction::kNone;
+  });
+  if (tables.empty()) return false;
+  const Catalog::Table largest =
+      std::ranges::max(tables, {}, [](const Catalog::Table& table) {
+        const ColdTable& cold = table->rows->cold();
+        return cold.counters().rows * cold.record_bytes();
+      });
+  const size_t count =
+      std::min<size_t>(largest->rows->size(kRows) / 128 + 1, kEvictionsInATurn);
+  return Evictor(shard_, *largest, kRows, Cause::kDisk).EvictAnywhere(count) >
+         0;
 }
 
 // Keys fall unevenly, so a table that fits `max_rows` may have more than its

@@ -32,6 +32,7 @@ class Sweeper {
   bool Tend();
   bool Tend(const Catalog::Entry& table, Progress& progress);
   bool Trim(StoredTable& rows);
+  bool TrimDisk();
   static std::optional<Sweep> NextSweep(const Catalog::Entry& table,
                                         Progress& progress);
 

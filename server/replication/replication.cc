@@ -83,8 +83,8 @@ void Replication::Append(uint32_t slot, uint64_t position, Bytes record) {
   if (Tail* tail = copies_[slot].tail()) tail->Add(position, record);
 }
 
-void Replication::Spill() {
-  if (context_.log != nullptr) context_.log->Spill();
+void Replication::FlushIfFull() {
+  if (context_.log != nullptr) context_.log->FlushIfFull();
 }
 
 absl::Status Replication::CheckRoom() const {

@@ -38,7 +38,7 @@ class Replication final : public Journal {
 
   bool Wants(uint32_t slot) override;
   void Append(uint32_t slot, uint64_t position, Bytes record) override;
-  void Spill() override;
+  void FlushIfFull() override;
 
   // For before a write: UNAVAILABLE while secondaries are far behind.
   absl::Status CheckRoom() const;

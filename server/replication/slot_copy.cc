@@ -144,9 +144,11 @@ void SlotCopy::GatherChunks(const Peer& peer, Draft& draft, Sent& sent) {
   while (!walk.done() && draft.chunk_bytes_left > 0) {
     SlotWalk further = walk;
     Encoder chunk;
-    const uint64_t place = further.Read(context_.shard, index_, chunk);
-    reached = tail_.Read(reached, place, kBatchBytes, draft.records);
-    if (reached < place) return;
+    const absl::StatusOr<uint64_t> place =
+        further.Read(context_.shard, index_, chunk);
+    if (!place.ok()) return;
+    reached = tail_.Read(reached, *place, kBatchBytes, draft.records);
+    if (reached < *place) return;
     walk = std::move(further);
     draft.records.PutArray<std::byte>(chunk.bytes);
     draft.chunk_bytes_left -=

@@ -2,6 +2,8 @@
 
 #include "core/mix.h"
 
+#include "core/status.h"
+
 namespace sherwood {
 
 SlotWalk::SlotWalk(std::span<const Catalog::Table> tables) {
@@ -9,14 +11,16 @@ SlotWalk::SlotWalk(std::span<const Catalog::Table> tables) {
     tables_.push_back(table->record.id);
 }
 
-uint64_t SlotWalk::Read(Shard& shard, uint32_t slot, Encoder& out) {
+absl::StatusOr<uint64_t> SlotWalk::Read(Shard& shard, uint32_t slot,
+                                        Encoder& out) {
   const auto table = shard.catalog().Find(tables_.back()).value_or(nullptr);
   const KeyState key_state = key_state_;
   RowBatch batch;
   std::optional<uint64_t> next = table ? std::optional(hash_) : std::nullopt;
-  const Mark mark =
+  ASSIGN_OR_RETURN(
+      const Mark mark,
       table ? shard.cell(slot, *table->rows, key_state).ReadRows(next, batch)
-            : shard.slot(slot).end();
+            : shard.slot(slot).end());
   hash_ = next.value_or(0);
   if (!next) key_state_ = key_state == kWaiting ? kRows : kWaiting;
   if (!next && key_state == kRows) tables_.pop_back();
@@ -41,16 +45,8 @@ std::pair<SlotDigest, uint64_t> DigestOf(Shard& shard, uint32_t slot) {
   const std::vector<Catalog::Table> tables = shard.catalog().List();
   SlotDigest digest;
   for (const Catalog::Table& table : tables) digest.tables += table->record.id;
-  const uint64_t position = shard.slot(slot).ReadAll(
-      RowsOf(tables), [&](const StoredTable& table, const RowBatch& batch) {
-        const size_t row_bytes = batch.rows.size() / batch.keys.size();
-        const auto* row = reinterpret_cast<const char*>(batch.rows.data());
-        for (const Key key : batch.keys) {
-          digest.rows +=
-              Mix64(KeyOf({row, row_bytes}) + Mix64(key ^ table.id()));
-          row += row_bytes;
-        }
-      });
+  const auto [sum, position] = shard.slot(slot).DigestOf(RowsOf(tables));
+  digest.rows = sum;
   return {digest, position};
 }
 

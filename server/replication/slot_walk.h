@@ -21,7 +21,7 @@ class SlotWalk {
 
   // Appends the next chunk, unless it is empty, as a log record. Returns its
   // place.
-  uint64_t Read(Shard& shard, uint32_t slot, Encoder& out);
+  absl::StatusOr<uint64_t> Read(Shard& shard, uint32_t slot, Encoder& out);
 
  private:
   std::vector<uint64_t> tables_;  // From the back.

@@ -190,7 +190,9 @@ absl::StatusOr<v1::ShrinkTableReply> ShrinkTable(
     sweep.hash = request.cursor().hash();
   }
   v1::ShrinkTableReply reply;
-  if (!sweep.Run(shard, *table, SteadyClock::now() + kTurn)) {
+  ASSIGN_OR_RETURN(const bool ended,
+                   sweep.Run(shard, *table, SteadyClock::now() + kTurn));
+  if (!ended) {
     reply.mutable_next()->set_process(shard.process_id());
     reply.mutable_next()->set_share(sweep.share);
     reply.mutable_next()->set_hash(sweep.hash);

@@ -169,8 +169,8 @@ absl::StatusOr<Rope> Feed::Walk(const Rope& message) {
     do {
       const size_t before = rows.keys.size();
       const size_t limit = std::min(most_rows - before, kRowsUnderALock);
-      RETURN_IF_ERROR(shard_.slot(slot).Scan(*table->rows, after, UINT64_MAX,
-                                             limit, {}, rows));
+      RETURN_IF_ERROR(shard_.cell(slot, *table->rows)
+                          .Scan(after, UINT64_MAX, limit, {}, rows));
       after.reset();
       if (rows.keys.size() == before + limit) after = rows.keys.back();
     } while (after && rows.keys.size() < most_rows);

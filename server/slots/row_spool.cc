@@ -7,13 +7,28 @@
 namespace sherwood {
 
 RowSpool::RowSpool(RowsWriter& writer, Limits limits, OnStall on_stall)
-    : sorter_(writer, limits.sorted_bytes),
+    : writer_(writer),
+      sorter_(writer, limits.sorted_bytes),
       most_bytes_(limits.most_bytes),
       on_stall_(std::move(on_stall)),
       thread_(std::bind_front(&RowSpool::Drain, this)) {}
 
 void RowSpool::Preserve(uint32_t tag, KeyState key_state, Key key, Bytes row) {
   MutexLock lock(mutex_);
+  if (!AwaitRoom(lock)) return;
+  filling_.batches[{tag, key_state}].Add(key, row);
+  NoteAdded(sizeof(Key) + row.size());
+}
+
+void RowSpool::PreserveIndex(uint32_t tag, uint32_t slot,
+                             ColdIndex::Entries entries) {
+  MutexLock lock(mutex_);
+  if (!AwaitRoom(lock)) return;
+  filling_.runs[tag].Add(slot, entries);
+  NoteAdded(entries.size_bytes());
+}
+
+bool RowSpool::AwaitRoom(MutexLock& lock) {
   while (status_.ok() && waiting_bytes_ > most_bytes_) {
     if (drained_.wait_for(lock, kPatience) == std::cv_status::no_timeout ||
         !on_stall_ || waiting_bytes_ <= most_bytes_)
@@ -23,9 +38,11 @@ void RowSpool::Preserve(uint32_t tag, KeyState key_state, Key key, Bytes row) {
                      " s, and writes were waiting for it")));
     on_stall_(status_);
   }
-  if (!status_.ok()) return;
-  filling_.batches[{tag, key_state}].Add(key, row);
-  filling_.bytes += sizeof(Key) + row.size();
+  return status_.ok();
+}
+
+void RowSpool::NoteAdded(size_t bytes) {
+  filling_.bytes += bytes;
   if (filling_.bytes >= kRowsFrameBytes) Seal();
 }
 
@@ -66,6 +83,8 @@ void RowSpool::Drain(const std::stop_token& stop) {
     absl::Status written;
     for (const auto& [of, batch] : bundle.batches)
       written.Update(sorter_.Add(of.first, of.second, batch));
+    for (const auto& [tag, runs] : bundle.runs)
+      written.Update(writer_.AddColdIndex(tag, runs));
     lock.lock();
     waiting_bytes_ -= bundle.bytes;
     if (!written.ok()) GiveUpLocked(written);

@@ -29,6 +29,10 @@ class RowSpool final : public RowSink {
   void Preserve(uint32_t tag, KeyState key_state, Key key, Bytes row) override
       ABSL_LOCKS_EXCLUDED(mutex_);
 
+  void PreserveIndex(uint32_t tag, uint32_t slot,
+                     ColdIndex::Entries entries) override
+      ABSL_LOCKS_EXCLUDED(mutex_);
+
   // Drops what it has, and all that comes. It waits for nothing.
   void GiveUp(const absl::Status& why) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status status() ABSL_LOCKS_EXCLUDED(mutex_);
@@ -39,14 +43,19 @@ class RowSpool final : public RowSink {
  private:
   struct Bundle {
     std::map<std::pair<uint32_t, KeyState>, RowBatch> batches;
+    std::map<uint32_t, ColdRuns> runs;
     size_t bytes = 0;
   };
 
+  // False if it has given up.
+  bool AwaitRoom(MutexLock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void NoteAdded(size_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Seal() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Drain(const std::stop_token& stop) ABSL_LOCKS_EXCLUDED(mutex_);
   void GiveUpLocked(const absl::Status& why)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
+  RowsWriter& writer_;
   RowSorter sorter_;  // The thread's, for as long as bytes are waiting.
   const size_t most_bytes_;
   const OnStall on_stall_;

@@ -13,6 +13,7 @@
 #include "server/state/cluster_state.h"
 #include "storage/memory/row_memory.h"
 #include "storage/slot/cell.h"
+#include "storage/slot/cold_cell.h"
 
 namespace sherwood {
 
@@ -38,9 +39,14 @@ class Shard {
 
   Catalog& catalog() { return catalog_; }
   RowMemory& memory() { return memory_; }
+  // It is open once a data directory is.
+  ColdStore& cold_store() { return cold_store_; }
   Slot& slot(uint32_t index) { return slots_[index]; }
   Cell cell(uint32_t slot, StoredTable& table, KeyState key_state = kRows) {
     return {slots_[slot], table, key_state};
+  }
+  ColdCell cold_cell(uint32_t slot, StoredTable& table) {
+    return {slots_[slot], table};
   }
   uint32_t slot_count() const { return stored_.map.slots(); }
 
@@ -84,6 +90,7 @@ class Shard {
   const SlotAssignment stored_;
   const WallClock clock_;
   RowMemory memory_;
+  ColdStore cold_store_{memory_};
   Catalog catalog_;
   std::deque<Slot> slots_;
   mutable Mutex mutex_;  // It is taken last.

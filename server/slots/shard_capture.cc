@@ -31,16 +31,23 @@ ShardCapture::ShardCapture(Shard& shard, std::span<const uint32_t> slots,
     std::vector<Slot::NewCapture> captures;
     for (uint32_t tag = 0; tag < sources.size(); ++tag) {
       const auto& [table, ids] = sources[tag];
-      Share& share = tables_[tag].shares[i] = {slot, {}, {&spool_, tag}};
-      captures.push_back({*table->rows, ids, share.capture, share.usage});
+      Share& share = tables_[tag].shares[i] = {
+          slot, {}, {&spool_, tag, /*is_snapshot=*/saves == 0}};
+      captures.push_back(
+          {*table->rows, ids, share.capture, share.usage, &share.cold_digest});
     }
     shard.slot(slot).BeginCaptures(captures, [&](const SlotHistory& history) {
       for (Table& table : tables_)
         table.shares[i].is_whole = table.shares[i].capture.whole();
       if (on_slot) on_slot(history);
     });
-    for (const Slot::NewCapture& each : captures)
-      total_bytes_ += FileBytes(each.table.format(), each.usage);
+    for (const Slot::NewCapture& each : captures) {
+      const RowFormat& format = each.table.format();
+      total_bytes_ += saves == 0 ? SnapshotBytesOf(format, each.usage)
+                                 : FileBytes(format, each.usage);
+      // A checkpoint says about how much memory its rows would need.
+      each.usage.bytes += each.usage.cold_rows * (sizeof(Key) + format.bytes());
+    }
   }
   for (uint32_t tag = 0; tag < sources.size(); ++tag)
     tables_[tag].time = sources[tag].table->rows->clock().Read();
@@ -70,6 +77,8 @@ absl::Status ShardCapture::Run(const std::stop_token& stop,
       RETURN_IF_ERROR(writer_.AddRows(tag, key_state, batch));
       batch.Clear();
     }
+    if (const auto table = tables_[tag].rows.lock())
+      RETURN_IF_ERROR(WriteIndex(*table, tag, done_bytes));
     std::vector<Key> erased;
     for (const Share& share : tables_[tag].shares) {
       erased.insert(erased.end(), share.capture.erased.begin(),
@@ -87,10 +96,13 @@ absl::Status ShardCapture::Write(StoredTable& table, KeyState key_state,
                                  std::atomic<uint64_t>& done_bytes) {
   Capture& capture = share.capture;
   const std::optional<uint64_t>& next = capture.next_hash[key_state];
-  const uint64_t bytes = FileBytes(table.format(), share.usage, key_state);
+  TableUsage usage = share.usage;
+  if (capture.is_snapshot) usage.rows -= usage.cold_rows;
+  const uint64_t bytes = FileBytes(table.format(), usage, key_state);
   for (uint64_t reported = 0; next;) {
     RETURN_IF_ERROR(spool_.status());
-    shard_.cell(share.slot, table, key_state).ReadCapture(capture, batch);
+    RETURN_IF_ERROR(
+        shard_.cell(share.slot, table, key_state).ReadCapture(capture, batch));
     if (batch.bytes() >= kRowsFrameBytes) {
       RETURN_IF_ERROR(writer_.AddRows(capture.tag, key_state, batch));
       RETURN_IF_ERROR(writer_.KeepUp());
@@ -100,6 +112,33 @@ absl::Status ShardCapture::Write(StoredTable& table, KeyState key_state,
     done_bytes += reached - std::exchange(reported, reached);
   }
   return absl::OkStatus();
+}
+
+absl::Status ShardCapture::WriteIndex(StoredTable& table, uint32_t tag,
+                                      std::atomic<uint64_t>& done_bytes) {
+  ColdRuns runs;
+  for (Share& share : tables_[tag].shares) {
+    if (!share.capture.is_snapshot || share.usage.cold_rows == 0) continue;
+    while (share.capture.next_tag) {
+      RETURN_IF_ERROR(spool_.status());
+      std::vector<ColdIndex::Entry> entries;
+      shard_.cold_cell(share.slot, table).ReadIndex(share.capture, entries);
+      runs.Add(share.slot, entries);
+      if (runs.words().size_bytes() < kRowsFrameBytes) continue;
+      RETURN_IF_ERROR(writer_.AddColdIndex(tag, std::exchange(runs, {})));
+      RETURN_IF_ERROR(writer_.KeepUp());
+    }
+    done_bytes += share.usage.cold_rows * sizeof(ColdIndex::Entry);
+  }
+  return writer_.AddColdIndex(tag, runs);
+}
+
+std::vector<uint64_t> ShardCapture::cold_digests(uint32_t tag) const {
+  std::vector<uint64_t> digests;
+  digests.reserve(tables_[tag].shares.size());
+  for (const Share& share : tables_[tag].shares)
+    digests.push_back(share.cold_digest);
+  return digests;
 }
 
 TableUsage ShardCapture::usage(uint32_t tag) const {

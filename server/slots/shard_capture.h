@@ -40,7 +40,9 @@ class ShardCapture {
   // Of all the rows that it looks at.
   uint64_t total_bytes() const { return total_bytes_; }
   TableUsage usage(uint32_t tag) const;
-  std::vector<TableUsage> usages(uint32_t tag) const;  // For each slot.
+  // These two are for each slot, and the second for a snapshot.
+  std::vector<TableUsage> usages(uint32_t tag) const;
+  std::vector<uint64_t> cold_digests(uint32_t tag) const;
   // No row that it writes is later.
   TableTime time(uint32_t tag) const { return tables_[tag].time; }
   std::vector<bool> whole_slots(uint32_t tag) const;
@@ -51,6 +53,7 @@ class ShardCapture {
     TableUsage usage;
     Capture capture;
     bool is_whole = false;
+    uint64_t cold_digest = 0;
   };
   struct Table {
     std::weak_ptr<StoredTable> rows;
@@ -60,6 +63,8 @@ class ShardCapture {
 
   absl::Status Write(StoredTable& table, KeyState key_state, Share& share,
                      RowBatch& batch, std::atomic<uint64_t>& done_bytes);
+  absl::Status WriteIndex(StoredTable& table, uint32_t tag,
+                          std::atomic<uint64_t>& done_bytes);
 
   Shard& shard_;
   RowsWriter& writer_;

@@ -26,8 +26,9 @@ std::vector<std::byte> Manifest::Encode() const {
   for (const Table& table : tables) {
     out.Put(table.config);
     out.Put(table.base);
-    const auto& [rows, waiting_keys, bytes, waiting_bytes] = table.usage;
-    for (const uint64_t number : {rows, waiting_keys, bytes, waiting_bytes})
+    const TableUsage& usage = table.usage;
+    for (const uint64_t number :
+         {usage.rows, usage.waiting_keys, usage.bytes, usage.waiting_bytes})
       out.Put(number);
     out.Put(table.whole);
     for (const TableTime& time : table.clocks) out.Put(time);

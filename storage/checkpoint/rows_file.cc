@@ -16,7 +16,8 @@ enum FrameType : uint8_t {
   kSummary = 3,
   kEnd = 4,  // Says where the rows end, and where the summary starts.
   kOfWaiting = 5,
-  kIndex = 6
+  kIndex = 6,
+  kOfColdIndex = 7  // Only in a snapshot.
 };
 
 static_assert(sizeof(IndexEntry) == 16 && kMaxSlots <= UINT16_MAX);
@@ -55,6 +56,10 @@ absl::Status RowsWriter::AddErased(uint32_t tag, std::span<const Key> keys) {
   return AddKeys(kErased, tag, keys, {});
 }
 
+absl::Status RowsWriter::AddColdIndex(uint32_t tag, const ColdRuns& runs) {
+  return AddKeys(kOfColdIndex, tag, runs.words(), {});
+}
+
 absl::StatusOr<uint64_t> RowsWriter::Finish(Bytes summary) {
   const MutexLock lock(mutex_);
   Encoder end;
@@ -88,7 +93,8 @@ absl::Status RowsWriter::Append(uint32_t type, uint32_t tag,
   return status_ = end.status();
 }
 
-absl::StatusOr<RowsReader> RowsReader::Open(FrameReader frames) {
+absl::StatusOr<RowsReader> RowsReader::Open(FrameReader frames,
+                                            bool is_snapshot) {
   // Version 1 has no index.
   const size_t offsets = frames.version() == 1 ? 1 : 2;
   const absl::StatusOr<Bytes> end = PayloadAt(
@@ -98,6 +104,7 @@ absl::StatusOr<RowsReader> RowsReader::Open(FrameReader frames) {
   RETURN_IF_ERROR(end.status());
   Decoder in(*end);
   RowsReader reader;
+  reader.is_snapshot_ = is_snapshot;
   reader.rows_end_ = in.Get<uint64_t>();
   const uint64_t summary_offset =
       offsets == 1 ? reader.rows_end_ : in.Get<uint64_t>();
@@ -197,7 +204,7 @@ absl::StatusOr<Frame> RowsReader::NextFrame(size_t tables) {
   ASSIGN_OR_RETURN(const Frame frame, frames_.Next());
   if (frame.tag < tables && frames_.offset() <= rows_end_ &&
       (frame.type == kOfRows || frame.type == kOfWaiting ||
-       frame.type == kErased))
+       frame.type == kErased || (frame.type == kOfColdIndex && is_snapshot_)))
     return frame;
   return Damaged(frames_.path(), "a frame makes no sense");
 }
@@ -212,6 +219,10 @@ absl::StatusOr<RowsChunk> RowsReader::NextChunk(
     return Damaged(frames_.path(), "a frame has part of a row");
   ASSIGN_OR_RETURN(const Bytes payload, frames_.Payload(frame));
   const auto keys = Decoder(payload).GetArray<Key>(frame.size / entry_bytes);
+  if (frame.type == kOfColdIndex)
+    return RowsChunk{.tag = frame.tag,
+                     .file_bytes = sizeof(frame) + frame.size,
+                     .cold_runs = keys};
   return RowsChunk{frame.tag, keys, payload.subspan(keys.size_bytes()),
                    sizeof(frame) + frame.size,
                    frame.type == kOfWaiting ? kWaiting : kRows};

@@ -13,6 +13,7 @@
 #include "core/mutex.h"
 #include "core/slot_map.h"
 #include "storage/blob/blob_store.h"
+#include "storage/checkpoint/cold_runs.h"
 #include "storage/file/frames.h"
 #include "storage/table/stored_table.h"
 
@@ -29,6 +30,14 @@ inline uint64_t FileBytes(const RowFormat& format, const TableUsage& usage,
 }
 inline uint64_t FileBytes(const RowFormat& format, const TableUsage& usage) {
   return FileBytes(format, usage, kRows) + FileBytes(format, usage, kWaiting);
+}
+
+// A snapshot has only an entry for each cold row.
+inline uint64_t SnapshotBytesOf(const RowFormat& format,
+                                const TableUsage& usage) {
+  return FileBytes(format, {usage.rows - std::min(usage.rows, usage.cold_rows),
+                            usage.waiting_keys}) +
+         usage.cold_rows * sizeof(ColdIndex::Entry);
 }
 
 // Where a frame is, and which keys it may have. It is stored as it is.
@@ -54,6 +63,7 @@ class RowsWriter {
   // Each call makes a frame, so the fewer slots its keys span, the better.
   absl::Status AddRows(uint32_t tag, KeyState key_state, const RowBatch& batch);
   absl::Status AddErased(uint32_t tag, std::span<const Key> keys);
+  absl::Status AddColdIndex(uint32_t tag, const ColdRuns& runs);
 
   // These two are BlobWriter's. Rows can be added meanwhile.
   absl::Status KeepUp() { return blob_->KeepUp(); }
@@ -84,6 +94,7 @@ struct RowsChunk {
   Bytes rows;  // Empty if the keys were erased.
   uint64_t file_bytes;
   KeyState key_state = kRows;
+  std::span<const uint64_t> cold_runs;  // In a snapshot, in place of keys.
 };
 // Adds the keys that the chunk gives a row, or has waiting.
 inline void CountKeys(const RowsChunk& chunk, KeyCounts& counts) {
@@ -97,7 +108,8 @@ using VisitChunk = absl::FunctionRef<absl::Status(const RowsChunk&)>;
 // In its methods, `row_bytes` has an entry for each table.
 class RowsReader {
  public:
-  static absl::StatusOr<RowsReader> Open(FrameReader frames);
+  static absl::StatusOr<RowsReader> Open(FrameReader frames,
+                                         bool is_snapshot = false);
 
   const VersionedBytes& summary() const { return summary_; }
   uint64_t size() const { return frames_.size(); }
@@ -118,6 +130,7 @@ class RowsReader {
   absl::StatusOr<RowsChunk> NextChunk(std::span<const size_t> row_bytes);
 
   FrameReader frames_;
+  bool is_snapshot_ = false;
   uint64_t rows_end_ = 0;
   VersionedBytes summary_;
   // Once it is needed. Its last entry marks the end of the rows.

@@ -66,6 +66,7 @@ void Encoder::Put(const TableConfig& config) {
   Put(static_cast<uint8_t>(config.layout));
   Put(static_cast<uint8_t>(config.dtype));
   Put(config.retention);
+  Put(config.spill);
 }
 
 void Encoder::Put(const CheckpointRef& checkpoint) {
@@ -119,7 +120,8 @@ TableConfig Decoder::GetConfig() {
                         Get<uint64_t>(),
                         static_cast<Layout>(Get<uint8_t>()),
                         static_cast<Dtype>(Get<uint8_t>()),
-                        GetRetention()};
+                        GetRetention(),
+                        version_ > 1 && GetBool()};
   Require(Complete(config).ok());
   return config;
 }

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "core/table_record.h"
+#include "core/table_time.h"
 #include "storage/file/file_system.h"
-#include "storage/table/table_clock.h"
 
 namespace sherwood {
 

@@ -13,6 +13,7 @@
 #include <system_error>
 
 #include "core/status.h"
+#include "storage/file/direct_reads.h"
 
 namespace sherwood {
 namespace {
@@ -88,9 +89,38 @@ class PosixFile final : public File {
            (own.st_dev == named.st_dev && own.st_ino == named.st_ino);
   }
 
+  void BypassCache() override {
+    if (CanReadDirectly() && fcntl(descriptor_, F_SETFL, O_DIRECT) == 0)
+      alignment_ = DirectAlignmentOf(descriptor_);
+  }
+
+  bool is_direct() const { return alignment_ > 0; }
+
+  DirectRead DirectReadFor(const ReadOrder& order) const {
+    return {descriptor_, alignment_, order.offset, order.out};
+  }
+
+  absl::Status StatusOf(const DirectRead& read) const {
+    if (read.error == 0) return absl::OkStatus();
+    if (read.error == ENODATA)
+      return absl::DataLossError(path_ + " has shrunk");
+    if (read.error == ETIMEDOUT)
+      return absl::UnavailableError(absl::StrCat(
+          "cannot read ", path_, ": its disk has not answered for ",
+          kDiskPatience.count(), " s"));
+    errno = read.error;
+    return FromErrno("read", path_);
+  }
+
+  void StartReading(const ReadOrder& order) const {
+    posix_fadvise(descriptor_, static_cast<off_t>(order.offset),
+                  static_cast<off_t>(order.out.size()), POSIX_FADV_WILLNEED);
+  }
+
  private:
   const int descriptor_;
   const std::string path_;
+  uint32_t alignment_ = 0;  // Of direct reads, or 0 if it goes by the cache.
 };
 
 class PosixFileSystem final : public FileSystem {
@@ -152,6 +182,28 @@ class PosixFileSystem final : public FileSystem {
     std::error_code error;
     const auto space = std::filesystem::space(path, error);
     return error || space.capacity == 0 ? UINT64_MAX : space.available;
+  }
+
+  // For a file that must go through the cache, hints put its reads in flight.
+  void ReadTogether(std::span<ReadOrder> orders) override {
+    const auto file_of = [](const ReadOrder& order) -> const PosixFile& {
+      return static_cast<const PosixFile&>(*order.file);
+    };
+    std::vector<DirectRead> direct;
+    direct.reserve(orders.size());
+    for (const ReadOrder& order : orders) {
+      if (const PosixFile& file = file_of(order); file.is_direct()) {
+        direct.push_back(file.DirectReadFor(order));
+      } else {
+        file.StartReading(order);
+      }
+    }
+    ReadDirectly(direct);
+    for (size_t next = 0; ReadOrder & order : orders) {
+      const PosixFile& file = file_of(order);
+      order.status = file.is_direct() ? file.StatusOf(direct[next++])
+                                      : file.Read(order.offset, order.out);
+    }
   }
 
   const mode_t most_rights_;

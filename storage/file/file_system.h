@@ -5,6 +5,7 @@
 
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -37,6 +38,10 @@ class Readable {
   virtual void ReadAhead(std::span<const ByteRange>) {}
 };
 
+// What a write must be aligned to, in memory and in a file that bypasses the
+// system's cache.
+inline constexpr size_t kDiskBlockBytes = 4096;
+
 // Sync and StartSync may run beside any other method.
 class File : public Readable {
  public:
@@ -51,6 +56,21 @@ class File : public Readable {
   virtual absl::Status Lock() = 0;
   // False once its path leads nowhere, or to another file.
   virtual bool IsInPlace() const = 0;
+  // Keeps the file out of the system's cache, if the system allows that. From
+  // then on, write whole blocks, and read only by FileSystem::ReadTogether.
+  virtual void BypassCache() {}
+};
+
+// A disk that takes longer than this over anything counts as hung.
+inline constexpr std::chrono::seconds kDiskPatience{10};
+
+struct ReadOrder {
+  static constexpr size_t kMostBytes = 128 << 10;
+
+  const File* file;
+  uint64_t offset;
+  std::span<std::byte> out;
+  absl::Status status;
 };
 
 // A change to a directory survives a power loss only once it has been synced.
@@ -82,6 +102,12 @@ class FileSystem {
   virtual std::string RealPath(const std::string& path) = 0;
   // What more the path's disk would take, or UINT64_MAX if it does not say.
   virtual uint64_t FreeBytes(const std::string& path) = 0;
+  // Reads from files that it has opened, with many reads in flight, and sets
+  // each order's status. It may run beside a write to other bytes.
+  virtual void ReadTogether(std::span<ReadOrder> orders) {
+    for (auto& [file, offset, out, status] : orders)
+      status = file->Read(offset, out);
+  }
 };
 
 std::string ParentOf(const std::string& path);

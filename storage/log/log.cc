@@ -40,7 +40,7 @@ void Log::Append(Bytes record) {
 }
 
 // A failure shows again when the write is committed.
-void Log::Spill() {
+void Log::FlushIfFull() {
   if (waiting_bytes_ > buffer_bytes_ && !failing_) Flush().IgnoreError();
 }
 

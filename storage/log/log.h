@@ -35,7 +35,7 @@ class Log final : public Journal {
   void Append(Bytes record) ABSL_LOCKS_EXCLUDED(append_mutex_);
 
   // Flushes if `buffer_bytes` are waiting.
-  void Spill() override;
+  void FlushIfFull() override;
 
   // Writes all that has been appended. What a failed write held is kept for the
   // next try. A failed sync is for good, since the system drops those pages.

@@ -118,7 +118,7 @@ void RowMemory::Counted(BlockPool& pool, Account& account, Change change) {
 
 void RowMemory::Judge() {
   const size_t soft = soft_bytes_;
-  const size_t margin = std::max(soft / 32, std::min(soft / 8, 4 * kMiB));
+  const size_t margin = limits().margin_bytes();
   short_.Set(committed_bytes_ >= soft - (short_ ? margin : margin / 2));
   roomy_.Set(committed_bytes_ < soft / 2 || (roomy_ && !short_));
   must_move_.Set(footprint_bytes_ >

@@ -52,6 +52,12 @@ class RowMemory {
     size_t reserve_bytes() const { return most_bytes - soft_bytes; }
     // No key is added past this, so a server's rows always fit it again.
     size_t hold_bytes() const { return soft_bytes + reserve_bytes() / 2; }
+    // Memory is short from half of this below the soft limit, until all of it
+    // is free again.
+    size_t margin_bytes() const {
+      return std::max(soft_bytes / 32,
+                      std::min<size_t>(soft_bytes / 8, 4 << 20));
+    }
 
     size_t soft_bytes = SIZE_MAX;  // Tables grow up to this.
     size_t most_bytes = SIZE_MAX;  // For rows, and the holes between them.
@@ -95,8 +101,10 @@ class RowMemory {
   // For when something did not fit.
   void NoteShort() {
     short_.Set();
-    roomy_.Set(false);
+    NoteTight();
   }
+  // For when rows have had to be spilled.
+  void NoteTight() { roomy_.Set(false); }
   // Whether maps may grow before they must. Once memory has been short, they
   // may not until half of it is free.
   bool is_roomy() const { return roomy_ && !short_elsewhere_; }

@@ -5,13 +5,16 @@
 #include <vector>
 
 #include "storage/slot/slot.h"
+#include "storage/table/tiers.h"
 
 namespace sherwood {
 
 // A handle on the rows, or the waiting keys, of one table in one slot. Each
 // method takes the slot's lock for one short step, and hands out only copies.
 //
-// Keys lie in order of a hash that nothing changes, so a hash is a cursor.
+// Keys lie in order of a hash that nothing changes, so a hash is a cursor. The
+// methods that can fail see cold rows too, which they read between one hold of
+// the lock and the next. The others see only memory.
 class Cell {
  public:
   struct Occupancy {
@@ -43,21 +46,33 @@ class Cell {
   Need Measure(WriteKind kind, const TableWrite& write, const SlotBatch& batch,
                bool is_over) const;
 
-  bool Has(Key key) const;
-  // Appends a copy of the key's row, if it has one.
-  void ReadRow(Key key, RowBatch& rows) const;
+  absl::StatusOr<bool> Has(Key key) const;
+  // Appends copies of the keys' rows, in any order, for those that have one.
+  absl::Status ReadRows(std::span<const Key> keys, RowBatch& rows) const;
   // Returns up to `limit` keys that follow `after`.
-  std::vector<Key> KeysAfter(std::optional<Key> after, size_t limit) const;
+  absl::StatusOr<std::vector<Key>> KeysAfter(std::optional<Key> after,
+                                             size_t limit) const;
+
+  // These two are for clients, so `seen` is as in Slot. The first appends up to
+  // `limit` rows that follow `after`, as far as `last_hash`. The second appends
+  // the rows of those `keys` that have one.
+  absl::Status Scan(std::optional<Key> after, uint64_t last_hash, size_t limit,
+                    Mark seen, RowPage& page) const;
+  absl::Status Copy(std::span<const Key> keys, Mark seen, RowPage& page) const;
 
   // Appends the keys of the map that has this hash, and returns its range.
   enum From : uint8_t { kMapsStart, kThatHash };
-  HashRange ReadMetadata(uint64_t hash, From from,
-                         std::vector<KeyMetadata>& entries) const;
+  HashRange ReadHotMetadata(uint64_t hash, From from,
+                            std::vector<KeyMetadata>& entries) const;
 
-  // These append a fraction of a MiB of rows, and move the cursor on. It is
-  // empty at the end. The first returns the last write that the rows have.
-  Mark ReadRows(std::optional<uint64_t>& hash, RowBatch& rows) const;
-  void ReadCapture(Capture& capture, RowBatch& rows) const;
+  // These take one step of a walk, and move the cursor on. It is empty at the
+  // end. The first leaves the cold rows that it has read in `reads`. The second
+  // returns the last write that the rows have.
+  absl::Status ReadMetadata(std::optional<uint64_t>& hash, ColdReads& reads,
+                            std::vector<KeyMetadata>& entries) const;
+  absl::StatusOr<Mark> ReadRows(std::optional<uint64_t>& hash,
+                                RowBatch& rows) const;
+  absl::Status ReadCapture(Capture& capture, RowBatch& rows) const;
 
   // Finds the first key that has no row and whose map has its share of the
   // capacity. Returns its hash, and leaves in `keys` those after it.
@@ -66,8 +81,13 @@ class Cell {
   // Erases those of `keys` that are `doomed` by what they are now, and returns
   // how many. To the journal it is an erase like any other.
   using Doomed = absl::FunctionRef<bool(Key, const RowMetadata&)>;
-  size_t Evict(std::span<const Key> keys, Cause cause, Doomed doomed,
-               Journal* journal) const;
+  absl::StatusOr<size_t> Evict(std::span<const Key> keys, Cause cause,
+                               Doomed doomed, ColdReads& reads,
+                               Journal* journal) const;
+
+  // Removes all its keys, in steps, and outside the stream of mutations. It
+  // reads no disk.
+  void Clear() const;
 
   // Saves an empty cell from growing in steps, unless there is no memory.
   void Reserve(size_t keys, size_t ceiling) const;
@@ -75,6 +95,27 @@ class Cell {
   void Compact() const;
 
  private:
+  using Entries = std::span<RowMap::Entry>;
+  using Visit = absl::FunctionRef<void(Entries)>;
+
+  // These call `visit` under the lock. They check the slot if they are given a
+  // mark.
+  absl::Status Find(std::span<const Key> keys, std::optional<Mark> seen,
+                    Visit visit) const;
+  absl::Status Step(std::optional<uint64_t>& hash, uint64_t last_hash,
+                    Tiers::Step step, std::optional<Mark> seen,
+                    ColdReads& reads, Visit visit) const;
+  absl::Status VisitAfter(std::optional<Key> after, uint64_t last_hash,
+                          size_t limit, std::optional<Mark> seen,
+                          Visit visit) const;
+
+  size_t RowsInAStep() const;
+  void AddTo(RowBatch& rows, Entries entries,
+             const Capture* capture = nullptr) const;
+  void AddTo(std::vector<KeyMetadata>& all, Entries entries) const;
+  void AddTo(RowPage& page, Entries entries) const;
+  Tiers tiers() const { return {table_, slot_.index_, key_state_}; }
+
   Slot& slot_;
   StoredTable& table_;
   const KeyState key_state_;

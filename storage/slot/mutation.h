@@ -65,7 +65,7 @@ class Journal {
   virtual void Append(uint32_t slot, uint64_t position, Bytes record) = 0;
 
   // Writers call this now and then with no lock held. It may wait for a disk.
-  virtual void Spill() = 0;
+  virtual void FlushIfFull() = 0;
 
  protected:
   ~Journal() = default;

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/status.h"
-#include "storage/table/row_finder.h"
+#include "storage/table/tiers.h"
 
 namespace sherwood {
 namespace {
@@ -30,15 +30,13 @@ class SlotLocks {
   size_t size_ = 1;
 };
 
-// The caller holds the slot's lock, exclusively.
-Skipped ReplayRows(const Mutation& mutation) {
-  Skipped skipped;
-  BatchWriter(mutation.head.kind, mutation.head.tables, /*is_replay=*/true)
-      .Write({{{mutation.batch, &skipped}}});
-  return skipped;
-}
-
 }  // namespace
+
+void Slot::Write::Refuse(const absl::Status& why, WriteId id, Now now) {
+  absl::StatusOr<std::optional<Applied>> before = slot->Recall(id, now, seen);
+  status = before.ok() && !*before ? why : before.status();
+  if (status.ok()) applied = std::move(*before).value_or(Applied());
+}
 
 void Slot::Close(absl::Status refusal) {
   const WriterLock lock(mutex_);
@@ -61,7 +59,7 @@ void Slot::LimitWriters(size_t most) {
   most_writers_ = most;
 }
 
-size_t Slot::Pull(BatchReader& reader,
+size_t Slot::Pull(BatchReader& reader, ColdReads& reads,
                   std::span<Read> parts) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   const SlotLocks<std::shared_lock<std::shared_mutex>> locks(
       parts, [](const Read& part) -> auto& { return part.slot->mutex_; });
@@ -69,13 +67,52 @@ size_t Slot::Pull(BatchReader& reader,
   size_t count = 0;
   for (Read& part : parts.first(locks.size())) {
     part.status = part.slot->CheckLocked(part.seen);
+    if (part.status.ok() && part.slot->has_cold_)
+      part.status = FindColdHits(
+          part.share.slot, part.share.keys, part.share.tables,
+          std::bind_front(&BatchReader::table, &reader), reads, part.cold_hits);
     if (part.status.ok()) shares[count++] = part.share;
   }
   reader.Read(std::span(shares).first(count));
+  for (const Read& part : parts.first(locks.size())) {
+    if (part.status.ok() && !part.cold_hits.empty())
+      reader.ReadCold(part.share, part.cold_hits);
+  }
   return locks.size();
 }
 
-size_t Slot::Apply(Writer& writer,
+void Slot::Promote(std::span<const ColdHit> hits) {
+  const WriterLock lock(mutex_);
+  for (const auto& [table, record, index] : hits)
+    Tiers(*table, index_).Promote(*record);
+}
+
+absl::Status Slot::FindCold(const SlotBatch& batch, TableAt table_at,
+                            ColdReads& reads,
+                            std::vector<ColdHit>& hits) const {
+  const ReaderLock lock(mutex_);
+  if (!has_cold_) return absl::OkStatus();
+  return FindColdHits(index_, batch.keys, batch.tables, table_at, reads, hits);
+}
+
+absl::Status Slot::Warm(const WriteHead& head, const SlotBatch& batch,
+                        ColdReads& reads) {
+  if (!has_cold_) return absl::OkStatus();
+  std::vector<ColdHit> hits;
+  RETURN_IF_ERROR(FindColdHits(
+      index_, batch.keys, batch.tables,
+      [&](TableIndex table) { return head.tables[table].table; }, reads, hits));
+  for (const auto& [table, record, index] : hits) {
+    if (Tiers tiers(*table, index_); head.kind == WriteKind::kErase) {
+      tiers.EraseCold(*record);
+    } else if (!tiers.Promote(*record)) {
+      return NoMemoryForRows();
+    }
+  }
+  return absl::OkStatus();
+}
+
+size_t Slot::Apply(Writer& writer, ColdReads& reads,
                    std::span<Write> parts) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   const SlotLocks<std::unique_lock<std::shared_mutex>> locks(
       parts, [](const Write& part) -> auto& { return part.slot->mutex_; });
@@ -83,15 +120,18 @@ size_t Slot::Apply(Writer& writer,
   std::array<Write*, kMostAtOnce> fresh;
   size_t count = 0;
   for (Write& part : parts.first(locks.size())) {
-    auto before = part.slot->RecallLocked(writer.id_, writer.now_, part.seen);
-    if (!before.ok()) {
-      part.status = before.status();
-    } else if (std::optional<Applied>& applied = *before) {
+    auto before =
+        part.slot->RecallLocked(writer.head_.id, writer.now_, part.seen);
+    part.status = before.status();
+    if (!part.status.ok()) continue;
+    if (std::optional<Applied>& applied = *before) {
       part.applied = *std::move(applied);
-    } else {
-      shares[count] = {part.share, &part.applied.skipped};
-      fresh[count++] = &part;
+      continue;
     }
+    part.status = part.slot->Warm(writer.head_, part.share, reads);
+    if (!part.status.ok()) continue;
+    shares[count] = {part.share, &part.applied.skipped};
+    fresh[count++] = &part;
   }
   writer.rows_.Write(std::span(shares).first(count));
   for (Write* part : std::span(fresh).first(count))
@@ -100,19 +140,22 @@ size_t Slot::Apply(Writer& writer,
   return locks.size();
 }
 
-void Slot::ApplyLocked(const Mutation& mutation, Journal* journal) {
+absl::Status Slot::ApplyLocked(const Mutation& mutation, ColdReads& reads,
+                               Journal* journal) {
+  RETURN_IF_ERROR(Warm(mutation.head, mutation.batch, reads));
   Writer writer(mutation.head, {}, journal);
   Skipped skipped;
   writer.rows_.Write({{{mutation.batch, &skipped}}});
   Commit(writer, mutation.batch, skipped);
+  return absl::OkStatus();
 }
 
 Mark Slot::Commit(Writer& writer, const SlotBatch& batch,
                   const Skipped& skipped) {
   const Mark mark = {epoch_, history_.end().position + 1};
-  Remember(writer.id_, mark, skipped);
+  Remember(writer.head_.id, mark, skipped);
   if (notes_ != nullptr) {
-    notes_->Add(writer.tables_, batch);
+    notes_->Add(writer.head_.tables, batch);
     if (!notes_->has_followers()) notes_ = nullptr;
   }
   if (writer.journal_ != nullptr && writer.journal_->Wants(index_))
@@ -140,7 +183,16 @@ absl::StatusOr<std::optional<Slot::Applied>> Slot::RecallLocked(WriteId id,
 
 absl::Status Slot::Replay(const Mutation& mutation, Mark mark,
                           const std::vector<bool>& turned_away, Now now) {
-  const WriterLock lock(mutex_);
+  ColdReads reads;
+  return reads.Retry([&] {
+    const WriterLock lock(mutex_);
+    return ReplayLocked(mutation, mark, turned_away, now, reads);
+  });
+}
+
+absl::Status Slot::ReplayLocked(const Mutation& mutation, Mark mark,
+                                const std::vector<bool>& turned_away, Now now,
+                                ColdReads& reads) {
   const uint64_t position = history_.end().position;
   if (mark.position <= position) return absl::OkStatus();
   if (mark.position > position + 1) {
@@ -149,20 +201,31 @@ absl::Status Slot::Replay(const Mutation& mutation, Mark mark,
                                             mark.position - 1, " are missing"));
   }
 
-  notes_ = nullptr;
-  const Skipped skipped = ReplayRows(mutation);
-  if (!skipped.turned_away.empty()) return NoMemoryForRows();
+  ASSIGN_OR_RETURN(const Skipped skipped, ReplayRows(mutation, reads));
   history_.seen_writes.ForgetOld(now);
   Remember(mutation.head.id, mark, {skipped.overflowed, turned_away});
   return absl::OkStatus();
 }
 
 absl::Status Slot::Overwrite(const Mutation& mutation, uint64_t position) {
-  const WriterLock lock(mutex_);
-  if (position != history_.end().position) return absl::OkStatus();
+  ColdReads reads;
+  return reads.Retry([&] {
+    const WriterLock lock(mutex_);
+    return position == history_.end().position
+               ? ReplayRows(mutation, reads).status()
+               : absl::OkStatus();
+  });
+}
+
+absl::StatusOr<Skipped> Slot::ReplayRows(const Mutation& mutation,
+                                         ColdReads& reads) {
+  RETURN_IF_ERROR(Warm(mutation.head, mutation.batch, reads));
   notes_ = nullptr;
-  return ReplayRows(mutation).turned_away.empty() ? absl::OkStatus()
-                                                  : NoMemoryForRows();
+  Skipped skipped;
+  BatchWriter(mutation.head.kind, mutation.head.tables, /*is_replay=*/true)
+      .Write({{{mutation.batch, &skipped}}});
+  if (!skipped.turned_away.empty()) return NoMemoryForRows();
+  return skipped;
 }
 
 void Slot::Remember(WriteId id, Mark mark, const Skipped& skipped) {
@@ -170,61 +233,26 @@ void Slot::Remember(WriteId id, Mark mark, const Skipped& skipped) {
   history_.Advance(mark);
 }
 
-absl::Status Slot::Scan(const StoredTable& table, std::optional<Key> after,
-                        uint64_t last_hash, size_t limit, Mark seen,
-                        RowPage& page) const {
+Slot::Digest Slot::DigestOf(std::span<StoredTable* const> tables) const {
   const ReaderLock lock(mutex_);
-  RETURN_IF_ERROR(CheckLocked(seen));
-  const RowMap& map = table.shares_[index_].maps[kRows];
-  CopyLocked(table, map.keys().KeysAfter(after, limit, last_hash), page);
-  return absl::OkStatus();
-}
-
-absl::Status Slot::Copy(const StoredTable& table, std::span<const Key> keys,
-                        Mark seen, RowPage& page) const {
-  const ReaderLock lock(mutex_);
-  RETURN_IF_ERROR(CheckLocked(seen));
-  CopyLocked(table, keys, page);
-  return absl::OkStatus();
-}
-
-void Slot::CopyLocked(const StoredTable& table, std::span<const Key> keys,
-                      RowPage& page) const {
-  const RowFormat& format = table.format();
-  const uint64_t now = table.clock_.ticks();
-  page.rows.resize((page.keys.size() + keys.size()) * format.dim());
-  const RowMap& map = table.shares_[index_].maps[kRows];
-  const auto add = [&](Key key, Row row) {
-    format.GetWeights(row.head, &page.rows[page.keys.size() * format.dim()]);
-    page.keys.push_back(key);
-    page.counts.push_back(row.metadata().count);
-    if (page.ages) page.ages->push_back(SecondsOf(row.metadata().AgeAt(now)));
-    if (page.states)
-      page.states->insert(page.states->end(), row.state,
-                          row.state + format.state_words());
-  };
-  if (page.states) {
-    FindRows<Wanted::kAll>(map, keys, add);
-  } else {
-    FindRows<Wanted::kWeights>(map, keys, add);
-  }
-  page.rows.resize(page.keys.size() * format.dim());
-}
-
-uint64_t Slot::ReadAll(
-    std::span<StoredTable* const> tables,
-    absl::FunctionRef<void(const StoredTable&, const RowBatch&)> visit) const {
-  const ReaderLock lock(mutex_);
-  RowBatch rows;
-  for (const StoredTable* table : tables) {
-    for (const RowMap& map : table->shares_[index_].maps) {
-      for (std::optional<uint64_t> hash = 0; hash; rows.Clear()) {
-        hash = map.CopyFrom(*hash, rows, [](RowMetadata) { return true; });
-        if (!rows.keys.empty()) visit(*table, rows);
+  Digest digest = {0, history_.end().position};
+  std::vector<RowMap::Entry> entries;
+  for (StoredTable* table : tables) {
+    const StoredTable::Share& share = table->shares_[index_];
+    uint64_t sum = share.cold != nullptr ? share.cold->digest : 0;
+    for (const KeyState key_state : kKeyStates) {
+      const Tiers tiers(*table, index_, key_state);
+      std::vector<std::byte> bytes(table->format().bytes(key_state));
+      for (std::optional<uint64_t> hash = 0; hash; entries.clear()) {
+        hash = tiers.map().EntriesFrom(*hash, SIZE_MAX, entries);
+        tiers.map().ForEach(entries, Wanted::kAll, [&](Key key, Row row) {
+          sum += RowDigest(key, tiers.CopyOut(key, row, bytes).bytes);
+        });
       }
     }
+    digest.sum += Mix64(sum ^ table->id());
   }
-  return history_.end().position;
+  return digest;
 }
 
 absl::StatusOr<Slot::Changes> Slot::TakeChanges(
@@ -248,13 +276,20 @@ void Slot::BeginCaptures(
     StoredTable::Share& share = each.table.shares_[index_];
     each.usage = share.Usage();
     share.changes.Begin(share.maps, each.ids, each.capture);
+    if (!each.capture.is_snapshot || share.cold == nullptr) continue;
+    *each.cold_digest = share.cold->digest;
+    share.cold->index.BeginCapture(std::bind_front(
+        &RowSink::PreserveIndex, each.capture.sink, each.capture.tag, index_));
   }
   at_that_moment(history_);
 }
 
 void Slot::EndCapture(StoredTable& table, Capture& capture) {
   const WriterLock lock(mutex_);
-  table.shares_[index_].changes.End(capture);
+  StoredTable::Share& share = table.shares_[index_];
+  share.changes.End(capture);
+  if (capture.is_snapshot && share.cold != nullptr)
+    share.cold->index.EndCapture();
 }
 
 void Slot::ForgetChanges(StoredTable& table) {
@@ -266,7 +301,9 @@ void Slot::MoveBlocks(std::span<StoredTable* const> tables,
                       const RowMemory::Moves& moves, size_t& left_bytes) {
   const WriterLock lock(mutex_);
   for (StoredTable* table : tables) {
-    for (RowMap& map : table->shares_[index_].maps) map.Move(moves, left_bytes);
+    StoredTable::Share& share = table->shares_[index_];
+    for (RowMap& map : share.maps) map.Move(moves, left_bytes);
+    if (share.cold != nullptr) share.cold->index.Move(moves, left_bytes);
   }
 }
 

@@ -43,12 +43,18 @@ class Slot {
 
   // These are one slot's part in a pull or a write, and its outcome.
   struct Read {
-    const Slot* slot;
+    Slot* slot;
     Mark seen;
     BatchReader::Share share;
     absl::Status status;
+    std::vector<ColdHit>
+        cold_hits;  // They stay cold, unless they are promoted.
   };
   struct Write {
+    // For in place of Apply. A retry of a write that the slot has still gets
+    // its answer.
+    void Refuse(const absl::Status& why, WriteId id, Now now);
+
     Slot* slot;
     Mark seen;
     SlotBatch share;
@@ -61,8 +67,7 @@ class Slot {
    public:
     // `journal` may be null.
     Writer(const WriteHead& head, Now now, Journal* journal)
-        : id_(head.id),
-          tables_(head.tables),
+        : head_(head),
           now_(now),
           journal_(journal),
           rows_(head.kind, head.tables, /*is_replay=*/false),
@@ -70,8 +75,7 @@ class Slot {
 
    private:
     friend Slot;
-    const WriteId id_;
-    const std::span<const TableWrite> tables_;
+    const WriteHead head_;
     const Now now_;
     Journal* const journal_;
     BatchWriter rows_;
@@ -84,6 +88,7 @@ class Slot {
     const SaveIds& ids;
     Capture& capture;
     TableUsage& usage;
+    uint64_t* cold_digest = nullptr;  // For a snapshot.
   };
 
   // The notes that a follower has taken, and the last write that they cover.
@@ -105,9 +110,17 @@ class Slot {
 
   // These do the first few parts, and return how many: one at least. Readers
   // see all of a slot's part of a write or none. A retry changes nothing, and
-  // gets the first answer.
-  static size_t Pull(BatchReader& reader, std::span<Read> parts);
-  static size_t Apply(Writer& writer, std::span<Write> parts);
+  // gets the first answer. A part that has cold rows may be pending.
+  static size_t Pull(BatchReader& reader, ColdReads& reads,
+                     std::span<Read> parts);
+  static size_t Apply(Writer& writer, ColdReads& reads, std::span<Write> parts);
+
+  // Brings rows that a pull has read into memory, as far as there is any.
+  void Promote(std::span<const ColdHit> hits) ABSL_LOCKS_EXCLUDED(mutex_);
+  // Finds the keys whose rows are cold, as FindColdHits.
+  absl::Status FindCold(const SlotBatch& batch, TableAt table_at,
+                        ColdReads& reads, std::vector<ColdHit>& hits) const
+      ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Returns that first answer, or nothing if the slot has yet to apply the
   // write.
@@ -120,25 +133,18 @@ class Slot {
                       const std::vector<bool>& turned_away, Now now)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Changes rows outside the stream, to copy the slot or clear it, if the slot
+  // Changes rows outside the stream, to copy the slot, if the slot
   // is at `position`.
   absl::Status Overwrite(const Mutation& mutation, uint64_t position)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Appends up to `limit` rows that follow `after`, as far as `last_hash`.
-  absl::Status Scan(const StoredTable& table, std::optional<Key> after,
-                    uint64_t last_hash, size_t limit, Mark seen,
-                    RowPage& page) const ABSL_LOCKS_EXCLUDED(mutex_);
-  // Appends the rows of those `keys` that have one.
-  absl::Status Copy(const StoredTable& table, std::span<const Key> keys,
-                    Mark seen, RowPage& page) const ABSL_LOCKS_EXCLUDED(mutex_);
-
-  // Calls visit(table, rows) until it has had all their rows and waiting keys,
-  // and returns the position of the last write that they have. Writes wait
-  // meanwhile.
-  uint64_t ReadAll(
-      std::span<StoredTable* const> tables,
-      absl::FunctionRef<void(const StoredTable&, const RowBatch&)> visit) const
+  // A sum over all the tables' rows and waiting keys, which equal copies of the
+  // slot agree on, wherever they keep their rows. Writes wait meanwhile.
+  struct Digest {
+    uint64_t sum;
+    uint64_t position;  // Of the last write that it has.
+  };
+  Digest DigestOf(std::span<StoredTable* const> tables) const
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Hands a follower the keys that have changed. From its first call on, the
@@ -174,6 +180,7 @@ class Slot {
 
  private:
   friend class Cell;
+  friend class ColdCell;
 
   absl::StatusOr<std::optional<Applied>> RecallLocked(WriteId id, Now now,
                                                       Mark seen)
@@ -181,12 +188,21 @@ class Slot {
   // Gives a mutation that has changed the rows its place in the stream.
   Mark Commit(Writer& writer, const SlotBatch& batch, const Skipped& skipped)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void ApplyLocked(const Mutation& mutation, Journal* journal)
+  // Promotes the batch's cold rows or, for an erase, erases them. BatchWriter
+  // can then do the rest. It may be pending.
+  absl::Status Warm(const WriteHead& head, const SlotBatch& batch,
+                    ColdReads& reads) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<Skipped> ReplayRows(const Mutation& mutation, ColdReads& reads)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status ReplayLocked(const Mutation& mutation, Mark mark,
+                            const std::vector<bool>& turned_away, Now now,
+                            ColdReads& reads)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status ApplyLocked(const Mutation& mutation, ColdReads& reads,
+                           Journal* journal)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Remember(WriteId id, Mark mark, const Skipped& skipped)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void CopyLocked(const StoredTable& table, std::span<const Key> keys,
-                  RowPage& page) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   absl::Status CheckLocked(Mark seen) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
 
   const uint32_t index_;
@@ -194,6 +210,8 @@ class Slot {
   uint64_t epoch_ ABSL_GUARDED_BY(mutex_);
   size_t most_writers_ ABSL_GUARDED_BY(mutex_) = kMaxWritersPerSlot;
   absl::Status refusal_ ABSL_GUARDED_BY(mutex_);
+  // Set for good by its first cold row. Until then, no call looks for any.
+  bool has_cold_ ABSL_GUARDED_BY(mutex_) = false;
   SlotHistory history_ ABSL_GUARDED_BY(mutex_);
   // Null with no followers. Only Commit adds to them, so whatever else changes
   // rows ends them.

@@ -8,7 +8,10 @@ namespace sherwood {
 
 void BatchReader::CountHits() const {
   for (size_t table = 0; table < tables_.size(); ++table) {
-    if (hits_[table] > 0) tables_[table]->counters().pull_hits += hits_[table];
+    const auto [hot, cold] = hits_[table];
+    TableCounters& counters = tables_[table]->counters();
+    if (hot + cold > 0) counters.pull_hits += hot + cold;
+    if (cold > 0) counters.cold_hits += cold;
   }
 }
 
@@ -23,7 +26,7 @@ void BatchReader::Read(std::span<const Share> shares) {
     for (const RowSearch<Answer>* hit : hits) {
       const auto [weights, found, table] = hit->note;
       tables_[table]->format().GetWeights(hit->row.head, weights);
-      ++hits_[table];
+      ++hits_[table].hot;
       if (found != nullptr) *found = true;
     }
     for (const RowSearch<Answer>* miss : misses) {
@@ -48,6 +51,16 @@ void BatchReader::Read(std::span<const Share> shares) {
     }
   }
   finder.Finish();
+}
+
+void BatchReader::ReadCold(const Share& share, std::span<const ColdHit> hits) {
+  float* weights = share.rows.data();
+  for (size_t i = 0; const auto& [table, record, index] : hits) {
+    for (; i < index; ++i) weights += tables_[share.tables[i]]->dim();
+    table->format().GetWeights(record->bytes.data(), weights);
+    ++hits_[share.tables[index]].cold;
+    if (share.found != nullptr) share.found[index] = true;
+  }
 }
 
 }  // namespace sherwood

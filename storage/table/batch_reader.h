@@ -3,6 +3,7 @@
 #include <span>
 
 #include "batch/routed_keys.h"
+#include "storage/table/cold_hits.h"
 #include "storage/table/stored_table.h"
 
 namespace sherwood {
@@ -27,6 +28,10 @@ class BatchReader {
 
   // The caller holds the slots' locks.
   void Read(std::span<const Share> shares);
+  // That takes cold keys for absent, and this then puts them right.
+  void ReadCold(const Share& share, std::span<const ColdHit> hits);
+
+  StoredTable* table(TableIndex index) const { return tables_[index]; }
 
   // Adds its hits to the tables' counters. Call it once, at the end.
   void CountHits() const;
@@ -34,7 +39,12 @@ class BatchReader {
  private:
   const std::span<StoredTable* const> tables_;
   const bool initial_;
-  std::vector<size_t> hits_;  // For each table, the keys that had a row.
+  // The keys that had a row, in one table.
+  struct Hits {
+    size_t hot = 0;
+    size_t cold = 0;
+  };
+  std::vector<Hits> hits_;
 };
 
 }  // namespace sherwood

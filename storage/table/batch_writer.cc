@@ -76,7 +76,7 @@ void BatchWriter::ForEachFound(std::span<const Share> shares,
   put_off_.clear();
   const auto sort_out = [&](Items hits, Items misses) {
     for (const Item* hit : hits) {
-      auto& [changes, maps] = *hit->note.stored;
+      auto& [changes, cold, maps] = *hit->note.stored;
       changes.BeforeChange(maps, key_state, hit->key, hit->row);
     }
     visit(hits);
@@ -147,11 +147,11 @@ void BatchWriter::Erase(std::span<const Share> shares, KeyState key_state) {
     for (const Item* item : items) found.push_back(*item);
   });
   for (const Item& item : found) {
-    auto& [changes, maps] = *item.note.stored;
-    maps[key_state].Erase(item.key);
-    changes.NoteErased(maps, item.key);
+    StoredTable::Share& stored = *item.note.stored;
+    stored.maps[key_state].Erase(item.key);
+    stored.changes.NoteErased(item.key, stored.key_count());
     --TallyOf(item).growth[key_state];
-    if (!item.note.write->makes_room) maps[key_state].NoteSurplus();
+    if (!item.note.write->makes_room) stored.maps[key_state].NoteSurplus();
   }
 }
 
@@ -179,7 +179,7 @@ void BatchWriter::PushNew(std::span<Item> items) {
 // away.
 Row BatchWriter::Admit(const Item& item) {
   const TableWrite& write = *item.note.write;
-  auto& [changes, maps] = *item.note.stored;
+  auto& [changes, cold, maps] = *item.note.stored;
   const Key key = item.key;
   Row waiting = maps[kWaiting].Find(key);
   const std::optional<KeyState> key_state =
@@ -245,7 +245,7 @@ void BatchWriter::Set(const Item& item, KeyState key_state, Row row) const {
 // Gives a key a place in one state, with the metadata that it had in the other,
 // if any. With no memory, it changes nothing and returns no row.
 Row BatchWriter::Add(const Item& item, KeyState key_state) {
-  auto& [changes, maps] = *item.note.stored;
+  auto& [changes, cold, maps] = *item.note.stored;
   const Key key = item.key;
   const size_t ceiling = item.note.write->ceiling;
   const Row row = ceiling > 0 ? maps[key_state].Insert(key, ceiling) : Row();

@@ -19,7 +19,9 @@ struct Skipped {
   std::vector<bool> turned_away;
 };
 
-// Changes rows, and is the only code that does. It is for one thread.
+// Changes rows, and is the only code that does. It takes a key with no row in
+// memory for new, so cold rows must have been promoted first. It is for one
+// thread.
 //
 // Adding or erasing a key moves other rows. So it first goes through all the
 // keys and changes the rows that it finds, and then adds or erases in a batch.

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "core/clock.h"
 #include "storage/table/row.h"
 #include "storage/table/row_map.h"
 
@@ -19,6 +20,9 @@ class RowSink {
  public:
   virtual void Preserve(uint32_t tag, KeyState key_state, Key key,
                         std::span<const std::byte> row) = 0;
+  // For a snapshot, a page of a slot's ColdIndex.
+  virtual void PreserveIndex(uint32_t /*tag*/, uint32_t /*slot*/,
+                             std::span<const uint64_t> /*entries*/) {}
 
  protected:
   ~RowSink() = default;
@@ -36,10 +40,18 @@ struct Capture {
 
   RowSink* sink;
   uint32_t tag;
+  // A snapshot takes the rows that are in memory, and the index of the others.
+  // Any other capture takes rows wherever they are.
+  bool is_snapshot = false;
+  bool is_broken =
+      false;  // The slot was emptied of rows that it had yet to read.
   uint16_t after = 0;
   uint16_t through = 0;
   // By key state. Nothing once all has been read.
   std::array<std::optional<uint64_t>, 2> next_hash = {0, 0};
+  std::optional<uint32_t> next_tag = 0;  // Of the index, for a snapshot.
+  // No row that was spilled before this has changed since `after`.
+  SteadyClock::time_point since = SteadyClock::time_point::min();
   std::vector<Key> erased;  // Since generation `after`. Some may be back.
 };
 
@@ -59,11 +71,34 @@ class ChangeTracker {
  public:
   void BeforeChange(const MapsByState& maps, KeyState key_state, Key key,
                     Row row) const {
-    if (!captures_.empty()) Preserve(maps[key_state], key_state, key, row);
+    if (!captures_.empty())
+      Preserve(maps[key_state], key_state, key, row, kForAll);
     Stamp(row);
   }
   void Stamp(Row row) const { row.metadata().generation = generation_; }
-  void NoteErased(const MapsByState& maps, Key key);
+  // `keys_left` counts the cell's rows and waiting keys.
+  void NoteErased(Key key, size_t keys_left);
+
+  // Moving to or from the disk changes a row only for a snapshot. A cold row is
+  // in none but through the index.
+  void BeforeSpill(const RowMap& map, Key key, Row row) const {
+    Preserve(map, kRows, key, row, kForSnapshots);
+  }
+  void NotePromoted(const RowMap& map, Key key, Row row) const;
+  void BeforeColdErase(const RowMap& map, Key key, Row row) const {
+    Preserve(map, kRows, key, row, kForSaves);
+  }
+  // For when cold rows go without being read.
+  void BreakSaves();
+
+  // Rows on a disk cannot be renumbered, so theirs is a count that never starts
+  // again. Narrowing it keeps its place among the generations that captures
+  // begin or end at.
+  uint32_t Widen(uint16_t generation) const {
+    return generation < renumbered_.size() ? renumbered_[generation]
+                                           : generation + offset_;
+  }
+  uint16_t Narrow(uint32_t generation) const;
 
   // An increment is whole if its base is unknown here, or has been forgotten.
   // `capture` must stay in place until End.
@@ -81,16 +116,22 @@ class ChangeTracker {
     uint64_t id;
     uint32_t erased_before;  // How many of `erased_` had gone by then.
     uint16_t through;        // Its last generation.
+    SteadyClock::time_point begun;
   };
+  enum Audience : uint8_t { kForAll, kForSaves, kForSnapshots };
 
   void DropUnneededErasures();
-  void Preserve(const RowMap& map, KeyState key_state, Key key, Row row) const;
+  void Preserve(const RowMap& map, KeyState key_state, Key key, Row row,
+                Audience audience) const;
   void Renumber(const MapsByState& maps);
 
   uint16_t generation_ = 1;
+  uint32_t offset_ = 0;
   std::vector<Save> saves_;  // Oldest first.
   std::vector<Key> erased_;  // Since the first of those, in order.
   std::vector<Capture*> captures_;
+  // What the lowest generations stood for when they were last renumbered.
+  std::vector<uint32_t> renumbered_;
 };
 
 }  // namespace sherwood

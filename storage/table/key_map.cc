@@ -126,19 +126,31 @@ std::vector<Key> KeyMap::KeysAfter(std::optional<Key> after, size_t limit,
 std::optional<uint64_t> KeyMap::VisitFrom(
     uint64_t first, size_t limit,
     absl::FunctionRef<void(Key, std::byte*)> visit) const {
-  if (size_ == 0) return std::nullopt;
+  const uint64_t last = StepEnd(first, limit);
+  VisitStep(first, last, visit);
+  return HashAfter(last);
+}
+
+uint64_t KeyMap::StepEnd(uint64_t first, size_t limit) const {
+  if (size_ == 0) return UINT64_MAX;
   const Segment& segment = directory_[SegmentOf(first)];
-  BlockMap& map = *segment.maps[segment.spread.MapOf(first)];
+  const uint32_t map = segment.spread.MapOf(first);
+  const size_t size = segment.maps[map]->size();
   const uint64_t share =
       (UINT64_MAX >> segment.spread.depth) / segment.spread.count;
-  uint64_t last =
-      segment.spread.FirstIn(segment.spread.MapOf(first) + 1, first) - 1;
-  if (map.size() > limit)
-    last = first + std::min(last - first, share / map.size() * limit);
-  map.ForEach([&](Key key, std::byte* value) {
-    if (HashOf(key) - first <= last - first) visit(key, value);
-  });
-  return last == UINT64_MAX ? std::nullopt : std::optional(last + 1);
+  const uint64_t last = segment.spread.FirstIn(map + 1, first) - 1;
+  return size > limit ? first + std::min(last - first, share / size * limit)
+                      : last;
+}
+
+void KeyMap::VisitStep(uint64_t first, uint64_t last,
+                       absl::FunctionRef<void(Key, std::byte*)> visit) const {
+  if (size_ == 0) return;
+  const Segment& segment = directory_[SegmentOf(first)];
+  segment.maps[segment.spread.MapOf(first)]->ForEach(
+      [&](Key key, std::byte* value) {
+        if (HashOf(key) - first <= last - first) visit(key, value);
+      });
 }
 
 HashRange KeyMap::RangeAt(uint64_t hash) const {

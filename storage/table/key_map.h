@@ -14,6 +14,10 @@
 
 namespace sherwood {
 
+inline std::optional<uint64_t> HashAfter(uint64_t last) {
+  return last == UINT64_MAX ? std::nullopt : std::optional(last + 1);
+}
+
 // The run of hashes that one map holds.
 struct HashRange {
   // Its part of a number of keys that are spread over all hashes.
@@ -114,6 +118,11 @@ class KeyMap {
   std::optional<uint64_t> VisitFrom(
       uint64_t first, size_t limit,
       absl::FunctionRef<void(Key, std::byte*)> visit) const;
+  // The same in two halves, so that a step can end sooner than it might.
+  uint64_t StepEnd(uint64_t first, size_t limit) const;
+  void VisitStep(uint64_t first, uint64_t last,
+                 absl::FunctionRef<void(Key, std::byte*)> visit) const;
+
   HashRange RangeAt(uint64_t hash) const;
   uint64_t HashOf(Key key) const { return BucketHash(key, seed_); }
 

@@ -14,9 +14,6 @@ namespace sherwood {
 // can have on their way.
 inline constexpr size_t kFlightKeys = 6;
 
-// What the user of a RowFinder will read of each row.
-enum class Wanted : uint8_t { kMetadata, kWeights, kAll };
-
 // One key's search, and what its owner has noted about it.
 template <typename Note>
 struct RowSearch {
@@ -79,9 +76,11 @@ class RowFlight {
       const bool may_be_there = is_guessed | buckets.RunsFar(home);
       search.row.head = std::bit_cast<std::byte*>(
           std::bit_cast<uintptr_t>(value) & -uintptr_t{is_guessed});
-      loads[count] = {value - sizeof(Key),
-                      sizeof(Key) + std::min<size_t>(WantedBytes(*search.map),
-                                                     buckets.value_bytes)};
+      loads[count] = {
+          value - sizeof(Key),
+          sizeof(Key) +
+              std::min<size_t>(search.map->layout().WantedBytes(kWanted),
+                               buckets.value_bytes)};
       open_[count] = &search;
       count += may_be_there ? 1 : 0;
     }
@@ -100,7 +99,7 @@ class RowFlight {
             search->home.buckets.Find(search->key, search->home.index);
         if (value == nullptr) continue;
       }
-      if (ReadsPacked(*search->map)) {
+      if (search->map->layout().ReadsPacked(kWanted)) {
         chunks[count] = search->map->ChunkOf(value);
         open_[count++] = search;
       } else if (kWanted == Wanted::kAll) {
@@ -118,7 +117,7 @@ class RowFlight {
       const Row row = search->map->RowAt(search->row.head);
       loads[i++] = {
           layout.inline_bytes > 0 ? static_cast<void*>(row.state) : row.head,
-          WantedBytes(*search->map) - layout.inline_bytes};
+          layout.WantedBytes(kWanted) - layout.inline_bytes};
       search->row = row;
     }
     Start(loads, std::exchange(open_count_, 0));
@@ -149,16 +148,6 @@ class RowFlight {
   static void Start(const Loads& loads, size_t count) {
     for (size_t i = 0; i < count; ++i)
       PrefetchRow(loads[i].data, loads[i].bytes);
-  }
-  static bool ReadsPacked(const RowMap& map) {
-    const RowLayout& layout = map.layout();
-    return kWanted == Wanted::kAll ? layout.packed_bytes() > 0
-                                   : layout.inline_bytes == 0;
-  }
-  static size_t WantedBytes(const RowMap& map) {
-    if (kWanted == Wanted::kMetadata) return sizeof(RowMetadata);
-    return kWanted == Wanted::kWeights ? map.layout().state_offset
-                                       : map.layout().row_bytes;
   }
   std::span<Search> searches() { return {searches_.data(), size_}; }
   std::span<Search*> open() { return {open_.data(), open_count_}; }

@@ -65,26 +65,11 @@ std::optional<uint64_t> RowMap::EntriesFrom(uint64_t first, size_t limit,
   });
 }
 
-std::optional<uint64_t> RowMap::CopyFrom(
-    uint64_t first, RowBatch& rows,
-    absl::FunctionRef<bool(RowMetadata)> wanted) const {
-  constexpr size_t kStepBytes = 256 << 10;
-  constexpr size_t kRowsAhead = 8;
-  std::vector<Entry> entries;
-  const std::optional<uint64_t> next =
-      EntriesFrom(first, kStepBytes / layout_.row_bytes, entries);
-  Joined joined;
-  for (size_t i = 0; i < entries.size(); ++i) {
-    if (packed_ && i + kRowsAhead < entries.size()) {
-      const Row later = entries[i + kRowsAhead].row;
-      PrefetchRow(
-          layout_.is_split() ? static_cast<void*>(later.state) : later.head,
-          layout_.packed_bytes());
-    }
-    const auto [key, row] = entries[i];
-    if (wanted(row.metadata())) rows.Add(key, BytesOf(row, joined));
-  }
-  return next;
+void RowMap::EntriesIn(uint64_t first, uint64_t last,
+                       std::vector<Entry>& entries) const {
+  keys_.VisitStep(first, last, [&](Key key, std::byte* value) {
+    entries.push_back({key, RowAt(value)});
+  });
 }
 
 void RowMap::Erase(Key key) {

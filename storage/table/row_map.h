@@ -13,11 +13,23 @@
 
 namespace sherwood {
 
+// What a caller will read of each row.
+enum class Wanted : uint8_t { kKey, kMetadata, kWeights, kAll };
+
 // How much of each row is in its key's bucket: all of it, none, or all but the
 // optimizer's state. The rest is packed, and the bucket ends in its index.
 struct RowLayout {
   size_t packed_bytes() const { return row_bytes - inline_bytes; }
   bool is_split() const { return inline_bytes > 0 && inline_bytes < row_bytes; }
+  bool ReadsPacked(Wanted wanted) const {
+    if (wanted == Wanted::kKey) return false;
+    return wanted == Wanted::kAll ? packed_bytes() > 0 : inline_bytes == 0;
+  }
+  size_t WantedBytes(Wanted wanted) const {
+    if (wanted == Wanted::kKey) return 0;
+    if (wanted == Wanted::kMetadata) return sizeof(RowMetadata);
+    return wanted == Wanted::kWeights ? state_offset : row_bytes;
+  }
 
   uint16_t row_bytes;
   uint16_t state_offset;
@@ -84,10 +96,26 @@ class alignas(kCacheLineBytes) RowMap {
 
   std::optional<uint64_t> EntriesFrom(uint64_t first, size_t limit,
                                       std::vector<Entry>& entries) const;
-  // Appends copies of the `wanted` rows among the next fraction of a MiB.
-  std::optional<uint64_t> CopyFrom(
-      uint64_t first, RowBatch& rows,
-      absl::FunctionRef<bool(RowMetadata)> wanted) const;
+  // As KeyMap::VisitStep.
+  void EntriesIn(uint64_t first, uint64_t last,
+                 std::vector<Entry>& entries) const;
+
+  // Calls visit(key, row) for each, and loads the rows ahead of it.
+  template <typename Visit>
+  void ForEach(std::span<const Entry> entries, Wanted wanted,
+               Visit visit) const {
+    constexpr size_t kRowsAhead = 8;
+    for (size_t i = 0; i < entries.size(); ++i) {
+      if (layout_.ReadsPacked(wanted) && i + kRowsAhead < entries.size()) {
+        const Row later = entries[i + kRowsAhead].row;
+        PrefetchRow(
+            layout_.is_split() ? static_cast<void*>(later.state) : later.head,
+            layout_.WantedBytes(wanted) - layout_.inline_bytes);
+      }
+      visit(entries[i].key, entries[i].row);
+    }
+  }
+
   void Reserve(size_t rows, size_t ceiling) { keys_.Reserve(rows, ceiling); }
 
   // Takes one step of giving memory back. Returns the hash to go on from, if

@@ -47,15 +47,37 @@ StoredTable::StoredTable(const TableRecord& record, uint32_t slots,
     : id_(record.id),
       format_(record.config),
       accounts_{AccountOf(memory, record.config.name, kRows),
-                AccountOf(memory, record.config.name, kWaiting)} {
-  const uint64_t seed = RandomId();
+                AccountOf(memory, record.config.name, kWaiting)},
+      layouts_{LayoutOf(record, kRows), LayoutOf(record, kWaiting)},
+      cold_(id_, format_.bytes()) {
+  MakeShares(slots, RandomId());
+}
+
+void StoredTable::SetHashSeed(uint64_t seed) {
+  MakeShares(shares_.size(), seed);
+}
+
+void StoredTable::MakeShares(size_t slots, uint64_t hash_seed) {
+  hash_seed_ = hash_seed;
+  shares_.clear();
   shares_.reserve(slots);
   for (uint32_t slot = 0; slot < slots; ++slot) {
-    shares_.push_back(
-        {.maps = {RowMap(account(kRows), LayoutOf(record, kRows), seed, slot),
-                  RowMap(account(kWaiting), LayoutOf(record, kWaiting), seed,
-                         slot)}});
+    const auto map_for = [&](KeyState key_state) {
+      return RowMap(account(key_state), layouts_[key_state], hash_seed, slot);
+    };
+    shares_.push_back({.maps = {map_for(kRows), map_for(kWaiting)}});
   }
+}
+
+TableUsage StoredTable::Share::Usage() const {
+  const auto& [rows, waiting] = maps;
+  const size_t index_bytes = cold != nullptr ? cold->index.bytes() : 0;
+  return {.rows = rows.size() + cold_rows(),
+          .waiting_keys = waiting.size(),
+          .bytes = rows.bytes() + index_bytes + waiting.bytes(),
+          .waiting_bytes = waiting.bytes(),
+          .cold_rows = cold_rows(),
+          .index_bytes = index_bytes};
 }
 
 void StoredTable::Rename(RowMemory& memory, const std::string& name) const {

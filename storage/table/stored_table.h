@@ -7,6 +7,8 @@
 #include "batch/batch.h"
 #include "core/flag.h"
 #include "core/table_record.h"
+#include "storage/cold/cold_index.h"
+#include "storage/cold/cold_table.h"
 #include "storage/table/change_tracker.h"
 #include "storage/table/row_format.h"
 #include "storage/table/row_map.h"
@@ -21,6 +23,8 @@ struct TableUsage {
     waiting_keys += other.waiting_keys;
     bytes += other.bytes;
     waiting_bytes += other.waiting_bytes;
+    cold_rows += other.cold_rows;
+    index_bytes += other.index_bytes;
     return *this;
   }
 
@@ -28,6 +32,8 @@ struct TableUsage {
   uint64_t waiting_keys = 0;
   uint64_t bytes = 0;
   uint64_t waiting_bytes = 0;  // A part of `bytes`.
+  uint64_t cold_rows = 0;      // A part of `rows`.
+  uint64_t index_bytes = 0;    // The part of `bytes` that is for those.
 };
 
 // Rows, in the order of a scan.
@@ -86,8 +92,16 @@ class StoredTable {
   // How many 4-byte words go with each key of a write.
   uint32_t WordsFor(WriteKind kind) const;
 
+  // What places keys in its maps. A snapshot's index of cold rows holds only
+  // with the same one, so a recovery sets it, while the table has no keys.
+  uint64_t hash_seed() const { return hash_seed_; }
+  void SetHashSeed(uint64_t seed);
+
+  ColdTable& cold() { return cold_; }
+  const ColdTable& cold() const { return cold_; }
   TableClock& clock() { return clock_; }
   TableCounters& counters() { return counters_; }
+  // These count cold rows too.
   std::atomic<uint64_t>& size(KeyState key_state) { return sizes_[key_state]; }
   Sizes sizes() const { return {sizes_[kRows], sizes_[kWaiting]}; }
 
@@ -117,24 +131,40 @@ class StoredTable {
   friend class BatchReader;
   friend class BatchWriter;
   friend class Cell;
+  friend class ColdCell;
   friend class Slot;
+  friend class Tiers;
+
+  struct ColdShare {
+    explicit ColdShare(RowMemory::Account& account) : index(account) {}
+
+    ColdIndex index;
+    uint64_t digest = 0;  // The sum of its rows'.
+  };
 
   // What the table has in one slot.
   struct Share {
-    TableUsage Usage() const {
-      const auto& [rows, waiting] = maps;
-      return {rows.size(), waiting.size(), rows.bytes() + waiting.bytes(),
-              waiting.bytes()};
+    size_t cold_rows() const {
+      return cold != nullptr ? cold->index.size() : 0;
     }
+    size_t key_count() const {
+      return maps[kRows].size() + cold_rows() + maps[kWaiting].size();
+    }
+    TableUsage Usage() const;
 
-    ChangeTracker
-        changes;  // It is beside the rows' map, since a push reads both.
+    // It is beside the rows' map, since a push reads both.
+    ChangeTracker changes;
+    std::unique_ptr<ColdShare> cold;  // Null until it has had a cold row.
     MapsByState maps;
   };
+
+  void MakeShares(size_t slots, uint64_t hash_seed);
 
   const uint64_t id_;
   const RowFormat format_;
   const std::array<std::shared_ptr<RowMemory::Account>, 2> accounts_;
+  const std::array<RowLayout, 2> layouts_;
+  uint64_t hash_seed_ = 0;
   std::vector<Share> shares_;
   Flag followed_;
   // Calls write these, so they share no cache line with what calls read.
@@ -144,6 +174,7 @@ class StoredTable {
   Flag changed_{true};
   Flag may_be_over_{false};
   std::array<Hand, 2> hands_;
+  ColdTable cold_;
 };
 
 }  // namespace sherwood

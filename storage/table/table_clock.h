@@ -7,6 +7,7 @@
 
 #include "core/limits.h"
 #include "core/mutex.h"
+#include "core/table_time.h"
 
 namespace sherwood {
 
@@ -15,14 +16,6 @@ inline constexpr uint64_t kTicksPerSecond = 250;
 inline float SecondsOf(uint64_t ticks) {
   return static_cast<float>(static_cast<double>(ticks) / kTicksPerSecond);
 }
-
-// What is stored of a table's clock.
-struct TableTime {
-  bool operator==(const TableTime&) const = default;
-
-  uint64_t ticks = 0;
-  uint64_t event_us = 0;  // The event time that goes with them, if any has.
-};
 
 // A time that a push has given for its data.
 struct EventTime {

@@ -7,9 +7,9 @@
 namespace sherwood {
 
 // Why a row or a waiting key was evicted.
-enum class Cause : uint8_t { kTtl, kMaxRows, kMemory, kShrink };
+enum class Cause : uint8_t { kTtl, kMaxRows, kMemory, kShrink, kDisk };
 inline constexpr std::array kCauseNames = {"ttl", "max_rows", "memory",
-                                           "shrink"};
+                                           "shrink", "disk"};
 
 // What has been done to a table since this process first had it. A replay
 // counts for nothing, and a restore only for the rows that it had no room for.
@@ -17,6 +17,8 @@ struct TableCounters {
   std::atomic<uint64_t> changes = 0;  // Writes, and rounds of eviction.
   std::atomic<uint64_t> pulled_keys = 0;
   std::atomic<uint64_t> pull_hits = 0;  // Of those, the keys that had a row.
+  std::atomic<uint64_t> cold_hits =
+      0;  // And of those, the rows that were cold.
   std::atomic<uint64_t> pushed_keys = 0;
   // Of those, under an admission rule: the keys that got a row, and did not.
   std::atomic<uint64_t> admitted = 0;

@@ -50,8 +50,8 @@ TEST(Capture, HasEachRowOnceAsItWasWhileTheTableChanges) {
     int steps = 0;
     for (; captures[0].next_hash[kRows] || captures[1].next_hash[kRows];
          ++steps) {
-      shard.cell(0, table).ReadCapture(captures[steps % 2],
-                                       sinks[steps % 2].batch);
+      Must(shard.cell(0, table).ReadCapture(captures[steps % 2],
+                                            sinks[steps % 2].batch));
       if (steps < 8) change();
     }
     EXPECT_GT(steps, 8);

@@ -67,7 +67,7 @@ class ClockedShard {
     const Catalog::Table found = table(name);
     return std::ranges::count_if(keys, [&](Key key) {
       const uint32_t slot = SlotOf(key, shard.slot_count());
-      return shard.cell(slot, *found->rows, key_state).Has(key);
+      return Must(shard.cell(slot, *found->rows, key_state).Has(key));
     });
   }
 
@@ -78,7 +78,7 @@ class ClockedShard {
   // In the smallest steps. Returns how many rows and waiting keys went.
   std::array<uint64_t, 2> Shrink(Evictor::Rule rule) {
     Sweep sweep = {rule, Cause::kShrink, /*compact=*/true};
-    while (!sweep.Run(shard, *table(), {})) {
+    while (!Must(sweep.Run(shard, *table(), {}))) {
     }
     return sweep.removed;
   }

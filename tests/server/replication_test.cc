@@ -53,8 +53,8 @@ class Replicas : public testing::Test, public ReplicaSet {
   float CountOn(size_t i) {
     TestShard& shard = (*this)[i].shard;
     RowBatch row;
-    shard.cell(SlotOf(kKey, kSlots), *Must(shard.catalog().Find(1))->rows)
-        .ReadRow(kKey, row);
+    Must(shard.cell(SlotOf(kKey, kSlots), *Must(shard.catalog().Find(1))->rows)
+             .ReadRows({&kKey, 1}, row));
     return row.keys.empty() ? 0 : *Row{row.rows.data()}.weights();
   }
 

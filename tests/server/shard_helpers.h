@@ -31,7 +31,7 @@ inline RowBatch RowsOf(Shard& shard, StoredTable& table, KeyState key_state) {
   RowBatch batch;
   for (const uint32_t slot : shard.own_slots()) {
     const Cell cell = shard.cell(slot, table, key_state);
-    for (const Key key : cell.KeysAfter({}, SIZE_MAX)) cell.ReadRow(key, batch);
+    Must(cell.ReadRows(Must(cell.KeysAfter({}, SIZE_MAX)), batch));
   }
   return batch;
 }

@@ -25,7 +25,7 @@ class SlotTest : public testing::Test {
     const TableWrite table(WriteKind::kPush, table_, {config_.optimizer});
     Slot::Writer writer({WriteKind::kPush, id, {&table, 1}}, now, nullptr);
     Slot::Write write = {&slot_, seen, {0, keys_, tables_, {&gradient, 1}}};
-    Slot::Apply(writer, {&write, 1});
+    Slot::Apply(writer, reads_, {&write, 1});
     if (!write.status.ok()) return write.status;
     return write.applied;
   }
@@ -35,11 +35,12 @@ class SlotTest : public testing::Test {
     StoredTable* const table = &table_;
     BatchReader reader({&table, 1}, /*initial=*/true);
     Slot::Read read = {&slot_, {}, {0, keys_, tables_, {&row, 1}}};
-    Slot::Pull(reader, {&read, 1});
+    Slot::Pull(reader, reads_, {&read, 1});
     Must(read.status);
     return row;
   }
 
+  ColdReads reads_;
   const TableIndex tables_[1] = {0};
   const Key keys_[1] = {5};
   const TableConfig config_ = Must(Complete({"t", 1, Sgd{2}, Constant{0}}));

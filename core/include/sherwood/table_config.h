@@ -111,8 +111,8 @@ struct Retention {
   bool operator==(const Retention&) const = default;
 };
 
-// Only the optimizer's hyperparameters and the retention can change once the
-// table exists.
+// Only the optimizer's hyperparameters, the retention and `spill` can change
+// once the table exists.
 struct TableConfig {
   // 1 to 128 of A-Z, a-z, 0-9, '_', '-' and '.', not starting with '-' or '.'.
   std::string name;
@@ -124,6 +124,8 @@ struct TableConfig {
   // Of the weights as they are stored. Optimizer state is always fp32.
   Dtype dtype = Dtype::kFloat32;
   Retention retention;
+  // Rows that do not fit in memory are kept on the servers' disks.
+  bool spill = false;
 
   bool operator==(const TableConfig&) const = default;
 };

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "server/slots/shard.h"
+
+namespace sherwood {
+
+// Whether the table's rows may go to the disk. One that no longer has `spill`
+// does until its last cold row is back.
+inline bool Spills(Shard& shard, const Catalog::Entry& table) {
+  return shard.cold_store().is_open() &&
+         (table.record.config.spill || table.rows->cold().counters().rows > 0);
+}
+
+// How full memory may get while tables spill, in committed bytes. All are below
+// the point at which memory counts as short, so other tables notice nothing.
+struct SpillMarks {
+  explicit SpillMarks(const RowMemory& memory) {
+    const RowMemory::Limits limits = memory.limits();
+    const size_t margin = limits.margin_bytes();
+    wait = limits.soft_bytes - margin * 3 / 4;
+    start = wait - margin * 3 / 4;
+    refill = start - margin;
+    floor = 2 * margin + limits.soft_bytes / 16;
+    most_index = limits.soft_bytes / 4 * 3;
+  }
+
+  size_t wait;   // Past this, writes wait for rows to be spilled.
+  size_t start;  // Past this, rows are spilled in the background.
+  size_t
+      refill;  // Up to this, rows come back to a table that no longer spills.
+  // What other tables leave for hot rows, and the most that indexes may take.
+  size_t floor;
+  size_t most_index;
+};
+
+}  // namespace sherwood

@@ -1,0 +1,175 @@
+#include "server/spill/spiller.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/status.h"
+
+namespace sherwood {
+namespace {
+
+constexpr auto kLookAtMemoryEvery = std::chrono::milliseconds(100);
+// Tables that have a policy evict from here on, so that the others can grow.
+constexpr double kNearlyFull = 0.98;
+
+}  // namespace
+
+void Spiller::Start() {
+  Look();
+  const MutexLock lock(mutex_);
+  is_running_ = true;
+  thread_ = std::jthread(std::bind_front(&Spiller::Run, this));
+}
+
+void Spiller::Stop() {
+  thread_ = {};
+  const MutexLock lock(mutex_);
+  is_running_ = false;
+  round_ended_.notify_all();
+}
+
+absl::Status Spiller::MakeRoom(size_t bytes) {
+  const RowMemory& memory = shard_.memory();
+  const SpillMarks marks(memory);
+  bytes = std::min(bytes, marks.wait / 4);
+  if (memory.committed_bytes() + bytes <= marks.start) return absl::OkStatus();
+  return Await(marks.wait - bytes);
+}
+
+bool Spiller::GiveWay(size_t ceiling) {
+  const size_t committed = shard_.memory().committed_bytes();
+  if (committed <= ceiling) return true;
+  return hot_bytes_ >=
+             SpillMarks(shard_.memory()).floor + (committed - ceiling) &&
+         trouble().ok() && Await(ceiling).ok();
+}
+
+// One that no longer has `spill` is full once memory is.
+bool Spiller::IsFullFor(const Catalog::Entry& table) const {
+  const RowMemory& memory = shard_.memory();
+  const SpillMarks marks(memory);
+  return is_full() || memory.is_short_elsewhere() ||
+         (!table.record.config.spill &&
+          memory.committed_bytes() > std::midpoint(marks.refill, marks.start));
+}
+
+// Other processes may stop the files from growing, but cannot make them shrink.
+bool Spiller::IsNearlyFull() const {
+  const ColdStore& store = shard_.cold_store();
+  const size_t most_index = SpillMarks(shard_.memory()).most_index;
+  return is_needed() &&
+         (store.usage().FullnessOf(store.limit_bytes()) > kNearlyFull ||
+          static_cast<double>(TakeCensus().index_bytes) >
+              kNearlyFull * static_cast<double>(most_index));
+}
+
+absl::Status Spiller::trouble() const {
+  const MutexLock lock(mutex_);
+  RETURN_IF_ERROR(CheckNotHung());
+  return absl::IsUnavailable(outcome_) ? outcome_ : absl::OkStatus();
+}
+
+Spiller::Census Spiller::TakeCensus() const {
+  Census census;
+  for (const Catalog::Table& table : shard_.catalog().List()) {
+    if (!Spills(shard_, *table)) continue;
+    const RowMemory::Account& account = table->rows->account(kRows);
+    const size_t index_bytes = table->rows->cold().counters().index_bytes;
+    // What it gave up below its claim would stay claimed.
+    const size_t kept = std::max(index_bytes, account.claimed_bytes());
+    const size_t used = account.used_bytes();
+    census.any_spills = true;
+    census.index_bytes += index_bytes;
+    census.hot_bytes += used - std::min(used, kept);
+    if (used > kept) census.tables.push_back(table);
+  }
+  return census;
+}
+
+std::vector<Catalog::Table> Spiller::Look() {
+  Census census = TakeCensus();
+  const SpillMarks marks(shard_.memory());
+  is_needed_.Set(census.any_spills);
+  hot_bytes_ = census.hot_bytes;
+  unmet_floor_bytes_ =
+      census.index_bytes > 0
+          ? marks.floor - std::min(marks.floor, census.hot_bytes)
+          : 0;
+
+  const ColdUsage usage =
+      census.any_spills ? shard_.cold_store().Measure() : ColdUsage();
+  const bool is_disk_full =
+      census.any_spills && usage.FullnessOf(usage.limit_bytes) >= 1;
+  const bool is_full = is_disk_full || census.index_bytes >= marks.most_index;
+  is_full_.Set(is_full);
+  if (const auto now = SteadyClock::now(); is_full && now >= next_warning_) {
+    next_warning_ = now + std::chrono::hours(1);
+    spdlog::warn(
+        "tables that spill are full, with {} MiB of cold rows on a disk that "
+        "has {} MiB for their files, and {} MiB of indexes in memory: those "
+        "with an eviction policy evict, and others turn new keys away",
+        usage.live_bytes >> 20, usage.limit_bytes >> 20,
+        census.index_bytes >> 20);
+  }
+  return std::move(census.tables);
+}
+
+void Spiller::Run(const std::stop_token& stop) {
+  const RowMemory& memory = shard_.memory();
+  MutexLock lock(mutex_);
+  while (!stop.stop_requested()) {
+    is_wanted_ = false;
+    const size_t ceiling =
+        std::min(SpillMarks(memory).start,
+                 ceilings_.empty() ? SIZE_MAX : *ceilings_.begin());
+    ++begun_rounds_;
+    begun_at_ = SteadyClock::now();
+    lock.unlock();
+    const bool is_over = memory.committed_bytes() > ceiling;
+    absl::Status outcome;
+    if (const std::vector<Catalog::Table> tables = Look(); is_over)
+      outcome = tables.empty() ? NothingToSpill() : rounds_.Run(tables, stop);
+    lock.lock();
+    if (absl::IsUnavailable(outcome) && !absl::IsUnavailable(outcome_) &&
+        !stop.stop_requested())
+      spdlog::error(std::string(outcome.message()));
+    outcome_ = outcome;
+    ++ended_rounds_;
+    round_ended_.notify_all();
+    if (!is_over || !outcome.ok())
+      wanted_.wait_for(lock, stop, kLookAtMemoryEvery,
+                       [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+                         return is_wanted_;
+                       });
+  }
+}
+
+// It gives up only after a round that began with its ceiling known.
+absl::Status Spiller::Await(size_t ceiling) {
+  MutexLock lock(mutex_);
+  const auto own = ceilings_.insert(ceiling);
+  const uint64_t before = begun_rounds_;
+  absl::Status status;
+  while (status.ok()) {
+    if (!std::exchange(is_wanted_, true)) wanted_.notify_one();
+    if (shard_.memory().committed_bytes() <= ceiling) break;
+    status = is_running_ ? CheckNotHung() : NothingToSpill();
+    if (ended_rounds_ > before) status.Update(outcome_);
+    if (status.ok()) round_ended_.wait_for(lock, kLookAtMemoryEvery);
+  }
+  ceilings_.erase(own);
+  return status;
+}
+
+absl::Status Spiller::CheckNotHung() const {
+  if (begun_rounds_ == ended_rounds_ ||
+      SteadyClock::now() < begun_at_ + kDiskPatience)
+    return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat(
+      "rows cannot be spilled: the disk of ", shard_.cold_store().path(),
+      " has not answered for ", kDiskPatience.count(), " s"));
+}
+
+}  // namespace sherwood

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <atomic>
+#include <set>
+#include <thread>
+
+#include "core/flag.h"
+#include "core/mutex.h"
+#include "server/spill/spill_marks.h"
+#include "server/spill/spill_rounds.h"
+
+namespace sherwood {
+
+// The thread that keeps some memory free by spilling rows, and what writes ask
+// of it. A write never touches a file here: if it has outrun the thread, it
+// waits, holding no slot's lock, and gives up on a disk that hangs.
+// Thread-safe.
+class Spiller {
+ public:
+  explicit Spiller(Shard& shard) : shard_(shard) {}
+
+  // For once the shard's cold store is open, and while that can be used.
+  void Start();
+  void Stop() ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Returns once tables that spill may take this many bytes more. It fails as
+  // SpillRounds::Run.
+  absl::Status MakeRoom(size_t bytes) ABSL_LOCKS_EXCLUDED(mutex_);
+  // Whether that might wait.
+  bool IsBehind() const {
+    return shard_.memory().committed_bytes() > SpillMarks(shard_.memory()).wait;
+  }
+
+  // For other tables. It spills until the committed bytes are within the
+  // ceiling, if hot rows keep their floor, and returns whether they are.
+  bool GiveWay(size_t ceiling) ABSL_LOCKS_EXCLUDED(mutex_);
+  // What other tables must leave free, for hot rows to have their floor.
+  size_t unmet_floor_bytes() const { return unmet_floor_bytes_; }
+  // Whether any table spills, as of a moment ago.
+  bool is_needed() const { return bool{is_needed_}; }
+
+  // Whether a table that spills must stop growing: the disk is full of rows, or
+  // memory of their indexes.
+  bool is_full() const { return bool{is_full_}; }
+  bool IsFullFor(const Catalog::Entry& table) const;
+  // Whether they are so near to that, by the limits that were set, that tables
+  // with a policy should evict. It measures.
+  bool IsNearlyFull() const;
+
+  // Why the last round failed, if that was the disk's fault.
+  absl::Status trouble() const ABSL_LOCKS_EXCLUDED(mutex_);
+
+ private:
+  struct Census {
+    std::vector<Catalog::Table> tables;  // Those that could give memory back.
+    size_t hot_bytes = 0;
+    size_t index_bytes = 0;
+    bool any_spills = false;
+  };
+
+  Census TakeCensus() const;
+  // Brings what writes read up to date, and returns the tables to spill from.
+  std::vector<Catalog::Table> Look();
+  void Run(const std::stop_token& stop) ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status Await(size_t ceiling) ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status CheckNotHung() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  Shard& shard_;
+  SpillRounds rounds_{shard_};
+  SteadyClock::time_point next_warning_;  // For the thread alone.
+  Flag is_needed_;
+  Flag is_full_;
+  std::atomic<size_t> unmet_floor_bytes_ = 0;
+  std::atomic<size_t> hot_bytes_ = 0;
+
+  mutable Mutex mutex_;  // It is never held with another.
+  std::condition_variable_any wanted_;
+  std::condition_variable round_ended_;
+  bool is_running_ ABSL_GUARDED_BY(mutex_) = false;
+  bool is_wanted_ ABSL_GUARDED_BY(mutex_) = false;
+  std::multiset<size_t> ceilings_
+      ABSL_GUARDED_BY(mutex_);  // Of those who wait.
+  uint64_t begun_rounds_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t ended_rounds_ ABSL_GUARDED_BY(mutex_) = 0;
+  SteadyClock::time_point begun_at_ ABSL_GUARDED_BY(mutex_);
+  absl::Status outcome_ ABSL_GUARDED_BY(mutex_);  // Of the last that ended.
+  std::jthread thread_;
+};
+
+}  // namespace sherwood

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+#include "core/clock.h"
+#include "core/flag.h"
+#include "sherwood/key.h"
+#include "storage/file/file_system.h"
+
+namespace sherwood {
+
+// A row on its way to or from a disk.
+struct ColdRow {
+  Key key;
+  // When it last changed, as ChangeTracker::Widen counts. In `bytes` that is 0.
+  uint32_t generation;
+  uint64_t digest;  // As RowDigest.
+  std::span<std::byte> bytes;
+};
+
+// It is what a record's checksum is made from, and what copies of a slot are
+// compared by.
+uint64_t RowDigest(Key key, Bytes row);
+
+// Bounds on how old some rows are, by which a walk can pass over a whole file.
+struct ColdAges {
+  uint64_t oldest_write;  // On their table's clock.
+  // None has changed since.
+  SteadyClock::time_point spilled_at;
+};
+
+// An append-only file of one table's cold rows. Its records have one size, and
+// each has a *position* that no other of the table's has. docs/formats/cold.md
+// has the bytes.
+//
+// One thread at a time appends, and one syncs. The rest is thread-safe.
+class ColdFile {
+ public:
+  // What a snapshot says of it.
+  struct Description {
+    uint64_t id;     // It is random, and names the file.
+    uint32_t first;  // The position of its first record.
+    uint32_t size;   // How many records it has.
+    uint64_t oldest_write;
+  };
+  // What its table and its store keep with it.
+  struct Notes {
+    // The records that are some key's row, or are about to be.
+    std::atomic<uint32_t> live = 0;
+    Flag is_sealed;         // Nothing more is appended.
+    Flag is_retired;        // Its table has no more use for it.
+    uint64_t snapshot = 0;  // The last that names it. For the store alone.
+    SteadyClock::time_point rests_until;  // For the cleaner alone.
+  };
+
+  static size_t RecordBytes(size_t row_bytes) { return kHeadBytes + row_bytes; }
+  // About the most that an append of this many bytes of records adds to a file.
+  static size_t MostBytesFor(size_t bytes) {
+    return bytes + 2 * kDiskBlockBytes;
+  }
+
+  // A file that has records is of an earlier process, and is sealed.
+  ColdFile(FileSystem& files, std::unique_ptr<File> file, std::string path,
+           uint64_t table_id, size_t row_bytes, const Description& description,
+           uint32_t capacity);
+
+  // Appends as many of the rows as fit, and counts them as live. They get the
+  // last positions before end().
+  absl::StatusOr<size_t> Append(std::span<const ColdRow> rows, ColdAges ages);
+  // A failure is for good, since the system may have dropped what was written.
+  absl::Status Sync();
+
+  ReadOrder OrderFor(uint32_t position, std::span<std::byte> records) const {
+    return {file_.get(), uint64_t{position - first_} * record_bytes(), records};
+  }
+  // The row points into the record. NOT_FOUND for the blanks between appends,
+  // and DATA_LOSS for damage.
+  absl::StatusOr<ColdRow> Decode(uint32_t position,
+                                 std::span<std::byte> record) const;
+
+  // For after expiry has found that no live row is older. It does nothing if
+  // the bound is no longer `known`.
+  void RaiseOldestWrite(uint64_t known, uint64_t oldest) {
+    oldest_write_.compare_exchange_strong(known, oldest);
+  }
+
+  Description description() const {
+    return {id_, first_, size_, oldest_write_};
+  }
+  ColdAges ages() const { return {oldest_write_, spilled_at_}; }
+  Notes& notes() { return notes_; }
+  FileSystem& files() const { return files_; }
+  const std::string& path() const { return path_; }
+  uint64_t table_id() const { return table_id_; }
+  size_t record_bytes() const { return RecordBytes(row_bytes_); }
+  // Its records' positions are from first() until end(). None will reach
+  // limit().
+  uint32_t first() const { return first_; }
+  uint32_t end() const { return first_ + size_; }
+  uint32_t limit() const { return first_ + capacity_; }
+  uint64_t bytes() const;
+  uint64_t live_bytes() const { return notes_.live * record_bytes(); }
+
+ private:
+  // What comes before the row in a record.
+  struct Head {
+    Key key;
+    uint32_t generation;
+    uint32_t checksum;
+  };
+  static constexpr size_t kHeadBytes = sizeof(Head);
+
+  uint32_t ChecksumOf(uint32_t position, uint32_t generation,
+                      uint64_t digest) const;
+
+  FileSystem& files_;
+  const std::unique_ptr<File> file_;
+  const std::string path_;
+  const uint64_t table_id_;
+  const size_t row_bytes_;
+  const uint64_t id_;
+  const uint32_t first_;
+  const uint32_t capacity_;
+  const bool is_recovered_;
+
+  std::atomic<uint32_t> size_;
+  std::atomic<uint64_t> oldest_write_;
+  std::atomic<SteadyClock::time_point> spilled_at_{
+      SteadyClock::time_point::min()};
+  uint32_t synced_size_;
+  absl::Status sync_status_;
+  Notes notes_;
+};
+
+// Where a record is.
+struct ColdPlace {
+  ColdFile* file;
+  uint32_t position;
+};
+
+}  // namespace sherwood

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/container/node_hash_map.h"
+#include "core/pooled_array.h"
+#include "storage/cold/cold_table.h"
+
+namespace sherwood {
+
+// A row that has been read from a disk. It is its key's row for as long as the
+// index points at its place.
+struct ColdRecord : ColdRow {
+  ColdPlace place;
+};
+
+// The records that one piece of work has read. It is how no lock is held for
+// the disk.
+//
+// Under a slot's lock, the work asks for each record that it needs. If any has
+// yet to be read, it changes nothing and ends as *pending*. Its caller then
+// fetches all that were asked for, together, and tries again. A record never
+// changes, so one that has been read is never out of date. For one thread.
+class ColdReads {
+ public:
+  static bool IsPending(const absl::Status& status);
+
+  // Returns the record at a position that the table's index has. It is null if
+  // that has yet to be read, or cannot be, and then TakeOutcome fails. It lasts
+  // until Clear.
+  const ColdRecord* Get(const ColdTable& table, uint32_t position);
+  // For all that was asked for since the last call.
+  absl::Status TakeOutcome() { return std::exchange(outcome_, {}); }
+
+  // These two are for a run of a file's records, live or not. The second
+  // appends those that are whole, and returns the first failure.
+  void WantRun(const ColdTable& table, const std::shared_ptr<ColdFile>& file,
+               uint32_t first, uint32_t end);
+  absl::Status GetRun(const ColdTable& table, uint32_t first, uint32_t end,
+                      std::vector<const ColdRecord*>& records) const;
+
+  void Fetch();
+
+  // Returns attempt(), once that is not pending.
+  template <typename Attempt>
+  absl::Status Retry(Attempt attempt) {
+    absl::Status status;
+    while (IsPending(status = attempt())) Fetch();
+    return status;
+  }
+
+  void Clear() { *this = {}; }
+  // What it holds, or will once it has fetched.
+  size_t bytes() const { return bytes_; }
+
+ private:
+  struct Read {
+    const ColdTable* table;
+    std::shared_ptr<ColdFile> file;
+    ColdRecord record;
+    absl::Status status;
+  };
+  using Name = std::pair<const ColdTable*, uint32_t>;
+
+  void Want(Read& read, const ColdTable& table,
+            const std::shared_ptr<ColdFile>& file, uint32_t position);
+
+  absl::node_hash_map<Name, Read> reads_;
+  std::vector<Read*> wanted_;
+  std::vector<PooledArray<std::byte>> buffers_;
+  size_t wanted_bytes_ = 0;
+  size_t bytes_ = 0;
+  absl::Status outcome_;
+};
+
+}  // namespace sherwood

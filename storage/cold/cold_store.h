@@ -1,0 +1,132 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "core/mutex.h"
+#include "storage/cold/cold_file.h"
+#include "storage/memory/row_memory.h"
+
+namespace sherwood {
+
+using ColdFiles = std::vector<std::shared_ptr<ColdFile>>;
+
+// What the files of cold rows take, and what follows from that.
+struct ColdUsage {
+  // Live rows may take this much of the limit. The rest is for their garbage.
+  static constexpr double kMostLiveShare = 0.7;
+
+  uint64_t file_bytes() const { return active_bytes + retired_bytes; }
+  uint64_t garbage_bytes() const {
+    return active_bytes - std::min(active_bytes, live_bytes);
+  }
+  // At 1, a limit has no room for more rows.
+  double FullnessOf(uint64_t limit) const {
+    return static_cast<double>(live_bytes + 1) /
+           (kMostLiveShare * static_cast<double>(limit) + 1);
+  }
+  bool is_near_limit() const {
+    return file_bytes() > limit_bytes - limit_bytes / 7;
+  }
+  // The last twentieth of the limit is kept for cleaning.
+  bool HasRoomToSpill(uint64_t bytes) const {
+    return file_bytes() + bytes <= limit_bytes - limit_bytes / 20;
+  }
+
+  // With a third as much garbage as rows, about half of the emptiest file is
+  // live. So cleaning writes about as much as spilling does.
+  bool WantsCleaning() const {
+    return garbage_bytes() >
+           (is_near_limit() ? live_bytes / 16 : live_bytes / 3 + (256 << 10));
+  }
+  // Whether the files that a snapshot would free are worth one of this size.
+  bool WantsSnapshot(uint64_t snapshot_bytes) const {
+    if (!HasRoomToSpill(limit_bytes / 20)) return retired_bytes > 0;
+    return retired_bytes > (is_near_limit()
+                                ? limit_bytes / 32
+                                : std::max({live_bytes / 8, snapshot_bytes / 2,
+                                            uint64_t{1} << 20}));
+  }
+
+  uint64_t live_bytes = 0;
+  uint64_t active_bytes = 0;   // Of the files that tables have.
+  uint64_t retired_bytes = 0;  // Of those that only a snapshot needs.
+  // The limit that was set or, if that is less, what the disk has room for.
+  uint64_t limit_bytes = 0;
+};
+
+// The folder of a server's cold rows. It makes the files, and deletes each once
+// no table, no read and no snapshot that a recovery might use needs it.
+//
+// Nothing here is logged. A recovery keeps the files that its snapshot names,
+// and the log then changes rows as it did before. Thread-safe.
+class ColdStore {
+ public:
+  explicit ColdStore(const RowMemory& memory) : memory_(memory) {}
+
+  // For before any other use. The folder is made with its first file.
+  absl::Status Open(FileSystem& files, std::string path);
+  bool is_open() const { return files_ != nullptr; }
+  const std::string& path() const { return path_; }
+
+  void set_limit_bytes(uint64_t bytes) { limit_bytes_ = bytes; }
+  uint64_t limit_bytes() const { return limit_bytes_; }
+
+  absl::StatusOr<std::shared_ptr<ColdFile>> Create(uint64_t table_id,
+                                                   size_t row_bytes,
+                                                   uint32_t first,
+                                                   uint32_t capacity)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+  // Opens a file that the snapshot names, and reads none of it.
+  absl::StatusOr<std::shared_ptr<ColdFile>> Adopt(
+      uint64_t table_id, size_t row_bytes,
+      const ColdFile::Description& description) ABSL_LOCKS_EXCLUDED(mutex_);
+  // For once those have been adopted. It removes all that was written after the
+  // snapshot.
+  absl::Status RemoveTheRest() ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // The steps of one snapshot at a time. The first calls `begin`, and returns
+  // the files that any index might have pointed at meanwhile. They are kept
+  // until a later snapshot has ended.
+  ColdFiles BeginSnapshot(absl::FunctionRef<void()> begin)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status Sync(const ColdFiles& named) const;
+  void EndSnapshot() ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Deletes the files that nothing needs.
+  void Collect() ABSL_LOCKS_EXCLUDED(mutex_);
+
+  ColdUsage Measure() const ABSL_LOCKS_EXCLUDED(mutex_);
+  // The same, but it waits for no disk: the limit is as it was last measured.
+  ColdUsage usage() const ABSL_LOCKS_EXCLUDED(mutex_);
+
+ private:
+  std::string PathOf(uint64_t id) const;
+  std::shared_ptr<ColdFile> Add(std::shared_ptr<ColdFile> file,
+                                bool is_recovered) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  const RowMemory& memory_;
+  FileSystem* files_ = nullptr;
+  std::string path_;
+  std::atomic<uint64_t> limit_bytes_ = UINT64_MAX;
+  mutable std::atomic<uint64_t> measured_limit_bytes_ = 0;
+  std::atomic<uint64_t> deleting_bytes_ = 0;
+  Flag has_folder_;
+  // For the recovery alone: the files that it has yet to adopt, and how long
+  // those should be that have grown since its snapshot.
+  std::set<std::string> found_;
+  std::map<std::string, uint64_t> overlong_;
+
+  mutable Mutex mutex_;  // Taken last, and never held for the disk.
+  ColdFiles all_ ABSL_GUARDED_BY(mutex_);
+  // Snapshots are counted from the one that was recovered.
+  uint64_t begun_snapshot_ ABSL_GUARDED_BY(mutex_) = 1;
+  uint64_t ended_snapshot_ ABSL_GUARDED_BY(mutex_) = 1;
+  bool is_beginning_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+}  // namespace sherwood

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "storage/cold/cold_reads.h"
+#include "storage/table/stored_table.h"
+
+namespace sherwood {
+
+// A handle on one table's keys in one slot, as two tiers: *hot* rows in the
+// map, and *cold* ones on a disk. A key's row is in one or the other. Moving it
+// between them is one server's affair, and changes nothing that a mutation or a
+// reader can see.
+//
+// The caller holds the slot's lock: exclusively, for the methods that are not
+// const. Those that take ColdReads may be pending.
+class Tiers {
+ public:
+  using Entry = RowMap::Entry;
+
+  // Which rows a step of a walk takes.
+  struct Step {
+    size_t limit;  // About how many, at most.
+    bool takes_cold = true;
+    // It may leave out cold rows that were spilled before this.
+    SteadyClock::time_point since = SteadyClock::time_point::min();
+  };
+
+  // Waiting keys are always hot.
+  Tiers(StoredTable& table, uint32_t slot, KeyState key_state = kRows)
+      : table_(table),
+        share_(table.shares_[slot]),
+        map_(share_.maps[key_state]),
+        key_state_(key_state) {}
+
+  const RowMap& map() const { return map_; }
+  // Null if no row is cold.
+  const ColdIndex* index() const {
+    return key_state_ == kRows && share_.cold_rows() > 0 ? &share_.cold->index
+                                                         : nullptr;
+  }
+
+  // These two append rows of either tier, in no order. A cold one is a copy
+  // that `reads` holds.
+  absl::Status Find(std::span<const Key> keys, ColdReads& reads,
+                    std::vector<Entry>& entries) const;
+  // It takes the hashes from `first` through `last`, which it may lower.
+  absl::Status Walk(uint64_t first, uint64_t& last, Step step, ColdReads& reads,
+                    std::vector<Entry>& entries) const;
+
+  // For a key with no hot row. If this is null, the outcome of `reads` says
+  // whether the key has no row at all.
+  const ColdRecord* FindCold(Key key, ColdReads& reads) const;
+  // Whether the record is still its key's row.
+  bool IsLive(const ColdRecord& record) const;
+
+  // Returns the row in `bytes`, but for its digest.
+  ColdRow CopyOut(Key key, Row row, std::span<std::byte> bytes) const;
+  // Each of these says whether the place is now a row's. The first does nothing
+  // if the key's row is no longer as it was copied out.
+  bool Spill(const ColdRow& copy, ColdPlace place);
+  bool Relocate(const ColdRecord& record, ColdPlace place);
+
+  // These two do nothing with a record that is not live. The first is false if
+  // there is no memory.
+  bool Promote(const ColdRecord& record);
+  void EraseCold(const ColdRecord& record);
+
+  // Forgets the cold rows, without reading them.
+  void ClearCold();
+  // These two take what a snapshot has. The first is false for entries that
+  // make no sense.
+  bool LoadIndex(ColdIndex::Entries entries);
+  void set_cold_digest(uint64_t digest) { cold().digest = digest; }
+
+ private:
+  ColdIndex::Entry EntryFor(Key key, ColdPlace place) const {
+    return ColdIndex::EntryFor(map_.keys().HashOf(key), place.position);
+  }
+  Row RowIn(const ColdRecord& record) const;
+  StoredTable::ColdShare& cold();
+  template <typename Change>
+  bool ChangeIndex(Change change);
+  void Remove(const ColdRecord& record);
+
+  StoredTable& table_;
+  StoredTable::Share& share_;
+  RowMap& map_;
+  const KeyState key_state_;
+};
+
+}  // namespace sherwood
