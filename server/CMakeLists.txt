@@ -1,5 +1,6 @@
 # The concurrent logic, free of gRPC so that ThreadSanitizer can judge it.
 add_library(sherwood_shard STATIC
+  memory/code_pages.cc
   memory/memory_watch.cc
   rpc/budget.cc rpc/rpc_metrics.cc rpc/transfers.cc
   catalog/catalog.cc catalog/table_list.cc

@@ -29,6 +29,7 @@ class Ports {
   void Stop();
 
   ServerMetrics& metrics() { return metrics_; }
+  Transfers& transfers() { return transfers_; }
 
  private:
   const ServerFlags& flags_;

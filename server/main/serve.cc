@@ -17,6 +17,7 @@
 #include "server/main/notify_systemd.h"
 #include "server/main/ports.h"
 #include "server/main/shard_server.h"
+#include "server/memory/code_pages.h"
 #include "server/memory/memory_watch.h"
 #include "server/metrics/follower_metrics.h"
 #include "server/metrics/shard_metrics.h"
@@ -83,6 +84,7 @@ void TuneProcess(const MemoryPlan& memory) {
   mallopt(M_ARENA_MAX, static_cast<int>(std::clamp<size_t>(
                            memory.request_bytes >> 26, 1, 1024)));
   LimitIdleArrays(memory.idle_bytes());
+  ReleaseCodePages();
   // The usual soft limit is 1,024, and each trainer has a connection.
   if (rlimit files = {}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
@@ -100,7 +102,8 @@ absl::Status ServeShard(const ServerFlags& flags, Ports& ports,
   Node* const node = server.node();
   const MemoryWatch memory_watch(
       flags.memory, server.shard().memory(),
-      "tables with an eviction policy evict, and others turn new keys away");
+      "tables with an eviction policy evict, and others turn new keys away",
+      std::bind_front(&Transfers::SetNarrow, &ports.transfers()));
   ASSIGN_OR_RETURN(auto services, server.Start(ports.metrics().rpcs()));
   std::optional<ShardMetrics> shard_metrics(
       std::in_place, server.shard(), server.durability(), server.groups(), node,
@@ -137,8 +140,10 @@ absl::Status ServeFollower(const ServerFlags& flags, Ports& ports,
                            const StopSignals& stop) {
   FollowerServer server(flags);
   Follower& follower = server.follower();
-  const MemoryWatch memory_watch(flags.memory, follower.store().memory(),
-                                 "the follower takes no more rows");
+  const MemoryWatch memory_watch(
+      flags.memory, follower.store().memory(),
+      "the follower takes no more rows",
+      std::bind_front(&Transfers::SetNarrow, &ports.transfers()));
   ASSIGN_OR_RETURN(auto services, server.Start(ports.metrics().rpcs()));
   const auto collect = [&](Samples& samples) {
     CollectFollower(follower, flags.memory.limit_bytes, samples);

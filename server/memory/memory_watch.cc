@@ -11,8 +11,12 @@
 namespace sherwood {
 
 MemoryWatch::MemoryWatch(MemoryPlan plan, RowMemory& rows,
-                         std::string when_full)
-    : plan_(plan), rows_(rows), when_full_(std::move(when_full)) {
+                         std::string when_full,
+                         std::function<void(bool)> set_crowded)
+    : plan_(plan),
+      rows_(rows),
+      when_full_(std::move(when_full)),
+      set_crowded_(std::move(set_crowded)) {
   Look();
   thread_ = std::jthread([this](const std::stop_token& stop) {
     while (Sleep(stop, std::chrono::milliseconds(100))) Look();
@@ -21,10 +25,12 @@ MemoryWatch::MemoryWatch(MemoryPlan plan, RowMemory& rows,
 
 void MemoryWatch::Look() {
   const auto now = SteadyClock::now();
-  // Buffers that are kept for speed go before any row does.
-  if (now >= next_trim_ &&
+  const bool is_crowded =
       OtherBytes() > MemoryPlan::kProgramBytes + plan_.working_bytes() / 2 &&
-      ResidentBytes() + plan_.working_bytes() > plan_.limit_bytes) {
+      ResidentBytes() + plan_.working_bytes() > plan_.limit_bytes;
+  // Memory that is only for speed goes before any row does.
+  set_crowded_(is_crowded);
+  if (is_crowded && now >= next_trim_) {
     FreeIdleArrays();
     malloc_trim(0);
     next_trim_ = now + 20 * (SteadyClock::now() - now);

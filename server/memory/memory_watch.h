@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <thread>
 
@@ -10,11 +11,14 @@ namespace sherwood {
 
 // A thread that measures the process and the machine, and allows rows what that
 // leaves. So memory that no budget counts cannot take the server past its limit
-// unnoticed.
+// unnoticed. Rows that have no policy cannot give way, so near the limit calls
+// must.
 class MemoryWatch {
  public:
   // `when_full` tells the log what the server does about full memory.
-  MemoryWatch(MemoryPlan plan, RowMemory& rows, std::string when_full);
+  // `set_crowded` hears, at each look, whether calls should take less of it.
+  MemoryWatch(MemoryPlan plan, RowMemory& rows, std::string when_full,
+              std::function<void(bool)> set_crowded);
 
  private:
   void Look();
@@ -23,6 +27,7 @@ class MemoryWatch {
   const MemoryPlan plan_;
   RowMemory& rows_;
   const std::string when_full_;
+  const std::function<void(bool)> set_crowded_;
   SteadyClock::time_point next_trim_;
   SteadyClock::time_point next_warning_;
   std::jthread thread_;

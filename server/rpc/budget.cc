@@ -17,17 +17,30 @@ class Budget::Ledger : public std::enable_shared_from_this<Ledger> {
   };
 
   explicit Ledger(size_t bytes)
-      : free_bytes_(bytes), free_aside_bytes_(bytes) {}
+      : limit_bytes_(bytes), free_bytes_(bytes), free_aside_bytes_(bytes) {}
 
   Grant Take(size_t bytes) {
     const MutexLock lock(mutex_);
-    return line_.empty() && bytes <= free_bytes_ ? GrantOf(bytes) : nullptr;
+    return line_.empty() && Fits(bytes) ? GrantOf(bytes) : nullptr;
+  }
+
+  bool HasLine() {
+    const MutexLock lock(mutex_);
+    return !line_.empty();
   }
 
   void Join(Waiter waiter) {
     {
       const MutexLock lock(mutex_);
       line_.push_back(std::move(waiter));
+    }
+    Serve();
+  }
+
+  void Withhold(size_t bytes) {
+    {
+      const MutexLock lock(mutex_);
+      withheld_bytes_ = bytes;
     }
     Serve();
   }
@@ -53,6 +66,10 @@ class Budget::Ledger : public std::enable_shared_from_this<Ledger> {
     bool is_aside = false;
   };
 
+  bool Fits(size_t bytes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return std::min(bytes + withheld_bytes_, limit_bytes_) <= free_bytes_;
+  }
+
   Grant GrantOf(size_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     free_bytes_ -= bytes;
     const auto held = held_.insert(held_.end(), {bytes, SteadyClock::now()});
@@ -72,8 +89,8 @@ class Budget::Ledger : public std::enable_shared_from_this<Ledger> {
   }
 
   void Serve() {
-    for (MutexLock lock(mutex_);
-         !line_.empty() && line_.front().bytes <= free_bytes_; lock.lock()) {
+    for (MutexLock lock(mutex_); !line_.empty() && Fits(line_.front().bytes);
+         lock.lock()) {
       const Waiter next = std::move(line_.front());
       line_.pop_front();
       Grant grant = GrantOf(next.bytes);
@@ -82,7 +99,9 @@ class Budget::Ledger : public std::enable_shared_from_this<Ledger> {
     }
   }
 
+  const size_t limit_bytes_;
   Mutex mutex_;
+  size_t withheld_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t free_bytes_ ABSL_GUARDED_BY(mutex_);
   size_t free_aside_bytes_ ABSL_GUARDED_BY(mutex_);
   std::list<Held> held_ ABSL_GUARDED_BY(mutex_);  // Oldest first.
@@ -98,6 +117,10 @@ Budget::Budget(size_t limit_bytes)
 Budget::Grant Budget::Take(size_t bytes) {
   return ledger_->Take(std::min(bytes, limit_bytes_));
 }
+
+bool Budget::HasLine() const { return ledger_->HasLine(); }
+
+void Budget::Withhold(size_t bytes) { ledger_->Withhold(bytes); }
 
 void Budget::SetAsideOlderThan(SteadyClock::time_point time) {
   ledger_->SetAsideOlderThan(time);

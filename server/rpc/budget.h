@@ -24,6 +24,13 @@ class Budget {
   // that frees the bytes.
   void TakeWhenFree(size_t bytes, std::function<void(Grant)> then);
 
+  // Whether anyone waits.
+  bool HasLine() const;
+
+  // From now on, calls share this much less. One that wants more than the rest
+  // runs alone.
+  void Withhold(size_t bytes);
+
   // If the line has stood still since then, it gets the bytes of the grants
   // from before, as if those had ended. As much again as the limit may be held
   // in that way. It is for holders that wait on a client, which may have

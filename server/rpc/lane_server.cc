@@ -101,7 +101,9 @@ void LaneServer::Stop() {
 std::string LaneServer::Offer(std::string_view place,
                               std::string_view authorization,
                               size_t message_bytes) {
-  if (place != LanePlace()) return "";
+  // While calls wait for memory, a lane would take more of it, and its calls
+  // would be sent back to gRPC to wait their turn.
+  if (place != LanePlace() || transfers_.HasLine()) return "";
   const size_t capacity = lanes_.CapacityFor(message_bytes + kUsualHeadBytes);
   const MutexLock lock(mutex_);
   if (!offer_ || capacity == 0) return "";

@@ -51,6 +51,17 @@ class Transfers {
     return budgets_[direction].Take(bytes);
   }
 
+  // Whether any request or reply waits for memory.
+  bool HasLine() const {
+    return budgets_[kRequest].HasLine() || budgets_[kReply].HasLine();
+  }
+
+  // While they are *narrow*, transfers get only a quarter of their memory.
+  void SetNarrow(bool is_narrow) {
+    for (Budget& budget : budgets_)
+      budget.Withhold(is_narrow ? limit_bytes() / 4 * 3 : 0);
+  }
+
   // For several times a second.
   void Watch(SteadyClock::time_point now) ABSL_LOCKS_EXCLUDED(mutex_);
 
