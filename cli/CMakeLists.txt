@@ -2,7 +2,7 @@ add_subdirectory(formats)
 
 # Shared with the tests and the benchmarks.
 add_library(sherwood_cli STATIC
-  progress_bar.cc server_process.cc status_view.cc text_table.cc)
+  progress_bar.cc server_process.cc spill_view.cc status_view.cc text_table.cc)
 target_link_libraries(sherwood_cli
   PUBLIC sherwood_core absl::str_format nlohmann_json::nlohmann_json)
 # For the client's plain structs, without its code.

@@ -106,6 +106,7 @@ absl::StatusOr<TableConfig> WithFlags(const Arguments& arguments,
   if (arguments.seed) config.seed = arguments.seed;
   config.layout = arguments.layout.value_or(config.layout);
   config.dtype = arguments.dtype.value_or(config.dtype);
+  config.spill = arguments.spill.value_or(config.spill);
   ASSIGN_OR_RETURN(config.retention, WithFlags(arguments, config.retention));
   std::vector<Setting> settings = SettingsOf(config.optimizer);
   std::ranges::copy(SettingsOf(config.initializer),

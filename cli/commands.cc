@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 
+#include <algorithm>
 #include <iostream>
 
 #include "absl/strings/escaping.h"
@@ -8,6 +9,7 @@
 #include "cli/formats/cells.h"
 #include "cli/interruptible.h"
 #include "cli/progress_bar.h"
+#include "cli/spill_view.h"
 #include "cli/text_table.h"
 #include "client/describe_servers.h"
 #include "core/settings.h"
@@ -53,7 +55,14 @@ Json ToJson(const TableInfo& table) {
           {"evicted_rows", table.evicted_rows},
           {"bytes", table.bytes},
           {"waiting_bytes", table.waiting_bytes},
-          {"missing_shards", table.missing_shards}};
+          {"missing_shards", table.missing_shards},
+          {"spill", config.spill},
+          {"hot_rows", table.rows - table.cold_rows},
+          {"cold_rows", table.cold_rows},
+          {"hot_hits", table.hits.hot},
+          {"cold_hits", table.hits.cold},
+          {"hit_rate", HitRateJson(table.hits)},
+          {"disk_bytes", table.disk_bytes}};
 }
 
 Json ToJson(const Shrunk& shrunk, const TableInfo& table, bool is_dry_run) {
@@ -93,8 +102,28 @@ absl::Status Show(const Arguments& arguments, const Client& client,
   text.Add({"evicted rows", WithCommas(table.evicted_rows)});
   text.Add({"memory", HumanBytes(table.bytes)});
   text.Add({"bytes/row", BytesPerRow(table)});
+  if (ShowsSpill(table)) {
+    text.Add({"spill", table.config.spill ? "on" : "off"});
+    text.Add({"hot rows", WithCommas(table.rows - table.cold_rows)});
+    text.Add({"cold rows", WithCommas(table.cold_rows)});
+    text.Add({"hit rate", HitRateText(table.hits)});
+    text.Add({"disk", HumanBytes(table.disk_bytes)});
+  }
   Print(arguments, ToJson(table), text.ToString());
   return absl::OkStatus();
+}
+
+// It follows the list of all tables, and is empty unless one of them spills.
+std::string SpillingTablesText(std::span<const TableInfo> tables) {
+  if (std::ranges::none_of(tables, ShowsSpill)) return "";
+  TextTable text({"SPILLING", "HOT ROWS", "COLD ROWS", "HIT RATE", "DISK"});
+  for (const TableInfo& table : tables) {
+    if (!ShowsSpill(table)) continue;
+    text.Add({table.config.name, WithCommas(table.rows - table.cold_rows),
+              WithCommas(table.cold_rows), HitRateText(table.hits),
+              HumanBytes(table.disk_bytes)});
+  }
+  return "\n" + text.ToString();
 }
 
 absl::StatusOr<Key> ParseKey(const std::string& text, bool as_string) {
@@ -131,7 +160,8 @@ absl::Status Tables(const Arguments& arguments) {
     }
   }
   Print(arguments, json,
-        tables.empty() ? "There are no tables.\n" : text.ToString());
+        tables.empty() ? "There are no tables.\n"
+                       : text.ToString() + SpillingTablesText(tables));
   return absl::OkStatus();
 }
 
@@ -148,7 +178,7 @@ absl::Status Alter(const Arguments& arguments) {
       arguments.min_count || arguments.admit_probability ||
       arguments.ttl_seconds || arguments.max_rows || arguments.eviction ||
       arguments.half_life_seconds;
-  if (arguments.settings.empty() && !alters_retention)
+  if (arguments.settings.empty() && !alters_retention && !arguments.spill)
     return Invalid("name a setting to change, such as --lr 0.01");
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   ASSIGN_OR_RETURN(const Table table, client.OpenTable(arguments.table));
@@ -157,6 +187,9 @@ absl::Status Alter(const Arguments& arguments) {
       ApplySettings(arguments, SettingsOf(optimizer), KindName(optimizer)));
   ASSIGN_OR_RETURN(const Retention retention,
                    WithFlags(arguments, table.config().retention));
+  // It goes first, since it is the one that servers may refuse.
+  if (arguments.spill)
+    RETURN_IF_ERROR(client.admin().SetSpill(arguments.table, *arguments.spill));
   if (!arguments.settings.empty())
     RETURN_IF_ERROR(client.admin().AlterTable(arguments.table, optimizer));
   if (alters_retention)

@@ -44,6 +44,7 @@ struct Arguments {
   std::optional<uint64_t> max_rows;
   std::optional<Eviction> eviction;
   std::optional<uint32_t> half_life_seconds;
+  std::optional<bool> spill;
 
   ShrinkOptions shrink;
   bool yes = false;
@@ -65,7 +66,8 @@ struct Arguments {
   std::string data_dir;
   bool in_memory = false;
   std::string durability;
-  size_t memory_limit_bytes = 0;  // 0 if not given.
+  size_t memory_limit_bytes = 0;       // 0 if not given.
+  size_t disk_limit_bytes = SIZE_MAX;  // That is no limit.
   std::string checkpoint_dir;
   bool checkpoint_dir_on_demand = false;
   uint32_t checkpoint_seconds = 0;  // Or never.

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "cli/spill_view.h"
 #include "cli/text_table.h"
 #include "core/printable.h"
 
@@ -26,6 +27,10 @@ const char* StateOf(const ServerInfo& server) {
   if (server.status.ok() && server.is_outside) return "outside";
   if (server.status.ok() && server.draining)
     return server.copies > 0 ? "draining" : "drained";
+  if (const auto& spill = server.spill; spill && server.status.ok()) {
+    if (!spill->trouble.empty()) return "no disk";
+    if (!spill->full.empty()) return "full";
+  }
   if (server.status.ok()) return server.memory_full ? "full" : "up";
   return absl::IsUnauthenticated(server.status) ? "refused" : "down";
 }
@@ -76,7 +81,8 @@ nlohmann::ordered_json JsonOf(const ServerInfo& server) {
           {"memory_limit_bytes", server.memory_limit_bytes},
           {"uptime_s", server.uptime_s},
           {"version", server.version},
-          {"follower", JsonOf(server.follower)}};
+          {"follower", JsonOf(server.follower)},
+          {"spill", SpillJson(server.spill)}};
 }
 
 // One that is not in an elastic cluster's map has none.
@@ -213,8 +219,8 @@ StatusView ViewOf(std::span<const ServerInfo> servers) {
                               HumanBytes(server.memory_limit_bytes)),
               HumanSeconds(server.uptime_s), server.version, StateOf(server)});
   }
-  view.text =
-      text.ToString() + RedundancyText(servers) + FollowersText(servers);
+  view.text = text.ToString() + RedundancyText(servers) +
+              FollowersText(servers) + SpillText(servers);
   return view;
 }
 
@@ -265,7 +271,7 @@ StatusView LiveViewOf(std::span<const ServerInfo> servers,
             RateText(total_rates.written), RateText(total_rates.errors), "",
             WithCommas(total.rows), "", HumanBytes(total.resident_bytes)});
   view.text = text.ToString() + RedundancyText(servers) +
-              FollowersText(servers) + failures;
+              FollowersText(servers) + SpillText(servers) + failures;
   return view;
 }
 

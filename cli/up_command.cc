@@ -34,11 +34,13 @@ absl::Status CheckFlags(const Arguments& arguments) {
     return Invalid(
         "--in-memory and --data-dir exclude each other, whether they come from "
         "flags, variables or a config file");
-  if (arguments.durability.empty() || KeepsRows(arguments))
+  const bool has_durability = !arguments.durability.empty();
+  if (KeepsRows(arguments) ||
+      (!has_durability && arguments.disk_limit_bytes == SIZE_MAX))
     return absl::OkStatus();
-  return Invalid(arguments.in_memory
-                     ? "--durability and --in-memory exclude each other"
-                     : "--durability needs --data-dir");
+  return Invalid(has_durability ? "--durability" : "--disk-limit",
+                 arguments.in_memory ? " and --in-memory exclude each other"
+                                     : " needs --data-dir");
 }
 
 std::string WhereTablesAre(const Arguments& arguments) {
@@ -88,6 +90,8 @@ absl::Status Up(const Arguments& arguments) {
   }
   if (!arguments.durability.empty())
     flags.push_back("--durability=" + arguments.durability);
+  if (arguments.disk_limit_bytes != SIZE_MAX)
+    flags.push_back(absl::StrCat("--disk-limit=", arguments.disk_limit_bytes));
   std::string checkpoint_dir = arguments.checkpoint_dir;
   if (arguments.temporary_checkpoints) {
     ASSIGN_OR_RETURN(checkpoint_dir, MakeTemporaryFolder());

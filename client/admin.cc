@@ -70,6 +70,10 @@ absl::Status Admin::AlterTable(const std::string& name,
   return TableRegistry(*cluster_).Alter(name, {.retention = retention});
 }
 
+absl::Status Admin::SetSpill(const std::string& name, bool spill) const {
+  return TableRegistry(*cluster_).Alter(name, {.spill = spill});
+}
+
 absl::StatusOr<Shrunk> Admin::ShrinkTable(const std::string& name,
                                           const ShrinkOptions& options) const {
   RETURN_IF_ERROR(CheckShrink(options.max_age_seconds, options.min_count));

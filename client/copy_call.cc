@@ -86,6 +86,8 @@ absl::Status CopyTable(Cluster& cluster, const TableRecord& source,
   if (!config.seed) config.seed = source.config.seed;
   ASSIGN_OR_RETURN(config, Complete(std::move(config)));
   RETURN_IF_ERROR(TableRegistry(cluster).CheckFree(config.name));
+  if (config.spill)
+    RETURN_IF_ERROR(TableRegistry(cluster).CheckCanSpill(config.name));
   // An abandoned draft may hold memory that this copy needs.
   RETURN_IF_ERROR(TableRegistry(cluster).FreeOldNames().status());
   const uint64_t id = RandomId();

@@ -32,6 +32,17 @@ void Fill(const v1::Server& server, ServerInfo& info) {
   info.resident_bytes = server.resident_bytes();
   info.memory_limit_bytes = server.memory_limit_bytes();
   info.memory_full = server.memory_full();
+  if (const v1::Spill& spill = server.spill(); server.has_spill())
+    info.spill = {spill.hot_rows(),
+                  spill.cold_rows(),
+                  spill.disk_bytes(),
+                  spill.disk_limit_bytes(),
+                  {spill.hot_hits(), spill.cold_hits()},
+                  spill.disk_reads(),
+                  spill.failed_reads(),
+                  spill.written_bytes(),
+                  spill.full(),
+                  spill.trouble()};
   if (!server.has_follower()) return;
   const v1::Follower& follower = server.follower();
   info.follower = {follower.source(),

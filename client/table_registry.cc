@@ -56,6 +56,10 @@ absl::Status AddShare(const v1::Table& share, TableInfo& info) {
   info.waiting_keys += share.waiting_keys();
   info.waiting_bytes += share.waiting_bytes();
   info.evicted_rows += share.evicted_rows();
+  info.cold_rows += share.cold_rows();
+  info.disk_bytes += share.disk_bytes();
+  info.hits.hot += share.hot_hits();
+  info.hits.cold += share.cold_hits();
   --info.missing_shards;
   return absl::OkStatus();
 }
@@ -69,11 +73,13 @@ absl::StatusOr<TableRecord> TableRegistry::Create(const TableConfig& config,
   const bool has_followers = cluster_.router->followers() != nullptr;
   // If shard 0 has lost the table, it must not make another of the same name.
   if (!has_followers) {
-    if (auto existing = Open(config.name);
-        existing.ok()
+    auto existing = Open(config.name);
+    if (existing.ok()
             ? exist_ok && AsAltered(complete, *existing) == existing->config
             : !absl::IsNotFound(existing.status()))
       return existing;
+    if (config.spill && !existing.ok())
+      RETURN_IF_ERROR(CheckCanSpill(config.name));
   }
   v1::TableConfig request = ToProto(complete);
   if (!exist_ok) request.set_new_id(RandomId());
@@ -115,6 +121,18 @@ absl::Status TableRegistry::CheckFree(const std::string& name) const {
   return absl::IsNotFound(opened) ? absl::OkStatus() : opened;
 }
 
+absl::Status TableRegistry::CheckCanSpill(const std::string& name) const {
+  ASSIGN_OR_RETURN(const auto servers,
+                   AskAll<v1::Server>(cluster_.all(), method::kGetServer,
+                                      IdleRequest(), deadline_));
+  for (const v1::Server& server : servers) {
+    // A follower refuses every change, and says so itself.
+    if (!server.can_spill() && !server.has_follower())
+      return Within(absl::StrCat("shard ", server.shard()), CannotSpill(name));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status TableRegistry::Alter(const std::string& name,
                                   const Alteration& alteration) const {
   v1::AlterTableRequest request;
@@ -132,6 +150,8 @@ absl::Status TableRegistry::Alter(const std::string& name,
     RETURN_IF_ERROR(CheckFree(*alteration.name));
     request.set_name(*alteration.name);
   }
+  if (alteration.spill) request.set_spill(*alteration.spill);
+  if (request.spill()) RETURN_IF_ERROR(CheckCanSpill(name));
   ASSIGN_OR_RETURN(
       const auto altered,
       AskAll<v1::TableRecord>(cluster_.first(), method::kAlterTable, request,

@@ -31,6 +31,8 @@ class TableRegistry {
   absl::StatusOr<std::string> NameOf(const Record& record) const;
   // ALREADY_EXISTS if a table has the name.
   absl::Status CheckFree(const std::string& name) const;
+  // Asks every shard, since one cannot refuse what shard 0 has decided.
+  absl::Status CheckCanSpill(const std::string& name) const;
   absl::Status Alter(const std::string& name,
                      const Alteration& alteration) const;
   absl::Status Drop(const std::string& name) const;

@@ -245,6 +245,7 @@ bool SameButForAlterations(TableConfig a, const TableConfig& b) {
   a.name = b.name;
   a.optimizer = b.optimizer;
   a.retention = b.retention;
+  a.spill = b.spill;
   return a == b;
 }
 
@@ -266,6 +267,7 @@ void ForAlterable(TableConfig& a, TableConfig b, Visit visit) {
   visit(1 << 19, x.max_rows, y.max_rows);
   visit(1 << 20, x.eviction, y.eviction);
   visit(1 << 21, x.half_life_seconds, y.half_life_seconds);
+  visit(kSpillSetting, a.spill, b.spill);
 }
 
 }  // namespace
@@ -309,7 +311,28 @@ std::string Differences(const TableConfig& existing,
           ToString(wanted.dtype));
   compare("retention", absl::StrCat("(", ToString(existing.retention), ")"),
           absl::StrCat("(", ToString(wanted.retention), ")"));
+  compare("spill", std::string(existing.spill ? "on" : "off"),
+          wanted.spill ? "on" : "off");
   return absl::StrJoin(found, "; ");
+}
+
+absl::Status ExistsWithOtherSettings(const TableConfig& existing,
+                                     const TableConfig& wanted) {
+  std::string message = absl::StrCat(
+      "table '", existing.name,
+      "' exists with other settings: ", Differences(existing, wanted));
+  if (existing.spill != wanted.spill)
+    absl::StrAppend(
+        &message, ". Alter the table to change that, as with `sherwood alter ",
+        existing.name, wanted.spill ? " --spill`" : " --no-spill`");
+  return absl::AlreadyExistsError(message);
+}
+
+absl::Status CannotSpill(const std::string& table) {
+  return absl::FailedPreconditionError(absl::StrCat(
+      "table '", table,
+      "' cannot spill, since the server has no data directory for its cold "
+      "rows: start it with --data-dir, and without --in-memory"));
 }
 
 }  // namespace sherwood

@@ -102,4 +102,9 @@ TableConfig AsAltered(TableConfig config, const TableRecord& table);
 // Names each setting that differs. Empty if none does.
 std::string Differences(const TableConfig& existing, const TableConfig& wanted);
 
+// The errors for a table that cannot be created as it is wanted.
+absl::Status ExistsWithOtherSettings(const TableConfig& existing,
+                                     const TableConfig& wanted);
+absl::Status CannotSpill(const std::string& table);
+
 }  // namespace sherwood

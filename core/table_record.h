@@ -13,14 +13,18 @@ struct Alteration {
   std::optional<Optimizer> optimizer;
   std::optional<Retention> retention;
   std::optional<std::string> name;
+  std::optional<bool> spill;
 };
 
 // A bit for each setting that can be altered: the optimizer's, in order, from
 // bit 0, and the retention's from bit 16.
 using SettingSet = uint32_t;
-inline constexpr SettingSet kEverySetting = UINT32_MAX >> 1;
+// Those of the optimizer and the retention, which are all that format version 1
+// has.
+inline constexpr SettingSet kEverySetting = UINT32_MAX >> 2;
+inline constexpr SettingSet kSpillSetting = SettingSet{1} << 30;
 // The last bit is for a seed that came with the rows, from another name.
-inline constexpr SettingSet kInheritedSeed = ~kEverySetting;
+inline constexpr SettingSet kInheritedSeed = SettingSet{1} << 31;
 
 // A name can be used again once its checkpoint is deleted. An id cannot.
 struct CheckpointRef {

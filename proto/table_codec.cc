@@ -78,6 +78,7 @@ v1::TableConfig ToProto(const TableConfig& config) {
   message.set_layout(static_cast<v1::Layout>(config.layout));
   message.set_dtype(static_cast<v1::Dtype>(config.dtype));
   *message.mutable_retention() = ToProto(config.retention);
+  message.set_spill(config.spill);
   return message;
 }
 
@@ -136,7 +137,8 @@ absl::StatusOr<TableConfig> FromProto(const v1::TableConfig& message) {
   if (!v1::Layout_IsValid(message.layout())) return Invalid("unknown layout");
   TableConfig config = {.name = message.name(),
                         .dim = message.dim(),
-                        .layout = static_cast<Layout>(message.layout())};
+                        .layout = static_cast<Layout>(message.layout()),
+                        .spill = message.spill()};
   ASSIGN_OR_RETURN(config.optimizer, FromProto(message.optimizer()));
   ASSIGN_OR_RETURN(config.initializer,
                    ChoiceFromProto<Initializer>(message.initializer()));

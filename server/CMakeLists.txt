@@ -43,12 +43,12 @@ add_library(sherwood_serving STATIC ${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc
   main/ports.cc main/serve.cc main/shard_server.cc
   access/access.cc access/tokens.cc
   metrics/follower_metrics.cc metrics/metrics_endpoint.cc metrics/server_metrics.cc
-  metrics/shard_metrics.cc
+  metrics/shard_metrics.cc metrics/spill_metrics.cc
   service/admin_service.cc service/checkpoints_service.cc service/copy_methods.cc
   follower/cluster_source.cc follower/mirror.cc follower/source_link.cc
   follower/change_reader.cc follower/source_map.cc follower/walker.cc
   service/feed_service.cc
-  service/group_methods.cc service/write_methods.cc
+  service/group_methods.cc service/spill_report.cc service/write_methods.cc
   service/rows_request.cc service/rows_service.cc
   service/follower_service.cc service/pooled_pull.cc service/read_methods.cc
   rpc/lane_server.cc rpc/open_lanes.cc rpc/rpc_credentials.cc rpc/rpc_server.cc

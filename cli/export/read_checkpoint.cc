@@ -36,7 +36,8 @@ Json PythonConfig(const TableConfig& config) {
           {"ttl_seconds", retention.ttl_seconds},
           {"max_rows", retention.max_rows},
           {"eviction", ToString(retention.eviction)},
-          {"half_life_seconds", retention.half_life_seconds}};
+          {"half_life_seconds", retention.half_life_seconds},
+          {"spill", config.spill}};
 }
 
 absl::Status SendManifest(const Arguments& arguments) {

@@ -17,6 +17,9 @@ void AddUpFlags(CLI::App& command, Arguments& arguments) {
       ->capture_default_str();
   AddSize(command, "--memory-limit", arguments.memory_limit_bytes,
           "For each server; by default they share what one would take");
+  AddSize(command, "--disk-limit", arguments.disk_limit_bytes,
+          "For each server's files of tables that spill; by default what the "
+          "disk has");
   AddPath(
       command, "--data-dir", arguments.data_dir,
       "Keeps the tables, in a folder for each shard; by default each server "

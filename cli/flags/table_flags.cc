@@ -57,6 +57,12 @@ void AddRetention(CLI::App& command, Arguments& arguments) {
       "Of lfu's counts; 3600 by default");
 }
 
+void AddSpill(CLI::App& command, Arguments& arguments) {
+  command.add_flag(
+      "--spill,!--no-spill", arguments.spill,
+      "Keep the rows that do not fit in memory on the servers' disks");
+}
+
 void AddShrinkFlags(CLI::App& command, Arguments& arguments) {
   command.add_option(
       "--max-age-seconds", arguments.shrink.max_age_seconds,
@@ -107,6 +113,7 @@ void AddTableSettings(CLI::App& command, Arguments& arguments) {
   AddChoice(command, "--dtype", arguments.dtype, kDtypeNames,
             "Of the stored weights")
       ->default_str(ToString(defaults.dtype));
+  AddSpill(command, arguments);
   AddRetention(command, arguments);
   AddSettings<Optimizer>(command, arguments, "Optimizer settings", true);
   AddSettings<Initializer>(command, arguments, "Initializer settings", true);
@@ -124,11 +131,12 @@ void AddTableCommands(Commands& commands) {
   AddTableSettings(create, arguments);
   create.get_option("--dim")->required();
 
-  CLI::App& alter =
-      commands.Add("alter", Alter,
-                   "Change a table's retention, or its optimizer's settings");
+  CLI::App& alter = commands.Add(
+      "alter", Alter,
+      "Change a table's retention, spilling or optimizer settings");
   AddTableName(alter, arguments);
   AddSettings<Optimizer>(alter, arguments, "Optimizer settings", false);
+  AddSpill(alter, arguments);
   AddRetention(alter, arguments);
 
   AddCopyCommand(commands);

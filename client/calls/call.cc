@@ -1,5 +1,7 @@
 #include "client/calls/call.h"
 
+#include <map>
+
 #include "client/table_registry.h"
 
 namespace sherwood::internal {
@@ -99,6 +101,10 @@ absl::Status RunCall(Cluster& cluster, const SharedRoutes& routes,
                      std::span<Record> records, std::span<Exchange> exchanges,
                      SteadyClock::time_point deadline,
                      const MayFollow& may_follow, bool stays) {
+  // A loss that comes back after it was accepted is a damaged file of cold
+  // rows, which accepting does not mend.
+  constexpr int kMostAcceptances = 3;
+  std::map<std::string, int> acceptances;  // By message.
   while (true) {
     const absl::Status status =
         RunExchanges(exchanges, deadline, cluster.router->Watch(routes),
@@ -106,7 +112,9 @@ absl::Status RunCall(Cluster& cluster, const SharedRoutes& routes,
     // A primary that has been replaced lacks its successor's writes.
     if (absl::IsDataLoss(status) && routes != cluster.router->routes())
       return absl::UnavailableError("the cluster has changed");
-    bool again = absl::IsDataLoss(status) && cluster.options.accept_data_loss;
+    bool again =
+        absl::IsDataLoss(status) && cluster.options.accept_data_loss &&
+        ++acceptances[std::string(status.message())] <= kMostAcceptances;
     if (again) {
       RETURN_IF_ERROR(
           AcceptLoss(cluster, *routes, records, exchanges, deadline));

@@ -6,8 +6,14 @@
 namespace sherwood::internal {
 namespace {
 
-size_t BytesIn(const Piece::Run& run) {
-  return run.key_count() * kBytesPerKey + run.value_count() * sizeof(float);
+size_t BytesIn(const RoutedKeys& routed, const Piece::Run& run,
+               std::span<const uint32_t> unsent_widths) {
+  size_t values = run.value_count();
+  if (!unsent_widths.empty()) {
+    for (size_t key = run.first.key; key < run.end.key; ++key)
+      values += unsent_widths[routed.tables[key]];
+  }
+  return run.key_count() * kBytesPerKey + values * sizeof(float);
 }
 
 Piece::Run RunOf(const RoutedKeys& routed, uint32_t slot) {
@@ -25,19 +31,24 @@ void AddSlot(const RoutedKeys& routed, uint32_t slot, Piece& piece) {
 }
 
 void CutSlot(const RoutedKeys& routed, uint32_t shard, uint32_t slot,
-             size_t piece_bytes, std::vector<Piece>& pieces) {
-  const size_t end = routed.starts[slot + 1].key;
-  const auto longer = [&](Piece::Run run) -> Piece::Run {
+             size_t piece_bytes, std::span<const uint32_t> unsent_widths,
+             std::vector<Piece>& pieces) {
+  Piece::Run run = {routed.starts[slot], routed.starts[slot]};
+  size_t bytes = 0;
+  while (run.end.key < routed.starts[slot + 1].key) {
     const auto [key, value] = run.end;
-    return {run.first, {key + 1, value + routed.widths[routed.tables[key]]}};
-  };
-  for (RoutedKeys::Start first = routed.starts[slot]; first.key < end;) {
-    Piece::Run run = longer({first, first});
-    while (run.end.key < end && BytesIn(longer(run)) <= piece_bytes)
-      run = longer(run);
-    pieces.push_back({shard, {slot}, {run}});
-    first = run.end;
+    const Piece::Run next = {
+        run.end, {key + 1, value + routed.widths[routed.tables[key]]}};
+    const size_t more = BytesIn(routed, next, unsent_widths);
+    if (bytes > 0 && bytes + more > piece_bytes) {
+      pieces.push_back({shard, {slot}, {run}});
+      run.first = run.end;
+      bytes = 0;
+    }
+    run.end = next.end;
+    bytes += more;
   }
+  pieces.push_back({shard, {slot}, {run}});
 }
 
 }  // namespace
@@ -56,7 +67,8 @@ size_t Piece::value_count() const {
 
 std::vector<Piece> CutIntoPieces(const RoutedKeys& routed,
                                  const SlotMap& slot_map, size_t piece_bytes,
-                                 size_t slot_bytes, bool every_slot) {
+                                 size_t slot_bytes, bool every_slot,
+                                 std::span<const uint32_t> unsent_widths) {
   struct Draft {
     Piece piece;
     size_t bytes = 0;
@@ -70,9 +82,9 @@ std::vector<Piece> CutIntoPieces(const RoutedKeys& routed,
   };
   for (uint32_t slot = 0; slot < routed.slots(); ++slot) {
     const uint32_t shard = slot_map.owners[slot];
-    const size_t bytes = BytesIn(RunOf(routed, slot));
+    const size_t bytes = BytesIn(routed, RunOf(routed, slot), unsent_widths);
     if (bytes > slot_bytes) {
-      CutSlot(routed, shard, slot, piece_bytes, pieces);
+      CutSlot(routed, shard, slot, piece_bytes, unsent_widths, pieces);
     } else if (bytes > 0 || every_slot) {
       Draft& draft = drafts[shard];
       if (draft.bytes + bytes > piece_bytes) finish(shard);

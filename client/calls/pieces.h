@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "batch/routed_keys.h"
@@ -36,10 +37,12 @@ inline constexpr size_t kBytesPerKey =
 // Cuts a call into one piece for each server that has keys, or more where that
 // would pass `piece_bytes`. Cuts fall between slots, which keeps a write atomic
 // in each, unless one slot's keys alone pass `slot_bytes`. With `every_slot`,
-// even those with no keys are in a piece.
+// even those with no keys are in a piece. `unsent_widths`, if given, has for
+// each table the values that a key counts for although it carries none.
 std::vector<Piece> CutIntoPieces(const RoutedKeys& routed,
                                  const SlotMap& slot_map, size_t piece_bytes,
-                                 size_t slot_bytes, bool every_slot = false);
+                                 size_t slot_bytes, bool every_slot = false,
+                                 std::span<const uint32_t> unsent_widths = {});
 
 // Returns the same keys, in a piece for each shard that now has some of its
 // slots.

@@ -104,19 +104,6 @@ const char* ToString(Outcome outcome) {
              : "the write was partly applied";
 }
 
-absl::Status NoMemoryFor(
-    const std::map<std::string, std::vector<Key>>& turned_away) {
-  if (turned_away.empty()) return absl::OkStatus();
-  size_t count = 0;
-  for (const auto& [table, keys] : turned_away) count += keys.size();
-  const auto& [table, keys] = *turned_away.begin();
-  return absl::ResourceExhaustedError(
-      absl::StrCat("the servers are at their memory limit, and turned away ",
-                   count, count == 1 ? " new key" : " new keys", ", such as ",
-                   keys[0], " of table '", table,
-                   "': give it an eviction policy, or raise --memory-limit"));
-}
-
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<WriteCall>> WriteCall::Prepare(
@@ -160,10 +147,16 @@ absl::StatusOr<std::shared_ptr<WriteCall>> WriteCall::Prepare(
 }
 
 absl::Status WriteCall::Cut() {
+  // A server reads the row of each cold key that it erases.
+  std::vector<uint32_t> unsent_widths;
+  if (kind_ == WriteKind::kErase) {
+    for (const Record& record : records_)
+      unsent_widths.push_back(record->config.dim);
+  }
   std::vector<Piece> pieces = CutIntoPieces(
       *payload_->batch.routed, routes_->map,
       std::min(kPieceBytes, step_ ? step_->piece_bytes : SIZE_MAX),
-      kMaxBulkBytes, /*every_slot=*/step_.has_value());
+      kMaxBulkBytes, /*every_slot=*/step_.has_value(), unsent_widths);
   if (step_ &&
       std::ranges::adjacent_find(pieces, {}, &Piece::slots) != pieces.end())
     return Invalid(
@@ -248,7 +241,7 @@ absl::Status WriteCall::Run(SteadyClock::time_point deadline) {
   if (status.ok()) {
     payload_ = nullptr;
     acknowledged_ = true;
-    status = NoMemoryFor(turned_away());
+    status = CheckNoneTurnedAway();
     if (status.ok()) return status;
   }
   return {status.code(),
@@ -289,6 +282,25 @@ std::map<std::string, std::vector<Key>> WriteCall::turned_away() const {
     }
   }
   return by_name;
+}
+
+absl::Status WriteCall::CheckNoneTurnedAway() const {
+  const auto by_name = turned_away();
+  if (by_name.empty()) return absl::OkStatus();
+  size_t count = 0;
+  for (const auto& [table, keys] : by_name) count += keys.size();
+  const auto& [table, keys] = *by_name.begin();
+  const std::string what =
+      absl::StrCat("turned away ", count, count == 1 ? " new key" : " new keys",
+                   ", such as ", keys[0], " of table '", table, "': ");
+  const auto why = why_full_.find(table);
+  return absl::ResourceExhaustedError(
+      why == why_full_.end()
+          ? absl::StrCat("the servers are at their memory limit, and ", what,
+                         "give it an eviction policy, or raise --memory-limit")
+          : absl::StrCat("the servers have no room to spill, and ", what,
+                         why->second,
+                         ", or give the table an eviction policy"));
 }
 
 void WriteCall::AddStep(const Piece& piece, const StepOf& of,
@@ -366,6 +378,12 @@ absl::Status WriteCall::Receive(size_t piece, const Rope& message) {
   Progress& progress = progress_[piece];
   progress.some_applied |= !applied.empty();
   progress.overflowed = reply.overflowed();
+  for (size_t table = 0; table < progress.turned_away.size(); ++table) {
+    const TableRecord& record = *records_[progress.named[table]];
+    if (!progress.turned_away[table].empty() &&
+        std::ranges::count(reply.full_table_ids(), record.id) > 0)
+      why_full_[record.config.name] = reply.why_full();
+  }
 
   RETURN_IF_ERROR(StatusOf(reply.failures()));
   progress.id = nullptr;

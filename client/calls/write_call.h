@@ -64,6 +64,7 @@ class WriteCall {
   };
 
   absl::Status Cut();
+  absl::Status CheckNoneTurnedAway() const;
   absl::Status SendWhileRemembered();
   void Add(Piece piece, Progress progress, bool unanswered);
   void Reroute(SharedRoutes routes);
@@ -84,6 +85,8 @@ class WriteCall {
   std::vector<TableOptions> options_;
   Dtype dtype_ = Dtype::kFloat32;
   std::shared_ptr<const Payload> payload_;
+  // By name, for the tables that spill and have turned keys away.
+  std::map<std::string, std::string> why_full_;
   // These three have an entry for each piece.
   std::vector<Piece> pieces_;
   std::vector<Progress> progress_;

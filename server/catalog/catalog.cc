@@ -90,9 +90,7 @@ absl::StatusOr<TableRecord> Catalog::Create(const TableConfig& config,
     return NameTaken(existing);
   const TableConfig wanted = AsAltered(config, existing);
   if (wanted == existing.config) return existing;
-  return absl::AlreadyExistsError(absl::StrCat(
-      "table '", config.name,
-      "' exists with other settings: ", Differences(existing.config, wanted)));
+  return ExistsWithOtherSettings(existing.config, wanted);
 }
 
 absl::StatusOr<TableRecord> Catalog::CreateDraft(uint64_t source,
@@ -105,9 +103,10 @@ absl::StatusOr<TableRecord> Catalog::CreateDraft(uint64_t source,
   }
   ASSIGN_OR_RETURN(const Table original, FindLoaded(source));
   const TableRecord& from = original->record;
-  SettingSet altered = 0;
+  SettingSet altered =
+      (from.altered | Alterations(from.config, config)) & kSpillSetting;
   if (from.config.optimizer.index() == config.optimizer.index())
-    altered = from.altered & kEverySetting;
+    altered |= from.altered & kEverySetting;
   if (from.config.seed == config.seed) altered |= kInheritedSeed;
   return Add({.id = new_id,
               .version = 1,
@@ -143,6 +142,7 @@ absl::StatusOr<TableRecord> Catalog::Alter(uint64_t id,
   config.optimizer = optimizer;
   config.retention = alteration.retention.value_or(config.retention);
   config.name = alteration.name.value_or(config.name);
+  config.spill = alteration.spill.value_or(config.spill);
   record.altered |= Alterations(table->record.config, config);
   if (alteration.name) record.altered |= kInheritedSeed;
   ++record.version;

@@ -37,6 +37,8 @@ void AddDurability(CLI::App& app, DurabilityOptions& options, bool& in_memory) {
   AddSize(app, "--log-limit", options.log_limit_bytes,
           "The log is compacted at this size; by default twice that of the "
           "last snapshot, and at least 256MiB");
+  AddSize(app, "--disk-limit", options.disk_limit_bytes,
+          "For the files of tables that spill; by default what the disk has");
 }
 
 void CompleteDurability(const CLI::App& app, bool in_memory,
@@ -51,12 +53,14 @@ void CompleteDurability(const CLI::App& app, bool in_memory,
       listen->port != 0)
     options.data_dir = DefaultDataDir(listen->port);
   for (const std::string flag :
-       {"--durability", "--snapshot-seconds", "--log-limit"}) {
+       {"--durability", "--snapshot-seconds", "--log-limit", "--disk-limit"}) {
     if (options.data_dir.empty() && app.count(flag) > 0)
       throw CLI::ValidationError(
           flag + (in_memory ? " and --in-memory exclude each other"
                             : " needs --data-dir"));
   }
+  if (options.disk_limit_bytes < 16 << 20)
+    throw CLI::ValidationError("--disk-limit must be at least 16MiB");
   const bool logs = options.mode != DurabilityMode::kCheckpoint;
   if (logs && app.count("--snapshot-seconds") > 0)
     throw CLI::ValidationError(

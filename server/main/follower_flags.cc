@@ -95,7 +95,7 @@ void CheckFollower(const CLI::App& app, const FollowerOptions& options) {
   }
   for (const std::string flag :
        {"--data-dir", "--durability", "--snapshot-seconds", "--log-limit",
-        "--checkpoint-dir", "--etcd"}) {
+        "--disk-limit", "--checkpoint-dir", "--etcd"}) {
     if (app.count(flag) > 0)
       throw CLI::ValidationError(
           flag +

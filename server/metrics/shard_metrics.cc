@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "server/metrics/memory_metrics.h"
+#include "server/metrics/spill_metrics.h"
 
 namespace sherwood {
 namespace {
@@ -45,6 +46,7 @@ void ShardMetrics::Collect(Samples& samples) {
   if (node_ != nullptr) CollectCluster(samples);
   CollectMemory(shard_.memory(), memory_limit_bytes_, samples);
   CollectTables(samples);
+  CollectSpill(groups_.engine(), samples);
   CollectGroups(samples);
   CollectDurability(samples);
   CollectCheckpoints(samples);

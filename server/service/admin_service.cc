@@ -12,8 +12,10 @@
 #include "server/service/cluster_methods.h"
 #include "server/service/copy_methods.h"
 #include "server/service/group_methods.h"
+#include "server/service/spill_report.h"
 #include "server/service/unary.h"
 #include "server/slots/shared_tables.h"
+#include "server/spill/spill_counts.h"
 
 namespace sherwood {
 namespace {
@@ -31,11 +33,12 @@ absl::StatusOr<v1::TableRecord> Logged(
     spdlog::info("renamed table '{}' to '{}'", (*before)->record.config.name,
                  record.config.name);
   } else if (!before.ok() || (*before)->record.version != record.version) {
-    spdlog::info("{} table '{}': dim {}, {}, {}, retention: {}",
+    spdlog::info("{} table '{}': dim {}, {}, {}, retention: {}{}",
                  before.ok() ? "altered" : "created", record.config.name,
                  record.config.dim, ToString(record.config.dtype),
                  ToString(record.config.optimizer),
-                 ToString(record.config.retention));
+                 ToString(record.config.retention),
+                 record.config.spill ? ", spills" : "");
   }
   return ToProto(record);
 }
@@ -48,6 +51,11 @@ v1::Table Describe(const Shard& shard, const Catalog::Entry& table) {
   message.set_bytes(usage.bytes);
   message.set_waiting_keys(usage.waiting_keys);
   message.set_waiting_bytes(usage.waiting_bytes);
+  message.set_cold_rows(usage.cold_rows);
+  message.set_disk_bytes(table.rows->cold().file_bytes());
+  const SpillCounts counts(*table.rows);
+  message.set_hot_hits(counts.hot_hits);
+  message.set_cold_hits(counts.cold_hits);
   for (const auto& evicted : table.rows->counters().evicted[kRows])
     message.set_evicted_rows(message.evicted_rows() + evicted);
   if (const uint64_t restored_us = table.record.origin.time_us;
@@ -57,13 +65,17 @@ v1::Table Describe(const Shard& shard, const Catalog::Entry& table) {
   return message;
 }
 
-v1::Server GetServer(Shard& shard, const MemoryPlan& memory,
+v1::Server GetServer(Engine& engine, const MemoryPlan& memory,
                      RpcMetrics& metrics, const Node* node) {
+  Shard& shard = engine.shard();
   const auto assignment = shard.assignment();
   v1::Server server = DescribeProcess(assignment->index, assignment->map,
                                       shard.memory(), memory, metrics);
   if (node != nullptr) *server.mutable_cluster() = Describe(*node);
   server.set_time_us(shard.now_us());
+  server.set_can_spill(shard.cold_store().is_open());
+  if (const std::optional<v1::Spill> spill = DescribeSpill(engine))
+    *server.mutable_spill() = *spill;
   return server;
 }
 
@@ -71,7 +83,11 @@ absl::StatusOr<v1::TableRecord> CreateTable(Shard& shard,
                                             const v1::TableConfig& request) {
   RETURN_IF_ERROR(CheckDecides(shard));
   ASSIGN_OR_RETURN(const TableConfig config, FromProto(request));
-  return Logged(shard.catalog().Find(config.name), [&] {
+  const absl::StatusOr<Catalog::Table> before =
+      shard.catalog().Find(config.name);
+  if (config.spill && !before.ok())
+    RETURN_IF_ERROR(CheckCanSpill(shard, config.name));
+  return Logged(before, [&] {
     return Decided(shard, [&](Catalog& catalog) {
       return catalog.Create(config, shard.stored().map.shards <= 1,
                             request.new_id());
@@ -86,7 +102,8 @@ absl::StatusOr<v1::TableRecord> AlterTable(
   if (request.optimizer().kind_case() != v1::Optimizer::KIND_NOT_SET) {
     ASSIGN_OR_RETURN(alteration.optimizer, FromProto(request.optimizer()));
   } else if (request.has_optimizer() ||
-             (!request.has_retention() && request.name().empty())) {
+             (!request.has_retention() && request.name().empty() &&
+              !request.has_spill())) {
     return Invalid("the request names no optimizer");
   }
   if (request.has_retention()) {
@@ -96,7 +113,12 @@ absl::StatusOr<v1::TableRecord> AlterTable(
     RETURN_IF_ERROR(CheckName(request.name()));
     alteration.name = request.name();
   }
-  return Logged(shard.catalog().Find(request.id()), [&] {
+  if (request.has_spill()) alteration.spill = request.spill();
+  const absl::StatusOr<Catalog::Table> before =
+      shard.catalog().Find(request.id());
+  if (request.spill() && before.ok())
+    RETURN_IF_ERROR(CheckCanSpill(shard, (*before)->record.config.name));
+  return Logged(before, [&] {
     return Decided(shard, [&](Catalog& catalog) {
       return catalog.Alter(request.id(), alteration);
     });
@@ -248,7 +270,7 @@ Service AdminService(Engine& engine, Durability& durability, Groups& groups,
               node != nullptr && Decode(bytes, kMaxHeadBytes, request).ok() &&
               !request.is_idle())
             node->NoteClient();
-          respond(Encode(GetServer(shard, memory, metrics, node)));
+          respond(Encode(GetServer(engine, memory, metrics, node)));
         }}},
       {method::kCreateTable, {Role::kWriter, HandlerFor(shard, CreateTable)}},
       {method::kAlterTable, {Role::kWriter, HandlerFor(shard, AlterTable)}},

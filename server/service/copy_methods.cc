@@ -7,6 +7,7 @@
 #include "proto/table_codec.h"
 #include "server/checkpoints/copier.h"
 #include "server/service/progress_reply.h"
+#include "server/service/spill_report.h"
 #include "server/service/unary.h"
 #include "server/slots/shared_tables.h"
 
@@ -18,6 +19,7 @@ absl::StatusOr<v1::TableRecord> BeginCopy(Shard& shard,
   RETURN_IF_ERROR(CheckDecides(shard, "begins copies"));
   ASSIGN_OR_RETURN(const TableConfig config, FromProto(request.config()));
   if (request.config().new_id() == 0) return Invalid("the copy has no id");
+  if (config.spill) RETURN_IF_ERROR(CheckCanSpill(shard, config.name));
   ASSIGN_OR_RETURN(const TableRecord draft,
                    Decided(shard, [&](Catalog& catalog) {
                      return catalog.CreateDraft(request.source_id(), config,

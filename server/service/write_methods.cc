@@ -8,6 +8,7 @@
 #include "proto/table_codec.h"
 #include "proto/wire.h"
 #include "server/service/rows_request.h"
+#include "server/service/spill_report.h"
 
 namespace sherwood {
 namespace {
@@ -178,6 +179,7 @@ class WriteMethod {
       const auto copy = std::make_shared<const std::vector<Key>>(keys);
       turned_away.Append(std::span(*copy), copy);
     }
+    if (turned_away.size() > 0) ExplainFullness(engine_, reply);
     return Encode(reply,
                   {{v1::WriteReply::kTurnedAwayFieldNumber, turned_away}});
   }

@@ -65,6 +65,22 @@ TEST(Pieces, ASmallCallIsOneForEachServer) {
       3);
 }
 
+TEST(Pieces, OfAnEraseAreThoseOfAPushOfItsKeys) {
+  const Keys narrow = Range(400), wide = Range(50, 1000);
+  const KeyPlan push({{{narrow, 1}, {wide, 25}}}, 16),
+      erase({{{narrow, 0}, {wide, 0}}}, 16);
+  const auto sizes = [](const KeyPlan& plan, std::vector<uint32_t> unsent) {
+    std::vector<size_t> counts;
+    for (const Piece& piece :
+         CutIntoPieces(*plan.routed(), SlotMap::Fixed(16, 3), 300, 800,
+                       /*every_slot=*/false, unsent))
+      counts.push_back(piece.key_count());
+    return counts;
+  };
+  EXPECT_EQ(sizes(erase, {1, 25}), sizes(push, {}));
+  EXPECT_LT(sizes(erase, {}).size(), sizes(push, {}).size());
+}
+
 TEST(Acknowledged, KeepsAnEarlierLifesMarkUntilALaterOneHasSeenIt) {
   using Marks = std::vector<SlotMark>;
   Acknowledged acknowledged(1);

@@ -20,15 +20,30 @@ namespace internal {
 class Cluster;
 }
 
+// The rows that pulls have found since the servers started, by where they were.
+struct Hits {
+  // The share that was in memory, or nothing if no row has been pulled.
+  std::optional<double> rate() const {
+    if (hot + cold == 0) return std::nullopt;
+    return static_cast<double>(hot) / static_cast<double>(hot + cold);
+  }
+
+  uint64_t hot = 0;
+  uint64_t cold = 0;
+};
+
 struct TableInfo {
   TableConfig config;
   uint64_t rows = 0;
-  uint64_t bytes = 0;  // Of rows and their maps, over all shards.
+  uint64_t bytes = 0;  // Of memory for rows and their maps, over all shards.
   // Not 0 if a server has lost the table, or it is being created or dropped.
   uint32_t missing_shards = 0;
   uint64_t waiting_keys = 0;   // That have yet to occur `min_count` times.
   uint64_t waiting_bytes = 0;  // Their part of `bytes`.
   uint64_t evicted_rows = 0;   // Since the servers started, or restored it.
+  uint64_t cold_rows = 0;      // The part of `rows` that has spilled to disk.
+  uint64_t disk_bytes = 0;     // Of their files, with those of replicas.
+  Hits hits;
 };
 
 // A row or a waiting key goes if it fails either test. 0 is no test.
@@ -76,6 +91,11 @@ class Admin {
   // soon after this has returned.
   absl::Status AlterTable(const std::string& name,
                           const Retention& retention) const;
+
+  // Changes TableConfig::spill. Without it, cold rows come back to memory as
+  // far as they fit, and none is lost. FAILED_PRECONDITION if the table is to
+  // spill and a server has no data directory.
+  absl::Status SetSpill(const std::string& name, bool spill) const;
 
   // Removes rows while pulls and pushes go on, and returns their memory to the
   // system. The timeout applies to each of its small steps.
@@ -159,6 +179,21 @@ struct FollowerInfo {
   std::string trouble;  // Why it cannot catch up, or empty.
 };
 
+// A server's tables that spill, and their files.
+struct SpillInfo {
+  uint64_t hot_rows = 0;  // These two include the slots that it follows.
+  uint64_t cold_rows = 0;
+  uint64_t disk_bytes = 0;
+  // Its --disk-limit or, if that is less, what the disk has room for.
+  uint64_t disk_limit_bytes = 0;
+  Hits hits;  // This and the next three count from the server's start.
+  uint64_t disk_reads = 0;  // Of one row each.
+  uint64_t failed_reads = 0;
+  uint64_t written_bytes = 0;
+  std::string full;     // Why the tables cannot grow, or empty.
+  std::string trouble;  // Why rows cannot be spilled, or empty.
+};
+
 struct ServerInfo {
   std::string address;
   absl::Status status;  // The rest is set only if this is OK.
@@ -188,6 +223,7 @@ struct ServerInfo {
   std::string etcd_trouble;  // Why it lacks etcd, or empty.
   std::string lease_trouble;  // Why it holds no lease in etcd, or empty.
   std::optional<FollowerInfo> follower;  // It is absent for a training server.
+  std::optional<SpillInfo> spill;        // It is absent unless a table spills.
 };
 
 // Asks each of the comma-separated servers about itself. Unlike connecting, it
