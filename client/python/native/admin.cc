@@ -22,13 +22,18 @@ nb::object InfoOf(std::chrono::system_clock::time_point time) {
           datetime.attr("timezone").attr("utc"));
 }
 
+nb::object InfoOf(const Hits& hits) {
+  return InfoClass("Hits")(hits.hot, hits.cold);
+}
+
 nb::object InfoOf(const TableInfo& info) {
-  return InfoClass("TableInfo")("config"_a = ToPython(info.config),
-                                "rows"_a = info.rows, "bytes"_a = info.bytes,
-                                "missing_shards"_a = info.missing_shards,
-                                "waiting_keys"_a = info.waiting_keys,
-                                "waiting_bytes"_a = info.waiting_bytes,
-                                "evicted_rows"_a = info.evicted_rows);
+  return InfoClass("TableInfo")(
+      "config"_a = ToPython(info.config), "rows"_a = info.rows,
+      "bytes"_a = info.bytes, "missing_shards"_a = info.missing_shards,
+      "waiting_keys"_a = info.waiting_keys,
+      "waiting_bytes"_a = info.waiting_bytes,
+      "evicted_rows"_a = info.evicted_rows, "cold_rows"_a = info.cold_rows,
+      "disk_bytes"_a = info.disk_bytes, "hits"_a = InfoOf(info.hits));
 }
 
 nb::object InfoOf(const GroupInfo& info) {
@@ -46,6 +51,17 @@ nb::object InfoOf(const FollowerInfo& info) {
       "lag_s"_a = std::chrono::duration<double>(info.lag).count(),
       "version"_a = info.version, "checkpoint"_a = Text(info.checkpoint),
       "pinned"_a = info.pinned, "dtype"_a = Text(info.dtype),
+      "trouble"_a = Text(info.trouble));
+}
+
+nb::object InfoOf(const SpillInfo& info) {
+  return InfoClass("SpillInfo")(
+      "hot_rows"_a = info.hot_rows, "cold_rows"_a = info.cold_rows,
+      "disk_bytes"_a = info.disk_bytes,
+      "disk_limit_bytes"_a = info.disk_limit_bytes,
+      "hits"_a = InfoOf(info.hits), "disk_reads"_a = info.disk_reads,
+      "failed_reads"_a = info.failed_reads,
+      "written_bytes"_a = info.written_bytes, "full"_a = Text(info.full),
       "trouble"_a = Text(info.trouble));
 }
 
@@ -68,7 +84,8 @@ nb::object InfoOf(const ServerInfo& info) {
           info.redundancy.replicas, info.redundancy.lost,
           info.redundancy.exposed, info.redundancy.moving,
           info.redundancy.crowded),
-      "follower"_a = info.follower ? InfoOf(*info.follower) : nb::none());
+      "follower"_a = info.follower ? InfoOf(*info.follower) : nb::none(),
+      "spill"_a = info.spill ? InfoOf(*info.spill) : nb::none());
 }
 
 nb::object InfoOf(const CheckpointInfo& info) {
@@ -112,13 +129,16 @@ template <typename Part>
 constexpr absl::Status (Admin::*kAlter)(const std::string&,
                                         const Part&) const = &Admin::AlterTable;
 
-// Either part may be None. A wrong one leaves both as they were.
+// Any part may be None. A wrong one leaves all as they were.
 void Alter(const Client& client, nb::handle name, nb::handle optimizer,
-           nb::handle retention) {
+           nb::handle retention, nb::handle spill) {
   std::optional<Retention> kept;
   if (!retention.is_none()) kept = Take(Complete(ReadRetention(retention)));
+  std::optional<bool> spills;
+  if (!spill.is_none()) spills = As<bool>(spill, "spill");
   if (!optimizer.is_none())
     OnNamed<kAlter<Optimizer>>(client, name, ReadOptimizer(optimizer));
+  if (spills) OnNamed<&Admin::SetSpill>(client, name, *spills);
   if (kept) OnNamed<kAlter<Retention>>(client, name, *kept);
 }
 
@@ -215,7 +235,7 @@ void BindAdmin(nb::module_& module) {
       },
       any, any);
   module.def("drain", Drain, any, any, any);
-  module.def("alter_table", Alter, any, any, any, any);
+  module.def("alter_table", Alter, any, any, any, any, any);
   module.def("copy_table", CopyTable, any, any, any, any);
   module.def("rename_table", RenameTable, any, any, any);
   module.def("shrink_table", Shrink, any, any, any, any, any);

@@ -109,6 +109,7 @@ TableConfig ReadTableConfig(nb::handle object) {
   config.layout = Named<Layout>(object.attr("layout"), "layout", kLayoutNames);
   config.dtype = Named<Dtype>(object.attr("dtype"), "dtype", kDtypeNames);
   config.retention = ReadRetention(object);
+  Read(object, "spill", config.spill);
   return config;
 }
 
@@ -124,7 +125,8 @@ nb::object ToPython(const TableConfig& config) {
       "ttl_seconds"_a = retention.ttl_seconds,
       "max_rows"_a = retention.max_rows,
       "eviction"_a = ToString(retention.eviction),
-      "half_life_seconds"_a = retention.half_life_seconds);
+      "half_life_seconds"_a = retention.half_life_seconds,
+      "spill"_a = config.spill);
 }
 
 }  // namespace sherwood::python

@@ -36,10 +36,12 @@ from ._infos import (
     CheckpointInfo,
     FollowerInfo,
     GroupInfo,
+    Hits,
     Redundancy,
     SavedTable,
     ServerInfo,
     Shrunk,
+    SpillInfo,
     TableInfo,
 )
 from ._inspect import Bin, DeadRows, HotRow, Inspection, Spectrum, Spread, inspect_checkpoint
@@ -86,6 +88,7 @@ __all__ = [
     "FollowerInfo",
     "Group",
     "GroupInfo",
+    "Hits",
     "HotRow",
     "Inspection",
     "InvalidArgumentError",
@@ -108,6 +111,7 @@ __all__ = [
     "ServerInfo",
     "Shrunk",
     "Spectrum",
+    "SpillInfo",
     "Spread",
     "Table",
     "TableConfig",

@@ -33,6 +33,7 @@ class Admin:
         max_rows: int | None = None,
         eviction: Eviction | None = None,
         half_life_seconds: int | None = None,
+        spill: bool | None = None,
     ) -> None:
         """Changes the settings that are given. The optimizer must stay of its kind."""
         changes = _given(
@@ -43,12 +44,13 @@ class Admin:
             max_rows=max_rows,
             eviction=eviction,
             half_life_seconds=half_life_seconds,
+            spill=spill,
         )
         if not changes:
             raise InvalidArgumentError("there is nothing to alter: give a setting")
         config = _changed(self.describe_table(name).config, changes)
-        retention = config if changes.keys() - {"optimizer"} else None
-        _native.alter_table(self._connection.native, name, optimizer, retention)
+        retention = config if changes.keys() - {"optimizer", "spill"} else None
+        _native.alter_table(self._connection.native, name, optimizer, retention, spill)
 
     def copy_table(
         self,
@@ -67,6 +69,7 @@ class Admin:
         max_rows: int | None = None,
         eviction: Eviction | None = None,
         half_life_seconds: int | None = None,
+        spill: bool | None = None,
         on_progress: OnProgress | None = None,
     ) -> None:
         """Has the servers copy a table, with its state and counts, while training goes on.
@@ -87,6 +90,7 @@ class Admin:
             max_rows=max_rows,
             eviction=eviction,
             half_life_seconds=half_life_seconds,
+            spill=spill,
         )
         config = _changed(self.describe_table(name).config, changes | {"name": new_name})
         _native.copy_table(self._connection.native, name, config, on_progress)

@@ -147,13 +147,14 @@ class Client:
         max_rows: int = 0,
         eviction: Eviction = "none",
         half_life_seconds: int = 0,
+        spill: bool = False,
         exist_ok: bool = True,
     ) -> Table:
         """Opens the table if it exists with the same settings, and otherwise names what differs.
 
         A setting that has been altered is not compared, and keeps its altered value. With
-        `exist_ok=False` the table must be new. docs/tables.md and docs/retention.md explain the
-        settings.
+        `exist_ok=False` the table must be new. With `spill=True`, rows that do not fit in memory
+        are kept on the servers' disks. docs/tables.md and docs/retention.md explain the settings.
         """
         config = TableConfig(
             name,
@@ -169,6 +170,7 @@ class Client:
             max_rows,
             eviction,
             half_life_seconds,
+            spill,
         )
         return Table(self, self._native.create_table(config, bool(exist_ok)))
 

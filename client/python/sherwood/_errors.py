@@ -48,7 +48,7 @@ class DeadlineExceededError(Error, TimeoutError):
 
 
 class DataLossError(Error):
-    """A server has lost acknowledged writes, or a checkpoint is damaged."""
+    """A server has lost acknowledged writes, or a checkpoint or a file of rows is damaged."""
 
     code = "DATA_LOSS"
 

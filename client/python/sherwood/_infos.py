@@ -13,6 +13,19 @@ OnProgress = Callable[[int, int], object]
 
 
 @dataclass(frozen=True)
+class Hits:
+    """The rows that pulls have found since the servers started, by where they were."""
+
+    hot: int = 0
+    cold: int = 0
+
+    @property
+    def rate(self) -> float | None:
+        """The share that was in memory, or None if no row has been pulled."""
+        return self.hot / total if (total := self.hot + self.cold) else None
+
+
+@dataclass(frozen=True)
 class TableInfo:
     config: TableConfig
     rows: int
@@ -21,6 +34,9 @@ class TableInfo:
     waiting_keys: int
     waiting_bytes: int
     evicted_rows: int
+    cold_rows: int = 0
+    disk_bytes: int = 0
+    hits: Hits = Hits()
 
 
 @dataclass(frozen=True)
@@ -63,6 +79,20 @@ class FollowerInfo:
 
 
 @dataclass(frozen=True)
+class SpillInfo:
+    hot_rows: int
+    cold_rows: int
+    disk_bytes: int
+    disk_limit_bytes: int
+    hits: Hits
+    disk_reads: int
+    failed_reads: int
+    written_bytes: int
+    full: str
+    trouble: str
+
+
+@dataclass(frozen=True)
 class ServerInfo:
     """The rest is set only if `error` is None."""
 
@@ -92,6 +122,7 @@ class ServerInfo:
     lease_trouble: str
     redundancy: Redundancy
     follower: FollowerInfo | None = None
+    spill: SpillInfo | None = None
 
 
 @dataclass(frozen=True)

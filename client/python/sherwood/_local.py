@@ -22,6 +22,7 @@ def local(
     data_dir: Path | None = None,
     durability: Literal["checkpoint", "log", "fsync"] | None = None,
     memory_limit: int | str | None = None,
+    disk_limit: int | str | None = None,
     slots: int | None = None,
     timeout: float = 60,
     max_async_calls: int = 4,
@@ -45,6 +46,7 @@ def local(
         data_dir: Keeps the tables from one run to the next, as surely as `durability` says.
             Without it they go with the servers.
         memory_limit: For each server, in bytes or as in "8GiB".
+        disk_limit: The same, for the files of tables that spill. They need a `data_dir`.
         follow: Starts read-only followers of a client's servers, of servers as `connect` takes
             them, or of a folder of checkpoints. A string is a folder if it names one that exists,
             or starts with "s3://". Calls wait until the followers have loaded their tables.
@@ -65,6 +67,7 @@ def local(
             data_dir=data_dir,
             durability=durability,
             memory_limit=memory_limit,
+            disk_limit=disk_limit,
             slots=slots,
         )
         client = connect(

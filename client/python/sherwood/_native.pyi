@@ -124,7 +124,12 @@ def list_groups(client: Client, /) -> list[GroupInfo]: ...
 def list_checkpoints(client: Client, /) -> list[CheckpointInfo]: ...
 def describe_table(client: Client, name: str, /) -> TableInfo: ...
 def alter_table(
-    client: Client, name: str, optimizer: Optimizer | None, retention: TableConfig | None, /
+    client: Client,
+    name: str,
+    optimizer: Optimizer | None,
+    retention: TableConfig | None,
+    spill: bool | None,
+    /,
 ) -> None: ...
 def shrink_table(
     client: Client, name: str, max_age_seconds: int, min_count: int, dry_run: bool, /
