@@ -57,10 +57,14 @@ void AddRetention(CLI::App& command, Arguments& arguments) {
       "Of lfu's counts; 3600 by default");
 }
 
+// Bound to the optional itself, CLI11 would set it when neither flag is given.
 void AddSpill(CLI::App& command, Arguments& arguments) {
-  command.add_flag(
-      "--spill,!--no-spill", arguments.spill,
-      "Keep the rows that do not fit in memory on the servers' disks");
+  const auto set = [&arguments](int64_t sign) { arguments.spill = sign > 0; };
+  command
+      .add_flag_function(
+          "--spill,!--no-spill", set,
+          "Keep the rows that do not fit in memory on the servers' disks")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
 }
 
 void AddShrinkFlags(CLI::App& command, Arguments& arguments) {
