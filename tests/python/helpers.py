@@ -95,23 +95,20 @@ class Server:
             self.output += next(self.process.stdout)
         self.address = ready[1]
 
-    def calls(self, method):
-        """How many it has answered, by its metrics."""
+    def metrics(self):
+        """By name and labels, as they are written."""
         connection = http.client.HTTPConnection(
             re.search(r"metrics on (?:http://)?([0-9.:]+)", self.output)[1]
         )
-        connection.request("GET", "/metrics")
-        text = connection.getresponse().read().decode()
-        return sum(
-            map(
-                float,
-                re.findall(
-                    rf'^sherwood_rpc_duration_seconds_count{{.*method="{method}".*}} (.*)',
-                    text,
-                    re.MULTILINE,
-                ),
-            )
-        )
+        with contextlib.closing(connection):
+            connection.request("GET", "/metrics")
+            text = connection.getresponse().read().decode()
+        samples = re.findall(r"^(\w.*) (\S+)$", text, re.MULTILINE)
+        return {name: float(value) for name, value in samples}
+
+    def calls(self, method):
+        """How many it has answered, by its metrics."""
+        return self.metrics().get(f'sherwood_rpc_duration_seconds_count{{method="{method}"}}', 0)
 
     def kill(self):
         self.process.kill()
