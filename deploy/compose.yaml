@@ -39,6 +39,7 @@ x-shard-environment: &shard-environment
   SHERWOOD_METRICS_LISTEN: 0.0.0.0:9440
   SHERWOOD_DATA_DIR: /data
   SHERWOOD_DURABILITY: ${SHERWOOD_DURABILITY:-log}
+  SHERWOOD_DISK_LIMIT: ${SHERWOOD_DISK_LIMIT:-} # For tables that spill.
   SHERWOOD_CHECKPOINT_DIR: /checkpoints
   SHERWOOD_LOG_FORMAT: ${SHERWOOD_LOG_FORMAT:-text}
   SHERWOOD_TLS_CERT: /credentials/server/cert.pem

@@ -33,7 +33,7 @@ groups:
           and ignoring (method, code) time() - process_start_time_seconds < 15 * 60)
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} has lost acknowledged writes, or found a damaged checkpoint."
+          summary: "{{ $labels.instance }} has lost acknowledged writes, or found a damaged checkpoint or file of rows."
 
       - alert: SherwoodLogFailing
         expr: sherwood_log_failing == 1
@@ -64,13 +64,44 @@ groups:
         annotations:
           summary: "The machine or container of {{ $labels.instance }} is almost out of memory."
 
-      # Once it is full, tables evict, or another alert fires.
+      # Once it is full, tables evict, or another alert fires. Tables that spill
+      # fill memory by design, so what they would give up does not count.
       - alert: SherwoodMemoryFilling
-        expr: sherwood_row_memory_bytes > 0.85 * sherwood_row_memory_limit_bytes and sherwood_memory_full == 0
+        expr: >-
+          (sherwood_row_memory_bytes - sherwood_spillable_bytes or sherwood_row_memory_bytes)
+          > 0.85 * sherwood_row_memory_limit_bytes and sherwood_memory_full == 0
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is near its memory limit, where tables that cannot evict turn keys away."
+
+      # Tables that evict stay just below 1, which is no fault.
+      - alert: SherwoodSpillFilling
+        expr: sherwood_spill_fullness > 0.85 < 0.95
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is running out of disk for cold rows, or of memory for their indexes."
+
+      - alert: SherwoodSpillFull
+        expr: sherwood_spill_full == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Tables that spill cannot grow on {{ $labels.instance }}: 'sherwood status' says why."
+
+      - alert: SherwoodSpillFailing
+        expr: sherwood_spill_failing == 1
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "The disk of {{ $labels.instance }} takes no rows, so writes that need memory fail."
+
+      - alert: SherwoodColdReadsFailing
+        expr: increase(sherwood_table_disk_read_failures_total[10m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot read some cold rows of {{ $labels.table }}: its disk hangs, or a file is damaged."
 
       - alert: SherwoodGroupBroken
         expr: increase(sherwood_group_breaks_total[10m]) > 0

@@ -137,6 +137,63 @@ tests:
         eval_time: 8m
         exp_samples: *sick
 
+  - name: MemoryFilling, where tables spill
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_row_memory_bytes{job="sherwood",instance="sick"}', values: 9.5e8x9 }
+      - { series: 'sherwood_row_memory_bytes{job="sherwood",instance="well"}', values: 9.5e8x9 }
+      - { series: 'sherwood_spillable_bytes{job="sherwood",instance="sick"}', values: 5e7x9 }
+      - { series: 'sherwood_spillable_bytes{job="sherwood",instance="well"}', values: 8e8x9 }
+      - { series: 'sherwood_row_memory_limit_bytes{job="sherwood",instance="sick"}', values: 1e9x9 }
+      - { series: 'sherwood_row_memory_limit_bytes{job="sherwood",instance="well"}', values: 1e9x9 }
+      - { series: 'sherwood_memory_full{job="sherwood",instance="sick"}', values: 0x9 }
+      - { series: 'sherwood_memory_full{job="sherwood",instance="well"}', values: 0x9 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodMemoryFilling",alertstate="firing"})
+        eval_time: 8m
+        exp_samples: *sick
+
+  - name: SpillFilling
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_spill_fullness{job="sherwood",instance="sick"}', values: 0.9x9 }
+      - { series: 'sherwood_spill_fullness{job="sherwood",instance="well"}', values: 0.98x9 }
+      - { series: 'sherwood_spill_fullness{job="sherwood",instance="roomy"}', values: 0.5x9 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodSpillFilling",alertstate="firing"})
+        eval_time: 8m
+        exp_samples: *sick
+
+  - name: SpillFull
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_spill_full{job="sherwood",instance="sick"}', values: 1x9 }
+      - { series: 'sherwood_spill_full{job="sherwood",instance="well"}', values: 0x5 1x3 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodSpillFull",alertstate="firing"})
+        eval_time: 8m
+        exp_samples: *sick
+
+  - name: SpillFailing
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_spill_failing{job="sherwood",instance="sick"}', values: 0 1x3 }
+      - { series: 'sherwood_spill_failing{job="sherwood",instance="well"}', values: 0 1 0 0 1 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodSpillFailing",alertstate="firing"})
+        eval_time: 4m
+        exp_samples: *sick
+
+  - name: ColdReadsFailing
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_table_disk_read_failures_total{job="sherwood",instance="sick",table="t"}', values: 0x3 1x3 }
+      - { series: 'sherwood_table_disk_read_failures_total{job="sherwood",instance="well",table="t"}', values: 2x7 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodColdReadsFailing",alertstate="firing"})
+        eval_time: 6m
+        exp_samples: *sick
+
   - name: GroupBroken
     interval: 1m
     input_series:

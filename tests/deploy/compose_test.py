@@ -93,7 +93,7 @@ class ComposeTest(DeployTest):
         addresses = [self.start_server(shard["environment"]) for shard in self.shards]
         servers = ",".join(calls for calls, _ in addresses)
         (self.scratch / "rows.tsv").write_text("".join(f"{key}\t1\n" for key in range(100)))
-        self.sherwood(servers, "import", "t", self.scratch / "rows.tsv")
+        self.sherwood(servers, "import", "t", self.scratch / "rows.tsv", "--spill")
         self.sherwood(servers, "save", "a")
         followers = self.start_followers(self.services, servers)
         query = self.start_prometheus(addresses, followers)

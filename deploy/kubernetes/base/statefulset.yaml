@@ -85,4 +85,5 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources:
+          # Tables that spill keep within it, or within SHERWOOD_DISK_LIMIT.
           requests: { storage: 20Gi }
