@@ -49,7 +49,7 @@ add_library(sherwood_serving STATIC ${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc
   follower/change_reader.cc follower/source_map.cc follower/walker.cc
   service/feed_service.cc
   service/group_methods.cc service/spill_report.cc service/write_methods.cc
-  service/rows_request.cc service/rows_service.cc
+  service/disk_threads.cc service/rows_request.cc service/rows_service.cc
   service/follower_service.cc service/pooled_pull.cc service/read_methods.cc
   rpc/lane_server.cc rpc/open_lanes.cc rpc/rpc_credentials.cc rpc/rpc_server.cc
   $<TARGET_OBJECTS:sherwood_channel>)

@@ -170,11 +170,11 @@ void Engine::Promote(const Slot::Read& read, absl::Status& has_room) {
 
 bool Engine::MayWaitForDisk(std::span<const Catalog::Table> tables,
                             const RoutedKeys& routed) {
-  if (!spiller_.is_needed()) return false;
-  bool has_cold = false;
-  for (const Catalog::Table& table : tables)
-    has_cold |= table->rows->cold().counters().rows > 0;
-  if (spiller_.IsBehind()) return true;
+  const bool has_cold =
+      std::ranges::any_of(tables, [](const Catalog::Table& table) {
+        return table->rows->cold().counters().rows > 0;
+      });
+  if (has_cold && spiller_.IsBehind()) return true;
   ColdReads reads;
   std::vector<ColdHit> hits;
   const auto table_at = [&](TableIndex table) {

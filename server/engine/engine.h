@@ -68,7 +68,7 @@ class Engine {
                 std::span<const uint32_t> also = {});
 
   // Whether a pull or a write of these keys might wait for the disk. It costs
-  // nothing unless a table spills.
+  // nothing unless they have cold rows.
   bool MayWaitForDisk(std::span<const Catalog::Table> tables,
                       const RoutedKeys& routed);
 

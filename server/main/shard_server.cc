@@ -75,7 +75,8 @@ absl::StatusOr<std::vector<HostedService>> ShardServer::Start(
   sweeper_.emplace(engine_, *durability_);
   // Some of an elastic server's administration waits for etcd, or for copies.
   std::vector<HostedService> services = {
-      {RowsService(engine_, *durability_, groups_, metrics), flags_.threads},
+      {RowsService(engine_, *durability_, groups_, flags_.memory, metrics),
+       flags_.threads},
       {AdminService(engine_, *durability_, groups_, flags_.memory, metrics,
                     node_.get()),
        node_ ? 4U : 1U},

@@ -62,8 +62,8 @@ class FollowerReader final : public RowReader {
   }
 
   // It has no rows in another shard's slots, so those read as zeros.
-  std::vector<SlotFailure> Pull(const RoutedKeys& routed, bool,
-                                Engine::PullOutput output) override {
+  absl::StatusOr<std::vector<SlotFailure>> Pull(
+      const RoutedKeys& routed, bool, Engine::PullOutput output) override {
     Model::Read(tables_, routed, output.rows, output.found);
     std::vector<SlotFailure> failures;
     for (uint32_t slot = 0; slot < slots(); ++slot) {

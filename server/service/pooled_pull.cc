@@ -153,8 +153,9 @@ absl::StatusOr<Rope> PullPooled(RowReader& reader,
     const RoutedKeys& routed = *plan.routed();
     const PooledArray<float> rows(routed.value_count());
     const PooledArray<bool> found(routed.keys.size());
-    const std::vector<SlotFailure> failures =
-        reader.Pull(routed, !request.evaluation(), {rows.span(), found.data()});
+    ASSIGN_OR_RETURN(const std::vector<SlotFailure> failures,
+                     reader.Pull(routed, !request.evaluation(),
+                                 {rows.span(), found.data()}));
     if (!failures.empty()) return failures[0].status;
     summing->Add(plan, rows.data(), found.data());
   }

@@ -102,9 +102,10 @@ absl::StatusOr<Rope> Pull(RowReader& reader, const RpcMetrics::Method& metrics,
   if (reports_found) pulled->found = PooledArray<bool>(routed.keys.size());
   v1::PullReply reply;
   reply.set_version(reader.version());
-  AddFailures(reader.Pull(routed, !request.evaluation(),
-                          {pulled->rows.span(), pulled->found.data()}),
-              metrics, *reply.mutable_failures());
+  ASSIGN_OR_RETURN(const std::vector<SlotFailure> failures,
+                   reader.Pull(routed, !request.evaluation(),
+                               {pulled->rows.span(), pulled->found.data()}));
+  AddFailures(failures, metrics, *reply.mutable_failures());
   metrics.CountKeys(read.key_count);
   if (dtype != Dtype::kFloat32)
     RETURN_IF_ERROR(CheckFitsTheWire(dtype, read, pulled->rows.span()));

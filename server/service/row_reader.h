@@ -34,9 +34,10 @@ class RowReader {
   virtual absl::Status Begin(uint64_t map_epoch, const v1::Marks& seen) = 0;
   virtual absl::StatusOr<const TableConfig*> Open(uint64_t table_id) = 0;
 
-  // As Engine::Pull.
-  virtual std::vector<SlotFailure> Pull(const RoutedKeys& routed, bool training,
-                                        Engine::PullOutput output) = 0;
+  // As Engine::Pull. This and Scan are pending, as in ColdReads, if they need a
+  // disk that this reader may not wait for.
+  virtual absl::StatusOr<std::vector<SlotFailure>> Pull(
+      const RoutedKeys& routed, bool training, Engine::PullOutput output) = 0;
 
   // These two are for a call that has opened one table. The first returns the
   // `process` of the scan's cursors, or why the scan cannot go on.

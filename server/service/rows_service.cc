@@ -1,6 +1,7 @@
 #include "server/service/rows_service.h"
 
 #include "core/status.h"
+#include "server/service/disk_threads.h"
 #include "server/service/read_methods.h"
 #include "server/service/rows_request.h"
 #include "server/service/write_methods.h"
@@ -8,10 +9,13 @@
 namespace sherwood {
 namespace {
 
+// A call holds about this much of rows that it has read from the disk.
+constexpr size_t kBytesPerDiskThread = 3 << 20;
+
 class ShardReader final : public RowReader {
  public:
-  explicit ShardReader(Engine& engine)
-      : engine_(engine), shard_(engine.shard()) {}
+  ShardReader(Engine& engine, bool may_wait)
+      : engine_(engine), shard_(engine.shard()), may_wait_(may_wait) {}
 
   uint32_t slots() const override { return shard_.slot_count(); }
   uint32_t DimOf(uint64_t table_id) const override {
@@ -30,8 +34,11 @@ class ShardReader final : public RowReader {
     return &tables_.back()->record.config;
   }
 
-  std::vector<SlotFailure> Pull(const RoutedKeys& routed, bool training,
-                                Engine::PullOutput output) override {
+  absl::StatusOr<std::vector<SlotFailure>> Pull(
+      const RoutedKeys& routed, bool training,
+      Engine::PullOutput output) override {
+    if (!may_wait_ && engine_.MayWaitForDisk(tables_, routed))
+      return ColdReads::Pending();
     return engine_.Pull(tables_, routed, training, seen_, output);
   }
 
@@ -49,6 +56,8 @@ class ShardReader final : public RowReader {
                                                  uint64_t& compared) override {
     const auto& [cursor, end_slot, limit, fraction] = wanted;
     StoredTable& table = *tables_[0]->rows;
+    if (!may_wait_ && table.cold().counters().rows > 0)
+      return ColdReads::Pending();
     ASSIGN_OR_RETURN(const std::optional<ScanCursor> next,
                      request.only_hottest()
                          ? ScanHottest(shard_, table, cursor, end_slot, limit,
@@ -63,17 +72,46 @@ class ShardReader final : public RowReader {
  private:
   Engine& engine_;
   Shard& shard_;
+  const bool may_wait_;
   std::vector<SlotMark> seen_;
   std::vector<Catalog::Table> tables_;
 };
 
 }  // namespace
 
+// While tables spill, a call is first tried where it arrives. One that would
+// wait for the disk stops before it has done anything, and starts again on a
+// thread that may.
 Service RowsService(Engine& engine, Durability& durability, Groups& groups,
-                    RpcMetrics& metrics) {
-  Service service = WriteMethods(engine, durability, groups, metrics);
-  service.merge(ReadMethods(
-      [&engine] { return std::make_unique<ShardReader>(engine); }, metrics));
+                    const MemoryPlan& memory, RpcMetrics& metrics) {
+  const auto methods = [&](bool may_wait) {
+    Service service =
+        WriteMethods(engine, durability, groups, metrics, may_wait);
+    service.merge(ReadMethods(
+        [&engine, may_wait] {
+          return std::make_unique<ShardReader>(engine, may_wait);
+        },
+        metrics));
+    return service;
+  };
+  const auto threads = std::make_shared<DiskThreads>(
+      std::clamp<size_t>(memory.request_bytes / kBytesPerDiskThread, 2, 64),
+      memory.request_bytes / 4);
+  Service service = methods(/*may_wait=*/true);
+  for (const auto& [path, method] : methods(/*may_wait=*/false)) {
+    Handler& handler = service[path].handler;
+    handler = [&engine, threads, hasty = method.handler, patient = handler](
+                  const Rope& request, const Respond& respond) {
+      if (!engine.spiller().is_needed()) return patient(request, respond);
+      // A call is found to be pending at once, or never.
+      bool is_pending = false;
+      hasty(request, [respond, &is_pending](const absl::StatusOr<Rope>& reply) {
+        ColdReads::IsPending(reply.status()) ? void(is_pending = true)
+                                             : respond(reply);
+      });
+      if (is_pending) threads->Run(patient, request, respond);
+    };
+  }
   return service;
 }
 

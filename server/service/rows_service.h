@@ -3,6 +3,7 @@
 #include "server/durability/durability.h"
 #include "server/engine/engine.h"
 #include "server/groups/groups.h"
+#include "server/memory/memory_plan.h"
 #include "server/rpc/rpc_metrics.h"
 #include "server/rpc/service.h"
 
@@ -10,6 +11,6 @@ namespace sherwood {
 
 // sherwood.v1.Rows: decodes, checks sizes, calls the shard and encodes.
 Service RowsService(Engine& engine, Durability& durability, Groups& groups,
-                    RpcMetrics& metrics);
+                    const MemoryPlan& memory, RpcMetrics& metrics);
 
 }  // namespace sherwood

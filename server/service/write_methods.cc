@@ -18,6 +18,7 @@ constexpr uint64_t kMaxWaitMs = uint64_t{30} * 86400 * 1000;
 struct DecodedWrite {
   v1::WriteRequest request;
   std::vector<SlotMark> seen;
+  std::vector<Catalog::Table> tables;
   std::vector<WritePart> parts;
   Batch batch;
   size_t key_count = 0;  // It includes repeats.
@@ -68,7 +69,7 @@ absl::Status DecodeWrite(Shard& shard, WriteKind kind, const Rope& message,
     return Invalid("only a push takes 16-bit values");
   ASSIGN_OR_RETURN(write.seen, CheckRouting(shard, request.slot_map_epoch(),
                                             request.seen()));
-  std::vector<Catalog::Table> tables;
+  std::vector<Catalog::Table>& tables = write.tables;
   const auto open = [&](uint64_t id) -> absl::StatusOr<const TableConfig*> {
     ASSIGN_OR_RETURN(tables.emplace_back(), shard.catalog().FindLoaded(id));
     return &tables.back()->record.config;
@@ -99,11 +100,12 @@ absl::Status DecodeWrite(Shard& shard, WriteKind kind, const Rope& message,
 class WriteMethod {
  public:
   WriteMethod(Engine& engine, Durability& durability,
-              RpcMetrics::Method metrics)
+              RpcMetrics::Method metrics, bool may_wait)
       : engine_(engine),
         shard_(engine.shard()),
         durability_(durability),
-        metrics_(std::move(metrics)) {}
+        metrics_(std::move(metrics)),
+        may_wait_(may_wait) {}
 
   absl::StatusOr<Written> Write(WriteKind kind, const Rope& message) const {
     DecodedWrite write;
@@ -157,6 +159,8 @@ class WriteMethod {
     RETURN_IF_ERROR(
         durability_.CheckRoom(message.size(), kind == WriteKind::kErase));
     RETURN_IF_ERROR(DecodeWrite(shard_, kind, message, write));
+    if (!may_wait_ && engine_.MayWaitForDisk(write.tables, *write.batch.routed))
+      return ColdReads::Pending();
     // The log holds 16-bit values widened.
     if (write.request.dtype() != v1::DTYPE_FLOAT32)
       RETURN_IF_ERROR(
@@ -188,23 +192,26 @@ class WriteMethod {
   Shard& shard_;
   Durability& durability_;
   const RpcMetrics::Method metrics_;
+  const bool may_wait_;
 };
 
 }  // namespace
 
 Service WriteMethods(Engine& engine, Durability& durability, Groups& groups,
-                     RpcMetrics& metrics) {
+                     RpcMetrics& metrics, bool may_wait) {
   const auto write = [&](const char* path,
                          WriteKind kind) -> Service::value_type {
-    return {path,
-            {Role::kWriter,
-             [kind, own = WriteMethod(engine, durability, metrics.Of(path))](
-                 const Rope& request, const Respond& respond) {
-               own.Finish(own.Write(kind, request), respond);
-             }}};
+    return {
+        path,
+        {Role::kWriter, [kind, own = WriteMethod(engine, durability,
+                                                 metrics.Of(path), may_wait)](
+                            const Rope& request, const Respond& respond) {
+           own.Finish(own.Write(kind, request), respond);
+         }}};
   };
   const auto step = [&groups, own = WriteMethod(engine, durability,
-                                                metrics.Of(method::kPushStep))](
+                                                metrics.Of(method::kPushStep),
+                                                may_wait)](
                         const Rope& request, const Respond& respond) {
     if (const absl::Status status = own.PushStep(groups, request, respond);
         !status.ok())

@@ -8,7 +8,8 @@
 namespace sherwood {
 
 // The methods of sherwood.v1.Rows that write. They answer after the commit.
+// Unless it `may_wait`, a call that needs the disk is pending, as in ColdReads.
 Service WriteMethods(Engine& engine, Durability& durability, Groups& groups,
-                     RpcMetrics& metrics);
+                     RpcMetrics& metrics, bool may_wait);
 
 }  // namespace sherwood

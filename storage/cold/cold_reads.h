@@ -25,7 +25,11 @@ struct ColdRecord : ColdRow {
 // changes, so one that has been read is never out of date. For one thread.
 class ColdReads {
  public:
-  static bool IsPending(const absl::Status& status);
+  // It has no message, so it allocates nothing. No failure has its code.
+  static absl::Status Pending() { return absl::UnimplementedError(""); }
+  static bool IsPending(const absl::Status& status) {
+    return status.code() == absl::StatusCode::kUnimplemented;
+  }
 
   // Returns the record at a position that the table's index has. It is null if
   // that has yet to be read, or cannot be, and then TakeOutcome fails. It lasts

@@ -128,7 +128,7 @@ void ServeCalls(FileSystem& files, FuzzedShard& server,
   add(AdminService(shard.engine, *durability, groups, memory, metrics,
                    nullptr));
   add(CheckpointsService(&checkpoints));
-  add(RowsService(shard.engine, *durability, groups, metrics));
+  add(RowsService(shard.engine, *durability, groups, memory, metrics));
   Service feed = FeedService(shard, memory, metrics);
   Handler& get_changes = feed[method::kGetChanges].handler;
   get_changes = WithRelativeOffsets(get_changes);
