@@ -3,7 +3,6 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/status.h"
 
@@ -46,13 +45,14 @@ bool Spiller::GiveWay(size_t ceiling) {
          trouble().ok() && Await(ceiling).ok();
 }
 
-// One that no longer has `spill` is full once memory is.
+// One that no longer has `spill` is full unless all its rows would fit memory.
 bool Spiller::IsFullFor(const Catalog::Entry& table) const {
   const RowMemory& memory = shard_.memory();
-  const SpillMarks marks(memory);
-  return is_full() || memory.is_short_elsewhere() ||
-         (!table.record.config.spill &&
-          memory.committed_bytes() > std::midpoint(marks.refill, marks.start));
+  if (is_full() || memory.is_short_elsewhere()) return true;
+  if (table.record.config.spill) return false;
+  const ColdTable& cold = table.rows->cold();
+  return memory.committed_bytes() + cold.counters().rows * cold.record_bytes() >
+         SpillMarks(memory).refill;
 }
 
 // Other processes may stop the files from growing, but cannot make them shrink.

@@ -89,6 +89,17 @@ absl::Status ColdFile::Sync() {
       "checkpoint before the server stops");
 }
 
+std::shared_ptr<const File> ColdFile::handle() const {
+  const MutexLock lock(mutex_);
+  return file_;
+}
+
+void ColdFile::Close() {
+  std::shared_ptr<File> closed;  // Freeing its blocks takes a while.
+  const MutexLock lock(mutex_);
+  closed.swap(file_);
+}
+
 absl::StatusOr<ColdRow> ColdFile::Decode(uint32_t position,
                                          std::span<std::byte> record) const {
   Head head;
@@ -102,8 +113,7 @@ absl::StatusOr<ColdRow> ColdFile::Decode(uint32_t position,
       record, [](std::byte byte) { return byte == std::byte{0}; });
   return absl::Status(
       is_blank ? absl::StatusCode::kNotFound : absl::StatusCode::kDataLoss,
-      absl::StrCat(path_, " is damaged: the row at byte ",
-                   (position - first_) * record_bytes(),
+      absl::StrCat(path_, " is damaged: the row at byte ", OffsetOf(position),
                    " fails its checksum. Restore the table from a checkpoint"));
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/clock.h"
 #include "core/flag.h"
+#include "core/mutex.h"
 #include "sherwood/key.h"
 #include "storage/file/file_system.h"
 
@@ -72,9 +73,16 @@ class ColdFile {
   // A failure is for good, since the system may have dropped what was written.
   absl::Status Sync();
 
-  ReadOrder OrderFor(uint32_t position, std::span<std::byte> records) const {
-    return {file_.get(), uint64_t{position - first_} * record_bytes(), records};
+  // These two are for reading. The handle is null once the file has been
+  // closed.
+  std::shared_ptr<const File> handle() const ABSL_LOCKS_EXCLUDED(mutex_);
+  uint64_t OffsetOf(uint32_t position) const {
+    return uint64_t{position - first_} * record_bytes();
   }
+  // For a file that has been deleted. Whoever still has this object then keeps
+  // none of the disk.
+  void Close() ABSL_LOCKS_EXCLUDED(mutex_);
+
   // The row points into the record. NOT_FOUND for the blanks between appends,
   // and DATA_LOSS for damage.
   absl::StatusOr<ColdRow> Decode(uint32_t position,
@@ -116,7 +124,9 @@ class ColdFile {
                       uint64_t digest) const;
 
   FileSystem& files_;
-  const std::unique_ptr<File> file_;
+  mutable Mutex
+      mutex_;  // Between a reader and Close. Nobody else overlaps that.
+  std::shared_ptr<File> file_;
   const std::string path_;
   const uint64_t table_id_;
   const size_t row_bytes_;

@@ -3,16 +3,6 @@
 #include "core/invariant.h"
 
 namespace sherwood {
-namespace {
-
-// It has no message, so it allocates nothing. No other status has this code.
-constexpr auto kPendingCode = absl::StatusCode::kUnimplemented;
-
-}  // namespace
-
-bool ColdReads::IsPending(const absl::Status& status) {
-  return status.code() == kPendingCode;
-}
 
 const ColdRecord* ColdReads::Get(const ColdTable& table, uint32_t position) {
   const auto [entry, is_new] = reads_.try_emplace(Name(&table, position));
@@ -57,28 +47,34 @@ absl::Status ColdReads::GetRun(const ColdTable& table, uint32_t first,
 
 // Records that were asked for one after another, and lie so, are one read.
 void ColdReads::Fetch() {
-  if (wanted_.empty()) return;
   std::byte* out =
       buffers_.emplace_back(std::exchange(wanted_bytes_, 0)).data();
+  std::vector<Read*> wanted;
   std::vector<ReadOrder> orders;
-  orders.reserve(wanted_.size());
-  for (const Read* read : wanted_) {
-    const size_t bytes = read->file->record_bytes();
-    const ReadOrder order =
-        read->file->OrderFor(read->record.place.position, {out, bytes});
-    ReadOrder* const last = orders.empty() ? nullptr : &orders.back();
-    if (last != nullptr && last->file == order.file &&
-        last->offset + last->out.size() == order.offset &&
+  std::vector<std::shared_ptr<const File>> handles;
+  for (Read* read : std::exchange(wanted_, {})) {
+    const ColdFile& file = *read->file;
+    const uint64_t offset = file.OffsetOf(read->record.place.position);
+    const size_t bytes = file.record_bytes();
+    if (ReadOrder* const last = orders.empty() ? nullptr : &orders.back();
+        last != nullptr && wanted.back()->file == read->file &&
+        last->offset + last->out.size() == offset &&
         last->out.size() + bytes <= ReadOrder::kMostBytes) {
       last->out = {last->out.data(), last->out.size() + bytes};
+    } else if (handles.emplace_back(file.handle()) != nullptr) {
+      orders.push_back({handles.back().get(), offset, {out, bytes}});
     } else {
-      orders.push_back(order);
+      // The row has moved since, so nobody will ask for this record again.
+      read->status = absl::NotFoundError("");
+      continue;
     }
+    wanted.push_back(read);
     out += bytes;
   }
-  wanted_[0]->file->files().ReadTogether(orders);
+  if (wanted.empty()) return;
+  wanted[0]->file->files().ReadTogether(orders);
 
-  auto next = wanted_.begin();
+  auto next = wanted.begin();
   for (const ReadOrder& order : orders) {
     const size_t bytes = (*next)->file->record_bytes();
     (*next)->table->counters().read_records += order.out.size() / bytes;
@@ -92,12 +88,11 @@ void ColdReads::Fetch() {
       if (row.ok()) read.record = {*row, read.record.place};
     }
   }
-  wanted_.clear();
 }
 
 void ColdReads::Want(Read& read, const ColdTable& table,
                      const std::shared_ptr<ColdFile>& file, uint32_t position) {
-  read = {&table, file, {{}, {file.get(), position}}, {kPendingCode, ""}};
+  read = {&table, file, {{}, {file.get(), position}}, Pending()};
   wanted_.push_back(&read);
   wanted_bytes_ += file->record_bytes();
   bytes_ += file->record_bytes() + sizeof(Read) + sizeof(ReadOrder);

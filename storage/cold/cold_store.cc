@@ -109,16 +109,17 @@ void ColdStore::Collect() {
     const MutexLock lock(mutex_);
     for (std::shared_ptr<ColdFile>& file : all_) {
       if (!file->notes().is_retired ||
-          file->notes().snapshot >= ended_snapshot_ || file.use_count() > 1)
+          file->notes().snapshot >= ended_snapshot_)
         continue;
       deleting_bytes_ += file->bytes();
       unneeded.push_back(std::move(file));
     }
     std::erase(all_, nullptr);
   }
-  for (std::shared_ptr<ColdFile>& file : unneeded) {
+  for (const auto& file : unneeded) {
     files_->Remove(file->path()).IgnoreError();  // The next start tries again.
-    deleting_bytes_ -= std::exchange(file, nullptr)->bytes();
+    file->Close();
+    deleting_bytes_ -= file->bytes();
   }
 }
 

@@ -60,7 +60,7 @@ struct ColdUsage {
 };
 
 // The folder of a server's cold rows. It makes the files, and deletes each once
-// no table, no read and no snapshot that a recovery might use needs it.
+// no table and no snapshot that a recovery might use needs it.
 //
 // Nothing here is logged. A recovery keeps the files that its snapshot names,
 // and the log then changes rows as it did before. Thread-safe.

@@ -31,7 +31,11 @@ class MemoryFileSystem::OpenFile final : public File {
   }
 
   absl::Status Read(uint64_t offset, std::span<std::byte> out) const override {
-    const std::lock_guard lock(files_.mutex_);
+    std::unique_lock lock(files_.mutex_);
+    files_.unhung_.wait(lock, [&] {
+      return files_.reads_hung_.empty() ||
+             !path_.starts_with(files_.reads_hung_);
+    });
     if (offset + out.size() > node_->bytes.size())
       return absl::DataLossError(path_ + " has shrunk");
     std::copy_n(node_->bytes.data() + offset, out.size(), out.data());
@@ -104,6 +108,12 @@ void MemoryFileSystem::FailStep(int step, Fault fault) {
   const std::lock_guard lock(mutex_);
   steps_left_ = step;
   fault_ = fault;
+}
+
+void MemoryFileSystem::HangReads(const std::string& prefix) {
+  const std::lock_guard lock(mutex_);
+  reads_hung_ = prefix;
+  unhung_.notify_all();
 }
 
 bool MemoryFileSystem::Mend() {

@@ -36,6 +36,8 @@ class MemoryFileSystem final : public FileSystem {
   void LeaveFree(uint64_t bytes);
   // Writes to files whose paths start so wait, until it is given "".
   void Hang(const std::string& prefix);
+  // The same for reads.
+  void HangReads(const std::string& prefix);
   // Whether a loss of power would leave the file as it is.
   bool IsSynced(const std::string& path);
 
@@ -70,6 +72,7 @@ class MemoryFileSystem final : public FileSystem {
   std::mutex mutex_;
   std::condition_variable unhung_;
   std::string hung_;
+  std::string reads_hung_;
   uint64_t capacity_bytes_ = uint64_t{1} << 50;
   std::mt19937_64 random_;
   Names names_, synced_names_;
