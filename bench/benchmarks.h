@@ -6,11 +6,13 @@
 
 namespace sherwood::bench {
 
-// These three fork, so they must run before anything starts gRPC.
+// These four fork, so they must run before anything starts gRPC.
 void RunStepBenchmark(const Options& options);
 void RunStorageBenchmark(const Options& options);
 void RunScaleBenchmark(const Options& options);
+void RunSpillBenchmark(const Options& options);
 
+void RunColdBenchmark(const Options& options);
 void RunFrozenBenchmark(const Options& options);
 void RunStreamBenchmark(const Options& options);
 void RunOverheadBenchmark(const Options& options);

@@ -19,6 +19,10 @@ constexpr Benchmark kBenchmarks[] = {
     {"storage", "Memory, rates and stalls, against other maps",
      RunStorageBenchmark},
     {"scale", "Storage with ten times the rows", RunScaleBenchmark},
+    {"spill", "The step on tables ten times the memory, against RocksDB",
+     RunSpillBenchmark},
+    {"cold", "Ten times the rows through little memory, and reads of them",
+     RunColdBenchmark},
     {"frozen", "Lookups in a frozen table, against absl::flat_hash_map",
      RunFrozenBenchmark},
     {"stream", "Endless keys in bounded memory, against exact LRU",
@@ -79,7 +83,8 @@ void AddCommands(CLI::App& app, Options& options) {
   app.get_subcommand("stream")
       ->add_option("--dim", options.stream_dim, "The row's width")
       ->check(CLI::Range(1U, kMaxDim));
-  for (const char* name : {"step", "frozen", "durability", "soak"}) {
+  for (const char* name :
+       {"step", "spill", "cold", "frozen", "durability", "soak"}) {
     app.get_subcommand(name)
         ->add_option("--dir", options.directory, "A folder on the disk to use")
         ->check(CLI::ExistingDirectory);

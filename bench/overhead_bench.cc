@@ -11,7 +11,7 @@
 #include "bench/benchmarks.h"
 #include "bench/cores.h"
 #include "bench/load.h"
-#include "bench/loopback.h"
+#include "bench/scrape.h"
 #include "bench/scratch_folder.h"
 #include "cli/text_table.h"
 #include "server/rpc/rpc_metrics.h"
@@ -24,17 +24,6 @@ namespace {
 constexpr int kTurnsPerRound = 16;
 constexpr size_t kSmallBatch = 16;
 constexpr int kTables = 26;
-
-void Scrape(const ServerProcess& server) {
-  const std::string_view request = "GET /metrics HTTP/1.0\r\n\r\n";
-  const int fd = ConnectOnLoopback(server.After("metrics on "));
-  std::string reply(1 << 20, '\0');
-  if (send(fd, request.data(), request.size(), 0) < 0 ||
-      recv(fd, reply.data(), reply.size(), MSG_WAITALL) < 0 ||
-      reply.find("sherwood_table_rows") == std::string::npos)
-    Fail("cannot scrape the server");
-  close(fd);
-}
 
 // All that a server does to count one pull of one table. It cannot be turned
 // off, and is too small to see beside the call, so it is timed alone.
@@ -111,7 +100,7 @@ void Run(const Options& options, const std::string& folder) {
   std::cout << table.ToString();
 
   const auto start = SteadyClock::now();
-  for (int i = 0; i < kTurnsPerRound; ++i) Scrape(*plain.servers[0]);
+  for (int i = 0; i < kTurnsPerRound; ++i) ScrapeMetrics(*plain.servers[0]);
   std::cout << absl::StrFormat("A scrape of %d tables takes %.1f ms.\n",
                                kTables,
                                SecondsSince(start) / kTurnsPerRound * 1e3);

@@ -12,13 +12,15 @@ struct StepSetup {
   bool grpc = false;
   Layout layout = Layout::kAuto;
   bool log = false;
+  bool spill = false;
 };
 
 constexpr StepSetup kStepSetups[] = {
     {.name = "Sherwood, over gRPC", .grpc = true},
     {.name = "Sherwood"},
     {.name = "Sherwood, packed", .layout = Layout::kPacked},
-    {.name = "Sherwood, with a log", .log = true}};
+    {.name = "Sherwood, with a log", .log = true},
+    {.name = "Sherwood, with a log and spill", .log = true, .spill = true}};
 
 StepContender StartBaseline(const StepModel& model, const Cores& cores) {
   cores.MoveTo(0);
@@ -37,15 +39,13 @@ StepContender StartSherwood(const StepSetup& setup, const StepModel& model,
   std::vector<std::string> flags = {"--log-level=warning", "--threads=1"};
   if (setup.log) flags.emplace_back("--durability=log");
   cores.MoveTo(0);
-  LocalCluster cluster =
-      Must(LocalCluster::Start(1, 0, flags, setup.log ? folder : ""));
+  LocalCluster cluster = Must(LocalCluster::Start(
+      1, 0, flags,
+      setup.log ? folder + (setup.spill ? "/spill" : "/plain") : ""));
   cores.MoveTo(1);
-  const TableConfig config = {
-      .name = "step",
-      .dim = model.dim,
-      .optimizer = model.adam ? Optimizer(kStepAdam) : Optimizer(kStepAdagrad),
-      .initializer = Uniform{-kInitialSpread, kInitialSpread},
-      .layout = setup.layout};
+  TableConfig config = StepTable(model);
+  config.layout = setup.layout;
+  config.spill = setup.spill;
   Callers callers = CallersOf(
       ConnectTo(cluster, {}, setup.grpc ? Transport::kGrpc : Transport::kAuto),
       config, kCallsInFlight, model.tables);

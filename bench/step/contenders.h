@@ -13,7 +13,7 @@ namespace sherwood::bench {
 // A server with empty tables, and the callers that are connected to it.
 struct StepContender {
   std::string name;
-  std::unique_ptr<ServerProcess> server;
+  std::unique_ptr<ServerProcess> server;  // Null for a library.
   Callers callers;
 };
 

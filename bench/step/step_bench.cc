@@ -4,16 +4,11 @@
 #include <sys/wait.h>
 
 #include <csignal>
-#include <thread>
 
-#include "absl/container/flat_hash_set.h"
 #include "bench/benchmarks.h"
-#include "bench/cpu_time.h"
 #include "bench/scratch_folder.h"
-#include "bench/step/contenders.h"
-#include "bench/step/reference.h"
+#include "bench/step/race.h"
 #include "cli/text_table.h"
-#include "core/resident_bytes.h"
 
 namespace sherwood::bench {
 namespace {
@@ -23,144 +18,48 @@ constexpr size_t kUsualDrawsPerTable = 4'096'000;
 constexpr size_t kStepTurnsPerRound = 5;
 // A turn's keys are drawn beforehand, so a long run has more turns.
 constexpr size_t kMostKeysPerTurn = 16 << 20;
-// The reference follows about this many of a run's draws.
-constexpr size_t kCheckedDraws = 2 << 20;
 
-class StepRace {
- public:
-  StepRace(const StepWorkload& workload, size_t steps, const Options& options,
-           const std::string& folder)
-      : workload_(workload),
-        model_{workload.tables(), options.step.dim, options.step.adam},
-        steps_(steps),
-        draws_(steps * workload.keys_per_step()),
-        turns_(std::max(options.rounds * kStepTurnsPerRound,
-                        draws_ / kMostKeysPerTurn)),
-        reference_(model_, workload.batch(), draws_ / kCheckedDraws + 1),
-        contenders_(StartContenders(model_, cores_, folder)),
-        totals_(contenders_.size()) {
-    for (size_t caller = 0; caller < kCallsInFlight; ++caller) {
-      gradients_[caller] = workload_.DrawGradients(model_.dim);
-      rows_[caller].resize(gradients_[caller].size());
-    }
-  }
-
-  void Run() {
-    // A server is stopped between its turns. Its background work, such as a
-    // snapshot, then delays its own steps and nobody else's.
-    for (const StepContender& each : contenders_)
-      kill(each.server->pid(), SIGSTOP);
-    for (size_t turn = 0; turn < turns_; ++turn) {
-      DrawTurn(turn);
-      for (size_t i = 0; i < contenders_.size(); ++i) {
-        const size_t next = (turn + i) % contenders_.size();
-        TakeTurn(contenders_[next], totals_[next]);
-      }
-    }
-    for (const StepContender& each : contenders_)
-      kill(each.server->pid(), SIGCONT);
-
-    size_t checked = 0;
-    for (const StepContender& each : contenders_) {
-      const absl::StatusOr<size_t> rows = reference_.Check(*each.callers[0]);
-      if (!rows.ok())
-        Fail(absl::StrCat(each.name, ": ", rows.status().message()));
-      checked = *rows;
-    }
-    Print(checked);
-  }
-
- private:
-  // Times are in seconds.
-  struct Totals {
-    double elapsed = 0;
-    double server_cpu = 0;
-    double client_cpu = 0;
-    double longest_step = 0;
-    size_t resident_bytes = 0;
+void PrintRace(std::span<const StepContender> contenders,
+               std::span<const StepRace::Totals> totals, size_t steps,
+               size_t distinct_keys) {
+  const auto a_step = [&](double seconds) {
+    return absl::StrFormat("%.2f", seconds * 1e3 / static_cast<double>(steps));
   };
-
-  // Step i of a turn belongs to caller i % kCallsInFlight.
-  void DrawTurn(size_t turn) {
-    turn_.resize(steps_ * (turn + 1) / turns_ - steps_ * turn / turns_);
-    for (size_t i = 0; i < turn_.size(); ++i) {
-      const std::vector<Key>& keys = turn_[i] = workload_.DrawKeys();
-      const size_t caller = i % kCallsInFlight;
-      reference_.TakeStep(turn, caller, keys, gradients_[caller]);
-      distinct_keys_ +=
-          absl::flat_hash_set<Key>(keys.begin(), keys.end()).size();
-    }
+  const double a_key = 1e9 / static_cast<double>(distinct_keys);
+  TextTable table({"", "ELAPSED", "SERVER CPU", "CLIENT CPU", "LONGEST STEP",
+                   "SERVER MIB", "SPEED", "NS A KEY: SERVER, CLIENT"});
+  for (size_t i = 0; const StepRace::Totals& own : totals) {
+    table.Add({contenders[i++].name, a_step(own.elapsed),
+               a_step(own.server_cpu), a_step(own.client_cpu),
+               absl::StrFormat("%.1f", own.longest_step * 1e3),
+               WithCommas(own.resident_bytes >> 20),
+               absl::StrFormat("%.2fx", totals[0].elapsed / own.elapsed),
+               absl::StrFormat("%.0f, %.0f", own.server_cpu * a_key,
+                               own.client_cpu * a_key)});
   }
+  std::cout << table.ToString() << "A step has "
+            << CountOf(distinct_keys / steps, "distinct key")
+            << ", and the last column is for each of those.\n";
+}
 
-  void TakeTurn(const StepContender& contender, Totals& totals) {
-    if (turn_.empty()) return;
-    double longest[kCallsInFlight] = {};
-    const auto take_steps = [&](size_t caller) {
-      Store& store = *contender.callers[caller];
-      for (size_t i = caller; i < turn_.size(); i += kCallsInFlight) {
-        const auto start = SteadyClock::now();
-        store.Pull(turn_[i], rows_[caller]);
-        store.Push(turn_[i], gradients_[caller]);
-        longest[caller] = std::max(longest[caller], SecondsSince(start));
-      }
-    };
-    const pid_t server = contender.server->pid();
-    totals.server_cpu -= CpuSecondsOf(server);
-    totals.client_cpu -= CpuSecondsOf(getpid());
-    kill(server, SIGCONT);
-    const auto start = SteadyClock::now();
-    {
-      std::jthread threads[kCallsInFlight];
-      for (size_t caller = 0; caller < kCallsInFlight; ++caller)
-        threads[caller] = std::jthread(take_steps, caller);
-    }
-    totals.elapsed += SecondsSince(start);
-    kill(server, SIGSTOP);
-    totals.client_cpu += CpuSecondsOf(getpid());
-    totals.server_cpu += CpuSecondsOf(server);
-    totals.longest_step =
-        std::max(totals.longest_step, std::ranges::max(longest));
-    totals.resident_bytes = ResidentBytes(server);
-  }
-
-  void Print(size_t checked_rows) const {
-    const auto a_step = [&](double seconds) {
-      return absl::StrFormat("%.2f",
-                             seconds * 1e3 / static_cast<double>(steps_));
-    };
-    const double a_key = 1e9 / static_cast<double>(distinct_keys_);
-    TextTable table({"", "ELAPSED", "SERVER CPU", "CLIENT CPU", "LONGEST STEP",
-                     "SERVER MIB", "SPEED", "NS A KEY: SERVER, CLIENT"});
-    for (size_t i = 0; const Totals& own : totals_) {
-      table.Add({contenders_[i++].name, a_step(own.elapsed),
-                 a_step(own.server_cpu), a_step(own.client_cpu),
-                 absl::StrFormat("%.1f", own.longest_step * 1e3),
-                 WithCommas(own.resident_bytes >> 20),
-                 absl::StrFormat("%.2fx", totals_[0].elapsed / own.elapsed),
-                 absl::StrFormat("%.0f, %.0f", own.server_cpu * a_key,
-                                 own.client_cpu * a_key)});
-    }
-    std::cout << table.ToString() << "A step has "
-              << CountOf(distinct_keys_ / steps_, "distinct key")
-              << ", and the last column is for each of those.\n"
-              << "Every contender matched the reference on "
-              << CountOf(checked_rows, "row") << ".\n\n";
-  }
-
-  StepWorkload workload_;
-  const StepModel model_;
-  const size_t steps_;
-  const size_t draws_;
-  const size_t turns_;
-  StepReference reference_;
-  const Cores cores_;
-  const std::vector<StepContender> contenders_;
-  std::vector<Totals> totals_;
-  std::vector<float> gradients_[kCallsInFlight];
-  std::vector<float> rows_[kCallsInFlight];
-  std::vector<std::vector<Key>> turn_;  // Each step's keys.
-  size_t distinct_keys_ = 0;
-};
+void Race(const StepWorkload& workload, size_t steps, const Options& options,
+          const std::string& folder) {
+  const StepModel model = {workload.tables(), options.step.dim,
+                           options.step.adam};
+  const Cores cores;
+  const std::vector<StepContender> contenders =
+      StartContenders(model, cores, folder);
+  StepRace race(workload, model, steps, contenders);
+  const size_t turns =
+      std::max(options.rounds * kStepTurnsPerRound,
+               steps * workload.keys_per_step() / kMostKeysPerTurn);
+  for (size_t turn = 0; turn < turns; ++turn)
+    race.TakeTurn(steps * (turn + 1) / turns - steps * turn / turns);
+  const size_t checked = race.Check();
+  PrintRace(contenders, race.TakeTotals(), steps, race.distinct_keys());
+  std::cout << "Every contender matched the reference on "
+            << CountOf(checked, "row") << ".\n\n";
+}
 
 // Returns whether `work` succeeded. This process does not start gRPC, so later
 // benchmarks can still fork.
@@ -195,8 +94,7 @@ void RunStepBenchmark(const Options& options) {
         step.dim, step.adam ? "Adam" : "Adagrad", CountOf(steps, "step"));
     bool finished = false;
     InScratchFolder(options.directory, [&](const std::string& folder) {
-      finished =
-          RunInChild([&] { StepRace(workload, steps, options, folder).Run(); });
+      finished = RunInChild([&] { Race(workload, steps, options, folder); });
     });
     if (!finished) Fail("the step did not finish");
   }

@@ -26,6 +26,14 @@ struct StepModel {
   bool adam = false;  // The optimizer is otherwise Adagrad.
 };
 
+inline TableConfig StepTable(const StepModel& model) {
+  return {
+      .name = "step",
+      .dim = model.dim,
+      .optimizer = model.adam ? Optimizer(kStepAdam) : Optimizer(kStepAdagrad),
+      .initializer = Uniform{-kInitialSpread, kInitialSpread}};
+}
+
 // A source of steps, which draws the same ones on every run.
 class StepWorkload {
  public:
