@@ -46,13 +46,12 @@ void CollectColdRows(const Shard& shard, const Catalog::Entry& table,
 void CollectSpill(Engine& engine, Samples& samples) {
   Shard& shard = engine.shard();
   bool any_spills = false;
-  size_t index_bytes = 0, hot_bytes = 0;
+  size_t hot_bytes = 0;
   for (const Catalog::Table& table : shard.catalog().List()) {
     if (!Spills(shard, *table)) continue;
     any_spills = true;
     CollectColdRows(shard, *table, samples);
     const size_t index = table->rows->cold().counters().index_bytes;
-    index_bytes += index;
     hot_bytes +=
         std::max(table->rows->account(kRows).used_bytes(), index) - index;
   }
@@ -70,12 +69,11 @@ void CollectSpill(Engine& engine, Samples& samples) {
   samples.Add("sherwood_spillable_bytes",
               "The memory that hot rows would give up to other tables.",
               std::max(hot_bytes, marks.floor) - marks.floor);
-  samples.Add("sherwood_spill_fullness",
-              "Cold rows against their room on the disk or, if that is more, "
-              "their indexes against theirs in memory. 1 is full.",
-              std::max(usage.FullnessOf(usage.limit_bytes),
-                       static_cast<double>(index_bytes) /
-                           static_cast<double>(marks.most_index)));
+  samples.Add(
+      "sherwood_spill_fullness",
+      "Cold rows against their room on the disk or, if that is more, "
+      "their indexes against theirs in memory. 1 is full.",
+      std::max(usage.FullnessOf(usage.limit_bytes), IndexFullness(shard)));
   samples.Add("sherwood_spill_full", "1 while tables that spill cannot grow.",
               engine.spiller().is_full());
   samples.Add("sherwood_spill_failing", "1 while the disk takes no rows.",

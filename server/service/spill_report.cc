@@ -9,12 +9,10 @@ namespace {
 
 // The cause and its remedy, or nothing if tables that spill have room.
 std::string WhyFull(Engine& engine) {
-  // The spiller looked a moment ago, and some rows may have gone since.
-  constexpr double kAsGoodAsFull = 0.9;
   if (!engine.spiller().is_full()) return "";
   const ColdStore& store = engine.shard().cold_store();
   const ColdUsage usage = store.usage();
-  if (usage.FullnessOf(usage.limit_bytes) < kAsGoodAsFull)
+  if (usage.FullnessOf(usage.limit_bytes) < IndexFullness(engine.shard()))
     return "the indexes of cold rows fill memory, so raise --memory-limit";
   if (usage.limit_bytes == store.limit_bytes())
     return absl::StrCat("cold rows fill the --disk-limit of ",

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "storage/table/stored_table.h"
+#include "server/spill/spill_marks.h"
 
 namespace sherwood {
 
@@ -23,5 +23,14 @@ struct SpillCounts {
   uint64_t cold_hits;
   uint64_t hot_hits;
 };
+
+// At 1, memory has no room for the indexes of more cold rows.
+inline double IndexFullness(Shard& shard) {
+  uint64_t bytes = 0;
+  for (const Catalog::Table& table : shard.catalog().List())
+    bytes += table->rows->cold().counters().index_bytes;
+  return static_cast<double>(bytes) /
+         static_cast<double>(SpillMarks(shard.memory()).most_index);
+}
 
 }  // namespace sherwood
