@@ -89,7 +89,7 @@ void Run(const Options& options, const std::string& folder) {
       return [&, run] { return (load.*run)(these, For(seconds)); };
     };
     const auto scraped = [&] {
-      const std::jthread scraper(Scrape, std::cref(*plain.servers[0]));
+      const std::jthread scraper(ScrapeMetrics, std::cref(*plain.servers[0]));
       return on(callers)();
     };
     Compare(absl::StrCat(name, ", with a scrape in each turn"), options, table,
