@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "cli/text_table.h"
 #include "core/printable.h"
@@ -55,7 +56,7 @@ std::string SpillText(std::span<const ServerInfo> servers) {
     if (!spill->trouble.empty())
       troubles += server.address + ": " + Printable(spill->trouble) + "\n";
   }
-  return "\n" + text.ToString() + troubles;
+  return absl::StrCat("\n", text.ToString(), troubles);
 }
 
 }  // namespace sherwood::cli

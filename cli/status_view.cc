@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/spill_view.h"
@@ -148,7 +149,7 @@ std::string FollowersText(std::span<const ServerInfo> servers) {
       troubles += server.address +
                   " cannot follow: " + Printable(follower->trouble) + "\n";
   }
-  return "\n" + text.ToString() + troubles;
+  return absl::StrCat("\n", text.ToString(), troubles);
 }
 
 // One server's, each second.

@@ -35,7 +35,6 @@ class Groups {
   // With those that are forming, whose generation is 0.
   std::vector<Barrier::State> List();
   const GroupResources& resources() const { return resources_; }
-  Engine& engine() const { return engine_; }
 
  private:
   struct Group {

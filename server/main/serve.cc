@@ -102,12 +102,13 @@ absl::Status ServeShard(const ServerFlags& flags, Ports& ports,
   Node* const node = server.node();
   const MemoryWatch memory_watch(
       flags.memory, server.shard().memory(),
-      "tables with an eviction policy evict, and others turn new keys away",
+      "tables with an eviction policy evict, and others turn new keys away, "
+      "but for those that spill",
       std::bind_front(&Transfers::SetNarrow, &ports.transfers()));
   ASSIGN_OR_RETURN(auto services, server.Start(ports.metrics().rpcs()));
   std::optional<ShardMetrics> shard_metrics(
-      std::in_place, server.shard(), server.durability(), server.groups(), node,
-      flags.memory.limit_bytes, flags.durability.data_dir,
+      std::in_place, server.engine(), server.durability(), server.groups(),
+      node, flags.memory.limit_bytes, flags.durability.data_dir,
       server.checkpoints() ? std::optional(server.checkpoints()->directory)
                            : std::nullopt);
   ASSIGN_OR_RETURN(

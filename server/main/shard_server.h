@@ -42,6 +42,7 @@ class ShardServer {
   void StopWork();
 
   Shard& shard() { return shard_; }
+  Engine& engine() { return engine_; }
   Durability& durability() { return *durability_; }
   Groups& groups() { return groups_; }
   Checkpoints* checkpoints() { return checkpoints_.get(); }  // May be null.

@@ -46,7 +46,7 @@ void ShardMetrics::Collect(Samples& samples) {
   if (node_ != nullptr) CollectCluster(samples);
   CollectMemory(shard_.memory(), memory_limit_bytes_, samples);
   CollectTables(samples);
-  CollectSpill(groups_.engine(), samples);
+  CollectSpill(engine_, samples);
   CollectGroups(samples);
   CollectDurability(samples);
   CollectCheckpoints(samples);

@@ -17,10 +17,11 @@ namespace sherwood {
 // thread at a time.
 class ShardMetrics {
  public:
-  ShardMetrics(Shard& shard, const Durability& durability, Groups& groups,
+  ShardMetrics(Engine& engine, const Durability& durability, Groups& groups,
                Node* node, size_t memory_limit_bytes, std::string data_dir,
                std::optional<CheckpointDirectory> checkpoint_dir)
-      : shard_(shard),
+      : engine_(engine),
+        shard_(engine.shard()),
         node_(node),
         durability_(durability),
         groups_(groups),
@@ -44,6 +45,7 @@ class ShardMetrics {
   void CollectDurability(Samples& samples) const;
   void CollectCheckpoints(Samples& samples);
 
+  Engine& engine_;
   Shard& shard_;
   Node* const node_;  // Null in a fixed cluster.
   const Durability& durability_;

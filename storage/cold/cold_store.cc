@@ -29,11 +29,9 @@ absl::StatusOr<std::shared_ptr<ColdFile>> ColdStore::Create(uint64_t table_id,
                                                             size_t row_bytes,
                                                             uint32_t first,
                                                             uint32_t capacity) {
-  if (!has_folder_) {
-    const absl::Status made = files_->MakeDirectory(path_);
-    if (!absl::IsAlreadyExists(made)) RETURN_IF_ERROR(made);
-    has_folder_.Set();
-  }
+  if (const absl::Status made = files_->MakeDirectory(path_);
+      !absl::IsAlreadyExists(made))
+    RETURN_IF_ERROR(made);
   const uint64_t id = RandomId();
   ASSIGN_OR_RETURN(auto file, files_->Open(PathOf(id), FileSystem::kCreate));
   return Add(std::make_shared<ColdFile>(

@@ -115,7 +115,6 @@ class ColdStore {
   std::atomic<uint64_t> limit_bytes_ = UINT64_MAX;
   mutable std::atomic<uint64_t> measured_limit_bytes_ = 0;
   std::atomic<uint64_t> deleting_bytes_ = 0;
-  Flag has_folder_;
   // For the recovery alone: the files that it has yet to adopt, and how long
   // those should be that have grown since its snapshot.
   std::set<std::string> found_;
