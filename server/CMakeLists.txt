@@ -21,7 +21,7 @@ add_library(sherwood_shard STATIC
   checkpoints/salvage.cc checkpoints/saver.cc checkpoints/table_load.cc
   checkpoints/lineage.cc checkpoints/schedule.cc
   checkpoints/copier.cc checkpoints/load_writer.cc checkpoints/row_converter.cc
-  checkpoints/table_copy.cc
+  checkpoints/demand.cc checkpoints/table_copy.cc
   cluster/balancer.cc cluster/planner.cc cluster/report.cc
   main/sweeper.cc)
 target_link_libraries(sherwood_shard

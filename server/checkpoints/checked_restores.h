@@ -8,6 +8,7 @@
 
 #include "core/clock.h"
 #include "core/sleep.h"
+#include "server/checkpoints/demand.h"
 #include "storage/checkpoint/checkpoint.h"
 
 namespace sherwood {
@@ -16,8 +17,8 @@ namespace sherwood {
 // files, and the memory.
 struct CheckedRestore {
   struct Table {
-    KeyCounts counts;
-    Sizes bytes = {};  // The least memory for each key state.
+    KeyCounts counts;  // Of the keys that must be in memory.
+    Demand demand;
   };
 
   // Keeps other tables from growing into that memory.
@@ -26,8 +27,19 @@ struct CheckedRestore {
     for (const auto& [name, table] : tables) {
       for (const KeyState key_state : kKeyStates)
         claims.emplace_back(AccountOf(memory, name, key_state),
-                            table.bytes[key_state]);
+                            table.demand.bytes[key_state]);
     }
+  }
+
+  // A server that lacks the old table, or a data directory, may have decided
+  // against spilling. The check then says nothing of memory.
+  void MatchDecision(const TableConfig& config) {
+    const auto table = tables.find(config.name);
+    if (table == tables.end() || config.spill ||
+        table->second.demand.index_bytes == 0)
+      return;
+    claims.clear();
+    tables.clear();
   }
 
   Checkpoint checkpoint;

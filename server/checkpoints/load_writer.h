@@ -31,6 +31,8 @@ class LoadWriter {
                        absl::FunctionRef<bool(Key)> is_doomed);
 
  private:
+  absl::Status Write(KeyState key_state, std::span<const Key> keys, Bytes rows);
+
   Engine& engine_;
   Shard& shard_;
   const Durability& durability_;

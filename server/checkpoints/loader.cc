@@ -144,6 +144,7 @@ absl::Status Loader::OpenFor(const Origin& origin) {
 
 absl::Status Loader::Begin(Job& job, const std::stop_token& stop) {
   const TableRecord& record = job.table->record;
+  restore_->MatchDecision(record.config);
   ASSIGN_OR_RETURN(const Manifest::Table* saved,
                    restore_->checkpoint.Find(record.origin.table));
   const RowFormat saved_format(saved->config);

@@ -1,40 +1,49 @@
 #include "server/checkpoints/restore_check.h"
 
+#include <cmath>
 #include <cstring>
 
-#include "server/checkpoints/key_counts.h"
+#include "absl/container/flat_hash_map.h"
 #include "server/checkpoints/table_load.h"
 #include "server/memory/kept_keys.h"
+#include "server/slots/found_rows.h"
+#include "server/spill/spill_marks.h"
 
 namespace sherwood {
 namespace {
 
-// How many of the chunk's keys the table has as the chunk does, but for their
-// times. It counts only the slots that this server is the primary of.
+// Whether two rows are the same as far as both go, but for their times.
+bool IsSameRow(Bytes a, Bytes b) {
+  const auto same = [&](size_t first, size_t end) {
+    return std::memcmp(a.data() + first, b.data() + first, end - first) == 0;
+  };
+  constexpr size_t kCount = offsetof(RowMetadata, count);
+  return same(kCount, kCount + sizeof(uint16_t)) &&
+         same(sizeof(RowMetadata), std::min(a.size(), b.size()));
+}
+
+// How many of the chunk's keys the table has as the chunk does. It counts only
+// the slots that this server is the primary of.
 struct Matches {
-  void Add(Shard& shard, const SlotAssignment& assignment, StoredTable& table,
-           const RowsChunk& chunk) {
-    if (chunk.rows.empty()) return;
+  absl::Status Add(Shard& shard, const SlotAssignment& assignment,
+                   StoredTable& table, const RowsChunk& chunk) {
+    if (chunk.rows.empty()) return absl::OkStatus();
     const size_t saved_bytes = chunk.rows.size() / chunk.keys.size();
-    const size_t bytes =
-        std::min(saved_bytes, table.format().bytes(chunk.key_state));
-    RowBatch row;
-    for (size_t i = 0; all && i < chunk.keys.size(); ++i) {
+    std::vector<Key> own;
+    absl::flat_hash_map<Key, Bytes> saved;
+    for (size_t i = 0; i < chunk.keys.size(); ++i) {
       const uint32_t slot = SlotOf(chunk.keys[i], shard.slot_count());
-      if (!std::ranges::binary_search(assignment.own_slots, slot)) continue;
-      const std::byte* saved = &chunk.rows[i * saved_bytes];
-      row.Clear();
-      shard.cell(slot, table, chunk.key_state)
-          .ReadRows({&chunk.keys[i], 1}, row)
-          .IgnoreError();
-      const auto has = [&](size_t first, size_t end) {
-        return std::memcmp(&row.rows[first], saved + first, end - first) == 0;
-      };
-      constexpr size_t kCount = offsetof(RowMetadata, count);
-      all = !row.keys.empty() && has(kCount, kCount + sizeof(uint16_t)) &&
-            (bytes == sizeof(RowMetadata) || has(sizeof(RowMetadata), bytes));
-      ++keys;
+      if (std::ranges::binary_search(assignment.own_slots, slot))
+        saved[own.emplace_back(chunk.keys[i])] =
+            chunk.rows.subspan(i * saved_bytes, saved_bytes);
     }
+    size_t same = 0;
+    RETURN_IF_ERROR(ForEachFound(
+        shard, table, chunk.key_state, own,
+        [&](Key key, Bytes row) { same += IsSameRow(row, saved[key]); }));
+    all = same == own.size();
+    keys += same;
+    return absl::OkStatus();
   }
 
   bool all = true;
@@ -63,17 +72,19 @@ absl::StatusOr<uint64_t> RestoreCheck::FileBytes() {
 
 absl::Status RestoreCheck::Run(const std::stop_token& stop,
                                std::atomic<uint64_t>& done_bytes) {
+  // What has no hope is refused before any row is read.
+  if (!CheckManifest(4).ok()) RETURN_IF_ERROR(CheckManifest(0));
   for (Table& table : tables_) RETURN_IF_ERROR(Count(table, stop, done_bytes));
   if (!written_.empty()) return absl::OkStatus();
-  // Increments alone give only a bound, which is too coarse near the limit.
-  if (HoldingAfter(*result_).bytes > RoomBytes()) {
+  // Increments alone give only a bound, which is too coarse near a limit.
+  if (const Holding bound = HoldingAfter(*result_);
+      bound.bytes > RoomBytes() || !CheckFits(bound).ok()) {
     for (Table& table : tables_) {
       if (std::exchange(table.since, 0) != 0)
         RETURN_IF_ERROR(Count(table, stop, done_bytes));
     }
   }
-  RETURN_IF_ERROR(CheckFits(HoldingAfter(*result_)));
-  return CheckDisk();
+  return CheckFits(HoldingAfter(*result_));
 }
 
 absl::Status RestoreCheck::Confirm(CheckedRestore& result) {
@@ -85,20 +96,53 @@ absl::Status RestoreCheck::Confirm(CheckedRestore& result) {
   }
   if (!written_.empty()) return absl::OkStatus();
   const Holding holding = HoldingAfter(result);
-  RETURN_IF_ERROR(CheckFits(holding));
+  RETURN_IF_ERROR(CheckMemory(holding));
   // Other tables are not evicted for it until it has been decided on.
   if (holding.bytes <= RoomBytes()) result.Claim(shard_.memory());
   return absl::OkStatus();
 }
 
-absl::Status RestoreCheck::CheckFits(Holding holding) const {
+// It takes each slot to have the mean number of keys, less so many standard
+// deviations.
+absl::Status RestoreCheck::CheckManifest(double deviations) {
+  const auto in_each_slot = [&](uint64_t keys) {
+    const double mean = static_cast<double>(keys) / shard_.slot_count();
+    const double count = mean - deviations * std::sqrt(mean);
+    return std::vector(shard_.slot_count(),
+                       static_cast<uint64_t>(std::clamp(count, 0.0, 1e9)));
+  };
+  for (const Table& table : tables_) {
+    ASSIGN_OR_RETURN(const Manifest::Table* saved,
+                     result_->checkpoint.Find(table.saved_name));
+    result_->tables[table.config.name] =
+        Weigh(table, {in_each_slot(saved->usage.rows),
+                      in_each_slot(saved->usage.waiting_keys)});
+  }
+  return CheckFits(HoldingAfter(*result_));
+}
+
+absl::Status RestoreCheck::CheckFits(const Holding& holding) const {
+  RETURN_IF_ERROR(CheckMemory(holding));
+  // A little over, so that a server whose disk was full fits its own rows.
+  return holding.demand.CheckDisk(shard_, durability_,
+                                  ColdUsage::kMostLiveShare + 0.05);
+}
+
+absl::Status RestoreCheck::CheckMemory(const Holding& holding) const {
   const size_t bytes = holding.bytes - holding.evictable_bytes;
   const size_t room_bytes = RoomBytes();
   if (bytes <= room_bytes) return absl::OkStatus();
+  const bool all_spill = std::ranges::all_of(
+      tables_, [](const Table& table) { return table.config.spill; });
   return absl::ResourceExhaustedError(absl::StrCat(
       "the rows need ", ((bytes - room_bytes) >> 20) + 1,
       " MiB more memory than this server has beside its other tables: raise "
-      "--memory-limit, add shards, or drop a table"));
+      "--memory-limit, add shards, or drop a table",
+      all_spill ? ""
+      : shard_.cold_store().is_open()
+          ? ". To keep cold rows on disk, first create the table with spill, "
+            "or alter it"
+          : ". Only a server with a --data-dir can spill rows to disk"));
 }
 
 Checkpoint::Selection RestoreCheck::SelectionOf(const Table& table) const {
@@ -129,7 +173,11 @@ absl::Status RestoreCheck::Count(Table& table, const std::stop_token& stop,
               done_bytes += chunk.file_bytes;
               CountKeys(chunk, more_counts);
               if (more_matches.all)
-                more_matches.Add(shard_, *assignment_, *old->rows, chunk);
+                RETURN_IF_ERROR(Within(
+                    absl::StrCat("table '", name,
+                                 "' cannot be compared with the checkpoint, so "
+                                 "name it to restore it"),
+                    more_matches.Add(shard_, *assignment_, *old->rows, chunk)));
               return stop.stop_requested()
                          ? absl::CancelledError("it was cancelled")
                          : absl::OkStatus();
@@ -141,27 +189,27 @@ absl::Status RestoreCheck::Count(Table& table, const std::stop_token& stop,
   if (compares &&
       !(matches.all && matches.keys == usage.rows + usage.waiting_keys))
     written_.push_back(name);
-  const Sizes bytes = {BytesFor(table, kRows, counts[kRows]),
-                       BytesFor(table, kWaiting, counts[kWaiting])};
-  result_->tables[name] = {std::move(counts), bytes};
+  result_->tables[name] = Weigh(table, std::move(counts));
   return absl::OkStatus();
 }
 
-// The servers will share the copies of the lost slots.
-size_t RestoreCheck::BytesFor(const Table& table, KeyState key_state,
-                              const std::vector<uint64_t>& counts) const {
-  const auto in = [&](const std::vector<uint32_t>& slots) {
-    return LeastBytesIn(
-        shard_.memory(),
-        {.config = table.config, .keeps_rows_whole = table.keeps_rows_whole},
-        key_state, counts, slots);
-  };
-  const size_t held = in(assignment_->held_slots);
-  if (assignment_->lost_slots.empty()) return held;
-  const size_t servers = std::max(assignment_->map.shards, 1U);
-  return held +
-         in(assignment_->lost_slots) / servers *
-             std::min<size_t>(shard_.keeper()->state()->replicas, servers);
+CheckedRestore::Table RestoreCheck::Weigh(const Table& table,
+                                          KeyCounts counts) const {
+  std::vector<uint32_t> slots = assignment_->held_slots;
+  // The servers will share the copies of the lost slots.
+  if (const auto& lost = assignment_->lost_slots; !lost.empty()) {
+    const size_t servers = std::max(assignment_->map.shards, 1U);
+    const size_t copies =
+        std::min<size_t>(shard_.keeper()->state()->replicas, servers);
+    std::copy_n(lost.begin(), (lost.size() * copies + servers - 1) / servers,
+                std::back_inserter(slots));
+  }
+  const Demand demand = Demand::Of(
+      shard_,
+      {.config = table.config, .keeps_rows_whole = table.keeps_rows_whole},
+      counts, slots);
+  if (table.config.spill) std::ranges::fill(counts[kRows], 0);
+  return {std::move(counts), demand};
 }
 
 RestoreCheck::Holding RestoreCheck::HoldingAfter(
@@ -170,47 +218,37 @@ RestoreCheck::Holding RestoreCheck::HoldingAfter(
   Holding holding;
   size_t counted_bytes = 0;  // Of what is committed now.
   for (const auto& [name, table] : result.tables) {
-    for (const KeyState key_state : kKeyStates) {
-      holding.bytes += table.bytes[key_state];
+    holding.demand += table.demand;
+    for (const KeyState key_state : kKeyStates)
       counted_bytes += AccountOf(memory, name, key_state)->committed_bytes();
-    }
   }
   for (const Catalog::Table& table : shard_.catalog().List()) {
     const TableConfig& config = table->record.config;
-    if (result.tables.contains(config.name) || !table->loaded()) continue;
-    const KeyCounts counts = CountsOf(shard_, *table->rows);
+    if (result.tables.contains(config.name)) continue;
+    Demand demand = Demand::Of(shard_, *table);
     for (const KeyState key_state : kKeyStates) {
       const RowMemory::Account& account = table->rows->account(key_state);
-      if (account.claimed_bytes() > 0) continue;
-      const size_t least =
-          LeastBytes(memory, table->record, key_state, counts[key_state]);
-      holding.bytes += least;
-      counted_bytes += account.used_bytes();
-      if (config.retention.eviction != Eviction::kNone)
+      uint64_t& least = demand.bytes[key_state];
+      if (key_state == kRows && Spills(shard_, *table)) {
+        least = std::max(least, account.claimed_bytes());
+      } else if (!table->loaded() || account.claimed_bytes() > 0) {
+        least = account.committed_bytes();
+      } else if (config.retention.eviction != Eviction::kNone) {
         holding.evictable_bytes += least;
+      }
+      counted_bytes += account.committed_bytes();
     }
+    holding.demand += demand;
   }
   // The rest is of other restores.
   const size_t committed_bytes = memory.committed_bytes();
-  holding.bytes += committed_bytes - std::min(committed_bytes, counted_bytes);
+  holding.bytes = holding.demand.MemoryBytes(memory) + committed_bytes -
+                  std::min(committed_bytes, counted_bytes);
   return holding;
 }
 
 size_t RestoreCheck::RoomBytes() const {
   return WithinMachine(shard_.memory(), shard_.memory().limits().load_bytes);
-}
-
-absl::Status RestoreCheck::CheckDisk() const {
-  uint64_t bytes = 0;
-  for (const Table& table : tables_)
-    bytes +=
-        FileBytesOf(table.config, result_->tables.at(table.config.name).counts);
-  for (const Catalog::Table& table : shard_.catalog().List()) {
-    if (!result_->tables.contains(table->record.config.name))
-      bytes +=
-          FileBytesOf(table->record.config, CountsOf(shard_, *table->rows));
-  }
-  return durability_.CheckDiskFor(bytes);
 }
 
 }  // namespace sherwood

@@ -48,19 +48,20 @@ class RestoreCheck {
  private:
   // What the server would hold after the restore.
   struct Holding {
-    size_t bytes = 0;
+    Demand demand;
+    size_t bytes = 0;            // Of memory.
     size_t evictable_bytes = 0;  // Of those, what could be evicted.
   };
 
   Checkpoint::Selection SelectionOf(const Table& table) const;
   absl::Status Count(Table& table, const std::stop_token& stop,
                      std::atomic<uint64_t>& done_bytes);
-  size_t BytesFor(const Table& table, KeyState key_state,
-                  const std::vector<uint64_t>& counts) const;
+  CheckedRestore::Table Weigh(const Table& table, KeyCounts counts) const;
+  absl::Status CheckManifest(double deviations);
   Holding HoldingAfter(const CheckedRestore& result) const;
-  absl::Status CheckFits(Holding holding) const;
+  absl::Status CheckFits(const Holding& holding) const;
+  absl::Status CheckMemory(const Holding& holding) const;
   size_t RoomBytes() const;
-  absl::Status CheckDisk() const;
 
   Shard& shard_;
   const Durability& durability_;

@@ -109,18 +109,24 @@ absl::StatusOr<Restorer::Checked> Restorer::StartCheck(
   std::vector<RestoreCheck::Table> tables;
   for (const auto& [name, saved_name] : names) {
     ASSIGN_OR_RETURN(const Manifest::Table* saved, checkpoint.Find(saved_name));
+    const Catalog::Table old = shard_.catalog().Find(name).value_or(nullptr);
     TableConfig config = saved->config;
     config.name = name;
+    // Spilling is a matter of the machine, and changes no row.
+    config.spill =
+        shard_.cold_store().is_open() &&
+        (config.spill || (old != nullptr && old->record.config.spill));
+    const SettingSet altered =
+        saved->altered | Alterations(saved->config, config);
     if (plan.weights_only) config.optimizer = Sgd();  // It has no state.
     checked.configs.push_back(
-        {config, saved->altered, saved->keeps_rows_whole, saved_name});
+        {config, altered, saved->keeps_rows_whole, saved_name});
     tables.push_back({.config = config,
                       .saved_name = saved_name,
                       .keeps_rows_whole = saved->keeps_rows_whole,
                       .is_guarded = plan.tables.empty() &&
                                     !plan.open_tables.empty() &&
                                     !plan.open_tables.contains(name)});
-    const Catalog::Table old = shard_.catalog().Find(name).value_or(nullptr);
     // A save would keep the old rows in memory beside the new.
     if (old != nullptr) RETURN_IF_ERROR(saver_.CheckNotSaving(old->record.id));
     tables.back().is_behind = tables.back().is_guarded && old != nullptr &&

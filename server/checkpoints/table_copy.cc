@@ -1,29 +1,57 @@
 #include "server/checkpoints/table_copy.h"
 
 #include "absl/cleanup/cleanup.h"
-#include "server/checkpoints/key_counts.h"
 #include "server/engine/load.h"
+#include "server/spill/spill_marks.h"
+#include "storage/checkpoint/rows_file.h"
 
 namespace sherwood {
 namespace {
 
 // Holds the rows that writes hand to a capture, until its reader's next step.
+// They cannot wait for that, since the reader needs their slot's lock.
 class PreservedRows final : public RowSink {
  public:
+  explicit PreservedRows(size_t most_bytes) : most_bytes_(most_bytes) {}
+
   void Preserve(uint32_t, KeyState key_state, Key key, Bytes row) override {
     const MutexLock lock(mutex_);
-    rows_[key_state].Add(key, row);
+    has_overflowed_ |= rows_[kRows].bytes() > most_bytes_;
+    if (!has_overflowed_) rows_[key_state].Add(key, row);
   }
 
-  RowBatch Take(KeyState key_state) {
+  // OUT_OF_RANGE once it has had to leave rows out.
+  absl::StatusOr<RowBatch> Take(KeyState key_state) {
     const MutexLock lock(mutex_);
-    return std::exchange(rows_[key_state], {});
+    if (!has_overflowed_) return std::exchange(rows_[key_state], {});
+    return absl::OutOfRangeError(
+        "the table is written faster than its cold rows can be copied: copy it "
+        "when it is less busy, or raise --memory-limit");
   }
 
  private:
+  const size_t most_bytes_;
   Mutex mutex_;  // Taken last, under a slot's lock.
   std::array<RowBatch, 2> rows_ ABSL_GUARDED_BY(mutex_);
+  bool has_overflowed_ ABSL_GUARDED_BY(mutex_) = false;
 };
+
+// The table's committed bytes that spilling would not free.
+size_t KeptBytes(Shard& shard, const Catalog::Entry& table,
+                 KeyState key_state) {
+  const RowMemory::Account& account = table.rows->account(key_state);
+  if (key_state == kWaiting || !Spills(shard, table))
+    return account.committed_bytes();
+  return std::max<size_t>(table.rows->cold().counters().index_bytes,
+                          account.claimed_bytes());
+}
+
+absl::Status NoMemoryForCopy(size_t lacking_bytes) {
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the copy needs ", (lacking_bytes >> 20) + 1,
+      " MiB more memory than this server has free: raise --memory-limit, add "
+      "shards, or drop a table"));
+}
 
 }  // namespace
 
@@ -40,22 +68,19 @@ TableCopy::TableCopy(Engine& engine, const Durability& durability,
       counts_(NoKeys(shard_)) {}
 
 absl::Status TableCopy::Claim() {
-  RowMemory& memory = shard_.memory();
-  const KeyCounts counts = CountsOf(shard_, *source_->rows);
-  Sizes bytes = {};
-  size_t more_bytes = 0;
-  for (const KeyState key_state : kKeyStates) {
-    bytes[key_state] = LeastBytesIn(memory, draft_->record, key_state,
-                                    counts[key_state], assignment_->held_slots);
-    const uint64_t own = draft_->rows->account(key_state).committed_bytes();
-    more_bytes += bytes[key_state] - std::min(own, bytes[key_state]);
-  }
-  RETURN_IF_ERROR(CheckFits(more_bytes));
-  RETURN_IF_ERROR(CheckDisk(counts));
+  const Demand demand =
+      Demand::Of(shard_, draft_->record, CountsOf(shard_, *source_->rows),
+                 assignment_->held_slots);
+  Demand more = demand;
+  for (const KeyState key_state : kKeyStates)
+    more.bytes[key_state] -=
+        std::min(more.bytes[key_state], KeptBytes(shard_, *draft_, key_state));
+  RETURN_IF_ERROR(CheckFits(more));
+  RETURN_IF_ERROR(CheckDisk(demand));
   for (const KeyState key_state : kKeyStates)
     claims_.emplace_back(
-        AccountOf(memory, draft_->record.config.name, key_state),
-        bytes[key_state]);
+        AccountOf(shard_.memory(), draft_->record.config.name, key_state),
+        demand.bytes[key_state]);
   return absl::OkStatus();
 }
 
@@ -72,8 +97,14 @@ absl::StatusOr<TaskProgress> TableCopy::Poll() {
 absl::Status TableCopy::Run(const std::stop_token& stop,
                             std::atomic<uint64_t>& done_bytes) {
   LoadWriter writer(engine_, durability_, draft_, map_epoch(), activity_, stop);
-  for (const uint32_t slot : assignment_->own_slots)
-    RETURN_IF_ERROR(CopySlot(slot, writer, done_bytes));
+  for (const uint32_t slot : assignment_->own_slots) {
+    absl::Status copied = CopySlot(slot, writer, done_bytes);
+    for (int left = 8; left > 0 && absl::IsOutOfRange(copied); --left)
+      copied = CopySlot(slot, writer, done_bytes);
+    if (absl::IsOutOfRange(copied))
+      return absl::ResourceExhaustedError(copied.message());
+    RETURN_IF_ERROR(copied);
+  }
   if (draft_->record.config.retention.max_rows !=
       source_->record.config.retention.max_rows)
     draft_->rows->may_be_over().Set();
@@ -85,13 +116,16 @@ absl::Status TableCopy::Run(const std::stop_token& stop,
 
 absl::Status TableCopy::CopySlot(uint32_t index, LoadWriter& writer,
                                  std::atomic<uint64_t>& done_bytes) {
-  // A restart, or a new slot map, may have cut an earlier try short.
+  // An earlier try may have been cut short.
   for (const KeyState key_state : kKeyStates)
     RETURN_IF_ERROR(writer.EraseIf(index, key_state, [](Key) { return true; }));
 
   Slot& slot = shard_.slot(index);
   StoredTable& source = *source_->rows;
-  PreservedRows preserved;
+  // A slot that spills may be larger than memory.
+  PreservedRows preserved(Spills(shard_, *source_)
+                              ? shard_.memory().limits().reserve_bytes()
+                              : SIZE_MAX);
   Capture capture = {&preserved};
   TableUsage usage;
   RETURN_IF_ERROR(slot.Check());
@@ -99,7 +133,7 @@ absl::Status TableCopy::CopySlot(uint32_t index, LoadWriter& writer,
                      [](const SlotHistory&) {});
   const absl::Cleanup end = [&] { slot.EndCapture(source, capture); };
   draft_->rows->clock().Set(source.clock().Read());
-  counts_[kRows][index] = usage.rows;
+  counts_[kRows][index] = Spills(shard_, *draft_) ? 0 : usage.rows;
   counts_[kWaiting][index] = usage.waiting_keys;
   ReserveRows(engine_, *draft_->rows, index, counts_);
 
@@ -108,8 +142,8 @@ absl::Status TableCopy::CopySlot(uint32_t index, LoadWriter& writer,
       RowBatch rows;
       RETURN_IF_ERROR(
           shard_.cell(index, source, key_state).ReadCapture(capture, rows));
-      for (const RowBatch& batch :
-           {std::move(rows), preserved.Take(key_state)}) {
+      ASSIGN_OR_RETURN(RowBatch handed, preserved.Take(key_state));
+      for (const RowBatch& batch : {std::move(rows), std::move(handed)}) {
         RETURN_IF_ERROR(Write(key_state, batch, writer));
         done_bytes += batch.bytes();
       }
@@ -123,8 +157,8 @@ absl::Status TableCopy::Write(KeyState key_state, const RowBatch& rows,
   RETURN_IF_ERROR(CheckSource());
   // The source may have grown since the claim.
   const RowMemory::Account& account = draft_->rows->account(key_state);
-  if (account.used_bytes() > account.claimed_bytes())
-    RETURN_IF_ERROR(CheckFits(0));
+  if (KeptBytes(shard_, *draft_, key_state) > account.claimed_bytes())
+    RETURN_IF_ERROR(CheckFits({}));
   if (key_state == kWaiting)
     return writer.Apply(kWaiting, rows.keys, rows.rows);
   ASSIGN_OR_RETURN(const Bytes converted, converter_.Convert(rows));
@@ -140,27 +174,34 @@ absl::Status TableCopy::CheckSource() const {
       "table '", record.config.name, "' was dropped or restored meanwhile"));
 }
 
-// Near the limit, tables begin to evict.
-absl::Status TableCopy::CheckFits(size_t more_bytes) const {
+// Near the limit, tables begin to evict. Hot rows give way, down to a floor.
+absl::Status TableCopy::CheckFits(Demand more) const {
   const RowMemory& memory = shard_.memory();
+  size_t bytes = memory.committed_bytes();
+  for (const Catalog::Table& table : shard_.catalog().List()) {
+    const size_t all = table->rows->account(kRows).committed_bytes();
+    const size_t hot = all - std::min(all, KeptBytes(shard_, *table, kRows));
+    bytes -= std::min(bytes, hot);
+    more.hot_bytes += hot;
+  }
+  bytes += more.MemoryBytes(memory);
   const size_t soft_bytes = memory.limits().soft_bytes;
   const size_t room_bytes = WithinMachine(memory, soft_bytes - soft_bytes / 32);
-  const size_t bytes = memory.committed_bytes() + more_bytes;
-  if (bytes <= room_bytes) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat(
-      "the copy needs ", ((bytes - room_bytes) >> 20) + 1,
-      " MiB more memory than this server has free: raise --memory-limit, add "
-      "shards, or drop a table"));
+  return bytes <= room_bytes ? absl::OkStatus()
+                             : NoMemoryForCopy(bytes - room_bytes);
 }
 
-absl::Status TableCopy::CheckDisk(const KeyCounts& counts) const {
-  uint64_t bytes = FileBytesOf(draft_->record.config, counts);
+// They also evict once the disk is nearly full of rows, or memory of indexes.
+absl::Status TableCopy::CheckDisk(Demand demand) const {
+  const bool spills = demand.index_bytes > 0;
   for (const Catalog::Table& table : shard_.catalog().List()) {
-    if (table->rows != draft_->rows)
-      bytes +=
-          FileBytesOf(table->record.config, CountsOf(shard_, *table->rows));
+    if (table->rows != draft_->rows) demand += Demand::Of(shard_, *table);
   }
-  return durability_.CheckDiskFor(bytes);
+  if (const size_t most = SpillMarks(shard_.memory()).most_index;
+      spills && demand.index_bytes > most)
+    return NoMemoryForCopy(demand.index_bytes - most);
+  return demand.CheckDisk(shard_, durability_,
+                          ColdUsage::kMostLiveShare - 0.02);
 }
 
 }  // namespace sherwood

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <list>
 
+#include "server/checkpoints/demand.h"
 #include "server/checkpoints/load_writer.h"
 #include "server/checkpoints/row_converter.h"
 #include "server/checkpoints/task.h"
@@ -36,8 +37,8 @@ class TableCopy {
   absl::Status Write(KeyState key_state, const RowBatch& rows,
                      LoadWriter& writer);
   absl::Status CheckSource() const;
-  absl::Status CheckFits(size_t more_bytes) const;
-  absl::Status CheckDisk(const KeyCounts& counts) const;
+  absl::Status CheckFits(Demand more) const;
+  absl::Status CheckDisk(Demand demand) const;
 
   Engine& engine_;
   Shard& shard_;
@@ -46,7 +47,8 @@ class TableCopy {
   const Catalog::Table draft_;
   const std::shared_ptr<const SlotAssignment> assignment_;
   RowConverter converter_;
-  KeyCounts counts_;  // Of each slot that has been reached, at its moment.
+  // What each slot that has been reached must have in memory.
+  KeyCounts counts_;
   std::list<RowMemory::Claim> claims_;
   std::atomic<uint64_t> activity_ = 0;
   std::optional<Task> task_;

@@ -4,6 +4,8 @@
 
 #include "server/engine/load.h"
 #include "server/memory/kept_keys.h"
+#include "server/slots/found_rows.h"
+#include "server/spill/spill_marks.h"
 
 namespace sherwood {
 namespace {
@@ -73,16 +75,19 @@ absl::Status TableLoad::Load(uint64_t since, const KeyCounts* counts) {
       });
 }
 
+// A table that spills will take all the memory that is spare now.
 Checkpoint::Selection TableLoad::SelectionSince(uint64_t since) const {
   return {saved_.config.name, KeysOf(shard_, share_.slots), since,
-          MostKeysToKeep(shard_.memory())};
+          Spills(shard_, *table_) ? KeysInReserve(shard_.memory())
+                                  : MostKeysToKeep(shard_.memory())};
 }
 
 absl::Status TableLoad::EraseOld(const Checkpoint::Selection& selection) {
   Checkpoint::Stale stale;
-  const auto erase = [&](const RowsChunk& chunk) {
+  const auto erase = [&](const RowsChunk& chunk) -> absl::Status {
     if (chunk.rows.empty()) return writer_.Apply(kRows, chunk.keys, {});
-    return writer_.Apply(kRows, InOtherState(chunk), {});
+    ASSIGN_OR_RETURN(const std::vector<Key> keys, InOtherState(chunk));
+    return writer_.Apply(kRows, keys, {});
   };
   RETURN_IF_ERROR(checkpoint_.Read(selection, erase, &stale));
   for (const KeyState key_state : kKeyStates)
@@ -91,14 +96,13 @@ absl::Status TableLoad::EraseOld(const Checkpoint::Selection& selection) {
 }
 
 // A key that waits reads as one that is absent, so no pull sees these go early.
-std::vector<Key> TableLoad::InOtherState(const RowsChunk& chunk) const {
+absl::StatusOr<std::vector<Key>> TableLoad::InOtherState(
+    const RowsChunk& chunk) const {
   const KeyState other = chunk.key_state == kRows ? kWaiting : kRows;
   std::vector<Key> keys;
   if (table_->rows->size(other) == 0) return keys;
-  std::ranges::copy_if(chunk.keys, std::back_inserter(keys), [&](Key key) {
-    const uint32_t slot = SlotOf(key, shard_.slot_count());
-    return shard_.cell(slot, *table_->rows, other).Has(key).value_or(true);
-  });
+  RETURN_IF_ERROR(ForEachFound(shard_, *table_->rows, other, chunk.keys,
+                               [&](Key key, Bytes) { keys.push_back(key); }));
   return keys;
 }
 

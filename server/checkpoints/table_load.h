@@ -35,7 +35,7 @@ class TableLoad {
   // of a restore's tables take the first before any takes the second, so that
   // old rows and new never need memory at once.
   absl::Status EraseOld(uint64_t since);
-  // `counts` are what the table will have, if that is known.
+  // `counts` are what the table will have in memory, if that is known.
   absl::Status Load(uint64_t since, const KeyCounts* counts);
 
   // Whether the rows' times differ from those in the files.
@@ -44,7 +44,7 @@ class TableLoad {
  private:
   Checkpoint::Selection SelectionSince(uint64_t since) const;
   absl::Status EraseOld(const Checkpoint::Selection& selection);
-  std::vector<Key> InOtherState(const RowsChunk& chunk) const;
+  absl::StatusOr<std::vector<Key>> InOtherState(const RowsChunk& chunk) const;
   absl::Status EraseStale(KeyState key_state, const Checkpoint::Stale& stale);
   Bytes Convert(const RowsChunk& chunk);
 

@@ -287,17 +287,22 @@ absl::Status DataDirectory::CheckRoom(uint64_t bytes, bool removes_rows) {
   return log_ ? log_->CheckRoom() : absl::OkStatus();
 }
 
-// Each snapshot is written beside the last.
-absl::Status DataDirectory::CheckDiskFor(uint64_t bytes) const {
+// Each snapshot is written beside the last. The files of a table that is
+// replaced go after the next one, and spilling waits for that if it must.
+absl::Status DataDirectory::CheckDiskFor(uint64_t bytes,
+                                         uint64_t cold_bytes) const {
   const uint64_t free_bytes = files_.FreeBytes(path_);
-  const uint64_t own_bytes = snapshot_bytes_ + log_bytes();
+  const uint64_t own_bytes =
+      snapshot_bytes_ + log_bytes() + shard_.cold_store().usage().file_bytes();
   const uint64_t needed = bytes + std::max<uint64_t>(bytes, snapshot_bytes_) +
-                          bytes / 16 + 4 * DiskRoom::kMarginBytes;
+                          bytes / 16 + cold_bytes + 4 * DiskRoom::kMarginBytes;
   if (needed - std::min(needed, own_bytes) <= free_bytes)
     return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat(
-      "two snapshots of the rows need ", (needed >> 20) + 1, " MiB in ", path_,
-      ", which has room for ", (free_bytes + own_bytes) >> 20, " MiB"));
+      "two snapshots of the rows",
+      cold_bytes > 0 ? " and the files of the cold ones" : "", " need ",
+      (needed >> 20) + 1, " MiB in ", path_, ", which has room for ",
+      (free_bytes + own_bytes) >> 20, " MiB"));
 }
 
 // There must be room for two snapshots, and for some log.

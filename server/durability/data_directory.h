@@ -48,8 +48,8 @@ class DataDirectory {
   // For before a write, as in DiskRoom. An error means that it must not be
   // applied.
   absl::Status CheckRoom(uint64_t bytes = 0, bool removes_rows = false);
-  // For before a restore, after which a snapshot will have this size.
-  absl::Status CheckDiskFor(uint64_t bytes) const;
+  // As in Durability.
+  absl::Status CheckDiskFor(uint64_t bytes, uint64_t cold_bytes) const;
   uint64_t DiskForRows() const;
   DiskRoom& room() { return room_; }
 

@@ -41,9 +41,11 @@ class Durability {
   uint64_t DiskForRows() const {
     return directory_ ? directory_->DiskForRows() : UINT64_MAX;
   }
-  // For before a restore, after which a snapshot will have this size.
-  absl::Status CheckDiskFor(uint64_t bytes) const {
-    return directory_ ? directory_->CheckDiskFor(bytes) : absl::OkStatus();
+  // For before a restore, after which a snapshot and the files of cold rows
+  // will have these sizes.
+  absl::Status CheckDiskFor(uint64_t bytes, uint64_t cold_bytes) const {
+    return directory_ ? directory_->CheckDiskFor(bytes, cold_bytes)
+                      : absl::OkStatus();
   }
   // For before each of its writes. It waits while snapshots are making room.
   absl::Status AwaitDisk(uint64_t bytes, const std::stop_token& stop) const;

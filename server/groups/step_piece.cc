@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/container/flat_hash_set.h"
 #include "batch/merger.h"
 #include "core/limits.h"
 #include "core/status.h"
+#include "server/slots/found_rows.h"
 
 namespace sherwood {
 namespace {
@@ -59,20 +61,24 @@ absl::Status CheckFitsAMessage(const RoutedKeys& sum,
 
 // A slot remembers only that it turned some of the step's keys away. No later
 // step has come, so they are among those with no row.
-void AddRowless(Shard& shard, uint32_t slot, const StepPiece& piece,
-                Written& written) {
+absl::Status AddRowless(Shard& shard, uint32_t slot, const StepPiece& piece,
+                        Written& written) {
+  absl::Status status;
   piece.batch.In(slot).ForEachCell(
       [&](TableIndex index) { return piece.batch.routed->widths[index]; },
       [&](TableIndex index, const SlotBatch& cell) {
         const auto table = shard.catalog().Find(piece.parts[index].table_id);
+        if (!table.ok() || !status.ok()) return;
+        absl::flat_hash_set<Key> found;
+        status = ForEachFound(shard, *(*table)->rows, kRows, cell.keys,
+                              [&](Key key, Bytes) { found.insert(key); });
         for (const Key key : cell.keys) {
-          if (!table.ok() ||
-              shard.cell(slot, *(*table)->rows).Has(key).value_or(false))
-            continue;
+          if (!status.ok() || found.contains(key)) continue;
           written.turned_away.resize(piece.parts.size());
           written.turned_away[index].push_back(key);
         }
       });
+  return status;
 }
 
 }  // namespace
@@ -157,10 +163,15 @@ Written AnswerFor(Shard& shard, WriteId id, const StepPiece& piece,
           {slot, recalled.ok() ? otherwise : recalled.status()});
       continue;
     }
+    if (!applied->skipped.turned_away.empty()) {
+      if (absl::Status read = AddRowless(shard, slot, piece, written);
+          !read.ok()) {
+        written.failures.push_back({slot, std::move(read)});
+        continue;
+      }
+    }
     written.applied.push_back({slot, applied->mark});
     written.overflowed += applied->skipped.overflowed;
-    if (!applied->skipped.turned_away.empty())
-      AddRowless(shard, slot, piece, written);
   }
   return written;
 }

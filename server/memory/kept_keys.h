@@ -7,14 +7,19 @@
 
 namespace sherwood {
 
-// How many keys the reading of a checkpoint may keep in memory. They may take
-// half of what the rows leave, and as much as the reserve.
+inline constexpr size_t kBytesPerKeptKey = 32;  // In a set, while that doubles.
+
+// How many keys the reading of a checkpoint may keep when rows fill memory.
+inline size_t KeysInReserve(const RowMemory& memory) {
+  return memory.limits().reserve_bytes() / kBytesPerKeptKey;
+}
+
+// The same, with half of what the rows leave now.
 inline size_t MostKeysToKeep(const RowMemory& memory) {
-  constexpr size_t kBytesPerKeptKey = 32;  // In a set, while that doubles.
   const size_t soft = memory.limits().soft_bytes;
   const size_t spare = std::min(soft - std::min(soft, memory.committed_bytes()),
                                 FreeMemoryBytes());
-  return (memory.limits().reserve_bytes() + spare / 2) / kBytesPerKeptKey;
+  return KeysInReserve(memory) + spare / 2 / kBytesPerKeptKey;
 }
 
 }  // namespace sherwood

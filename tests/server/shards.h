@@ -30,9 +30,12 @@ class Shards {
          std::shared_ptr<BlobStore> store = nullptr)
       : directory(store ? std::move(store) : FileStore(files, "/saves")) {
     Must(MakeDirectories(files, "/saves"));
-    for (uint32_t i = 0; i < count; ++i)
+    for (uint32_t i = 0; i < count; ++i) {
+      DurabilityOptions own = durable;
+      if (i > 0 && !own.data_dir.empty()) own.data_dir += std::to_string(i);
       servers.emplace_back(files, directory, i, SlotMap::Fixed(slots, count),
-                           durable, memory_bytes);
+                           own, memory_bytes);
+    }
   }
 
   void Create(const TableConfig& config) {
