@@ -1,6 +1,7 @@
 #include "core/machine.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -106,6 +107,13 @@ unsigned UsableCores(const std::string& root) {
     keep_to(NumberAfter("", group / "cpu.cfs_quota_us").value_or(0),
             NumberAfter("", group / "cpu.cfs_period_us").value_or(0));
   return static_cast<unsigned>(cores);
+}
+
+void AllowManyOpenFiles() {
+  if (rlimit files = {}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
 }
 
 }  // namespace sherwood

@@ -19,6 +19,9 @@ size_t TotalMemoryBytes(const std::string& root = "");
 // rounded up.
 unsigned UsableCores(const std::string& root = "");
 
+// Raises the soft limit, which is usually 1,024, as far as it may.
+void AllowManyOpenFiles();
+
 inline constexpr size_t kLeastMemoryLimit = 128 << 20;
 
 // For a server. The rest is the kernel's: sockets, page tables and the cache.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "core/machine.h"
 #include "core/random_id.h"
 #include "core/settings.h"
 #include "server/checkpoints/saver.h"
@@ -205,6 +206,7 @@ absl::StatusOr<Salvaged> SalvageCluster(FileSystem& files,
       names.ok() && std::ranges::count(*names, name) > 0)
     return absl::AlreadyExistsError(absl::StrCat(
         "'", name, "' exists already: name the new checkpoint's folder first"));
+  AllowManyOpenFiles();  // For those of cold rows.
   Salvager salvager(files);
   Salvaged result;
   absl::Status read;

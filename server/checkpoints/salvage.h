@@ -17,7 +17,7 @@ struct Salvaged {
 // Makes a checkpoint from the data directories of an elastic cluster's stopped
 // servers, and changes none of them. Each slot comes from its copy with the
 // most writes. It fails if a server's directory is missing, unless it is to be
-// `partial`. One directory's rows are in memory at a time.
+// `partial`. One directory's hot rows are in memory at a time.
 absl::StatusOr<Salvaged> SalvageCluster(FileSystem& files,
                                         std::span<const std::string> data_dirs,
                                         const CheckpointDirectory& directory,

@@ -2,11 +2,11 @@
 
 #include <malloc.h>
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
 
 #include <cstring>
 
 #include "absl/synchronization/mutex.h"
+#include "core/machine.h"
 #include "core/sleep.h"
 #include "core/status.h"
 #include "core/stop_signals.h"
@@ -85,11 +85,7 @@ void TuneProcess(const MemoryPlan& memory) {
                            memory.request_bytes >> 26, 1, 1024)));
   LimitIdleArrays(memory.idle_bytes());
   ReleaseCodePages();
-  // The usual soft limit is 1,024, and each trainer has a connection.
-  if (rlimit files = {}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
-  }
+  AllowManyOpenFiles();  // For connections, and files of cold rows.
 }
 
 absl::Status ServeShard(const ServerFlags& flags, Ports& ports,
