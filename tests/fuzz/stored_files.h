@@ -12,8 +12,9 @@
 namespace sherwood {
 
 // The input takes the place of each file with the same header, which has the
-// file's kind. So the fixture's own files are the seeds.
-inline void PutFixture(MemoryFileSystem& files, const uint8_t* data,
+// file's kind. So the fixture's own files are the seeds. Returns whether
+// there was any such file.
+inline bool PutFixture(MemoryFileSystem& files, const uint8_t* data,
                        size_t size) {
   static const auto fixture = [] {
     std::map<std::string, std::string> all;
@@ -27,13 +28,16 @@ inline void PutFixture(MemoryFileSystem& files, const uint8_t* data,
     return all;
   }();
   const std::string_view input(reinterpret_cast<const char*>(data), size);
+  bool has_replaced = false;
   for (const auto& [path, text] : fixture) {
     MakeDirectories(files, ParentOf(path)).IgnoreError();
     const bool replaced = input.substr(0, 12) == text.substr(0, 12) &&
                           path.find("/base/") == std::string::npos;
+    has_replaced |= replaced;
     files.Set(path, std::as_bytes(
                         std::span(replaced ? input : std::string_view(text))));
   }
+  return has_replaced;
 }
 
 }  // namespace sherwood
