@@ -136,9 +136,10 @@ class WriteMethod {
     piece.sequence = write.request.sequence();
     piece.deadline =
         SteadyClock::now() + std::chrono::milliseconds(step.wait_ms());
+    // The step may outlast this copy of the handler.
     groups.Push(
         FromProto(step.member()), std::move(piece),
-        [this, respond](const auto& written) { Finish(written, respond); });
+        [*this, respond](const auto& written) { Finish(written, respond); });
     return absl::OkStatus();
   }
 
