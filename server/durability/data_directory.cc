@@ -226,9 +226,12 @@ absl::StatusOr<uint64_t> DataDirectory::Replay(uint64_t segment,
       return absl::DataLossError("it is another shard's log");
     return sherwood::Replay(engine_, record);
   };
+  const auto warm = [&](Decoder records) {
+    return WarmRows(engine_, records, find);
+  };
   const std::string path = Log::SegmentPath(path_, segment);
   ASSIGN_OR_RETURN(const Replayed replayed,
-                   ReplaySegment(files_, path, may_be_torn, find, apply));
+                   ReplaySegment(files_, path, may_be_torn, find, warm, apply));
   if (replayed.torn_bytes > 0)
     spdlog::warn("dropped a torn write of {} bytes from the end of {}",
                  replayed.torn_bytes, path);

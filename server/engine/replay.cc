@@ -1,6 +1,26 @@
 #include "server/engine/replay.h"
 
 namespace sherwood {
+namespace {
+
+constexpr size_t kWarmedAtOnceBytes = 1 << 20;
+
+// It finds none for a record that the slot has already.
+absl::Status FindColdRows(Shard& shard, const LogRecord& record,
+                          ColdReads& reads, std::vector<ColdHit>& hits) {
+  hits.clear();
+  const Slot& slot = shard.slot(record.slot());
+  if (slot.end().position >=
+      record.mark.position + (record.purpose == LogRecord::kChunk ? 1 : 0))
+    return absl::OkStatus();
+  const auto& [head, batch] = record.mutation;
+  return slot.FindCold(
+      batch,
+      [tables = head.tables](TableIndex index) { return tables[index].table; },
+      reads, hits);
+}
+
+}  // namespace
 
 absl::Status Replay(Engine& engine, const LogRecord& record) {
   Shard& shard = engine.shard();
@@ -31,6 +51,36 @@ absl::Status Replay(Engine& engine, const LogRecord& record) {
   return is_chunk ? slot.Overwrite(record.mutation, record.mark.position)
                   : slot.Replay(record.mutation, record.mark,
                                 record.turned_away, now);
+}
+
+absl::StatusOr<size_t> WarmRows(Engine& engine, Decoder records,
+                                FindTable find) {
+  Shard& shard = engine.shard();
+  if (shard.cold_store().usage().live_bytes == 0) return 0;
+  LogRecord record;
+  ColdReads reads;
+  std::vector<ColdHit> hits;
+  std::vector<Decoder> pending;  // Each is at a record that has cold rows.
+  while (!records.done() && reads.bytes() < kWarmedAtOnceBytes) {
+    const Decoder at_record = records;
+    record.Decode(records, find);
+    if (!records.ok() || record.slot() >= shard.slot_count()) return 0;
+    if (ColdReads::IsPending(FindColdRows(shard, record, reads, hits)))
+      pending.push_back(at_record);
+  }
+
+  Spiller& spiller = engine.spiller();
+  if (pending.empty() || !spiller.trouble().ok() ||
+      !spiller.MakeRoom(reads.bytes()).ok())
+    return records.rest().size();
+  reads.Fetch();
+  for (Decoder& at_record : pending) {
+    record.Decode(at_record, find);
+    absl::Status found = FindColdRows(shard, record, reads, hits);
+    if (absl::IsUnavailable(found)) return found;
+    shard.slot(record.slot()).Promote(hits);
+  }
+  return records.rest().size();
 }
 
 void ResetSlot(Shard& shard, uint32_t slot, SlotHistory history) {

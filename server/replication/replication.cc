@@ -3,9 +3,13 @@
 #include <algorithm>
 
 #include "core/status.h"
+#include "server/engine/replay.h"
 
 namespace sherwood {
 namespace {
+
+// Writes wait while a batch's chunks are read, which may be from a disk.
+constexpr std::chrono::milliseconds kChunkTimeInBatch{20};
 
 SlotAssignment AssignmentOf(const ClusterState& state, uint64_t self,
                             bool recognized) {
@@ -137,6 +141,7 @@ void Replication::Gather(uint64_t server, size_t chunk_bytes,
   batch.sent.clear();
   batch.draft.records.bytes.clear();
   batch.draft.chunk_bytes_left = chunk_bytes;
+  batch.draft.chunk_time_left = kChunkTimeInBatch;
   batch.next_slot.reset();
   for (size_t i = 0; i < copies_.size(); ++i) {
     const auto slot = static_cast<uint32_t>((first_slot + i) % copies_.size());
@@ -170,16 +175,26 @@ absl::StatusOr<Parts<Answer>> Replication::Receive(const Parts<Section>& batch,
                                                    bool has_disk,
                                                    Encoder& reply) {
   Parts<Answer> answers;
-  SlotCopy::Scratch scratch;
+  SlotCopy::Scratch scratch = {context_.shard.catalog()};
   Bytes records = batch.records;
+  size_t unwarmed_bytes = records.size();
   for (const Section& section : batch.parts) {
     if (section.slot >= copies_.size())
       return Invalid("there is no slot ", section.slot);
+    const bool must_wait =
+        section.bytes > 0 && (!has_disk || context_.engine.spiller().IsStuck());
+    while (!must_wait && unwarmed_bytes > records.size() - section.bytes) {
+      ASSIGN_OR_RETURN(
+          unwarmed_bytes,
+          WarmRows(
+              context_.engine,
+              Decoder(records.last(std::min(unwarmed_bytes, records.size()))),
+              std::bind_front(&SlotCopy::Scratch::Find, &scratch)));
+    }
     answers.parts.push_back(
-        section.bytes > 0 && !has_disk
-            ? Answer{Answer::kNotYet}
-            : copies_[section.slot].Receive(
-                  section, records.first(section.bytes), scratch, reply));
+        must_wait ? Answer{Answer::kNotYet}
+                  : copies_[section.slot].Receive(
+                        section, records.first(section.bytes), scratch, reply));
     records = records.subspan(section.bytes);
   }
   answers.records = reply.bytes;

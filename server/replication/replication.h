@@ -60,8 +60,9 @@ class Replication final : public Journal {
   bool Acknowledge(uint64_t server, const Outgoing& batch,
                    const Parts<Answer>& answers) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // The answers' records are put in `reply`. Without disk for them, it takes
-  // none of the batch's, and the sender tries again.
+  // The answers' records are put in `reply`. Without disk for the batch's, or
+  // for the rows that must be spilled, it takes none, and the sender tries
+  // again.
   absl::StatusOr<Parts<Answer>> Receive(const Parts<Section>& batch,
                                         bool has_disk, Encoder& reply);
 

@@ -12,6 +12,9 @@
 namespace sherwood {
 namespace {
 
+// How long a slot whose rows could not be read waits to be copied again.
+constexpr std::chrono::seconds kCopyAgainAfter{30};
+
 absl::Status WhyClosed(const ClusterState& state,
                        const ClusterState::Placement& slot) {
   std::vector<std::string> awaited;
@@ -42,6 +45,12 @@ absl::Status WhyClosed(const ClusterState& state,
 }
 
 }  // namespace
+
+StoredTable* SlotCopy::Scratch::Find(uint64_t id) {
+  auto [table, is_new] = tables.try_emplace(id);
+  if (is_new) table->second = catalog.Find(id).value_or(nullptr);
+  return table->second ? table->second->rows.get() : nullptr;
+}
 
 SlotCopy::SlotCopy(Context& context, uint32_t index)
     : context_(context),
@@ -77,6 +86,9 @@ void SlotCopy::Assign(const ClusterState& state, bool recognized) {
     contents_ = kStale;
     tail_.DropThrough(UINT64_MAX);
   }
+  // A damaged copy that is made the primary again is the best there is.
+  if (role < kSecondary || (role == kPrimary && role_ != kPrimary))
+    is_damaged_ = false;
   role_ = role;
   term_ = placement.term;
   since_ = since;
@@ -105,8 +117,8 @@ SlotCopy::Peer* SlotCopy::Find(uint64_t server) {
 }
 
 std::optional<SlotCopy::Sent> SlotCopy::Gather(uint64_t server, Draft& draft) {
-  const MutexLock lock(mutex_);
-  const Peer* peer = Find(server);
+  MutexLock lock(mutex_);
+  Peer* peer = Find(server);
   if (peer == nullptr || peer->stage == Peer::kFailed ||
       (electing_ && peer->stage != Peer::kAsking))
     return std::nullopt;
@@ -114,6 +126,7 @@ std::optional<SlotCopy::Sent> SlotCopy::Gather(uint64_t server, Draft& draft) {
                 peer->acknowledged, Floor(peer)}};
   Section& section = sent.section;
   if (peer->stage == Peer::kAsking) {
+    if (!peer->in_sync && SteadyClock::now() < next_copy_) return std::nullopt;
     section.purpose = Section::kAsk;
     section.position = End().position;
     return sent;
@@ -122,8 +135,21 @@ std::optional<SlotCopy::Sent> SlotCopy::Gather(uint64_t server, Draft& draft) {
   const size_t first = draft.records.bytes.size();
   draft.records.PutArray<std::byte>(peer->reset);
   uint64_t through = UINT64_MAX;
-  if (peer->stage == Peer::kCopying) {
-    GatherChunks(*peer, draft, sent);
+  if (peer->stage == Peer::kCopying && draft.chunk_bytes_left > 0) {
+    sent.walk = peer->walk;
+    // The disk must hold up no other link, and no change of roles.
+    lock.unlock();
+    const absl::Status read = GatherChunks(draft, sent);
+    lock.lock();
+    peer = Find(server);
+    const bool is_same_copy = peer != nullptr && section.term == term_ &&
+                              section.since == peer->copy.since &&
+                              peer->stage == Peer::kCopying;
+    if (is_same_copy && !read.ok()) FailCopy(*peer, read);
+    if (!is_same_copy || !read.ok()) {
+      draft.records.bytes.resize(first);
+      return std::nullopt;
+    }
   } else if (!peer->comparisons.empty()) {
     std::tie(sent.digest, through) = DigestOf(context_.shard, index_);
   }
@@ -137,24 +163,38 @@ std::optional<SlotCopy::Sent> SlotCopy::Gather(uint64_t server, Draft& draft) {
   return sent;
 }
 
-void SlotCopy::GatherChunks(const Peer& peer, Draft& draft, Sent& sent) {
-  if (draft.chunk_bytes_left == 0 || !peer.walk) return;
-  SlotWalk& walk = sent.walk.emplace(*peer.walk);
+// It moves the walk in `sent` on.
+absl::Status SlotCopy::GatherChunks(Draft& draft, Sent& sent) const {
+  if (!sent.walk) return absl::OkStatus();
+  SlotWalk& walk = *sent.walk;
   uint64_t& reached = sent.section.position;
-  while (!walk.done() && draft.chunk_bytes_left > 0) {
+  while (!walk.done() && draft.chunk_bytes_left > 0 &&
+         draft.chunk_time_left.count() > 0) {
     SlotWalk further = walk;
     Encoder chunk;
+    const auto start = SteadyClock::now();
     const absl::StatusOr<uint64_t> place =
         further.Read(context_.shard, index_, chunk);
-    if (!place.ok()) return;
+    draft.chunk_time_left -= SteadyClock::now() - start;
+    RETURN_IF_ERROR(place.status());
     reached = tail_.Read(reached, *place, kBatchBytes, draft.records);
-    if (reached < *place) return;
+    if (reached < *place) return absl::OkStatus();
     walk = std::move(further);
     draft.records.PutArray<std::byte>(chunk.bytes);
     draft.chunk_bytes_left -=
         std::min(draft.chunk_bytes_left, chunk.bytes.size());
   }
   if (walk.done()) sent.section.purpose = Section::kLastOfCopy;
+  return absl::OkStatus();
+}
+
+void SlotCopy::FailCopy(Peer& peer, const absl::Status& why) {
+  spdlog::error("cannot copy slot {} to another server: {}", index_,
+                std::string(why.message()));
+  peer.stage = Peer::kFailed;
+  is_damaged_ |= absl::IsDataLoss(why);
+  next_copy_ = SteadyClock::now() + kCopyAgainAfter;
+  UpdateCommitted();
 }
 
 bool SlotCopy::Acknowledge(uint64_t server, const Sent& sent,
@@ -198,7 +238,7 @@ bool SlotCopy::Acknowledge(uint64_t server, const Sent& sent,
 
 // False if the two have too little of their streams left to meet.
 bool SlotCopy::Level(Peer& peer, Mark end, Bytes records) {
-  Scratch scratch;
+  Scratch scratch = {context_.shard.catalog()};
   if (!records.empty() && (open_ || !Apply(records, 0, scratch).ok()))
     return false;
   const uint64_t own = End().position;
@@ -294,6 +334,8 @@ void SlotCopy::Amend(const Verdict& verdict, ClusterState& state) {
     std::erase(placement.copies, ClusterState::Copy(*leaving));
     placement.leaving = 0;
   }
+  if (is_damaged_ && open_ && placement.copies.size() > 1)
+    placement.BeginTerm(state.epoch, 1);
 }
 
 // Returns whether this copy has won.
@@ -314,6 +356,7 @@ Answer SlotCopy::Receive(const Section& section, Bytes records,
   if ((role_ != kSecondary && role_ != kLearner) || section.term != term_ ||
       section.since != since_ || contents_ == kStale)
     return {Answer::kNotYet};
+  if (is_damaged_) return {Answer::kFailed};
   if (section.purpose == Section::kAsk) {
     const size_t first = reply.bytes.size();
     tail_.Read(section.position, UINT64_MAX, kBatchBytes, reply);
@@ -339,12 +382,7 @@ Answer SlotCopy::Receive(const Section& section, Bytes records,
 }
 
 absl::Status SlotCopy::Apply(Bytes records, uint64_t floor, Scratch& scratch) {
-  const auto find = [&](uint64_t id) -> StoredTable* {
-    auto [table, is_new] = scratch.tables.try_emplace(id);
-    if (is_new)
-      table->second = context_.shard.catalog().Find(id).value_or(nullptr);
-    return table->second ? table->second->rows.get() : nullptr;
-  };
+  const auto find = std::bind_front(&Scratch::Find, &scratch);
   LogRecord& record = scratch.record;
   for (Decoder in(records); !in.done();) {
     const Bytes rest = in.rest();

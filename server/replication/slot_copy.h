@@ -41,10 +41,14 @@ class SlotCopy {
   struct Draft {
     Encoder records;
     size_t chunk_bytes_left = 0;
+    SteadyClock::duration chunk_time_left{};
   };
 
   // The same, at the other end.
   struct Scratch {
+    StoredTable* Find(uint64_t id);  // As FindTable.
+
+    const Catalog& catalog;
     LogRecord record;
     absl::flat_hash_map<uint64_t, Catalog::Table> tables;  // Null if dropped.
   };
@@ -84,7 +88,8 @@ class SlotCopy {
   void StopCopyingTo(uint64_t server) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // If this is still the primary: ends an election, admits a learner that is
-  // ready, and removes copies that are leaving, failing or not trusted.
+  // ready, and removes copies that are leaving, failing or not trusted. If it
+  // is damaged, it names another primary, which then removes it.
   void Amend(const Verdict& verdict, ClusterState& state)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -133,7 +138,9 @@ class SlotCopy {
   Peer* Find(uint64_t server) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void AssignPeers(const ClusterState::Placement& placement)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void GatherChunks(const Peer& peer, Draft& draft, Sent& sent);
+  absl::Status GatherChunks(Draft& draft, Sent& sent) const;
+  void FailCopy(Peer& peer, const absl::Status& why)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool Level(Peer& peer, Mark end, Bytes records)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool Elect(uint64_t epoch, ClusterState::Placement& placement) const
@@ -161,6 +168,9 @@ class SlotCopy {
   uint64_t since_ ABSL_GUARDED_BY(mutex_) = 0;
   bool electing_ ABSL_GUARDED_BY(mutex_) = false;
   bool open_ ABSL_GUARDED_BY(mutex_) = false;
+  // As the primary, it has met a row that its disk has damaged.
+  bool is_damaged_ ABSL_GUARDED_BY(mutex_) = false;
+  SteadyClock::time_point next_copy_ ABSL_GUARDED_BY(mutex_);
   std::vector<Peer> peers_ ABSL_GUARDED_BY(mutex_);
 };
 

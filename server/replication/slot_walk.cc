@@ -1,7 +1,6 @@
 #include "server/replication/slot_walk.h"
 
 #include "core/mix.h"
-
 #include "core/status.h"
 
 namespace sherwood {

@@ -65,6 +65,20 @@ bool Spiller::IsNearlyFull() const {
               kNearlyFull * static_cast<double>(most_index));
 }
 
+bool Spiller::IsOutOfRoom() const {
+  const RowMemory& memory = shard_.memory();
+  if (!is_needed()) return memory.is_short_here();
+  const SpillMarks marks(memory);
+  return is_full() || (hot_bytes_ < marks.floor &&
+                       (memory.is_short_here() ||
+                        memory.committed_bytes() + unmet_floor_bytes_ >
+                            memory.limits().soft_bytes));
+}
+
+bool Spiller::IsStuck() const {
+  return is_needed() && IsBehind() && !trouble().ok();
+}
+
 absl::Status Spiller::trouble() const {
   const MutexLock lock(mutex_);
   RETURN_IF_ERROR(CheckNotHung());

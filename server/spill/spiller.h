@@ -47,6 +47,13 @@ class Spiller {
   // with a policy should evict. It measures.
   bool IsNearlyFull() const;
 
+  // Whether the primaries of this server's slots must stop growing. Memory that
+  // is short only until the next round does not count.
+  bool IsOutOfRoom() const;
+  // Whether rows from another server must wait, since memory is full and the
+  // disk takes none.
+  bool IsStuck() const;
+
   // Why the last round failed, if that was the disk's fault.
   absl::Status trouble() const ABSL_LOCKS_EXCLUDED(mutex_);
 

@@ -15,7 +15,8 @@ absl::StatusOr<Bytes> NextPayload(FrameReader& reader) {
 
 absl::StatusOr<Replayed> ReplaySegment(
     FileSystem& files, const std::string& path, bool may_be_torn,
-    FindTable find, absl::FunctionRef<absl::Status(const LogRecord&)> apply) {
+    FindTable find, LookAhead look_ahead,
+    absl::FunctionRef<absl::Status(const LogRecord&)> apply) {
   ASSIGN_OR_RETURN(FrameReader reader,
                    FrameReader::Open(files, path, kLogKind));
   LogRecord record;
@@ -31,7 +32,11 @@ absl::StatusOr<Replayed> ReplaySegment(
           " bytes, and remove any later logs and the file 'newest'"));
     }
     RETURN_IF_ERROR(payload.status());
+    size_t unready_bytes = payload->size();
     for (Decoder in(*payload, reader.version()); !in.done();) {
+      if (in.rest().size() <= unready_bytes) {
+        ASSIGN_OR_RETURN(unready_bytes, look_ahead(in));
+      }
       record.Decode(in, find);
       if (!in.ok()) return Damaged(path, "a record makes no sense");
       RETURN_IF_ERROR(Within(path, apply(record)));

@@ -11,13 +11,19 @@ struct Replayed {
   uint64_t torn_bytes = 0;
 };
 
-// Calls `apply` for each of a segment's records, in order.
+// Gets ready for the first of some records, one at least. Returns the size of
+// the rest.
+using LookAhead = absl::FunctionRef<absl::StatusOr<size_t>(Decoder records)>;
+
+// Calls `apply` for each of a segment's records, in order, once `look_ahead`
+// has got ready for it.
 //
 // A crash can tear the last frame of the last segment, which was never
 // acknowledged. That is left out. A bad frame with a good one after it is
 // DATA_LOSS.
 absl::StatusOr<Replayed> ReplaySegment(
     FileSystem& files, const std::string& path, bool may_be_torn,
-    FindTable find, absl::FunctionRef<absl::Status(const LogRecord&)> apply);
+    FindTable find, LookAhead look_ahead,
+    absl::FunctionRef<absl::Status(const LogRecord&)> apply);
 
 }  // namespace sherwood

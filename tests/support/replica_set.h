@@ -30,10 +30,11 @@ class ReplicaSet {
 
   static constexpr uint32_t kSlots = 2;
 
-  explicit ReplicaSet(uint32_t replicas) {
+  explicit ReplicaSet(uint32_t replicas, bool spill = false) {
     ClusterState state = {.id = 1, .replicas = replicas};
     state.slots.resize(kSlots);
-    const TableConfig config = {"t", 2, Sgd{1}, Constant{0}};
+    TableConfig config = {"t", 2, Sgd{1}, Constant{0}};
+    config.spill = spill;
     state.tables.Put({{1, 1, true, Complete(config).value()}}).IgnoreError();
     state_ = std::make_shared<const ClusterState>(state);
   }
