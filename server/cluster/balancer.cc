@@ -20,8 +20,10 @@ class Balancer {
       usable += drains ? 0 : 1;
       measured += report.slot_bytes > 0 ? 1 : 0;
       slot_bytes_ += static_cast<double>(report.slot_bytes);
+      slot_spill_bytes_ += static_cast<double>(report.slot_spill_bytes);
     }
     slot_bytes_ /= static_cast<double>(std::max<size_t>(measured, 1));
+    slot_spill_bytes_ /= static_cast<double>(std::max<size_t>(measured, 1));
     wanted_ = std::min<size_t>(state.replicas, usable);
     for (Placement& slot : state.slots) {
       if (slot.learner.server != 0 && !MayHold(slot, slot.learner.server))
@@ -37,7 +39,7 @@ class Balancer {
   // when a primary changes.
   void Run() {
     if (wanted_ == 0) return;
-    if (state_.IsRedundant()) NoteSlotMemory();
+    if (state_.IsRedundant()) NoteSlotShares();
     const bool is_restoring = std::ranges::any_of(
         state_.tables.by_name(),
         [](const auto& table) { return !table.second->loaded(); });
@@ -124,29 +126,38 @@ class Balancer {
                                     AreLinked(slot.copies[0].server, server)));
   }
 
-  void NoteSlotMemory() {
-    uint64_t least = UINT64_MAX;
+  void NoteSlotShares() {
+    uint64_t memory = UINT64_MAX, spill = UINT64_MAX;
     for (const auto& [id, host] : hosts_) {
       if (host.report.memory_bytes == 0) return;
-      if (host.held > 0)
-        least = std::min(least, host.report.memory_bytes / host.held);
+      if (host.held == 0) continue;
+      memory = std::min(memory, host.report.memory_bytes / host.held);
+      spill = std::min(spill, host.report.spill_bytes / host.held);
     }
-    state_.slot_memory = least;
+    state_.slot_memory = memory;
+    state_.slot_spill = spill;
   }
 
   // A server may always become as full as the fullest has been, so one that
   // returns to a full cluster gets its share back.
   bool HasRoom(const Placement& slot, const Host& host) const {
     const Report& report = host.report;
-    const double bytes = (host.held + 1) * slot_bytes_;
-    if (report.memory_bytes == 0 ||
-        bytes > static_cast<double>(report.disk_bytes))
-      return false;
-    const double fill = bytes / static_cast<double>(report.memory_bytes);
-    return (fill <= kMostFill && !report.is_short_of_memory) ||
-           (fill <= 1 && Usable(slot) == 0) ||
-           (fill <= kMostError &&
-            (host.held + 1) * state_.slot_memory <= report.memory_bytes);
+    const int held = host.held + 1;
+    const auto fits = [&](double slot_bytes, uint64_t share, uint64_t room) {
+      const double fill = held * slot_bytes / static_cast<double>(room + 1);
+      return (fill <= kMostFill && !report.is_short_of_memory) ||
+             (fill <= 1 && Usable(slot) == 0) ||
+             (fill <= kMostError && held * share <= room);
+    };
+    // Equal servers report not quite the same room to spill, and that must not
+    // leave a slot without its copies.
+    const uint64_t slack = Usable(slot) < wanted_ ? state_.slot_spill / 16 : 0;
+    return report.memory_bytes > 0 &&
+           held * slot_bytes_ <= static_cast<double>(report.disk_bytes) &&
+           fits(slot_bytes_, state_.slot_memory, report.memory_bytes) &&
+           (slot_spill_bytes_ == 0 ||
+            fits(slot_spill_bytes_, state_.slot_spill - slack,
+                 report.spill_bytes));
   }
 
   const std::string& ZoneOf(uint64_t server) const {
@@ -290,6 +301,7 @@ class Balancer {
   const int most_learned_;
   std::map<uint64_t, Host> hosts_;
   double slot_bytes_ = 0;
+  double slot_spill_bytes_ = 0;
   size_t wanted_ = 0;
 };
 

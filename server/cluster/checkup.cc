@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/spill/slot_needs.h"
+
 namespace sherwood {
 namespace {
 
@@ -24,12 +26,10 @@ void Follow(uint64_t measured, uint64_t& reported) {
 
 void Checkup::Run(const std::list<Link>& links, Report& report) {
   CheckDisk(report);
-  report.is_short_of_memory = context_.shard.memory().is_short_here();
+  report.is_short_of_memory = context_.spiller.IsOutOfRoom();
   if (const auto now = SteadyClock::now(); now >= next_measure_) {
     next_measure_ = now + kMeasureEvery;
-    Follow(std::min(context_.durability.DiskForRows(), 2 * report.memory_bytes),
-           report.disk_bytes);
-    Follow(SlotBytes(), report.slot_bytes);
+    MeasureRoom(report);
   }
   CheckLinks(links, report);
 }
@@ -53,22 +53,39 @@ void Checkup::CheckLinks(const std::list<Link>& links, Report& report) {
 void Checkup::CheckDisk(Report& report) {
   const auto now = SteadyClock::now();
   const uint64_t activity = context_.durability.activity();
-  if (std::exchange(disk_activity_, activity) != activity ||
-      !context_.durability.IsDiskFull())
+  if (std::exchange(disk_activity_, activity) != activity || !IsDiskFull())
     disk_had_room_ = now;
   report.disk_is_full = now > disk_had_room_ + kFullDiskAfter;
 }
 
-uint64_t Checkup::SlotBytes() const {
-  Shard& shard = context_.shard;
-  std::vector<uint32_t> slots = shard.own_slots();
+bool Checkup::IsDiskFull() const {
+  return context_.durability.IsDiskFull() || context_.spiller.IsStuck();
+}
+
+void Checkup::MeasureRoom(Report& report) const {
+  std::vector<uint32_t> slots = context_.shard.own_slots();
   slots.resize(std::min(slots.size(), kSlotsMeasured));
-  TableUsage usage;
-  for (const Catalog::Table& table : shard.catalog().List()) {
-    for (const uint32_t slot : slots)
-      usage += shard.slot(slot).Usage(*table->rows);
-  }
-  return usage.bytes / std::max<size_t>(slots.size(), 1);
+  const SlotNeeds needs(context_.shard, slots);
+  const size_t count = std::max<size_t>(slots.size(), 1);
+  Follow(needs.memory_bytes / count, report.slot_bytes);
+  Follow(needs.spill_bytes / count, report.slot_spill_bytes);
+  // A snapshot has only what is in memory.
+  Follow(std::min(context_.durability.DiskForRows(), 2 * report.memory_bytes),
+         report.disk_bytes);
+  Follow(RoomToSpill(report), report.spill_bytes);
+}
+
+// Hot rows get about two thirds of the memory that its slots do not need.
+uint64_t Checkup::RoomToSpill(const Report& report) const {
+  if (!context_.spiller.is_needed()) return 0;
+  Shard& shard = context_.shard;
+  const uint64_t needed =
+      std::min(report.slot_bytes * shard.assignment()->held_slots.size(),
+               report.memory_bytes);
+  const auto on_disk = static_cast<uint64_t>(
+      ColdUsage::kMostLiveShare *
+      static_cast<double>(shard.cold_store().Measure().limit_bytes));
+  return on_disk + (report.memory_bytes - needed) / 3 * 2;
 }
 
 SlotCopy::Verdict Checkup::Judge(const Report& own,
@@ -77,7 +94,7 @@ SlotCopy::Verdict Checkup::Judge(const Report& own,
   for (const Report& other : listed) {
     // The planner will make that one the primary.
     if (other.standing > own.standing) verdict.failing.erase(other.server.id);
-    if (other.disk_is_full && !context_.durability.IsDiskFull())
+    if (other.disk_is_full && !IsDiskFull())
       verdict.failing.insert(other.server.id);
   }
   return verdict;

@@ -27,7 +27,9 @@ class Checkup {
  private:
   void CheckLinks(const std::list<Link>& links, Report& report);
   void CheckDisk(Report& report);
-  uint64_t SlotBytes() const;
+  bool IsDiskFull() const;
+  void MeasureRoom(Report& report) const;
+  uint64_t RoomToSpill(const Report& report) const;
 
   LinkContext& context_;
   const Inbox& inbox_;

@@ -22,7 +22,7 @@ constexpr size_t kChunkBytesInBatch = 512 << 10;
 
 Envelope LinkContext::EnvelopeFor(uint64_t life, uint64_t other_epoch) const {
   const SharedState state = host.state();
-  return {life, host.adopted_epoch(), shard.memory().is_short_here(),
+  return {life, host.adopted_epoch(), spiller.IsOutOfRoom(),
           state->epoch > other_epoch ? state : nullptr};
 }
 

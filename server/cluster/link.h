@@ -35,6 +35,7 @@ struct LinkContext {
 
   LinkHost& host;
   Shard& shard;
+  const Spiller& spiller;
   Replication& replication;
   Durability& durability;
   const ClusterOptions& options;

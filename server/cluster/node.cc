@@ -57,7 +57,8 @@ Node::Node(Etcd& etcd, const ClusterOptions& options, const MemoryPlan& memory,
       id_(id),
       store_(etcd),
       replication_(engine, durability.log(), id, memory.tail_bytes()),
-      context_{*this, engine.shard(), replication_, durability, options},
+      context_{*this,        engine.shard(), engine.spiller(),
+               replication_, durability,     options},
       report_{.memory_bytes = memory.ForRows(0).soft_bytes},
       servers_(etcd) {
   engine.shard().set_keeper(this);
@@ -269,10 +270,11 @@ bool Node::LacksRoomElsewhere() const {
   const auto is_short = [&](const Link& link) {
     return link.is_short_of_memory() && known->IsUp(link.peer().id);
   };
-  return known->replicas > 1 &&
-         (std::ranges::any_of(links_, is_short) ||
-          (known->slot_memory > 0 && report_.slot_bytes >= known->slot_memory &&
-           !known->IsRedundant()));
+  const bool has_its_share =
+      (known->slot_memory > 0 && report_.slot_bytes >= known->slot_memory) ||
+      (known->slot_spill > 0 && report_.slot_spill_bytes >= known->slot_spill);
+  return known->replicas > 1 && (std::ranges::any_of(links_, is_short) ||
+                                 (has_its_share && !known->IsRedundant()));
 }
 
 absl::Status Node::Look() {

@@ -19,7 +19,9 @@ std::vector<std::byte> Report::Encode() const {
   out.Put(disk_is_full);
   out.Put(memory_bytes);
   out.Put(disk_bytes);
+  out.Put(spill_bytes);
   out.Put(slot_bytes);
+  out.Put(slot_spill_bytes);
   return std::move(out.bytes);
 }
 
@@ -36,7 +38,9 @@ absl::StatusOr<Report> Report::Decode(Bytes bytes) {
   report.disk_is_full = in.GetBool();
   report.memory_bytes = in.Get<uint64_t>();
   report.disk_bytes = in.Get<uint64_t>();
+  report.spill_bytes = in.Get<uint64_t>();
   report.slot_bytes = in.Get<uint64_t>();
+  report.slot_spill_bytes = in.Get<uint64_t>();
   if (in.ok() && in.done() && report.server.id != 0) return report;
   return absl::DataLossError("a server's report makes no sense");
 }

@@ -30,8 +30,12 @@ struct Report {
   bool is_short_of_memory = false;
   bool disk_is_full = false;
   uint64_t memory_bytes = 0;  // For rows. With none, it is given no slots.
-  uint64_t disk_bytes = UINT64_MAX;  // The most rows that its disk could keep.
-  uint64_t slot_bytes = 0;           // The size of a slot, if it has any.
+  uint64_t disk_bytes = UINT64_MAX;  // The most that its snapshots could hold.
+  // What it has for the rows of tables that spill, on its disk and in memory.
+  uint64_t spill_bytes = 0;
+  // What a slot needs, as in SlotNeeds, if it has any.
+  uint64_t slot_bytes = 0;
+  uint64_t slot_spill_bytes = 0;
 };
 
 // Or null.

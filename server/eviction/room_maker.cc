@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/status.h"
+#include "server/spill/slot_needs.h"
 
 namespace sherwood {
 namespace {
@@ -71,9 +72,7 @@ void RoomMaker::KeepToShare() {
   const SharedState state = shard_.keeper()->state();
   if (state == nullptr || state->replicas == 1 || state->slot_memory == 0)
     return;
-  size_t own_bytes = 0;
-  for (const Catalog::Table& table : shard_.catalog().List())
-    own_bytes += shard_.Usage(*table).bytes;
+  const size_t own_bytes = SlotNeeds(shard_, shard_.own_slots()).memory_bytes;
   next_share_check_ = now + 32 * (SteadyClock::now() - now);
   const size_t share = state->slot_memory * shard_.own_slots().size();
   if (const size_t excess = Less(own_bytes, share + share / 32); excess > 0)

@@ -75,6 +75,7 @@ std::vector<std::byte> ClusterState::Encode() const {
     out.Put(slot.electing);
   }
   out.Put(slot_memory);
+  out.Put(slot_spill);
   tables.Encode(out);
   out.PutCount(loaded.size());
   for (const auto& [restore, done] : loaded) {
@@ -113,7 +114,10 @@ absl::StatusOr<ClusterState> ClusterState::Decode(Bytes bytes) {
     slot.electing = in.version() > 1 && in.GetBool();
     in.Require(slot.Of(0) == nullptr);
   }
-  if (in.version() > 1) state.slot_memory = in.Get<uint64_t>();
+  if (in.version() > 1) {
+    state.slot_memory = in.Get<uint64_t>();
+    state.slot_spill = in.Get<uint64_t>();
+  }
   state.tables = TableList::Decode(in);
   for (uint32_t left = in.GetCount(20); left > 0; --left) {
     std::vector<bool>& done =

@@ -111,7 +111,8 @@ struct ClusterState {
   // What the fullest server had for each of its copies, when every slot last
   // had them all. It is 0 if that is not known.
   uint64_t slot_memory = 0;
-  TableList tables;  // They have no rows.
+  uint64_t slot_spill = 0;  // The same, for the rows of tables that spill.
+  TableList tables;         // They have no rows.
   // The slots that are done, for each table and restore that is under way.
   std::map<std::pair<uint64_t, uint64_t>, std::vector<bool>> loaded;
 };

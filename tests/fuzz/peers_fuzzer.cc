@@ -76,7 +76,11 @@ struct Peer final : LinkHost {
   MemoryFileSystem files;
   const ClusterOptions options;
   const std::unique_ptr<Durability> durability;
-  LinkContext context{*this, server.shard, server.replication, *durability,
+  LinkContext context{*this,
+                      server.shard,
+                      server.shard.engine.spiller(),
+                      server.replication,
+                      *durability,
                       options};
   Inbox inbox{context};
 };

@@ -167,6 +167,33 @@ TEST(Planner, LeavesTrainingRoomAndGivesAServerThatReturnsItsShare) {
   }
 }
 
+TEST(Planner, GivesAServerOnlyTheSpillingRowsThatItsDiskHolds) {
+  constexpr uint64_t kDiskBytes = 10 * Planned::kMemoryBytes;
+  for (const double fill : {0.7, 1.0}) {
+    Planned cluster(2, 3);
+    cluster.Fill(0.1);
+    for (Report& report : cluster.living) {
+      report.spill_bytes = kDiskBytes;
+      report.slot_spill_bytes = static_cast<uint64_t>(fill * kDiskBytes / 171);
+    }
+    cluster.Settle();
+    Report third = cluster.living.back();
+    cluster.living.pop_back();
+    cluster.Settle();
+    EXPECT_NEAR(cluster.state.CopiesOn(1), 171 * std::max(0.9 / fill, 1.0), 12);
+    third.spill_bytes -= kDiskBytes / 32;  // Reports are no closer.
+    cluster.living.push_back(third);
+    cluster.Settle();
+    cluster.ExpectEven();
+
+    cluster.Add();
+    cluster.living.back().spill_bytes = kDiskBytes / 10;
+    cluster.Settle();
+    EXPECT_NEAR(cluster.state.CopiesOn(4), 17.1 * std::max(0.9 / fill, 1.0), 2);
+    EXPECT_TRUE(cluster.state.IsRedundant());
+  }
+}
+
 TEST(Planner, KeepsCopiesInDifferentZonesAndIsEvenWithinEach) {
   std::mt19937_64 random(2);
   for (int round = 0; round < 12; ++round) {
