@@ -1,14 +1,27 @@
 #pragma once
 
+#include <list>
+
 #include "core/status.h"
 #include "tests/simulation/scheduler.h"
 #include "tests/support/memory_file_system.h"
 
 namespace sherwood::simulation {
 
-// A MemoryFileSystem whose changes take time, and can hang.
+// A MemoryFileSystem whose changes, and reads of cold rows, take time and can
+// hang.
 class Disk final : public FileSystem {
  public:
+  enum Change : uint8_t { kWrite, kSync, kRename, kRemove };
+
+  // Returns once such a change to a path with this prefix is about to be made,
+  // or at the deadline.
+  void Await(Change change, const std::string& prefix, Duration deadline) {
+    const auto awaited = awaited_.insert(awaited_.end(), {change, prefix});
+    Wait(&*awaited, deadline);
+    awaited_.erase(awaited);
+  }
+
   // Each Hang is ended by one Thaw.
   void Hang() { ++hangs_; }
   void Thaw() {
@@ -22,12 +35,14 @@ class Disk final : public FileSystem {
                                              Mode mode) override {
     if (mode != kRead) Work();
     ASSIGN_OR_RETURN(std::unique_ptr<File> file, files_.Open(path, mode));
-    return std::make_unique<SlowFile>(*this, std::move(file));
+    return std::make_unique<SlowFile>(*this, path, std::move(file));
   }
   absl::Status Rename(const std::string& from, const std::string& to) override {
+    Announce(kRename, to);
     return Work().Rename(from, to);
   }
   absl::Status Remove(const std::string& path) override {
+    Announce(kRemove, path);
     return Work().Remove(path);
   }
   absl::Status MakeDirectory(const std::string& path) override {
@@ -44,14 +59,25 @@ class Disk final : public FileSystem {
   uint64_t FreeBytes(const std::string& path) override {
     return files_.FreeBytes(path);
   }
+  void ReadTogether(std::span<ReadOrder> orders) override {
+    const Duration deadline = Elapsed() + kDiskPatience;
+    SleepFor(Between({}, OneIn(20) ? kSlowestRead : kLongestSync / 10));
+    while (hangs_ > 0 && Wait(this, deadline)) {
+    }
+    if (hangs_ == 0) return FileSystem::ReadTogether(orders);
+    for (ReadOrder& order : orders)
+      order.status = absl::UnavailableError("the disk has not answered");
+  }
 
  private:
+  // It is long enough for the row to be cleaned or promoted meanwhile.
+  static constexpr Duration kSlowestRead = std::chrono::milliseconds(60);
   static constexpr Duration kLongestSync = std::chrono::milliseconds(4);
 
   class SlowFile final : public File {
    public:
-    SlowFile(Disk& disk, std::unique_ptr<File> file)
-        : disk_(disk), file_(std::move(file)) {}
+    SlowFile(Disk& disk, std::string path, std::unique_ptr<File> file)
+        : disk_(disk), path_(std::move(path)), file_(std::move(file)) {}
 
     absl::StatusOr<uint64_t> Size() const override { return file_->Size(); }
     absl::Status Read(uint64_t offset,
@@ -59,6 +85,7 @@ class Disk final : public FileSystem {
       return file_->Read(offset, out);
     }
     absl::Status Write(uint64_t offset, Bytes bytes) override {
+      disk_.Announce(kWrite, path_);
       disk_.Work();
       return file_->Write(offset, bytes);
     }
@@ -67,6 +94,7 @@ class Disk final : public FileSystem {
       return file_->Truncate(size);
     }
     absl::Status Sync() override {
+      disk_.Announce(kSync, path_);
       disk_.Work(kLongestSync);
       return file_->Sync();
     }
@@ -76,8 +104,16 @@ class Disk final : public FileSystem {
 
    private:
     Disk& disk_;
+    const std::string path_;
     const std::unique_ptr<File> file_;
   };
+
+  void Announce(Change change, const std::string& path) const {
+    for (const auto& awaited : awaited_) {
+      if (awaited.first == change && path.starts_with(awaited.second))
+        Wake(&awaited);
+    }
+  }
 
   FileSystem& Work(Duration longest = std::chrono::microseconds(50)) {
     SleepFor(Between({}, longest));
@@ -87,6 +123,7 @@ class Disk final : public FileSystem {
 
   MemoryFileSystem files_{Random()};
   int hangs_ = 0;
+  std::list<std::pair<Change, std::string>> awaited_;
 };
 
 }  // namespace sherwood::simulation

@@ -36,10 +36,14 @@ NetworkFault::Affects Touching(const Machine& machine,
 std::vector<Faults::Fault> Faults::Overlapping() const {
   const auto durability = world_.shape.durability;
   const bool has_disk = durability.has_value();
+  const bool spills = world_.shape.spills;
   return {
       {"kill", &Faults::Kill, has_disk},
       {"kill", &Faults::Kill, has_disk},
       {"power loss", &Faults::LosePower, durability == DurabilityMode::kFsync},
+      {"crash amid spilling", &Faults::CrashAmidSpilling, spills},
+      {"crash amid spilling", &Faults::CrashAmidSpilling, spills},
+      {"crash amid spilling", &Faults::CrashAmidSpilling, spills},
       {"SIGTERM", &Faults::Terminate, has_disk},
       {"pause", &Faults::Pause},
       {"partition", &Faults::CutOff},
@@ -146,6 +150,29 @@ void Faults::LosePower(Host& host) {
   host.LosePower();
   Last();
   host.Start();
+}
+
+// It strikes around a step of spilling, of cleaning or of a snapshot. Half the
+// time the other servers die too, so that what it recovers is served again.
+void Faults::CrashAmidSpilling(Host& host) {
+  constexpr std::pair<Disk::Change, const char*> kSteps[] = {
+      {Disk::kWrite, "/data/cold/"},      {Disk::kSync, "/data/cold/"},
+      {Disk::kRemove, "/data/cold/"},     {Disk::kWrite, "/data/snapshot-"},
+      {Disk::kRename, "/data/snapshot-"}, {Disk::kRemove, "/data/snapshot-"}};
+  const auto [change, prefix] = kSteps[Below(std::size(kSteps))];
+  host.disk().Await(change, prefix, Elapsed() + 8s);
+  SleepFor(Between(0s, OneIn(2) ? 100us : 8ms));
+  const bool loses_power =
+      world_.shape.durability == DurabilityMode::kFsync && !OneIn(4);
+  const bool strikes_all = OneIn(2);
+  std::vector<Host*> struck;
+  for (Host& each : world_.hosts) {
+    if (&each != &host && !strikes_all) continue;
+    loses_power ? each.LosePower() : each.Kill();
+    struck.push_back(&each);
+  }
+  Last();
+  for (Host* each : struck) each->Start();
 }
 
 void Faults::Terminate(Host& host) {

@@ -38,6 +38,7 @@ class Faults {
 
   void Kill(Host& host);
   void LosePower(Host& host);
+  void CrashAmidSpilling(Host& host);
   void Terminate(Host& host);
   void Pause(Host& host);
   void CutOff(Host& host);

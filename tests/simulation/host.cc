@@ -109,7 +109,9 @@ void Host::WatchMemory(RowMemory& memory) const {
   const auto set_limits = [this, &memory] {
     const size_t mark = squeezes > 0 ? memory.used_bytes()
                                      : flags_.memory.ForRows(0).soft_bytes;
-    memory.SetLimits({mark, mark + mark / 8, mark + mark / 4});
+    // A chunk of a slot must fit, however little memory there is.
+    const size_t reserve = std::max<size_t>(mark / 8, 256 << 10);
+    memory.SetLimits({mark, mark + mark / 8, mark + 2 * reserve});
   };
   set_limits();
   Spawn(CurrentProcess(), [set_limits] {

@@ -31,6 +31,7 @@ class Host {
   Process& process() const { return lives_.back()->process; }
   // Null unless it serves. It is not for a follower.
   Node* node() const;
+  Shard& shard() const { return lives_.back()->server->shard(); }
   Disk& disk() { return disks_.back(); }
 
   Machine machine;

@@ -42,19 +42,40 @@ void CheckAtRest(const World& world) {
   if (world.state()->health().crowded > 0) Fail("two copies share a zone");
 }
 
+// Returns the percentage.
+uint64_t CheckRowsAreCold(const World& world) {
+  uint64_t rows = 0, cold_rows = 0;
+  for (const Host& host : world.hosts) {
+    const auto table = host.shard().catalog().Find("wide");
+    if (!table.ok()) Fail(table.status().ToString());
+    rows += (*table)->rows->size(kRows);
+    cold_rows += (*table)->rows->cold().counters().rows;
+  }
+  if (2 * cold_rows <= rows)
+    Fail(absl::StrCat("only ", cold_rows, " of ", rows, " rows are cold"));
+  return 100 * cold_rows / rows;
+}
+
+void CopyFolder(MemoryFileSystem& from, const std::string& from_path,
+                MemoryFileSystem& to, const std::string& to_path) {
+  to.MakeDirectory(to_path).IgnoreError();
+  for (const std::string& name :
+       from.List(from_path).value_or(std::vector<std::string>())) {
+    const std::string source = absl::StrCat(from_path, "/", name);
+    const std::string target = absl::StrCat(to_path, "/", name);
+    name == "cold" ? CopyFolder(from, source, to, target)
+                   : to.Set(target, from.Contents(source));
+  }
+}
+
 // Everything dies, etcd for good, and the disks are brought to one machine.
 void CheckSalvage(World& world, const Trainers& trainers) {
   MemoryFileSystem files;
   std::vector<std::string> data_dirs;
   for (Host& host : world.hosts) host.Kill();
-  for (Host& host : world.hosts) {
-    const std::string& path = data_dirs.emplace_back("/" + host.machine.name);
-    MemoryFileSystem& disk = host.disk().contents();
-    files.MakeDirectory(path).IgnoreError();
-    for (const std::string& name :
-         disk.List("/data").value_or(std::vector<std::string>()))
-      files.Set(absl::StrCat(path, "/", name), disk.Contents("/data/" + name));
-  }
+  for (Host& host : world.hosts)
+    CopyFolder(host.disk().contents(), "/data", files,
+               data_dirs.emplace_back("/" + host.machine.name));
   const CheckpointDirectory saves(files, "/saves", /*on_demand=*/true);
   const auto salvaged = SalvageCluster(files, data_dirs, saves, "last", false);
   if (!salvaged.ok()) Fail("salvage: " + salvaged.status().ToString());
@@ -79,6 +100,8 @@ void CheckSalvage(World& world, const Trainers& trainers) {
   trainers.Check();
   ExpectFollowersToCatchUp(world);
   CheckAtRest(world);
+  if (shape.spills)
+    std::printf("  %lu%% of the wide rows are cold\n", CheckRowsAreCold(world));
   if (shape.durability) CheckSalvage(world, trainers);
   // Any difference between two runs would change the last number.
   std::printf("  passed: %d faults, %lu pushes, %.0f s, trace %016lx\n",

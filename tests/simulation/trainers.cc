@@ -27,10 +27,6 @@ T Require(absl::StatusOr<T> result, const std::string& doing) {
   return *std::move(result);
 }
 
-TableConfig Counter(const std::string& name, uint32_t dim) {
-  return {name, dim, Sgd{1}, Constant{0}};
-}
-
 std::vector<Key> DrawKeys(size_t count, Key below) {
   std::vector<Key> keys(count);
   for (Key& key : keys) key = Below(below);
@@ -42,19 +38,31 @@ std::vector<float> OnesFor(const Table& table, std::span<const Key> keys) {
   return gradients;
 }
 
+// A pull promotes rows, on the primary alone.
+void PullWholeRows(const Table& table, std::span<const Key> keys) {
+  std::vector<float> rows(keys.size() * table.dim());
+  const absl::Status status = table.Pull(keys, rows);
+  if (absl::IsDeadlineExceeded(status)) return;
+  Require(status, "pull");
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (rows[i] != rows[i - i % table.dim()]) Fail("a pulled row is torn");
+  }
+}
+
 }  // namespace
 
 Trainers::Trainers(World& world) : world_(world) {
   const Client client = Connect();
   const Table hot = Require(client.CreateTable(Counter("hot", 2)), "create");
-  TableConfig wide = Counter("wide", 100);
-  if (world.shape.evicts) wide.retention.eviction = Eviction::kLru;
-  Require(client.CreateTable(wide), "create");
+  TableConfig config = Counter("wide", 100);
+  if (world.shape.evicts) config.retention.eviction = Eviction::kLru;
+  const Table wide = Require(client.CreateTable(config), "create");
   // These keys are never turned away.
   std::vector<Key> keys(kHotKeys + kApart);
   std::iota(keys.begin(), keys.end(), 0);
   std::iota(keys.begin() + kHotKeys, keys.end(), kOwnKeys);
   Require(hot.Assign(keys, std::vector<float>(2 * keys.size())), "assign");
+  if (world.shape.spills && !world.shape.fills_memory) Fill(wide);
 
   last_began_.resize(kApart + (OneIn(2) ? kInStep : 0));
   for (size_t i = 0; i < last_began_.size(); ++i)
@@ -68,10 +76,26 @@ Trainers::Trainers(World& world) : world_(world) {
   }
 }
 
+TableConfig Trainers::Counter(const std::string& name, uint32_t dim) const {
+  TableConfig config = {name, dim, Sgd{1}, Constant{0}};
+  // Some tables stay in memory, and compete for it.
+  config.spill = world_.shape.spills && (name == "wide" || !OneIn(4));
+  return config;
+}
+
 Client Trainers::Connect(std::chrono::seconds timeout) const {
   return Require(
       Client::Connect(AddressesOf(world_.hosts), {.timeout = timeout}),
       "connect");
+}
+
+void Trainers::Fill(const Table& wide) {
+  std::vector<Key> keys(100);
+  for (Key first = 0; first < world_.shape.wide_keys(); first += keys.size()) {
+    std::iota(keys.begin(), keys.end(), first);
+    Require(wide.Push(keys, OnesFor(wide, keys)), "fill");
+    Count("wide", keys, {});
+  }
 }
 
 void Trainers::Train(size_t trainer, bool in_step) {
@@ -88,15 +112,16 @@ void Trainers::Train(size_t trainer, bool in_step) {
   }
   // It calls one server, so nobody else tells it when that has been replaced.
   const bool is_narrow = trainer == 1;
-  const bool fills = world_.shape.fills_memory;
+  const Shape& shape = world_.shape;
+  const size_t most_wide = shape.fills_memory ? 60 : (shape.spills ? 16 : 4);
   for (; !must_stop_; Rest(300ms)) {
     std::vector<Key> keys = DrawKeys(is_narrow ? 0 : Below(12), kHotKeys);
     const Key own = kOwnKeys + trainer;
     if (!in_step) keys.push_back(own);
     const std::vector<Key> wide_keys =
-        in_step || is_narrow
-            ? std::vector<Key>()
-            : (fills ? DrawKeys(Below(60), 40'000) : DrawKeys(Below(4), 600));
+        in_step || is_narrow ? std::vector<Key>()
+                             : DrawKeys(Below(most_wide), shape.wide_keys());
+    if (shape.spills && OneIn(2)) PullWholeRows(wide, wide_keys);
     const std::vector<float> ones[] = {OnesFor(hot, keys),
                                        OnesFor(wide, wide_keys)};
     const PushBatch batches[] = {{hot, keys, ones[0]},

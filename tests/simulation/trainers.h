@@ -34,7 +34,9 @@ class Trainers {
  private:
   using Counts = std::map<Key, uint32_t>;
 
+  TableConfig Counter(const std::string& name, uint32_t dim) const;
   Client Connect(std::chrono::seconds timeout = std::chrono::minutes(20)) const;
+  void Fill(const Table& wide);
   void Train(size_t trainer, bool in_step);
   void Count(const std::string& table, std::span<const Key> keys,
              const Receipt& receipt);

@@ -30,6 +30,9 @@ Shape Shape::Draw(uint64_t seed) {
   shape.fills_memory = !shape.has_zones && OneIn(4);
   shape.evicts = shape.fills_memory && OneIn(2);
   if (shape.fills_memory) shape.slots = 64;
+  shape.spills = shape.durability && seed % 2 == 0;
+  // Only a slot's last copy is served again from what a recovery has read.
+  if (shape.spills && OneIn(4)) shape.replicas = 1;
   if (seed % 3 != 0) return shape;
   shape.followers = 1 + Below(2);
   shape.follower_slots = 2U << Below(7);
@@ -47,28 +50,37 @@ std::string Shape::ToString() const {
   return absl::StrCat(hosts, " servers, ", replicas, " copies, ", slots,
                       " slots, ", durability ? mode : "in memory",
                       has_zones ? ", zones" : "", fills_memory ? ", full" : "",
-                      evicts ? ", evicting" : "",
+                      evicts ? ", evicting" : "", spills ? ", spilling" : "",
                       followers > 0 ? followed : "");
 }
 
 ServerFlags Shape::FlagsOf(size_t host) const {
   ServerFlags flags = {.slots = slots, .threads = 2};
   flags.memory = {128 << 20, MemoryPlan::kLeastRequestBytes};
-  if (fills_memory)
-    flags.memory.limit_bytes -= flags.memory.ForRows(0).soft_bytes - (2 << 20);
+  if (fills_memory || spills) {
+    const size_t for_rows =
+        spills ? (fills_memory ? 512 << 10 : 128 << 10) : 2 << 20;
+    flags.memory.limit_bytes -= flags.memory.ForRows(0).soft_bytes - for_rows;
+  }
   // Snapshots are frequent and moves slow, so that faults fall among them.
   if (durability)
     flags.durability = {.data_dir = "/data",
                         .mode = *durability,
                         .log_limit_bytes = fills_memory ? 1U << 20 : 128 << 10};
+  if (spills && fills_memory) flags.durability.disk_limit_bytes = 3 << 20;
   flags.checkpoint_dir = "/saves";
   flags.cluster = {
       .etcd = {"etcd:7440"},
       .name = "simulated",
       .zone = has_zones ? absl::StrCat("zone", host % replicas) : "",
       .replicas = replicas,
-      .move_bytes_per_second = fills_memory ? 1U << 20 : 128 << 10};
+      .move_bytes_per_second = fills_memory || spills ? 1U << 20 : 128 << 10};
   return flags;
+}
+
+Key Shape::wide_keys() const {
+  if (fills_memory) return 40'000;
+  return spills ? 1000 * hosts / replicas : 600;
 }
 
 ServerFlags Shape::FlagsOfFollower(uint32_t shard) const {

@@ -11,6 +11,8 @@ struct Shape {
   std::string ToString() const;
   ServerFlags FlagsOf(size_t host) const;
   ServerFlags FlagsOfFollower(uint32_t shard) const;
+  // How many keys the trainers use in the table that has most of the bytes.
+  Key wide_keys() const;
 
   size_t hosts;
   uint32_t replicas;
@@ -18,7 +20,10 @@ struct Shape {
   std::optional<DurabilityMode> durability;  // Or in memory.
   bool has_zones;
   bool fills_memory;
-  bool evicts;         // Or else a full cluster turns keys away.
+  bool evicts;  // Or else a full cluster turns keys away.
+  // The tables do, and most of their rows are cold. What fills is then the
+  // disk.
+  bool spills;
   uint32_t followers;  // They are the shards of one copy of the tables.
   uint32_t follower_slots;
   size_t feed_request_bytes;  // As in Host.
