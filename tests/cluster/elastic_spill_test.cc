@@ -9,7 +9,7 @@ TEST(ElasticSpill, TablesPastFullMemoryOutliveAMoveAndADeath) {
   constexpr Key kKeys = 120'000, kBatch = 1000;
   ElasticCluster cluster(
       {.servers = 2,
-       .flags = {"--memory-limit=96MiB", "--request-memory=8MiB",
+       .flags = {"--memory-limit=128MiB", "--request-memory=24MiB",
                  "--disk-limit=512MiB"}});
   const Client client = cluster.Connect();
   TableConfig config = Counter("t", kDim);

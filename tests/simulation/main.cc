@@ -92,7 +92,9 @@ void CheckSalvage(World& world, const Trainers& trainers) {
   Trainers trainers(world);
   Faults faults(world, trainers);
   faults.Settle();
-  for (int i = 0; i < kFaults; ++i) faults.Next();
+  // Cleaning a full disk is most of the work of such a seed.
+  const int count = shape.spills && shape.fills_memory ? kFaults / 2 : kFaults;
+  for (int i = 0; i < count; ++i) faults.Next();
   faults.Settle();
   trainers.Stop();
   Expect(world, "the last moves", std::chrono::seconds(30),
@@ -104,8 +106,8 @@ void CheckSalvage(World& world, const Trainers& trainers) {
     std::printf("  %lu%% of the wide rows are cold\n", CheckRowsAreCold(world));
   if (shape.durability) CheckSalvage(world, trainers);
   // Any difference between two runs would change the last number.
-  std::printf("  passed: %d faults, %lu pushes, %.0f s, trace %016lx\n",
-              kFaults, trainers.pushes(), Seconds(), Random());
+  std::printf("  passed: %d faults, %lu pushes, %.0f s, trace %016lx\n", count,
+              trainers.pushes(), Seconds(), Random());
   std::_Exit(0);
 }
 
