@@ -22,6 +22,22 @@ void Follow(uint64_t measured, uint64_t& reported) {
   if (more - less > more / 32) reported = measured;
 }
 
+absl::Status ReadAColdRecord(Shard& shard) {
+  for (const Catalog::Table& table : shard.catalog().List()) {
+    const ColdTable& cold = table->rows->cold();
+    for (const auto files = cold.files(); const auto& file : *files) {
+      const uint32_t first = file->first();
+      if (file->end() == first) continue;
+      ColdReads reads;
+      reads.WantRun(cold, file, first, first + 1);
+      reads.Fetch();
+      std::vector<const ColdRecord*> records;
+      return reads.GetRun(cold, first, first + 1, records);
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 void Checkup::Run(const std::list<Link>& links, Report& report) {
@@ -32,6 +48,16 @@ void Checkup::Run(const std::list<Link>& links, Report& report) {
     MeasureRoom(report);
   }
   CheckLinks(links, report);
+}
+
+absl::Status Checkup::ProbeColdRows() {
+  if (!context_.spiller.is_needed() || SteadyClock::now() < next_probe_)
+    return absl::OkStatus();
+  if (absl::Status read = ReadAColdRecord(context_.shard);
+      absl::IsUnavailable(read))
+    return read;
+  next_probe_ = SteadyClock::now() + kMeasureEvery;
+  return absl::OkStatus();
 }
 
 void Checkup::CheckLinks(const std::list<Link>& links, Report& report) {

@@ -20,6 +20,10 @@ class Checkup {
   // Brings the report up to date. It hangs if the data disk does.
   void Run(const std::list<Link>& links, Report& report);
 
+  // Reads a cold row now and then, and hangs or fails if the disk does not
+  // answer. Calls that wait for such reads log nothing, so the log cannot tell.
+  absl::Status ProbeColdRows();
+
   // What this server should do, as a primary, about the others.
   SlotCopy::Verdict Judge(const Report& own,
                           std::span<const Report> listed) const;
@@ -37,6 +41,7 @@ class Checkup {
       SteadyClock::time_point::min();
   bool is_cut_off_ = true;
   SteadyClock::time_point next_measure_;
+  SteadyClock::time_point next_probe_;
   SteadyClock::time_point disk_had_room_ = SteadyClock::now();
   uint64_t disk_activity_ = 0;
 };

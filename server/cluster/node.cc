@@ -231,8 +231,10 @@ void Node::NoteEtcd(const absl::Status& looked) {
 // With a failing disk it would hold up its slots and, as the planner, all.
 absl::Status Node::CheckFit(const absl::Status& looked) {
   const SharedState known = state();
-  if (known->replicas > 1)
+  if (known->replicas > 1) {
     RETURN_IF_ERROR(Within("the log is failing", context_.durability.Flush()));
+    RETURN_IF_ERROR(checkup_.ProbeColdRows());
+  }
   return absl::IsUnavailable(looked) || adopted_epoch_ == known->epoch
              ? absl::OkStatus()
              : looked;
