@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "server/checkpoints/copier.h"
 #include "tests/server/shards.h"
 #include "tests/server/spilling_shard.h"
 
@@ -22,12 +23,18 @@ class SpillRestore : public testing::Test {
     Must(large_.Save("base"));
   }
 
+  void Start(uint32_t count, uint32_t slots,
+             const DurabilityOptions& options = {},
+             size_t memory_bytes = SIZE_MAX) {
+    small_ = nullptr;
+    small_ =
+        std::make_unique<Shards>(files_, count, slots, options, memory_bytes);
+  }
+
   Shards& Small(uint32_t count = 1, uint32_t slots = 4,
                 uint64_t disk_limit_bytes = UINT64_MAX) {
-    small_.emplace(files_, count, slots,
-                   DurabilityOptions{.data_dir = "/data",
-                                     .disk_limit_bytes = disk_limit_bytes},
-                   kMemory);
+    Start(count, slots,
+          {.data_dir = "/data", .disk_limit_bytes = disk_limit_bytes}, kMemory);
     small_->Create(Spilling(64));
     return *small_;
   }
@@ -73,7 +80,7 @@ class SpillRestore : public testing::Test {
 
   MemoryFileSystem files_;
   Shards large_{files_, 1, 8};
-  std::optional<Shards> small_;
+  std::unique_ptr<Shards> small_;
 };
 
 TEST_F(SpillRestore, ALargeMachinesCheckpointFitsOnceTheTableSpills) {
@@ -88,14 +95,14 @@ TEST_F(SpillRestore, ALargeMachinesCheckpointFitsOnceTheTableSpills) {
   EXPECT_TRUE(table()->record.config.spill);
   EXPECT_TRUE(small.Rows() == large_.Rows());
 
-  small_.emplace(files_, 2, 4, DurabilityOptions{"/data"}, kMemory);
+  Start(2, 4, {"/data"}, kMemory);
   EXPECT_TRUE(small_->Rows() == large_.Rows());
 }
 
 TEST_F(SpillRestore, ASavedTableSpillsAgainWhereverItCan) {
   Must(Small().Restore("base"));
   Must(small_->Save("spilled"));
-  small_.emplace(files_, 1, 16, DurabilityOptions{"/other"}, kMemory);
+  Start(1, 16, {"/other"}, kMemory);
   Must(small_->Restore("spilled", false, /*weights_only=*/true));
   EXPECT_GT(shard().Usage(*table()).cold_rows, kKeys / 2);
   Contents weights = large_.Rows();
@@ -103,9 +110,9 @@ TEST_F(SpillRestore, ASavedTableSpillsAgainWhereverItCan) {
     row.resize(std::min(row.size(), table()->rows->row_bytes()));
   EXPECT_TRUE(small_->Rows() == weights);
 
-  small_.emplace(files_, 1, 4, DurabilityOptions(), kMemory);
+  Start(1, 4, {}, kMemory);
   EXPECT_FAILS(small_->Restore("spilled"), kResourceExhausted, "--data-dir");
-  small_.emplace(files_, 1, 4);
+  Start(1, 4);
   Must(small_->Restore("spilled"));
   EXPECT_FALSE(table()->record.config.spill);
   EXPECT_TRUE(small_->Rows() == large_.Rows());
@@ -128,7 +135,7 @@ TEST_F(SpillRestore, IncrementsWhoseKeysDoNotFitMemoryRestoreLiveOrNot) {
 TEST_F(SpillRestore, ATableGoesBackToItsOwnCheckpointLive) {
   constexpr Key kNarrowKeys = 40'000;
   constexpr size_t kMoreMemory = 3 * kMemory;
-  small_.emplace(files_, 1, 16, DurabilityOptions{"/data"}, kMoreMemory);
+  Start(1, 16, {"/data"}, kMoreMemory);
   small_->Create(Spilling(8));
   for (Key first = 0; first < kNarrowKeys; first += 1000)
     small_->Write(WriteKind::kPush, Range(1000, first));
