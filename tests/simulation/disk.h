@@ -29,6 +29,11 @@ class Disk final : public FileSystem {
     Wake(this);
   }
 
+  void HangReads(bool hang) {
+    reads_hang_ = hang;
+    Wake(this);
+  }
+
   MemoryFileSystem& contents() { return files_; }
 
   absl::StatusOr<std::unique_ptr<File>> Open(const std::string& path,
@@ -62,9 +67,10 @@ class Disk final : public FileSystem {
   void ReadTogether(std::span<ReadOrder> orders) override {
     const Duration deadline = Elapsed() + kDiskPatience;
     SleepFor(Between({}, OneIn(20) ? kSlowestRead : kLongestSync / 10));
-    while (hangs_ > 0 && Wait(this, deadline)) {
+    const auto is_hung = [&] { return hangs_ > 0 || reads_hang_; };
+    while (is_hung() && Wait(this, deadline)) {
     }
-    if (hangs_ == 0) return FileSystem::ReadTogether(orders);
+    if (!is_hung()) return FileSystem::ReadTogether(orders);
     for (ReadOrder& order : orders)
       order.status = absl::UnavailableError("the disk has not answered");
   }
@@ -123,6 +129,7 @@ class Disk final : public FileSystem {
 
   MemoryFileSystem files_{Random()};
   int hangs_ = 0;
+  bool reads_hang_ = false;
   std::list<std::pair<Change, std::string>> awaited_;
 };
 

@@ -83,6 +83,7 @@ std::vector<Faults::Fault> Faults::Trials() const {
       {"rolling restart", &Faults::TryARollingRestart,
        has_copies || has_disk || !shape.fills_memory},
       {"lasting hung disk", &Faults::TryAHungDisk, has_copies && has_disk},
+      {"lasting hung reads", &Faults::TryHungReads, has_copies && shape.spills},
       {"lasting full disk", &Faults::TryAFullDisk, has_copies && has_disk},
       {"lasting partial partition", &Faults::TryAPartialPartition,
        shape.hosts > shape.replicas && has_copies && !shape.fills_memory},
@@ -331,6 +332,14 @@ void Faults::TryAHungDisk(Host& host) {
   host.disk().Hang();
   ExpectTraining("a hung disk", 10s);
   host.disk().Thaw();
+}
+
+// The log shows nothing of it.
+void Faults::TryHungReads(Host& host) {
+  host.disk().HangReads(true);
+  SleepFor(2s);
+  ExpectTraining("hung reads", 10s);
+  host.disk().HangReads(false);
 }
 
 void Faults::TryAFullDisk(Host& host) {

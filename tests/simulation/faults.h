@@ -60,6 +60,7 @@ class Faults {
   void TryLosingALogsTail(Host& host);
   void TryARollingRestart(Host& host);
   void TryAHungDisk(Host& host);
+  void TryHungReads(Host& host);
   void TryAFullDisk(Host& host);
   void TryAPartialPartition(Host& host);
   void TryADrain(Host& host);
