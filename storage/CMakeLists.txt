@@ -17,7 +17,7 @@ add_library(sherwood_storage STATIC
 target_include_directories(sherwood_storage PRIVATE ${XXHASH_INCLUDE_DIRS})
 target_link_libraries(sherwood_storage
   PUBLIC sherwood_batch absl::btree absl::flat_hash_map absl::flat_hash_set
-         absl::inlined_vector absl::node_hash_map PkgConfig::HIGHWAY
+         absl::inlined_vector PkgConfig::HIGHWAY
   PRIVATE tsl::robin_map)
 sherwood_optimize_when_sanitized(sherwood_storage)
 # Highway includes these again for each instruction set.

@@ -18,7 +18,7 @@ constexpr StepModel kSpillModel = {.tables = 26, .dim = 64};
 // A key, its weights and Adagrad's state.
 constexpr double kSpillRowBytes = 8 + 2 * 4 * kSpillModel.dim;
 // After these, the rows' bytes are ten times the memory.
-constexpr size_t kStepsToFill = 1300;
+constexpr size_t kStepsToFill = 1380;
 constexpr size_t kSpillStepsInATurn = 20;
 
 struct SpillResult {
@@ -153,7 +153,9 @@ void PrintSpill(const SpillResult& own, const SpillResult& peer,
   add("Sherwood, all in memory", own.totals[1], own.restart_seconds[1]);
   if (peer.checked_rows > 0) add("hot rows over RocksDB", peer.totals[0], 0);
   std::cout << table.ToString()
-            << (peer.checked_rows > 0 ? "" : "For the peer, build with -DSHERWOOD_ROCKSDB=ON.\n")
+            << (peer.checked_rows > 0
+                    ? ""
+                    : "For the peer, build with -DSHERWOOD_ROCKSDB=ON.\n")
             << absl::StrFormat(
                    "The rows were %.1f times the limit when the timed steps "
                    "began, and the peak was %d MiB. Each contender matched the "

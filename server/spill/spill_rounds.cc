@@ -16,12 +16,18 @@ constexpr size_t kRowsPerVictim = 8;
 constexpr size_t kMostSurveyedRows = 64 << 10;
 constexpr size_t kMostSurveyedBytes = 32 << 20;
 // Recency ticks this often while the hot rows turn over once.
-constexpr size_t kTicksPerTurnover = 32;
+constexpr size_t kTicksPerTurnover = 16;
 
-// A key that has occurred often is likelier to come again, so it may rest for
-// longer. Ties go by the last write.
+// About how long the row will go unused. A key that has occurred ten times as
+// often may rest ten times as long, up to a point, so that one which has gone
+// out of use does leave. Ties go by the last write.
 uint32_t ColdnessOf(uint8_t age, RowMetadata metadata, uint64_t now) {
-  const uint32_t rest = (age + 1) * 64 / (1 + std::bit_width(metadata.count));
+  constexpr uint32_t kMostWeight = 32;
+  // The latest rows come last, since their pushes may be on the way.
+  const uint32_t rest =
+      age < 2 ? age
+              : (age + 1) * 255 /
+                    std::clamp<uint32_t>(metadata.count, 1, kMostWeight);
   return rest << 16 | std::min<uint64_t>(metadata.AgeAt(now), UINT16_MAX);
 }
 
@@ -183,7 +189,7 @@ absl::Status SpillRounds::AwaitDiskRoom(uint64_t bytes,
   for (const auto deadline = SteadyClock::now() + kDiskPatience / 2;;) {
     const ColdUsage usage = store.Measure();
     if (usage.HasRoomToSpill(bytes)) return absl::OkStatus();
-    if ((usage.WantsCleaning() || usage.WantsSnapshot(0)) &&
+    if ((usage.WantsCleaning() || usage.file_bytes() > usage.active_bytes) &&
         usage.live_bytes < usage.limit_bytes && SteadyClock::now() < deadline &&
         Sleep(stop, std::chrono::milliseconds(10)))
       continue;

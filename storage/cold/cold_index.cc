@@ -59,9 +59,8 @@ void ColdIndex::PrefetchEntries(uint32_t tag) const {
   if (pages_.empty()) return;
   const size_t page = PageOf(tag);
   const size_t at = GuessIn(page, tag) * pages_[page].width;
-  PrefetchBytes(
-      pages_[page].block.get() + at - std::min(at, kCacheLineBytes / 2),
-      kCacheLineBytes);
+  PrefetchBytes(pages_[page].block.get() + at - std::min(at, kCacheLineBytes),
+                2 * kCacheLineBytes);
 }
 
 void ColdIndex::VisitFrom(uint32_t tag,
@@ -198,11 +197,22 @@ size_t ColdIndex::GuessIn(size_t page, uint32_t tag) const {
 
 // The index may be the page's size.
 ColdIndex::Place ColdIndex::LowerBound(Entry entry) const {
-  const size_t page = PageOf(TagOf(entry));
-  return {page, SearchFrom(GuessIn(page, TagOf(entry)), pages_[page].size,
-                           [&](size_t index) {
-                             return EntryAt({page, index}) < entry;
-                           })};
+  const size_t number = PageOf(TagOf(entry));
+  const Page& page = pages_[number];
+  // A position that is too long for the page comes after all of its tag.
+  const uint64_t wanted =
+      (uint64_t{TagOf(entry) - firsts_[number]} << page.position_bits) +
+      std::min<uint64_t>(PositionOf(entry), uint64_t{1} << page.position_bits);
+  if (page.size == 0) return {number, 0};
+  // A second guess starts from how far off the first was.
+  auto guess = static_cast<int64_t>(GuessIn(number, TagOf(entry)));
+  const int64_t off =
+      static_cast<int64_t>(wanted >> page.position_bits) -
+      static_cast<int64_t>(page.At(guess) >> page.position_bits);
+  guess += off * page.size / (EndOf(number) - firsts_[number]);
+  return {number,
+          SearchFrom(std::clamp<int64_t>(guess, 0, page.size), page.size,
+                     [&](size_t index) { return page.At(index) < wanted; })};
 }
 
 ColdIndex::Entry ColdIndex::EntryAt(Place place) const {

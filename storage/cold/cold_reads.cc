@@ -6,13 +6,14 @@ namespace sherwood {
 
 const ColdRecord* ColdReads::Get(const ColdTable& table, uint32_t position) {
   const auto [entry, is_new] = reads_.try_emplace(Name(&table, position));
-  Read& read = entry->second;
+
   if (is_new) {
     const std::shared_ptr<const ColdFiles> files = table.files();
     const std::shared_ptr<ColdFile>* file = FileWith(*files, position);
     SHERWOOD_INVARIANT(file != nullptr);
-    Want(read, table, *file, position);
+    entry->second = Want(table, *file, position);
   }
+  const Read& read = *entry->second;
   if (read.status.ok()) return &read.record;
   if (!IsPending(read.status)) ++table.counters().failed_reads;
   // A row was expected there, so a blank is damage too.
@@ -26,10 +27,11 @@ const ColdRecord* ColdReads::Get(const ColdTable& table, uint32_t position) {
 void ColdReads::WantRun(const ColdTable& table,
                         const std::shared_ptr<ColdFile>& file, uint32_t first,
                         uint32_t end) {
+  reads_.reserve(reads_.size() + end - first);
   for (uint32_t position = first; position < end; ++position) {
     if (const auto [entry, is_new] = reads_.try_emplace(Name(&table, position));
         is_new)
-      Want(entry->second, table, file, position);
+      entry->second = Want(table, file, position);
   }
 }
 
@@ -38,7 +40,7 @@ absl::Status ColdReads::GetRun(const ColdTable& table, uint32_t first,
                                std::vector<const ColdRecord*>& records) const {
   absl::Status status;
   for (uint32_t position = first; position < end; ++position) {
-    const Read& read = reads_.at(Name(&table, position));
+    const Read& read = *reads_.at(Name(&table, position));
     if (read.status.ok()) records.push_back(&read.record);
     if (!absl::IsNotFound(read.status)) status.Update(read.status);
   }
@@ -90,12 +92,17 @@ void ColdReads::Fetch() {
   }
 }
 
-void ColdReads::Want(Read& read, const ColdTable& table,
-                     const std::shared_ptr<ColdFile>& file, uint32_t position) {
-  read = {&table, file, {{}, {file.get(), position}}, Pending()};
+ColdReads::Read* ColdReads::Want(const ColdTable& table,
+                                 const std::shared_ptr<ColdFile>& file,
+                                 uint32_t position) {
+  if (chunks_.empty() || chunks_.back().size() == chunks_.back().capacity())
+    chunks_.emplace_back().reserve(std::min<size_t>(reads_.size() + 8, 256));
+  Read& read = chunks_.back().emplace_back(
+      Read{&table, file, {{}, {file.get(), position}}, Pending()});
   wanted_.push_back(&read);
   wanted_bytes_ += file->record_bytes();
   bytes_ += file->record_bytes() + sizeof(Read) + sizeof(ReadOrder);
+  return &read;
 }
 
 }  // namespace sherwood

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/node_hash_map.h"
+#include "absl/container/flat_hash_map.h"
 #include "core/pooled_array.h"
 #include "storage/cold/cold_table.h"
 
@@ -68,10 +68,11 @@ class ColdReads {
   };
   using Name = std::pair<const ColdTable*, uint32_t>;
 
-  void Want(Read& read, const ColdTable& table,
-            const std::shared_ptr<ColdFile>& file, uint32_t position);
+  Read* Want(const ColdTable& table, const std::shared_ptr<ColdFile>& file,
+             uint32_t position);
 
-  absl::node_hash_map<Name, Read> reads_;
+  absl::flat_hash_map<Name, Read*> reads_;
+  std::vector<std::vector<Read>> chunks_;  // None is ever reallocated.
   std::vector<Read*> wanted_;
   std::vector<PooledArray<std::byte>> buffers_;
   size_t wanted_bytes_ = 0;

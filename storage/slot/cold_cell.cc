@@ -43,13 +43,15 @@ void ColdCell::Spill(std::span<const ColdRow> rows,
   slot_.has_cold_ = true;
   Tiers tiers(table_, slot_.index_);
   size_t spilled = 0;
-  for (size_t i = 0; i < rows.size(); ++i) {
-    if (tiers.Spill(rows[i], places[i])) {
-      ++spilled;
-    } else {
-      --places[i].file->notes().live;
-    }
-  }
+  tiers.ForEachKey(
+      rows.size(), [&](size_t i) { return rows[i].key; },
+      [&](size_t i) {
+        if (tiers.Spill(rows[i], places[i])) {
+          ++spilled;
+        } else {
+          --places[i].file->notes().live;
+        }
+      });
   table_.cold().counters().spilled_rows += spilled;
 }
 
@@ -66,9 +68,11 @@ void ColdCell::FindLive(Records records,
                         std::vector<const ColdRecord*>& live) const {
   const ReaderLock lock(slot_.mutex_);
   const Tiers tiers(table_, slot_.index_);
-  for (const ColdRecord* record : records) {
-    if (tiers.IsLive(*record)) live.push_back(record);
-  }
+  tiers.ForEachKey(
+      records.size(), [&](size_t i) { return records[i]->key; },
+      [&](size_t i) {
+        if (tiers.IsLive(*records[i])) live.push_back(records[i]);
+      });
 }
 
 void ColdCell::Promote(Records records) const {

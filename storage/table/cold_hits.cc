@@ -26,11 +26,13 @@ absl::Status FindColdHits(uint32_t slot, std::span<const Key> keys,
   for (uint32_t i = 0; i < keys.size();) {
     const TableIndex run = tables[i];
     StoredTable* const table = table_at(run);
+    // Most tables are small, and have no cold rows in any slot.
     const Tiers tiers(*table, slot);
-    const ColdIndex* const cold = tiers.index();
+    const ColdIndex* const cold =
+        table->cold().counters().rows > 0 ? tiers.index() : nullptr;
     Recency* const recency = table->cold().recency();
     for (; i < keys.size() && tables[i] == run; ++i) {
-      const uint64_t hash = tiers.map().keys().HashOf(keys[i]);
+      const uint64_t hash = BucketHash(keys[i], table->hash_seed());
       if (recency != nullptr) recency->NoteUse(hash);
       if (cold != nullptr)
         finder.Add(tiers.map(), keys[i],

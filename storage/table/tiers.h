@@ -49,6 +49,19 @@ class Tiers {
   absl::Status Walk(uint64_t first, uint64_t& last, Step step, ColdReads& reads,
                     std::vector<Entry>& entries) const;
 
+  // Calls visit(i) for each of some keys that it is about to change or look up
+  // in the index, and loads what that reads ahead of it.
+  template <typename KeyAt, typename Visit>
+  void ForEachKey(size_t count, KeyAt key_at, Visit visit) const {
+    constexpr size_t kKeysAhead = 4;
+    for (size_t i = 0; i < count + kKeysAhead; ++i) {
+      if (i < count && index() != nullptr)
+        index()->PrefetchEntries(
+            ColdIndex::TagOfHash(map_.keys().HashOf(key_at(i))));
+      if (i >= kKeysAhead) visit(i - kKeysAhead);
+    }
+  }
+
   // For a key with no hot row. If this is null, the outcome of `reads` says
   // whether the key has no row at all.
   const ColdRecord* FindCold(Key key, ColdReads& reads) const;
