@@ -201,7 +201,7 @@ absl::Status TableCopy::CheckDisk(Demand demand) const {
       spills && demand.index_bytes > most)
     return NoMemoryForCopy(demand.index_bytes - most);
   return demand.CheckDisk(shard_, durability_,
-                          ColdUsage::kMostLiveShare - 0.02);
+                          ColdUsage::kMostLiveShare * ColdUsage::kNearlyFull);
 }
 
 }  // namespace sherwood

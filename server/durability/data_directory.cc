@@ -121,8 +121,7 @@ absl::Status DataDirectory::Recover(const DurabilityOptions& options) {
   }
   RETURN_IF_ERROR(RemoveBefore(snapshot));
   last_number_ = next;
-  // Whatever the limit is now, the rows that were here have had to come back.
-  shard_.cold_store().set_limit_bytes(options.disk_limit_bytes);
+  shard_.cold_store().EndRecovery(options.disk_limit_bytes);
   if (options.mode == DurabilityMode::kCheckpoint) return absl::OkStatus();
   ASSIGN_OR_RETURN(log_, Log::Start(files_, path_, next,
                                     options.mode == DurabilityMode::kFsync,

@@ -46,6 +46,7 @@ class Windows {
 // then attempted one by one.
 template <typename Part>
 void AttemptAll(absl::FunctionRef<std::span<Part>()> next, ColdReads& reads,
+                Mutex& large_reads,
                 absl::FunctionRef<void(std::span<Part>)> attempt) {
   // Thousands of reads, in little memory.
   constexpr size_t kEnoughBytes = 1 << 20;
@@ -58,6 +59,9 @@ void AttemptAll(absl::FunctionRef<std::span<Part>()> next, ColdReads& reads,
       if (ColdReads::IsPending(part.status)) pending.push_back(&part);
     }
     if (pending.empty() || (has_more && reads.bytes() < kEnoughBytes)) continue;
+    // A slot's part cannot be divided, so those that are large take turns.
+    std::unique_lock<std::mutex> turn(large_reads, std::defer_lock);
+    if (reads.bytes() > 3 * kEnoughBytes) turn.lock();
     while (!pending.empty()) {
       reads.Fetch();
       std::erase_if(pending, [&](Part* part) {
@@ -131,7 +135,7 @@ std::vector<SlotFailure> Engine::Pull(std::span<const Catalog::Table> tables,
     BatchReader reader(rows, training);
     ColdReads cold;
     absl::Status has_room;
-    AttemptAll<Slot::Read>([&] { return windows.Next(); }, cold,
+    AttemptAll<Slot::Read>([&] { return windows.Next(); }, cold, large_reads_,
                            [&](std::span<Slot::Read> window) {
                              for (auto rest = window; !rest.empty();)
                                rest =
@@ -168,12 +172,19 @@ void Engine::Promote(const Slot::Read& read, absl::Status& has_room) {
   compactor_.CloseHolesIfDue();
 }
 
-bool Engine::MayWaitForDisk(std::span<const Catalog::Table> tables,
+bool Engine::MayWaitForDisk(Call call, std::span<const Catalog::Table> tables,
                             const RoutedKeys& routed) {
-  const bool has_cold =
-      std::ranges::any_of(tables, [](const Catalog::Table& table) {
-        return table->rows->cold().counters().rows > 0;
-      });
+  bool has_cold = false;
+  for (const Catalog::Table& table : tables) {
+    if (table->rows->cold().counters().rows == 0) continue;
+    has_cold = true;
+    // A step applies other workers' keys too, and eviction reads cold rows.
+    const Retention& retention = table->record.config.retention;
+    if (call == kStep ||
+        (call == kWrite && retention.eviction != Eviction::kNone &&
+         (retention.max_rows > 0 || spiller_.IsFullFor(*table))))
+      return true;
+  }
   if (has_cold && spiller_.IsBehind()) return true;
   ColdReads reads;
   std::vector<ColdHit> hits;
@@ -325,7 +336,7 @@ void Engine::ApplyWindows(
   };
 
   AttemptAll<Slot::Write>(
-      next_window, cold, [&](std::span<Slot::Write> window) {
+      next_window, cold, large_reads_, [&](std::span<Slot::Write> window) {
         size_t keys = 0;
         for (const Slot::Write& write : window) keys += write.share.keys.size();
         for (size_t count = 1; !window.empty();
@@ -349,12 +360,11 @@ void Engine::FinishWrite(WriteKind kind, const Catalog::Entry& table,
   if (kind == WriteKind::kPush) rows.counters().pushed_keys += key_count;
   if (!SetsWeights(kind)) return;
   const Retention& retention = table.record.config.retention;
-  // Other writes' keys may be among those that it has grown by.
-  if (const uint64_t size = rows.size(kRows);
-      size > before[kRows] && retention.eviction != Eviction::kNone &&
-      Spills(shard_, table) && spiller_.IsFullFor(table))
+  if (rows.size(kRows) > before[kRows] &&
+      retention.eviction != Eviction::kNone && Spills(shard_, table) &&
+      spiller_.IsFullFor(table))
     Evictor(shard_, table, kRows, Cause::kDisk)
-        .EvictAnywhere(std::min<size_t>(size - before[kRows], key_count));
+        .EvictDownTo(before[kRows], key_count);
   if (retention.max_rows == 0) return;
   for (const KeyState key_state : kKeyStates) {
     if (rows.size(key_state) == before[key_state]) continue;

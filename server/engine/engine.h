@@ -67,9 +67,10 @@ class Engine {
                 const Batch& batch, std::span<const SlotMark> seen = {},
                 std::span<const uint32_t> also = {});
 
-  // Whether a pull or a write of these keys might wait for the disk. It costs
+  enum Call : uint8_t { kPull, kWrite, kStep };
+  // Whether a call with these keys might wait for the disk. It costs
   // nothing unless they have cold rows.
-  bool MayWaitForDisk(std::span<const Catalog::Table> tables,
+  bool MayWaitForDisk(Call call, std::span<const Catalog::Table> tables,
                       const RoutedKeys& routed);
 
   Shard& shard() const { return shard_; }
@@ -93,6 +94,7 @@ class Engine {
   Spiller spiller_{shard_};
   RoomMaker room_maker_{shard_, compactor_, spiller_};
   std::atomic<uint64_t> writes_ = 0;
+  Mutex large_reads_;  // It is taken before any other.
   Crew crew_;
 };
 

@@ -5,13 +5,15 @@ namespace {
 
 constexpr size_t kWarmedAtOnceBytes = 1 << 20;
 
-// It finds none for a record that the slot has already.
+// It finds none for a record that the slot has already, or for an erase, whose
+// rows need no memory.
 absl::Status FindColdRows(Shard& shard, const LogRecord& record,
                           ColdReads& reads, std::vector<ColdHit>& hits) {
   hits.clear();
   const Slot& slot = shard.slot(record.slot());
-  if (slot.end().position >=
-      record.mark.position + (record.purpose == LogRecord::kChunk ? 1 : 0))
+  if (record.mutation.head.kind == WriteKind::kErase ||
+      slot.end().position >=
+          record.mark.position + (record.purpose == LogRecord::kChunk ? 1 : 0))
     return absl::OkStatus();
   const auto& [head, batch] = record.mutation;
   return slot.FindCold(

@@ -82,8 +82,8 @@ std::optional<size_t> Evictor::SweepFiles(FileCursor& cursor, Rule rule) {
 
   reads_.Clear();
   std::vector<Key> keys;
-  for (const ColdRecord* record :
-       ReadLiveRows(shard_, table_, {&run, 1}, reads_).records) {
+  const LiveRows live = ReadLiveRows(shard_, table_, {&run, 1}, reads_);
+  for (const ColdRecord* record : live.records) {
     if (Breaks(rule, MetadataOf(*record))) {
       keys.push_back(record->key);
     } else {
@@ -102,7 +102,9 @@ std::optional<size_t> Evictor::SweepFiles(FileCursor& cursor, Rule rule) {
                            .Evict(own, cause_, doomed, reads_, shard_.journal())
                            .value_or(0);
                  });
-  if (run.end == file.end() && file.notes().live <= cursor.kept_rows)
+  cursor.has_missed |= !live.status.ok() || removed < keys.size();
+  if (run.end == file.end() && !cursor.has_missed &&
+      file.notes().live <= cursor.kept_rows)
     file.RaiseOldestWrite(cursor.known_oldest, cursor.kept_oldest);
   return removed;
 }
@@ -145,11 +147,14 @@ void Evictor::KeepToMaxRows(size_t most) {
   }
 }
 
-size_t Evictor::EvictAnywhere(size_t count) {
+size_t Evictor::EvictDownTo(size_t rows, size_t most) {
   const MutexLock lock(table_.hand(key_state_).mutex);
   size_t evicted = 0;
-  for (size_t more = 1; more > 0 && evicted < count; evicted += more)
-    more = EvictFromBothTiers(count - evicted);
+  for (size_t more = 1; more > 0 && evicted < most; evicted += more) {
+    const size_t now = table_.size(kRows);
+    more = now > rows ? EvictFromBothTiers(std::min(now - rows, most - evicted))
+                      : 0;
+  }
   return evicted;
 }
 
@@ -173,9 +178,12 @@ size_t Evictor::EvictFromBothTiers(size_t count)
 
   const std::shared_ptr<const SlotAssignment> assignment = shard_.assignment();
   const uint64_t random = Mix64(now_ + table_.cold().counters().read_records);
-  for (const ColdRecord* record :
-       SampleLiveRows(shard_, table_, sample - hot_sample, random, reads_)
-           .records) {
+  const LiveRows live =
+      SampleLiveRows(shard_, table_, sample - hot_sample, random, reads_);
+  // Without its cold rows, the worst of a sample would be among the best.
+  if (!live.status.ok() && live.records.size() < (sample - hot_sample) / 2)
+    return EvictWorst(0);
+  for (const ColdRecord* record : live.records) {
     if (assignment->map.owners[SlotOf(record->key, shard_.slot_count())] ==
         assignment->index)
       candidates_.push_back(

@@ -40,6 +40,7 @@ class Evictor {
     uint64_t known_oldest = 0;
     uint64_t kept_oldest = 0;
     size_t kept_rows = 0;
+    bool has_missed = false;  // An expired row may still be there.
   };
 
   // Applies the rule to the keys of one step from this hash on. For expiry,
@@ -56,8 +57,9 @@ class Evictor {
   void KeepToMaxRows(size_t most);
   bool IsOverMaxRows() const;
 
-  // Removes up to this many rows, hot or cold, and returns how many.
-  size_t EvictAnywhere(size_t count);
+  // Removes hot and cold rows, until the server has so many or `most` have
+  // gone. Returns how many did.
+  size_t EvictDownTo(size_t rows, size_t most);
   // Leaves the slot at most `keep` keys, but for those that are `spared`.
   void TrimSlot(uint32_t slot, size_t keep, std::span<const Key> spared = {});
 

@@ -171,9 +171,7 @@ RoomMaker::Write::Write(RoomMaker& maker, WriteKind kind,
 bool RoomMaker::Write::Prepare(size_t keys) {
   if (IsAmpleFor(keys)) return true;
   if (spilling_row_bytes_ == 0) return false;
-  if (spilled_.ok())
-    spilled_ =
-        maker_.spiller_.MakeRoom(keys * BytesInAMap(spilling_row_bytes_));
+  SpillFor(keys);
   return spilled_.ok() &&
          std::ranges::all_of(tables_, [&](const TableList::Entry* table) {
            return Spills(maker_.shard_, *table) &&
@@ -183,13 +181,17 @@ bool RoomMaker::Write::Prepare(size_t keys) {
 }
 
 absl::Status RoomMaker::Write::PrepareLoad(size_t keys) {
-  if (spilling_row_bytes_ > 0 && spilled_.ok())
-    spilled_ =
-        maker_.spiller_.MakeRoom(keys * BytesInAMap(spilling_row_bytes_));
+  SpillFor(keys);
   maker_.BeforeLoad();
   if (spilled_.ok() || maker_.Fits(maker_.shard_.memory().limits().load_bytes))
     return absl::OkStatus();
   return absl::ResourceExhaustedError(spilled_.message());
+}
+
+void RoomMaker::Write::SpillFor(size_t keys) {
+  if (spilling_row_bytes_ > 0 && spilled_.ok())
+    spilled_ =
+        maker_.spiller_.MakeRoom(keys * BytesInAMap(spilling_row_bytes_));
 }
 
 bool RoomMaker::Write::IsAmpleFor(size_t keys) const {

@@ -87,6 +87,7 @@ class RoomMaker::Write {
  private:
   using Need = Cell::Need;
 
+  void SpillFor(size_t keys);
   bool IsAmpleFor(size_t keys) const;
   absl::StatusOr<size_t> AdmitSpilling(const TableList::Entry& table,
                                        const TableWrite& write,

@@ -85,10 +85,16 @@ bool Sweeper::TrimDisk() {
         const ColdTable& cold = table->rows->cold();
         return cold.counters().rows * cold.record_bytes();
       });
-  const size_t count =
-      std::min<size_t>(largest->rows->size(kRows) / 128 + 1, kEvictionsInATurn);
-  return Evictor(shard_, *largest, kRows, Cause::kDisk).EvictAnywhere(count) >
-         0;
+  // A server evicts only from its own slots. If those are the smaller ones that
+  // it has, they would pay for the others' growth.
+  const uint64_t rows = largest->rows->size(kRows);
+  const std::shared_ptr<const SlotAssignment> slots = shard_.assignment();
+  if (shard_.OwnKeys(*largest->rows, kRows) * slots->held_slots.size() <
+      (rows - rows / 64) * slots->own_slots.size())
+    return false;
+  return Evictor(shard_, *largest, kRows, Cause::kDisk)
+             .EvictDownTo(
+                 0, std::min<size_t>(rows / 128 + 1, kEvictionsInATurn)) > 0;
 }
 
 // Keys fall unevenly, so a table that fits `max_rows` may have more than its

@@ -37,7 +37,7 @@ class ShardReader final : public RowReader {
   absl::StatusOr<std::vector<SlotFailure>> Pull(
       const RoutedKeys& routed, bool training,
       Engine::PullOutput output) override {
-    if (!may_wait_ && engine_.MayWaitForDisk(tables_, routed))
+    if (!may_wait_ && engine_.MayWaitForDisk(Engine::kPull, tables_, routed))
       return ColdReads::Pending();
     return engine_.Pull(tables_, routed, training, seen_, output);
   }
@@ -103,7 +103,8 @@ Service RowsService(Engine& engine, Durability& durability, Groups& groups,
     handler = [&engine, threads, hasty = method.handler, patient = handler](
                   const Rope& request, const Respond& respond) {
       if (!engine.spiller().is_needed()) return patient(request, respond);
-      // A call is found to be pending at once, or never.
+      // A call is found to be pending at once, or never, so no later reply
+      // touches this.
       bool is_pending = false;
       hasty(request, [respond, &is_pending](const absl::StatusOr<Rope>& reply) {
         ColdReads::IsPending(reply.status()) ? void(is_pending = true)

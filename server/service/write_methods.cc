@@ -160,7 +160,10 @@ class WriteMethod {
     RETURN_IF_ERROR(
         durability_.CheckRoom(message.size(), kind == WriteKind::kErase));
     RETURN_IF_ERROR(DecodeWrite(shard_, kind, message, write));
-    if (!may_wait_ && engine_.MayWaitForDisk(write.tables, *write.batch.routed))
+    if (!may_wait_ &&
+        engine_.MayWaitForDisk(
+            write.request.has_step() ? Engine::kStep : Engine::kWrite,
+            write.tables, *write.batch.routed))
       return ColdReads::Pending();
     // The log holds 16-bit values widened.
     if (write.request.dtype() != v1::DTYPE_FLOAT32)

@@ -40,28 +40,29 @@ void Cleaner::Run(const std::stop_token& stop) {
 bool Cleaner::CleanEmptiest(std::span<const Catalog::Table> tables,
                             const std::stop_token& stop) {
   const ColdUsage usage = shard_.cold_store().usage();
-  if (!usage.WantsCleaning()) return false;
 
   StoredTable* table = nullptr;
   std::shared_ptr<ColdFile> emptiest;
-  double least_share = 0.95;
+  double least_share = usage.WantsCleaning() ? 0.95 : 0;
   const auto now = SteadyClock::now();
   for (const Catalog::Table& each : tables) {
     for (const auto files = each->rows->cold().files();
          const auto& file : *files) {
       // Its rows would be padded to whole blocks again.
-      const double share =
-          static_cast<double>(ColdFile::MostBytesFor(file->live_bytes())) /
-          static_cast<double>(file->bytes() + 1);
+      const double share = file->notes().has_failed
+                               ? -1
+                               : static_cast<double>(ColdFile::MostBytesFor(
+                                     file->live_bytes())) /
+                                     static_cast<double>(file->bytes() + 1);
       if (share < least_share && now >= file->notes().rests_until)
         std::tie(least_share, table, emptiest) =
             std::tuple(share, each->rows.get(), file);
     }
   }
-  // Past the limit, it goes on only when no snapshot would free anything.
-  if (table == nullptr ||
-      (usage.retired_bytes > 0 && usage.file_bytes() + emptiest->live_bytes() >
-                                      shard_.cold_store().limit_bytes()))
+  // Past the limit, it goes on only when no file is on its way out.
+  if (table == nullptr || (usage.file_bytes() > usage.active_bytes &&
+                           usage.file_bytes() + emptiest->live_bytes() >
+                               shard_.cold_store().limit_bytes()))
     return false;
 
   ColdFile::Notes& notes = emptiest->notes();
@@ -76,7 +77,11 @@ bool Cleaner::CleanEmptiest(std::span<const Catalog::Table> tables,
       status = moved;
   }
   if (notes.live == 0) return true;
-  // With no failure, the rest are rows that were being spilled meanwhile.
+  // The first time, the rest may be rows that were being spilled meanwhile.
+  if (status.ok() && !stop.stop_requested() &&
+      notes.rests_until != SteadyClock::time_point())
+    status = absl::DataLossError(emptiest->path() +
+                                 " is damaged: some of its rows are blank");
   notes.rests_until =
       SteadyClock::now() +
       (absl::IsDataLoss(status) ? kRestAfterDamage : kRestAfterFailure);

@@ -5,10 +5,14 @@
 namespace sherwood {
 
 // Whether the table's rows may go to the disk. One that no longer has `spill`
-// does until its last cold row is back.
+// does until its last cold row is back, and while a log from when it had is
+// replayed.
 inline bool Spills(Shard& shard, const Catalog::Entry& table) {
-  return shard.cold_store().is_open() &&
-         (table.record.config.spill || table.rows->cold().counters().rows > 0);
+  const ColdStore& store = shard.cold_store();
+  return store.is_open() &&
+         (table.record.config.spill || table.rows->cold().counters().rows > 0 ||
+          (store.is_recovering() &&
+           (table.record.altered & kSpillSetting) != 0));
 }
 
 // How full memory may get while tables spill, in committed bytes. All are below

@@ -10,8 +10,6 @@ namespace sherwood {
 namespace {
 
 constexpr auto kLookAtMemoryEvery = std::chrono::milliseconds(100);
-// Tables that have a policy evict from here on, so that the others can grow.
-constexpr double kNearlyFull = 0.98;
 
 }  // namespace
 
@@ -33,8 +31,11 @@ absl::Status Spiller::MakeRoom(size_t bytes) {
   const RowMemory& memory = shard_.memory();
   const SpillMarks marks(memory);
   bytes = std::min(bytes, marks.wait / 4);
-  if (memory.committed_bytes() + bytes <= marks.start) return absl::OkStatus();
-  return Await(marks.wait - bytes);
+  // A small write does not pass a large one that waits.
+  const size_t lowest = lowest_ceiling_;
+  if (memory.committed_bytes() <= std::min(marks.start - bytes, lowest))
+    return absl::OkStatus();
+  return Await(std::min(marks.wait - bytes, lowest));
 }
 
 bool Spiller::GiveWay(size_t ceiling) {
@@ -60,9 +61,10 @@ bool Spiller::IsNearlyFull() const {
   const ColdStore& store = shard_.cold_store();
   const size_t most_index = SpillMarks(shard_.memory()).most_index;
   return is_needed() &&
-         (store.usage().FullnessOf(store.limit_bytes()) > kNearlyFull ||
+         (store.usage().FullnessOf(store.limit_bytes()) >
+              ColdUsage::kNearlyFull ||
           static_cast<double>(TakeCensus().index_bytes) >
-              kNearlyFull * static_cast<double>(most_index));
+              ColdUsage::kNearlyFull * static_cast<double>(most_index));
 }
 
 bool Spiller::IsOutOfRoom() const {
@@ -136,8 +138,7 @@ void Spiller::Run(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     is_wanted_ = false;
     const size_t ceiling =
-        std::min(SpillMarks(memory).start,
-                 ceilings_.empty() ? SIZE_MAX : *ceilings_.begin());
+        std::min<size_t>(SpillMarks(memory).start, lowest_ceiling_);
     ++begun_rounds_;
     begun_at_ = SteadyClock::now();
     lock.unlock();
@@ -164,6 +165,7 @@ void Spiller::Run(const std::stop_token& stop) {
 absl::Status Spiller::Await(size_t ceiling) {
   MutexLock lock(mutex_);
   const auto own = ceilings_.insert(ceiling);
+  lowest_ceiling_ = *ceilings_.begin();
   const uint64_t before = begun_rounds_;
   absl::Status status;
   while (status.ok()) {
@@ -174,6 +176,7 @@ absl::Status Spiller::Await(size_t ceiling) {
     if (status.ok()) round_ended_.wait_for(lock, kLookAtMemoryEvery);
   }
   ceilings_.erase(own);
+  lowest_ceiling_ = *ceilings_.begin();
   return status;
 }
 

@@ -85,8 +85,9 @@ class Spiller {
   std::condition_variable round_ended_;
   bool is_running_ ABSL_GUARDED_BY(mutex_) = false;
   bool is_wanted_ ABSL_GUARDED_BY(mutex_) = false;
-  std::multiset<size_t> ceilings_
-      ABSL_GUARDED_BY(mutex_);  // Of those who wait.
+  // Of those who wait. The lowest changes only under the lock.
+  std::atomic<size_t> lowest_ceiling_ = SIZE_MAX;
+  std::multiset<size_t> ceilings_ ABSL_GUARDED_BY(mutex_) = {SIZE_MAX};
   uint64_t begun_rounds_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t ended_rounds_ ABSL_GUARDED_BY(mutex_) = 0;
   SteadyClock::time_point begun_at_ ABSL_GUARDED_BY(mutex_);

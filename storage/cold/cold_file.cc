@@ -81,12 +81,12 @@ absl::Status ColdFile::Sync() {
   const uint32_t size = size_;
   if (sync_status_.ok() && std::exchange(synced_size_, size) != size)
     sync_status_ = file_->Sync();
+  if (sync_status_.ok() && file_->IsInPlace()) return absl::OkStatus();
+  notes_.has_failed.Set();
   RETURN_IF_ERROR(sync_status_);
-  if (file_->IsInPlace()) return absl::OkStatus();
   return absl::DataLossError(
       path_ +
-      " has been deleted or moved. Its rows can still be read: save a "
-      "checkpoint before the server stops");
+      " has been deleted or moved, and its rows are being written again");
 }
 
 std::shared_ptr<const File> ColdFile::handle() const {

@@ -51,6 +51,8 @@ class ColdFile {
     // The records that are some key's row, or are about to be.
     std::atomic<uint32_t> live = 0;
     Flag is_sealed;         // Nothing more is appended.
+    Flag has_failed;        // A sync has, so its rows must move before the next
+                            // snapshot.
     Flag is_retired;        // Its table has no more use for it.
     uint64_t snapshot = 0;  // The last that names it. For the store alone.
     SteadyClock::time_point rests_until;  // For the cleaner alone.

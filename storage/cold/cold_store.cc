@@ -136,13 +136,17 @@ ColdUsage ColdStore::Measure() const {
 
 ColdUsage ColdStore::usage() const {
   const MutexLock lock(mutex_);
-  ColdUsage usage = {.active_bytes = deleting_bytes_,
+  ColdUsage usage = {.doomed_bytes = deleting_bytes_,
                      .limit_bytes = measured_limit_bytes_};
   for (const auto& file : all_) {
     ColdFile::Notes& notes = file->notes();
-    const bool is_held = notes.is_retired && notes.snapshot >= ended_snapshot_;
-    (is_held ? usage.retired_bytes : usage.active_bytes) += file->bytes();
-    if (!notes.is_retired) usage.live_bytes += file->live_bytes();
+    if (!notes.is_retired) {
+      usage.active_bytes += file->bytes();
+      usage.live_bytes += file->live_bytes();
+    } else {
+      (notes.snapshot >= ended_snapshot_ ? usage.retired_bytes
+                                         : usage.doomed_bytes) += file->bytes();
+    }
   }
   return usage;
 }

@@ -20,7 +20,13 @@ struct ColdUsage {
   // Live rows may take this much of the limit. The rest is for their garbage.
   static constexpr double kMostLiveShare = 0.7;
 
-  uint64_t file_bytes() const { return active_bytes + retired_bytes; }
+  // Tables that have a policy evict from this fullness on, so that the others
+  // can grow.
+  static constexpr double kNearlyFull = 0.98;
+
+  uint64_t file_bytes() const {
+    return active_bytes + retired_bytes + doomed_bytes;
+  }
   uint64_t garbage_bytes() const {
     return active_bytes - std::min(active_bytes, live_bytes);
   }
@@ -37,11 +43,12 @@ struct ColdUsage {
     return file_bytes() + bytes <= limit_bytes - limit_bytes / 20;
   }
 
-  // With a third as much garbage as rows, about half of the emptiest file is
+  // With two fifths as much garbage as rows, about half of the emptiest file is
   // live. So cleaning writes about as much as spilling does.
   bool WantsCleaning() const {
-    return garbage_bytes() >
-           (is_near_limit() ? live_bytes / 16 : live_bytes / 3 + (256 << 10));
+    return garbage_bytes() > (is_near_limit()
+                                  ? live_bytes / 16
+                                  : live_bytes / 5 * 2 + (256 << 10));
   }
   // Whether the files that a snapshot would free are worth one of this size.
   bool WantsSnapshot(uint64_t snapshot_bytes) const {
@@ -55,6 +62,7 @@ struct ColdUsage {
   uint64_t live_bytes = 0;
   uint64_t active_bytes = 0;   // Of the files that tables have.
   uint64_t retired_bytes = 0;  // Of those that only a snapshot needs.
+  uint64_t doomed_bytes = 0;   // Of those that are about to be deleted.
   // The limit that was set or, if that is less, what the disk has room for.
   uint64_t limit_bytes = 0;
 };
@@ -73,7 +81,12 @@ class ColdStore {
   bool is_open() const { return files_ != nullptr; }
   const std::string& path() const { return path_; }
 
-  void set_limit_bytes(uint64_t bytes) { limit_bytes_ = bytes; }
+  // Until then there is no limit, since the rows that were here must come back.
+  void EndRecovery(uint64_t limit_bytes) {
+    limit_bytes_ = limit_bytes;
+    is_recovering_.Set(false);
+  }
+  bool is_recovering() const { return bool{is_recovering_}; }
   uint64_t limit_bytes() const { return limit_bytes_; }
 
   absl::StatusOr<std::shared_ptr<ColdFile>> Create(uint64_t table_id,
@@ -115,6 +128,7 @@ class ColdStore {
   std::atomic<uint64_t> limit_bytes_ = UINT64_MAX;
   mutable std::atomic<uint64_t> measured_limit_bytes_ = 0;
   std::atomic<uint64_t> deleting_bytes_ = 0;
+  Flag is_recovering_{true};
   // For the recovery alone: the files that it has yet to adopt, and how long
   // those should be that have grown since its snapshot.
   std::set<std::string> found_;

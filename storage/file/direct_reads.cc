@@ -43,6 +43,8 @@ class ReadQueue {
     return reads.subspan(count);
   }
 
+  bool is_stuck() const { return in_flight_ > 0; }
+
  private:
   static constexpr size_t kDepth = 512;
 
@@ -151,7 +153,7 @@ class ReadQueues {
 
   void Return(ReadQueue* queue) {
     const MutexLock lock(mutex_);
-    idle_.push_back(queue);
+    idle_.insert(queue->is_stuck() ? idle_.begin() : idle_.end(), queue);
     returned_.notify_one();
   }
 

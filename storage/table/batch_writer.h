@@ -41,7 +41,7 @@ class BatchWriter {
   void Write(std::span<const Share> shares);
 
   // How many rows and waiting keys a write of one table would add to a slot. A
-  // shared lock will do.
+  // shared lock will do. A cold row counts, since it takes memory too.
   static Sizes CountNew(WriteKind kind, const TableWrite& write,
                         const SlotBatch& batch);
 

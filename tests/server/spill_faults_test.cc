@@ -99,7 +99,8 @@ TEST_F(SpillFaults, AReadThatHangsHoldsUpNoHotKeyOfItsSlot) {
   Must(s_->Write(WriteKind::kPush, hot));
   const auto may_wait = [&](const Keys& keys) {
     return s_->shard.engine.MayWaitForDisk(
-        {{s_->table()}}, *KeyPlan({{{keys, 64}}}, s_->kSlots).routed());
+        Engine::kWrite, {{s_->table()}},
+        *KeyPlan({{{keys, 64}}}, s_->kSlots).routed());
   };
   WaitUntil([&] { return !may_wait(hot); });
   EXPECT_TRUE(may_wait(Range(100)));
@@ -193,6 +194,54 @@ TEST_F(SpillFaults, RowsComeBackToMemoryOnceThereIsRoomAndNoSpill) {
   s_->shard.memory().SetLimits({});
   WaitUntil([&] { return s_->Usage().cold_rows == 0; });
   EXPECT_TRUE(ContentsOf(s_->shard, "t") == expected);
+}
+
+TEST_F(SpillFaults, ALogFromWhenATableSpilledIsReplayedWithinMemory) {
+  Start();
+  Must(s_->shard.catalog().Alter(s_->table()->record.id, {.spill = false}));
+  const Contents before = ContentsOf(s_->shard, "t");
+  Restart();
+  EXPECT_TRUE(ContentsOf(s_->shard, "t") == before);
+  EXPECT_LE(s_->shard.memory().used_bytes(), SpillingShard::kMemory);
+}
+
+TEST_F(SpillFaults, NoHotRowIsEvictedForColdOnesThatCannotBeRead) {
+  StartSettled();
+  const Keys hot = Range(50, 1 << 20);
+  Must(s_->Write(WriteKind::kPush, hot));
+  for (const auto files = s_->table()->rows->cold().files();
+       const auto& file : *files)
+    Must(Must(files_.Open(file->path(), FileSystem::kUpdate))->Truncate(0));
+  EXPECT_EQ(
+      Evictor(s_->shard, *s_->table(), kRows, Cause::kDisk).EvictDownTo(0, 100),
+      0);
+}
+
+TEST_F(SpillFaults, RowsLeaveAFileThatHasBeenDeletedSoSnapshotsGoOn) {
+  StartSettled();
+  s_->Fill(10);
+  const Contents before = ContentsOf(s_->shard, "t");
+  const std::string path = LargestColdFile();
+  Must(files_.Remove(path));
+  EXPECT_FAILS(s_->durability->Persist({}), kDataLoss, path);
+  WaitUntil([&] { return s_->durability->Persist({}).ok(); });
+  Restart();
+  EXPECT_TRUE(ContentsOf(s_->shard, "t") == before);
+}
+
+TEST_F(SpillFaults, WritesToAFullTableEvictNoMoreThanTheyAdd) {
+  Start({.eviction = Eviction::kLru});
+  s_->shard.memory().SetShortElsewhere(true);
+  OnThreads(4, [&](Key thread) {
+    for (Key first = 0; first < 200; first += 10) {
+      Keys keys = Range(10, ((thread + 1) << 20) + first);
+      const Keys old = Range(60, kKeys - 60);
+      keys.insert(keys.end(), old.begin(), old.end());
+      Must(s_->Write(WriteKind::kPush, keys));
+    }
+  });
+  EXPECT_GE(s_->Usage().rows, kKeys);
+  EXPECT_LT(s_->Usage().rows, kKeys + 400);
 }
 
 TEST_F(SpillFaults, APlainTableTakesMemoryFromHotRowsDownToTheirFloor) {

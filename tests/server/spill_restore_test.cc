@@ -160,7 +160,7 @@ TEST_F(SpillRestore, WhatTheDiskOrTheIndexHasNoRoomForIsRefusedUnread) {
   }
   EXPECT_FAILS(small_->Restore("base"), kResourceExhausted,
                "--disk-limit of 6");
-  shard().cold_store().set_limit_bytes(UINT64_MAX);
+  shard().cold_store().EndRecovery(UINT64_MAX);
   EXPECT_FAILS(small_->Restore("base"), kDataLoss, "damaged");
   files_.LeaveFree(4 << 20);
   EXPECT_FAILS(small_->Restore("base"), kResourceExhausted,
