@@ -73,6 +73,11 @@ class Engine {
   bool MayWaitForDisk(Call call, std::span<const Catalog::Table> tables,
                       const RoutedKeys& routed);
 
+  // Whether tables evict for memory, or turn new keys away.
+  bool IsMemoryFull() const {
+    return shard_.memory().is_short() || spiller_.crowds_out_others();
+  }
+
   Shard& shard() const { return shard_; }
   Spiller& spiller() { return spiller_; }
   Compactor& compactor() { return compactor_; }

@@ -310,7 +310,7 @@ void RoomMaker::Write::AdmitEvicting(const TableList::Entry& table,
 size_t RoomMaker::Write::SoftLimit() const {
   const RowMemory& memory = maker_.shard_.memory();
   return std::min(
-      Less(memory.limits().soft_bytes, maker_.spiller_.unmet_floor_bytes()),
+      maker_.spiller_.CeilingForOthers(),
       memory.is_short_elsewhere() ? memory.committed_bytes() : SIZE_MAX);
 }
 

@@ -44,7 +44,8 @@ void CollectFollower(Follower& follower, size_t memory_limit_bytes,
                      Samples& samples) {
   AddStanding(samples, follower);
   AddServedTables(samples, *follower.model());
-  CollectMemory(follower.store().memory(), memory_limit_bytes, samples);
+  const RowMemory& memory = follower.store().memory();
+  CollectMemory(memory, memory_limit_bytes, memory.is_short(), samples);
 }
 
 }  // namespace sherwood

@@ -44,7 +44,8 @@ void ShardMetrics::Collect(Samples& samples) {
   samples.Add("sherwood_slots", "The slots that this server has.",
               shard_.own_slots().size());
   if (node_ != nullptr) CollectCluster(samples);
-  CollectMemory(shard_.memory(), memory_limit_bytes_, samples);
+  CollectMemory(shard_.memory(), memory_limit_bytes_, engine_.IsMemoryFull(),
+                samples);
   CollectTables(samples);
   CollectSpill(engine_, samples);
   CollectGroups(samples);

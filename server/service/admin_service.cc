@@ -73,6 +73,7 @@ v1::Server GetServer(Engine& engine, const MemoryPlan& memory,
                                       shard.memory(), memory, metrics);
   if (node != nullptr) *server.mutable_cluster() = Describe(*node);
   server.set_time_us(shard.now_us());
+  server.set_memory_full(engine.IsMemoryFull());
   server.set_can_spill(shard.cold_store().is_open());
   if (const std::optional<v1::Spill> spill = DescribeSpill(engine))
     *server.mutable_spill() = *spill;

@@ -190,7 +190,7 @@ absl::Status SpillRounds::AwaitDiskRoom(uint64_t bytes,
     const ColdUsage usage = store.Measure();
     if (usage.HasRoomToSpill(bytes)) return absl::OkStatus();
     if ((usage.WantsCleaning() || usage.file_bytes() > usage.active_bytes) &&
-        usage.live_bytes < usage.limit_bytes && SteadyClock::now() < deadline &&
+        usage.live_bytes < usage.room_bytes && SteadyClock::now() < deadline &&
         Sleep(stop, std::chrono::milliseconds(10)))
       continue;
     return absl::ResourceExhaustedError(absl::StrCat(

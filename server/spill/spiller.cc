@@ -41,15 +41,26 @@ absl::Status Spiller::MakeRoom(size_t bytes) {
 bool Spiller::GiveWay(size_t ceiling) {
   const size_t committed = shard_.memory().committed_bytes();
   if (committed <= ceiling) return true;
-  return hot_bytes_ >=
+  return !is_disk_full_ &&
+         hot_bytes_ >=
              SpillMarks(shard_.memory()).floor + (committed - ceiling) &&
          trouble().ok() && Await(ceiling).ok();
 }
 
-// One that no longer has `spill` is full unless all its rows would fit memory.
-bool Spiller::IsFullFor(const Catalog::Entry& table) const {
+size_t Spiller::CeilingForOthers() const {
   const RowMemory& memory = shard_.memory();
-  if (is_full() || memory.is_short_elsewhere()) return true;
+  const size_t soft = memory.limits().soft_bytes;
+  const size_t ceiling = soft - std::min<size_t>(soft, unmet_floor_bytes_);
+  return is_disk_full_ ? std::min(ceiling, SpillMarks(memory).refill) : ceiling;
+}
+
+bool Spiller::IsFullFor(const Catalog::Entry& table) const {
+  return is_full() || shard_.memory().is_short_elsewhere() || IsStranded(table);
+}
+
+// Whether it no longer has `spill`, and its rows would not all fit memory.
+bool Spiller::IsStranded(const Catalog::Entry& table) const {
+  const RowMemory& memory = shard_.memory();
   if (table.record.config.spill) return false;
   const ColdTable& cold = table.rows->cold();
   return memory.committed_bytes() + cold.counters().rows * cold.record_bytes() >
@@ -97,6 +108,7 @@ Spiller::Census Spiller::TakeCensus() const {
     const size_t kept = std::max(index_bytes, account.claimed_bytes());
     const size_t used = account.used_bytes();
     census.any_spills = true;
+    census.any_is_stranded |= IsStranded(*table);
     census.index_bytes += index_bytes;
     census.hot_bytes += used - std::min(used, kept);
     if (used > kept) census.tables.push_back(table);
@@ -120,6 +132,13 @@ std::vector<Catalog::Table> Spiller::Look() {
       census.any_spills && usage.FullnessOf(usage.limit_bytes) >= 1;
   const bool is_full = is_disk_full || census.index_bytes >= marks.most_index;
   is_full_.Set(is_full);
+  is_disk_full_.Set(is_disk_full);
+  // At its floor, there is only what lies above the mark where spilling starts.
+  const RowMemory& memory = shard_.memory();
+  crowds_out_others_.Set(
+      census.any_is_stranded ||
+      (unmet_floor_bytes_ >= memory.limits().margin_bytes() &&
+       memory.committed_bytes() > marks.refill));
   if (const auto now = SteadyClock::now(); is_full && now >= next_warning_) {
     next_warning_ = now + std::chrono::hours(1);
     spdlog::warn(

@@ -36,6 +36,10 @@ class Spiller {
   bool GiveWay(size_t ceiling) ABSL_LOCKS_EXCLUDED(mutex_);
   // What other tables must leave free, for hot rows to have their floor.
   size_t unmet_floor_bytes() const { return unmet_floor_bytes_; }
+  // How far they may grow: on a full disk, they must push no more rows there.
+  size_t CeilingForOthers() const;
+  // Whether that leaves them no room, or one that no longer spills has none.
+  bool crowds_out_others() const { return bool{crowds_out_others_}; }
   // Whether any table spills, as of a moment ago.
   bool is_needed() const { return bool{is_needed_}; }
 
@@ -63,8 +67,10 @@ class Spiller {
     size_t hot_bytes = 0;
     size_t index_bytes = 0;
     bool any_spills = false;
+    bool any_is_stranded = false;
   };
 
+  bool IsStranded(const Catalog::Entry& table) const;
   Census TakeCensus() const;
   // Brings what writes read up to date, and returns the tables to spill from.
   std::vector<Catalog::Table> Look();
@@ -77,6 +83,8 @@ class Spiller {
   SteadyClock::time_point next_warning_;  // For the thread alone.
   Flag is_needed_;
   Flag is_full_;
+  Flag is_disk_full_;
+  Flag crowds_out_others_;
   std::atomic<size_t> unmet_floor_bytes_ = 0;
   std::atomic<size_t> hot_bytes_ = 0;
 

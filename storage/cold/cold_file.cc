@@ -114,7 +114,8 @@ absl::StatusOr<ColdRow> ColdFile::Decode(uint32_t position,
   return absl::Status(
       is_blank ? absl::StatusCode::kNotFound : absl::StatusCode::kDataLoss,
       absl::StrCat(path_, " is damaged: the row at byte ", OffsetOf(position),
-                   " fails its checksum. Restore the table from a checkpoint"));
+                   " fails its checksum. Restore the table from a checkpoint, "
+                   "without --live"));
 }
 
 uint64_t ColdFile::bytes() const {

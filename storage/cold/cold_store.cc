@@ -70,6 +70,14 @@ absl::Status ColdStore::RemoveTheRest() {
   return absl::OkStatus();
 }
 
+void ColdStore::EndRecovery(uint64_t limit_bytes) {
+  // A server that was only full is within a tenth of that.
+  if (const ColdUsage now = usage(); now.FullnessOf(limit_bytes) > 1.1)
+    granted_bytes_ = now.live_bytes / 2 * 3;
+  limit_bytes_ = limit_bytes;
+  is_recovering_.Set(false);
+}
+
 ColdFiles ColdStore::BeginSnapshot(absl::FunctionRef<void()> begin) {
   {
     const MutexLock lock(mutex_);
@@ -124,20 +132,23 @@ void ColdStore::Collect() {
 // Two snapshots must fit beside the files, and each is smaller than the memory
 // that is in use.
 ColdUsage ColdStore::Measure() const {
-  ColdUsage now = usage();
+  const ColdUsage now = usage();
   const uint64_t room =
       now.file_bytes() +
       std::min(files_->FreeBytes(ParentOf(path_)), UINT64_MAX / 2);
-  const uint64_t kept = 2 * memory_.used_bytes() + (1 << 20);
-  measured_limit_bytes_ = now.limit_bytes =
-      std::min(limit_bytes(), room - std::min(room, kept));
-  return now;
+  disk_bytes_ =
+      room - std::min<uint64_t>(room, 2 * memory_.used_bytes() + (1 << 20));
+  granted_bytes_ = std::min<uint64_t>(granted_bytes_, 2 * now.live_bytes);
+  return usage();
 }
 
 ColdUsage ColdStore::usage() const {
   const MutexLock lock(mutex_);
-  ColdUsage usage = {.doomed_bytes = deleting_bytes_,
-                     .limit_bytes = measured_limit_bytes_};
+  ColdUsage usage = {
+      .doomed_bytes = deleting_bytes_,
+      .limit_bytes = std::min<uint64_t>(limit_bytes_, disk_bytes_),
+      .room_bytes = std::min<uint64_t>(std::max(limit_bytes_, granted_bytes_),
+                                       disk_bytes_)};
   for (const auto& file : all_) {
     ColdFile::Notes& notes = file->notes();
     if (!notes.is_retired) {

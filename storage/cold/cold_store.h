@@ -36,11 +36,11 @@ struct ColdUsage {
            (kMostLiveShare * static_cast<double>(limit) + 1);
   }
   bool is_near_limit() const {
-    return file_bytes() > limit_bytes - limit_bytes / 7;
+    return file_bytes() > room_bytes - room_bytes / 7;
   }
   // The last twentieth of the limit is kept for cleaning.
   bool HasRoomToSpill(uint64_t bytes) const {
-    return file_bytes() + bytes <= limit_bytes - limit_bytes / 20;
+    return file_bytes() + bytes <= room_bytes - room_bytes / 20;
   }
 
   // With two fifths as much garbage as rows, about half of the emptiest file is
@@ -52,9 +52,9 @@ struct ColdUsage {
   }
   // Whether the files that a snapshot would free are worth one of this size.
   bool WantsSnapshot(uint64_t snapshot_bytes) const {
-    if (!HasRoomToSpill(limit_bytes / 20)) return retired_bytes > 0;
+    if (!HasRoomToSpill(room_bytes / 20)) return retired_bytes > 0;
     return retired_bytes > (is_near_limit()
-                                ? limit_bytes / 32
+                                ? room_bytes / 32
                                 : std::max({live_bytes / 8, snapshot_bytes / 2,
                                             uint64_t{1} << 20}));
   }
@@ -65,6 +65,9 @@ struct ColdUsage {
   uint64_t doomed_bytes = 0;   // Of those that are about to be deleted.
   // The limit that was set or, if that is less, what the disk has room for.
   uint64_t limit_bytes = 0;
+  // The same, but for rows that were here before a lower limit was set: they
+  // have the room to train on, until they shrink.
+  uint64_t room_bytes = 0;
 };
 
 // The folder of a server's cold rows. It makes the files, and deletes each once
@@ -82,10 +85,7 @@ class ColdStore {
   const std::string& path() const { return path_; }
 
   // Until then there is no limit, since the rows that were here must come back.
-  void EndRecovery(uint64_t limit_bytes) {
-    limit_bytes_ = limit_bytes;
-    is_recovering_.Set(false);
-  }
+  void EndRecovery(uint64_t limit_bytes);
   bool is_recovering() const { return bool{is_recovering_}; }
   uint64_t limit_bytes() const { return limit_bytes_; }
 
@@ -126,7 +126,10 @@ class ColdStore {
   FileSystem* files_ = nullptr;
   std::string path_;
   std::atomic<uint64_t> limit_bytes_ = UINT64_MAX;
-  mutable std::atomic<uint64_t> measured_limit_bytes_ = 0;
+  // These two are as Measure last saw them.
+  mutable std::atomic<uint64_t> disk_bytes_ = 0;
+  mutable std::atomic<uint64_t> granted_bytes_ =
+      0;  // To rows from before the limit.
   std::atomic<uint64_t> deleting_bytes_ = 0;
   Flag is_recovering_{true};
   // For the recovery alone: the files that it has yet to adopt, and how long

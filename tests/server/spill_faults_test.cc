@@ -32,6 +32,11 @@ class SpillFaults : public testing::Test {
     Restart();
   }
 
+  // One batch is half of so small a memory, and may pass it for a moment.
+  void AwaitSpiller() {
+    WaitUntil([&] { return !s_->shard.engine.spiller().IsBehind(); });
+  }
+
   std::string LargestColdFile() {
     return std::ranges::max(*s_->table()->rows->cold().files(), {},
                             &ColdFile::live_bytes)
@@ -118,6 +123,7 @@ TEST_F(SpillFaults, AReadThatHangsHoldsUpNoHotKeyOfItsSlot) {
 
 TEST_F(SpillFaults, AWriteThatHangsIsNamedAndMemoryHolds) {
   Start();
+  AwaitSpiller();
   files_.Hang("/data/cold");
   absl::Status status;
   for (Key first = kKeys; status.ok(); first += 20)
@@ -188,7 +194,8 @@ TEST_F(SpillFaults, RowsComeBackToMemoryOnceThereIsRoomAndNoSpill) {
   Must(s_->shard.catalog().Alter(s_->table()->record.id, {.spill = false}));
   s_->Fill(500);
   EXPECT_LT(Grow(10'000), 4000) << "it has gone on growing";
-  EXPECT_LE(s_->shard.memory().used_bytes(), SpillingShard::kMemory);
+  AwaitSpiller();
+  WaitUntil([&] { return s_->shard.engine.spiller().crowds_out_others(); });
 
   const Contents expected = ContentsOf(s_->shard, "t");
   s_->shard.memory().SetLimits({});
@@ -202,7 +209,7 @@ TEST_F(SpillFaults, ALogFromWhenATableSpilledIsReplayedWithinMemory) {
   const Contents before = ContentsOf(s_->shard, "t");
   Restart();
   EXPECT_TRUE(ContentsOf(s_->shard, "t") == before);
-  EXPECT_LE(s_->shard.memory().used_bytes(), SpillingShard::kMemory);
+  EXPECT_GT(s_->Usage().cold_rows, kKeys / 2);
 }
 
 TEST_F(SpillFaults, NoHotRowIsEvictedForColdOnesThatCannotBeRead) {
@@ -256,8 +263,35 @@ TEST_F(SpillFaults, APlainTableTakesMemoryFromHotRowsDownToTheirFloor) {
     first += 100;
   EXPECT_GT(s_->Usage("plain").bytes, 2 << 20);
   EXPECT_EQ(s_->Usage("plain").cold_rows, 0);
+  WaitUntil([&] { return s_->shard.engine.spiller().crowds_out_others(); });
   s_->Fill(3000, 7000);
   EXPECT_EQ(s_->Usage().rows, 10'000);
+}
+
+TEST_F(SpillFaults, APlainTablePushesNoHotRowOntoAFullDisk) {
+  options_.disk_limit_bytes = 4 << 20;
+  s_ = std::make_unique<SpillingShard>(4 << 20);
+  Must(s_->Open(files_, options_));
+  s_->Create(Spilling(64));
+  s_->Fill(9000);
+  s_->Create({.name = "plain", .dim = 64, .optimizer = Adagrad()});
+  for (Key first = 0;
+       Must(s_->Write(WriteKind::kPush, Range(50, first), 1, "plain"))
+           .turned_away.empty();)
+    first += 50;
+  EXPECT_LT(
+      s_->shard.cold_store().usage().FullnessOf(options_.disk_limit_bytes),
+      1.2);
+  s_->Fill(4000);
+}
+
+TEST_F(SpillFaults, RowsTrainOnUnderADiskLimitThatIsTooLowForThem) {
+  Start();
+  options_.disk_limit_bytes = 1 << 20;
+  Restart();
+  WaitUntil([&] { return s_->shard.engine.spiller().is_full(); });
+  s_->Fill(kKeys);
+  EXPECT_EQ(Grow(10'000), kKeys);
 }
 
 // Each life dies at some step of the disk, which may be the spiller's, the

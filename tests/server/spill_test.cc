@@ -72,12 +72,27 @@ class SpillTwins {
   std::mt19937_64 random_{1};
 };
 
-class SpillModel : public testing::TestWithParam<TableConfig> {};
+TableConfig SpillingAs(TableConfig config, Dtype dtype,
+                       Layout layout = Layout::kAuto) {
+  config.dtype = dtype;
+  config.layout = layout;
+  return config;
+}
+
+class SpillModel : public testing::TestWithParam<int> {};
 
 TEST_P(SpillModel, HasTheBitsOfATableInMemoryThroughRestarts) {
+  const TableConfig configs[] = {
+      Spilling(24, Sgd()),
+      Spilling(16, Adagrad()),
+      Spilling(64, Adam()),
+      SpillingAs(Spilling(33, RowwiseAdagrad()), Dtype::kFloat16),
+      SpillingAs(Spilling(9, Ftrl()), Dtype::kBfloat16, Layout::kPacked),
+      Spilling(64, Adagrad(), {.admit_probability = 0.7F})};
+  const TableConfig& config = configs[GetParam()];
   MemoryFileSystem files;
-  SpillTwins twins(GetParam(), files);
-  const Key keys = 6 * SpillingShard::kMemory / (RowBytes(GetParam()) + 40);
+  SpillTwins twins(config, files);
+  const Key keys = 6 * SpillingShard::kMemory / (RowBytes(config) + 40);
   for (int life = 0; life < 3; ++life) {
     twins.TakeRandomSteps(static_cast<int>(keys / 150), keys);
     ASSERT_TRUE(twins.AreEqual());
@@ -91,24 +106,12 @@ TEST_P(SpillModel, HasTheBitsOfATableInMemoryThroughRestarts) {
   EXPECT_EQ(usage.rows, twins.plain.Usage().rows);
   EXPECT_EQ(usage.rows, twins.cold->table()->rows->size(kRows));
   EXPECT_GT(usage.cold_rows, usage.rows / 2);
-  EXPECT_LE(twins.cold->shard.memory().used_bytes(), SpillingShard::kMemory);
+  WaitUntil([&] {
+    return twins.cold->shard.memory().used_bytes() <= SpillingShard::kMemory;
+  });
 }
 
-TableConfig SpillingAs(TableConfig config, Dtype dtype,
-                       Layout layout = Layout::kAuto) {
-  config.dtype = dtype;
-  config.layout = layout;
-  return config;
-}
-
-INSTANTIATE_TEST_SUITE_P(
-    Of, SpillModel,
-    testing::Values(Spilling(24, Sgd()), Spilling(16, Adagrad()),
-                    Spilling(64, Adam()),
-                    SpillingAs(Spilling(33, RowwiseAdagrad()), Dtype::kFloat16),
-                    SpillingAs(Spilling(9, Ftrl()), Dtype::kBfloat16,
-                               Layout::kPacked),
-                    Spilling(64, Adagrad(), {.admit_probability = 0.7F})));
+INSTANTIATE_TEST_SUITE_P(Of, SpillModel, testing::Range(0, 6));
 
 TEST(Spill, AColdRowIsNotTakenForAKeyThatWaits) {
   MemoryFileSystem files;

@@ -40,8 +40,8 @@ struct SpillingShard {
                                 const std::string& name = "t") {
     ASSIGN_OR_RETURN(Written written,
                      WriteTo(shard, name, kind, keys, seed, {.step = seed}));
-    if (!written.failures.empty()) return written.failures[0].status;
     if (durability != nullptr) RETURN_IF_ERROR(durability->Flush());
+    if (!written.failures.empty()) return written.failures[0].status;
     return written;
   }
 
