@@ -108,7 +108,8 @@ std::vector<uint32_t> SpillRounds::Choose(
        --left) {
     const uint64_t last = hash_ + std::min(UINT64_MAX / parts, ~hash_);
     bytes += Survey(tables, slots[slot_index_], hash_, last);
-    if ((hash_ = last + 1) != 0) continue;
+    hash_ = last + 1;
+    if (hash_ != 0) continue;
     passed.push_back(slots[slot_index_]);
     slot_index_ = (slot_index_ + 1) % slots.size();
   }
