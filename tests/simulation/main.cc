@@ -42,7 +42,8 @@ void CheckAtRest(const World& world) {
   if (world.state()->health().crowded > 0) Fail("two copies share a zone");
 }
 
-// Returns the percentage.
+// Returns the percentage. It is usually near 90, but a short run on five
+// servers writes less than twice what their memory holds.
 uint64_t CheckRowsAreCold(const World& world) {
   uint64_t rows = 0, cold_rows = 0;
   for (const Host& host : world.hosts) {
@@ -51,7 +52,7 @@ uint64_t CheckRowsAreCold(const World& world) {
     rows += (*table)->rows->size(kRows);
     cold_rows += (*table)->rows->cold().counters().rows;
   }
-  if (2 * cold_rows <= rows)
+  if (4 * cold_rows <= rows)
     Fail(absl::StrCat("only ", cold_rows, " of ", rows, " rows are cold"));
   return 100 * cold_rows / rows;
 }
