@@ -49,6 +49,15 @@ absl::Status Replay(Engine& engine, const LogRecord& record) {
       clock.Set(time);
     }
   }
+  // A log may hold many times the memory, and a record cannot turn a key away.
+  if (Spiller& spiller = engine.spiller();
+      !is_live && is_new && spiller.is_needed() && spiller.trouble().ok()) {
+    size_t row_bytes = 0;
+    for (const TableWrite& write : record.mutation.head.tables)
+      row_bytes = std::max(row_bytes, write.table->row_bytes());
+    spiller.MakeRoom(record.mutation.batch.keys.size() * row_bytes)
+        .IgnoreError();
+  }
   engine.room_maker().BeforeLoad();
   return is_chunk ? slot.Overwrite(record.mutation, record.mark.position)
                   : slot.Replay(record.mutation, record.mark,

@@ -166,8 +166,13 @@ void LogRecord::Decode(Decoder& in, FindTable find, bool is_live) {
   batch.tables = indices_.data();
   head.tables = tables_;
   for (TableWrite& write : tables_) {
-    if (!is_live || purpose != kMutation)
-      write.ceiling = write.table->memory().limits().load_bytes;
+    if (is_live && purpose == kMutation) continue;
+    write.ceiling = write.table->memory().limits().load_bytes;
+    // A table that spills takes a whole record, and gives the memory back.
+    if (write.table->cold().counters().rows > 0)
+      write.ceiling =
+          std::max(write.ceiling, write.ceiling + 2 * batch.keys.size() *
+                                                      write.table->row_bytes());
   }
   if (purpose != kReset) return;
   history = SlotHistory::Decode(in);
