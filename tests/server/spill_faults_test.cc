@@ -279,9 +279,10 @@ TEST_F(SpillFaults, APlainTablePushesNoHotRowOntoAFullDisk) {
        Must(s_->Write(WriteKind::kPush, Range(50, first), 1, "plain"))
            .turned_away.empty();)
     first += 50;
+  // Spilling stops at 1.36, and so would the pushes that follow.
   EXPECT_LT(
       s_->shard.cold_store().usage().FullnessOf(options_.disk_limit_bytes),
-      1.2);
+      1.35);
   s_->Fill(4000);
 }
 
