@@ -4,8 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include "base/status.h"
 #include "core/settings.h"
-#include "core/status.h"
 
 namespace sherwood {
 namespace {

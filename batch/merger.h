@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
+#include "base/width.h"
 #include "batch/batch.h"
 #include "batch/key_plan.h"
-#include "core/width.h"
 
 namespace sherwood {
 

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <span>
 
-#include "core/mix.h"
-#include "core/random_id.h"
+#include "base/mix.h"
+#include "base/random_id.h"
 #include "sherwood/key.h"
 
 namespace sherwood {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/random_id.h"
+#include "base/random_id.h"
 #include "core/slot_map.h"
 
 namespace sherwood {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/pooled_array.h"
+#include "base/pooled_array.h"
 #include "sherwood/key.h"
 
 namespace sherwood {

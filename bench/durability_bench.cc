@@ -14,7 +14,7 @@
 #include "bench/redis.h"
 #include "bench/scratch_folder.h"
 #include "cli/text_table.h"
-#include "core/resident_bytes.h"
+#include "os/resident_bytes.h"
 
 namespace sherwood::bench {
 namespace {

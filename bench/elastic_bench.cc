@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "absl/strings/str_format.h"
+#include "base/mutex.h"
 #include "bench/benchmarks.h"
 #include "bench/cpu_time.h"
 #include "bench/load.h"
@@ -12,7 +13,6 @@
 #include "bench/scratch_folder.h"
 #include "cli/text_table.h"
 #include "client/compare_copies.h"
-#include "core/mutex.h"
 
 namespace sherwood::bench {
 namespace {

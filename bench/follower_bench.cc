@@ -4,14 +4,14 @@
 #include <map>
 #include <thread>
 
+#include "base/mutex.h"
 #include "bench/benchmarks.h"
 #include "bench/cores.h"
 #include "bench/cpu_time.h"
 #include "bench/load.h"
 #include "bench/step/workload.h"
 #include "cli/text_table.h"
-#include "core/mutex.h"
-#include "core/resident_bytes.h"
+#include "os/resident_bytes.h"
 
 namespace sherwood::bench {
 namespace {

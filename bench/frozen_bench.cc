@@ -4,13 +4,13 @@
 
 #include <map>
 
+#include "base/prefetch.h"
 #include "bench/benchmarks.h"
 #include "bench/cpu_time.h"
 #include "bench/flat_table.h"
 #include "bench/scratch_folder.h"
 #include "bench/zipf.h"
 #include "cli/text_table.h"
-#include "core/prefetch.h"
 #include "frozen/writer.h"
 #include "sherwood/frozen_table.h"
 

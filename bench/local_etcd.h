@@ -3,8 +3,8 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "base/random_id.h"
 #include "cli/server_process.h"
-#include "core/random_id.h"
 
 namespace sherwood {
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "bench/store.h"
-#include "core/address.h"
+#include "os/address.h"
 
 namespace sherwood::bench {
 

@@ -1,7 +1,7 @@
 #include "bench/benchmarks.h"
 #include "bench/step/baseline.h"
-#include "core/command_line.h"
 #include "core/limits.h"
+#include "program/command_line.h"
 
 namespace sherwood::bench {
 namespace {

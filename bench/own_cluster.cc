@@ -2,12 +2,12 @@
 
 #include <thread>
 
+#include "base/random_id.h"
 #include "bench/benchmarks.h"
 #include "bench/load.h"
 #include "cli/text_table.h"
 #include "client/describe_servers.h"
-#include "core/random_id.h"
-#include "core/stop_signals.h"
+#include "os/stop_signals.h"
 
 namespace sherwood::bench {
 namespace {

@@ -3,12 +3,12 @@
 #include <atomic>
 #include <thread>
 
+#include "base/sleep.h"
 #include "bench/benchmarks.h"
 #include "bench/load.h"
 #include "bench/scratch_folder.h"
 #include "cli/text_table.h"
-#include "core/resident_bytes.h"
-#include "core/sleep.h"
+#include "os/resident_bytes.h"
 
 namespace sherwood::bench {
 namespace {

@@ -11,8 +11,8 @@
 #include "bench/turns.h"
 #include "cli/text_table.h"
 #include "core/limits.h"
-#include "core/resident_bytes.h"
 #include "core/settings.h"
+#include "os/resident_bytes.h"
 #include "server/main/sweeper.h"
 #include "server/slots/shard.h"
 

@@ -17,8 +17,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
-#include "core/clock.h"
-#include "core/mix.h"
+#include "base/clock.h"
+#include "base/mix.h"
 #include "sherwood/key.h"
 
 namespace sherwood::bench {

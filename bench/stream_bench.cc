@@ -12,8 +12,8 @@
 #include "bench/exact_lru.h"
 #include "bench/load.h"
 #include "cli/text_table.h"
-#include "core/machine.h"
-#include "core/resident_bytes.h"
+#include "os/machine.h"
+#include "os/resident_bytes.h"
 
 namespace sherwood::bench {
 namespace {

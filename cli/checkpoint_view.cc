@@ -5,8 +5,8 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
+#include "base/printable.h"
 #include "cli/text_table.h"
-#include "core/printable.h"
 
 namespace sherwood::cli {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood::cli {
 namespace {

@@ -5,6 +5,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
+#include "base/status.h"
 #include "cli/command_support.h"
 #include "cli/formats/cells.h"
 #include "cli/interruptible.h"
@@ -13,7 +14,6 @@
 #include "cli/text_table.h"
 #include "client/describe_servers.h"
 #include "core/settings.h"
-#include "core/status.h"
 #include "sherwood/client.h"
 
 namespace sherwood::cli {

@@ -3,13 +3,13 @@
 #include <filesystem>
 
 #include "absl/strings/str_join.h"
+#include "base/status.h"
 #include "cli/command_support.h"
 #include "cli/export/saved_rows.h"
 #include "cli/formats/row_writer.h"
 #include "cli/progress_bar.h"
 #include "cli/text_table.h"
 #include "client/describe_servers.h"
-#include "core/status.h"
 #include "core/weight_codec.h"
 
 namespace sherwood::cli {

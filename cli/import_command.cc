@@ -1,12 +1,12 @@
 #include "cli/import_command.h"
 
 #include "absl/strings/str_join.h"
+#include "base/printable.h"
+#include "base/status.h"
 #include "cli/command_support.h"
 #include "cli/interruptible.h"
 #include "cli/progress_bar.h"
 #include "cli/text_table.h"
-#include "core/printable.h"
-#include "core/status.h"
 
 namespace sherwood::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <string>
 
-#include "core/location.h"
-#include "core/status.h"
+#include "base/status.h"
+#include "os/location.h"
 #include "s3/s3_store.h"
 #include "storage/checkpoint/checkpoint.h"
 

@@ -5,7 +5,7 @@
 #include <functional>
 #include <string>
 
-#include "core/clock.h"
+#include "base/clock.h"
 
 namespace sherwood {
 

@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
+#include "base/printable.h"
 #include "cli/command_support.h"
 #include "cli/text_table.h"
-#include "core/printable.h"
 #include "server/checkpoints/salvage.h"
 
 namespace sherwood::cli {

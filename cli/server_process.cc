@@ -10,7 +10,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_join.h"
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/printable.h"
 #include "cli/text_table.h"
-#include "core/printable.h"
 
 namespace sherwood::cli {
 

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <iostream>
 
+#include "base/clock.h"
+#include "base/printable.h"
+#include "base/status.h"
 #include "cli/command_support.h"
 #include "cli/status_view.h"
 #include "cli/text_table.h"
 #include "client/compare_copies.h"
 #include "client/describe_servers.h"
-#include "core/clock.h"
 #include "core/member.h"
-#include "core/printable.h"
-#include "core/status.h"
-#include "core/stop_signals.h"
+#include "os/stop_signals.h"
 
 namespace sherwood::cli {
 namespace {

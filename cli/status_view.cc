@@ -9,9 +9,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/printable.h"
 #include "cli/spill_view.h"
 #include "cli/text_table.h"
-#include "core/printable.h"
 
 namespace sherwood::cli {
 namespace {

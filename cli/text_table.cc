@@ -4,7 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
-#include "core/printable.h"
+#include "base/printable.h"
 
 namespace sherwood {
 

@@ -7,13 +7,13 @@
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
+#include "base/status.h"
 #include "cli/command_support.h"
 #include "cli/commands.h"
 #include "cli/server_process.h"
-#include "core/default_data_dir.h"
-#include "core/machine.h"
-#include "core/status.h"
-#include "core/stop_signals.h"
+#include "os/machine.h"
+#include "os/stop_signals.h"
+#include "program/default_data_dir.h"
 
 namespace sherwood::cli {
 namespace {

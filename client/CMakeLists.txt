@@ -10,5 +10,5 @@ target_include_directories(sherwood_client
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(sherwood_client
   PUBLIC sherwood_core
-  PRIVATE sherwood_batch sherwood_proto gRPC::grpc++ absl::flat_hash_map)
+  PRIVATE sherwood_batch sherwood_transport gRPC::grpc++ absl::flat_hash_map)
 sherwood_install(sherwood_client client)

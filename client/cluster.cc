@@ -10,8 +10,8 @@
 #include "client/transport/ask.h"
 #include "client/transport/fork_guard.h"
 #include "client/transport/transport_choice.h"
-#include "core/address.h"
-#include "core/unix_socket.h"
+#include "os/address.h"
+#include "os/unix_socket.h"
 #include "proto/methods.h"
 #include "sherwood/v1/admin.pb.h"
 

@@ -6,16 +6,16 @@
 
 #include <algorithm>
 #include "absl/status/statusor.h"
+#include "base/random_id.h"
 #include "client/calls/acknowledged.h"
 #include "client/calls/recent_plans.h"
 #include "client/calls/writer_pool.h"
 #include "client/known_tables.h"
 #include "client/router.h"
 #include "client/transport/ask.h"
-#include "core/random_id.h"
 #include "core/slot_map.h"
-#include "proto/channel.h"
 #include "sherwood/client_options.h"
+#include "transport/channel.h"
 
 namespace sherwood::internal {
 

@@ -4,11 +4,11 @@
 #include <bit>
 #include <utility>
 
-#include "core/address.h"
+#include "base/random_id.h"
+#include "base/status.h"
 #include "core/limits.h"
-#include "core/random_id.h"
-#include "core/status.h"
-#include "core/unix_socket.h"
+#include "os/address.h"
+#include "os/unix_socket.h"
 #include "proto/methods.h"
 #include "proto/wire.h"
 

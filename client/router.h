@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "base/mutex.h"
 #include "client/transport/exchange.h"
 #include "client/transport/followers.h"
-#include "core/mutex.h"
 #include "core/slot_map.h"
 #include "sherwood/v1/admin.pb.h"
 

@@ -7,7 +7,7 @@ set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/sherwood)
 # Those that need gRPC or CUDA are exported apart, so that the rest need neither.
 function(sherwood_install target name)
   set(export sherwood-client-targets)
-  if(name MATCHES "^(core|frozen)$")
+  if(name MATCHES "^(base|os|core|frozen)$")
     set(export sherwood-frozen-targets)
   elseif(CMAKE_CURRENT_SOURCE_DIR MATCHES "/cuda$")
     set(export sherwood-cuda-targets)

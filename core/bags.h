@@ -9,7 +9,7 @@
 #include <span>
 
 #include "absl/status/status.h"
-#include "core/width.h"
+#include "base/width.h"
 #include "sherwood/bags.h"
 
 namespace sherwood {

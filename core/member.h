@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "base/status.h"
 #include "core/limits.h"
 #include "core/settings.h"
-#include "core/status.h"
 
 namespace sherwood {
 

@@ -8,8 +8,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
+#include "base/status.h"
 #include "core/limits.h"
-#include "core/status.h"
 #include "sherwood/key.h"
 
 namespace sherwood {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <string>
-#include "core/mix.h"
+#include "base/mix.h"
 #include "sherwood/key.h"
 
 namespace sherwood {

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <span>
 
-#include "core/owned.h"
+#include "base/owned.h"
 #include "frozen/format.h"
 
 namespace sherwood::frozen {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/prefetch.h"
+#include "base/prefetch.h"
 
 namespace sherwood::frozen {
 

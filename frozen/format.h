@@ -10,8 +10,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "base/mix.h"
 #include "core/limits.h"
-#include "core/mix.h"
 #include "core/weight_codec.h"
 #include "sherwood/key.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/status.h"
 #include "core/bags.h"
-#include "core/status.h"
 #include "frozen/finder.h"
 
 namespace sherwood {

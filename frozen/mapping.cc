@@ -6,9 +6,9 @@
 
 #include <cerrno>
 
-#include "core/descriptor.h"
-#include "core/machine.h"
-#include "core/status.h"
+#include "base/status.h"
+#include "os/descriptor.h"
+#include "os/machine.h"
 
 namespace sherwood::frozen {
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "core/owned.h"
-#include "core/status.h"
+#include "base/owned.h"
+#include "base/status.h"
 
 namespace sherwood::frozen {
 

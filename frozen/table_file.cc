@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "core/printable.h"
-#include "core/status.h"
+#include "base/printable.h"
+#include "base/status.h"
 
 namespace sherwood::frozen {
 namespace {

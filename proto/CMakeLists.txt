@@ -13,18 +13,11 @@ foreach(name admin checkpoints feed rows)
   list(APPEND messages ${stem}.pb.cc)
 endforeach()
 
-add_library(sherwood_proto STATIC ${messages} credentials.cc identity.cc
-  lane_protocol.cc lane_region.cc table_codec.cc wire.cc)
+add_library(sherwood_proto STATIC ${messages} table_codec.cc wire.cc)
 sherwood_compile_apart(${messages})
 target_include_directories(sherwood_proto SYSTEM
   PUBLIC $<BUILD_INTERFACE:${generated}>)
-target_link_libraries(sherwood_proto
-  PUBLIC sherwood_core protobuf::libprotobuf OpenSSL::SSL)
+target_link_libraries(sherwood_proto PUBLIC sherwood_core protobuf::libprotobuf)
 sherwood_install(sherwood_proto proto)
-
-# For the client, and for servers that call each other and etcd.
-add_library(sherwood_channel OBJECT channel.cc lane_pool.cc name_watch.cc)
-sherwood_compile_apart(channel.cc)
-target_link_libraries(sherwood_channel PUBLIC sherwood_proto gRPC::grpc++)
 
 install(DIRECTORY sherwood DESTINATION ${CMAKE_INSTALL_DATADIR}/sherwood/proto)

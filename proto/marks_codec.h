@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "base/status.h"
 #include "core/slot_map.h"
-#include "core/status.h"
 #include "sherwood/v1/rows.pb.h"
 
 namespace sherwood {

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "core/pooled_array.h"
+#include "base/pooled_array.h"
 
 namespace sherwood {
 

@@ -1,7 +1,7 @@
 #include "proto/table_codec.h"
 
+#include "base/status.h"
 #include "core/settings.h"
-#include "core/status.h"
 
 namespace sherwood {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
-#include "core/printable.h"
-#include "core/random_id.h"
-#include "core/sleep.h"
-#include "core/status.h"
+#include "base/printable.h"
+#include "base/random_id.h"
+#include "base/sleep.h"
+#include "base/status.h"
 
 namespace sherwood::s3 {
 namespace {

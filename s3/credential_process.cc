@@ -8,9 +8,9 @@
 #include <csignal>
 #include <cstring>
 
-#include "core/clock.h"
-#include "core/descriptor.h"
-#include "core/status.h"
+#include "base/clock.h"
+#include "base/status.h"
+#include "os/descriptor.h"
 
 namespace sherwood::s3 {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "s3/credential_process.h"
 
 namespace sherwood::s3 {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "core/mutex.h"
+#include "base/mutex.h"
 #include "s3/profile.h"
 #include "s3/timeouts.h"
 

@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "absl/strings/numbers.h"
-#include "core/pooled_array.h"
-#include "core/status.h"
+#include "base/pooled_array.h"
+#include "base/status.h"
 
 namespace sherwood::s3 {
 namespace {

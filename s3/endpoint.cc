@@ -6,8 +6,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "core/printable.h"
-#include "core/status.h"
+#include "base/printable.h"
+#include "base/status.h"
 
 namespace sherwood::s3 {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "core/invariant.h"
-#include "core/owned.h"
+#include "base/invariant.h"
+#include "base/owned.h"
 
 namespace sherwood::s3 {
 namespace {

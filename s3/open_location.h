@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/location.h"
+#include "os/location.h"
 #include "s3/s3_store.h"
 #include "storage/blob/file_store.h"
 

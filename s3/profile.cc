@@ -11,8 +11,8 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "core/printable.h"
-#include "core/status.h"
+#include "base/printable.h"
+#include "base/status.h"
 
 namespace sherwood::s3 {
 namespace {

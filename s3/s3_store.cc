@@ -5,8 +5,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "core/printable.h"
-#include "core/status.h"
+#include "base/printable.h"
+#include "base/status.h"
 #include "s3/download.h"
 #include "s3/upload.h"
 

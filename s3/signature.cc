@@ -9,7 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "core/invariant.h"
+#include "base/invariant.h"
 
 namespace sherwood::s3 {
 namespace {

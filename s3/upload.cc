@@ -5,8 +5,8 @@
 #include <sstream>
 #include <thread>
 
-#include "core/random_id.h"
-#include "core/status.h"
+#include "base/random_id.h"
+#include "base/status.h"
 
 namespace sherwood::s3 {
 namespace {

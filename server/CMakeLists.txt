@@ -55,7 +55,7 @@ add_library(sherwood_serving STATIC ${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc
   $<TARGET_OBJECTS:sherwood_channel>)
 target_include_directories(sherwood_serving SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(sherwood_serving
-  PUBLIC sherwood_shard sherwood_proto spdlog::spdlog
+  PUBLIC sherwood_shard sherwood_transport spdlog::spdlog
   PRIVATE sherwood_s3 gRPC::grpc++ gRPC::grpc++_reflection nlohmann_json::nlohmann_json
           PkgConfig::LIBEVENT absl::synchronization)
 

@@ -1,5 +1,5 @@
 file(GLOB unit_tests CONFIGURE_DEPENDS
-     batch/*.cc cli/*.cc client/*.cc core/*.cc frozen/*.cc server/*.cc storage/*.cc)
+     batch/*.cc cli/*.cc client/*.cc core/*.cc frozen/*.cc os/*.cc server/*.cc storage/*.cc)
 file(GLOB cluster_tests CONFIGURE_DEPENDS cluster/*.cc examples/*.cc)
 
 # These need no gRPC, so ThreadSanitizer can run them.
@@ -11,7 +11,7 @@ sherwood_test(unit_test
 
 sherwood_test(cluster_test
   SOURCES ${cluster_tests} support/proxy.cc
-  LIBRARIES sherwood_cli sherwood_client sherwood_proto sherwood_s3 sherwood_storage click_log ZLIB::ZLIB
+  LIBRARIES sherwood_cli sherwood_client sherwood_transport sherwood_s3 sherwood_storage click_log ZLIB::ZLIB
             nlohmann_json::nlohmann_json)
 add_dependencies(cluster_test sherwood)
 target_compile_definitions(cluster_test

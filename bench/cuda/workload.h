@@ -12,8 +12,8 @@
 #include <memory>
 #include <vector>
 
+#include "base/mix.h"
 #include "bench/zipf.h"
-#include "core/mix.h"
 
 namespace sherwood::bench {
 

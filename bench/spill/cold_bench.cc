@@ -6,7 +6,7 @@
 #include "bench/scratch_folder.h"
 #include "bench/spill/spilling_server.h"
 #include "cli/text_table.h"
-#include "core/resident_bytes.h"
+#include "os/resident_bytes.h"
 #include "storage/file/file_system.h"
 
 namespace sherwood::bench {

@@ -7,7 +7,7 @@
 #include "bench/step/race.h"
 #include "bench/turns.h"
 #include "cli/text_table.h"
-#include "core/resident_bytes.h"
+#include "os/resident_bytes.h"
 
 namespace sherwood::bench {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "bench/cpu_time.h"
-#include "core/resident_bytes.h"
+#include "os/resident_bytes.h"
 
 namespace sherwood::bench {
 namespace {

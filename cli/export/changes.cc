@@ -2,7 +2,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood::cli {
 namespace {

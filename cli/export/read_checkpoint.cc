@@ -3,11 +3,11 @@
 
 #include <iostream>
 
+#include "base/printable.h"
+#include "base/status.h"
 #include "cli/command_support.h"
 #include "cli/export/saved_rows.h"
 #include "cli/open_checkpoint.h"
-#include "core/printable.h"
-#include "core/status.h"
 
 namespace sherwood::cli {
 namespace {

@@ -3,10 +3,10 @@
 #include <bit>
 #include <cstring>
 
+#include "base/status.h"
 #include "cli/export/changes.h"
 #include "cli/open_checkpoint.h"
 #include "cli/progress_bar.h"
-#include "core/status.h"
 #include "storage/optimizer/optimizer.h"
 
 namespace sherwood::cli {

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "cli/commands.h"
-#include "core/command_line.h"
+#include "program/command_line.h"
 
 namespace sherwood::cli {
 

@@ -2,8 +2,8 @@
 
 #include <iostream>
 
+#include "base/printable.h"
 #include "cli/flags/flags.h"
-#include "core/printable.h"
 
 namespace sherwood::cli {
 namespace {

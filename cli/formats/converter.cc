@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "absl/strings/strip.h"
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood::formats {
 namespace {

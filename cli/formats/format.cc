@@ -2,7 +2,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood::formats {
 

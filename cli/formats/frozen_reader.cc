@@ -1,7 +1,7 @@
 #include <filesystem>
 
+#include "base/status.h"
 #include "cli/formats/reader.h"
-#include "core/status.h"
 #include "core/weight_codec.h"
 #include "sherwood/frozen_table.h"
 

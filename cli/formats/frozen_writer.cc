@@ -1,6 +1,6 @@
 #include "cli/formats/frozen_writer.h"
 
-#include "core/status.h"
+#include "base/status.h"
 #include "frozen/writer.h"
 
 namespace sherwood::formats {

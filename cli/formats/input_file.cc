@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "absl/strings/ascii.h"
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood::formats {
 

@@ -5,8 +5,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "base/status.h"
 #include "cli/formats/cells.h"
-#include "core/status.h"
 
 namespace sherwood::formats {
 namespace {

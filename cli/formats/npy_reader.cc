@@ -6,10 +6,10 @@
 #include <filesystem>
 
 #include "absl/strings/match.h"
+#include "base/status.h"
 #include "cli/formats/npy_header.h"
 #include "cli/formats/reader.h"
 #include "core/half.h"
-#include "core/status.h"
 
 namespace sherwood::formats {
 namespace {

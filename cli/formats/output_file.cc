@@ -4,8 +4,8 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "core/invariant.h"
-#include "core/status.h"
+#include "base/invariant.h"
+#include "base/status.h"
 
 namespace sherwood::formats {
 

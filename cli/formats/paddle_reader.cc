@@ -8,8 +8,8 @@
 #include <set>
 
 #include "absl/strings/str_split.h"
+#include "base/status.h"
 #include "cli/formats/reader.h"
-#include "core/status.h"
 
 namespace sherwood::formats {
 namespace {

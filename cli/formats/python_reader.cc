@@ -3,9 +3,9 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "base/status.h"
 #include "cli/formats/converter.h"
 #include "cli/formats/reader.h"
-#include "core/status.h"
 
 namespace sherwood::formats {
 namespace {

@@ -1,7 +1,7 @@
 #include "cli/formats/python_writer.h"
 
+#include "base/status.h"
 #include "cli/formats/converter.h"
-#include "core/status.h"
 
 namespace sherwood::formats {
 namespace {

@@ -6,8 +6,8 @@
 #include <memory>
 #include <vector>
 
-#include "core/mix.h"
-#include "core/status.h"
+#include "base/mix.h"
+#include "base/status.h"
 
 namespace sherwood::formats {
 

@@ -14,9 +14,9 @@
 #include <set>
 #include <thread>
 
-#include "core/mutex.h"
-#include "core/random_id.h"
-#include "core/status.h"
+#include "base/mutex.h"
+#include "base/random_id.h"
+#include "base/status.h"
 
 namespace sherwood::formats {
 namespace {

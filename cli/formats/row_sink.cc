@@ -1,11 +1,11 @@
 #include <cmath>
 
 #include "absl/strings/str_replace.h"
+#include "base/status.h"
 #include "cli/formats/reader.h"
 #include "core/half.h"
 #include "core/limits.h"
 #include "core/settings.h"
-#include "core/status.h"
 
 namespace sherwood::formats {
 

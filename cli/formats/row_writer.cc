@@ -6,12 +6,12 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "base/invariant.h"
+#include "base/status.h"
 #include "cli/formats/frozen_writer.h"
 #include "cli/formats/npy_header.h"
 #include "cli/formats/output_file.h"
 #include "cli/formats/python_writer.h"
-#include "core/invariant.h"
-#include "core/status.h"
 
 namespace sherwood::formats {
 namespace {

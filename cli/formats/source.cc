@@ -3,9 +3,9 @@
 #include <filesystem>
 
 #include "absl/strings/match.h"
+#include "base/status.h"
 #include "cli/formats/npy_header.h"
 #include "cli/formats/repeats.h"
-#include "core/status.h"
 #include "frozen/format.h"
 
 namespace sherwood::formats {

@@ -6,8 +6,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "base/status.h"
 #include "cli/formats/text_layout.h"
-#include "core/status.h"
 
 namespace sherwood::formats {
 namespace {

@@ -1,9 +1,9 @@
 #include "absl/strings/str_cat.h"
+#include "base/printable.h"
 #include "cli/inspect/report.h"
 #include "cli/inspect/svg_plots.h"
 #include "cli/inspect/wording.h"
 #include "cli/text_table.h"
-#include "core/printable.h"
 #include "core/settings.h"
 
 namespace sherwood::inspect {

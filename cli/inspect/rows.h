@@ -8,7 +8,7 @@
 #include <span>
 
 #include "absl/functional/function_ref.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "storage/checkpoint/checkpoint.h"
 
 namespace sherwood::inspect {

@@ -3,11 +3,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "base/printable.h"
 #include "cli/inspect/report.h"
 #include "cli/inspect/spread_view.h"
 #include "cli/inspect/wording.h"
 #include "cli/text_table.h"
-#include "core/printable.h"
 #include "core/settings.h"
 
 namespace sherwood::inspect {

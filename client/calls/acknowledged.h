@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "core/mutex.h"
+#include "base/mutex.h"
 #include "core/slot_map.h"
 
 namespace sherwood::internal {

@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/status.h"
 #include "client/calls/pieces.h"
 #include "client/session.h"
 #include "client/transport/exchange.h"
 #include "client/transport/fork_guard.h"
 #include "core/limits.h"
-#include "core/status.h"
 #include "proto/marks_codec.h"
 
 namespace sherwood::internal {

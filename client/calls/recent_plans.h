@@ -5,8 +5,8 @@
 #include <memory>
 #include <span>
 
+#include "base/mutex.h"
 #include "batch/key_plan.h"
-#include "core/mutex.h"
 
 namespace sherwood::internal {
 

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "core/mutex.h"
-#include "proto/channel.h"
+#include "base/mutex.h"
+#include "transport/channel.h"
 
 namespace sherwood::internal {
 

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "absl/status/status.h"
-#include "core/mutex.h"
+#include "base/mutex.h"
 
 namespace sherwood::internal {
 

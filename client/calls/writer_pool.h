@@ -5,10 +5,10 @@
 #include <memory>
 #include <vector>
 
-#include "core/clock.h"
+#include "base/clock.h"
+#include "base/mutex.h"
+#include "base/random_id.h"
 #include "core/limits.h"
-#include "core/mutex.h"
-#include "core/random_id.h"
 
 namespace sherwood::internal {
 

@@ -10,7 +10,7 @@ target_link_libraries(sherwood_kernels PUBLIC CUDA::cudart_static)
 if(NOT SHERWOOD_KERNELS_ONLY)
   add_library(sherwood_cuda STATIC lookup.cc)
   target_link_libraries(sherwood_cuda
-    PUBLIC sherwood_client sherwood_kernels PRIVATE sherwood_proto)
+    PUBLIC sherwood_client sherwood_kernels PRIVATE sherwood_transport)
   sherwood_install(sherwood_kernels kernels)
   sherwood_install(sherwood_cuda cuda)
 endif()

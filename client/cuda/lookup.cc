@@ -5,6 +5,7 @@
 #include <future>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/status.h"
 #include "client/calls/counted_batches.h"
 #include "client/calls/wire_pull.h"
 #include "client/cuda/expander.h"
@@ -14,7 +15,6 @@
 #include "client/transport/fork_guard.h"
 #include "client/transport/interruption.h"
 #include "core/settings.h"
-#include "core/status.h"
 
 namespace sherwood::cuda {
 namespace {

@@ -18,7 +18,7 @@ set_target_properties(${runtime} PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMA
 add_library(sherwood_host_lookup STATIC native/host_lookup.cc)
 target_include_directories(sherwood_host_lookup
   PUBLIC ${PROJECT_SOURCE_DIR}/client/cuda/include)
-target_link_libraries(sherwood_host_lookup PUBLIC sherwood_client sherwood_proto)
+target_link_libraries(sherwood_host_lookup PUBLIC sherwood_client sherwood_transport)
 
 add_library(sherwood_bindings OBJECT
   native/admin.cc native/edge.cc native/lookup.cc native/module.cc

@@ -3,9 +3,9 @@
 #include <span>
 #include <vector>
 
+#include "base/status.h"
 #include "client/transport/exchange.h"
 #include "core/limits.h"
-#include "core/status.h"
 #include "proto/wire.h"
 
 namespace sherwood::internal {

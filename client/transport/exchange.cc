@@ -5,12 +5,12 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "base/random_id.h"
+#include "base/status.h"
 #include "client/transport/followers.h"
 #include "client/transport/fork_guard.h"
 #include "client/transport/interruption.h"
 #include "client/transport/tls_probe.h"
-#include "core/random_id.h"
-#include "core/status.h"
 #include "proto/methods.h"
 
 namespace sherwood::internal {

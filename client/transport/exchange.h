@@ -3,7 +3,7 @@
 #include <functional>
 #include <span>
 
-#include "proto/channel.h"
+#include "transport/channel.h"
 
 namespace sherwood::internal {
 

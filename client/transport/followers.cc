@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/random_id.h"
+#include "base/sleep.h"
 #include "core/limits.h"
-#include "core/random_id.h"
-#include "core/sleep.h"
 #include "proto/methods.h"
 #include "proto/wire.h"
 

@@ -7,10 +7,10 @@
 #include <thread>
 #include <vector>
 
-#include "core/mutex.h"
+#include "base/mutex.h"
 #include "core/slot_map.h"
-#include "proto/channel.h"
 #include "sherwood/v1/admin.pb.h"
+#include "transport/channel.h"
 
 namespace sherwood::internal {
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <utility>
 
-#include "core/clock.h"
+#include "base/clock.h"
 
 namespace sherwood::internal {
 

@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "absl/cleanup/cleanup.h"
-#include "core/owned.h"
-#include "core/resolve.h"
-#include "core/unix_socket.h"
+#include "base/owned.h"
+#include "os/resolve.h"
+#include "os/unix_socket.h"
 
 namespace sherwood::internal {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "core/clock.h"
-#include "proto/identity.h"
+#include "base/clock.h"
+#include "transport/identity.h"
 
 namespace sherwood::internal {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/strings/escaping.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "sherwood/client_options.h"
 
 namespace sherwood::internal {

@@ -13,7 +13,16 @@ ROOT = Path(__file__).resolve().parents[2]
 
 # A folder may use those on earlier lines of its list, and none on its own line.
 LAYERS = {
-    ".": ["core", "batch frozen", "proto storage", "s3", "server client", "cli"],
+    ".": [
+        "base",
+        "os",
+        "core program",
+        "batch frozen",
+        "proto storage",
+        "s3 transport",
+        "server client",
+        "cli",
+    ],
     "storage": ["file memory optimizer", "cold", "table", "blob slot", "log checkpoint served"],
     "server": [
         "access catalog memory",

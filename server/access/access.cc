@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "core/sleep.h"
-#include "core/status.h"
+#include "base/sleep.h"
+#include "base/status.h"
 
 namespace sherwood {
 

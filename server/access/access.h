@@ -5,11 +5,11 @@
 #include <thread>
 #include <vector>
 
-#include "core/mutex.h"
-#include "proto/credentials.h"
+#include "base/mutex.h"
 #include "server/access/options.h"
 #include "server/access/role.h"
 #include "server/access/tokens.h"
+#include "transport/credentials.h"
 
 namespace sherwood {
 

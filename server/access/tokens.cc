@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "core/invariant.h"
+#include "base/invariant.h"
+#include "base/status.h"
 #include "core/limits.h"
-#include "core/status.h"
-#include "proto/credentials.h"
+#include "transport/credentials.h"
 
 namespace sherwood {
 

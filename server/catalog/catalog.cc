@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/random_id.h"
+#include "base/random_id.h"
+#include "base/status.h"
 #include "core/settings.h"
-#include "core/status.h"
 
 namespace sherwood {
 namespace {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/mutex.h"
+#include "base/mutex.h"
 #include "server/catalog/table_list.h"
 
 namespace sherwood {

@@ -1,7 +1,7 @@
 #include "server/catalog/table_list.h"
 
+#include "base/status.h"
 #include "core/limits.h"
-#include "core/status.h"
 
 namespace sherwood {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <thread>
 
-#include "core/clock.h"
-#include "core/sleep.h"
+#include "base/clock.h"
+#include "base/sleep.h"
 #include "server/checkpoints/demand.h"
 #include "storage/checkpoint/checkpoint.h"
 

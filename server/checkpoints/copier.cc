@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include "core/sleep.h"
+#include "base/sleep.h"
 #include "server/slots/shared_tables.h"
 
 namespace sherwood {

@@ -1,6 +1,6 @@
 #include "server/checkpoints/demand.h"
 
-#include "core/machine.h"
+#include "os/machine.h"
 #include "server/spill/spill_marks.h"
 #include "storage/checkpoint/rows_file.h"
 

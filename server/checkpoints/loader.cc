@@ -2,9 +2,9 @@
 
 #include <spdlog/spdlog.h>
 
-#include "core/location.h"
+#include "base/sleep.h"
 #include "core/settings.h"
-#include "core/sleep.h"
+#include "os/location.h"
 #include "server/slots/shared_tables.h"
 
 namespace sherwood {

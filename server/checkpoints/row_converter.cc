@@ -2,8 +2,8 @@
 
 #include <cstring>
 
+#include "base/status.h"
 #include "batch/finite.h"
-#include "core/status.h"
 #include "storage/optimizer/optimizer.h"
 
 namespace sherwood {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "core/machine.h"
-#include "core/random_id.h"
+#include "base/random_id.h"
 #include "core/settings.h"
+#include "os/machine.h"
 #include "server/checkpoints/saver.h"
 #include "server/durability/data_directory.h"
 #include "server/engine/replay.h"

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "server/checkpoints/lineage.h"
 #include "server/checkpoints/save_plan.h"
 #include "server/checkpoints/task.h"

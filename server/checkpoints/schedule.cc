@@ -6,8 +6,8 @@
 #include <ctime>
 #include <ranges>
 
-#include "core/random_id.h"
-#include "core/sleep.h"
+#include "base/random_id.h"
+#include "base/sleep.h"
 
 namespace sherwood {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <thread>
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "server/checkpoints/checkpoints.h"
 
 namespace sherwood {

@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood {
 

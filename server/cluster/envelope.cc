@@ -1,6 +1,6 @@
 #include "server/cluster/envelope.h"
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/status.h"
 #include "core/limits.h"
-#include "core/status.h"
 #include "etcd.pb.h"
 #include "proto/wire.h"
 

@@ -6,9 +6,9 @@
 #include <deque>
 #include <map>
 
-#include "proto/channel.h"
 #include "server/cluster/options.h"
 #include "storage/file/file_system.h"
+#include "transport/channel.h"
 
 namespace sherwood {
 

@@ -1,7 +1,7 @@
 #include "server/cluster/founding.h"
 
-#include "core/random_id.h"
-#include "core/status.h"
+#include "base/random_id.h"
+#include "base/status.h"
 #include "server/cluster/presence.h"
 
 namespace sherwood {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/sleep.h"
+#include "base/sleep.h"
 #include "server/cluster/node.h"
 
 namespace sherwood {

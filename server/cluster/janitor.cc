@@ -1,6 +1,6 @@
 #include "server/cluster/janitor.h"
 
-#include "core/sleep.h"
+#include "base/sleep.h"
 
 namespace sherwood {
 namespace {

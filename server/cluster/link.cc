@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "core/random_id.h"
-#include "core/sleep.h"
-#include "core/status.h"
+#include "base/random_id.h"
+#include "base/sleep.h"
+#include "base/status.h"
 
 namespace sherwood {
 namespace {

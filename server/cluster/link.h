@@ -7,11 +7,11 @@
 #include <atomic>
 #include <thread>
 
-#include "proto/channel.h"
 #include "server/cluster/envelope.h"
 #include "server/cluster/options.h"
 #include "server/durability/durability.h"
 #include "server/replication/replication.h"
+#include "transport/channel.h"
 
 namespace sherwood {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/identity.h"
+#include "transport/identity.h"
 
 namespace sherwood {
 

@@ -3,7 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "absl/strings/str_join.h"
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood {
 namespace {

@@ -1,6 +1,6 @@
 #include "server/cluster/state_store.h"
 
-#include "core/status.h"
+#include "base/status.h"
 #include "server/state/packed_state.h"
 
 namespace sherwood {

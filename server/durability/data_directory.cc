@@ -6,7 +6,7 @@
 #include <set>
 
 #include "absl/cleanup/cleanup.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "server/durability/newest_file.h"
 #include "server/durability/snapshot.h"
 #include "server/engine/replay.h"

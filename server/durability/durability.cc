@@ -2,8 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
-#include "core/sleep.h"
-#include "core/status.h"
+#include "base/sleep.h"
+#include "base/status.h"
 
 namespace sherwood {
 namespace {

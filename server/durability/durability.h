@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "server/durability/data_directory.h"
 #include "server/replication/replication.h"
 

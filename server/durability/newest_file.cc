@@ -1,6 +1,6 @@
 #include "server/durability/newest_file.h"
 
-#include "core/status.h"
+#include "base/status.h"
 #include "storage/file/encoding.h"
 #include "storage/file/frames.h"
 

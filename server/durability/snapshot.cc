@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "server/durability/cold_summary.h"
 #include "server/engine/load.h"
 #include "server/slots/shard_capture.h"

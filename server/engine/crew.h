@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "core/mutex.h"
+#include "base/mutex.h"
 
 namespace sherwood {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/status.h"
 #include "batch/finite.h"
 #include "core/settings.h"
-#include "core/status.h"
 
 namespace sherwood {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 #include <tuple>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "server/slots/shard.h"
 #include "storage/slot/cell.h"
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "absl/functional/function_ref.h"
-#include "core/clock.h"
-#include "core/mutex.h"
+#include "base/clock.h"
+#include "base/mutex.h"
 #include "server/slots/shard.h"
 
 namespace sherwood {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "base/status.h"
 #include "batch/key_plan.h"
-#include "core/status.h"
 
 namespace sherwood {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "server/spill/slot_needs.h"
 
 namespace sherwood {

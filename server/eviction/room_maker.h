@@ -3,8 +3,8 @@
 #include <atomic>
 #include <optional>
 
-#include "core/clock.h"
-#include "core/mutex.h"
+#include "base/clock.h"
+#include "base/mutex.h"
 #include "server/eviction/compactor.h"
 #include "server/eviction/evictor.h"
 #include "server/spill/spiller.h"

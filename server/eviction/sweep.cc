@@ -1,6 +1,6 @@
 #include "server/eviction/sweep.h"
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood {
 

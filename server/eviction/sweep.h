@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "server/eviction/evictor.h"
 
 namespace sherwood {

@@ -4,8 +4,8 @@
 #include <functional>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/status.h"
 #include "batch/key_plan.h"
-#include "core/status.h"
 
 namespace sherwood {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "proto/feed_codec.h"
 #include "proto/table_codec.h"
 #include "proto/wire.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/status.h"
 #include "core/settings.h"
-#include "core/status.h"
 #include "storage/checkpoint/file_names.h"
 
 namespace sherwood {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "base/status.h"
 #include "batch/finite.h"
-#include "core/status.h"
 #include "server/memory/kept_keys.h"
 #include "storage/checkpoint/checkpoint.h"
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "core/location.h"
-#include "core/sleep.h"
-#include "core/status.h"
+#include "base/sleep.h"
+#include "base/status.h"
+#include "os/location.h"
 #include "server/follower/checkpoint_load.h"
 
 namespace sherwood {

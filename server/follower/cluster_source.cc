@@ -6,7 +6,7 @@
 #include <map>
 #include <ranges>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "server/follower/source_link.h"
 #include "server/follower/source_map.h"
 

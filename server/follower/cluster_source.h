@@ -2,8 +2,8 @@
 
 #include <stop_token>
 
-#include "proto/identity.h"
 #include "server/follower/follower.h"
+#include "transport/identity.h"
 
 namespace sherwood {
 

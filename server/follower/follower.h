@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "core/key_range.h"
 #include "server/follower/model.h"
 #include "server/follower/options.h"

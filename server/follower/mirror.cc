@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "core/random_id.h"
+#include "base/random_id.h"
 #include "server/follower/follower.h"
 #include "sherwood/v1/feed.pb.h"
 

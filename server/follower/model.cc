@@ -1,7 +1,7 @@
 #include "server/follower/model.h"
 
-#include "core/mix.h"
-#include "core/status.h"
+#include "base/mix.h"
+#include "base/status.h"
 
 namespace sherwood {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
-#include "proto/identity.h"
 #include "sherwood/precision.h"
+#include "transport/identity.h"
 
 namespace sherwood {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "proto/methods.h"
 #include "proto/wire.h"
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "proto/channel.h"
 #include "server/follower/change_reader.h"
+#include "transport/channel.h"
 
 namespace sherwood {
 

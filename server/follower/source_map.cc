@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/address.h"
+#include "base/status.h"
 #include "core/limits.h"
-#include "core/status.h"
+#include "os/address.h"
 
 namespace sherwood {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "proto/feed_codec.h"
 #include "proto/wire.h"
 

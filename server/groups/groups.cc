@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/sleep.h"
+#include "base/sleep.h"
 
 namespace sherwood {
 namespace {

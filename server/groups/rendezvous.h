@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/clock.h"
+#include "base/clock.h"
+#include "base/mutex.h"
 #include "core/member.h"
-#include "core/mutex.h"
 
 namespace sherwood {
 

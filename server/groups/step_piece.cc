@@ -4,9 +4,9 @@
 #include <map>
 
 #include "absl/container/flat_hash_set.h"
+#include "base/status.h"
 #include "batch/merger.h"
 #include "core/limits.h"
-#include "core/status.h"
 #include "server/slots/found_rows.h"
 
 namespace sherwood {

@@ -2,11 +2,11 @@
 
 #include <bit>
 
-#include "core/address.h"
-#include "core/command_line.h"
-#include "core/default_data_dir.h"
-#include "core/machine.h"
 #include "core/settings.h"
+#include "os/address.h"
+#include "os/machine.h"
+#include "program/command_line.h"
+#include "program/default_data_dir.h"
 #include "server/main/follower_flags.h"
 
 namespace sherwood {

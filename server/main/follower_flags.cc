@@ -1,11 +1,11 @@
 #include "server/main/follower_flags.h"
 
 #include "absl/strings/ascii.h"
-#include "core/address.h"
-#include "core/command_line.h"
 #include "core/settings.h"
-#include "core/unix_socket.h"
 #include "core/weight_codec.h"
+#include "os/address.h"
+#include "os/unix_socket.h"
+#include "program/command_line.h"
 
 namespace sherwood {
 namespace {

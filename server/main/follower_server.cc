@@ -1,7 +1,7 @@
 #include "server/main/follower_server.h"
 
-#include "core/location.h"
-#include "core/status.h"
+#include "base/status.h"
+#include "os/location.h"
 #include "s3/s3_store.h"
 #include "server/follower/checkpoint_source.h"
 #include "server/follower/cluster_source.h"

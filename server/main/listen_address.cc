@@ -9,9 +9,9 @@
 #include <cerrno>
 #include <cstring>
 
-#include "core/resolve.h"
-#include "core/status.h"
-#include "core/unix_socket.h"
+#include "base/status.h"
+#include "os/resolve.h"
+#include "os/unix_socket.h"
 
 namespace sherwood {
 namespace {

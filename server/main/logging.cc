@@ -10,7 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
-#include "core/printable.h"
+#include "base/printable.h"
 
 namespace sherwood {
 namespace {

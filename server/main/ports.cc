@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "server/main/listen_address.h"
 
 namespace sherwood {

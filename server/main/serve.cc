@@ -6,10 +6,10 @@
 #include <cstring>
 
 #include "absl/synchronization/mutex.h"
-#include "core/machine.h"
-#include "core/sleep.h"
-#include "core/status.h"
-#include "core/stop_signals.h"
+#include "base/sleep.h"
+#include "base/status.h"
+#include "os/machine.h"
+#include "os/stop_signals.h"
 #include "server/cluster/hand_over.h"
 #include "server/main/flags.h"
 #include "server/main/follower_server.h"

@@ -2,8 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
-#include "core/location.h"
-#include "core/status.h"
+#include "base/status.h"
+#include "os/location.h"
 #include "s3/s3_store.h"
 #include "server/cluster/founding.h"
 #include "server/service/admin_service.h"

@@ -5,7 +5,7 @@
 #include <thread>
 #include <vector>
 
-#include "core/sleep.h"
+#include "base/sleep.h"
 #include "server/checkpoints/schedule.h"
 #include "server/cluster/node.h"
 #include "server/groups/groups.h"

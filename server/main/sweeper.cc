@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "core/sleep.h"
+#include "base/sleep.h"
 
 namespace sherwood {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/machine.h"
+#include "os/machine.h"
 #include "storage/memory/row_memory.h"
 
 namespace sherwood {

@@ -3,10 +3,10 @@
 #include <malloc.h>
 #include <spdlog/spdlog.h>
 
-#include "core/machine.h"
-#include "core/pooled_array.h"
-#include "core/resident_bytes.h"
-#include "core/sleep.h"
+#include "base/pooled_array.h"
+#include "base/sleep.h"
+#include "os/machine.h"
+#include "os/resident_bytes.h"
 
 namespace sherwood {
 

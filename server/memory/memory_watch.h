@@ -4,7 +4,7 @@
 #include <string>
 #include <thread>
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "server/memory/memory_plan.h"
 
 namespace sherwood {

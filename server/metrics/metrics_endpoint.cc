@@ -17,8 +17,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/address.h"
-#include "core/owned.h"
+#include "base/owned.h"
+#include "os/address.h"
 
 namespace sherwood {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <ctime>
 
-#include "core/machine.h"
-#include "core/resident_bytes.h"
+#include "os/machine.h"
+#include "os/resident_bytes.h"
 
 namespace sherwood {
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "core/mutex.h"
+#include "base/mutex.h"
 #include "server/access/access.h"
 #include "server/metrics/samples.h"
 #include "server/rpc/rpc_metrics.h"

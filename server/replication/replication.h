@@ -5,7 +5,7 @@
 #include <functional>
 #include <stop_token>
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "server/replication/slot_copy.h"
 
 namespace sherwood {

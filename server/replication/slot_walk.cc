@@ -1,7 +1,7 @@
 #include "server/replication/slot_walk.h"
 
-#include "core/mix.h"
-#include "core/status.h"
+#include "base/mix.h"
+#include "base/status.h"
 
 namespace sherwood {
 

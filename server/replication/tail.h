@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/mutex.h"
 #include "core/limits.h"
-#include "core/mutex.h"
 #include "storage/file/encoding.h"
 
 namespace sherwood {

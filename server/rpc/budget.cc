@@ -5,7 +5,7 @@
 #include <list>
 #include <utility>
 
-#include "core/mutex.h"
+#include "base/mutex.h"
 
 namespace sherwood {
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "core/clock.h"
+#include "base/clock.h"
 
 namespace sherwood {
 

@@ -6,8 +6,8 @@
 
 #include <cstring>
 
+#include "base/sleep.h"
 #include "core/limits.h"
-#include "core/sleep.h"
 
 namespace sherwood {
 namespace {

@@ -9,8 +9,8 @@
 #include <thread>
 #include <vector>
 
-#include "core/descriptor.h"
-#include "core/mutex.h"
+#include "base/mutex.h"
+#include "os/descriptor.h"
 #include "server/rpc/lane_tickets.h"
 #include "server/rpc/open_lanes.h"
 #include "server/rpc/route.h"
@@ -19,7 +19,7 @@
 namespace sherwood {
 
 // A LaneServer serves pulls and writes through shared memory, as
-// proto/lane_protocol.h describes. It never waits for a client. Thread-safe.
+// transport/lane_protocol.h describes. It never waits for a client. Thread-safe.
 //
 // A write's request lies where its client can still change it, so the handler
 // must copy each byte out before it checks it.

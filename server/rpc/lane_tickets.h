@@ -7,10 +7,10 @@
 #include <optional>
 #include <string>
 
-#include "core/clock.h"
-#include "core/mutex.h"
-#include "core/random_id.h"
-#include "proto/lane_protocol.h"
+#include "base/clock.h"
+#include "base/mutex.h"
+#include "base/random_id.h"
+#include "transport/lane_protocol.h"
 
 namespace sherwood {
 

@@ -5,13 +5,13 @@
 #include <memory>
 #include <string>
 
-#include "core/clock.h"
-#include "core/mutex.h"
-#include "proto/lane_protocol.h"
-#include "proto/lane_region.h"
+#include "base/clock.h"
+#include "base/mutex.h"
 #include "server/rpc/budget.h"
 #include "server/rpc/lane_tickets.h"
 #include "server/rpc/rpc_metrics.h"
+#include "transport/lane_protocol.h"
+#include "transport/lane_region.h"
 
 namespace sherwood {
 

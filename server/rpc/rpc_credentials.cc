@@ -8,8 +8,8 @@
 #include <string_view>
 #include <utility>
 
-#include "core/invariant.h"
-#include "core/owned.h"
+#include "base/invariant.h"
+#include "base/owned.h"
 #include "server/rpc/route.h"
 
 namespace sherwood {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "core/clock.h"
+#include "base/clock.h"
 
 namespace sherwood {
 

@@ -13,13 +13,13 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
-#include "core/mutex.h"
-#include "core/sleep.h"
-#include "core/status.h"
-#include "proto/grpc_edge.h"
+#include "base/mutex.h"
+#include "base/sleep.h"
+#include "base/status.h"
 #include "server/rpc/budget.h"
 #include "server/rpc/route.h"
 #include "server/rpc/rpc_credentials.h"
+#include "transport/grpc_edge.h"
 
 namespace sherwood {
 namespace {

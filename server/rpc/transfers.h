@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/clock.h"
-#include "core/mutex.h"
+#include "base/clock.h"
+#include "base/mutex.h"
 #include "server/rpc/budget.h"
 
 namespace sherwood {

@@ -2,9 +2,9 @@
 
 #include <spdlog/spdlog.h>
 
-#include "core/resident_bytes.h"
+#include "base/status.h"
 #include "core/settings.h"
-#include "core/status.h"
+#include "os/resident_bytes.h"
 #include "proto/marks_codec.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"

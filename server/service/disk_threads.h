@@ -5,7 +5,7 @@
 #include <thread>
 #include <vector>
 
-#include "core/mutex.h"
+#include "base/mutex.h"
 #include "server/rpc/service.h"
 
 namespace sherwood {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "proto/feed_codec.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/status.h"
 #include "batch/finite.h"
 #include "core/half.h"
 #include "core/limits.h"
-#include "core/status.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 #include "proto/wire.h"

@@ -8,9 +8,9 @@
 #include <optional>
 
 #include "absl/functional/function_ref.h"
+#include "base/status.h"
 #include "batch/key_plan.h"
 #include "core/limits.h"
-#include "core/status.h"
 #include "proto/marks_codec.h"
 #include "proto/rope.h"
 #include "server/engine/engine.h"

@@ -1,6 +1,6 @@
 #include "server/service/rows_service.h"
 
-#include "core/status.h"
+#include "base/status.h"
 #include "server/service/disk_threads.h"
 #include "server/service/read_methods.h"
 #include "server/service/rows_request.h"

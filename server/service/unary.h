@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/status.h"
 #include "core/limits.h"
-#include "core/status.h"
 #include "proto/wire.h"
 #include "server/rpc/service.h"
 #include "server/slots/shard.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "server/slots/shard.h"
 
 namespace sherwood {

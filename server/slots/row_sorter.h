@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "storage/checkpoint/rows_file.h"
 
 namespace sherwood {

@@ -5,7 +5,7 @@
 #include <map>
 #include <thread>
 
-#include "core/mutex.h"
+#include "base/mutex.h"
 #include "server/slots/row_sorter.h"
 
 namespace sherwood {

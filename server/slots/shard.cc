@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/random_id.h"
-#include "core/status.h"
+#include "base/random_id.h"
+#include "base/status.h"
 
 namespace sherwood {
 namespace {

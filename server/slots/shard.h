@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/clock.h"
+#include "base/clock.h"
 #include "core/slot_map.h"
 #include "server/catalog/catalog.h"
 #include "server/state/cluster_state.h"

@@ -1,6 +1,6 @@
 #include "server/slots/shard_capture.h"
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood {
 

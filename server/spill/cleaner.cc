@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/sleep.h"
-#include "core/status.h"
+#include "base/sleep.h"
+#include "base/status.h"
 #include "server/spill/spill_marks.h"
 
 namespace sherwood {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/pooled_array.h"
-#include "core/sleep.h"
-#include "core/status.h"
+#include "base/pooled_array.h"
+#include "base/sleep.h"
+#include "base/status.h"
 #include "server/spill/live_rows.h"
 
 namespace sherwood {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood {
 namespace {

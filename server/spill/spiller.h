@@ -4,8 +4,8 @@
 #include <set>
 #include <thread>
 
-#include "core/flag.h"
-#include "core/mutex.h"
+#include "base/flag.h"
+#include "base/mutex.h"
 #include "server/spill/spill_marks.h"
 #include "server/spill/spill_rounds.h"
 

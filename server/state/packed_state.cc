@@ -2,8 +2,8 @@
 
 #include <zstd.h>
 
-#include "core/invariant.h"
-#include "core/owned.h"
+#include "base/invariant.h"
+#include "base/owned.h"
 
 namespace sherwood {
 namespace {

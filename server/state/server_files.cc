@@ -1,7 +1,7 @@
 #include "server/state/server_files.h"
 
-#include "core/random_id.h"
-#include "core/status.h"
+#include "base/random_id.h"
+#include "base/status.h"
 #include "server/state/packed_state.h"
 
 namespace sherwood {

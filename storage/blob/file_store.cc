@@ -4,8 +4,8 @@
 #include <thread>
 #include <utility>
 
-#include "core/clock.h"
-#include "core/status.h"
+#include "base/clock.h"
+#include "base/status.h"
 #include "storage/file/new_file.h"
 
 namespace sherwood {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "base/status.h"
 #include "core/settings.h"
-#include "core/status.h"
 #include "storage/table/stored_table.h"
 
 namespace sherwood {

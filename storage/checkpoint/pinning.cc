@@ -1,6 +1,6 @@
 // The pin of a CheckpointDirectory.
 
-#include "core/status.h"
+#include "base/status.h"
 #include "storage/checkpoint/checkpoint_directory.h"
 
 namespace sherwood {

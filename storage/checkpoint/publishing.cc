@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "storage/checkpoint/checkpoint_directory.h"
 #include "storage/checkpoint/file_names.h"
 

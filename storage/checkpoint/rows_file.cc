@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "storage/file/encoding.h"
 
 namespace sherwood {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "base/mutex.h"
 #include "core/key_range.h"
-#include "core/mutex.h"
 #include "core/slot_map.h"
 #include "storage/blob/blob_store.h"
 #include "storage/checkpoint/cold_runs.h"

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/mix.h"
-#include "core/pooled_array.h"
-#include "core/status.h"
+#include "base/mix.h"
+#include "base/pooled_array.h"
+#include "base/status.h"
 
 namespace sherwood {
 namespace {

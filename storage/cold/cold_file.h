@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 
-#include "core/clock.h"
-#include "core/flag.h"
-#include "core/mutex.h"
+#include "base/clock.h"
+#include "base/flag.h"
+#include "base/mutex.h"
 #include "sherwood/key.h"
 #include "storage/file/file_system.h"
 

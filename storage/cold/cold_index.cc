@@ -6,7 +6,7 @@
 #include <iterator>
 #include <utility>
 
-#include "core/prefetch.h"
+#include "base/prefetch.h"
 
 namespace sherwood {
 namespace {

@@ -1,6 +1,6 @@
 #include "storage/cold/cold_reads.h"
 
-#include "core/invariant.h"
+#include "base/invariant.h"
 
 namespace sherwood {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "core/pooled_array.h"
+#include "base/pooled_array.h"
 #include "storage/cold/cold_table.h"
 
 namespace sherwood {

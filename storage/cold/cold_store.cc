@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/random_id.h"
-#include "core/status.h"
+#include "base/random_id.h"
+#include "base/status.h"
 
 namespace sherwood {
 namespace {

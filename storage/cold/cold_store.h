@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "core/mutex.h"
+#include "base/mutex.h"
 #include "storage/cold/cold_file.h"
 #include "storage/memory/row_memory.h"
 

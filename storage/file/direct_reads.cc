@@ -13,7 +13,7 @@
 #include <memory>
 #include <vector>
 
-#include "core/mutex.h"
+#include "base/mutex.h"
 #include "storage/file/file_system.h"
 
 namespace sherwood {

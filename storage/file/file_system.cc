@@ -12,7 +12,7 @@
 #include <filesystem>
 #include <system_error>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "storage/file/direct_reads.h"
 
 namespace sherwood {

@@ -8,7 +8,7 @@
 #include <bit>
 #include <cstring>
 
-#include "core/status.h"
+#include "base/status.h"
 
 #ifdef SHERWOOD_FUZZ
 extern "C" [[gnu::weak]] int LLVMFuzzerTestOneInput(const uint8_t*, size_t);

@@ -11,7 +11,7 @@
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
-#include "core/pooled_array.h"
+#include "base/pooled_array.h"
 #include "storage/file/encoding.h"
 #include "storage/file/new_file.h"
 

@@ -1,7 +1,7 @@
 #include "storage/file/new_file.h"
 
-#include "core/random_id.h"
-#include "core/status.h"
+#include "base/random_id.h"
+#include "base/status.h"
 
 namespace sherwood {
 

@@ -1,6 +1,6 @@
 #include "storage/log/log.h"
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood {
 

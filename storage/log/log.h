@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "core/mutex.h"
+#include "base/mutex.h"
 #include "storage/file/encoding.h"
 #include "storage/file/frames.h"
 #include "storage/slot/mutation.h"

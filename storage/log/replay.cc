@@ -1,6 +1,6 @@
 #include "storage/log/replay.h"
 
-#include "core/status.h"
+#include "base/status.h"
 #include "storage/log/log.h"
 
 namespace sherwood {

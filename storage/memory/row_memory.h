@@ -12,8 +12,8 @@
 #include <string>
 #include <vector>
 
-#include "core/flag.h"
-#include "core/mutex.h"
+#include "base/flag.h"
+#include "base/mutex.h"
 #include "storage/memory/block_pool.h"
 
 namespace sherwood {

@@ -4,7 +4,7 @@
 #include <array>
 #include <numbers>
 
-#include "core/mix.h"
+#include "base/mix.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "storage/optimizer/initializer.cc"

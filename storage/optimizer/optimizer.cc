@@ -6,9 +6,9 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/mix.h"
 #include "core/half.h"
 #include "core/limits.h"
-#include "core/mix.h"
 #include "storage/optimizer/power.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "core/mutex.h"
+#include "base/mutex.h"
 #include "core/weight_codec.h"
 #include "sherwood/table_config.h"
 #include "storage/memory/row_memory.h"

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "core/random_id.h"
+#include "base/random_id.h"
 #include "storage/table/row_finder.h"
 
 namespace sherwood {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/random_id.h"
 #include "core/limits.h"
-#include "core/random_id.h"
 
 namespace sherwood {
 

@@ -6,7 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
-#include "core/clock.h"
+#include "base/clock.h"
 #include "storage/slot/mutation.h"
 
 namespace sherwood {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "core/slot_map.h"
 #include "storage/file/file_system.h"
 #include "storage/table/batch_writer.h"

@@ -3,7 +3,7 @@
 #include <array>
 #include <utility>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "storage/table/tiers.h"
 
 namespace sherwood {

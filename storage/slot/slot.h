@@ -7,7 +7,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
-#include "core/mutex.h"
+#include "base/mutex.h"
 #include "core/slot_map.h"
 #include "storage/slot/change_notes.h"
 #include "storage/slot/mutation.h"

@@ -6,7 +6,7 @@
 #include <memory>
 #include <span>
 
-#include "core/mix.h"
+#include "base/mix.h"
 #include "sherwood/key.h"
 #include "storage/memory/row_memory.h"
 #include "storage/table/buckets.h"

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "storage/table/row.h"
 #include "storage/table/row_map.h"
 

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <utility>
 
-#include "core/invariant.h"
+#include "base/invariant.h"
 #include "storage/table/block_map.h"
 
 namespace sherwood {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "core/prefetch.h"
+#include "base/prefetch.h"
 #include "storage/table/block_map.h"
 
 namespace sherwood {

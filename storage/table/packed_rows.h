@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/container/btree_set.h"
-#include "core/prefetch.h"
+#include "base/prefetch.h"
 #include "storage/memory/row_memory.h"
 
 namespace sherwood {

@@ -1,6 +1,6 @@
 #include "storage/table/stored_table.h"
 
-#include "core/random_id.h"
+#include "base/random_id.h"
 
 namespace sherwood {
 namespace {

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "base/flag.h"
 #include "batch/batch.h"
-#include "core/flag.h"
 #include "core/table_record.h"
 #include "storage/cold/cold_index.h"
 #include "storage/cold/cold_table.h"

@@ -5,8 +5,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "base/mutex.h"
 #include "core/limits.h"
-#include "core/mutex.h"
 #include "core/table_time.h"
 
 namespace sherwood {

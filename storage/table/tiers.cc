@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "storage/table/row_finder.h"
 
 namespace sherwood {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/status.h"
 #include "cli/formats/source.h"
-#include "core/status.h"
 #include "tests/support/scratch_files.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/vectors.h"

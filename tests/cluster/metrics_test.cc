@@ -5,7 +5,7 @@
 
 #include <cfloat>
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "tests/support/secure_cluster.h"
 
 namespace sherwood {

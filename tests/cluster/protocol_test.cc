@@ -3,12 +3,12 @@
 #include <cmath>
 
 #include "core/limits.h"
-#include "proto/channel.h"
 #include "proto/methods.h"
 #include "sherwood/v1/admin.pb.h"
 #include "sherwood/v1/rows.pb.h"
 #include "tests/support/raw_call.h"
 #include "tests/support/test_cluster.h"
+#include "transport/channel.h"
 
 namespace sherwood {
 namespace {

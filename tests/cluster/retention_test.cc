@@ -4,7 +4,7 @@
 
 #include <latch>
 
-#include "core/resident_bytes.h"
+#include "os/resident_bytes.h"
 #include "tests/support/scratch_files.h"
 #include "tests/support/secure_cluster.h"
 #include "tests/support/shell.h"

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "core/address.h"
+#include "os/address.h"
 #include "tests/support/status_matchers.h"
 
 namespace sherwood {

@@ -1,4 +1,4 @@
-#include "core/invariant.h"
+#include "base/invariant.h"
 #include "examples/click_log.h"
 #include "tests/support/scratch_files.h"
 

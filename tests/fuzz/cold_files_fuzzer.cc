@@ -1,7 +1,7 @@
 // Damages the files of cold rows. Each read must then give the right row or an
 // error, and no write may start a row afresh.
 
-#include "core/invariant.h"
+#include "base/invariant.h"
 #include "server/engine/scan.h"
 #include "server/spill/live_rows.h"
 #include "tests/fuzz/spilled_files.h"

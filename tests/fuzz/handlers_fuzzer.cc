@@ -10,7 +10,7 @@
 #include <deque>
 #include <map>
 
-#include "core/invariant.h"
+#include "base/invariant.h"
 #include "core/settings.h"
 #include "proto/methods.h"
 #include "proto/wire.h"

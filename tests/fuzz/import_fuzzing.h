@@ -5,8 +5,8 @@
 #include <string_view>
 #include <utility>
 
+#include "base/invariant.h"
 #include "cli/formats/source.h"
-#include "core/invariant.h"
 #include "tests/support/scratch_files.h"
 
 namespace sherwood::formats {

@@ -8,7 +8,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "core/address.h"
+#include "os/address.h"
 #include "tests/support/proxy.h"
 
 namespace sherwood::s3 {

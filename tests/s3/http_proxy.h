@@ -6,8 +6,8 @@
 #include <thread>
 #include <vector>
 
-#include "core/descriptor.h"
-#include "core/mutex.h"
+#include "base/mutex.h"
+#include "os/descriptor.h"
 
 namespace sherwood::s3 {
 

@@ -5,8 +5,8 @@
 #include <sstream>
 
 #include "absl/strings/str_cat.h"
-#include "core/random_id.h"
-#include "core/status.h"
+#include "base/random_id.h"
+#include "base/status.h"
 #include "s3/profile.h"
 #include "s3/s3_store.h"
 #include "tests/s3/http_proxy.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/random_id.h"
+#include "base/random_id.h"
 #include "server/eviction/sweep.h"
 #include "tests/server/shard_helpers.h"
 #include "tests/support/threads.h"

@@ -4,7 +4,7 @@
 
 #include <future>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "tests/server/shard_helpers.h"
 #include "tests/support/memory_file_system.h"
 

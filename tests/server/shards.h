@@ -5,7 +5,7 @@
 #include <deque>
 #include <thread>
 
-#include "core/random_id.h"
+#include "base/random_id.h"
 #include "server/checkpoints/checkpoints.h"
 #include "tests/server/shard_helpers.h"
 #include "tests/support/memory_file_system.h"

@@ -1,7 +1,7 @@
-// proto/channel.h, on the simulated network. The linker takes these, and so
+// transport/channel.h, on the simulated network. The linker takes these, and so
 // leaves out the real ones.
 
-#include "proto/channel.h"
+#include "transport/channel.h"
 
 #include "tests/simulation/network.h"
 

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "tests/simulation/scheduler.h"
 #include "tests/support/memory_file_system.h"
 

@@ -12,7 +12,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "core/invariant.h"
+#include "base/invariant.h"
 
 namespace sherwood::simulation {
 

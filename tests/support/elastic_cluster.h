@@ -5,9 +5,9 @@
 #include <random>
 
 #include "absl/strings/str_join.h"
+#include "base/status.h"
 #include "bench/local_etcd.h"
 #include "client/compare_copies.h"
-#include "core/status.h"
 #include "tests/support/proxy.h"
 #include "tests/support/scratch_files.h"
 #include "tests/support/shell.h"

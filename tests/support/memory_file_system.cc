@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood {
 namespace {

@@ -4,7 +4,7 @@
 #include <random>
 #include <string>
 #include <thread>
-#include "core/address.h"
+#include "os/address.h"
 
 namespace sherwood {
 

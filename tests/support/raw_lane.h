@@ -12,11 +12,11 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "proto/grpc_edge.h"
-#include "proto/lane_protocol.h"
-#include "proto/lane_region.h"
 #include "proto/wire.h"
 #include "sherwood/v1/rows.pb.h"
+#include "transport/grpc_edge.h"
+#include "transport/lane_protocol.h"
+#include "transport/lane_region.h"
 
 namespace sherwood {
 

@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
+#include "base/status.h"
 #include "batch/merger.h"
-#include "core/status.h"
 #include "server/engine/engine.h"
 
 namespace sherwood {

@@ -10,8 +10,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/mix.h"
 #include "client/cuda/kernels/device.h"
-#include "core/mix.h"
 
 namespace sherwood::cuda {
 

@@ -19,7 +19,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_join.h"
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood::python {
 

@@ -4,10 +4,10 @@
 #include <cstring>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/status.h"
+#include "base/width.h"
 #include "batch/numbering.h"
 #include "core/limits.h"
-#include "core/status.h"
-#include "core/width.h"
 
 namespace sherwood::python {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/pooled_array.h"
+#include "base/pooled_array.h"
 #include "sherwood/table.h"
 
 namespace sherwood::python {

@@ -1,4 +1,4 @@
-#include "proto/lane_region.h"
+#include "transport/lane_region.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -6,7 +6,7 @@
 
 #include <utility>
 
-#include "core/invariant.h"
+#include "base/invariant.h"
 
 namespace sherwood {
 

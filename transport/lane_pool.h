@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
-#include "core/clock.h"
-#include "core/mutex.h"
-#include "proto/lane_protocol.h"
-#include "proto/lane_region.h"
+#include "base/clock.h"
+#include "base/mutex.h"
+#include "transport/lane_protocol.h"
+#include "transport/lane_region.h"
 
 namespace sherwood::internal {
 

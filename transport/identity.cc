@@ -1,8 +1,8 @@
-#include "proto/identity.h"
+#include "transport/identity.h"
 
 #include <cstdlib>
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood::internal {
 absl::StatusOr<Identity> Identity::Load(const IdentityFiles& files) {

@@ -1,4 +1,4 @@
-#include "proto/lane_protocol.h"
+#include "transport/lane_protocol.h"
 
 #include <sys/stat.h>
 #include <sys/un.h>

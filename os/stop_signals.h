@@ -4,7 +4,7 @@
 #include <csignal>
 #include <initializer_list>
 
-#include "core/clock.h"
+#include "base/clock.h"
 
 namespace sherwood {
 

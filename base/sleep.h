@@ -3,8 +3,8 @@
 #include <stop_token>
 
 #include "absl/functional/function_ref.h"
-#include "core/clock.h"
-#include "core/mutex.h"
+#include "base/clock.h"
+#include "base/mutex.h"
 
 namespace sherwood {
 

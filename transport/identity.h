@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "proto/credentials.h"
+#include "transport/credentials.h"
 
 namespace sherwood::internal {
 

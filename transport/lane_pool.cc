@@ -1,11 +1,11 @@
-#include "proto/lane_pool.h"
+#include "transport/lane_pool.h"
 
 #include <algorithm>
 #include <cstring>
 
 #include "absl/strings/str_replace.h"
-#include "core/address.h"
-#include "core/unix_socket.h"
+#include "os/address.h"
+#include "os/unix_socket.h"
 
 namespace sherwood::internal {
 namespace {

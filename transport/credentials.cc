@@ -1,4 +1,4 @@
-#include "proto/credentials.h"
+#include "transport/credentials.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -16,8 +16,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/status.h"
 #include "core/limits.h"
-#include "core/status.h"
 
 namespace sherwood {
 namespace {

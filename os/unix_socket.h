@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "absl/strings/escaping.h"
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood {
 

@@ -22,7 +22,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "core/descriptor.h"
+#include "os/descriptor.h"
 #include "proto/methods.h"
 
 namespace sherwood {

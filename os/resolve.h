@@ -5,8 +5,8 @@
 
 #include <string>
 
-#include "core/address.h"
-#include "core/owned.h"
+#include "base/owned.h"
+#include "os/address.h"
 
 namespace sherwood {
 

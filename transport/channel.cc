@@ -1,4 +1,4 @@
-#include "proto/channel.h"
+#include "transport/channel.h"
 
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
@@ -10,12 +10,12 @@
 #include <deque>
 #include <list>
 
-#include "core/mutex.h"
-#include "core/random_id.h"
-#include "core/unix_socket.h"
-#include "proto/grpc_edge.h"
-#include "proto/lane_pool.h"
-#include "proto/name_watch.h"
+#include "base/mutex.h"
+#include "base/random_id.h"
+#include "os/unix_socket.h"
+#include "transport/grpc_edge.h"
+#include "transport/lane_pool.h"
+#include "transport/name_watch.h"
 
 namespace sherwood::internal {
 namespace {

@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <cstdint>
 
-#include "core/invariant.h"
+#include "base/invariant.h"
 
 namespace sherwood {
 

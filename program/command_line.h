@@ -13,7 +13,7 @@
 #include <span>
 #include <string>
 
-#include "core/location.h"
+#include "os/location.h"
 
 namespace sherwood {
 

@@ -10,9 +10,9 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/clock.h"
-#include "proto/identity.h"
+#include "base/clock.h"
 #include "proto/rope.h"
+#include "transport/identity.h"
 
 namespace sherwood::internal {
 

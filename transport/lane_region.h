@@ -6,7 +6,7 @@
 #include <memory>
 #include <span>
 
-#include "core/descriptor.h"
+#include "os/descriptor.h"
 #include "proto/rope.h"
 
 namespace sherwood {

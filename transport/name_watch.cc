@@ -1,4 +1,4 @@
-#include "proto/name_watch.h"
+#include "transport/name_watch.h"
 
 #include <arpa/inet.h>
 
@@ -7,10 +7,10 @@
 #include <set>
 #include <thread>
 
-#include "core/clock.h"
-#include "core/mutex.h"
-#include "core/resolve.h"
-#include "core/unix_socket.h"
+#include "base/clock.h"
+#include "base/mutex.h"
+#include "os/resolve.h"
+#include "os/unix_socket.h"
 
 namespace sherwood::internal {
 namespace {

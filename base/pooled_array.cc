@@ -1,4 +1,4 @@
-#include "core/pooled_array.h"
+#include "base/pooled_array.h"
 
 #include <sanitizer/asan_interface.h>
 
@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/mutex.h"
+#include "base/mutex.h"
 
 namespace sherwood {
 namespace {

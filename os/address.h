@@ -5,7 +5,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
-#include "core/status.h"
+#include "base/status.h"
 
 namespace sherwood {
 
