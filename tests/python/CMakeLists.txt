@@ -27,6 +27,10 @@ sherwood_pytest(Client client)
 sherwood_pytest(Package package)
 sherwood_pytest(Modules modules)
 sherwood_pytest(Jobs jobs)
+sherwood_pytest(Docs ../docs)
+# For its C++ examples.
+set_property(TEST Python.Docs APPEND PROPERTY ENVIRONMENT CXX=${CMAKE_CXX_COMPILER}
+  "CPATH=$<JOIN:$<TARGET_PROPERTY:absl::statusor,INTERFACE_INCLUDE_DIRECTORIES>,:>")
 if(SHERWOOD_HAS_CUDA)
   sherwood_pytest(ModulesThroughKernelsOnHost modules --kernels-on-host)
 endif()
