@@ -29,8 +29,9 @@ sherwood_pytest(Modules modules)
 sherwood_pytest(Jobs jobs)
 sherwood_pytest(Docs ../docs)
 # For its C++ examples.
-set_property(TEST Python.Docs APPEND PROPERTY ENVIRONMENT CXX=${CMAKE_CXX_COMPILER}
-  "CPATH=$<JOIN:$<TARGET_PROPERTY:absl::statusor,INTERFACE_INCLUDE_DIRECTORIES>,:>")
+get_target_property(abseil_headers absl::statusor INTERFACE_INCLUDE_DIRECTORIES)
+set_property(TEST Python.Docs APPEND PROPERTY ENVIRONMENT
+             CXX=${CMAKE_CXX_COMPILER} CPATH=${abseil_headers})
 if(SHERWOOD_HAS_CUDA)
   sherwood_pytest(ModulesThroughKernelsOnHost modules --kernels-on-host)
 endif()
