@@ -20,9 +20,9 @@ class TextTable {
   std::vector<std::vector<std::string>> rows_;
 };
 
-std::string WithCommas(uint64_t number);
-// As in "1 row" and "1,000 rows".
-std::string CountOf(uint64_t number, const char* noun);  // 1,234,567
+// These format numbers for people to read.
+std::string WithCommas(uint64_t number);                 // 1,234,567
+std::string CountOf(uint64_t number, const char* noun);  // 1 row, 1,000 rows
 std::string HumanBytes(uint64_t bytes);                  // 1.2 MiB
 std::string HumanSeconds(uint64_t total);                // 3h 25m
 

@@ -1,6 +1,6 @@
 add_library(sherwood_client STATIC
   admin.cc attachment_calls.cc checkpoint_calls.cc client.cc cluster.cc
-  copy_call.cc membership.cc restore_call.cc save_call.cc table_registry.cc
+  copy_call.cc membership.cc restore_call.cc save_call.cc table_registry.cc table_shares.cc
   calls/call.cc calls/pieces.cc calls/pooled_pull.cc calls/pull_call.cc
   calls/scan_call.cc calls/worker_pool.cc calls/write_call.cc
   transport/exchange.cc transport/followers.cc transport/fork_guard.cc

@@ -174,14 +174,14 @@ absl::Status Admin::Drain(const std::string& address,
   request.set_address(address);
   auto deadline = cluster_->Deadline();
   for (uint32_t most = 0, last = 0;; std::this_thread::sleep_for(kLookEvery)) {
-    ASSIGN_OR_RETURN(const auto replies, internal::AskAll<v1::DrainReply>(
-                                             cluster_->first(), method::kDrain,
-                                             request, cluster_->Deadline()));
-    const uint32_t left = replies[0].copies();
+    ASSIGN_OR_RETURN(const auto reply, internal::AskFirst<v1::DrainReply>(
+                                           *cluster_, method::kDrain, request,
+                                           cluster_->Deadline()));
+    const uint32_t left = reply.copies();
     most = std::max(most, left);
     if (on_progress) on_progress(most - left, most);
     if (left == 0) return absl::OkStatus();
-    if (std::exchange(last, left) != left || replies[0].moving())
+    if (std::exchange(last, left) != left || reply.moving())
       deadline = cluster_->Deadline();
     if (SteadyClock::now() > deadline)
       return absl::DeadlineExceededError(absl::StrCat(

@@ -16,9 +16,9 @@ absl::Status WriteAttachment(const Cluster& cluster,
   for (; !bytes.empty(); piece.set_number(piece.number() + 1)) {
     piece.set_data(bytes.data(), std::min(bytes.size(), kAttachedPieceBytes));
     bytes.remove_prefix(piece.data().size());
-    RETURN_IF_ERROR(AskAll<v1::WriteAttachedReply>(cluster.first(),
-                                                   method::kWriteAttached,
-                                                   piece, cluster.Deadline())
+    RETURN_IF_ERROR(AskFirst<v1::WriteAttachedReply>(cluster,
+                                                     method::kWriteAttached,
+                                                     piece, cluster.Deadline())
                         .status());
   }
   return absl::OkStatus();
@@ -30,16 +30,15 @@ absl::StatusOr<std::string> ReadAttachment(const Cluster& cluster,
   v1::ReadAttachedRequest request;
   request.mutable_checkpoint()->set_name(name);
   for (std::string bytes;; request.set_number(request.number() + 1)) {
-    ASSIGN_OR_RETURN(
-        const auto replies,
-        AskAll<v1::ReadAttachedReply>(cluster.first(), method::kReadAttached,
-                                      request, cluster.Deadline()));
-    const v1::AttachedPiece& piece = replies[0].piece();
+    ASSIGN_OR_RETURN(const auto reply, AskFirst<v1::ReadAttachedReply>(
+                                           cluster, method::kReadAttached,
+                                           request, cluster.Deadline()));
+    const v1::AttachedPiece& piece = reply.piece();
     bytes += piece.data();
-    if (bytes.size() == replies[0].attached_bytes()) return bytes;
+    if (bytes.size() == reply.attached_bytes()) return bytes;
     if (piece.data().size() != kAttachedPieceBytes ||
         bytes.size() > kMaxAttachedBytes)
-      return absl::InternalError("the reply's size does not match the request");
+      return WrongReplySize();
     *request.mutable_checkpoint() = piece.checkpoint();
   }
 }

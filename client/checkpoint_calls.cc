@@ -95,12 +95,11 @@ absl::StatusOr<std::vector<CheckpointInfo>> ListCheckpoints(
   std::vector<CheckpointInfo> infos;
   for (v1::ListCheckpointsRequest request;;
        request.set_after(infos.back().name)) {
-    ASSIGN_OR_RETURN(const auto page,
-                     AskAll<v1::ListCheckpointsReply>(
-                         cluster.first(), method::kListCheckpoints, request,
-                         cluster.Deadline()));
-    if (page[0].checkpoints().empty()) return infos;
-    for (const v1::Checkpoint& message : page[0].checkpoints()) {
+    ASSIGN_OR_RETURN(const auto page, AskFirst<v1::ListCheckpointsReply>(
+                                          cluster, method::kListCheckpoints,
+                                          request, cluster.Deadline()));
+    if (page.checkpoints().empty()) return infos;
+    for (const v1::Checkpoint& message : page.checkpoints()) {
       ASSIGN_OR_RETURN(infos.emplace_back(), InfoOf(message));
     }
   }
@@ -113,9 +112,8 @@ absl::Status DeleteCheckpoint(const Cluster& cluster, const std::string& name) {
     RETURN_IF_ERROR(CheckIdle(cluster, shards, name));
   v1::DeleteCheckpointRequest request;
   request.set_name(name);
-  return AskAll<v1::DeleteCheckpointReply>(cluster.first(),
-                                           method::kDeleteCheckpoint, request,
-                                           cluster.Deadline())
+  return AskFirst<v1::DeleteCheckpointReply>(cluster, method::kDeleteCheckpoint,
+                                             request, cluster.Deadline())
       .status();
 }
 

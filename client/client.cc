@@ -12,9 +12,9 @@
 namespace sherwood {
 namespace {
 
-using internal::Access;
 using internal::AsyncResult;
 using internal::CheckNotForked;
+using internal::Internals;
 using internal::PullCall;
 using internal::Session;
 using internal::TableRegistry;
@@ -29,23 +29,24 @@ absl::Status PullNow(const Session& session, std::span<const PullBatch> batches,
 
 absl::Status WriteNow(const Session& session, WriteKind kind,
                       std::span<const PushBatch> batches, Receipt* receipt) {
-  Access::Fill(receipt, nullptr);
+  Internals::Fill(receipt, nullptr);
   ASSIGN_OR_RETURN(const auto call,
                    WriteCall::Prepare(session.cluster, kind, batches));
-  Access::Fill(receipt, call);
+  Internals::Fill(receipt, call);
   return call->Run(session.cluster->Deadline());
 }
 
 absl::Status WriteNow(WriteKind kind, const PushBatch& batch,
                       Receipt* receipt) {
-  return WriteNow(*Access::Of(batch.table).session, kind, {&batch, 1}, receipt);
+  return WriteNow(*Internals::Of(batch.table).session, kind, {&batch, 1},
+                  receipt);
 }
 
 absl::StatusOr<Table> HandleOn(const std::shared_ptr<Session>& session,
                                absl::StatusOr<TableRecord> record) {
   RETURN_IF_ERROR(record.status());
   session->cluster->known_tables.NoteOpened(record->config.name);
-  return Access::Make(
+  return Internals::Make(
       {session, std::make_shared<const TableRecord>(*std::move(record))});
 }
 
@@ -183,7 +184,7 @@ absl::Status PendingPush::Wait(Receipt* receipt) const {
   absl::Status status = Await(result_);
   if (result_ == nullptr || !CheckNotForked().ok()) return status;
   result_->unreported->Remove(result_->failure_number);
-  Access::Fill(receipt, result_->write);
+  Internals::Fill(receipt, result_->write);
   return status;
 }
 

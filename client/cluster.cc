@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <ctime>
-#include <numeric>
+
 #include <set>
 
 #include "absl/strings/ascii.h"
@@ -120,12 +120,6 @@ Cluster::Cluster(const ClientOptions& options, std::unique_ptr<Router> router,
       writers(MicrosSinceBoot),
       acknowledged(slots) {
   writers.SetServerTime(server_time_us);
-}
-
-std::vector<SlotMark> Cluster::MarksToCheck() const {
-  std::vector<uint32_t> all(options.accept_data_loss ? 0 : slots);
-  std::iota(all.begin(), all.end(), 0);
-  return acknowledged.In(all);
 }
 
 }  // namespace sherwood::internal

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <algorithm>
+#include <numeric>
 #include "absl/status/statusor.h"
 #include "base/random_id.h"
 #include "client/calls/acknowledged.h"
@@ -14,6 +15,7 @@
 #include "client/router.h"
 #include "client/transport/ask.h"
 #include "core/slot_map.h"
+#include "proto/marks_codec.h"
 #include "sherwood/client_options.h"
 #include "transport/channel.h"
 
@@ -82,8 +84,15 @@ class Cluster {
     }
   }
 
-  // For a call that is not routed by key.
-  std::vector<SlotMark> MarksToCheck() const;
+  // Has the servers check that no slot has lost a write that it acknowledged to
+  // this client. It is for requests that are not routed by key.
+  template <typename Request>
+  void AddMarksToCheck(Request& request) const {
+    std::vector<uint32_t> all(options.accept_data_loss ? 0 : slots);
+    std::iota(all.begin(), all.end(), 0);
+    for (const SlotMark& mark : acknowledged.In(all))
+      AddMark(*request.mutable_seen(), mark);
+  }
 
   const ClientOptions options;
   const std::unique_ptr<Router> router;
@@ -117,6 +126,15 @@ absl::StatusOr<std::vector<Reply>> AskAll(Cluster::Shards shards,
                                           const Request& request,
                                           SteadyClock::time_point deadline) {
   return AllOf(AskEach<Reply>(shards, method, request, deadline));
+}
+
+// Asks shard 0, which makes the cluster's decisions.
+template <typename Reply, typename Request>
+absl::StatusOr<Reply> AskFirst(const Cluster& cluster, const char* method,
+                               const Request& request,
+                               SteadyClock::time_point deadline) {
+  return std::move(
+      AskEach<Reply>(cluster.first(), method, request, deadline)[0]);
 }
 
 }  // namespace sherwood::internal

@@ -6,7 +6,7 @@
 namespace sherwood::internal {
 
 absl::StatusOr<CopiesCompared> CompareCopies(const Client& client) {
-  const Cluster& cluster = *Access::Of(client).cluster;
+  const Cluster& cluster = *Internals::Of(client).cluster;
   return cluster.Rerouting(
       [&](const SharedRoutes& routes) -> absl::StatusOr<CopiesCompared> {
         CopiesCompared result;

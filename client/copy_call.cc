@@ -4,7 +4,7 @@
 #include "client/table_registry.h"
 #include "client/transport/interruption.h"
 #include "core/settings.h"
-#include "proto/marks_codec.h"
+
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 
@@ -18,10 +18,10 @@ template <typename Request>
 absl::StatusOr<TableRecord> AskToDecide(const Cluster& cluster,
                                         const char* method,
                                         const Request& request) {
-  ASSIGN_OR_RETURN(const auto replies,
-                   AskAll<v1::TableRecord>(cluster.first(), method, request,
-                                           cluster.Deadline()));
-  return FromProto(replies[0]);
+  ASSIGN_OR_RETURN(
+      const auto reply,
+      AskFirst<v1::TableRecord>(cluster, method, request, cluster.Deadline()));
+  return FromProto(reply);
 }
 
 absl::Status FillDraft(Cluster& cluster, const TableRecord& source,
@@ -39,8 +39,7 @@ absl::Status FillDraft(Cluster& cluster, const TableRecord& source,
   fill.set_id(id);
   fill.set_source_id(source.id);
   fill.set_source_restore_id(source.origin.restore_id);
-  for (const SlotMark& mark : cluster.MarksToCheck())
-    AddMark(*fill.mutable_seen(), mark);
+  cluster.AddMarksToCheck(fill);
   return cluster.Rerouting([&](const SharedRoutes& routes) {
     fill.set_slot_map_epoch(routes->map.epoch);
     for (const bool start : {false, true}) {

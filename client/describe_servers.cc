@@ -146,7 +146,7 @@ absl::Status internal::Ping(const std::string& servers,
 }
 
 bool internal::HasFollowers(const Client& client) {
-  return Access::Of(client).cluster->router->followers() != nullptr;
+  return Internals::Of(client).cluster->router->followers() != nullptr;
 }
 
 absl::StatusOr<std::vector<ServerInfo>> DescribeServers(

@@ -41,26 +41,24 @@ absl::StatusOr<std::shared_ptr<Membership>> Membership::Join(
   const auto deadline = cluster->Deadline();
   for (std::chrono::milliseconds pause{2};;
        pause = std::min(2 * pause, kLongestPause)) {
-    ASSIGN_OR_RETURN(
-        const auto replies,
-        AskAll<v1::JoinGroupReply>(cluster->first(), method::kJoinGroup,
-                                   request, deadline));
-    member.generation = replies[0].generation();
+    ASSIGN_OR_RETURN(const auto reply,
+                     AskFirst<v1::JoinGroupReply>(*cluster, method::kJoinGroup,
+                                                  request, deadline));
+    member.generation = reply.generation();
     if (member.generation != 0)
-      return Begin(std::move(cluster), member, replies[0].piece_bytes());
+      return Begin(std::move(cluster), member, reply.piece_bytes());
     if (SteadyClock::now() + 2 * pause > deadline)
-      return absl::DeadlineExceededError(
-          absl::StrCat("group '", member.group, "' timed out waiting for ",
-                       NameWorkers({replies[0].missing().begin(),
-                                    replies[0].missing().end()}),
-                       " to join"));
+      return absl::DeadlineExceededError(absl::StrCat(
+          "group '", member.group, "' timed out waiting for ",
+          NameWorkers({reply.missing().begin(), reply.missing().end()}),
+          " to join"));
     std::this_thread::sleep_for(pause);
   }
 }
 
 absl::Status Membership::Push(std::span<const PushBatch> batches,
                               Receipt* receipt) {
-  Access::Fill(receipt, nullptr);
+  Internals::Fill(receipt, nullptr);
   RETURN_IF_ERROR(CheckNotForked());
   const MutexLock lock(mutex_);
   if (leaving_)
@@ -71,7 +69,7 @@ absl::Status Membership::Push(std::span<const PushBatch> batches,
   ASSIGN_OR_RETURN(last_call_, WriteCall::Prepare(cluster_, WriteKind::kPush,
                                                   batches, next));
   last_ = next;
-  Access::Fill(receipt, last_call_);
+  Internals::Fill(receipt, last_call_);
   return last_call_->Run(cluster_->Deadline());
 }
 

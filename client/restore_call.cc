@@ -33,11 +33,10 @@ absl::StatusOr<uint64_t> CheckRestore(const Cluster& cluster,
                                       v1::RestorePlan plan,
                                       const OnProgress& on_progress) {
   if (plan.live()) {
-    ASSIGN_OR_RETURN(
-        const auto first,
-        AskAll<v1::Progress>(cluster.first(), method::kCheckRestore, plan,
-                             cluster.Deadline()));
-    *plan.mutable_replaced() = first[0].replaced();
+    ASSIGN_OR_RETURN(const auto first,
+                     AskFirst<v1::Progress>(cluster, method::kCheckRestore,
+                                            plan, cluster.Deadline()));
+    *plan.mutable_replaced() = first.replaced();
   }
   ASSIGN_OR_RETURN(const auto checks,
                    PollAll(cluster, *routes, cluster.router->Watch(routes),
@@ -117,18 +116,17 @@ absl::StatusOr<CheckpointInfo> Restore(Cluster& cluster,
   if (Interruption::AskedNow()) return absl::CancelledError("interrupted");
   v1::CommitRestoreRequest commit;
   commit.set_id(plan.id());
-  ASSIGN_OR_RETURN(
-      const auto decided,
-      AskAll<v1::CommitRestoreReply>(cluster.first(), method::kCommitRestore,
-                                     commit, cluster.Deadline()));
+  ASSIGN_OR_RETURN(const auto decided, AskFirst<v1::CommitRestoreReply>(
+                                           cluster, method::kCommitRestore,
+                                           commit, cluster.Deadline()));
   RETURN_IF_ERROR(
       Within("the restore has begun to change the tables, and has not finished",
-             FinishRestore(cluster, decided[0], options.live,
+             FinishRestore(cluster, decided, options.live,
                            [&](uint64_t done, uint64_t) {
                              report(bytes + std::min(done, bytes), bytes);
                            })));
   report(2 * bytes, bytes);
-  return InfoOf(decided[0].checkpoint());
+  return InfoOf(decided.checkpoint());
 }
 
 }  // namespace sherwood::internal

@@ -5,7 +5,7 @@
 #include "client/table_registry.h"
 #include "client/transport/ask.h"
 #include "core/settings.h"
-#include "proto/marks_codec.h"
+
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 
@@ -69,8 +69,7 @@ absl::Status SaveCall::Start(const SaveOptions& options) const {
   plan.mutable_metadata()->insert(options.metadata.begin(),
                                   options.metadata.end());
   for (const uint64_t id : ids) plan.add_tables()->set_id(id);
-  for (const SlotMark& mark : cluster_->MarksToCheck())
-    AddMark(*plan.mutable_seen(), mark);
+  cluster_->AddMarksToCheck(plan);
 
   const auto deadline = cluster_->Deadline();
   const Outdated outdated = cluster_->router->Watch(routes_);
@@ -130,9 +129,9 @@ absl::StatusOr<CheckpointInfo> SaveCall::Finish(
 absl::StatusOr<CheckpointInfo> SaveCall::Publish() const {
   ASSIGN_OR_RETURN(
       const auto published,
-      AskAll<v1::Checkpoint>(cluster_->first(), method::kPublishSave,
-                             ToProto(checkpoint_), cluster_->Deadline()));
-  return InfoOf(published[0]);
+      AskFirst<v1::Checkpoint>(*cluster_, method::kPublishSave,
+                               ToProto(checkpoint_), cluster_->Deadline()));
+  return InfoOf(published);
 }
 
 // A server that this misses finishes its part, which harms nothing.

@@ -48,7 +48,7 @@ struct OpenTable {
   std::shared_ptr<const TableRecord> record;
 };
 
-struct Access {
+struct Internals {
   static Table Make(OpenTable table) {
     return Table(std::make_shared<const OpenTable>(std::move(table)));
   }

@@ -6,61 +6,23 @@
 #include "client/transport/ask.h"
 #include "client/transport/interruption.h"
 #include "core/settings.h"
-#include "proto/marks_codec.h"
+
+#include "client/table_shares.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 
 namespace sherwood::internal {
 namespace {
 
-constexpr auto kLookForTableEvery = std::chrono::milliseconds(50);
-
-absl::StatusOr<std::vector<v1::ListTablesReply>> ListShares(
-    const Cluster& cluster, SteadyClock::time_point deadline) {
-  return AskAll<v1::ListTablesReply>(cluster.all(), method::kListTables,
-                                     v1::ListTablesRequest(), deadline);
-}
-
-// What the shards must agree on, before a name is taken to mean a table.
-std::pair<std::string, bool> NamingOf(const v1::TableRecord& record) {
-  return {record.config().name(), record.is_draft()};
-}
-
-// The tables that another shard names otherwise than shard 0, or that it has as
-// drafts which shard 0 lacks.
-std::map<uint64_t, v1::TableRecord> OutOfStep(
-    std::span<const v1::ListTablesReply> lists) {
-  std::map<uint64_t, v1::TableRecord> first, strays;
-  for (const v1::Table& share : lists[0].tables())
-    first[share.record().id()] = share.record();
-  for (const v1::ListTablesReply& list : lists.subspan(1)) {
-    for (const v1::Table& share : list.tables()) {
-      const v1::TableRecord& record = share.record();
-      const auto decided = first.find(record.id());
-      if (decided == first.end()
-              ? record.is_draft()
-              : NamingOf(decided->second) != NamingOf(record))
-        strays[record.id()] = record;
-    }
-  }
-  return strays;
-}
-
-// Adds one shard's share to a table's totals.
-absl::Status AddShare(const v1::Table& share, TableInfo& info) {
-  if (info.config.name.empty()) {
-    ASSIGN_OR_RETURN(info.config, FromProto(share.record().config()));
-  }
-  info.rows += share.rows();
-  info.bytes += share.bytes();
-  info.waiting_keys += share.waiting_keys();
-  info.waiting_bytes += share.waiting_bytes();
-  info.evicted_rows += share.evicted_rows();
-  info.cold_rows += share.cold_rows();
-  info.disk_bytes += share.disk_bytes();
-  info.hits.hot += share.hot_hits();
-  info.hits.cold += share.cold_hits();
-  --info.missing_shards;
+// Sleeps before the next look at a table. Returns `timeout` instead if the
+// deadline leaves no time for that look.
+absl::Status PauseBeforeLook(SteadyClock::time_point deadline,
+                             absl::Status timeout) {
+  constexpr auto kPause = std::chrono::milliseconds(50);
+  if (Interruption::Asked(SteadyClock::now()))
+    return absl::CancelledError("interrupted");
+  if (SteadyClock::now() + 2 * kPause > deadline) return timeout;
+  std::this_thread::sleep_for(kPause);
   return absl::OkStatus();
 }
 
@@ -152,11 +114,10 @@ absl::Status TableRegistry::Alter(const std::string& name,
   }
   if (alteration.spill) request.set_spill(*alteration.spill);
   if (request.spill()) RETURN_IF_ERROR(CheckCanSpill(name));
-  ASSIGN_OR_RETURN(
-      const auto altered,
-      AskAll<v1::TableRecord>(cluster_.first(), method::kAlterTable, request,
-                              deadline_));
-  ASSIGN_OR_RETURN(const TableRecord after, FromProto(altered[0]));
+  ASSIGN_OR_RETURN(const auto altered,
+                   AskFirst<v1::TableRecord>(cluster_, method::kAlterTable,
+                                             request, deadline_));
+  ASSIGN_OR_RETURN(const TableRecord after, FromProto(altered));
   return Spread(after).status();
 }
 
@@ -169,8 +130,7 @@ absl::StatusOr<TableInfo> TableRegistry::Describe(Record record) const {
   record = cluster_.known_tables.Latest(record);
   v1::DescribeTableRequest request;
   request.set_id(record->id);
-  for (const SlotMark& mark : cluster_.MarksToCheck())
-    AddMark(*request.mutable_seen(), mark);
+  cluster_.AddMarksToCheck(request);
   auto shares = AskAll<v1::Table>(cluster_.all(), method::kDescribeTable,
                                   request, deadline_);
   if (absl::IsAborted(shares.status()) || absl::IsDataLoss(shares.status())) {
@@ -186,9 +146,7 @@ absl::StatusOr<TableInfo> TableRegistry::Describe(Record record) const {
                                deadline_);
   }
   RETURN_IF_ERROR(shares.status());
-  TableInfo info = {.missing_shards = static_cast<uint32_t>(shares->size())};
-  for (const v1::Table& share : *shares) RETURN_IF_ERROR(AddShare(share, info));
-  return info;
+  return TotalOf(*shares);
 }
 
 absl::StatusOr<std::vector<TableInfo>> TableRegistry::List() const {
@@ -197,20 +155,7 @@ absl::StatusOr<std::vector<TableInfo>> TableRegistry::List() const {
       absl::IsCancelled(freed) || absl::IsDeadlineExceeded(freed))
     return freed;
   ASSIGN_OR_RETURN(const auto lists, ListShares(cluster_, deadline_));
-  std::map<std::pair<std::string, uint64_t>, TableInfo> by_name;
-  for (const v1::ListTablesReply& list : lists) {
-    for (const v1::Table& share : list.tables()) {
-      const auto entry = by_name.try_emplace(
-          {share.record().config().name(), share.record().id()},
-          TableInfo{.missing_shards = static_cast<uint32_t>(
-                        lists.size() + list.incomplete())});
-      RETURN_IF_ERROR(AddShare(share, entry.first->second));
-    }
-  }
-  std::vector<TableInfo> tables;
-  tables.reserve(by_name.size());
-  for (auto& [name, info] : by_name) tables.push_back(std::move(info));
-  return tables;
+  return TotalsOf(lists);
 }
 
 absl::StatusOr<Record> TableRegistry::Recover(const Record& lost) const {
@@ -432,7 +377,7 @@ absl::StatusOr<TableRegistry::Found> TableRegistry::Find(
 
 absl::StatusOr<TableRegistry::Found> TableRegistry::FindOnFollowers(
     const v1::DescribeTableRequest& request) const {
-  for (;; std::this_thread::sleep_for(kLookForTableEvery)) {
+  while (true) {
     const auto replies = AskEach<v1::Table>(
         cluster_.all(), method::kDescribeTable, request, deadline_);
     std::set<uint64_t> ids;  // 0 is for a shard that lacks the table.
@@ -446,12 +391,10 @@ absl::StatusOr<TableRegistry::Found> TableRegistry::FindOnFollowers(
                        FromProto(replies[0]->record()));
       return Found{record, 0, true, true, true};
     }
-    if (Interruption::Asked(SteadyClock::now()))
-      return absl::CancelledError("interrupted");
-    if (SteadyClock::now() + 2 * kLookForTableEvery > deadline_)
-      return absl::DeadlineExceededError(
-          absl::StrCat("timed out: the followers of some shards lack table '",
-                       request.name(), "', or have it with another dim"));
+    RETURN_IF_ERROR(PauseBeforeLook(
+        deadline_, absl::DeadlineExceededError(absl::StrCat(
+                       "timed out: the followers of some shards lack table '",
+                       request.name(), "', or have it with another dim"))));
   }
 }
 
@@ -476,12 +419,12 @@ absl::StatusOr<TableRecord> TableRegistry::FinishCreating(Found found) const {
                      .status()));
       break;
     }
-    if (SteadyClock::now() + 2 * kLookForTableEvery > deadline_)
-      return absl::PermissionDeniedError(absl::StrCat(
-          "table '", name,
-          "' is half made or half restored, and a read-only token cannot "
-          "finish that: open it once with another"));
-    std::this_thread::sleep_for(kLookForTableEvery);
+    RETURN_IF_ERROR(PauseBeforeLook(
+        deadline_,
+        absl::PermissionDeniedError(absl::StrCat(
+            "table '", name,
+            "' is half made or half restored, and a read-only token cannot "
+            "finish that: open it once with another"))));
     ASSIGN_OR_RETURN(found, Find(name));
   }
   cluster_.known_tables.Note(found.record.id, found.record);
@@ -494,8 +437,8 @@ absl::Status TableRegistry::DropEverywhere(uint64_t id) const {
   RETURN_IF_ERROR(AskAll<v1::DropTableReply>(
                       cluster_.others(), method::kDropTable, request, deadline_)
                       .status());
-  return AskAll<v1::DropTableReply>(cluster_.first(), method::kDropTable,
-                                    request, deadline_)
+  return AskFirst<v1::DropTableReply>(cluster_, method::kDropTable, request,
+                                      deadline_)
       .status();
 }
 

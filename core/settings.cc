@@ -119,7 +119,7 @@ Settings SettingsOf(Initializer& initializer) {
 std::string ToString(Optimizer optimizer) { return Describe(optimizer); }
 std::string ToString(Initializer initializer) { return Describe(initializer); }
 const char* ToString(Layout layout) {
-  return layout == Layout::kPacked ? "packed" : "auto";
+  return kLayoutNames.at(static_cast<size_t>(layout));
 }
 
 const char* ToString(Dtype dtype) {

@@ -43,6 +43,7 @@ constexpr std::array<const char*, 4> KindNames(const Initializer&) {
 }
 
 // In the order of the enums.
+inline constexpr std::array kLayoutNames = {"auto", "packed"};
 inline constexpr std::array kDtypeNames = {"float32", "float16", "bfloat16"};
 inline constexpr std::array kEvictionNames = {"none", "lru", "lfu"};
 

@@ -64,7 +64,7 @@ absl::StatusOr<size_t> FrozenTable::Read(Cursor& cursor, std::span<Key> keys,
   uint64_t slot = cursor.slot_;
   for (; slot < geometry.slots && count < keys.size(); ++slot) {
     const uint64_t offset = geometry.RecordOffset(slot);
-    state_->mapping.NoteStep(offset, geometry.record_bytes);
+    state_->mapping.ReadAhead(offset, geometry.record_bytes);
     if (!state_->pages.AreSound(offset, geometry.record_bytes))
       return state_->DamageNear(offset);
     const auto key = frozen::Load<Key>(state_->At(offset));
@@ -88,7 +88,7 @@ absl::Status FrozenTable::Verify(
   for (uint64_t offset = 0; offset < total; offset += frozen::kPageBytes) {
     if (progress && offset % kBytesPerReport == 0 && !progress(offset, total))
       return absl::CancelledError("the check was cancelled");
-    state_->mapping.NoteStep(offset, frozen::kPageBytes);
+    state_->mapping.ReadAhead(offset, frozen::kPageBytes);
     if (!state_->pages.AreSound(offset, 1)) return state_->DamageNear(offset);
   }
   return state_->CheckNotOverwritten();

@@ -34,15 +34,15 @@ Mapping::Mapping(void* start, size_t size)
   madvise(start, size, fits_memory_ ? MADV_HUGEPAGE : MADV_RANDOM);
 }
 
-void Mapping::NoteStep(size_t offset, size_t size) const {
+void Mapping::ReadAhead(size_t offset, size_t size) const {
   // Linux may read no more than this at once.
-  constexpr size_t kStretchBytes = 128 << 10;
-  constexpr size_t kStretchesAhead = 16;
-  const size_t stretch = (offset + size) / kStretchBytes;
-  if (fits_memory_ || stretch == offset / kStretchBytes) return;
-  const size_t ahead = (stretch + kStretchesAhead) * kStretchBytes;
-  if (ahead + kStretchBytes <= bytes().size())
-    madvise(start_.get() + ahead, kStretchBytes, MADV_WILLNEED);
+  constexpr size_t kStepBytes = 128 << 10;
+  constexpr size_t kStepsAhead = 16;
+  const size_t step = (offset + size) / kStepBytes;
+  if (fits_memory_ || step == offset / kStepBytes) return;
+  const size_t ahead = (step + kStepsAhead) * kStepBytes;
+  if (ahead + kStepBytes <= bytes().size())
+    madvise(start_.get() + ahead, kStepBytes, MADV_WILLNEED);
 }
 
 void Mapping::Unmap::operator()(std::byte* start) const { munmap(start, size); }

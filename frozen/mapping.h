@@ -20,7 +20,7 @@ class Mapping {
 
   // Tells it of each step in a walk through the file, so that the disk is read
   // ahead of the walk.
-  void NoteStep(size_t offset, size_t size) const;
+  void ReadAhead(size_t offset, size_t size) const;
 
  private:
   struct Unmap {

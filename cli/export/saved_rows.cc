@@ -7,6 +7,7 @@
 #include "cli/export/changes.h"
 #include "cli/open_checkpoint.h"
 #include "cli/progress_bar.h"
+#include "cli/saved_row.h"
 #include "storage/optimizer/optimizer.h"
 
 namespace sherwood::cli {
@@ -72,13 +73,8 @@ formats::Page SavedRows::Decode(const RowsChunk& chunk) {
   state_.resize(size * width);
   for (size_t i = 0; i < size; ++i) {
     const std::byte* row = &chunk.rows[i * format.bytes()];
-    RowMetadata metadata;
-    std::memcpy(&metadata, row, sizeof(metadata));
-    // Each server had a clock of its own.
-    const uint32_t part =
-        manifest.owners[SlotOf(chunk.keys[i], manifest.slots())];
-    counts_[i] = metadata.count;
-    ages_[i] = SecondsOf(metadata.AgeAt(table_.clocks[part].ticks));
+    counts_[i] = SavedMetadata(row).count;
+    ages_[i] = SavedAge(manifest, table_, chunk.keys[i], row);
     format.GetWeights(row, &weights_[i * columns_.dim]);
     if (width > 0) {
       std::memcpy(&state_[i * width], row + format.state_offset(),

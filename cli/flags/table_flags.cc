@@ -111,8 +111,7 @@ void AddTableSettings(CLI::App& command, Arguments& arguments) {
       ->check(IsKindOf<Initializer>());
   command.add_option("--seed", arguments.seed,
                      "For initial values; a hash of the name by default");
-  AddChoice(command, "--layout", arguments.layout,
-            std::array{ToString(Layout::kAuto), ToString(Layout::kPacked)}, "")
+  AddChoice(command, "--layout", arguments.layout, kLayoutNames, "")
       ->default_str(ToString(defaults.layout));
   AddChoice(command, "--dtype", arguments.dtype, kDtypeNames,
             "Of the stored weights")

@@ -16,7 +16,7 @@ absl::StatusOr<T> AsInput(absl::StatusOr<T> result) {
 
 absl::Status ReadFrozen(const FrozenTable& table, const std::string& path,
                         RowSink& sink) {
-  RETURN_IF_ERROR(Within(path, sink.SettleDim(table.dim(), "the header")));
+  RETURN_IF_ERROR(Within(path, sink.RequireDim(table.dim(), "the header")));
   std::error_code ignored;
   const uint64_t bytes = std::filesystem::file_size(path, ignored);
   std::vector<float> row(table.dim());

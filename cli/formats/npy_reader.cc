@@ -138,7 +138,7 @@ absl::Status ReadNpy(const std::string& keys_path, const std::string& path,
       (values.size != 2 && values.size != 4 && values.size != 8))
     return Invalid(path, ": values must be float16, float32 or float64, not ",
                    values.description);
-  RETURN_IF_ERROR(Within(path, sink.SettleDim(values.columns, "the header")));
+  RETURN_IF_ERROR(Within(path, sink.RequireDim(values.columns, "the header")));
   std::optional<NpyArray> keys;
   if (!keys_path.empty()) {
     ASSIGN_OR_RETURN(NpyArray array, NpyArray::Open(keys_path, sink.meter));

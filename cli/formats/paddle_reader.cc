@@ -59,7 +59,7 @@ absl::Status ReadBlock(const std::string& path, RowSink& sink) {
     starts.push_back(starts.back() + width);
   }
   const size_t dim = starts[param + 1] - starts[param];
-  RETURN_IF_ERROR(Within(meta, sink.SettleDim(dim, "the first block")));
+  RETURN_IF_ERROR(Within(meta, sink.RequireDim(dim, "the first block")));
 
   uint64_t lines = 0;
   RETURN_IF_ERROR(ForEachLine(path, sink.meter, [&](absl::string_view line) {

@@ -25,7 +25,7 @@ absl::Status ReceiveItems(Converter& converter, size_t count, Items& items) {
 // A converter that has opened some files, and sends their rows when asked.
 struct ConvertedFiles {
   absl::Status operator()(RowSink& sink) const {
-    RETURN_IF_ERROR(Within(path, sink.SettleDim(dim, "the file")));
+    RETURN_IF_ERROR(Within(path, sink.RequireDim(dim, "the file")));
     RETURN_IF_ERROR(converter->Send("read \n"));
     std::vector<uint32_t> lengths;
     std::string keys;
@@ -97,11 +97,7 @@ absl::StatusOr<Reader> OpenInPython(Format format,
   reader.key_type = key_type == "string" ? KeyType::kString : KeyType::kInteger;
   ASSIGN_OR_RETURN(converted.rows, ExpectNumber(converter, "size"));
   ASSIGN_OR_RETURN(converted.dim, ExpectNumber(converter, "dim"));
-  for (const std::string& file : reader.files) {
-    std::error_code error;
-    const uint64_t size = std::filesystem::file_size(file, error);
-    if (!error) converted.bytes += size;
-  }
+  converted.bytes = reader.FileBytes();
   reader.read = std::move(converted);
   return reader;
 }

@@ -11,10 +11,8 @@
 
 namespace sherwood::formats {
 
-enum class KeyType : uint8_t {
-  kInteger,
-  kString
-};  // Strings go through KeyOf.
+// Strings are hashed by KeyOf.
+enum class KeyType : uint8_t { kInteger, kString };
 inline constexpr std::array kKeyTypeNames = {"integer", "string"};
 
 // The flags of `import`. What is not given must be plain from the files.
@@ -48,7 +46,7 @@ struct Contents {
 // widths and values, and tallies it in `contents`, which has the keys' type.
 struct RowSink {
   // Sets the width, or checks it if it is set. `origin` is as in "the header".
-  absl::Status SettleDim(uint64_t dim, const char* origin);
+  absl::Status RequireDim(uint64_t dim, const char* origin);
   absl::Status Add(absl::string_view key, std::span<const float> row);
 
   const SourceOptions& options;
@@ -60,6 +58,9 @@ struct RowSink {
 
 // Files, and the one way to read them.
 struct Reader {
+  // Returns the size of its files on disk.
+  uint64_t FileBytes() const;
+
   Format format = Format::kNpy;
   std::string reading;  // That way, in words.
   std::function<absl::Status(RowSink&)> read;

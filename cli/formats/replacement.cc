@@ -17,6 +17,7 @@
 #include "base/mutex.h"
 #include "base/random_id.h"
 #include "base/status.h"
+#include "os/descriptor.h"
 
 namespace sherwood::formats {
 namespace {
@@ -120,14 +121,12 @@ absl::Status Replacement::Check(bool succeeded) const {
 }
 
 absl::Status Replacement::Sync() const {
-  const int descriptor = open(draft().c_str(), O_WRONLY | O_CLOEXEC);
-  RETURN_IF_ERROR(Check(descriptor >= 0));
+  const Descriptor file(open(draft().c_str(), O_WRONLY | O_CLOEXEC));
+  RETURN_IF_ERROR(Check(file.is_open()));
   // A private file stays private, where the file system has modes.
   if (struct stat old = {}; stat(target_.c_str(), &old) == 0)
-    fchmod(descriptor, old.st_mode & ACCESSPERMS);
-  absl::Status synced = Check(fsync(descriptor) == 0);
-  close(descriptor);
-  return synced;
+    fchmod(file.get(), old.st_mode & ACCESSPERMS);
+  return Check(fsync(file.get()) == 0);
 }
 
 }  // namespace sherwood::formats

@@ -9,7 +9,7 @@
 
 namespace sherwood::formats {
 
-absl::Status RowSink::SettleDim(uint64_t dim, const char* origin) {
+absl::Status RowSink::RequireDim(uint64_t dim, const char* origin) {
   if (dim < 1 || dim > kMaxDim)
     return Invalid("a row must have 1 to ", kMaxDim, " values, not ", dim);
   if (contents.dim == 0)
@@ -20,7 +20,7 @@ absl::Status RowSink::SettleDim(uint64_t dim, const char* origin) {
 }
 
 absl::Status RowSink::Add(absl::string_view key, std::span<const float> row) {
-  RETURN_IF_ERROR(SettleDim(row.size(), "the first row"));
+  RETURN_IF_ERROR(RequireDim(row.size(), "the first row"));
   const Dtype dtype = options.dtype;
   for (size_t i = 0; i < row.size(); ++i) {
     const auto overflows = [&]<typename Half>(Half) {

@@ -68,6 +68,16 @@ absl::StatusOr<Reader> OpenReader(const SourceOptions& options) {
 
 }  // namespace
 
+uint64_t Reader::FileBytes() const {
+  uint64_t total = 0;
+  for (const std::string& file : files) {
+    std::error_code error;
+    const uint64_t size = std::filesystem::file_size(file, error);
+    if (!error) total += size;
+  }
+  return total;
+}
+
 absl::StatusOr<Source> Source::Open(const SourceOptions& options) {
   Source source;
   ASSIGN_OR_RETURN(source.reader_, OpenReader(options));
@@ -96,15 +106,12 @@ absl::StatusOr<Source> Source::Open(const SourceOptions& options) {
 
 InputFile::Meter Source::MeterFor(const Progress& progress) const {
   if (!progress) return nullptr;
-  uint64_t total = 0;
-  for (const std::string& file : reader_.files) {
-    std::error_code error;
-    const uint64_t size = std::filesystem::file_size(file, error);
-    if (!error) total += size;
-  }
+
   // Each file gets a copy of the meter, and they all add to one count.
-  return [&progress, total, done = std::make_shared<uint64_t>()](
-             uint64_t more) { progress(*done += more, total); };
+  return [&progress, total = reader_.FileBytes(),
+          done = std::make_shared<uint64_t>()](uint64_t more) {
+    progress(*done += more, total);
+  };
 }
 
 absl::Status Source::CheckAs(KeyType type, const Progress& progress,

@@ -118,7 +118,7 @@ class RowParser {
 absl::Status ReadText(const std::string& path, const TextLayout& layout,
                       std::optional<uint64_t> promised, RowSink& sink) {
   if (promised)
-    RETURN_IF_ERROR(Within(path, sink.SettleDim(layout.values, "the header")));
+    RETURN_IF_ERROR(Within(path, sink.RequireDim(layout.values, "the header")));
   RowParser parser(layout, sink);
   RETURN_IF_ERROR(ForEachLine(path, sink.meter, [&](absl::string_view line) {
     return parser.Parse(line);
@@ -131,13 +131,13 @@ absl::Status ReadText(const std::string& path, const TextLayout& layout,
                        : "");
   }
   if (parser.rows() > 0) return absl::OkStatus();
-  return Within(path, sink.SettleDim(layout.values, "the header"));
+  return Within(path, sink.RequireDim(layout.values, "the header"));
 }
 
 // After the header, each row is a word, a space, floats and perhaps an LF.
 absl::Status ReadBinary(const std::string& path, uint64_t rows, uint64_t dim,
                         RowSink& sink) {
-  RETURN_IF_ERROR(Within(path, sink.SettleDim(dim, "the header")));
+  RETURN_IF_ERROR(Within(path, sink.RequireDim(dim, "the header")));
   ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path, sink.meter));
   uint64_t index = 0;
   const auto read_all = [&]() -> absl::Status {

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_split.h"
 #include "cli/inspect/leaders.h"
+#include "cli/saved_row.h"
 #include "core/settings.h"
 
 namespace sherwood::inspect {
@@ -53,7 +54,8 @@ class RowComparer {
  private:
   bool HasSameState(const std::byte* before, const std::byte* after) const {
     return has_same_optimizer_ &&
-           SavedMetadata(before).count == SavedMetadata(after).count &&
+           cli::SavedMetadata(before).count ==
+               cli::SavedMetadata(after).count &&
            std::equal(before + before_.state_offset(), before + before_.bytes(),
                       after + after_.state_offset());
   }

@@ -7,6 +7,7 @@
 #include "cli/inspect/spread_view.h"
 #include "cli/open_checkpoint.h"
 #include "cli/progress_bar.h"
+#include "cli/saved_row.h"
 
 namespace sherwood::cli {
 namespace {
@@ -101,11 +102,10 @@ absl::StatusOr<Report> InspectSaved(const Arguments& arguments,
   std::vector<float> weights(format.dim());
   const uint32_t slots = manifest.slots();
   const auto add = [&](Key key, const std::byte* saved) {
-    const RowMetadata metadata = inspect::SavedMetadata(saved);
-    const TableTime now = table->clocks[manifest.owners[SlotOf(key, slots)]];
     format.GetWeights(saved, weights.data());
-    const Inspector::Row row = {key, metadata.count,
-                                SecondsOf(metadata.AgeAt(now.ticks)), weights};
+    const Inspector::Row row = {key, SavedMetadata(saved).count,
+                                SavedAge(manifest, *table, key, saved),
+                                weights};
     inspector.AddToSample(row);
     inspector.AddToHottest(row);
     if (inspector.sampled_rows() % 1024 == 0)

@@ -4,7 +4,7 @@
 
 #include <bit>
 #include <cmath>
-#include <cstring>
+
 #include <span>
 
 #include "absl/functional/function_ref.h"
@@ -20,12 +20,6 @@ inline double NormOf(std::span<const float> weights) {
   double squares = 0;
   for (const double weight : weights) squares += weight * weight;
   return std::sqrt(squares);
-}
-
-inline RowMetadata SavedMetadata(const std::byte* row) {
-  RowMetadata metadata;
-  std::memcpy(&metadata, row, sizeof(metadata));
-  return metadata;
 }
 
 // Calls visit(key, row) for each selected row, as RowFormat describes it.

@@ -45,6 +45,18 @@ absl::StatusOr<bool> FollowRestores(Cluster& cluster, std::span<Record> records,
   return some && allowed;
 }
 
+// Explains how a server from before routed keys fails a request: it finds no
+// keys in it. Such a server is not refused on connecting, since an upgrade
+// needs its administration.
+absl::Status CheckNotTooOld(const absl::Status& status) {
+  const size_t end = status.message().find(": keys has 0 bytes");
+  if (!absl::IsInvalidArgument(status) || end == absl::string_view::npos)
+    return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      status.message().substr(0, end),
+      ": the server is an earlier version, so upgrade it before its clients"));
+}
+
 }  // namespace
 
 NamedTables AddTables(
@@ -127,15 +139,10 @@ absl::Status RunCall(Cluster& cluster, const SharedRoutes& routes,
       again = FollowRestores(cluster, records, deadline, may_follow)
                   .value_or(false);
     }
-    // A server that does not know routed keys finds none in the request.
-    if (const size_t end = status.message().find(": keys has 0 bytes");
-        absl::IsInvalidArgument(status) && end != absl::string_view::npos)
-      return absl::FailedPreconditionError(
-          absl::StrCat(status.message().substr(0, end),
-                       ": the server is an earlier version, so upgrade it "
-                       "before its clients"));
-    if (!again)
-      return records.size() == 1 ? InTable(*records[0], status) : status;
+
+    if (again) continue;
+    RETURN_IF_ERROR(CheckNotTooOld(status));
+    return records.size() == 1 ? InTable(*records[0], status) : status;
   }
 }
 

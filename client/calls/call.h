@@ -43,7 +43,7 @@ absl::StatusOr<std::vector<TableBatches>> GroupByTable(
   std::vector<TableBatches> groups;
   absl::flat_hash_map<uint64_t, size_t> group_of;
   for (size_t i = 0; i < batches.size(); ++i) {
-    const auto& [session, handle] = Access::Of(batches[i].table);
+    const auto& [session, handle] = Internals::Of(batches[i].table);
     const Record record = cluster.known_tables.Latest(handle);
     if (session->cluster.get() != &cluster)
       return InTable(*record, Invalid("it was opened by another client"));

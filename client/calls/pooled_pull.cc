@@ -108,7 +108,7 @@ absl::Status PooledPull::Receive(Piece& piece, const Rope& found,
                                  const Rope& rows) {
   if (rows.size() != piece.sum_values * sizeof(float) ||
       found.size() != piece.found.size())
-    return absl::InternalError("the reply's size does not match the request");
+    return WrongReplySize();
   piece.sums = rows.ToArray<float>();
   piece.flags = found.ToArray<uint8_t>();
   return absl::OkStatus();

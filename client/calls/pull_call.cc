@@ -98,12 +98,12 @@ template absl::StatusOr<std::unique_ptr<PullCall>> PullCall::Prepare(
     std::shared_ptr<Cluster>, std::span<const PullBatch>, PullMode);
 
 Dtype WireTypeOf(const Client& client) {
-  return Access::Of(client).cluster->options.wire_dtype;
+  return Internals::Of(client).cluster->options.wire_dtype;
 }
 
 absl::Status PullInWireType(const Client& client,
                             std::span<const WireBatch> batches, PullMode mode) {
-  const std::shared_ptr<Cluster>& cluster = Access::Of(client).cluster;
+  const std::shared_ptr<Cluster>& cluster = Internals::Of(client).cluster;
   ASSIGN_OR_RETURN(const auto call, PullCall::Prepare(cluster, batches, mode));
   return call->Run(cluster->Deadline());
 }
@@ -213,7 +213,7 @@ absl::Status PullCall::Receive(const Piece& piece, const Reply& reply) {
   const Dtype dtype = cluster_->options.wire_dtype;
   if (rows.size() != piece.value_count() * BytesOf(dtype) ||
       found.size() != (report_found_ ? piece.key_count() : 0)) {
-    return absl::InternalError("the reply's size does not match the request");
+    return WrongReplySize();
   }
 
   RopeReader found_reader(found);

@@ -131,8 +131,8 @@ struct ScanCall::State {
 };
 
 ScanCall::ScanCall(const Table& table, const ScanOptions& options)
-    : state_(new State{Access::Of(table).session->cluster,
-                       Access::Of(table).record, options}) {}
+    : state_(new State{Internals::Of(table).session->cluster,
+                       Internals::Of(table).record, options}) {}
 ScanCall::~ScanCall() = default;
 
 absl::StatusOr<ScanPage> ScanCall::Next() {

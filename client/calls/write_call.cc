@@ -88,7 +88,7 @@ absl::StatusOr<std::vector<std::vector<Key>>> ReadTurnedAway(
   if (std::cmp_not_equal(counts.size(), by_table.size()) ||
       std::accumulate(counts.begin(), counts.end(), size_t{0}) * sizeof(Key) !=
           keys.size())
-    return absl::InternalError("the reply's size does not match the request");
+    return WrongReplySize();
   RopeReader reader(keys);
   for (int i = 0; std::vector<Key> & own : by_table) {
     own.resize(counts[i++]);

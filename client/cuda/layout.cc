@@ -69,9 +69,7 @@ MaybeError Layout::PlaceKeys(std::span<const uint32_t> dims,
       return BadFeature(features.size(),
                         "a batch has at most 2^30 keys and 2^30 offsets");
     }
-    const bool pooled =
-        bags.pooling != Pooling::kNone &&
-        (bags.offsets != nullptr || bags.bag_count != bags.key_count);
+    const bool pooled = bags.needs_offsets();
     const Feature feature = {
         .table = table,
         .has_bags = pooled,

@@ -159,7 +159,7 @@ absl::Status Lookup::StartPull(std::span<const Feature> features, Stream stream,
   inputs.reserve(features.size());
   for (const auto& [table, bags] : features) {
     const auto [entry, is_new] = index_of.try_emplace(
-        internal::Access::Of(table).record->id, dims.size());
+        internal::Internals::Of(table).record->id, dims.size());
     if (is_new) {
       state.tables.push_back(table);
       dims.push_back(table.dim());

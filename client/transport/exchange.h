@@ -29,6 +29,11 @@ struct Exchange {
   const Channel* server = nullptr;
 };
 
+// Returns the error for a reply whose arrays do not fit its request.
+inline absl::Status WrongReplySize() {
+  return absl::InternalError("the reply's size does not match the request");
+}
+
 // Whether the exchanges should go to other servers. It is called now and then
 // while they wait, and after a failure, with the server if that has answered.
 using Outdated = std::function<bool(const Channel* hint)>;

@@ -6,8 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "absl/cleanup/cleanup.h"
 #include "base/owned.h"
+#include "os/descriptor.h"
 #include "os/resolve.h"
 #include "os/unix_socket.h"
 
@@ -118,18 +118,16 @@ std::string Diagnose(int socket, const std::string& name,
 absl::Status ProbeAt(const sockaddr* address, socklen_t size,
                      const std::string& host, const Identity& identity,
                      SteadyClock::time_point deadline) {
-  const int socket_fd =
-      socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  if (socket_fd < 0) return absl::OkStatus();
-  const absl::Cleanup tidy = [socket_fd] {
-    close(socket_fd);
-    ERR_clear_error();
-  };
-  if (connect(socket_fd, address, size) != 0 && errno != EINPROGRESS)
+  const Descriptor connection(socket(
+      address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!connection.is_open()) return absl::OkStatus();
+  if (connect(connection.get(), address, size) != 0 && errno != EINPROGRESS)
     return absl::OkStatus();
-  const std::string fault = Diagnose(
-      socket_fd, identity.server_name.empty() ? host : identity.server_name,
-      identity, deadline);
+  const std::string fault =
+      Diagnose(connection.get(),
+               identity.server_name.empty() ? host : identity.server_name,
+               identity, deadline);
+  ERR_clear_error();
   return fault.empty() ? absl::OkStatus() : absl::UnauthenticatedError(fault);
 }
 

@@ -1,5 +1,6 @@
 // Real servers with the least memory, whose table is several times as large.
 
+#include "os/resident_bytes.h"
 #include "tests/support/elastic_cluster.h"
 #include "tests/support/test_follower.h"
 
@@ -76,13 +77,8 @@ class SpillInFullMemory : public testing::Test {
   ~SpillInFullMemory() override { ExpectWithinLimit(); }
 
   void ExpectWithinLimit() const {
-    std::ifstream status(
-        absl::StrCat("/proc/", cluster_.server(0).pid(), "/status"));
-    for (std::string word; status >> word && word != "VmHWM:";) {
-    }
-    size_t peak_kib = SIZE_MAX;
-    status >> peak_kib;
-    EXPECT_LE(peak_kib, kSpillLimitBytes >> 10);
+    EXPECT_THAT(PeakResidentBytes(cluster_.server(0).pid()),
+                testing::AllOf(testing::Gt(0U), testing::Le(kSpillLimitBytes)));
   }
 
   void Kill() {

@@ -137,7 +137,7 @@ class Client {
   Admin admin() const;
 
  private:
-  friend internal::Access;
+  friend internal::Internals;
   explicit Client(std::shared_ptr<internal::Session> session)
       : session_(std::move(session)) {}
 

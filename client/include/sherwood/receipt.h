@@ -13,7 +13,7 @@
 namespace sherwood {
 
 namespace internal {
-struct Access;
+struct Internals;
 class WriteCall;
 }  // namespace internal
 
@@ -43,7 +43,7 @@ class Receipt {
   absl::Status Resume();
 
  private:
-  friend internal::Access;
+  friend internal::Internals;
   std::shared_ptr<internal::WriteCall> call_;  // Null if nothing was sent.
 };
 

@@ -17,7 +17,7 @@
 namespace sherwood {
 
 namespace internal {
-struct Access;
+struct Internals;
 struct OpenTable;
 }  // namespace internal
 
@@ -114,7 +114,7 @@ class Table {
                     const ScanOptions& options = {}) const;
 
  private:
-  friend internal::Access;
+  friend internal::Internals;
   explicit Table(std::shared_ptr<const internal::OpenTable> table)
       : table_(std::move(table)) {}
 

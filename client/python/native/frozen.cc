@@ -1,6 +1,7 @@
 // Frozen tables. The package has already made each array contiguous and of its
 // type.
 
+#include "client/python/native/arrays.h"
 #include "client/python/native/edge.h"
 #include "core/weight_codec.h"
 #include "sherwood/frozen_table.h"
@@ -8,22 +9,13 @@
 namespace sherwood::python {
 namespace {
 
-// What nanobind makes of a NumPy array, or of None.
-template <typename T>
-using Buffer = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
-
-template <typename T>
-std::span<T> Items(const Buffer<T>& buffer) {
-  return {buffer.data(), buffer.size()};
-}
-
-void LookUpFrozen(const FrozenTable& table, const Buffer<const Key>& keys,
-                  Pooling pooling, const Buffer<const int64_t>& offsets,
-                  const Buffer<const float>& weights, const Buffer<float>& rows,
-                  const Buffer<bool>& found) {
-  const LookupOptions options = {{pooling, Items(offsets), Items(weights)},
-                                 Items(found)};
-  Wait([&] { return table.Lookup(Items(keys), Items(rows), options); });
+void LookUpFrozen(const FrozenTable& table, const Array<const Key>& keys,
+                  Pooling pooling, const Array<const int64_t>& offsets,
+                  const Array<const float>& weights, const Array<float>& rows,
+                  const Array<bool>& found) {
+  const LookupOptions options = {{pooling, SpanOf(offsets), SpanOf(weights)},
+                                 SpanOf(found)};
+  Wait([&] { return table.Lookup(SpanOf(keys), SpanOf(rows), options); });
 }
 
 void VerifyFrozen(const FrozenTable& table) {
@@ -58,9 +50,10 @@ void BindFrozen(nb::module_& module) {
            nb::arg().none(), nb::arg(), nb::arg().none())
       .def("read",
            [](const FrozenTable& table, FrozenTable::Cursor& cursor,
-              const Buffer<Key>& keys, const Buffer<float>& rows) {
-             return Wait(
-                 [&] { return table.Read(cursor, Items(keys), Items(rows)); });
+              const Array<Key>& keys, const Array<float>& rows) {
+             return Wait([&] {
+               return table.Read(cursor, SpanOf(keys), SpanOf(rows));
+             });
            })
       .def("verify", VerifyFrozen);
 }

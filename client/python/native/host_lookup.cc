@@ -16,11 +16,6 @@ namespace {
 // apart for the processor to fetch them ahead by itself.
 constexpr size_t kBagsAhead = 16;
 
-bool HasBags(const cuda::Bags& bags) {
-  return bags.pooling != Pooling::kNone &&
-         (bags.offsets != nullptr || bags.bag_count != bags.key_count);
-}
-
 // Writes offsets that start at 0 and have the last. Returns whether the
 // caller's were right.
 bool CopyOffsets(const cuda::Bags& bags, uint32_t* offsets) {
@@ -77,11 +72,12 @@ absl::Status HostLookup::Index(std::span<const cuda::Feature> features,
     key_counts.resize(use_of.size());
     uses_[use].features.push_back(
         {i++,
-         static_cast<size_t>(HasBags(bags) ? bags.bag_count : bags.key_count),
+         static_cast<size_t>(bags.needs_offsets() ? bags.bag_count
+                                                  : bags.key_count),
          bags.pooling == Pooling::kMean, bags.weights});
     key_counts[use] += bags.key_count;
     key_count += bags.key_count;
-    if (HasBags(bags)) offset_count += bags.bag_count + 1;
+    if (bags.needs_offsets()) offset_count += bags.bag_count + 1;
   }
   if (key_count > kMaxCallKeys)
     return Invalid("a lookup has at most ", kMaxCallKeys, " keys");
@@ -100,7 +96,7 @@ absl::Status HostLookup::Index(std::span<const cuda::Feature> features,
       const cuda::Bags& bags = features[feature.index].bags;
       numbering.Add({bags.keys, static_cast<size_t>(bags.key_count)}, numbers);
       feature.numbers = std::exchange(numbers, numbers + bags.key_count);
-      if (!HasBags(bags)) continue;
+      if (!bags.needs_offsets()) continue;
       if (!CopyOffsets(bags, offsets))
         return Invalid("feature ", feature.index,
                        ": offsets must start at 0, never decrease and end at "
@@ -119,7 +115,7 @@ absl::Status HostLookup::Index(std::span<const cuda::Feature> features,
 
 void HostLookup::Expand(std::span<const cuda::Matrix> outputs) const {
   for (size_t i = 0; const TableUse& use : uses_) {
-    const UniqueKeys::OfTable& place = unique_->tables[i++];
+    const cuda::TablePlace& place = unique_->tables[i++];
     WithWidth(place.table.dim(), [&](auto width) {
       for (const Feature& feature : use.features)
         Pool(feature, use.padding_number, rows_.data() + place.first_value,

@@ -4,6 +4,7 @@
 #include <nanobind/stl/shared_ptr.h>
 
 #include "client/calls/counted_batches.h"
+#include "client/python/native/arrays.h"
 #include "client/python/native/host_lookup.h"
 #include "client/python/native/lookup_arguments.h"
 #include "client/session.h"
@@ -48,13 +49,11 @@ nb::list Described(const UniqueKeys& unique) {
   nb::list tables;
   for (const auto& [table, keys, first_count, first_value] : unique.tables) {
     // PyTorch can do little with unsigned types.
-    auto* const signed_keys =
-        reinterpret_cast<int64_t*>(const_cast<Key*>(keys.data()));
-    tables.append(nb::make_tuple(
-        table.config().name, table.dim(),
-        nb::ndarray<nb::numpy, int64_t>(signed_keys, {keys.size()})
-            .cast(nb::rv_policy::copy),
-        unique.value_count + first_count, first_value));
+    const std::span signed_keys(reinterpret_cast<const int64_t*>(keys.data()),
+                                keys.size());
+    tables.append(
+        nb::make_tuple(table.config().name, table.dim(), ToNumpy(signed_keys),
+                       unique.value_count + first_count, first_value));
   }
   return tables;
 }
@@ -74,7 +73,7 @@ std::vector<uint64_t> KnownRestores(const std::vector<const Table*>& tables) {
   std::vector<uint64_t> ids;
   ids.reserve(tables.size());
   for (const Table* table : tables) {
-    const auto& [session, record] = internal::Access::Of(*table);
+    const auto& [session, record] = internal::Internals::Of(*table);
     ids.push_back(
         session->cluster->known_tables.Latest(record)->origin.restore_id);
   }
@@ -82,7 +81,7 @@ std::vector<uint64_t> KnownRestores(const std::vector<const Table*>& tables) {
 }
 
 uint64_t LastRestore(const Table& table) {
-  const internal::OpenTable& open = internal::Access::Of(table);
+  const internal::OpenTable& open = internal::Internals::Of(table);
   return Wait([&] {
            return internal::TableRegistry(*open.session->cluster)
                .Reopen(open.record);
@@ -91,7 +90,7 @@ uint64_t LastRestore(const Table& table) {
 }
 
 std::string CurrentName(const Table& table) {
-  const internal::OpenTable& open = internal::Access::Of(table);
+  const internal::OpenTable& open = internal::Internals::Of(table);
   return Wait([&] {
     return internal::TableRegistry(*open.session->cluster).NameOf(open.record);
   });

@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_join.h"
 #include "client/calls/scan_call.h"
+#include "client/python/native/arrays.h"
 #include "client/python/native/settings.h"
 #include "client/session.h"
 #include "client/table_registry.h"
@@ -10,27 +11,6 @@
 
 namespace sherwood::python {
 namespace {
-
-template <typename T>
-using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
-template <typename T>
-using MaybeArray = std::optional<Array<T>>;
-
-template <typename T>
-std::span<T> SpanOf(const Array<T>& array) {
-  return {array.data(), array.size()};
-}
-template <typename T>
-std::span<T> SpanOf(const MaybeArray<T>& array) {
-  return array ? SpanOf(*array) : std::span<T>();
-}
-
-template <typename T>
-nb::object ToNumpy(std::span<const T> values) {
-  return nb::ndarray<nb::numpy, T>(const_cast<T*>(values.data()),
-                                   {values.size()})
-      .cast(nb::rv_policy::copy);
-}
 
 using BagsArguments =
     std::tuple<Pooling, MaybeArray<const int64_t>, MaybeArray<const float>>;
@@ -105,7 +85,7 @@ void BindReceipt(nb::module_& module) {
 
 // The servers and the name by which another process would find the table now.
 nb::tuple Locate(const Table& table) {
-  const internal::OpenTable& open = internal::Access::Of(table);
+  const internal::OpenTable& open = internal::Internals::Of(table);
   internal::Cluster& cluster = *open.session->cluster;
   const TableInfo info = Wait(
       [&] { return internal::TableRegistry(cluster).Describe(open.record); });

@@ -11,8 +11,6 @@ namespace {
 
 using namespace nb::literals;
 
-constexpr std::array kLayoutNames = {"auto", "packed"};
-
 nb::object SettingsClass(const char* name) {
   return nb::module_::import_("sherwood._settings").attr(name);
 }

@@ -5,20 +5,13 @@
 #include <vector>
 
 #include "base/pooled_array.h"
-#include "sherwood/table.h"
+#include "sherwood/cuda/lookup.h"
 
 namespace sherwood::python {
 
 // A lookup's keys with each once, table after table. Its summed gradients are
 // one array of 32-bit words: a row for each key, and then a count for each.
 struct UniqueKeys {
-  struct OfTable {
-    Table table;
-    std::span<const Key> keys;
-    size_t first_count;
-    size_t first_value;
-  };
-
   void Add(const Table& table, std::span<const Key> keys) {
     tables.push_back({table, keys, key_count, value_count});
     key_count += keys.size();
@@ -26,7 +19,7 @@ struct UniqueKeys {
   }
 
   PooledArray<Key> storage;  // What the tables' keys point into.
-  std::vector<OfTable> tables;
+  std::vector<cuda::TablePlace> tables;
   size_t key_count = 0;
   size_t value_count = 0;
 };

@@ -78,6 +78,12 @@ def as_output(out: Rows | None, shape: Shape) -> Rows:
     return _shaped(out, "out", shape)
 
 
+def as_batch_size(size: object) -> int:
+    if not (isinstance(size, int | np.integer) and size > 0):
+        raise InvalidArgumentError(f"batch_size must be a positive integer, not {size!r}")
+    return int(size)
+
+
 def _as_array(values: ArrayLike, name: str) -> NDArray[Any]:
     try:
         return np.asarray(values)

@@ -75,7 +75,7 @@ def native_pull(
     copy: bool,
 ) -> NativePull:
     key_array = _own(as_keys(keys), copy)
-    native_bags, shape = _native_bags(bags, key_array, dim, copy)
+    native_bags, shape = bags_and_shape(bags, key_array, dim, copy)
     flags = np.empty(key_array.shape, np.bool_) if found else None
     return NativePull(table, key_array, native_bags, as_output(out, shape), flags)
 
@@ -93,7 +93,7 @@ def native_push(
     copy: bool,
 ) -> NativePush:
     key_array = _own(as_keys(keys), copy)
-    native_bags, shape = _native_bags(bags, key_array, dim, copy)
+    native_bags, shape = bags_and_shape(bags, key_array, dim, copy)
     if lr is not None and not isinstance(lr, numbers.Real):
         raise InvalidArgumentError(f"lr must be a number, not {lr!r}")
     return NativePush(
@@ -139,7 +139,7 @@ def _own(array: _Array, copy: bool) -> _Array:
     return array.copy() if copy and array is not None else array
 
 
-def _native_bags(bags: Bags | None, keys: Keys, dim: int, copy: bool) -> tuple[NativeBags, Shape]:
+def bags_and_shape(bags: Bags | None, keys: Keys, dim: int, copy: bool) -> tuple[NativeBags, Shape]:
     """Also returns the shape of the batch's rows."""
     if bags is None:
         return _NO_BAGS, (*keys.shape, dim)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import Keys, Rows
+from ._arrays import Keys, Rows, as_batch_size
 from ._errors import AbortedError, InvalidArgumentError
 from ._infos import SavedTable
 from ._programs import environment, program
@@ -93,10 +93,9 @@ class Checkpoint:
         self, table: str, batch_size: int = 65536, *, state: bool = False, changes: bool = False
     ) -> Iterator[SavedRows]:
         """Yields what `read` returns, in batches. Only the last is short."""
-        if not (isinstance(batch_size, int | np.integer) and batch_size > 0):
-            raise InvalidArgumentError(f"batch_size must be a positive integer, not {batch_size!r}")
+        size = as_batch_size(batch_size)
         with self._reading(table, state, changes) as (stream, columns):
-            for batch in in_batches(stream.pages(columns), int(batch_size)):
+            for batch in in_batches(stream.pages(columns), size):
                 yield _rows_of(batch, state)
 
     def erased_keys(self, table: str) -> Keys:

@@ -73,7 +73,7 @@ def connect(
         transport,
         pool_on_servers,
     )
-    return Client(_joined(servers), options)
+    return Client(joined_servers(servers), options)
 
 
 def describe_servers(
@@ -81,7 +81,7 @@ def describe_servers(
 ) -> list[ServerInfo]:
     """Asks each server about itself. Unlike connecting, it works when some are down."""
     return _native.describe_servers(
-        _joined(servers), ClientOptions(timeout, credentials=credentials)
+        joined_servers(servers), ClientOptions(timeout, credentials=credentials)
     )
 
 
@@ -336,6 +336,6 @@ class Client:
         return push_call(self._native, native_pushes(batches, copy=copy))
 
 
-def _joined(servers: str | Sequence[str]) -> Any:
+def joined_servers(servers: str | Sequence[str]) -> Any:
     listed = isinstance(servers, Iterable) and not isinstance(servers, str | bytes)
     return ",".join(map(str, servers)) if listed else servers

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Keys, Rows, as_keys, as_output
-from ._calls import Bags, Found, _native_bags
-from ._errors import InvalidArgumentError
+from ._arrays import Keys, Rows, as_batch_size, as_keys, as_output
+from ._calls import Bags, Found, bags_and_shape
 
 
 class FrozenBatch(NamedTuple):
@@ -72,7 +71,7 @@ class FrozenTable:
     ) -> Rows | tuple[Rows, Found]:
         """Returns the keys' rows as `Table.pull` does, with zeros for a key that has none."""
         key_array = as_keys(keys)
-        native_bags, shape = _native_bags(bags, key_array, self._dim, copy=False)
+        native_bags, shape = bags_and_shape(bags, key_array, self._dim, copy=False)
         rows = as_output(out, shape)
         found = np.empty(key_array.shape, np.bool_) if return_found else None
         self._native.lookup(key_array, *native_bags, rows, found)
@@ -80,9 +79,7 @@ class FrozenTable:
 
     def scan(self, batch_size: int = 65536) -> Iterator[FrozenBatch]:
         """Yields every row, in no useful order. Only the last batch is short."""
-        if not (isinstance(batch_size, int | np.integer) and batch_size > 0):
-            raise InvalidArgumentError(f"batch_size must be a positive integer, not {batch_size!r}")
-        return self._batches(min(int(batch_size), self._rows))
+        return self._batches(min(as_batch_size(batch_size), self._rows))
 
     def verify(self) -> None:
         """Reads and checks all of the file, so that no lookup finds damage later."""

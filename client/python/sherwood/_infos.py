@@ -16,8 +16,8 @@ OnProgress = Callable[[int, int], object]
 class Hits:
     """The rows that pulls have found since the servers started, by where they were."""
 
-    hot: int = 0
-    cold: int = 0
+    hot: int
+    cold: int
 
     @property
     def rate(self) -> float | None:
@@ -34,9 +34,9 @@ class TableInfo:
     waiting_keys: int
     waiting_bytes: int
     evicted_rows: int
-    cold_rows: int = 0
-    disk_bytes: int = 0
-    hits: Hits = Hits()
+    cold_rows: int
+    disk_bytes: int
+    hits: Hits
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Redundancy:
     lost: int
     exposed: int
     moving: int
-    crowded: int = 0
+    crowded: int
 
 
 @dataclass(frozen=True)
@@ -121,8 +121,8 @@ class ServerInfo:
     etcd_trouble: str
     lease_trouble: str
     redundancy: Redundancy
-    follower: FollowerInfo | None = None
-    spill: SpillInfo | None = None
+    follower: FollowerInfo | None
+    spill: SpillInfo | None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from . import _native
-from ._client import Client, _joined, connect
+from ._client import Client, connect, joined_servers
 from ._errors import FailedPreconditionError, InvalidArgumentError
 from ._programs import environment, program
 from ._settings import Credentials, Dtype, Path, Transport
@@ -111,7 +111,7 @@ def _follower_variables(
     ):
         settings["FOLLOW_CHECKPOINTS"] = os.fspath(follow)
     else:
-        settings["FOLLOW"] = _joined(follow)
+        settings["FOLLOW"] = joined_servers(follow)
     return {f"SHERWOOD_{name}": value for name, value in settings.items() if value is not None}
 
 

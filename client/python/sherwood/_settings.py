@@ -117,7 +117,7 @@ class TableConfig:
     max_rows: int
     eviction: Eviction
     half_life_seconds: int
-    spill: bool = False
+    spill: bool
 
 
 @dataclass(frozen=True)

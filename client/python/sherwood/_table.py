@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._arrays import Keys, Rows, as_floats, as_keys
+from ._arrays import Keys, Rows, as_batch_size, as_floats, as_keys
 from ._background import Pending
 from ._calls import Bags, Found, native_pull, native_push, pull_call, push_call, write
 from ._connection import Connection
-from ._errors import InvalidArgumentError
 from ._inspect import Inspection, Sample, inspect_table
 from ._receipt import Receipt
 from ._settings import TableConfig
+from ._stream import Page, in_batches
 
 
 class ScanBatch(NamedTuple):
@@ -83,9 +83,8 @@ class BaseTable:
         pull = native_pull(
             self._native, self.dim, keys, bags=bags, out=out, found=return_found, copy=False
         )
-        result: Rows | tuple[Rows, Found] = pull_call(self._connection.native, [pull], training)()[
-            0
-        ]
+        call = pull_call(self._connection.native, [pull], training)
+        result: Rows | tuple[Rows, Found] = call()[0]
         return result
 
     def pull_async(
@@ -174,9 +173,9 @@ class BaseTable:
 
         Writes may go on: a key that is present throughout appears exactly once.
         """
-        if not (isinstance(batch_size, int | np.integer) and batch_size > 0):
-            raise InvalidArgumentError(f"batch_size must be a positive integer, not {batch_size!r}")
-        return self._batches(int(batch_size))
+        return (
+            ScanBatch(**batch) for batch in in_batches(self._pages(), as_batch_size(batch_size))
+        )
 
     def inspect(self, *, sample: Sample = None, top: int = 10) -> Inspection:
         """Sums up the table's counts, ages, norms, hottest keys, dead rows and rank.
@@ -204,23 +203,11 @@ class BaseTable:
         self._connection.check_open()
         return self._handle
 
-    def _batches(self, size: int) -> Iterator[ScanBatch]:
+    def _pages(self) -> Iterator[Page]:
         scan = _native.Scan(self._native)
-        pages: list[ScanBatch] = []
-        held = 0
         while True:
             self._connection.check_open()
             keys, rows, counts = scan.next()
-            pages.append(ScanBatch(keys, rows.reshape(-1, self.dim), counts))
-            held += len(keys)
-            ended = len(keys) == 0
-            if held < size and not ended:
-                continue
-            columns = [np.concatenate(column) for column in zip(*pages, strict=True)]
-            ready = held if ended else held - held % size
-            for start in range(0, ready, size):
-                yield ScanBatch(*(column[start : start + size] for column in columns))
-            if ended:
+            if len(keys) == 0:
                 return
-            pages = [ScanBatch(*(column[ready:] for column in columns))]
-            held -= ready
+            yield {"keys": keys, "rows": rows.reshape(-1, self.dim), "counts": counts}

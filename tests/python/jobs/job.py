@@ -89,6 +89,18 @@ class Job:
         step(*self.references)
         return norm
 
+    def train_with_one_overflow(self, scaler, scales_sparse, zero_grad):
+        """The rows' gradient overflows on one rank, and every rank must skip that step."""
+        for number in range(6):
+            scaler.scale(self.ddp(batch_of(RANK, number), (RANK, number) == (1, 2))).backward()
+            scaler.step(self.dense)
+            scaler.step(self.sparse) if scales_sparse(number) else self.sparse.step()
+            scaler.update()
+            zero_grad()
+            if number != 2:
+                self.step_one_process(batches_at(number))
+        assert scaler.get_scale() == 65536 / 2
+
     def check(self):
         for table, weight in zip(self.tables, self.weights, strict=True):
             assert_near(torch.tensor(table.pull(range(ROWS))), weight)

@@ -161,15 +161,7 @@ def stock_clipping(reduction=None):
 
 def a_scaler_for_the_dense_optimizer_alone():
     job, scaler = Job("dense-scaler"), torch.amp.GradScaler("cpu")
-    for number in range(6):
-        scaler.scale(job.ddp(batch_of(RANK, number), (RANK, number) == (1, 2))).backward()
-        scaler.step(job.dense)
-        job.sparse.step()
-        scaler.update()
-        job.dense.zero_grad()
-        if number != 2:
-            job.step_one_process(batches_at(number))
-    assert scaler.get_scale() == 65536 / 2
+    job.train_with_one_overflow(scaler, lambda _: False, job.dense.zero_grad)
     job.check()
 
 

@@ -97,15 +97,7 @@ def trains(kind):
     job.dense.zero_grad()
     train(job, 0, 5)
     scaler = (ShardedGradScaler if kind.startswith("fsdp") else torch.amp.GradScaler)("cpu")
-    for number in range(6):
-        scaler.scale(job.ddp(batch_of(RANK, number), (RANK, number) == (1, 2))).backward()
-        scaler.step(job.dense)
-        scaler.step(job.sparse) if number % 2 else job.sparse.step()
-        scaler.update()
-        job.ddp.zero_grad()
-        if number != 2:
-            job.step_one_process(batches_at(number))
-    assert scaler.get_scale() == 65536 / 2
+    job.train_with_one_overflow(scaler, lambda number: number % 2, job.ddp.zero_grad)
     job.check()
 
 

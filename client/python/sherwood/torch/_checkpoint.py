@@ -20,7 +20,7 @@ from .._errors import (
 )
 from .._infos import CheckpointInfo
 from . import _wrappers
-from ._module import one_client, table_modules
+from ._module import one_client, table_modules, tables_of
 from ._ranks import shared_ranks
 
 _Result = TypeVar("_Result")
@@ -137,7 +137,7 @@ class _Job:
     def __init__(self, model: nn.Module, function: str) -> None:
         self.modules = table_modules(model)
         _wrappers.reshard(model)
-        self.handles = [table for module in self.modules for table in module._tables.values()]
+        self.handles = tables_of(self.modules)
         self.client = one_client(self.handles)
         members = _wrappers.members_of(model) or self.modules[0].rows.scope.ranks
         self._ranks = None

@@ -207,6 +207,10 @@ def table_modules(model: nn.Module) -> list[TableModule]:
     raise InvalidArgumentError("the model has no module from sherwood.torch")
 
 
+def tables_of(modules: Iterable[TableModule]) -> list[Table]:
+    return [table for module in modules for table in module._tables.values()]
+
+
 def one_client(tables: Iterable[Table]) -> Client:
     if len(clients := {table.client for table in tables}) != 1:
         raise InvalidArgumentError("there must be one or more tables, all opened by one client")

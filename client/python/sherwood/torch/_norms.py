@@ -76,8 +76,13 @@ def _summed(terms: Sequence[KeyedRows]) -> KeyedRows:
     )
 
 
-def norm_of(tensors: Iterable[Tensor], norm_type: float) -> Tensor:
+def stored_values(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """Returns the values of dense and sparse tensors alike, and leaves out empty tensors."""
     values = [t.coalesce().values() if t.is_sparse else t for t in tensors]
-    if not (values := [v for v in values if v.numel() > 0]):
+    return [v for v in values if v.numel() > 0]
+
+
+def norm_of(tensors: Iterable[Tensor], norm_type: float) -> Tensor:
+    if not (values := stored_values(tensors)):
         return torch.zeros((), device="cpu")
     return torch.nn.utils.get_total_norm(values, norm_type)

@@ -18,7 +18,7 @@ from .._group import Group
 from . import _wrappers
 from ._compiling import uncompiled
 from ._dense_optimizers import OwnOptimizer
-from ._module import one_client, table_modules
+from ._module import one_client, table_modules, tables_of
 from ._push import Push
 from ._scope import Scope
 from ._team import BothHooks, Team
@@ -53,7 +53,7 @@ class SparseOptimizer(OwnOptimizer, Joinable):
             raise InvalidArgumentError("SparseOptimizer takes the model, not its parameters")
         self._model = model
         self._modules = table_modules(model)
-        tables = [table for module in self._modules for table in module._tables.values()]
+        tables = tables_of(self._modules)
         self._client = one_client(tables)
         if group is not None and not (
             isinstance(group, Group) and group._connection is self._client._connection

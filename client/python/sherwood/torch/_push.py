@@ -13,7 +13,7 @@ from .._errors import Error, InvalidArgumentError
 from .._group import Group
 from ._gradients import Round, RowGradients, any_not_finite
 from ._lookup import Sum
-from ._norms import ByTable, by_table
+from ._norms import ByTable, by_table, stored_values
 from ._streams import download
 from ._team import Team
 
@@ -109,8 +109,7 @@ def _overflow(rounds: Sequence[Round], dense_gradients: Iterable[Tensor]) -> lis
     if not flags:
         return []
     # The dense optimizer skips a step that overflowed only there, so this one does too.
-    dense = [g.coalesce().values() if g.is_sparse else g for g in dense_gradients]
-    dense = [each for each in dense if each.numel() > 0]
+    dense = stored_values(dense_gradients)
     largest = [torch.nn.utils.get_total_norm(dense, torch.inf)] if dense else []
     device = flags[0].device
     found = torch.stack([flag.reshape(()).to(device) for flag in flags]).any()

@@ -22,6 +22,12 @@ using sherwood::Dtype;
 // Offsets start at 0, never decrease and end at key_count. With pooling and no
 // offsets, the bags are all of one size.
 struct Bags {
+  // Returns false if each key is known to be a bag of its own.
+  constexpr bool needs_offsets() const {
+    return pooling != Pooling::kNone &&
+           (offsets != nullptr || bag_count != key_count);
+  }
+
   const uint64_t* keys = nullptr;  // Device, [key_count].
   int64_t key_count = 0;
   Pooling pooling = Pooling::kNone;
