@@ -12,6 +12,7 @@
 #include "cli/progress_bar.h"
 #include "cli/spill_view.h"
 #include "cli/text_table.h"
+#include "client/alter_table.h"
 #include "client/describe_servers.h"
 #include "core/settings.h"
 #include "sherwood/client.h"
@@ -182,18 +183,18 @@ absl::Status Alter(const Arguments& arguments) {
     return Invalid("name a setting to change, such as --lr 0.01");
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   ASSIGN_OR_RETURN(const Table table, client.OpenTable(arguments.table));
-  Optimizer optimizer = table.config().optimizer;
-  RETURN_IF_ERROR(
-      ApplySettings(arguments, SettingsOf(optimizer), KindName(optimizer)));
-  ASSIGN_OR_RETURN(const Retention retention,
-                   WithFlags(arguments, table.config().retention));
-  // It goes first, since it is the one that servers may refuse.
-  if (arguments.spill)
-    RETURN_IF_ERROR(client.admin().SetSpill(arguments.table, *arguments.spill));
-  if (!arguments.settings.empty())
-    RETURN_IF_ERROR(client.admin().AlterTable(arguments.table, optimizer));
-  if (alters_retention)
-    RETURN_IF_ERROR(client.admin().AlterTable(arguments.table, retention));
+  Alteration alteration = {.spill = arguments.spill};
+  if (!arguments.settings.empty()) {
+    Optimizer& optimizer =
+        alteration.optimizer.emplace(table.config().optimizer);
+    RETURN_IF_ERROR(
+        ApplySettings(arguments, SettingsOf(optimizer), KindName(optimizer)));
+  }
+  if (alters_retention) {
+    ASSIGN_OR_RETURN(alteration.retention,
+                     WithFlags(arguments, table.config().retention));
+  }
+  RETURN_IF_ERROR(internal::AlterTable(client, arguments.table, alteration));
   return Show(arguments, client, arguments.table);
 }
 

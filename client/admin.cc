@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <thread>
 
+#include "client/alter_table.h"
 #include "client/attachment_calls.h"
 #include "client/checkpoint_calls.h"
 #include "client/copy_call.h"
+#include "client/session.h"
 #include "client/table_registry.h"
 #include "client/transport/ask.h"
 #include "client/transport/interruption.h"
@@ -58,6 +60,11 @@ absl::StatusOr<TableInfo> Admin::DescribeTable(const std::string& name) const {
   const TableRegistry registry(*cluster_);
   ASSIGN_OR_RETURN(const TableRecord record, registry.Open(name));
   return registry.Describe(std::make_shared<const TableRecord>(record));
+}
+
+absl::Status internal::AlterTable(const Client& client, const std::string& name,
+                                  const Alteration& alteration) {
+  return TableRegistry(*Internals::Of(client).cluster).Alter(name, alteration);
 }
 
 absl::Status Admin::AlterTable(const std::string& name,

@@ -2,7 +2,8 @@
 // dataclasses.
 
 #include "client/python/native/settings.h"
-#include "core/settings.h"
+
+#include "client/alter_table.h"
 #include "sherwood/client.h"
 
 namespace sherwood::python {
@@ -125,21 +126,16 @@ auto OnNamed(const Client& client, nb::handle name, const Arguments&... rest) {
   });
 }
 
-template <typename Part>
-constexpr absl::Status (Admin::*kAlter)(const std::string&,
-                                        const Part&) const = &Admin::AlterTable;
-
-// Any part may be None. A wrong one leaves all as they were.
+// Any part may be None.
 void Alter(const Client& client, nb::handle name, nb::handle optimizer,
            nb::handle retention, nb::handle spill) {
-  std::optional<Retention> kept;
-  if (!retention.is_none()) kept = Take(Complete(ReadRetention(retention)));
-  std::optional<bool> spills;
-  if (!spill.is_none()) spills = As<bool>(spill, "spill");
-  if (!optimizer.is_none())
-    OnNamed<kAlter<Optimizer>>(client, name, ReadOptimizer(optimizer));
-  if (spills) OnNamed<&Admin::SetSpill>(client, name, *spills);
-  if (kept) OnNamed<kAlter<Retention>>(client, name, *kept);
+  Alteration alteration;
+  if (!optimizer.is_none()) alteration.optimizer = ReadOptimizer(optimizer);
+  if (!retention.is_none()) alteration.retention = ReadRetention(retention);
+  if (!spill.is_none()) alteration.spill = As<bool>(spill, "spill");
+  Wait([&, name = NameOf(name)] {
+    return internal::AlterTable(client, name, alteration);
+  });
 }
 
 nb::object Shrink(const Client& client, nb::handle name,

@@ -73,6 +73,19 @@ def test_a_job_keeps_working_when_an_operator_alters_spill(tmp_path):
         )
 
 
+def test_an_alteration_that_is_partly_refused_changes_nothing(tmp_path):
+    with sherwood.local() as client:
+        before = client.create_table("t", 1).config
+        with pytest.raises(sherwood.FailedPreconditionError, match="no data dir"):
+            client.admin.alter_table("t", optimizer=sherwood.SGD(5), spill=True)
+        assert client.table("t").config == before
+    with sherwood.local(data_dir=tmp_path) as client:
+        client.create_table("t", 1)
+        alter = ["alter", "t", "--spill", "--lr=-1", "--servers", client.servers]
+        assert "lr must be 0 or more" in run(program("sherwood"), *alter, ok=False).stderr
+        assert client.table("t").config == before
+
+
 def test_no_table_spills_unless_every_server_has_a_data_directory(tmp_path):
     with (
         Server("--shards=2", f"--data-dir={tmp_path}") as first,
