@@ -230,7 +230,9 @@ StatusView LiveViewOf(std::span<const ServerInfo> servers,
   std::vector<Rates> rates(servers.size());
   std::vector<Number> rows(servers.size()), load(servers.size());
   for (size_t i = 0; i < servers.size(); ++i) {
-    if (!before.empty()) rates[i] = RatesOf(servers[i], before[i]);
+    const auto earlier =
+        std::ranges::find(before, servers[i].address, &ServerInfo::address);
+    if (earlier != before.end()) rates[i] = RatesOf(servers[i], *earlier);
     if (servers[i].status.ok()) rows[i] = servers[i].rows;
     load[i] = Sum(rates[i].pulled, rates[i].written);
   }

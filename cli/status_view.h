@@ -16,8 +16,8 @@ struct StatusView {
 
 StatusView ViewOf(std::span<const ServerInfo> servers);
 
-// Rates since `before`, which has the same servers or none, and each server's
-// rows and keys against the mean.
+// Shows each server's rates since `before`, and its rows and load against the
+// mean. Servers may have joined or left in between.
 StatusView LiveViewOf(std::span<const ServerInfo> servers,
                       std::span<const ServerInfo> before);
 

@@ -47,5 +47,15 @@ TEST(LiveView, HasNoRatesAtFirstNorAcrossARestartOrAnOutage) {
   EXPECT_TRUE(LiveViewOf({&down, 1}, now).text.ends_with("\ns0: timed out\n"));
 }
 
+TEST(LiveView, FollowsEachServerWhenOthersJoinOrLeave) {
+  const std::vector before = {Seen(0, 10, 0, 0, 0), Seen(1, 10, 0, 100, 0)};
+  const std::vector now = {Seen(1, 12, 0, 300, 0), Seen(2, 12, 0, 900, 0),
+                           Seen(3, 12, 0, 900, 0)};
+  const StatusView view = LiveViewOf(now, before);
+  EXPECT_EQ(view.json[0]["pulled_keys_per_s"], 100);
+  EXPECT_TRUE(view.json[1].at("pulled_keys_per_s").is_null());
+  EXPECT_TRUE(view.json[2].at("pulled_keys_per_s").is_null());
+}
+
 }  // namespace
 }  // namespace sherwood::cli
