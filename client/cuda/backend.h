@@ -52,6 +52,7 @@ class Backend {
     kPullPlanned,
     kReducePlanned,
     kGradientsDownloaded,
+    kDrained,
     kMarkerCount
   };
 
@@ -73,6 +74,13 @@ class Backend {
 
   // Blocks until the work before the last Mark is done.
   [[nodiscard]] virtual MaybeError Await(Marker marker) = 0;
+  // Blocks until all the work that has been queued is done.
+  [[nodiscard]] MaybeError Drain(Stream stream) {
+    Begin(stream);
+    Mark(kDrained);
+    if (MaybeError error = End()) return error;
+    return Await(kDrained);
+  }
 
   // Returns null on failure. Kernels can reach pinned memory too. It is kept
   // until the end, since freeing it would stop the whole device.

@@ -166,15 +166,14 @@ absl::Status Lookup::StartPull(std::span<const Feature> features, Stream stream,
     }
     inputs.push_back({entry->second, bags});
   }
-  RETURN_IF_ERROR(ToStatus(state.index.Build(
-      dims, inputs, stream, {padding.has_value(), padding.value_or(0)})));
+  MaybeError error = state.index.Build(
+      dims, inputs, stream, {padding.has_value(), padding.value_or(0)});
   // The device sorts for the push while the servers answer.
-  if (mode == PullMode::kTraining) {
-    if (const MaybeError error = state.reducer.Sort(stream)) {
-      // After a failure the caller may free its keys, which the stream reads.
-      RETURN_IF_ERROR(ToStatus(state.index.Await()));
-      return ToStatus(error);
-    }
+  if (!error && mode == PullMode::kTraining) error = state.reducer.Sort(stream);
+  if (error) {
+    // After a failure the caller may free its keys, which queued work reads.
+    RETURN_IF_ERROR(ToStatus(state.backend->Drain(stream)));
+    return ToStatus(error);
   }
   state.stage = State::Stage::kPulling;
   state.StartTask([&state, mode] { return state.Fetch(mode); });

@@ -85,6 +85,8 @@ void HostBackend::Launch(const Kernel& kernel, uint32_t blocks) {
 }
 
 void HostBackend::ExclusiveSum(uint32_t* values, uint32_t count) {
+  // CUB allocates here, so this may fail with other work already queued.
+  if (scratch_ == nullptr) scratch_ = AllocatePinned(1);
   ++launches;
   Queue([=] {
     uint32_t sum = 0;

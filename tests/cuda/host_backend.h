@@ -41,6 +41,8 @@ class HostBackend final : public Backend {
   // Runs everything that is queued.
   void Synchronize() { RunUpTo(done_ + queue_.size()); }
 
+  bool is_idle() const { return queue_.empty(); }
+
   bool eager = false;  // Runs queued work at End.
   int allocations = 0;
   int launches = 0;
@@ -57,6 +59,7 @@ class HostBackend final : public Backend {
   size_t done_ = 0;
   std::array<size_t, kMarkerCount> marks_ = {};
   std::vector<void*> memory_;
+  void* scratch_ = nullptr;
   MaybeError error_;
 };
 

@@ -428,6 +428,22 @@ TEST_F(HostLookupTest, AnyAllocationMayFail) {
   }
 }
 
+TEST_F(HostLookupTest, APullThatFailsToStartLeavesNoWorkOnItsKeys) {
+  keys_ = Range(100);
+  const Feature feature = {table_, {keys_.data(), std::ssize(keys_)}};
+  for (int failing = 0;; ++failing) {
+    auto owner = std::make_unique<HostBackend>(1);
+    HostBackend& backend = *owner;
+    backend.failing_allocation = failing;
+    Lookup lookup = LookupOn(client_, std::move(owner));
+    if (lookup.StartPull({&feature, 1}, nullptr).ok()) {
+      EXPECT_GT(failing, 10);
+      return;
+    }
+    EXPECT_TRUE(backend.is_idle()) << "allocation " << failing;
+  }
+}
+
 TEST_F(HostLookupTest, NoGpuIsAStatusThatSaysSo) {
   const absl::StatusOr<Lookup> lookup = Lookup::Create(client_);
   if (lookup.ok()) GTEST_SKIP() << "needs a machine with no GPU";
