@@ -1,6 +1,7 @@
 """Jobs under DistributedDataParallel, for torchrun."""
 
 import contextlib
+import gc
 
 import pytest
 import torch
@@ -249,6 +250,21 @@ def ddps_own_join(counts_idle):
     dist.broadcast_object_list(state)
     job.model.load_state_dict(state[0])
     job.model(batch_of(0, 1))
+
+
+def new_optimizers_reuse_process_groups():
+    """Each rank lets go of its old optimizers at another time."""
+    job, counts, kept = Job("again"), [], []
+    for number in range(8):
+        job.sparse = sherwood.torch.SparseOptimizer(job.ddp)
+        kept = [*kept, job.sparse][-1 - RANK :]
+        gc.collect()
+        job.ddp(batch_of(RANK, number)).backward()
+        step(job.dense, job.sparse)
+        job.step_one_process(batches_at(number))
+        counts.append(dist.get_pg_count())
+    assert counts[-1] == counts[RANKS]
+    job.check()
 
 
 def a_rank_that_does_not_come():

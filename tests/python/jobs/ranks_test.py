@@ -30,6 +30,7 @@ JOBS = [
     "groups_are_only_for_ranks_that_average",
     "ddps_own_join:True",
     "ddps_own_join:False",
+    "new_optimizers_reuse_process_groups",
     "a_rank_that_does_not_come",
 ]
 FOR_THREE = ["scaled_and_clipped", "unequal_numbers_of_batches", "ddps_own_join:False"]

@@ -1,6 +1,7 @@
 """Messages between the ranks that train one model, on a process group of their own."""
 
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
@@ -38,6 +39,8 @@ class Ranks:
         """`must` says what every rank has to do, for when some do not come."""
         self.size, self.me = len(members), members.index(dist.get_rank())
         self._timeout = timedelta(seconds=timeout)
+        self._owner: Callable[[], object] = lambda: None  # A weak reference.
+        self._is_broken = False
         self._group: Any = self._in_time(
             must,
             lambda: dist.new_group(
@@ -47,6 +50,15 @@ class Ranks:
                 use_local_synchronization=len(members) < rank_count(),
             ),
         )
+
+    @property
+    def is_spare(self) -> bool:
+        """Whether its owner has gone, and has left no call half done."""
+        return self._owner() is None and not self._is_broken
+
+    def lend_to(self, owner: object) -> "Ranks":
+        self._owner = weakref.ref(owner)
+        return self
 
     def say(self, numbers: Sequence[float], must: str | None) -> list[list[float]]:
         """Returns each rank's numbers. With no `must` it waits for as long as they take."""
@@ -59,7 +71,7 @@ class Ranks:
 
     def gather(self, value: _Result) -> list[_Result]:
         values: list[Any] = [None] * self.size
-        dist.all_gather_object(values, value, self._group)
+        self._in_time(None, lambda: dist.all_gather_object(values, value, self._group))
         return values
 
     def together(self, work: Callable[[], _Result]) -> _Result:
@@ -92,9 +104,8 @@ class Ranks:
         incoming = [of_sender[self.me] for of_sender in self.gather(parts)]
         received = torch.empty(sum(map(_size, incoming)), dtype=torch.int32, device="cpu")
         sent = torch.cat([received[:0], *(each for of_rank in words for each in of_rank)])
-        dist.all_to_all_single(
-            received, sent, list(map(_size, incoming)), list(map(_size, parts)), self._group
-        )
+        sizes = list(map(_size, incoming)), list(map(_size, parts))
+        self._in_time(None, lambda: dist.all_to_all_single(received, sent, *sizes, self._group))
         flat = [part for of_sender in incoming for part in of_sender]
         for part, each in zip(flat, received.split([_size([part]) for part in flat]), strict=True):
             if part.rows > 0:
@@ -109,8 +120,9 @@ class Ranks:
     def _in_time(self, must: str | None, wait: Callable[[], _Result]) -> _Result:
         try:
             return wait()
-        except RuntimeError as error:
-            if must is None:
+        except BaseException as error:
+            self._is_broken = True
+            if must is None or not isinstance(error, RuntimeError):
                 raise
             raise DeadlineExceededError(
                 f"some ranks have ended, or did not come within the client's timeout of "
@@ -119,16 +131,39 @@ class Ranks:
 
 
 def shared_ranks(members: tuple[int, ...], timeout: float, must: str) -> Ranks:
-    """For calls that are over when they return, and so can take turns on one process group."""
-    known = _shared(dist.group.WORLD)
+    """Returns the one process group for calls that are over when they return, such as saves."""
+    known = _known(dist.group.WORLD).shared
     if (members, timeout) not in known:
         known[members, timeout] = Ranks(members, timeout, must)
     return known[members, timeout]
 
 
+def own_ranks(owner: object, members: tuple[int, ...], timeout: float, must: str) -> Ranks:
+    """Returns a process group that only `owner` uses, for as long as it lives.
+
+    Groups are used again and never destroyed. Each rank collects its garbage at a time of its own,
+    and PyTorch names a new group by how many there are. So the ranks agree on one that all can spare.
+    """
+    known = _known(dist.group.WORLD).lent.setdefault((members, timeout), [])
+    if known:
+        said = shared_ranks(members, timeout, must).say([each.is_spare for each in known], must)
+        for index, ranks in enumerate(known):
+            if all(of_rank[index] for of_rank in said):
+                return ranks.lend_to(owner)
+    known.append(Ranks(members, timeout, must).lend_to(owner))
+    return known[-1]
+
+
+class _Known(NamedTuple):
+    """The process groups that have been made, by their members and timeout."""
+
+    shared: dict[object, Ranks]
+    lent: dict[object, list[Ranks]]
+
+
 @functools.lru_cache(maxsize=1)
-def _shared(world: object) -> dict[object, Ranks]:
-    return {}
+def _known(world: object) -> _Known:
+    return _Known({}, {})
 
 
 def _size(parts: list[_Part]) -> int:
