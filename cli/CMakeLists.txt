@@ -9,9 +9,10 @@ target_link_libraries(sherwood_cli
 target_include_directories(sherwood_cli PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
 
 add_library(sherwood_commands OBJECT
-  checkpoint_commands.cc checkpoint_view.cc command_support.cc commands.cc
+  checkpoint_commands.cc checkpoint_view.cc command_support.cc
   export/changes.cc export/read_checkpoint.cc export/saved_rows.cc export_command.cc
-  import_command.cc restore_command.cc salvage_command.cc status_commands.cc up_command.cc)
+  import_command.cc restore_command.cc salvage_command.cc status_commands.cc
+  table_commands.cc table_settings.cc table_view.cc up_command.cc)
 target_link_libraries(sherwood_commands PUBLIC
   sherwood_cli sherwood_client sherwood_formats sherwood_s3 sherwood_shard
   nlohmann_json::nlohmann_json spdlog::spdlog)

@@ -1,5 +1,3 @@
-// Saving, listing, deleting, verifying, folding and pinning checkpoints.
-
 #include "cli/checkpoint_commands.h"
 
 #include "absl/strings/escaping.h"
@@ -34,8 +32,8 @@ std::vector<Checkpoint::Selection> EveryTableOf(const Checkpoint& checkpoint) {
   return selections;
 }
 
-absl::StatusOr<CheckpointDirectory> OpenDirectory(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(auto store, OpenLocation(arguments.checkpoint_dir));
+absl::StatusOr<CheckpointDirectory> OpenDirectory(const std::string& folder) {
+  ASSIGN_OR_RETURN(auto store, OpenLocation(folder));
   return CheckpointDirectory(std::move(store));
 }
 
@@ -57,12 +55,13 @@ absl::StatusOr<std::vector<CheckpointInfo>> ListDirectory(
 
 // Also gives the name of the pinned one, if any.
 absl::StatusOr<std::vector<CheckpointInfo>> ListCheckpoints(
-    const Arguments& arguments, std::string& pinned) {
-  if (arguments.checkpoint_dir.empty()) {
+    const Arguments& arguments, const std::string& folder,
+    std::string& pinned) {
+  if (folder.empty()) {
     ASSIGN_OR_RETURN(const Client client, Connect(arguments));
     return client.admin().ListCheckpoints();
   }
-  ASSIGN_OR_RETURN(const auto directory, OpenDirectory(arguments));
+  ASSIGN_OR_RETURN(const auto directory, OpenDirectory(folder));
   ASSIGN_OR_RETURN(const CheckpointRef pin, directory.Pinned());
   pinned = pin.name;
   return ListDirectory(directory);
@@ -92,9 +91,10 @@ bool ShareATable(const CheckpointInfo& one, const CheckpointInfo& other) {
 
 }  // namespace
 
-absl::Status Save(const Arguments& arguments, SaveOptions options) {
+absl::Status Save(const Arguments& arguments, const SaveFlags& flags) {
+  SaveOptions options = flags.options;
   options.tables = arguments.tables;
-  for (const std::string& entry : arguments.metadata) {
+  for (const std::string& entry : flags.metadata) {
     const size_t equals = entry.find('=');
     if (equals == std::string::npos)
       return Invalid("--metadata takes NAME=VALUE, not '",
@@ -112,10 +112,11 @@ absl::Status Save(const Arguments& arguments, SaveOptions options) {
   return absl::OkStatus();
 }
 
-absl::Status Checkpoints(const Arguments& arguments) {
+absl::Status Checkpoints(const Arguments& arguments,
+                         const std::string& folder) {
   std::string pinned;
   ASSIGN_OR_RETURN(std::vector<CheckpointInfo> infos,
-                   ListCheckpoints(arguments, pinned));
+                   ListCheckpoints(arguments, folder, pinned));
   if (!arguments.checkpoint.empty()) {
     RETURN_IF_ERROR(CheckName(arguments.checkpoint, "checkpoint"));
     const auto found =
@@ -196,8 +197,8 @@ absl::Status Pin(const Arguments& arguments) {
   return PinAndSay(arguments, checkpoint);
 }
 
-absl::Status RollBack(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const auto directory, OpenDirectory(arguments));
+absl::Status RollBack(const Arguments& arguments, const std::string& folder) {
+  ASSIGN_OR_RETURN(const auto directory, OpenDirectory(folder));
   ASSIGN_OR_RETURN(const CheckpointRef pin, directory.Pinned());
   ASSIGN_OR_RETURN(auto infos, ListDirectory(directory));
   std::erase_if(infos, [&](const CheckpointInfo& info) {
@@ -223,8 +224,8 @@ absl::Status RollBack(const Arguments& arguments) {
   return PinAndSay(arguments, checkpoint);
 }
 
-absl::Status Unpin(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const auto directory, OpenDirectory(arguments));
+absl::Status Unpin(const Arguments& arguments, const std::string& folder) {
+  ASSIGN_OR_RETURN(const auto directory, OpenDirectory(folder));
   const std::string location = directory.store().location();
   const absl::StatusOr<CheckpointRef> pin = directory.Pinned();
   const bool was_pinned = !pin.ok() || pin->id != 0;

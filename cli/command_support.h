@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "cli/commands.h"
+#include "cli/arguments.h"
 #include "core/settings.h"
 #include "sherwood/client.h"
 
@@ -29,18 +29,5 @@ void Print(const Arguments& arguments, const Json& json,
 bool AsksFirst(const Arguments& arguments);
 // Says what will happen, and is CANCELLED unless the answer is yes.
 absl::Status Ask(const std::string& what_will_happen);
-
-// Sets what the flags give, and refuses a flag that fits none of `settings`.
-absl::Status ApplySettings(const Arguments& arguments,
-                           const std::vector<Setting>& settings,
-                           const std::string& owner);
-
-// `retention`, changed by the flags that were given, and checked.
-absl::StatusOr<Retention> WithFlags(const Arguments& arguments,
-                                    Retention retention);
-
-// `config`, changed by those of create's flags that were given, and checked.
-absl::StatusOr<TableConfig> WithFlags(const Arguments& arguments,
-                                      TableConfig config);
 
 }  // namespace sherwood::cli

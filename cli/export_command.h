@@ -3,7 +3,7 @@
 #include <set>
 #include <string>
 
-#include "cli/commands.h"
+#include "cli/arguments.h"
 #include "cli/formats/format.h"
 #include "sherwood/precision.h"
 

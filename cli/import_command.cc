@@ -25,12 +25,12 @@ absl::StatusOr<std::optional<Table>> FindTable(const Client& client,
 // The settings that the flags give a new table with rows of `dim`. If there is
 // a table already, they must all be true of it.
 absl::StatusOr<TableConfig> ConfigForImport(
-    const Arguments& arguments, const std::optional<Table>& existing,
-    uint32_t dim) {
+    const Arguments& arguments, const TableFlags& flags,
+    const std::optional<Table>& existing, uint32_t dim) {
   TableConfig base =
       existing ? existing->config() : TableConfig{arguments.table};
   base.dim = dim;
-  ASSIGN_OR_RETURN(TableConfig wanted, WithFlags(arguments, base));
+  ASSIGN_OR_RETURN(TableConfig wanted, WithFlags(flags, base));
   if (!existing || existing->config() == wanted) return wanted;
   return absl::AlreadyExistsError(
       absl::StrCat("table '", arguments.table, "' exists, and its ",
@@ -122,22 +122,24 @@ void PrintImported(const Arguments& arguments, const Source& source,
 
 }  // namespace
 
-absl::Status Import(const Arguments& arguments,
-                    formats::SourceOptions options) {
-  options.dim = arguments.dim;
-  ASSIGN_OR_RETURN(Source source, Source::Open(options));
+absl::Status Import(const Arguments& arguments, const ImportOptions& options) {
+  formats::SourceOptions source_options = options.source;
+  source_options.dim = options.table.dim;
+  ASSIGN_OR_RETURN(Source source, Source::Open(source_options));
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   ASSIGN_OR_RETURN(std::optional<Table> table,
                    FindTable(client, arguments.table));
   // Reading may take minutes, so a wrong flag is refused first.
   ASSIGN_OR_RETURN(TableConfig config,
-                   ConfigForImport(arguments, table, table ? table->dim() : 1));
+                   ConfigForImport(arguments, options.table, table,
+                                   table ? table->dim() : 1));
   source.set_dtype(config.dtype);
   ASSIGN_OR_RETURN(const Contents contents,
                    WithBar("Checking", [&](auto progress) {
                      return source.Check(progress);
                    }));
-  ASSIGN_OR_RETURN(config, ConfigForImport(arguments, table, contents.dim));
+  ASSIGN_OR_RETURN(
+      config, ConfigForImport(arguments, options.table, table, contents.dim));
 
   const Interruptible interruptible;
   bool created = false;

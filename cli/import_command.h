@@ -1,11 +1,16 @@
 #pragma once
 
-#include "cli/commands.h"
+#include "cli/arguments.h"
 #include "cli/formats/source.h"
+#include "cli/table_settings.h"
 
 namespace sherwood::cli {
 
-// The options' dim comes from `arguments`.
-absl::Status Import(const Arguments& arguments, formats::SourceOptions options);
+struct ImportOptions {
+  formats::SourceOptions source;  // Its dim comes from `table`.
+  TableFlags table;
+};
+
+absl::Status Import(const Arguments& arguments, const ImportOptions& options);
 
 }  // namespace sherwood::cli

@@ -14,13 +14,13 @@ bool IsChosen(const Arguments& arguments, const std::string& table) {
 }
 
 absl::StatusOr<std::map<std::string, std::string>> NewNames(
-    const Arguments& arguments) {
+    const Arguments& arguments, const RestoreFlags& flags) {
   std::map<std::string, std::string> names;
-  if (arguments.new_names.empty()) return names;
-  if (arguments.new_names.size() != arguments.tables.size())
+  if (flags.new_names.empty()) return names;
+  if (flags.new_names.size() != arguments.tables.size())
     return Invalid("--as takes one name for each of the --tables");
   for (size_t i = 0; i < arguments.tables.size(); ++i) {
-    if (!names.emplace(arguments.tables[i], arguments.new_names[i]).second)
+    if (!names.emplace(arguments.tables[i], flags.new_names[i]).second)
       return Invalid("--tables has '", arguments.tables[i], "' twice");
   }
   return names;
@@ -59,9 +59,10 @@ absl::Status AskToRestore(const Arguments& arguments,
 
 }  // namespace
 
-absl::Status Restore(const Arguments& arguments, RestoreOptions options) {
+absl::Status Restore(const Arguments& arguments, const RestoreFlags& flags) {
+  RestoreOptions options = flags.options;
   options.tables = arguments.tables;
-  ASSIGN_OR_RETURN(options.new_names, NewNames(arguments));
+  ASSIGN_OR_RETURN(options.new_names, NewNames(arguments, flags));
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   if (AsksFirst(arguments))
     RETURN_IF_ERROR(AskToRestore(arguments, options, client.admin()));

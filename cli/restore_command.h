@@ -1,10 +1,17 @@
 #pragma once
 
-#include "cli/commands.h"
+#include <string>
+#include <vector>
+#include "cli/arguments.h"
 #include "sherwood/checkpoint.h"
 
 namespace sherwood::cli {
 
-absl::Status Restore(const Arguments& arguments, RestoreOptions options);
+struct RestoreFlags {
+  RestoreOptions options;
+  std::vector<std::string> new_names;  // One for each of --tables, or none.
+};
+
+absl::Status Restore(const Arguments& arguments, const RestoreFlags& flags);
 
 }  // namespace sherwood::cli

@@ -1,3 +1,5 @@
+#include "cli/salvage_command.h"
+
 #include <spdlog/spdlog.h>
 
 #include <filesystem>
@@ -9,7 +11,8 @@
 
 namespace sherwood::cli {
 
-absl::Status Salvage(const Arguments& arguments) {
+absl::Status Salvage(const Arguments& arguments,
+                     const SalvageOptions& options) {
   std::error_code ignored;
   std::filesystem::path folder =
       std::filesystem::absolute(arguments.checkpoint, ignored)
@@ -24,10 +27,10 @@ absl::Status Salvage(const Arguments& arguments) {
   FileSystem& files = FileSystem::Real();
   ASSIGN_OR_RETURN(
       const Salvaged salvaged,
-      SalvageCluster(files, arguments.data_dirs,
+      SalvageCluster(files, options.data_dirs,
                      CheckpointDirectory(files, folder.parent_path(),
                                          /*on_demand=*/true),
-                     name, arguments.partial));
+                     name, options.partial));
   uint64_t rows = 0;
   for (const Manifest::Table& table : salvaged.manifest.tables)
     rows += table.usage.rows;

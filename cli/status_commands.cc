@@ -1,3 +1,5 @@
+#include "cli/status_commands.h"
+
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,7 +19,7 @@
 namespace sherwood::cli {
 namespace {
 
-absl::StatusOr<std::vector<ServerInfo>> Ask(const Arguments& arguments) {
+absl::StatusOr<std::vector<ServerInfo>> AskServers(const Arguments& arguments) {
   return DescribeServers(arguments.servers, OptionsOf(arguments));
 }
 
@@ -52,15 +54,18 @@ absl::Status Compare(const Arguments& arguments) {
                              : absl::DataLossError("some copies differ");
 }
 
-absl::Status Watch(const Arguments& arguments) {
+absl::Status Watch(Arguments arguments, double interval_s) {
+  // A server that is down must not slow the view of the others.
+  if (!arguments.timeout_s)
+    arguments.timeout_s = std::clamp(interval_s, 1.0, kDefaultTimeoutSeconds);
   constexpr char kClearScreen[] = "\x1b[H\x1b[J";
   const StopSignals stop({SIGINT, SIGTERM});
   const auto interval = std::chrono::duration_cast<SteadyClock::duration>(
-      std::chrono::duration<double>(arguments.interval_s));
+      std::chrono::duration<double>(interval_s));
   std::vector<ServerInfo> before;
   while (std::cout) {
     const auto next = SteadyClock::now() + interval;
-    ASSIGN_OR_RETURN(std::vector<ServerInfo> servers, Ask(arguments));
+    ASSIGN_OR_RETURN(std::vector<ServerInfo> servers, AskServers(arguments));
     const StatusView view = LiveViewOf(servers, before);
     if (arguments.json) {
       std::cout << ToText(view.json, /*indent=*/-1) << std::flush;
@@ -77,10 +82,11 @@ absl::Status Watch(const Arguments& arguments) {
 
 }  // namespace
 
-absl::Status Status(const Arguments& arguments) {
-  if (arguments.watch) return Watch(arguments);
-  if (arguments.compare) return Compare(arguments);
-  ASSIGN_OR_RETURN(const std::vector<ServerInfo> servers, Ask(arguments));
+absl::Status Status(const Arguments& arguments, const StatusOptions& options) {
+  if (options.watch) return Watch(arguments, options.interval_s);
+  if (options.compare) return Compare(arguments);
+  ASSIGN_OR_RETURN(const std::vector<ServerInfo> servers,
+                   AskServers(arguments));
   const StatusView view = ViewOf(servers);
   Print(arguments, view.json, view.text);
   RETURN_IF_ERROR(FirstFailure(servers));
@@ -94,26 +100,25 @@ absl::Status Status(const Arguments& arguments) {
   return absl::OkStatus();
 }
 
-absl::Status Drain(const Arguments& arguments) {
+absl::Status Drain(const Arguments& arguments, const std::string& server) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   uint64_t shown = UINT64_MAX;
-  RETURN_IF_ERROR(client.admin().Drain(arguments.server, [&](uint64_t done,
-                                                             uint64_t total) {
+  RETURN_IF_ERROR(client.admin().Drain(server, [&](uint64_t done,
+                                                   uint64_t total) {
     if (done < total && std::exchange(shown, total - done) != total - done &&
         isatty(STDERR_FILENO))
       std::cerr << total - done << " slots are left.\n";
   }));
-  Print(arguments, {{"drained", arguments.server}},
-        arguments.server + " has no slots, and can be stopped.\n");
+  Print(arguments, {{"drained", server}},
+        server + " has no slots, and can be stopped.\n");
   return absl::OkStatus();
 }
 
-absl::Status Abandon(const Arguments& arguments) {
+absl::Status Abandon(const Arguments& arguments, const std::string& server) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
-  RETURN_IF_ERROR(client.admin().Abandon(arguments.server));
-  Print(arguments, {{"abandoned", arguments.server}},
-        "Slots that have another copy no longer wait for " + arguments.server +
-            ".\n");
+  RETURN_IF_ERROR(client.admin().Abandon(server));
+  Print(arguments, {{"abandoned", server}},
+        "Slots that have another copy no longer wait for " + server + ".\n");
   return absl::OkStatus();
 }
 

@@ -1,3 +1,5 @@
+#include "cli/up_command.h"
+
 #include <unistd.h>
 
 #include <csignal>
@@ -9,7 +11,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "base/status.h"
 #include "cli/command_support.h"
-#include "cli/commands.h"
+
 #include "cli/server_process.h"
 #include "os/machine.h"
 #include "os/stop_signals.h"
@@ -19,37 +21,59 @@ namespace sherwood::cli {
 namespace {
 
 // By default the servers share what one would take.
-size_t MemoryLimitOfEach(const Arguments& arguments) {
-  if (arguments.memory_limit_bytes > 0) return arguments.memory_limit_bytes;
-  return std::max(DefaultMemoryLimit() / arguments.shards, kLeastMemoryLimit);
+size_t MemoryLimitOfEach(const UpOptions& options) {
+  if (options.memory_limit_bytes > 0) return options.memory_limit_bytes;
+  return std::max(DefaultMemoryLimit() / options.shards, kLeastMemoryLimit);
 }
 
-bool KeepsRows(const Arguments& arguments) {
-  return !arguments.in_memory &&
-         (!arguments.data_dir.empty() || arguments.port != 0);
+bool KeepsRows(const UpOptions& options) {
+  return !options.in_memory && (!options.data_dir.empty() || options.port != 0);
 }
 
-absl::Status CheckFlags(const Arguments& arguments) {
-  if (arguments.in_memory && !arguments.data_dir.empty())
+absl::Status CheckFlags(const UpOptions& options) {
+  if (options.in_memory && !options.data_dir.empty())
     return Invalid(
         "--in-memory and --data-dir exclude each other, whether they come from "
         "flags, variables or a config file");
-  const bool has_durability = !arguments.durability.empty();
-  if (KeepsRows(arguments) ||
-      (!has_durability && arguments.disk_limit_bytes == SIZE_MAX))
+  const bool has_durability = !options.durability.empty();
+  if (KeepsRows(options) ||
+      (!has_durability && options.disk_limit_bytes == SIZE_MAX))
     return absl::OkStatus();
   return Invalid(has_durability ? "--durability" : "--disk-limit",
-                 arguments.in_memory ? " and --in-memory exclude each other"
-                                     : " needs --data-dir");
+                 options.in_memory ? " and --in-memory exclude each other"
+                                   : " needs --data-dir");
 }
 
-std::string WhereTablesAre(const Arguments& arguments) {
-  if (!KeepsRows(arguments)) return "in memory only";
-  if (!arguments.data_dir.empty()) return "kept in " + arguments.data_dir;
-  std::string folders = "kept in ./" + DefaultDataDir(arguments.port);
-  if (arguments.shards > 1)
-    absl::StrAppend(&folders, arguments.shards > 2 ? " to ./" : " and ./",
-                    DefaultDataDir(arguments.port + arguments.shards - 1));
+std::vector<std::string> ServerFlags(const UpOptions& options,
+                                     const std::string& checkpoint_dir) {
+  std::vector<std::string> flags = {absl::StrCat("--slots=", options.slots)};
+  // It is given either way, since the servers see SHERWOOD_IN_MEMORY too.
+  flags.emplace_back(KeepsRows(options) ? "--in-memory=false" : "--in-memory");
+  if (options.checkpoint_dir_on_demand)
+    flags.emplace_back("--checkpoint-dir-on-demand");
+  if (options.checkpoint_seconds > 0) {
+    flags.push_back(
+        absl::StrCat("--checkpoint-seconds=", options.checkpoint_seconds));
+    flags.push_back(
+        absl::StrCat("--keep-checkpoints=", options.keep_checkpoints));
+  }
+  if (!options.durability.empty())
+    flags.push_back("--durability=" + options.durability);
+  if (options.disk_limit_bytes != SIZE_MAX)
+    flags.push_back(absl::StrCat("--disk-limit=", options.disk_limit_bytes));
+  if (!checkpoint_dir.empty())
+    flags.push_back("--checkpoint-dir=" + checkpoint_dir);
+  flags.push_back(absl::StrCat("--memory-limit=", MemoryLimitOfEach(options)));
+  return flags;
+}
+
+std::string WhereTablesAre(const UpOptions& options) {
+  if (!KeepsRows(options)) return "in memory only";
+  if (!options.data_dir.empty()) return "kept in " + options.data_dir;
+  std::string folders = "kept in ./" + DefaultDataDir(options.port);
+  if (options.shards > 1)
+    absl::StrAppend(&folders, options.shards > 2 ? " to ./" : " and ./",
+                    DefaultDataDir(options.port + options.shards - 1));
   return folders;
 }
 
@@ -72,49 +96,32 @@ absl::StatusOr<std::string> MakeTemporaryFolder() {
 
 }  // namespace
 
-absl::Status Up(const Arguments& arguments) {
-  RETURN_IF_ERROR(CheckFlags(arguments));
+absl::Status Up(const Arguments& arguments, const UpOptions& options) {
+  RETURN_IF_ERROR(CheckFlags(options));
   const StopSignals stop({SIGINT, SIGTERM, SIGHUP, SIGCHLD});
   unsetenv("SHERWOOD_CONFIG");  // It is ours, not the servers'.
-  std::vector<std::string> flags = {absl::StrCat("--slots=", arguments.slots)};
-  // It is given either way, since the servers see SHERWOOD_IN_MEMORY too.
-  flags.emplace_back(KeepsRows(arguments) ? "--in-memory=false"
-                                          : "--in-memory");
-  if (arguments.checkpoint_dir_on_demand)
-    flags.emplace_back("--checkpoint-dir-on-demand");
-  if (arguments.checkpoint_seconds > 0) {
-    flags.push_back(
-        absl::StrCat("--checkpoint-seconds=", arguments.checkpoint_seconds));
-    flags.push_back(
-        absl::StrCat("--keep-checkpoints=", arguments.keep_checkpoints));
-  }
-  if (!arguments.durability.empty())
-    flags.push_back("--durability=" + arguments.durability);
-  if (arguments.disk_limit_bytes != SIZE_MAX)
-    flags.push_back(absl::StrCat("--disk-limit=", arguments.disk_limit_bytes));
-  std::string checkpoint_dir = arguments.checkpoint_dir;
-  if (arguments.temporary_checkpoints) {
+
+  std::string checkpoint_dir = options.checkpoint_dir;
+  if (options.temporary_checkpoints) {
     ASSIGN_OR_RETURN(checkpoint_dir, MakeTemporaryFolder());
   }
   const absl::Cleanup remove_temporary = [&] {
     std::error_code ignored;
-    if (arguments.temporary_checkpoints)
+    if (options.temporary_checkpoints)
       std::filesystem::remove_all(checkpoint_dir, ignored);
   };
-  if (!checkpoint_dir.empty())
-    flags.push_back("--checkpoint-dir=" + checkpoint_dir);
-  flags.push_back(
-      absl::StrCat("--memory-limit=", MemoryLimitOfEach(arguments)));
+
   ASSIGN_OR_RETURN(const LocalCluster cluster,
-                   LocalCluster::Start(arguments.shards, arguments.port, flags,
-                                       arguments.data_dir));
+                   LocalCluster::Start(options.shards, options.port,
+                                       ServerFlags(options, checkpoint_dir),
+                                       options.data_dir));
   Print(arguments, {{"servers", cluster.addresses()}},
         "export SHERWOOD_SERVERS=" + cluster.addresses() + "\n");
-  if (arguments.until_input_ends) {
+  if (options.until_input_ends) {
     std::thread(StopWhenInputEnds).detach();
   } else {
     std::cerr << "The cluster is up, with its tables "
-              << WhereTablesAre(arguments) << ". Ctrl-C stops it.\n";
+              << WhereTablesAre(options) << ". Ctrl-C stops it.\n";
   }
   if (!arguments.credentials.tls_ca.empty() &&
       !std::getenv("SHERWOOD_TLS_CERT"))

@@ -8,37 +8,10 @@
 #include "cli/command_support.h"
 #include "cli/export/saved_rows.h"
 #include "cli/open_checkpoint.h"
+#include "cli/table_view.h"
 
 namespace sherwood::cli {
 namespace {
-
-// The numbers are text, so that 0.1 does not become 0.10000000149.
-template <typename Choice>
-Json KindAndSettings(Choice choice) {
-  Json settings = Json::object();
-  for (const Setting& setting : SettingsOf(choice))
-    settings[setting.name] = ToString(*setting.value);
-  return Json::array({KindName(choice), settings});
-}
-
-// With the fields of Python's TableConfig.
-Json PythonConfig(const TableConfig& config) {
-  const Retention& retention = config.retention;
-  return {{"name", config.name},
-          {"dim", config.dim},
-          {"optimizer", KindAndSettings(config.optimizer)},
-          {"initializer", KindAndSettings(config.initializer)},
-          {"seed", config.seed.value_or(0)},
-          {"layout", ToString(config.layout)},
-          {"dtype", ToString(config.dtype)},
-          {"min_count", retention.min_count},
-          {"admit_probability", ToString(retention.admit_probability)},
-          {"ttl_seconds", retention.ttl_seconds},
-          {"max_rows", retention.max_rows},
-          {"eviction", ToString(retention.eviction)},
-          {"half_life_seconds", retention.half_life_seconds},
-          {"spill", config.spill}};
-}
 
 absl::Status SendManifest(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Checkpoint checkpoint,
@@ -46,7 +19,7 @@ absl::Status SendManifest(const Arguments& arguments) {
   const Manifest& manifest = checkpoint.manifest();
   Json tables = Json::array();
   for (const Manifest::Table& table : manifest.tables) {
-    tables.push_back({{"config", PythonConfig(table.config)},
+    tables.push_back({{"config", ToJson(table.config)},
                       {"rows", table.usage.rows},
                       {"base", table.base.name}});
   }

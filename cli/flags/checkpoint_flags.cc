@@ -2,12 +2,13 @@
 
 #include "cli/checkpoint_commands.h"
 #include "cli/flags/flags.h"
+#include "cli/salvage_command.h"
 
 namespace sherwood::cli {
 namespace {
 
-void AddSaveFlags(CLI::App& command, Arguments& arguments,
-                  SaveOptions& options) {
+void AddSaveFlags(CLI::App& command, Arguments& arguments, SaveFlags& flags) {
+  SaveOptions& options = flags.options;
   AddTables(command, arguments);
   command.add_flag("--incremental", options.incremental,
                    "Only what has changed since this job's last save");
@@ -24,21 +25,25 @@ void AddSaveFlags(CLI::App& command, Arguments& arguments,
   command.add_flag("--overwrite", options.overwrite,
                    "Replace a checkpoint of that name, once this one is whole");
   command
-      .add_option("--metadata", arguments.metadata,
+      .add_option("--metadata", flags.metadata,
                   "To keep with it, as in step=100; may be repeated")
       ->type_name("NAME=VALUE")
       ->allow_extra_args(false);
 }
 
-void AddSalvageFlags(CLI::App& command, Arguments& arguments) {
-  AddPath(command, "path", arguments.checkpoint,
+void AddSalvage(Commands& commands) {
+  const auto [command, options] =
+      commands.Add("salvage", Salvage,
+                   "Make a checkpoint from an elastic cluster's data "
+                   "directories, with no server and no etcd");
+  AddPath(command, "path", commands.arguments().checkpoint,
           "The new checkpoint's folder, as in saves/rescued")
       ->required();
   command
-      .add_option("data-dirs", arguments.data_dirs,
+      .add_option("data-dirs", options.data_dirs,
                   "Those of all the servers, which must be stopped")
       ->required();
-  command.add_flag("--partial", arguments.partial,
+  command.add_flag("--partial", options.partial,
                    "Go on even if some servers' directories are missing");
 }
 
@@ -46,16 +51,15 @@ void AddSalvageFlags(CLI::App& command, Arguments& arguments) {
 
 void AddCheckpointCommands(Commands& commands) {
   Arguments& arguments = commands.arguments();
-  const auto options = std::make_shared<SaveOptions>();
-  CLI::App& save = commands.Add(
-      "save", [options](const Arguments& all) { return Save(all, *options); },
-      "Save a checkpoint, while training goes on", Commands::kPatient);
-  AddSaveFlags(AddCheckpointName(save, arguments), arguments, *options);
-  CLI::App& list = commands.Add("checkpoints", Checkpoints,
-                                "List the checkpoints, or show one in full",
-                                Commands::kPatient);
+  const auto [save, save_flags] =
+      commands.Add("save", Save, "Save a checkpoint, while training goes on",
+                   Commands::kPatient);
+  AddSaveFlags(AddCheckpointName(save, arguments), arguments, save_flags);
+  const auto [list, listed_folder] = commands.Add(
+      "checkpoints", Checkpoints, "List the checkpoints, or show one in full",
+      Commands::kPatient);
   list.add_option("name", arguments.checkpoint, "The checkpoint to show");
-  AddLocation(list, "--folder", arguments.checkpoint_dir,
+  AddLocation(list, "--folder", listed_folder,
               "Read this folder or s3:// address, and ask no server")
       ->type_name("DIR");
   AddCheckpointName(
@@ -78,8 +82,9 @@ void AddCheckpointCommands(Commands& commands) {
   add_path(commands.Add(
       "pin", Pin,
       "Make a folder's followers serve this checkpoint, and keep it"));
-  const auto add_directory = [&](CLI::App& command) {
-    AddLocation(command, "dir", arguments.checkpoint_dir,
+  const auto add_directory = [](std::pair<CLI::App&, std::string&> added) {
+    const auto [command, folder] = added;
+    AddLocation(command, "dir", folder,
                 "The folder of checkpoints, or its s3:// address")
         ->required();
   };
@@ -89,12 +94,7 @@ void AddCheckpointCommands(Commands& commands) {
   add_directory(commands.Add(
       "unpin", Unpin,
       "Let a folder's followers serve its newest checkpoint again"));
-  AddSalvageFlags(
-      commands.Add(
-          "salvage", Salvage,
-          "Make a checkpoint from an elastic cluster's data directories, with "
-          "no server and no etcd"),
-      arguments);
+  AddSalvage(commands);
 }
 
 }  // namespace sherwood::cli

@@ -19,43 +19,42 @@ void AddWhatToExport(CLI::App& command, ExportOptions& options) {
                    "that it has erased");
 }
 
+void AddReadCheckpoint(Commands& commands) {
+  const auto [command, options] =
+      commands.Add("read-checkpoint", ReadCheckpoint,
+                   "Serves the Python package's Checkpoint");
+  command.group("");  // Hides it.
+  AddLocation(command, "path", commands.arguments().checkpoint, "")->required();
+  command.add_option("table", commands.arguments().table);
+  command.add_flag("--attachment", options.attachment);
+  AddWhatToExport(command, options);
+}
+
 }  // namespace
 
 void AddExportCommand(Commands& commands) {
   Arguments& arguments = commands.arguments();
-  const auto options = std::make_shared<ExportOptions>();
-  CLI::App& command = commands.Add(
-      "export",
-      [options](const Arguments& all) { return Export(all, *options); },
-      "Write a table's rows to a file", Commands::kPatient);
+  const auto [command, options] = commands.Add(
+      "export", Export, "Write a table's rows to a file", Commands::kPatient);
   AddTableName(command, arguments);
-  AddPath(command, "file", options->file.path,
+  AddPath(command, "file", options.file.path,
           "Replaced if it exists, and gzipped if it ends in .gz")
       ->required();
   AddChoice(
-      command, "--format", options->file.format,
+      command, "--format", options.file.format,
       std::span(formats::kFormatNames).first(formats::kWritableFormats),
       "By default from the name: .npy, .csv, .tsv, .parquet, "
       ".safetensors, .frozen, .pt for torch, or .vec or .txt for word2vec");
-  AddChoice(command, "--dtype", options->precision, kPrecisionNames,
+  AddChoice(command, "--dtype", options.precision, kPrecisionNames,
             "For frozen, the type of the weights; the table's own by default")
       ->envname("SHERWOOD_EXPORT_DTYPE");
-  AddPath(command, "--keys", options->file.keys_path,
+  AddPath(command, "--keys", options.file.keys_path,
           "For npy, the file of keys; NAME.keys.npy for NAME.npy by default");
   AddLocation(command, "--from-checkpoint", arguments.checkpoint,
               "Read this checkpoint, in a folder or at s3://, with no server")
       ->type_name("DIR");
-  AddWhatToExport(command, *options);
-
-  CLI::App& for_python = commands.Add(
-      "read-checkpoint",
-      [options](const Arguments& all) { return ReadCheckpoint(all, *options); },
-      "Serves the Python package's Checkpoint");
-  for_python.group("");  // Hides it.
-  AddLocation(for_python, "path", arguments.checkpoint, "")->required();
-  for_python.add_option("table", arguments.table);
-  for_python.add_flag("--attachment", options->attachment);
-  AddWhatToExport(for_python, *options);
+  AddWhatToExport(command, options);
+  AddReadCheckpoint(commands);
 }
 
 }  // namespace sherwood::cli

@@ -5,7 +5,10 @@
 #include <functional>
 #include <span>
 
-#include "cli/commands.h"
+#include <memory>
+#include <utility>
+#include "cli/arguments.h"
+#include "cli/table_settings.h"
 #include "program/command_line.h"
 
 namespace sherwood::cli {
@@ -33,6 +36,18 @@ class Commands {
                     "'sherwood --help' has the flags that all commands take.");
   }
 
+  // Adds a command that has options of its own, and returns those too.
+  template <typename Options>
+  std::pair<CLI::App&, Options&> Add(
+      const char* name, absl::Status (*run)(const Arguments&, const Options&),
+      const char* description, Patience patience = kPrompt) {
+    const auto options = std::make_shared<Options>();
+    const Run bound = [run, options](const Arguments& arguments) {
+      return run(arguments, *options);
+    };
+    return {Add(name, bound, description, patience), *options};
+  }
+
   Arguments& arguments() { return arguments_; }
   // Once the command line has been parsed. It may have named no command.
   const Chosen& chosen() const { return chosen_; }
@@ -52,7 +67,7 @@ void AddExportCommand(Commands& commands);
 void AddInspectCommands(Commands& commands);
 
 // The flags of `create`.
-void AddTableSettings(CLI::App& command, Arguments& arguments);
+void AddTableSettings(CLI::App& command, TableFlags& flags);
 
 inline CLI::App& AddYes(CLI::App& command, Arguments& arguments) {
   command.add_flag("-y,--yes", arguments.yes,

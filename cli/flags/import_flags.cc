@@ -7,31 +7,28 @@ namespace sherwood::cli {
 
 void AddImportCommand(Commands& commands) {
   Arguments& arguments = commands.arguments();
-  const auto options = std::make_shared<formats::SourceOptions>();
-  CLI::App& command = commands.Add(
-      "import",
-      [options](const Arguments& all) { return Import(all, *options); },
-      "Load rows from a file, creating the table if needed",
+  const auto [command, options] = commands.Add(
+      "import", Import, "Load rows from a file, creating the table if needed",
       Commands::kPatient);
+  formats::SourceOptions& source = options.source;
   AddTableName(command, arguments);
-  AddPath(command, "file", options->location.path,
+  AddPath(command, "file", source.location.path,
           "A file, gzipped or not, or a folder of Paddle's or Parquet files")
       ->required();
-  AddChoice(command, "--format", options->location.format,
-            formats::kFormatNames,
+  AddChoice(command, "--format", source.location.format, formats::kFormatNames,
             "Detected by default; fastText's .vec is word2vec");
-  AddPath(command, "--keys", options->location.keys_path,
+  AddPath(command, "--keys", source.location.keys_path,
           "For npy, the file of keys; NAME.keys.npy for NAME.npy by default");
-  AddChoice(command, "--key-type", options->key_type, formats::kKeyTypeNames,
+  AddChoice(command, "--key-type", source.key_type, formats::kKeyTypeNames,
             "Strings are hashed; by default, as the file declares, or integer "
             "if every key is one");
-  const auto set_separator = [options](const std::string& name) {
+  const auto set_separator = [&source](const std::string& name) {
     if (name == "tab" || name == "\\t") {
-      options->separator = '\t';
+      source.separator = '\t';
     } else if (name == "space") {
-      options->separator = ' ';
+      source.separator = ' ';
     } else if (name.size() == 1) {
-      options->separator = name[0];
+      source.separator = name[0];
     } else {
       throw CLI::ValidationError(
           "--separator takes tab, space or one character");
@@ -40,22 +37,22 @@ void AddImportCommand(Commands& commands) {
   command.add_option_function<std::string>(
       "--separator", set_separator,
       "What follows the key in text: tab, space or one character");
-  AddChoice(command, "--header", options->header, std::array{"no", "yes"},
+  AddChoice(command, "--header", source.header, std::array{"no", "yes"},
             "Whether the text has a line of headings");
-  command.add_option("--key-column", options->key_column,
+  command.add_option("--key-column", source.key_column,
                      "A heading or a tensor's name, a number from 1, or none "
                      "to number the rows from 0");
   command
-      .add_option("--value-columns", options->value_columns,
+      .add_option("--value-columns", source.value_columns,
                   "Headings or numbers from 1; the other columns are left out")
       ->type_name("FIRST:LAST");
-  command.add_option("--tensor", options->tensor,
+  command.add_option("--tensor", source.tensor,
                      "For safetensors and torch, the one that has the weights");
   command.add_option(
-      "--paddle-rule", options->paddle_rule,
+      "--paddle-rule", source.paddle_rule,
       "For Paddle 2.3 and later, with --dim: naive, adagrad, std_adagrad, adam "
       "or shared_adam; or embed_w's and embedx's, as in adagrad,adam");
-  AddTableSettings(command, arguments);
+  AddTableSettings(command, options.table);
   command.footer(
       "The whole file is checked before anything is changed. A new table takes "
       "its\n"

@@ -13,10 +13,8 @@ void AddTop(CLI::App& command, uint32_t& top, const char* help) {
 }
 
 void AddInspect(Commands& commands) {
-  const auto options = std::make_shared<InspectOptions>();
-  CLI::App& command = commands.Add(
-      "inspect",
-      [options](const Arguments& all) { return Inspect(all, *options); },
+  const auto [command, options] = commands.Add(
+      "inspect", Inspect,
       "Show a table's counts, ages, norms, hottest keys, dead rows and rank",
       Commands::kPatient);
   AddTableName(command, commands.arguments());
@@ -25,32 +23,30 @@ void AddInspect(Commands& commands) {
       ->type_name("PATH");
   CLI::Option* sample =
       command
-          .add_option("--sample", options->sample,
+          .add_option("--sample", options.sample,
                       "About how many rows to read: 200,000 by default, or "
                       "fewer if they are wide")
           ->check(CLI::Range(uint64_t{100}, UINT64_MAX).description(""));
-  command.add_flag("--all", options->all, "Read every row")->excludes(sample);
-  AddTop(command, options->top, "How many of the hottest keys to list");
-  AddPath(command, "--html", options->html_path,
+  command.add_flag("--all", options.all, "Read every row")->excludes(sample);
+  AddTop(command, options.top, "How many of the hottest keys to list");
+  AddPath(command, "--html", options.html_path,
           "Also write the report as one web page, with plots")
       ->type_name("FILE");
-  AddPath(command, "--text", options->text_path,
+  AddPath(command, "--text", options.text_path,
           "Also write the report as plain text")
       ->type_name("FILE");
 }
 
 void AddDiff(Commands& commands) {
-  const auto options = std::make_shared<DiffOptions>();
-  CLI::App& command = commands.Add(
-      "diff", [options](const Arguments& all) { return Diff(all, *options); },
-      "Compare two checkpoints, with no server");
-  AddLocation(command, "before", options->before,
+  const auto [command, options] =
+      commands.Add("diff", Diff, "Compare two checkpoints, with no server");
+  AddLocation(command, "before", options.before,
               "A checkpoint's folder, or its s3:// address")
       ->required();
-  AddLocation(command, "after", options->after, "Another")->required();
+  AddLocation(command, "after", options.after, "Another")->required();
   AddTables(command, commands.arguments());
-  AddTop(command, options->top, "How many of the keys that moved most to list");
-  AddSize(command, "--memory", options->memory_bytes,
+  AddTop(command, options.top, "How many of the keys that moved most to list");
+  AddSize(command, "--memory", options.memory_bytes,
           "About the most to use for rows: 512MiB by default");
 }
 

@@ -40,8 +40,8 @@ void AddCredentials(CLI::App& app, Credentials& credentials) {
   add("--token-file", credentials.token_file, "Holds a bearer token");
 }
 
-// CLI11 would read every command's variables, whichever is run. So
-// SHERWOOD_CHECKPOINT_DIR, which is for `up`, would reach `checkpoints` too.
+// CLI11 would read every command's variables, whichever is run. A variable that
+// suits one command could then fail another.
 void IgnoreVariablesOfOtherCommands(CLI::App& app) {
   const std::vector<CLI::App*> commands = app.get_subcommands({});
   for (CLI::App* chosen : commands) {
@@ -94,12 +94,8 @@ int Main(int argc, char** argv) {
     std::cerr << app.help();
     return kExitUsage;
   }
-  if (app.count("--timeout") == 0 && patience == Commands::kPatient)
+  if (!arguments.timeout_s && patience == Commands::kPatient)
     arguments.timeout_s = kPatientTimeoutSeconds;
-  // A server that is down must not slow the view of the others.
-  if (app.count("--timeout") == 0 && arguments.watch)
-    arguments.timeout_s =
-        std::clamp(arguments.interval_s, 1.0, arguments.timeout_s);
   // gRPC would print its own account of each failed handshake.
   if (!app.got_subcommand("up"))
     setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);

@@ -7,21 +7,19 @@ namespace sherwood::cli {
 
 void AddRestoreCommand(Commands& commands) {
   Arguments& arguments = commands.arguments();
-  const auto options = std::make_shared<RestoreOptions>();
-  CLI::App& command = commands.Add(
-      "restore",
-      [options](const Arguments& all) { return Restore(all, *options); },
-      "Replace tables with a checkpoint's", Commands::kPatient);
+  const auto [command, flags] =
+      commands.Add("restore", Restore, "Replace tables with a checkpoint's",
+                   Commands::kPatient);
   AddYes(AddCheckpointName(command, arguments), arguments);
   AddTables(command, arguments);
   command
-      .add_option("--as", arguments.new_names,
+      .add_option("--as", flags.new_names,
                   "Restore the --tables under these names instead")
       ->delimiter(',')
       ->allow_extra_args(false);
-  command.add_flag("--weights-only", options->weights_only,
+  command.add_flag("--weights-only", flags.options.weights_only,
                    "Leave optimizer state out, for serving");
-  command.add_flag("--live", options->live,
+  command.add_flag("--live", flags.options.live,
                    "Update tables that exist row by row, while pulls go on");
 }
 

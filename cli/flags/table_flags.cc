@@ -2,6 +2,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/flags/flags.h"
+#include "cli/table_commands.h"
+#include "core/limits.h"
 #include "core/settings.h"
 
 namespace sherwood::cli {
@@ -9,7 +11,7 @@ namespace {
 
 // A flag for each setting that some kind of optimizer or initializer has.
 template <typename Choice>
-void AddSettings(CLI::App& command, Arguments& arguments, const char* heading,
+void AddSettings(CLI::App& command, TableFlags& flags, const char* heading,
                  bool with_defaults) {
   std::map<std::string, std::string> help;
   for (const char* kind : KindNames(Choice())) {
@@ -22,8 +24,8 @@ void AddSettings(CLI::App& command, Arguments& arguments, const char* heading,
     }
   }
   for (const auto& [name, text] : help) {
-    const auto set = [&arguments, name = name](const float& value) {
-      arguments.settings[name] = value;
+    const auto set = [&flags, name = name](const float& value) {
+      flags.settings[name] = value;
     };
     command.add_option_function<float>(FlagFor(name), set, text)
         ->group(heading);
@@ -36,30 +38,30 @@ CLI::Validator IsKindOf() {
   return CLI::IsMember(std::vector<std::string>(names.begin(), names.end()));
 }
 
-void AddRetention(CLI::App& command, Arguments& arguments) {
+void AddRetention(CLI::App& command, TableFlags& flags) {
   const auto add = [&](const char* flag, auto& value, const char* help) {
     command.add_option(flag, value, help)->group("Retention");
   };
-  add("--min-count", arguments.min_count,
+  add("--min-count", flags.min_count,
       "A key gets a row once it has occurred this often; 1 is at once");
-  add("--admit-probability", arguments.admit_probability,
+  add("--admit-probability", flags.admit_probability,
       "Or with this chance for each occurrence; 1 is at once");
-  add("--ttl-seconds", arguments.ttl_seconds,
+  add("--ttl-seconds", flags.ttl_seconds,
       "A row goes when the table has been written this long without it; 0 is "
       "never");
-  add("--max-rows", arguments.max_rows,
+  add("--max-rows", flags.max_rows,
       "Past this many, rows are evicted; 0 is no limit");
-  AddChoice(command, "--eviction", arguments.eviction, kEvictionNames,
+  AddChoice(command, "--eviction", flags.eviction, kEvictionNames,
             "Which rows go, at --max-rows (lru by default) or the servers' "
             "memory limit")
       ->group("Retention");
-  add("--half-life-seconds", arguments.half_life_seconds,
+  add("--half-life-seconds", flags.half_life_seconds,
       "Of lfu's counts; 3600 by default");
 }
 
 // Bound to the optional itself, CLI11 would set it when neither flag is given.
-void AddSpill(CLI::App& command, Arguments& arguments) {
-  const auto set = [&arguments](int64_t sign) { arguments.spill = sign > 0; };
+void AddSpill(CLI::App& command, TableFlags& flags) {
+  const auto set = [&flags](int64_t sign) { flags.spill = sign > 0; };
   command
       .add_flag_function(
           "--spill,!--no-spill", set,
@@ -67,15 +69,15 @@ void AddSpill(CLI::App& command, Arguments& arguments) {
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
 }
 
-void AddShrinkFlags(CLI::App& command, Arguments& arguments) {
+void AddShrinkFlags(CLI::App& command, ShrinkOptions& options) {
   command.add_option(
-      "--max-age-seconds", arguments.shrink.max_age_seconds,
+      "--max-age-seconds", options.max_age_seconds,
       "Remove rows last written longer ago, on the table's clock");
-  command.add_option("--min-count", arguments.shrink.min_count,
+  command.add_option("--min-count", options.min_count,
                      "Remove rows whose keys have occurred less often in "
                      "pushes, but not those "
                      "that were only assigned or imported");
-  command.add_flag("--dry-run", arguments.shrink.dry_run,
+  command.add_flag("--dry-run", options.dry_run,
                    "Only say how many rows would go");
 }
 
@@ -87,39 +89,38 @@ CLI::App& AddNewName(CLI::App& command, Arguments& arguments) {
 }
 
 void AddCopyCommand(Commands& commands) {
-  CLI::App& copy = commands.Add(
+  const auto [copy, flags] = commands.Add(
       "copy", Copy,
       "Copy a table on the servers, with its settings unless flags change them",
       Commands::kPatient);
-  AddTableSettings(AddNewName(copy, commands.arguments()),
-                   commands.arguments());
+  AddTableSettings(AddNewName(copy, commands.arguments()), flags);
   for (CLI::Option* option : copy.get_options()) option->default_str("");
   copy.get_option("--seed")->description("For initial values");
 }
 
 }  // namespace
 
-void AddTableSettings(CLI::App& command, Arguments& arguments) {
+void AddTableSettings(CLI::App& command, TableFlags& flags) {
   const TableConfig defaults;
-  command.add_option("--dim", arguments.dim, "Floats in a row")
+  command.add_option("--dim", flags.dim, "Floats in a row")
       ->check(CLI::Range(1U, kMaxDim));
-  command.add_option("--optimizer", arguments.optimizer)
+  command.add_option("--optimizer", flags.optimizer)
       ->default_str(KindName(defaults.optimizer))
       ->check(IsKindOf<Optimizer>());
-  command.add_option("--initializer", arguments.initializer)
+  command.add_option("--initializer", flags.initializer)
       ->default_str(KindName(defaults.initializer))
       ->check(IsKindOf<Initializer>());
-  command.add_option("--seed", arguments.seed,
+  command.add_option("--seed", flags.seed,
                      "For initial values; a hash of the name by default");
-  AddChoice(command, "--layout", arguments.layout, kLayoutNames, "")
+  AddChoice(command, "--layout", flags.layout, kLayoutNames, "")
       ->default_str(ToString(defaults.layout));
-  AddChoice(command, "--dtype", arguments.dtype, kDtypeNames,
+  AddChoice(command, "--dtype", flags.dtype, kDtypeNames,
             "Of the stored weights")
       ->default_str(ToString(defaults.dtype));
-  AddSpill(command, arguments);
-  AddRetention(command, arguments);
-  AddSettings<Optimizer>(command, arguments, "Optimizer settings", true);
-  AddSettings<Initializer>(command, arguments, "Initializer settings", true);
+  AddSpill(command, flags);
+  AddRetention(command, flags);
+  AddSettings<Optimizer>(command, flags, "Optimizer settings", true);
+  AddSettings<Initializer>(command, flags, "Initializer settings", true);
 }
 
 void AddTableCommands(Commands& commands) {
@@ -127,43 +128,43 @@ void AddTableCommands(Commands& commands) {
   commands.Add("tables", Tables, "List the tables, or show one in full")
       .add_option("table", arguments.table, "The table to show");
 
-  CLI::App& create =
+  const auto [create, create_flags] =
       commands.Add("create", Create,
                    "Create a table, unless it exists with the same settings");
   AddTableName(create, arguments);
-  AddTableSettings(create, arguments);
+  AddTableSettings(create, create_flags);
   create.get_option("--dim")->required();
 
-  CLI::App& alter = commands.Add(
+  const auto [alter, alter_flags] = commands.Add(
       "alter", Alter,
       "Change a table's retention, spilling or optimizer settings");
   AddTableName(alter, arguments);
-  AddSettings<Optimizer>(alter, arguments, "Optimizer settings", false);
-  AddSpill(alter, arguments);
-  AddRetention(alter, arguments);
+  AddSettings<Optimizer>(alter, alter_flags, "Optimizer settings", false);
+  AddSpill(alter, alter_flags);
+  AddRetention(alter, alter_flags);
 
   AddCopyCommand(commands);
   AddNewName(commands.Add("rename", Rename, "Give a table another name"),
              arguments);
 
-  CLI::App& shrink = commands.Add(
+  const auto [shrink, shrink_options] = commands.Add(
       "shrink", Shrink, "Remove old or rare rows, and return their memory",
       Commands::kPatient);
   AddTableName(shrink, arguments);
-  AddShrinkFlags(AddYes(shrink, arguments), arguments);
+  AddShrinkFlags(AddYes(shrink, arguments), shrink_options);
   AddTableName(
       AddYes(commands.Add("drop", Drop, "Delete a table and all its rows"),
              arguments),
       arguments);
 
-  CLI::App& get = commands.Add(
+  const auto [get, get_options] = commands.Add(
       "get", Get, "Print rows, or the initial values of keys that have none");
   AddTableName(get, arguments);
-  get.add_option("keys", arguments.keys,
+  get.add_option("keys", get_options.keys,
                  "Integers: unsigned, negative or 0x hexadecimal")
       ->required();
-  get.add_flag("--strings", arguments.strings, "Hash the keys as strings");
-  AddChoice(get, "--wire-dtype", arguments.wire_dtype, kDtypeNames,
+  get.add_flag("--strings", get_options.strings, "Hash the keys as strings");
+  AddChoice(get, "--wire-dtype", get_options.wire_dtype, kDtypeNames,
             "Show the rows as a client with this option sees them");
 }
 

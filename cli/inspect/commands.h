@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "cli/commands.h"
+#include "cli/arguments.h"
 
 namespace sherwood::cli {
 

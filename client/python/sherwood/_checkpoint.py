@@ -164,8 +164,9 @@ def _rows_of(page: Page, state: bool) -> SavedRows:
 
 
 def _config_of(fields: dict[str, Any]) -> TableConfig:
+    """Reads a table's settings, in the form that `sherwood tables --json` has."""
     for choice in "optimizer", "initializer":
-        kind, settings = fields[choice]
-        fields[choice] = KINDS[kind](**{name: float(text) for name, text in settings.items()})
-    fields["admit_probability"] = float(fields["admit_probability"])
+        settings = fields[choice]
+        fields[choice] = KINDS[settings.pop("kind")](**settings)
+    fields |= fields.pop("retention") | {"seed": int(fields["seed"])}
     return TableConfig(**fields)
