@@ -6,7 +6,8 @@
 
 namespace sherwood {
 
-// Microseconds since 1970. Passed in, so that tests can move time.
+// Returns microseconds since 1970. Code takes one as a parameter, so that tests
+// can move time.
 using WallClock = std::function<uint64_t()>;
 
 inline uint64_t SystemMicros() {

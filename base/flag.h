@@ -14,7 +14,7 @@ class Flag {
   void Set(bool value = true) {
     if (is_set_ != value) is_set_ = value;
   }
-  // Clears it, and returns what it was.
+  // Clears the bit, and returns what it was.
   bool Take() { return is_set_ && is_set_.exchange(false); }
 
  private:

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-// Stops the process if our own code is wrong. Never for checking input.
+// Stops the process if our own code is wrong. Never use it to check input.
 #define SHERWOOD_INVARIANT(condition)                                 \
   do {                                                                \
     if (!(condition)) [[unlikely]] {                                  \

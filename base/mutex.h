@@ -14,7 +14,7 @@ namespace sherwood {
 class ABSL_LOCKABLE Mutex : public std::mutex {};
 class ABSL_LOCKABLE SharedMutex : public std::shared_mutex {};
 
-// Also what a std::condition_variable waits on.
+// A std::condition_variable can wait on this lock too.
 class ABSL_SCOPED_LOCKABLE MutexLock : public std::unique_lock<std::mutex> {
  public:
   explicit MutexLock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex)

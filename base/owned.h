@@ -9,7 +9,7 @@ struct FreeWith {
   void operator()(auto* pointer) const { Free(pointer); }
 };
 
-// An object of a C library, as in Owned<SSL, SSL_free>.
+// Owns an object of a C library, as in Owned<SSL, SSL_free>.
 template <typename T, auto Free>
 using Owned = std::unique_ptr<T, FreeWith<Free>>;
 

@@ -16,7 +16,7 @@ namespace {
 
 constexpr size_t kLeastPooledBytes = 32 << 10;
 constexpr size_t kMostIdleBytes = 128 << 20;
-// So that a row of 16 floats lies in one cache line.
+// This alignment keeps a row of 16 floats in one cache line.
 constexpr std::align_val_t kAlignment{64};
 
 bool IsPooled(size_t bytes) {

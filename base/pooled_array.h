@@ -27,7 +27,8 @@ class PooledBytes {
 
 // Gives the arrays that wait to be recycled back to malloc.
 void FreeIdleArrays();
-// How much may wait, from now on. It starts at 128 MiB.
+// Sets how many bytes of arrays may wait to be recycled. The default is 128
+// MiB.
 void LimitIdleArrays(size_t bytes);
 
 template <typename T>

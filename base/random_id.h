@@ -9,7 +9,7 @@
 
 namespace sherwood {
 
-// An unguessable number that is never zero.
+// Returns an unguessable number that is never zero.
 inline uint64_t RandomId() {
   uint64_t id = 0;
   while (id == 0)

@@ -11,7 +11,7 @@ namespace sherwood {
 // Waits for so long, and returns false if the caller is to give up instead.
 using Pause = absl::FunctionRef<bool(SteadyClock::duration)>;
 
-// False if it was stopped first.
+// Sleeps for `time`. Returns false if a stop was requested.
 inline bool Sleep(const std::stop_token& stop, SteadyClock::duration time) {
   Mutex mutex;
   MutexLock lock(mutex);

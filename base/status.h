@@ -30,7 +30,7 @@ absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
 
-// The same failure, with its message after "context: ".
+// Returns the same failure, with its message after "context: ".
 inline absl::Status Within(absl::string_view context,
                            const absl::Status& status) {
   return status.ok()

@@ -48,7 +48,7 @@ struct SlotBatch {
   const uint32_t* counts = nullptr;  // Null if all are 1.
 };
 
-// Routed keys, and what a write has for each.
+// A write's routed keys, with the values and count of each.
 struct Batch {
   SlotBatch In(uint32_t slot) const {
     const auto [key, value] = routed->starts[slot];
@@ -58,7 +58,7 @@ struct Batch {
             counts.size() > 0 ? counts.data() + key : nullptr};
   }
 
-  // The memory that it holds.
+  // Returns the memory that the batch holds.
   size_t bytes() const {
     return routed->keys.size() * (sizeof(Key) + sizeof(TableIndex)) +
            routed->starts.size() * sizeof(RoutedKeys::Start) +

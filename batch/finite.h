@@ -15,7 +15,7 @@ struct ValueLimit {
   Dtype dtype;
 };
 
-// These refuse the first value that is not, and name its key and column.
+// These refuse the first value that is not finite, and name its key and column.
 absl::Status CheckFinite(ValueLimit limit, Key key, std::span<const float> row);
 absl::Status CheckFinite(std::span<const ValueLimit> limits,
                          const RoutedKeys& routed,

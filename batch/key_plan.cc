@@ -32,7 +32,8 @@ void KeyPlan::RemoveDuplicates(std::span<const TableKeys> tables) {
   }
 }
 
-// This is a counting sort. Until a key has its place, that holds its slot.
+// This is a counting sort. Between its passes, a key's Place::index holds the
+// key's slot.
 void KeyPlan::Route(std::span<const TableKeys> tables, uint32_t slots) {
   places_ = PooledArray<Place>(firsts_.back().distinct);
   RoutedKeys routed = {.starts = std::vector<RoutedKeys::Start>(slots + 1)};

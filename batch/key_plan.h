@@ -48,7 +48,7 @@ class KeyPlan {
   // There are at most kMaxTables tables, each with at most kMaxCallKeys keys.
   KeyPlan(std::span<const TableKeys> tables, uint32_t slots);
 
-  // Whether it was made from tables with just these keys and widths.
+  // Returns whether the plan was made from just these keys and widths.
   bool Matches(std::span<const TableKeys> tables) const;
 
   Places Of(size_t table) const {
@@ -60,20 +60,20 @@ class KeyPlan {
     return places_.span().subspan(firsts_[table].distinct + 1,
                                   routed_->table_sizes[table]);
   }
-  // This counts repeats.
+  // Returns how many keys the caller gave for a table, counting repeats.
   size_t KeyCountOf(size_t table) const {
     return firsts_[table + 1].position - firsts_[table].position;
   }
   const std::shared_ptr<const RoutedKeys>& routed() const { return routed_; }
   bool has_duplicates() const { return routed_->keys.size() < numbers_.size(); }
-  // About how much memory it holds.
+  // Returns about how much memory the plan holds.
   size_t bytes() const {
     return numbers_.size() * (sizeof(uint32_t) + 2 * sizeof(Key) +
                               sizeof(Place) + sizeof(TableIndex));
   }
 
  private:
-  // Where a table starts in `numbers_`, and in the other two arrays.
+  // Where a table starts in `numbers_`, and in `distinct_` and `places_`.
   struct First {
     size_t position = 0;
     size_t distinct = 0;
@@ -85,7 +85,7 @@ class KeyPlan {
   std::vector<First> firsts_;  // One for each table, and one for the end.
   // A table numbers its distinct keys from 1, in order of first occurrence.
   PooledArray<uint32_t> numbers_;
-  // These two go by number.
+  // These two are indexed by a key's number.
   PooledArray<Key> distinct_;
   PooledArray<Place> places_;
   std::shared_ptr<const RoutedKeys> routed_;

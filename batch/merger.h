@@ -73,7 +73,7 @@ class Merger {
     positions_[table] = position;
   }
 
-  // This does the same from arrays. `counts` is null if all are 1.
+  // Takes a table's next keys from arrays. `counts` is null if all are 1.
   void Add(size_t table, size_t key_count, const float* rows,
            const uint32_t* counts, float scale = 1) {
     const size_t width = batch_.routed->widths[table];

@@ -27,7 +27,7 @@ struct RoutedKeys {
   // Fills in `starts` and `table_sizes` for keys that someone else has routed.
   // Returns false if they are not in order, or name a table that has no width.
   bool FindStarts(uint32_t slots);
-  // This needs `starts`.
+  // Returns whether some table has a key twice. `starts` must be filled in.
   bool HasDuplicates() const;
 
   uint32_t slots() const { return static_cast<uint32_t>(starts.size() - 1); }

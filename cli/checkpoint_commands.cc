@@ -53,7 +53,8 @@ absl::StatusOr<std::vector<CheckpointInfo>> ListDirectory(
   return infos;
 }
 
-// Also gives the name of the pinned one, if any.
+// Given a folder, this also sets `pinned` to the name of its pinned checkpoint,
+// if any.
 absl::StatusOr<std::vector<CheckpointInfo>> ListCheckpoints(
     const Arguments& arguments, const std::string& folder,
     std::string& pinned) {

@@ -9,9 +9,9 @@ namespace sherwood::cli {
 std::string TimeText(std::chrono::system_clock::time_point time);
 
 Json CheckpointJson(const CheckpointInfo& info);
-// Its line in a list of them.
+// Returns a checkpoint's line in a list of them.
 std::vector<std::string> CheckpointRow(const CheckpointInfo& info);
-// In full, after a word such as "Saved".
+// Prints a checkpoint in full, after a word such as "Saved".
 void PrintCheckpoint(const Arguments& arguments, const char* verb,
                      const CheckpointInfo& info);
 

@@ -18,16 +18,18 @@ using Json = nlohmann::ordered_json;
 ClientOptions OptionsOf(const Arguments& arguments);
 absl::StatusOr<Client> Connect(const Arguments& arguments);
 
-// ASCII, with a newline at the end. An indent of -1 makes it one line.
+// Returns JSON as ASCII, with a newline at the end. An indent of -1 makes it
+// one line.
 std::string ToText(const Json& json, int indent);
 
-// Prints one or the other, as --json says.
+// Prints the JSON or the text, as --json says.
 void Print(const Arguments& arguments, const Json& json,
            const std::string& text);
 
-// Whether a command that removes rows asks first: on a terminal, unless --yes.
+// Returns whether a command that removes rows asks first: on a terminal, unless
+// --yes.
 bool AsksFirst(const Arguments& arguments);
-// Says what will happen, and is CANCELLED unless the answer is yes.
+// Says what will happen, and fails with CANCELLED unless the answer is yes.
 absl::Status Ask(const std::string& what_will_happen);
 
 }  // namespace sherwood::cli

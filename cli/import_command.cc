@@ -14,7 +14,7 @@ namespace {
 using formats::Contents;
 using formats::Source;
 
-// Empty if there is no such table.
+// Returns nothing if there is no such table.
 absl::StatusOr<std::optional<Table>> FindTable(const Client& client,
                                                const std::string& name) {
   const absl::StatusOr<Table> table = client.OpenTable(name);
@@ -22,8 +22,8 @@ absl::StatusOr<std::optional<Table>> FindTable(const Client& client,
   return table;
 }
 
-// The settings that the flags give a new table with rows of `dim`. If there is
-// a table already, they must all be true of it.
+// Returns the settings that the flags give a new table with rows of `dim`. If
+// there is a table already, they must all be true of it.
 absl::StatusOr<TableConfig> ConfigForImport(
     const Arguments& arguments, const TableFlags& flags,
     const std::optional<Table>& existing, uint32_t dim) {

@@ -10,7 +10,8 @@
 
 namespace sherwood::cli {
 
-// By its folder or its address on S3, with no server. Its bases are beside it.
+// Opens a checkpoint by its folder or its address on S3, with no server. Its
+// bases are beside it.
 inline absl::StatusOr<Checkpoint> OpenCheckpoint(std::string folder) {
   if (IsOnS3(folder)) {
     folder.erase(folder.find_last_not_of('/') + 1);

@@ -15,7 +15,7 @@ namespace {
 constexpr int kBarWidth = 20;
 constexpr std::chrono::milliseconds kRedrawInterval(100);
 
-// With wrapping off, or a narrow terminal would scroll at each drawing.
+// Draws with wrapping off, or a narrow terminal would scroll at each drawing.
 void Redraw(const std::string& line) {
   std::cerr << "\r\033[K\033[?7l" + line + "\033[?7h";
 }

@@ -17,8 +17,8 @@ class ProgressBar {
   ProgressBar(const ProgressBar&) = delete;
   ~ProgressBar();
 
-  // In any unit. The total may change, or be 0 while it is not known. Calls
-  // are cheap, since few of them draw.
+  // The amounts may be in any unit. The total may change, or be 0 while it is
+  // not known. Calls are cheap, since few of them draw.
   void Update(uint64_t done, uint64_t total);
 
  private:
@@ -28,7 +28,7 @@ class ProgressBar {
   SteadyClock::time_point next_drawing_ = start_;
 };
 
-// As in "Loading [#####               ]  25%  1m 30s left".
+// Returns a line such as "Loading [#####               ]  25%  1m 30s left".
 std::string ProgressLine(const std::string& label, uint64_t done,
                          uint64_t total, std::chrono::duration<double> elapsed);
 

@@ -30,8 +30,8 @@ constexpr int kCannotRunExitCode = 127;
   _exit(kCannotRunExitCode);
 }
 
-// False at the end of the output. It has no deadline, since recovery takes as
-// long as the tables are large.
+// Returns false at the end of the output. It has no deadline, since recovery
+// takes as long as the tables are large.
 bool ReadLine(int input, std::string& line) {
   line.clear();
   char c = 0;

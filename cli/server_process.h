@@ -23,8 +23,8 @@ class ServerProcess {
   ServerProcess(const ServerProcess&) = delete;
   ~ServerProcess();
 
-  // What followed `text` in the output until then, to the end of its line or
-  // its JSON string.
+  // Returns what followed `text` in the output before the process was ready, up
+  // to the end of its line or its JSON string.
   std::string After(const std::string& text) const;
   // After(ready_text).
   const std::string& address() const { return address_; }
@@ -45,7 +45,7 @@ class ServerProcess {
   int exit_code_ = -1;
 };
 
-// A program in the same folder as the one that is running.
+// Returns the path of a program in the same folder as the one that is running.
 std::string SiblingProgram(const std::string& name);
 
 // One sherwood-server for each shard, on loopback.
@@ -56,7 +56,7 @@ struct LocalCluster {
       uint32_t shards, uint16_t first_port,
       const std::vector<std::string>& flags, const std::string& data_dir = "");
 
-  // As Client::Connect takes them.
+  // Returns the addresses in the form that Client::Connect takes.
   std::string addresses() const;
 
   // Starts a shard again at its address, once it has ended.

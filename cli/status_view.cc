@@ -86,7 +86,7 @@ nlohmann::ordered_json JsonOf(const ServerInfo& server) {
           {"spill", SpillJson(server.spill)}};
 }
 
-// One that is not in an elastic cluster's map has none.
+// A server that is not in an elastic cluster's map has no shard.
 std::string ShardText(const ServerInfo& server, bool with_count) {
   if (server.shard == UINT32_MAX) return "-";
   return with_count ? absl::StrCat(server.shard, " of ", server.shards)
@@ -152,12 +152,12 @@ std::string FollowersText(std::span<const ServerInfo> servers) {
   return absl::StrCat("\n", text.ToString(), troubles);
 }
 
-// One server's, each second.
+// One server's counts per second.
 struct Rates {
   Number pulled, written, errors;
 };
 
-// None across a restart, which takes the counters back to 0.
+// There are no rates across a restart, which takes the counters back to 0.
 Rates RatesOf(const ServerInfo& now, const ServerInfo& before) {
   if (!now.status.ok() || !before.status.ok() || now.time <= before.time ||
       now.uptime_s < before.uptime_s || now.pulled_keys < before.pulled_keys ||
@@ -175,7 +175,7 @@ Number Sum(Number a, Number b) {
   return a || b ? Number(a.value_or(0) + b.value_or(0)) : std::nullopt;
 }
 
-// Each over the mean of those that are known.
+// Divides each value by the mean of those that are known.
 std::vector<Number> OverMean(std::vector<Number> values) {
   double sum = 0;
   int count = 0;
@@ -188,7 +188,7 @@ std::vector<Number> OverMean(std::vector<Number> values) {
   return values;
 }
 
-// Rounded up, so that one error in a few seconds shows.
+// Rounds up, so that one error in a few seconds shows.
 std::string RateText(Number rate) {
   return rate ? WithCommas(static_cast<uint64_t>(std::ceil(*rate))) : "-";
 }

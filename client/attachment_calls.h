@@ -1,4 +1,4 @@
-// Moves a checkpoint's attachment, a piece at a time.
+// Sends and fetches a checkpoint's attachment, a piece at a time.
 
 #pragma once
 

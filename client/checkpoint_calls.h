@@ -13,8 +13,8 @@ namespace sherwood::internal {
 
 absl::StatusOr<CheckpointInfo> InfoOf(const v1::Checkpoint& message);
 
-// Repeats a call on every shard until all have finished, and returns their
-// last replies. It gives up on one that shows no progress for a whole timeout.
+// Repeats a call on every shard until all have finished, and returns their last
+// replies. It gives up on a shard that shows no progress for a whole timeout.
 absl::StatusOr<std::vector<v1::Progress>> PollAll(
     const Cluster& cluster, const Routes& routes, const Outdated& outdated,
     const char* method, const google::protobuf::MessageLite& request,
@@ -23,7 +23,8 @@ absl::StatusOr<std::vector<v1::Progress>> PollAll(
 absl::Status CheckNames(const std::string& checkpoint,
                         const std::vector<std::string>& tables);
 
-// Shard 0 alone cannot tell that another is still at work on a checkpoint.
+// Fails if one of `shards` is still at work on a checkpoint, which shard 0
+// alone cannot tell.
 absl::Status CheckIdle(const Cluster& cluster, Cluster::Shards shards,
                        const std::string& checkpoint);
 

@@ -38,8 +38,9 @@ IdentityFiles FilesOf(const ClientOptions& options) {
           variable("SHERWOOD_TOKEN_FILE")};
 }
 
-// It ends soon after one of an elastic cluster has answered with a map, or a
-// follower of each shard has.
+// Asks each seed about itself. It stops waiting soon after a server of an
+// elastic cluster has answered with a map, or a follower of each shard has
+// answered.
 std::vector<absl::StatusOr<v1::Server>> Greet(
     Channels seeds, SteadyClock::time_point deadline) {
   std::vector<absl::StatusOr<v1::Server>> replies(seeds.size(), v1::Server());

@@ -25,7 +25,8 @@ namespace sherwood::internal {
 absl::StatusOr<std::vector<std::shared_ptr<Channel>>> OpenChannels(
     const std::string& servers, const ClientOptions& options);
 
-// For asking a server about itself, when no call is held up.
+// Returns a request for a server's report on itself, from a client that has no
+// call held up.
 inline v1::GetServerRequest IdleRequest() {
   v1::GetServerRequest request;
   request.set_is_idle(true);
@@ -48,7 +49,7 @@ bool IsOutdated(const std::vector<absl::StatusOr<T>>& results) {
 // What a client knows of its servers. Thread-safe.
 class Cluster {
  public:
-  // Checks that the servers are one whole cluster.
+  // Connects, and checks that the servers are one whole cluster.
   static absl::StatusOr<std::shared_ptr<Cluster>> Connect(
       const std::string& servers, const ClientOptions& options);
 
@@ -70,12 +71,13 @@ class Cluster {
   SteadyClock::time_point Deadline() const {
     return SteadyClock::now() + options.timeout;
   }
-  // Shard 0 decides.
+  // These select shard 0, the other shards, and all of them.
   Shards first() const { return {*this, 0, 1}; }
   Shards others() const { return {*this, 1, SIZE_MAX}; }
   Shards all() const { return {*this, 0, SIZE_MAX}; }
 
-  // Returns attempt(routes), once that is not UNAVAILABLE for a change of map.
+  // Returns attempt(routes). In an elastic cluster, it tries again with the
+  // latest routes for as long as the result is UNAVAILABLE.
   template <typename Attempt>
   auto Rerouting(Attempt attempt) const {
     while (true) {
@@ -97,7 +99,7 @@ class Cluster {
   const ClientOptions options;
   const std::unique_ptr<Router> router;
   const uint32_t slots;
-  // Its saves are this job's, unless they name another.
+  // The job that the client's saves belong to, unless they name another.
   const std::string job = std::to_string(RandomId());
   WriterPool writers;
   Acknowledged acknowledged;
@@ -105,7 +107,8 @@ class Cluster {
   RecentPlans recent_plans;
 };
 
-// A request that can name the slot map does, so all replies are of one.
+// Asks some shards, and again after a change of map. A request that has a field
+// for the map's epoch gets it, so all the replies are for one map.
 template <typename Reply, typename Request>
 std::vector<absl::StatusOr<Reply>> AskEach(Cluster::Shards shards,
                                            const char* method, Request request,

@@ -15,7 +15,7 @@ struct CopiesCompared {
     std::string copy;
   };
 
-  uint64_t compared = 0;  // Copies, each with its primary.
+  uint64_t compared = 0;  // Replicas compared with their primaries.
   std::vector<Difference> differences;
 };
 

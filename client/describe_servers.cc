@@ -55,7 +55,8 @@ void Fill(const v1::Server& server, ServerInfo& info) {
                    follower.trouble()};
 }
 
-// Stops at the first account of an elastic cluster, unless it has one.
+// Asks each server about itself. If `cluster` is empty, it stops at the first
+// reply that describes an elastic cluster, and stores that there.
 absl::StatusOr<std::vector<ServerInfo>> Ask(
     const std::string& servers, const ClientOptions& options,
     std::optional<v1::Cluster>& cluster) {
@@ -103,7 +104,8 @@ absl::StatusOr<std::vector<ServerInfo>> Ask(
   return infos;
 }
 
-// Those of the caller's servers that run, and that the cluster does not list.
+// Returns those of the caller's servers that run, and that the cluster does not
+// list.
 absl::StatusOr<std::vector<ServerInfo>> Outsiders(
     std::span<const ServerInfo> given, const v1::Cluster& cluster,
     ClientOptions options) {

@@ -4,11 +4,11 @@
 
 namespace sherwood::internal {
 
-// Whether these servers answer, whatever has become of the rest of their
+// Checks that these servers answer, whatever has become of the rest of their
 // cluster. It waits for followers to be ready.
 absl::Status Ping(const std::string& servers, const ClientOptions& options);
 
-// Whether the servers that a client is connected to are followers.
+// Returns whether the servers that a client is connected to are followers.
 bool HasFollowers(const Client& client);
 
 }  // namespace sherwood::internal

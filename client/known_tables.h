@@ -24,7 +24,7 @@ class KnownTables {
     return found == by_id_.end() ? record : found->second;
   }
 
-  // `record` is a version of table `id`, or has taken its place.
+  // Notes that `record` is a version of table `id`, or has taken its place.
   void Note(uint64_t id, const TableRecord& record) {
     const auto latest = std::make_shared<const TableRecord>(record);
     const MutexLock lock(mutex_);
@@ -37,7 +37,7 @@ class KnownTables {
     }
   }
 
-  // Those that this client's handles with this name now go to.
+  // Returns the tables that this client's handles with this name now refer to.
   std::vector<Record> Named(const std::string& name) const {
     std::vector<Record> records;
     const MutexLock lock(mutex_);
@@ -48,7 +48,7 @@ class KnownTables {
     return records;
   }
 
-  // The names of the tables that this client has had handles on.
+  // These keep the names of the tables that this client has had handles on.
   void NoteOpened(const std::string& name) {
     const MutexLock lock(mutex_);
     opened_.insert(name);

@@ -11,7 +11,7 @@ namespace sherwood::internal {
 
 namespace {
 
-// Ends the generation before on every shard.
+// Tells every shard of the new generation, which ends the one before.
 absl::StatusOr<std::shared_ptr<Membership>> Begin(
     std::shared_ptr<Cluster> cluster, const Member& member,
     size_t piece_bytes) {

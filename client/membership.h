@@ -6,7 +6,7 @@
 
 namespace sherwood::internal {
 
-// What a Group points at. Thread-safe.
+// The state behind a Group. Thread-safe.
 class Membership {
  public:
   static absl::StatusOr<std::shared_ptr<Membership>> Join(

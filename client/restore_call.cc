@@ -27,7 +27,8 @@ absl::Status CheckNoneWritten(const v1::RestorePlan& plan,
       "'. Nothing has changed. Name the tables to restore"));
 }
 
-// A restore's first phase. Returns how many bytes the servers read.
+// Runs a restore's first phase, in which the servers check the files. Returns
+// how many bytes the servers read.
 absl::StatusOr<uint64_t> CheckRestore(const Cluster& cluster,
                                       const SharedRoutes& routes,
                                       v1::RestorePlan plan,
@@ -60,7 +61,8 @@ absl::StatusOr<uint64_t> CheckRestore(const Cluster& cluster,
   return bytes;
 }
 
-// Its second, once shard 0 has decided.
+// Runs the second phase, which loads the rows once shard 0 has committed to the
+// restore.
 absl::Status FinishRestore(Cluster& cluster,
                            const v1::CommitRestoreReply& decision, bool live,
                            const OnProgress& on_progress) {

@@ -43,7 +43,8 @@ absl::StatusOr<bool> AreFollowers(
                  " is a training server: list only one kind");
 }
 
-// A shard may have several followers, and only one need have answered.
+// Checks that the replies cover one fixed cluster. A shard may have several
+// followers, and only one need have answered.
 absl::StatusOr<Routes> FixedRoutes(
     Channels seeds, std::span<const absl::StatusOr<v1::Server>> replies,
     bool are_followers) {

@@ -28,18 +28,19 @@ using SharedRoutes = std::shared_ptr<const Routes>;
 // Among followers, each call has routes of its own. Thread-safe.
 class Router {
  public:
-  // `replies` are the seeds' accounts of themselves. A fixed cluster's must be
-  // all its shards, and followers need one answer for each shard. For an
-  // elastic cluster any reply will do.
+  // `seeds` are the servers that the user listed, and `replies` are their
+  // reports on themselves. A fixed cluster needs a reply from every shard, and
+  // followers need one answer for each shard. For an elastic cluster any reply
+  // will do.
   static absl::StatusOr<std::unique_ptr<Router>> Open(
       Channels seeds, std::span<const absl::StatusOr<v1::Server>> replies);
 
   SharedRoutes routes() const ABSL_LOCKS_EXCLUDED(mutex_);
   bool is_elastic() const { return cluster_id_ != 0; }
-  // It is null for servers that train.
+  // Returns null unless the servers are followers.
   Followers* followers() const { return followers_.get(); }
 
-  // For exchanges that were routed so.
+  // Returns the test of whether `used` has been replaced by newer routes.
   Outdated Watch(SharedRoutes used);
 
  private:
@@ -53,7 +54,7 @@ class Router {
   std::unique_ptr<Followers> followers_;
 
   Mutex refresh_mutex_;  // Held while one thread asks, for all.
-  size_t turn_ = 0;      // Guarded by that.
+  size_t turn_ = 0;      // Guarded by `refresh_mutex_`.
   mutable Mutex mutex_;
   SharedRoutes routes_ ABSL_GUARDED_BY(mutex_);
 };

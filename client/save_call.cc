@@ -134,7 +134,7 @@ absl::StatusOr<CheckpointInfo> SaveCall::Publish() const {
   return InfoOf(published);
 }
 
-// A server that this misses finishes its part, which harms nothing.
+// A server that misses the cancellation finishes its part, which harms nothing.
 void SaveCall::Cancel() const {
   for (const Cluster::Shards shards : {cluster_->others(), cluster_->first()}) {
     AskEach<v1::CancelSaveReply>(

@@ -8,6 +8,7 @@
 
 namespace sherwood::internal {
 
+// One save, from its beginning on every shard until shard 0 publishes it.
 class SaveCall {
  public:
   static absl::StatusOr<std::shared_ptr<const SaveCall>> Begin(
@@ -29,7 +30,7 @@ class SaveCall {
   void Cancel() const;
 
   const std::shared_ptr<Cluster> cluster_;
-  const SharedRoutes routes_;  // Its shards have the parts.
+  const SharedRoutes routes_;  // The shards that write the parts.
   const CheckpointRef checkpoint_;
 };
 

@@ -1,4 +1,4 @@
-// What the public handles point at.
+// The state behind the public handles.
 
 #pragma once
 
@@ -17,7 +17,7 @@ namespace sherwood::internal {
 struct AsyncResult {
   std::promise<absl::Status> promise;
   const std::shared_future<absl::Status> status = promise.get_future();
-  // For a push.
+  // The rest is set only for a push.
   std::shared_ptr<WriteCall> write;
   std::shared_ptr<Unreported> unreported;
   uint64_t failure_number = 0;
@@ -48,6 +48,7 @@ struct OpenTable {
   std::shared_ptr<const TableRecord> record;
 };
 
+// Lets the library reach the private members of its public classes.
 struct Internals {
   static Table Make(OpenTable table) {
     return Table(std::make_shared<const OpenTable>(std::move(table)));

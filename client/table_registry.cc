@@ -150,7 +150,8 @@ absl::StatusOr<TableInfo> TableRegistry::Describe(Record record) const {
 }
 
 absl::StatusOr<std::vector<TableInfo>> TableRegistry::List() const {
-  // A list is most wanted when something is wrong.
+  // Most failures are ignored here, since a list is most wanted when something
+  // is wrong.
   if (absl::Status freed = FreeOldNames().status();
       absl::IsCancelled(freed) || absl::IsDeadlineExceeded(freed))
     return freed;
@@ -336,7 +337,8 @@ absl::StatusOr<TableRegistry::Found> TableRegistry::FindAgain(
   return Find(traced->record.config.name);
 }
 
-// Shard 0's record or, if it has none, one that outlived its restart.
+// Returns shard 0's record or, if a restart has made shard 0 lose the table,
+// another shard's.
 absl::StatusOr<TableRegistry::Found> TableRegistry::Find(
     const v1::DescribeTableRequest& request) const {
   if (cluster_.router->followers() != nullptr) return FindOnFollowers(request);

@@ -25,13 +25,14 @@ class TableRegistry {
   absl::StatusOr<TableRecord> Create(const TableConfig& config,
                                      bool exist_ok) const;
   absl::StatusOr<TableRecord> Open(const std::string& name) const;
-  // The table that a handle is on, by whatever name that has now.
+  // Opens the table that a handle refers to, whatever its name is now.
   absl::StatusOr<TableRecord> Reopen(const Record& record) const;
-  // That name or, if the table has gone, its last.
+  // Returns that table's name now or, if the table has gone, its last name.
   absl::StatusOr<std::string> NameOf(const Record& record) const;
-  // ALREADY_EXISTS if a table has the name.
+  // Fails with ALREADY_EXISTS if a table has the name.
   absl::Status CheckFree(const std::string& name) const;
-  // Asks every shard, since one cannot refuse what shard 0 has decided.
+  // Checks that every shard has a data directory, since no shard can refuse
+  // what shard 0 has decided.
   absl::Status CheckCanSpill(const std::string& name) const;
   absl::Status Alter(const std::string& name,
                      const Alteration& alteration) const;
@@ -40,7 +41,7 @@ class TableRegistry {
   absl::StatusOr<std::vector<TableInfo>> List() const;
 
   // Makes a table again on the shards that have lost it or, if another client
-  // has since made its like, returns that one.
+  // has since made one with the same settings, returns that one.
   absl::StatusOr<Record> Recover(const Record& lost) const;
 
   // What a restore has put in a table's place, or the table itself if none has.
@@ -55,7 +56,7 @@ class TableRegistry {
   absl::Status Adopt(const TableRecord& restored) const;
 
   // Brings every shard's record up to this one, or to a newer one that a shard
-  // has. Returns that.
+  // has. Returns the newest record.
   absl::StatusOr<TableRecord> Spread(TableRecord record) const;
 
   // Finishes the renames and copies that shard 0 has decided, and drops the
@@ -64,12 +65,14 @@ class TableRegistry {
   // look at them.
   absl::StatusOr<std::map<uint64_t, TableRecord>> FreeOldNames() const;
 
-  // Of the tables with these names or, given none, of all.
+  // Returns the ids of the tables with these names or, given no names, of all
+  // tables.
   absl::StatusOr<std::vector<uint64_t>> IdsOf(
       std::set<std::string> names) const;
 
-  // If there are no tables but these, just restored, then no earlier write
-  // matters, and its loss is no longer an error.
+  // Forgets the writes acknowledged by each shard that has only these tables,
+  // which were just restored. The loss of those writes is then no longer an
+  // error.
   absl::Status ForgetWritesIfOnly(const std::set<uint64_t>& ids) const;
 
  private:
@@ -77,24 +80,26 @@ class TableRegistry {
     TableRecord record;
     uint64_t restored_ago_us;
     bool everywhere;   // Every shard has the table.
-    bool level;        // And the same record of it, which is ready.
+    bool level;        // Every shard also has the same record, which is ready.
     bool is_on_first;  // The record is shard 0's.
   };
 
-  // It may be a draft.
+  // These may find a draft.
   absl::StatusOr<Found> Find(const std::string& name) const;
   absl::StatusOr<Found> Find(const v1::DescribeTableRequest& request) const;
   // Followers get and lose a table each in its own time, and no client can
   // hurry them. So this waits until the shards agree.
   absl::StatusOr<Found> FindOnFollowers(
       const v1::DescribeTableRequest& request) const;
-  // NOT_FOUND if no shard has the table, or one that has replaced it.
+  // Finds a table by its identity. Fails with NOT_FOUND if no shard has the
+  // table or one that has replaced it.
   absl::StatusOr<Found> Trace(const TableRecord& record) const;
-  // The same, or failing that the table which has its name.
+  // Traces a table or, failing that, finds the table that has its name.
   absl::StatusOr<Found> FindAgain(const TableRecord& record) const;
-  // Spreads a record if it needs that. A client that may only read waits for
-  // another to.
+  // Spreads a record that some shard lacks. A read-only client waits for
+  // another client to do so.
   absl::StatusOr<TableRecord> FinishCreating(Found found) const;
+  // Points the handles on `old` at its successor, unless the settings differ.
   absl::Status Succeed(const TableRecord& old,
                        const TableRecord& successor) const;
   absl::Status DropEverywhere(uint64_t id) const;

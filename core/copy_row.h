@@ -5,8 +5,8 @@
 
 namespace sherwood {
 
-// For most rows, calling memcpy costs more than the copy does. `from` need not
-// be aligned.
+// Copies a row of floats inline. For most rows, calling memcpy costs more than
+// the copy does. `from` need not be aligned.
 inline void CopyRow(const void* from, size_t dim, float* to) {
   constexpr size_t kStep = 4;
   if (dim == 16) return void(std::memcpy(to, from, 16 * sizeof(float)));

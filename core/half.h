@@ -1,6 +1,6 @@
-// fp32 to and from the two 16-bit types, with the same bits on every CPU. None
-// of this branches or makes a subnormal float, so loops over it vectorize, and
-// the caller's floating-point mode does not show.
+// Converts fp32 to and from the two 16-bit types, with the same bits on every
+// CPU. None of this branches or makes a subnormal float, so loops over it
+// vectorize, and the caller's floating-point mode does not show.
 #pragma once
 
 #include <algorithm>
@@ -63,7 +63,7 @@ template <typename Half, typename Bias>
                                (bits >> 16 & 0x8000));
 }
 
-// Ties go to the even one.
+// Rounds to the nearest value, and a tie to the even one.
 template <typename Half>
 uint16_t RoundToNearest(float value) {
   return RoundWith<Half>(value, [](uint32_t scaled) {
@@ -72,7 +72,7 @@ uint16_t RoundToNearest(float value) {
   });
 }
 
-// Up or down, so that the mean over all values of `noise` is `value`.
+// Rounds up or down, so that the mean over all values of `noise` is `value`.
 template <typename Half>
 uint16_t RoundByChance(float value, uint32_t noise) {
   return RoundWith<Half>(
@@ -94,7 +94,8 @@ constexpr size_t BytesOf(Dtype dtype) {
   return dtype == Dtype::kFloat32 ? 4 : 2;
 }
 
-// Between floats and an array of any `dtype`, to the nearest.
+// These convert between floats and an array of any `dtype`, and round to the
+// nearest.
 void Narrow(Dtype dtype, std::span<const float> from, void* to);
 void Widen(Dtype dtype, const void* from, std::span<float> to);
 

@@ -15,7 +15,7 @@ class KeyRange {
   KeyRange() = default;
   static KeyRange All() { return ~KeyRange(); }
 
-  // Of the slots for which has(slot) holds.
+  // Returns the keys of the slots for which has(slot) holds.
   template <typename Has>
   static KeyRange Of(uint32_t slots, Has has) {
     KeyRange range;
@@ -26,12 +26,13 @@ class KeyRange {
 
   bool Has(Key key) const { return bits_[SlotOf(key, kMaxSlots)]; }
   bool empty() const { return bits_.none(); }
-  // The share of all keys that it has.
+  // Returns the share of all keys that are in the range.
   double share() const {
     return static_cast<double>(bits_.count()) / kMaxSlots;
   }
 
-  // `first` and `last` are among kMaxSlots slots.
+  // Returns whether the range has any slot from `first` to `last`, of
+  // kMaxSlots.
   bool HasAnyOf(uint32_t first, uint32_t last) const {
     while (first < last && !bits_[first]) ++first;
     return first <= last && bits_[first];

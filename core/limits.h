@@ -1,4 +1,5 @@
-// Every size that a peer or a user controls. docs/limits.md explains them.
+// The limit on every size that a peer or a user controls. docs/limits.md
+// explains them.
 
 #pragma once
 
@@ -11,26 +12,29 @@ namespace sherwood {
 inline constexpr uint32_t kMaxDim = 4096;
 inline constexpr size_t kMaxNameBytes = 128;
 inline constexpr size_t kMaxTables = 4096;
-inline constexpr uint32_t kDefaultKeptCheckpoints = 3;  // Of scheduled ones.
+// How many scheduled checkpoints a server keeps by default.
+inline constexpr uint32_t kDefaultKeptCheckpoints = 3;
 inline constexpr uint32_t kDefaultSlots = 256;
 inline constexpr uint32_t kMaxSlots = 16384;
 
 // A row's count of occurrences stops here.
 inline constexpr uint32_t kMaxCount = 65535;
-// For a TTL, a half-life or a shrink: three years.
+// The longest TTL, half-life or age in a shrink is three years.
 inline constexpr uint32_t kMaxAgeSeconds = 3 * 365 * 86400;
 inline constexpr uint64_t kMaxMaxRows = uint64_t{1} << 48;
 
 inline constexpr uint32_t kMaxGroupSize = 4096;
 inline constexpr size_t kMaxGroups = 1024;
 
-// For one slot. With more, the slowest may have to read the slot again.
+// The most followers of one slot. With more, the slowest may have to read the
+// slot again.
 inline constexpr size_t kMaxFollowers = 1024;
 
-// For one table in one call of the client.
+// The most keys for one table in one call of the client.
 inline constexpr size_t kMaxCallKeys = size_t{1} << 30;
 
-// For one request or reply: its keys, counts and rows, and all the rest.
+// A request or reply has its bulk, which is keys, counts and rows, and its
+// head, which is all the rest.
 inline constexpr size_t kMaxBulkBytes = 16 << 20;
 inline constexpr size_t kMaxHeadBytes = 1 << 20;
 inline constexpr size_t kMaxMessageBytes = kMaxBulkBytes + kMaxHeadBytes;
@@ -40,11 +44,11 @@ inline constexpr size_t kUnreadBytesPerCall = 256 << 10;
 
 // The names and values that a checkpoint carries for its user.
 inline constexpr size_t kMaxMetadataBytes = 64 << 10;
-// The bytes that it carries for its user, and each piece that they are kept in.
+// The size of a checkpoint's attachment, and of each piece that it is kept in.
 inline constexpr uint64_t kMaxAttachedBytes = uint64_t{64} << 30;
 inline constexpr size_t kAttachedPieceBytes = 4 << 20;
 
-// A file of certificates, of a key or of tokens, and one token.
+// The size of a file of certificates, of a key or of tokens, and of one token.
 inline constexpr size_t kMaxCredentialBytes = 4 << 20;
 inline constexpr size_t kMinTokenBytes = 16;
 inline constexpr size_t kMaxTokenBytes = 4096;

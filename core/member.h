@@ -11,8 +11,9 @@
 
 namespace sherwood {
 
-// A worker's account of itself. Each request carries it, so that a server can
-// take up a group that it has never heard of, as after a restart.
+// Says which worker of which synchronous group a request is from. Each request
+// carries it, so that a server can take up a group that it has never heard of,
+// as after a restart.
 struct Member {
   absl::Status Check() const {
     RETURN_IF_ERROR(CheckName(group, "group"));
@@ -38,10 +39,10 @@ struct Member {
   uint64_t generation = 0;  // 0 while it joins.
   uint32_t size = 0;
   uint32_t worker = 0;
-  bool sums = false;  // Or else takes the mean.
+  bool sums = false;  // A step takes the sum, and not the mean.
 };
 
-// As in "workers 1, 3".
+// Lists workers for a message, as in "workers 1, 3".
 inline std::string NameWorkers(const std::vector<uint32_t>& workers) {
   const size_t named = std::min<size_t>(workers.size(), 32);
   return absl::StrCat(

@@ -18,7 +18,7 @@ namespace {
 using enum Setting::Range;
 using Settings = std::vector<Setting>;
 
-// Leaves room for any initial value to be finite.
+// This limit leaves room for any initial value to be finite.
 constexpr float kMaxSetting = 1e30F;
 constexpr float kMaxFloat16 = 65504;
 constexpr uint32_t kDefaultHalfLifeSeconds = 3600;
@@ -89,7 +89,7 @@ absl::Status CheckAtMost(const char* name, uint64_t value, uint64_t most) {
              : Invalid(name, " must be at most ", most, ", not ", value);
 }
 
-// No initial value is farther from zero.
+// These return how far from zero an initial value can be.
 float Reach(const Uniform& i) { return std::max(-i.low, i.high); }
 float Reach(const Constant& i) { return std::abs(i.value); }
 float Reach(const auto& normal) {

@@ -28,13 +28,13 @@ struct Setting {
   const char* name;
   float* value;
   Range range;
-  uint32_t since_version = 1;  // Of the format.
+  uint32_t since_version = 1;  // The format version that added it.
 };
 
 std::vector<Setting> SettingsOf(Optimizer& optimizer);
 std::vector<Setting> SettingsOf(Initializer& initializer);
 
-// In the order of the variants.
+// These names are in the order of the variants.
 constexpr std::array<const char*, 5> KindNames(const Optimizer&) {
   return {"sgd", "adagrad", "rowwise_adagrad", "adam", "ftrl"};
 }
@@ -42,7 +42,7 @@ constexpr std::array<const char*, 4> KindNames(const Initializer&) {
   return {"uniform", "constant", "normal", "truncated_normal"};
 }
 
-// In the order of the enums.
+// These names are in the order of the enums.
 inline constexpr std::array kLayoutNames = {"auto", "packed"};
 inline constexpr std::array kDtypeNames = {"float32", "float16", "bfloat16"};
 inline constexpr std::array kEvictionNames = {"none", "lru", "lfu"};
@@ -52,7 +52,7 @@ const char* KindName(const Choice& choice) {
   return KindNames(choice)[choice.index()];
 }
 
-// The optimizer or initializer of that name, with its default settings.
+// Returns the optimizer or initializer of that name, with its default settings.
 template <typename Choice, size_t kIndex = 0>
 std::optional<Choice> KindNamed(const std::string& name) {
   if constexpr (kIndex == std::variant_size_v<Choice>) {
@@ -64,15 +64,16 @@ std::optional<Choice> KindNamed(const std::string& name) {
   }
 }
 
-// As in "adagrad(lr=0.05, eps=1e-10, initial_accumulator=0)".
+// Formats settings as in "adagrad(lr=0.05, eps=1e-10, initial_accumulator=0)".
 std::string ToString(Optimizer optimizer);
 std::string ToString(Initializer initializer);
 const char* ToString(Layout layout);
 const char* ToString(Dtype dtype);
 const char* ToString(Eviction eviction);
-// As in "min_count=3, eviction=lru", with the defaults left out, or "all".
+// Formats a retention as in "min_count=3, eviction=lru", with the defaults left
+// out, or "all".
 std::string ToString(const Retention& retention);
-// The fewest digits that read back as the same float.
+// Returns the fewest digits that read back as the same float.
 std::string ToString(float value);
 
 absl::Status CheckName(const std::string& name, const char* of = "table");
@@ -90,17 +91,19 @@ inline bool HasAdmission(const Retention& retention) {
 absl::StatusOr<Retention> Complete(Retention retention);
 absl::StatusOr<TableConfig> Complete(TableConfig config);
 
-// Whether they agree on all that cannot be altered. A name can be.
+// Returns whether two tables agree on every setting that cannot be altered. The
+// name counts as one that can.
 bool SameButForAlterations(TableConfig a, const TableConfig& b);
 
-// The settings that can be altered, and that they do not agree on.
+// Returns the settings that can be altered and that differ.
 SettingSet Alterations(TableConfig a, const TableConfig& b);
 
-// The same, but with the table's value for each setting that has been altered.
-// Creating a table with `config` opens this one if that is all its settings.
+// Returns `config` with the table's value for each setting that has been
+// altered. Creating a table with `config` opens this table if the result equals
+// its settings.
 TableConfig AsAltered(TableConfig config, const TableRecord& table);
 
-// Names each setting that differs. Empty if none does.
+// Names each setting that differs. The text is empty if none does.
 std::string Differences(const TableConfig& existing, const TableConfig& wanted);
 
 // The errors for a table that cannot be created as it is wanted.

@@ -15,10 +15,11 @@ constexpr uint32_t SlotOf(Key key, uint32_t slots) {
   return ScaleHash(Mix64(key), slots);
 }
 
-// One version of the assignment. Servers and clients route by this alone, and
-// do not care who made it.
+// One version of the assignment of slots to shards. Servers and clients route
+// by this alone, and do not care who made it.
 struct SlotMap {
-  // Each shard has an equal run of slots, for good.
+  // Returns a fixed cluster's map, in which each shard has an equal run of
+  // slots.
   static SlotMap Fixed(uint32_t slots, uint32_t shards) {
     SlotMap map = {.epoch = uint64_t{shards} << 32 | slots, .shards = shards};
     for (uint32_t slot = 0; slot < slots; ++slot)
@@ -26,7 +27,8 @@ struct SlotMap {
     return map;
   }
 
-  // For a server of an elastic cluster, until it has heard of a real one.
+  // Returns the map that a server of an elastic cluster has until it has heard
+  // of a real one.
   static SlotMap Unassigned(uint32_t slots) {
     return {.owners = std::vector<uint32_t>(slots)};
   }

@@ -8,7 +8,7 @@
 
 namespace sherwood {
 
-// Each part that is given replaces the table's.
+// A change to a table's settings. Each part that is given replaces the table's.
 struct Alteration {
   std::optional<Optimizer> optimizer;
   std::optional<Retention> retention;
@@ -19,14 +19,15 @@ struct Alteration {
 // A bit for each setting that can be altered: the optimizer's, in order, from
 // bit 0, and the retention's from bit 16.
 using SettingSet = uint32_t;
-// Those of the optimizer and the retention, which are all that format version 1
-// has.
+// The bits of the optimizer and the retention, which are all that format
+// version 1 has.
 inline constexpr SettingSet kEverySetting = UINT32_MAX >> 2;
 inline constexpr SettingSet kSpillSetting = SettingSet{1} << 30;
 // The last bit is for a seed that came with the rows, from another name.
 inline constexpr SettingSet kInheritedSeed = SettingSet{1} << 31;
 
-// A name can be used again once its checkpoint is deleted. An id cannot.
+// Identifies a checkpoint. A name can be used again once its checkpoint is
+// deleted, but an id cannot.
 struct CheckpointRef {
   auto operator<=>(const CheckpointRef&) const = default;
 
@@ -45,28 +46,29 @@ struct Origin {
 // What the cluster has decided about a table. Shard 0 decides, and clients
 // carry the record to the other shards.
 struct TableRecord {
-  // What neither a rename nor a restore changes, and so what handles follow.
+  // Returns an id that neither a rename nor a restore changes. Handles follow a
+  // table by it.
   uint64_t identity() const { return first_id != 0 ? first_id : id; }
 
   uint64_t id = 0;       // Random, so never reused, even after a restart.
   uint64_t version = 0;  // Grows with each alteration.
-  // Every shard has had the table, and heard of its origin. So one without it
-  // has lost its rows.
+  // Every shard has had the table, and heard of its origin. So a shard without
+  // it has lost its rows.
   bool ready = false;
   TableConfig config;
   Origin origin;
-  // What an alteration or a restore has changed. A job that creates the table
-  // again need not know those values.
+  // The settings that an alteration or a restore has changed. A job that
+  // creates the table again need not know those values.
   SettingSet altered = 0;
-  // Its inline rows keep their optimizer state in the bucket, as all did in
-  // format version 1. For some numbers of rows that takes a tenth less memory,
-  // so a table from that version might not fit its server otherwise.
+  // The table's inline rows keep their optimizer state in the bucket, as all
+  // did in format version 1. For some numbers of rows that takes a tenth less
+  // memory, so a table from that version might not fit its server otherwise.
   bool keeps_rows_whole = false;
   // The id of the first of the tables that restores have replaced with this
   // one, or 0.
   uint64_t first_id = 0;
-  // It is a copy that has yet to be published. It holds its name, and only the
-  // copy may use it.
+  // The table is a copy that has yet to be published. It holds its name, and
+  // only the copy may use it.
   bool is_draft = false;
 };
 

@@ -37,7 +37,7 @@ class WeightCodec {
                                           : dim_ * BytesOf(dtype());
   }
 
-  // The weights are finite. Returns false if one was too large for the type,
+  // Encodes finite weights. Returns false if one was too large for the type,
   // and has been clamped.
   bool Encode(const float* weights, std::byte* row) const;
 

@@ -16,7 +16,8 @@ class CheckedPages {
  public:
   CheckedPages(std::span<const std::byte> file, const Geometry& geometry);
 
-  // Whether the pages that hold these bytes are undamaged. `size` is not 0.
+  // Returns whether the pages that hold these bytes are undamaged. `size` is
+  // not 0.
   bool AreSound(uint64_t offset, uint64_t size) const {
     const uint64_t first = offset / kPageBytes;
     const uint64_t last = (offset + size - 1) / kPageBytes;
@@ -45,7 +46,7 @@ class CheckedPages {
   const std::byte* checksums_;
   uint64_t seed_;
   mutable uint64_t unchecked_;  // How many pages have yet to pass.
-  // From calloc, whose zeros cost nothing until they are used.
+  // The bits come from calloc, whose zeros cost nothing until they are used.
   Owned<uint64_t, free> passed_;
 };
 

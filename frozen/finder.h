@@ -26,7 +26,7 @@ class Finder {
     return Load<Key>(record) == keys_[i] ? record + sizeof(Key) : nullptr;
   }
 
-  // Unless this is OK, what it has found may be wrong.
+  // Unless this is OK, the rows that were found may be wrong.
   const absl::Status& status() const { return status_; }
 
  private:

@@ -45,7 +45,7 @@ constexpr uint64_t Scale(uint64_t hash, uint64_t size) {
 
 // The keys whose hashes start with the same bits have a run of slots.
 struct Partition {
-  // The slot in this run, for a key whose bucket has `pilot`.
+  // Returns the slot, within this run, of a key whose bucket has `pilot`.
   uint64_t SlotOf(uint64_t hash, Pilot pilot) const {
     constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
     return Scale((hash ^ (uint64_t{salt} << 16 | pilot) * kOdd) * kOdd, slots);
@@ -56,7 +56,7 @@ struct Partition {
   uint32_t salt = 0;
 };
 
-// The slots of so many partitions, with so many rows among them. The spare ones
+// Returns how many slots these rows and partitions take. The spare slots
 // shorten the search for pilots.
 constexpr uint64_t SlotsFor(uint64_t rows, uint64_t partitions) {
   return rows + rows / 40 + partitions;

@@ -18,8 +18,8 @@ class Mapping {
     return {start_.get(), start_.get_deleter().size};
   }
 
-  // Tells it of each step in a walk through the file, so that the disk is read
-  // ahead of the walk.
+  // A walk through the file calls this for each range that it reads, so that
+  // the disk is read ahead of the walk.
   void ReadAhead(size_t offset, size_t size) const;
 
  private:

@@ -17,13 +17,14 @@ namespace sherwood::frozen {
 inline void CloseFile(FILE* file) { std::fclose(file); }
 using File = Owned<FILE, CloseFile>;
 
-// Unless a call on a file has `succeeded`, says what errno does.
+// Returns the error in errno, unless a call on a file has `succeeded`.
 inline absl::Status CheckIo(bool succeeded) {
   return succeeded ? absl::OkStatus()
                    : absl::ErrnoToStatus(errno, "cannot write it");
 }
 
-// A scratch file that is written and then read once. It goes with this object.
+// A scratch file that is written and then read once. It is removed with this
+// object.
 class Spool {
  public:
   using Visit = absl::FunctionRef<absl::Status(std::span<const std::byte>)>;

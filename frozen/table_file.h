@@ -18,7 +18,7 @@ struct TableFile {
     return mapping.bytes().data() + offset;
   }
 
-  // The error for a page that has failed its check.
+  // Returns the error for a page that has failed its check.
   absl::Status DamageNear(uint64_t offset) const;
 
   // Fails if another file has been copied over this one, as `cp` would do it.

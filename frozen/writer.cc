@@ -172,7 +172,8 @@ class Assembler {
     return absl::InternalError("no perfect hash was found for these keys");
   }
 
-  // Each holds a key of another partition, which no lookup seeks here.
+  // Returns a partition's slots, all empty. An empty slot holds a key of
+  // another partition, which no lookup seeks here.
   std::vector<std::byte> EmptySlots(uint64_t partition) const {
     Key stranger = 0;
     while (geometry_.PartitionOf(geometry_.HashOf(stranger)) == partition)
@@ -226,7 +227,8 @@ absl::Status Writer::Append(std::span<const Key> keys,
 }
 
 absl::Status Writer::Finish(Progress progress) {
-  header_.partition_bits = 1;  // An empty slot needs there to be two.
+  // An empty slot needs a key of another partition, so there are at least two.
+  header_.partition_bits = 1;
   while (records_.size() >> header_.partition_bits > partition_bytes_)
     ++header_.partition_bits;
   header_.buckets = BucketsFor(header_.rows >> header_.partition_bits);

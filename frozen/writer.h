@@ -25,11 +25,11 @@ class Writer {
   Writer(std::string path, const std::string& table, const WeightCodec& codec,
          size_t partition_bytes = 16 << 20);
 
-  // The weights are finite. Fails if one is too large for the precision.
+  // Adds rows of finite weights. Fails if one is too large for the precision.
   absl::Status Append(std::span<const Key> keys,
                       std::span<const float> weights);
 
-  // Fails if a key has come twice.
+  // Writes the file. Fails if a key has come twice.
   absl::Status Finish(Progress progress = [](uint64_t, uint64_t) {});
 
  private:

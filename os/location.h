@@ -6,7 +6,7 @@ namespace sherwood {
 
 inline constexpr std::string_view kS3Scheme = "s3://";
 
-// Of a checkpoint, or of a directory of them.
+// `location` is that of a checkpoint, or of a folder of checkpoints.
 inline bool IsOnS3(std::string_view location) {
   return location.starts_with(kS3Scheme);
 }

@@ -30,7 +30,7 @@ constexpr MemoryFiles kMemoryFiles[] = {
     {"", "memory.high", "anon"},
     {"memory", "memory.limit_in_bytes", "total_rss"}};
 
-// The number after a word or, given none, at the start.
+// Returns the number after a word in a file or, given no word, at its start.
 std::optional<size_t> NumberAfter(const std::string& word, const path& path) {
   std::ifstream file(path);
   for (std::string read; read != word && file >> read;) {
@@ -40,8 +40,8 @@ std::optional<size_t> NumberAfter(const std::string& word, const path& path) {
                                        : std::nullopt;
 }
 
-// The folders of the process's group and of those above it. A container may see
-// its own group at the top, under no name.
+// Returns the folders of the process's group and of those above it. A container
+// may see its own group at the top, under no name.
 std::vector<path> GroupsOf(const std::string& root,
                            const std::string& controller) {
   std::vector<path> folders;

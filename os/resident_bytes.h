@@ -8,7 +8,7 @@
 
 namespace sherwood {
 
-// A process's resident memory, or 0 if the system does not say.
+// Returns a process's resident memory, or 0 if the system does not say.
 inline size_t ResidentBytes(pid_t process = getpid()) {
   size_t mapped_pages = 0;
   size_t resident_pages = 0;
@@ -17,7 +17,7 @@ inline size_t ResidentBytes(pid_t process = getpid()) {
   return resident_pages * static_cast<size_t>(sysconf(_SC_PAGESIZE));
 }
 
-// The most that it has been.
+// Returns the most resident memory that a process has had.
 inline size_t PeakResidentBytes(pid_t process) {
   std::ifstream status("/proc/" + std::to_string(process) + "/status");
   for (std::string word; word != "VmHWM:" && status >> word;) {

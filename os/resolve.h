@@ -10,7 +10,7 @@
 
 namespace sherwood {
 
-// The host's TCP addresses, of which there is at least one.
+// Returns the host's TCP addresses, of which there is at least one.
 inline absl::StatusOr<Owned<addrinfo, freeaddrinfo>> ResolveHost(
     const Address& address) {
   const addrinfo hints = {.ai_flags = AI_NUMERICSERV,

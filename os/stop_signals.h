@@ -23,7 +23,7 @@ class StopSignals {
     return signal;
   }
 
-  // Whether one came in time.
+  // Returns whether a signal came before the deadline.
   bool WaitUntil(SteadyClock::time_point deadline) const {
     const int64_t left_ns = std::max<int64_t>(
         (deadline - SteadyClock::now()) / std::chrono::nanoseconds(1), 0);

@@ -14,7 +14,7 @@ namespace sherwood {
 
 inline constexpr std::string_view kUnixScheme = "unix:";
 
-// Of "unix:PATH". But "unix:7440" is a host and a port.
+// Returns the path of "unix:PATH". But "unix:7440" is a host and a port.
 inline std::optional<std::string> SocketPathOf(const std::string& address) {
   if (!address.starts_with(kUnixScheme)) return std::nullopt;
   std::string path = address.substr(kUnixScheme.size());
@@ -35,7 +35,8 @@ inline absl::StatusOr<sockaddr_un> SocketAddressOf(const std::string& path) {
   return address;
 }
 
-// As gRPC takes it, whatever characters the path has.
+// Returns a socket's address in the form that gRPC takes, whatever characters
+// the path has.
 inline std::string SocketUri(const std::string& path) {
   std::string uri(kUnixScheme);
   for (const char c : path)

@@ -17,7 +17,7 @@
 
 namespace sherwood {
 
-// A flag that takes bytes, as in 8GiB.
+// Adds a flag that takes bytes, as in 8GiB.
 inline CLI::Option* AddSize(CLI::App& app, const char* flag, size_t& bytes,
                             const char* help) {
   return app.add_option(flag, bytes, help)
@@ -26,7 +26,8 @@ inline CLI::Option* AddSize(CLI::App& app, const char* flag, size_t& bytes,
       ->default_str("");
 }
 
-// A flag whose value is one of `names`, which are in the order of the enum.
+// Adds a flag whose value is one of `names`, which are in the order of the
+// enum.
 template <typename Enum>
 CLI::Option* AddChoice(CLI::App& command, const char* flag,
                        std::optional<Enum>& choice,
@@ -39,8 +40,8 @@ CLI::Option* AddChoice(CLI::App& command, const char* flag,
       ->check(CLI::IsMember(all));
 }
 
-// Or a URL would be taken for a relative path, and make a folder named "s3:".
-// Path libraries turn its two slashes into one.
+// Refuses a URL, which would be taken for a relative path and make a folder
+// named "s3:". Path libraries turn its two slashes into one.
 inline std::string RefuseUrl(const std::string& path) {
   const size_t colon = path.find(":/");
   const bool has_scheme =
@@ -54,13 +55,14 @@ inline std::string RefuseUrl(const std::string& path) {
                     : "";
 }
 
-// A flag or an argument that names a local file or folder.
+// Adds a flag or an argument that names a local file or folder.
 inline CLI::Option* AddPath(CLI::App& app, const char* name, std::string& path,
                             const char* help) {
   return app.add_option(name, path, help)->check(RefuseUrl, "");
 }
 
-// The same, for a checkpoint or a folder of them, which may also be on S3.
+// Adds a flag or an argument that names a checkpoint or a folder of them, which
+// may also be on S3.
 inline CLI::Option* AddLocation(CLI::App& app, const char* name,
                                 std::string& location, const char* help) {
   const auto check = [](const std::string& text) -> std::string {
@@ -82,7 +84,7 @@ inline CLI::Option* AddCheckpointDir(CLI::App& app, std::string& path,
   return option;
 }
 
-// After AddCheckpointDir.
+// Adds the flags of scheduled checkpoints. Call it after AddCheckpointDir.
 inline void AddSchedule(CLI::App& app, uint32_t& seconds, uint32_t& kept) {
   CLI::Option* every =
       app.add_option("--checkpoint-seconds", seconds,

@@ -9,11 +9,12 @@
 
 namespace sherwood::cli {
 
-// What `options` asks for, of a table with these settings.
+// Returns the columns that `options` asks for, of a table with these settings.
 formats::Columns ColumnsFor(const TableConfig& config,
                             const ExportOptions& options);
 
-// Adam's state ends with the bits of an integer, which this makes a number.
+// Converts Adam's count of steps, which is stored as the bits of an integer, to
+// a float.
 void StepsToFloats(const TableConfig& config, std::span<float> state);
 
 // Reads what an export wants of one table in a checkpoint.

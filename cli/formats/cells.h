@@ -19,26 +19,26 @@ using Cells = std::vector<absl::string_view>;
 // spaces and tabs, and then quotes mean nothing.
 Cells Split(char separator, absl::string_view line);
 
-// What is inside a cell's quotes, or all of a cell that has none.
+// Returns what is inside a cell's quotes, or all of a cell that has none.
 absl::string_view Unquoted(absl::string_view cell);
 
-// The items of a cell such as "[1, 2]", "{1,2}", "1,2" or "1 2".
+// Returns the items of a cell such as "[1, 2]", "{1,2}", "1,2" or "1 2".
 Cells SplitList(absl::string_view cell);
 
 std::optional<uint64_t> ParseCount(absl::string_view text);
 
-// Unsigned, negative or 0x hexadecimal; or a float that has lost no digit, as
-// pandas writes "7.0" and NumPy "7.000e+00".
+// Parses a key that is unsigned, negative or 0x hexadecimal, or a float that
+// has lost no digit, as pandas writes "7.0" and NumPy "7.000e+00".
 std::optional<Key> ParseIntegerKey(absl::string_view text);
 
-// The nearest float, which may be NaN or infinite.
+// Returns the nearest float, which may be NaN or infinite.
 std::optional<float> ParseFloat(absl::string_view text);
 inline bool IsNumber(absl::string_view text) { return !!ParseFloat(text); }
 
-// Whether the first 256 bytes fit a shell pattern, such as "@(a|b)*".
+// Returns whether the first 256 bytes fit a shell pattern, such as "@(a|b)*".
 bool Matches(absl::string_view text, const char* pattern);
 
-// For messages: cut short, and with unprintable bytes escaped.
+// Quotes text for a message, cut short and with unprintable bytes escaped.
 std::string Excerpt(absl::string_view text);
 
 }  // namespace sherwood::formats

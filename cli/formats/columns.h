@@ -31,7 +31,7 @@ struct Column {
 
 // Which members of a page are written. By default only the keys are.
 struct Columns {
-  // In the order of a file of text.
+  // Returns the columns in the order that a text file has them.
   std::vector<Column> Of(const Page& page = {}) const {
     std::vector<Column> columns;
     const auto add = [&](const char* name, const char* type, uint32_t width,
@@ -47,7 +47,8 @@ struct Columns {
     return columns;
   }
 
-  // As in "keys:<u8:0 weights:<f4:16", for the Python package.
+  // Describes the columns as in "keys:<u8:0 weights:<f4:16", for the Python
+  // package.
   std::string ToString() const {
     std::string text;
     for (const Column& column : Of()) {

@@ -48,11 +48,11 @@ struct Location {
   std::string keys_path;         // For NumPy. Beside `path` if not given.
 };
 
-// The file of keys that goes with `location`: "a.keys.npy" for "a.npy", unless
-// it names another. Empty for the formats that have none.
+// Returns the file of keys that goes with `location`: "a.keys.npy" for "a.npy",
+// unless it names another. It is empty for the formats that have none.
 absl::StatusOr<std::string> KeysPath(const Location& location, Format format);
 
-// What a file's name says, leaving aside ".gz".
+// Returns the format that a file's name implies, leaving aside ".gz".
 std::optional<Format> FormatOfName(const std::string& path);
 
 }  // namespace sherwood::formats

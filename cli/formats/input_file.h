@@ -19,21 +19,23 @@ inline constexpr size_t kMaxLineBytes = 4 << 20;
 // valid until the next call.
 class InputFile {
  public:
-  // Hears of each further stretch of the file, in bytes as they are on disk.
+  // Is told how many more bytes have been read from the disk.
   using Meter = std::function<void(uint64_t bytes)>;
 
   static absl::StatusOr<InputFile> Open(const std::string& path,
                                         Meter meter = nullptr);
 
-  // The next `size` bytes, or all that are left, without moving past them.
+  // Returns the next `size` bytes, or all that are left, without moving past
+  // them.
   absl::StatusOr<absl::string_view> Peek(size_t size);
-  // Exactly the next `size` bytes.
+  // Takes exactly the next `size` bytes.
   absl::StatusOr<absl::string_view> Take(size_t size);
-  // The bytes up to one of `ends`, a zero byte or the end of the file.
+  // Takes the bytes up to one of `ends`, a zero byte or the end of the file.
   absl::StatusOr<absl::string_view> TakeUntil(const char* ends);
   // Moves past `text` if it comes next.
   absl::StatusOr<bool> Skip(absl::string_view text);
-  // Reading to the end is also what makes zlib compare its checksum.
+  // Fails unless the file ends here. Reading to the end is also what makes zlib
+  // compare its checksum.
   absl::Status ExpectEnd();
 
   uint64_t position() const;

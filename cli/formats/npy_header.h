@@ -19,7 +19,8 @@ struct NpyHeader {
   // Leaves `file` at the start of the array.
   static absl::StatusOr<NpyHeader> Read(InputFile& file);
 
-  // In version 1. It is 128 bytes for any shape of up to two dimensions.
+  // Encodes the header in version 1. It is 128 bytes for any shape of up to two
+  // dimensions.
   std::string Encode() const;
 
   std::string type;  // As in "<f4": byte order, kind and size.
@@ -27,7 +28,7 @@ struct NpyHeader {
   std::vector<uint64_t> shape;
 };
 
-// As Python writes it: "(3,)" or "(3, 16)".
+// Formats a shape as Python does: "(3,)" or "(3, 16)".
 std::string ShapeToString(const std::vector<uint64_t>& shape);
 
 }  // namespace sherwood::formats

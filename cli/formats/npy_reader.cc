@@ -42,7 +42,7 @@ struct NpyArray {
     return array;
   }
 
-  // In this machine's byte order. Call it for each index in turn.
+  // Returns a row in this machine's byte order. Call it for each index in turn.
   absl::StatusOr<absl::string_view> ReadRow(uint64_t index) {
     const size_t row_bytes = columns * size;
     const size_t block_rows = (by_column ? 64 << 20 : 1 << 20) / row_bytes;

@@ -25,7 +25,7 @@ struct SourceOptions {
   std::optional<bool> header;
   std::string key_column;
   std::string value_columns;
-  Dtype dtype = Dtype::kFloat32;  // That every value must fit.
+  Dtype dtype = Dtype::kFloat32;  // The type that every value must fit.
   std::string tensor;
 };
 
@@ -62,7 +62,7 @@ struct Reader {
   uint64_t FileBytes() const;
 
   Format format = Format::kNpy;
-  std::string reading;  // That way, in words.
+  std::string reading;  // Describes that way to the user.
   std::function<absl::Status(RowSink&)> read;
   std::vector<std::string> files;
   std::optional<KeyType> key_type;  // If the files declare it.
@@ -71,7 +71,8 @@ struct Reader {
 absl::StatusOr<Reader> OpenNpy(const SourceOptions& options);
 absl::StatusOr<Reader> OpenFrozen(const SourceOptions& options);
 absl::StatusOr<Reader> OpenPaddle(const SourceOptions& options);
-// For word2vec, also binary, GloVe, CSV and TSV. `head` is how the file starts.
+// Opens word2vec, in text or binary, and GloVe, CSV and TSV. `head` is how the
+// file starts.
 absl::StatusOr<Reader> OpenText(const SourceOptions& options,
                                 absl::string_view head);
 

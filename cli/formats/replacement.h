@@ -8,8 +8,8 @@
 
 namespace sherwood::formats {
 
-// A file that takes its name only when it is whole. Until then it lies in a
-// private folder beside that name, which goes with this object.
+// A file that takes its name only when it is complete. Until then it lies in a
+// private folder beside that name, which is removed with this object.
 class Replacement {
  public:
   static absl::StatusOr<std::unique_ptr<Replacement>> Create(
@@ -28,10 +28,10 @@ class Replacement {
   ~Replacement();
 
   const std::string& path() const { return path_; }
-  // Where to write it. Scratch files may be put beside it.
+  // Returns the path to write to. Scratch files may be put beside it.
   std::string draft() const { return folder_ + "/draft"; }
 
-  // Unless a system call has `succeeded`, says what errno does.
+  // Returns the error in errno, unless a system call has `succeeded`.
   absl::Status Check(bool succeeded) const;
 
  private:

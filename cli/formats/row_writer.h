@@ -37,8 +37,8 @@ class RowWriter {
 
   absl::Status Append(const Page& page);
 
-  // Publishes its files, together with those of `companion`. `progress` hears
-  // of what work is left for the end.
+  // Publishes its files, together with those of `companion`. `progress` is told
+  // of the work that a format leaves for the end.
   absl::Status Commit(
       RowWriter* companion = nullptr,
       Progress progress = [](uint64_t, uint64_t) {});
@@ -65,7 +65,7 @@ class RowWriter {
   uint64_t rows_ = 0;
 };
 
-// As in "a.erased.csv.gz", for "a.csv.gz" and "erased".
+// Returns a path such as "a.erased.csv.gz", for "a.csv.gz" and "erased".
 std::string PathBeside(const std::string& path, const char* part);
 
 }  // namespace sherwood::formats

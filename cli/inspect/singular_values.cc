@@ -15,7 +15,7 @@ double Dot(const Vector& a, const Vector& b) {
   return std::transform_reduce(b.begin(), b.end(), a.begin(), 0.0);
 }
 
-// Of the rows or of the columns, whichever are fewer.
+// Returns the Gram matrix of the rows or of the columns, whichever are fewer.
 Matrix GramOf(std::span<const float> matrix, size_t columns) {
   const size_t rows = matrix.size() / columns;
   const size_t size = std::min(rows, columns);
@@ -64,7 +64,7 @@ std::vector<Band> Tridiagonal(Matrix a) {
   return bands;
 }
 
-// By Sylvester's law, there are as many as there are negative pivots.
+// By Sylvester's law, there are as many such eigenvalues as negative pivots.
 size_t EigenvaluesBelow(const std::vector<Band>& bands, double limit) {
   size_t count = 0;
   double carried = 0;

@@ -30,9 +30,9 @@ inline constexpr std::array<NamedSpread, 3> kSpreads = {
      {"Ages", "time since the last write, on the table's clock", &Report::ages},
      {"Norms", "length of the weights", &Report::norms}}};
 
-// With three digits, or all those before the point.
+// Formats a number with three digits, or all those before the point.
 std::string Rounded(double number);
-// It is 0% or 100% only if it is exactly that.
+// Formats a share, as 0% or 100% only if it is exactly that.
 std::string Percent(double share);
 std::string Printed(double value, Unit unit);
 std::string LabelOf(const Spread::Bin& bin, Unit unit);

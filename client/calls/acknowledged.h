@@ -18,7 +18,8 @@ class Acknowledged {
  public:
   explicit Acknowledged(uint32_t slots) : marks_(slots) {}
 
-  // The request had carried `seen`, so the slots that applied it have those.
+  // Records the marks that a write has returned. Its request carried `seen`, so
+  // the slots that applied it have vouched for those marks.
   void Add(std::span<const SlotMark> applied,
            std::span<const SlotMark> seen = {}) {
     const MutexLock lock(mutex_);

@@ -26,7 +26,9 @@ absl::Status AcceptLoss(Cluster& cluster, const Routes& routes,
   return absl::OkStatus();
 }
 
-// Returns whether to try again. Later calls go to the new tables regardless.
+// Looks for tables that restores have put in the place of `records`, and
+// returns whether to try the call again. Later calls go to the new tables
+// regardless.
 absl::StatusOr<bool> FollowRestores(Cluster& cluster, std::span<Record> records,
                                     SteadyClock::time_point deadline,
                                     const MayFollow& may_follow) {

@@ -71,7 +71,8 @@ absl::StatusOr<std::vector<TableBatches>> GroupByTable(
   return groups;
 }
 
-// Fills in what every request of Rows starts with. Returns its marks.
+// Fills in the routing fields that every request for rows has. Returns the
+// marks that it added.
 template <typename Request>
 std::vector<SlotMark> AddRouting(const Cluster& cluster, const Routes& routes,
                                  std::span<const uint32_t> slots,
@@ -94,25 +95,25 @@ Rope KeysOf(const Piece& piece, const PooledArray<T>& array,
 
 // The tables that a request names: those that have keys in its piece.
 struct NamedTables {
-  std::vector<TableIndex> indices;  // They are among the call's tables.
-  Rope key_tables;                  // These are among the named ones.
+  std::vector<TableIndex> indices;  // Indices into the call's tables.
+  Rope key_tables;                  // For each key, an index into `indices`.
 };
 NamedTables AddTables(std::span<const Record> records,
                       const std::shared_ptr<const RoutedKeys>& routed,
                       const Piece& piece,
                       google::protobuf::RepeatedPtrField<v1::TablePart>& parts);
 
-// The most telling of a reply's failures, or OK.
+// Returns the most informative of a reply's failures, or OK.
 absl::Status StatusOf(
     const google::protobuf::RepeatedPtrField<v1::SlotFailure>& failures);
 
-// Whether a call may go on with tables that were restored at that time.
+// Says whether a call may go on with tables that were restored at that time.
 using MayFollow = std::function<bool(SteadyClock::time_point restored)>;
 
-// RunExchanges, and what it takes to carry on after a restore or, if the client
+// Runs a call's exchanges, and carries on after a restore or, if the client
 // accepts it, a loss of data. Either may replace `records`. UNAVAILABLE means
-// that `routes` are outdated. Unless it `stays`, it goes on with another
-// follower when one fails.
+// that `routes` are outdated. When a follower fails, the call moves to another
+// unless `stays` is set.
 absl::Status RunCall(Cluster& cluster, const SharedRoutes& routes,
                      std::span<Record> records, std::span<Exchange> exchanges,
                      SteadyClock::time_point deadline,

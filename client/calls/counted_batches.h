@@ -7,7 +7,7 @@
 
 namespace sherwood::internal {
 
-// Adds a batch of unique keys to a push, but for the keys whose count is 0.
+// Adds a batch of unique keys to a push, leaving out the keys whose count is 0.
 // Nothing used those, and a push would give them rows.
 inline void AddCounted(const PushBatch& batch, std::vector<PushBatch>& push) {
   const std::span<const uint32_t> counts = batch.options.counts;

@@ -10,12 +10,12 @@
 
 namespace sherwood::internal {
 
-// Those of a pull's batches whose bags the servers add up. Each shard sums its
-// own keys of each bag, and this adds the sums in order of shard.
+// The batches of a pull whose bags the servers add up. Each shard sums its own
+// keys of each bag, and this adds the sums in order of shard.
 class PooledPull {
  public:
-  // The part of it that goes to one server in one request. It has all of that
-  // server's keys of each of its bags.
+  // The part of the pull that goes to one server in one request. It has all of
+  // that server's keys of each of its bags.
   struct Piece {
     // A run of bags of one batch.
     struct Part {
@@ -40,10 +40,12 @@ class PooledPull {
     PooledArray<uint8_t> flags;
   };
 
-  // Whether a valid batch has bags, and none that is too long for a request.
+  // Returns whether a valid batch has bags, and none that is too long for a
+  // request.
   static bool Takes(const PullBatch& batch);
 
-  // It copies the keys. `table` is an index into the call's records.
+  // Adds a batch, and copies its keys. `table` is an index into the call's
+  // records.
   void Add(const PullBatch& batch, size_t table);
 
   // Replaces its pieces with those for this map.

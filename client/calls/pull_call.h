@@ -33,7 +33,7 @@ class PullCall {
 
   static absl::StatusOr<Output> OutputOf(const PullBatch& batch);
   static absl::StatusOr<Output> OutputOf(const WireBatch& batch);
-  // What a reply has.
+  // The decoded reply to one piece.
   struct Reply {
     static absl::StatusOr<Reply> Of(const Rope& message);
 
@@ -57,7 +57,8 @@ class PullCall {
   PullMode mode_ = PullMode::kTraining;
   bool report_found_ = false;
   PooledPull pooled_;
-  // Those of `pooled_` come first, and all that follows is about the rest.
+  // The tables of `pooled_` come first. The members below cover only the other
+  // tables.
   std::vector<Record> records_;
   std::vector<std::vector<Output>> outputs_;  // Each table has a list.
   std::shared_ptr<const KeyPlan> plan_;

@@ -42,7 +42,7 @@ class RecentPlans {
   static constexpr size_t kMostPlans = 8;
   static constexpr size_t kMostBytes = 128 << 20;
 
-  // Comparing keys takes too long for the lock.
+  // Copies the list, since comparing keys takes too long to hold the lock.
   std::vector<Plan> Kept() {
     const MutexLock lock(mutex_);
     return {plans_.begin(), plans_.end()};

@@ -8,7 +8,7 @@
 namespace sherwood::internal {
 namespace {
 
-// So many rows of any width fit a page, with their states.
+// This many rows of any width fit a page, with their states.
 constexpr uint32_t kMostHottest = 64;
 
 struct Page {
@@ -48,9 +48,10 @@ std::span<const T> Keep(PooledArray<T>& array, size_t count,
 
 }  // namespace
 
-// It reads one *share* after another: a fixed cluster's shards, or an elastic
-// one's slots. A slot's order is another on each server, so after a change of
-// map its keys so far are read again, and left out.
+// A scan reads one *share* after another: a fixed cluster's shards, or an
+// elastic one's slots. Each server has a slot's rows in a different order. So
+// after a change of map the slot is read again, without the keys that were
+// already given.
 struct ScanCall::State {
   bool AtStart() const {
     return share == 0 && !previous.has_next() && given.empty();
@@ -123,7 +124,7 @@ struct ScanCall::State {
   SharedRoutes routes = cluster->router->routes();
   uint32_t share = 0;
   v1::ScanReply previous;
-  const Channel* server = nullptr;  // It gave that.
+  const Channel* server = nullptr;  // The sender of `previous`.
   absl::flat_hash_set<Key> given;
   PooledArray<Key> keys;
   PooledArray<float> rows, ages, states;

@@ -9,7 +9,7 @@
 
 namespace sherwood::internal {
 
-// A second connection to each server that is asked for. Thread-safe.
+// Opens a second connection to each server, for a group's steps. Thread-safe.
 class StepChannels {
  public:
   const Channel* Of(const Channel& channel) {

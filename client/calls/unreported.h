@@ -14,7 +14,7 @@ class Unreported {
   // Returns a number for Remove, which is never 0.
   uint64_t Add(const absl::Status& failure) {
     const MutexLock lock(mutex_);
-    // Past the bound there is no removing it, so none can go unreported.
+    // A failure past the bound cannot be removed, so none can go unreported.
     if (failures_.size() < kMost) {
       failures_[++added_] = failure;
     } else {
@@ -29,7 +29,7 @@ class Unreported {
     failures_.erase(number);
   }
 
-  // Returns the first, and forgets them all.
+  // Returns the first failure, and forgets them all.
   absl::Status Take() {
     const MutexLock lock(mutex_);
     absl::Status first =

@@ -23,7 +23,7 @@ class WorkerPool {
   // Finishes all tasks.
   ~WorkerPool();
 
-  // Blocks while the most tasks are unfinished.
+  // Blocks while `most_tasks` are unfinished.
   void Submit(std::function<void()> task);
 
   // Waits for the tasks that have been submitted so far.

@@ -15,7 +15,7 @@
 namespace sherwood::internal {
 namespace {
 
-// Or 0.
+// Returns 0 if the batch has no event time.
 uint64_t EventTimeUs(const PushBatch& batch) {
   const auto time = batch.options.event_time.value_or(
       std::chrono::system_clock::time_point());
@@ -181,9 +181,10 @@ void WriteCall::Add(Piece piece, Progress progress, bool unanswered) {
        .unanswered = unanswered});
 }
 
-// A slot knows a piece by its writer, so what is split keeps that. It knows a
-// step by its number, and a step's pieces must be runs of slots, so all of
-// those are cut and sent again.
+// Cuts the pieces again for a new slot map. A slot knows a retry by its writer,
+// so the parts of a piece keep the piece's writer. A slot knows a step by its
+// number, and a step's pieces must be runs of slots, so a step is cut and sent
+// again in full.
 void WriteCall::Reroute(SharedRoutes routes) {
   const bool was_sent = outcome() != Outcome::kNotApplied;
   routes_ = std::move(routes);

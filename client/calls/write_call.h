@@ -38,7 +38,7 @@ class WriteCall {
   Outcome outcome() const;
   uint64_t overflowed_rows() const;
   std::map<std::string, std::vector<Key>> turned_away() const;
-  // Every piece has been. Any thread may ask.
+  // Returns whether every piece has been acknowledged. Any thread may ask.
   bool acknowledged() const { return acknowledged_; }
 
  private:
@@ -56,10 +56,11 @@ class WriteCall {
     // The same for every try, and for the pieces that this one is split into.
     std::shared_ptr<WriterPool::Id> id;
     std::vector<SlotMark> seen;  // What the last try carried.
-    bool some_applied = false;   // Or turned away.
+    // Whether some slot has applied its keys or turned them away.
+    bool some_applied = false;
     uint64_t overflowed = 0;
     std::vector<TableIndex> named;  // The tables that its request names.
-    // This has an entry for each of those, or is empty.
+    // This has an entry for each named table, or is empty.
     std::vector<std::vector<Key>> turned_away;
   };
 
@@ -85,7 +86,7 @@ class WriteCall {
   std::vector<TableOptions> options_;
   Dtype dtype_ = Dtype::kFloat32;
   std::shared_ptr<const Payload> payload_;
-  // By name, for the tables that spill and have turned keys away.
+  // Why each table that spills has turned keys away, by the table's name.
   std::map<std::string, std::string> why_full_;
   // These three have an entry for each piece.
   std::vector<Piece> pieces_;

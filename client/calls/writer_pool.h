@@ -12,9 +12,9 @@
 
 namespace sherwood::internal {
 
-// Names for writes. Since a writer has one piece in flight at a time, pieces
-// may overtake each other and a slot still remembers just one number for each
-// writer. Thread-safe.
+// Hands out the ids by which slots recognize retries. Since a writer has one
+// piece in flight at a time, pieces may overtake each other and a slot still
+// remembers just one number for each writer. Thread-safe.
 class WriterPool {
  public:
   struct Id {
@@ -28,7 +28,7 @@ class WriterPool {
       pool->idle_.emplace_back(id);
     }
   };
-  // Hold it for as long as the piece may be sent again.
+  // Hold a lease for as long as the piece may be sent again.
   using Lease = std::unique_ptr<Id, Return>;
 
   // Sequences follow the servers' clock, so `own_clock` may start anywhere.

@@ -56,7 +56,7 @@ class Backend {
     kMarkerCount
   };
 
-  // Waits for queued work, and frees all pinned memory.
+  // The destructor waits for queued work, and frees all pinned memory.
   virtual ~Backend() = default;
 
   // Moves a new thread to this device for good. Otherwise its first call would

@@ -35,7 +35,7 @@ std::vector<absl::StatusOr<Reply>> AskEach(
   return replies;
 }
 
-// Any failure fails the whole.
+// Returns all the replies, or the first failure.
 template <typename Reply>
 absl::StatusOr<std::vector<Reply>> AllOf(
     std::vector<absl::StatusOr<Reply>> each) {

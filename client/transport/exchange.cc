@@ -18,22 +18,24 @@ namespace {
 
 using std::chrono::microseconds;
 
-// Enough to keep a server's cores busy, and a bound on what a call holds there.
+// This is enough to keep a server's cores busy, and a bound on what a call
+// holds there.
 constexpr int kMostInFlight = 4;
 constexpr microseconds kFirstLook{100'000};
 constexpr microseconds kFirstBackoff{5'000};
 constexpr microseconds kLongestBackoff{500'000};
 
-// How gRPC reports a connection that broke, or a server that shed load.
+// Returns whether the status is one of gRPC's for a connection that broke, or a
+// server that shed load.
 bool IsTransient(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsResourceExhausted(status) ||
          absl::IsCancelled(status) || absl::IsInternal(status) ||
          absl::IsUnknown(status) || absl::IsDeadlineExceeded(status);
 }
 
-// For an RPC that got no answer: UNAUTHENTICATED if that is because TLS is set
-// up wrongly. Once the server has answered, it is given the benefit of the
-// doubt, since someone may be renewing its certificate.
+// Returns UNAUTHENTICATED if an RPC got no answer because TLS is set up
+// wrongly. Once the server has answered, it is given the benefit of the doubt,
+// since someone may be renewing its certificate.
 absl::Status CheckTls(const Channel& channel, const absl::Status& failure,
                       SteadyClock::time_point deadline) {
   constexpr auto kLongestProbe = std::chrono::seconds(2);
@@ -103,8 +105,8 @@ class Dispatcher {
     bool has_hope = false;
   };
 
-  // So that the order of requests does not hang on where channels lie in
-  // memory.
+  // Orders the lines by address, so that the order of requests does not depend
+  // on where channels lie in memory.
   struct ByAddress {
     bool operator()(const Channel* a, const Channel* b) const {
       return std::tie(a->address(), a) < std::tie(b->address(), b);
@@ -251,7 +253,7 @@ class Dispatcher {
   SteadyClock::time_point deadline_;
   SteadyClock::time_point next_look_ = SteadyClock::time_point::max();
   const Channel* hint_ = nullptr;
-  absl::Status ended_;  // Why, if before the deadline.
+  absl::Status ended_;  // Why the run has ended early, or OK.
   std::map<const Channel*, Line, ByAddress> lines_;
   std::set<size_t> recalled_;  // Their next failure does not count.
   RpcQueue queue_;

@@ -13,12 +13,12 @@ class Followers;
 struct Exchange {
   const Channel* channel;
   const char* method;
-  // Called for each try. Sending it twice must be safe.
+  // Makes the request for each try. Sending it twice must be safe.
   std::function<Rope()> request;
   // Returning UNAVAILABLE asks for another try.
   std::function<absl::Status(const Rope& reply)> on_reply;
   bool is_write = false;
-  // The server may hold it until it has those that come before it.
+  // The server may hold the request until it has the earlier ones.
   bool is_held = false;
 
   // A failure names the server and the cause.
@@ -34,15 +34,17 @@ inline absl::Status WrongReplySize() {
   return absl::InternalError("the reply's size does not match the request");
 }
 
-// Whether the exchanges should go to other servers. It is called now and then
-// while they wait, and after a failure, with the server if that has answered.
+// Says whether the exchanges should go to other servers. It is called now and
+// then while they wait, and after a failure, with the server if that has
+// answered.
 using Outdated = std::function<bool(const Channel* hint)>;
 
 // Runs the exchanges that have not yet succeeded, on all servers at once. Each
 // is tried until it succeeds, fails for good or meets the deadline. Returns the
-// most telling failure, which is UNAVAILABLE only if they are `outdated`.
+// most informative failure, which is UNAVAILABLE only if they are `outdated`.
 //
-// With `followers`, those that one of them fails go to another of its shard.
+// With `followers`, an exchange that fails on one follower goes to another of
+// the same shard.
 absl::Status RunExchanges(std::span<Exchange> exchanges,
                           SteadyClock::time_point deadline,
                           const Outdated& outdated = nullptr,

@@ -19,7 +19,8 @@ namespace sherwood::internal {
 // second, for as long as calls are being made. Thread-safe.
 class Followers {
  public:
-  // `replies` are their accounts of themselves, and cover each shard of `map`.
+  // `replies` are the followers' reports on themselves, and cover each shard of
+  // `map`.
   Followers(Channels channels,
             std::span<const absl::StatusOr<v1::Server>> replies,
             const SlotMap& map);
@@ -33,7 +34,7 @@ class Followers {
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   bool IsReady(const Channel* channel) ABSL_LOCKS_EXCLUDED(mutex_);
-  // Calls avoid it until it answers again.
+  // Makes calls avoid a follower until it answers again.
   void NoteSilent(const Channel* channel) ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:

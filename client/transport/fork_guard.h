@@ -16,7 +16,7 @@ void WatchForForks();
 // Fails in a child that was forked after WatchForForks.
 absl::Status CheckNotForked();
 
-// An object that such a child leaks.
+// Makes an object that such a child leaks instead of destroying.
 template <typename T, typename... Arguments>
 std::shared_ptr<T> MakeForkSafe(Arguments&&... arguments) {
   return {new T(std::forward<Arguments>(arguments)...), [](T* object) {

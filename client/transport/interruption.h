@@ -7,9 +7,10 @@
 
 namespace sherwood::internal {
 
-// While one exists, its thread's waits for servers call `asked` now and then.
-// If that returns true, the wait's RPCs are cancelled and it fails with
-// CANCELLED. It is how Python gets to run its signal handlers.
+// Lets a thread's waits be interrupted. While an Interruption exists, its
+// thread's waits for servers call `asked` now and then. If that returns true,
+// the wait's RPCs are cancelled and it fails with CANCELLED. It is how Python
+// gets to run its signal handlers.
 class Interruption {
  public:
   explicit Interruption(std::function<bool()> asked)
@@ -17,7 +18,7 @@ class Interruption {
   Interruption(const Interruption&) = delete;
   ~Interruption() { current_ = outer_; }
 
-  // When the calling thread should next call Asked.
+  // Returns when the calling thread should next call Asked.
   static SteadyClock::time_point NextLook() {
     return current_ ? current_->next_look_ : SteadyClock::time_point::max();
   }
@@ -28,7 +29,7 @@ class Interruption {
     return current_->asked_();
   }
 
-  // For before a step that cannot be taken back.
+  // Asks at once. Call it before a step that cannot be taken back.
   static bool AskedNow() { return current_ != nullptr && current_->asked_(); }
 
  private:

@@ -58,7 +58,7 @@ class Handshake {
   const SteadyClock::time_point deadline_;
 };
 
-// What is wrong, or nothing.
+// Tries a handshake, and returns what is wrong or an empty string.
 std::string Diagnose(int socket, const std::string& name,
                      const Identity& identity,
                      SteadyClock::time_point deadline) {

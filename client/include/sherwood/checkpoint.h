@@ -1,4 +1,5 @@
-// Saving and restoring. docs/checkpoints.md is the guide.
+// The options and results of saves and restores. docs/checkpoints.md is the
+// guide.
 
 #pragma once
 
@@ -20,44 +21,48 @@ namespace internal {
 class SaveCall;
 }
 
-// Called now and then by the thread that waits. The total is an estimate.
+// Reports progress now and then, on the thread that waits. The total is an
+// estimate.
 using OnProgress =
     std::function<void(uint64_t done_bytes, uint64_t total_bytes)>;
 
 struct SaveOptions {
-  std::vector<std::string> tables;  // All, if empty.
+  std::vector<std::string> tables;  // An empty list means all tables.
   // Saves only what has changed since this job last saved each table or, if it
-  // has not, since the table was restored. It needs that checkpoint, which is
-  // its base. A table that has none is saved whole.
+  // never has, since the table was restored. That earlier checkpoint is the
+  // *base*, and a restore needs it too. A table with no base is saved in full.
   bool incremental = false;
-  // The caller's own, such as the step. Names are as for tables, and all of it
-  // is at most 64 KiB.
+  // Names and values to keep with the checkpoint, such as the step. Names
+  // follow the rules for tables, and the total is at most 64 KiB.
   std::map<std::string, std::string> metadata;
-  // Replaces a checkpoint of the same name, unless an increment needs that. The
-  // name has the old one, whole, until it has the new one.
+  // Replaces a checkpoint of the same name, unless that is the base of an
+  // increment. The old checkpoint stays intact until the new one is complete.
   bool overwrite = false;
-  // Up to 64 GiB of the caller's own, such as a dense model. BeginSave sends
-  // them, and Admin::ReadAttachment gives them back.
+  // Up to 64 GiB of bytes to keep with the checkpoint, such as a dense model.
+  // BeginSave sends them, and Admin::ReadAttachment reads them back.
   std::string_view attachment;
-  // Makes it an increment on this checkpoint, whoever saved that.
+  // Makes the save an increment on the checkpoint of this name, whoever saved
+  // it.
   std::string base;
-  // Whose save this is. By default each client is a job of its own, so name one
-  // to go on with a chain from another process.
+  // Names the job whose chain of increments the save belongs to. By default
+  // each client is a job of its own, so give a name to continue a chain from
+  // another process.
   std::string job;
 };
 
 struct RestoreOptions {
-  // All that the checkpoint has, if empty. A client that has opened some tables
-  // is then refused if that would roll back writes to others.
+  // An empty list means all the checkpoint's tables. A client that has opened
+  // some tables is then refused if that would roll back writes to the others.
   std::vector<std::string> tables;
   // Leaves optimizer state out. The tables get Sgd, which has none.
   bool weights_only = false;
-  // Brings tables that exist up to date row by row, while pulls go on and
-  // writes wait. If a table is still as its last restore left it, only the
-  // increments since are read.
+  // Updates existing tables row by row, while pulls go on and writes wait. If a
+  // table is still as its last restore left it, only the increments since are
+  // read.
   bool live = false;
-  // From a table's name in the checkpoint to the name that it is restored as.
-  // These count among `tables`. The tables of their old names are left alone.
+  // Maps a table's name in the checkpoint to the name that it is restored
+  // under. These tables count as listed in `tables`. Existing tables with the
+  // old names are left alone.
   std::map<std::string, std::string> new_names;
 };
 
@@ -69,21 +74,22 @@ struct CheckpointInfo {
   };
 
   std::string name;
-  // Not OK if it is incomplete, lacks a file or a base, or has a manifest that
-  // cannot be read. Then the rest is not set.
+  // The status is not OK if the checkpoint is incomplete, lacks a file or a
+  // base, or has a manifest that cannot be read. The fields below are then not
+  // set.
   absl::Status status;
   std::chrono::system_clock::time_point time;  // When the save began.
-  uint64_t bytes = 0;                          // Without its bases.
+  uint64_t bytes = 0;  // The size, not counting its bases.
   std::map<std::string, std::string> metadata;
   std::vector<Table> tables;
 };
 
-// A save that has begun. The servers finish it even if this is dropped.
+// A save that has begun. The servers finish it even if this object is dropped.
 class PendingSave {
  public:
   // Returns once the checkpoint is durable. The client's timeout applies only
-  // to a server that makes no progress. After a failure the save has been
-  // cancelled, on the servers that could be reached.
+  // to a server that makes no progress. A failure cancels the save on the
+  // servers that could be reached.
   absl::StatusOr<CheckpointInfo> Wait(const OnProgress& on_progress = {}) const;
 
  private:

@@ -19,7 +19,8 @@ struct Session;
 }  // namespace internal
 
 struct CreateOptions {
-  bool exist_ok = true;  // Or else any table of the name is ALREADY_EXISTS.
+  // If this is false, creating a table that exists fails with ALREADY_EXISTS.
+  bool exist_ok = true;
 };
 
 // The arguments of Table::Pull and Table::Push, for calls over many tables.
@@ -56,7 +57,8 @@ class [[nodiscard]] PendingPull {
   std::shared_ptr<internal::AsyncResult> result_;
 };
 
-// A push in flight. It may be dropped: Client::Flush reports its failure.
+// A push in flight. It need not be waited for, since Client::Flush reports its
+// failure.
 class PendingPush {
  public:
   absl::Status Wait(Receipt* receipt = nullptr) const;
@@ -77,59 +79,63 @@ class PendingPush {
 // calls fail at once.
 class Client {
  public:
-  // `servers` lists every shard, in any order, as in "a:7440,b:7440". One
-  // that has a --unix-socket on this host may be listed as "unix:PATH".
+  // `servers` lists every shard, in any order, as in "a:7440,b:7440". A server
+  // with a --unix-socket on this host may be listed as "unix:PATH".
   static absl::StatusOr<Client> Connect(const std::string& servers,
                                         const ClientOptions& options = {});
 
   Client(const Client&) = default;
   Client& operator=(const Client&) = default;
 
-  // Opens the table if it exists with the same settings. If they differ, fails
-  // with ALREADY_EXISTS and names them. A setting that has been altered is not
-  // compared, and keeps its altered value.
+  // Creates a table, or opens it if it exists with the same settings. If the
+  // settings differ, this fails with ALREADY_EXISTS and names them. A setting
+  // that has been altered is not compared, and keeps its altered value.
   absl::StatusOr<Table> CreateTable(const TableConfig& config,
                                     const CreateOptions& options = {}) const;
   absl::StatusOr<Table> OpenTable(const std::string& name) const;
 
-  // These cost one round trip, however many tables they cover. Batches may
-  // share a table; a push then takes one step for each key, over all of them,
-  // and they must agree on the learning rate.
+  // These pull or push for any number of tables in one round trip. Batches may
+  // share a table. A push then takes one step for each key over all of those
+  // batches, which must agree on the learning rate.
   absl::Status Pull(std::span<const PullBatch> batches,
                     PullMode mode = PullMode::kTraining) const;
   absl::Status Push(std::span<const PushBatch> batches,
                     Receipt* receipt = nullptr) const;
 
-  // The keys are copied. Rows, found flags, offsets and weights must stay valid
-  // until the pull ends.
+  // Starts a pull, and copies its keys. Rows, found flags, offsets and weights
+  // must stay valid until the pull ends.
   PendingPull PullAsync(std::span<const PullBatch> batches,
                         PullMode mode = PullMode::kTraining) const;
 
-  // Everything is copied. Calls in flight together run in no fixed order.
+  // Starts a push, and copies all its input. Calls in flight together run in no
+  // fixed order.
   PendingPush PushAsync(std::span<const PushBatch> batches) const;
 
-  // Waits for the asynchronous calls that have started. Returns the first
-  // failure among the pushes since the last Flush that nobody has waited for.
+  // Waits for the asynchronous calls that have started. Of the pushes since the
+  // last Flush that nobody has waited for, it returns the first failure.
   absl::Status Flush() const;
 
-  // Waits until all the group's workers have called this, and names those that
-  // have not by the timeout. They form a new generation, which ends the last.
+  // Joins a group for synchronous training. It waits until all the workers have
+  // called this, and at the timeout names those that have not. Each join starts
+  // a new generation of the group, and ends the one before.
   absl::StatusOr<Group> JoinGroup(const GroupOptions& options) const;
 
-  // Flushes, and fails if that does. The checkpoint holds every write that was
-  // acknowledged to any client before this call, and none issued after it has
-  // returned. Pulls and pushes go on meanwhile. ALREADY_EXISTS if the name is
-  // taken, and is not to be overwritten.
+  // Flushes, and then starts a checkpoint unless the flush failed. The
+  // checkpoint holds every write that was acknowledged to any client before
+  // this call, and none that is issued after it has returned. Pulls and pushes
+  // go on meanwhile. Fails with ALREADY_EXISTS if the name is taken and
+  // `overwrite` is not set.
   absl::StatusOr<PendingSave> BeginSave(const std::string& name,
                                         const SaveOptions& options = {}) const;
+  // Calls BeginSave, and waits for the checkpoint.
   absl::StatusOr<CheckpointInfo> Save(const std::string& name,
                                       const SaveOptions& options = {},
                                       const OnProgress& on_progress = {}) const;
 
-  // Replaces the checkpoint's tables, and leaves others alone. The servers
-  // first check the files, and a failure there changes nothing. Handles go on
-  // working, and wait until the rows are in; writes from before fail with
-  // ABORTED.
+  // Replaces tables with those in a checkpoint, and leaves other tables alone.
+  // The servers first check the files, and a failure there changes nothing.
+  // Handles go on working, and their calls wait until the rows are loaded.
+  // Writes that began before the restore fail with ABORTED.
   absl::StatusOr<CheckpointInfo> Restore(
       const std::string& name, const RestoreOptions& options = {},
       const OnProgress& on_progress = {}) const;

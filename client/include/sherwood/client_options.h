@@ -9,10 +9,11 @@
 
 namespace sherwood {
 
-// The files are read once, on connecting. With nothing set, there is no TLS.
+// How a client and its servers prove who they are. The files are read once, on
+// connecting. With nothing set, there is no TLS.
 struct Credentials {
   // A PEM file of the authorities that vouch for the servers. It turns TLS on,
-  // and all the rest need it.
+  // and the other fields need it.
   std::string tls_ca;
   // The name that servers' certificates must have, if not that of their host.
   std::string tls_server_name;
@@ -28,7 +29,8 @@ struct Credentials {
 enum class Transport : uint8_t { kAuto, kGrpc };
 
 struct ClientOptions {
-  // For each call, and for connecting. Until then the client retries by itself.
+  // The time limit for connecting, and for each call. Until it passes, the
+  // client retries by itself.
   std::chrono::milliseconds timeout = std::chrono::seconds(60);
 
   // How many asynchronous calls run at once, from 1 to 64. Each has a thread,
@@ -40,7 +42,7 @@ struct ClientOptions {
   // initial values.
   bool accept_data_loss = false;
 
-  // If absent, each field comes from its variable in the environment:
+  // If this is absent, each field comes from its variable in the environment:
   // SHERWOOD_TLS_CA, SHERWOOD_TOKEN_FILE and so on.
   std::optional<Credentials> credentials;
 

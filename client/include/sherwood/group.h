@@ -24,11 +24,11 @@ enum class Reduction : uint8_t {
   kSum,
 };
 
-// All workers give the same, but for `worker`.
+// All the workers of a group give the same options, except for `worker`.
 struct GroupOptions {
-  std::string name;     // With the same rules as a table's.
+  std::string name;     // It follows the rules for a table's name.
   uint32_t size = 0;    // 1 to 4,096.
-  uint32_t worker = 0;  // From 0.
+  uint32_t worker = 0;  // This worker's number, from 0.
   Reduction reduction = Reduction::kMean;
 };
 
@@ -40,8 +40,9 @@ class Group {
   Group(const Group&) = default;
   Group& operator=(const Group&) = default;
 
-  // This worker's part in the next step, which may be empty. It returns once
-  // all have pushed, and each key has taken one optimizer step for them all.
+  // Pushes this worker's part of the next step, which may be empty. It returns
+  // once all the workers have pushed, and each key has taken one optimizer step
+  // for them all.
   //
   // Bad input is refused before anything is sent, and the step is still to
   // come. Keys that are turned away for memory do not stop it. After any other
@@ -50,7 +51,8 @@ class Group {
   absl::Status Push(std::span<const PushBatch> batches,
                     Receipt* receipt = nullptr) const;
 
-  // Later steps go on without this worker. It may be tried again.
+  // Leaves the group, whose later steps go on without this worker. It is safe
+  // to call again after a failure.
   absl::Status Leave() const;
 
  private:

@@ -30,11 +30,13 @@ class Receipt {
  public:
   Outcome outcome() const;
 
-  // Rows that a push left as they were, because they would have overflowed.
+  // Counts the rows that a push left unchanged, because they would have
+  // overflowed.
   uint64_t overflowed_rows() const;
 
-  // By table, the new keys that found no memory, in no useful order. The rest
-  // were applied, so to try again write only these. Resume does not.
+  // Returns, by table, the new keys that the servers had no room for, in no
+  // useful order. The other keys were applied, so to try again, write only
+  // these. Resume does not send them.
   std::map<std::string, std::vector<Key>> turned_away() const;
 
   // Sends what has not been acknowledged, with a new timeout. Nothing is

@@ -29,38 +29,44 @@ enum class PullMode : uint8_t {
 
 struct PullOptions {
   Bags bags;
-  std::span<bool> found;  // Whether each key has a row. Empty if not wanted.
+  // Receives whether each key has a row. Leave it empty if that is not wanted.
+  std::span<bool> found;
 };
 
 struct PushOptions {
-  // As in the pull. The gradients are then those of the pooled rows.
+  // The bags that the pull had. The gradients are then those of the pooled
+  // rows.
   Bags bags;
   // How often each key occurred, if the caller has removed duplicates.
   std::span<const uint32_t> counts;
-  // Replaces the table's rate for this step. Zero is a valid rate.
+  // Replaces the table's learning rate for this step. Zero is a valid rate.
   std::optional<float> learning_rate;
-  // When the batch's events happened, for a table's clock to follow in place of
-  // the time of day. After 1970, and at most a day ahead. The clock goes only
-  // as far as two pushes agree, so one wrong time expires nothing.
+  // When the batch's events happened. The table's clock then follows this in
+  // place of the time of day. It must be after 1970, and at most a day ahead.
+  // The clock advances only as far as two pushes agree, so one wrong time
+  // expires nothing.
   std::optional<std::chrono::system_clock::time_point> event_time;
 };
 
 struct ScanOptions {
   bool ages = false;    // Fills ScanPage::ages.
   bool states = false;  // Fills ScanPage::states.
-  // Below 1, it scans a fair sample, which has each row with this probability.
+  // A fraction below 1 scans a fair sample, which has each row with this
+  // probability.
   double fraction = 1;
-  // Unless 0, each page has only this many rows, which have the highest counts
-  // of many more that the server has compared. So the table's hottest rows are
-  // among the pages'. It is at most 64, and cannot go with a `fraction`.
+  // If this is not 0, each page has only this many rows: those with the highest
+  // counts among many that the server has compared. The table's hottest rows
+  // are then among the pages. It is at most 64, and cannot be combined with
+  // `fraction`.
   uint32_t hottest = 0;
 };
 
-// Valid until the function that was given it returns.
+// Some of a table's rows. The spans are valid until the function that was given
+// the page returns.
 struct ScanPage {
   std::span<const Key> keys;
   std::span<const float> rows;
-  // Occurrences in pushes, as of each row's last write, up to 65,535.
+  // How often each key had occurred in pushes at its last write, up to 65,535.
   std::span<const uint32_t> counts;
   // Seconds since each row's last write, on the table's clock.
   std::span<const float> ages;
@@ -68,7 +74,8 @@ struct ScanPage {
   // RowwiseAdagrad, dim of z and dim of n for Ftrl, and for Adam dim of each
   // moment and then its number of steps, as the bits of a uint32_t.
   std::span<const float> states;
-  uint64_t compared_rows = 0;  // For ScanOptions::hottest.
+  // How many rows the server compared, for ScanOptions::hottest.
+  uint64_t compared_rows = 0;
 };
 
 // A handle on a table, from Client::CreateTable or OpenTable. It is cheap to
@@ -76,35 +83,41 @@ struct ScanPage {
 //
 // Keys may repeat and come in any order. Rows and gradients are row-major, with
 // dim() floats for each key, or for each bag. After a failed pull the buffers'
-// contents are unspecified; after a failed write, the receipt says what holds.
+// contents are unspecified; after a failed write, the receipt says what was
+// applied.
 class Table {
  public:
   Table(const Table&) = default;
   Table& operator=(const Table&) = default;
 
-  // As it was when this handle was made.
+  // Returns the settings as they were when this handle was made.
   const TableConfig& config() const;
   uint32_t dim() const { return config().dim; }
 
-  // Never writes. Sees every write that has been acknowledged.
+  // Reads the keys' rows. It never creates a row, and it sees every write that
+  // has been acknowledged.
   absl::Status Pull(std::span<const Key> keys, std::span<float> rows,
                     PullMode mode = PullMode::kTraining,
                     const PullOptions& options = {}) const;
 
   // Sums the gradients of equal keys and takes one optimizer step for each,
-  // exactly once. If a sum is not finite, nothing is sent. RESOURCE_EXHAUSTED
-  // if some new keys found no memory: the receipt has them.
+  // exactly once. If a sum is not finite, nothing is sent. Fails with
+  // RESOURCE_EXHAUSTED if the servers had no room for some new keys, which the
+  // receipt lists.
   absl::Status Push(std::span<const Key> keys, std::span<const float> gradients,
                     const PushOptions& options = {},
                     Receipt* receipt = nullptr) const;
 
-  // Sets weights and resets optimizer state. Of equal keys, the last wins.
+  // Sets weights and resets optimizer state. If a key is repeated, its last row
+  // wins.
   absl::Status Assign(std::span<const Key> keys, std::span<const float> rows,
                       Receipt* receipt = nullptr) const;
 
+  // Removes the keys' rows. A key that has none is ignored.
   absl::Status Erase(std::span<const Key> keys,
                      Receipt* receipt = nullptr) const;
 
+  // Returns the number of rows.
   absl::StatusOr<uint64_t> Size() const;
 
   // Gives `visit` every row, in no useful order, until it returns false. Writes

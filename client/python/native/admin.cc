@@ -126,7 +126,7 @@ auto OnNamed(const Client& client, nb::handle name, const Arguments&... rest) {
   });
 }
 
-// Any part may be None.
+// Any part of the alteration may be None.
 void Alter(const Client& client, nb::handle name, nb::handle optimizer,
            nb::handle retention, nb::handle spill) {
   Alteration alteration;

@@ -25,10 +25,10 @@ namespace sherwood::python {
 
 namespace nb = nanobind;
 
-// Bytes that are not UTF-8 are escaped.
+// Makes a str, in which bytes that are not UTF-8 are escaped.
 nb::object Text(absl::string_view text);
 
-// The sherwood.Error for a status, or None if it is OK.
+// Returns the sherwood.Error for a status, or None if it is OK.
 nb::object ErrorOf(const absl::Status& status);
 
 [[noreturn]] void Raise(const absl::Status& status);
@@ -46,8 +46,8 @@ T Take(absl::StatusOr<T> result) {
 // raises, the wait for servers ends and its exception is thrown from here.
 void WithoutGil(absl::FunctionRef<void()> work);
 
-// For the `work` of WithoutGil to call Python. What this raises is treated as
-// a signal handler's exception is.
+// Lets the `work` of WithoutGil call Python. What this raises is treated as a
+// signal handler's exception is.
 void WithGil(absl::FunctionRef<void()> work);
 
 // Makes a call of the client's, and returns its value or raises its failure.
@@ -86,13 +86,13 @@ T As(nb::handle value, const char* name) {
   return result;
 }
 
-// The same, for an attribute.
+// Converts an attribute of that name, as As does.
 template <typename T>
 void Read(nb::handle object, const char* name, T& field) {
   field = As<T>(object.attr(name), name);
 }
 
-// An enumerator, from the names of them all in order.
+// Converts a name to an enumerator. `names` are in the order of the enum.
 template <typename Enum, size_t kCount>
 Enum Named(nb::handle value, const char* name,
            const std::array<const char*, kCount>& names) {

@@ -34,7 +34,7 @@ bool CopyOffsets(const cuda::Bags& bags, uint32_t* offsets) {
   return std::cmp_equal(before, bags.key_count) && offsets[0] == 0;
 }
 
-// What a mean multiplies its bag's rows by.
+// Returns what a mean multiplies its bag's rows by.
 float ShareOf(std::span<const uint32_t> bag, uint32_t padding) {
   const size_t kept =
       bag.size() - (padding == 0 ? 0 : std::ranges::count(bag, padding));

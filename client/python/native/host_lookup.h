@@ -11,8 +11,9 @@
 
 namespace sherwood::python {
 
-// What sherwood::cuda::Lookup does for PyTorch, but for keys and fp32 matrices
-// in host memory. It serves one batch.
+// Does for one batch in host memory what sherwood::cuda::Lookup does on a GPU.
+// It has pooling loops of its own because, unlike those of core/bags.h, they
+// skip a padding key and write to matrices with a stride.
 class HostLookup {
  public:
   // Removes duplicates, and pulls the rows. Of the features' arrays, only the

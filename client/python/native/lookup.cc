@@ -1,5 +1,5 @@
-// Lookups of keys on the CPU, and pushes of any lookup's gradients, for
-// sherwood.torch.
+// What sherwood.torch needs besides the kernels: lookups on the CPU, pushes of
+// any lookup's gradients, and news of a table's renames and restores.
 
 #include <nanobind/stl/shared_ptr.h>
 
@@ -16,7 +16,7 @@ namespace {
 // For each lookup, its keys and the address of its sums on the host.
 using SumArguments = std::vector<std::tuple<const UniqueKeys*, uintptr_t>>;
 
-// To a Client or a Group.
+// Pushes to a Client or a Group.
 template <typename Target>
 void PushSums(const Target& target, const SumArguments& sums,
               const std::map<std::string, float>& rates,
@@ -44,7 +44,8 @@ void PushSums(const Target& target, const SumArguments& sums,
   });
 }
 
-// Each table's name, dim and keys, and where its counts and its values start.
+// Returns each table's name, dim and keys, and where its counts and its values
+// start.
 nb::list Described(const UniqueKeys& unique) {
   nb::list tables;
   for (const auto& [table, keys, first_count, first_value] : unique.tables) {
@@ -58,7 +59,7 @@ nb::list Described(const UniqueKeys& unique) {
   return tables;
 }
 
-// An uninitialized array, which goes back to the client's pool.
+// Returns an uninitialized array, which goes back to the client's pool.
 auto PooledFloats(size_t size) {
   auto array = std::make_unique<PooledArray<float>>(size);
   float* const data = array->data();
@@ -68,7 +69,7 @@ auto PooledFloats(size_t size) {
   return nb::ndarray<nb::numpy, float>(data, {size}, owner);
 }
 
-// The id of each table's last restore, as far as this client has heard.
+// Returns the id of each table's last restore, as far as this client has heard.
 std::vector<uint64_t> KnownRestores(const std::vector<const Table*>& tables) {
   std::vector<uint64_t> ids;
   ids.reserve(tables.size());

@@ -35,7 +35,7 @@ void Pull(const Client& client, const std::vector<PullArguments>& arguments,
   Wait([&] { return client.Pull(batches, mode); });
 }
 
-// To a Client or a Group.
+// Pushes to a Client or a Group.
 template <typename Target>
 void Push(const Target& target, const std::vector<PushArguments>& arguments,
           Receipt* receipt) {
@@ -83,7 +83,8 @@ void BindReceipt(nb::module_& module) {
            [](Receipt& receipt) { Wait([&] { return receipt.Resume(); }); });
 }
 
-// The servers and the name by which another process would find the table now.
+// Returns the servers and the name by which another process would find the
+// table now.
 nb::tuple Locate(const Table& table) {
   const internal::OpenTable& open = internal::Internals::Of(table);
   internal::Cluster& cluster = *open.session->cluster;

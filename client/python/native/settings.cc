@@ -15,7 +15,8 @@ nb::object SettingsClass(const char* name) {
   return nb::module_::import_("sherwood._settings").attr(name);
 }
 
-// So that 0.05 comes back as 0.05, and not as 0.05000000074505806.
+// Widens a float so that 0.05 comes back as 0.05, and not as
+// 0.05000000074505806.
 double Shortest(float value) {
   double wide = value;
   return absl::SimpleAtod(ToString(value), &wide) ? wide : value;

@@ -9,8 +9,8 @@
 
 namespace sherwood::python {
 
-// A lookup's keys with each once, table after table. Its summed gradients are
-// one array of 32-bit words: a row for each key, and then a count for each.
+// A lookup's distinct keys, table after table. Its summed gradients are one
+// array of 32-bit words: a row for each key, and then a count for each.
 struct UniqueKeys {
   void Add(const Table& table, std::span<const Key> keys) {
     tables.push_back({table, keys, key_count, value_count});

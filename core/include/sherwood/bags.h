@@ -11,8 +11,8 @@ namespace sherwood {
 // Bag i is keys[offsets[i]] up to keys[offsets[i + 1]].
 struct Bags {
   Pooling pooling = Pooling::kNone;
-  // One more than there are bags. They start at 0, never decrease and end at
-  // the number of keys. Empty for kNone.
+  // There is one more offset than there are bags. They start at 0, never
+  // decrease and end at the number of keys. With kNone there are none.
   std::span<const int64_t> offsets;
   std::span<const float> weights;  // One for each key, or empty.
 };

@@ -5,10 +5,11 @@
 
 namespace sherwood {
 
-// Any 64-bit value; none is reserved. A signed key is the same bits.
+// A key is any 64-bit value, and none is reserved. A signed key has the same
+// bits.
 using Key = uint64_t;
 
-// The key of a string: its XXH3-64 hash, with seed 0.
+// Returns the key of a string, which is its XXH3-64 hash with seed 0.
 Key KeyOf(std::string_view text);
 
 }  // namespace sherwood

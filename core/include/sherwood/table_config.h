@@ -11,14 +11,15 @@
 
 namespace sherwood {
 
-// Keeps no state.
+// Stochastic gradient descent, which keeps no optimizer state.
 struct Sgd {
   float lr = 0.01F;
-  float weight_decay = 0;  // That much of a weight is added to its gradient.
+  // This fraction of each weight is added to its gradient.
+  float weight_decay = 0;
   bool operator==(const Sgd&) const = default;
 };
 
-// Keeps a float for each weight.
+// Adagrad keeps one float of state for each weight.
 struct Adagrad {
   float lr = 0.01F;
   float eps = 1e-10F;
@@ -27,7 +28,7 @@ struct Adagrad {
   bool operator==(const Adagrad&) const = default;
 };
 
-// Keeps one float for each row.
+// Row-wise Adagrad keeps one float of state for each row.
 struct RowwiseAdagrad {
   float lr = 0.01F;
   float eps = 1e-10F;
@@ -36,7 +37,8 @@ struct RowwiseAdagrad {
   bool operator==(const RowwiseAdagrad&) const = default;
 };
 
-// Keeps two floats for each weight, and counts steps for each row.
+// Adam keeps two floats of state for each weight, and counts steps for each
+// row.
 struct Adam {
   float lr = 0.001F;
   float beta1 = 0.9F;
@@ -46,7 +48,7 @@ struct Adam {
   bool operator==(const Adam&) const = default;
 };
 
-// FTRL-Proximal. Keeps two floats for each weight.
+// FTRL-Proximal keeps two floats of state for each weight.
 struct Ftrl {
   float lr = 0.05F;
   float beta = 1;
@@ -81,38 +83,46 @@ struct TruncatedNormal {
   bool operator==(const TruncatedNormal&) const = default;
 };
 
+// Gives a row its first weights, which depend only on the key and the table's
+// seed.
 using Initializer = std::variant<Uniform, Constant, Normal, TruncatedNormal>;
 
+// How a server lays out a table's rows. It affects only speed and memory.
 enum class Layout : uint8_t {
   kAuto,    // Rows of up to 144 bytes are inline in their buckets.
   kPacked,  // Buckets hold an index into packed rows, whatever the width.
 };
 
-// Which rows go when a table is at `max_rows`, or a server at its memory limit.
+// Which rows are evicted when a table is at `max_rows`, or a server at its
+// memory limit.
 enum class Eviction : uint8_t {
-  kNone,  // None do: at the memory limit, new keys are turned away.
+  kNone,  // None. At the memory limit, new keys are turned away.
   kLru,   // Those written longest ago.
   kLfu,   // Those whose keys have occurred least, by counts that decay.
 };
 
-// Which keys get a row, and for how long. By default all do, for good. Times
-// are on the table's clock, which stands still while nothing writes.
+// Which keys get a row, and for how long. By default every key gets one, and
+// keeps it. Times are on the table's clock, which stands still while nothing
+// writes.
 struct Retention {
-  // Admission, by one rule or the other. Until a key is admitted it has no
-  // row, and its gradients are dropped. An assign admits it at once.
+  // A key is admitted by `min_count` or by `admit_probability`, but not both.
+  // Until a key is admitted it has no row, and its gradients are dropped. An
+  // assign admits it at once.
   uint32_t min_count = 1;       // Occurrences in pushes, up to 65,535.
   float admit_probability = 1;  // For each occurrence.
 
-  uint32_t ttl_seconds = 0;             // Since the last write. 0 is for ever.
-  uint64_t max_rows = 0;                // Over all servers. 0 is no limit.
-  Eviction eviction = Eviction::kNone;  // With `max_rows`, that means kLru.
-  uint32_t half_life_seconds = 0;       // Of counts, for kLfu. 0 is an hour.
+  // A row expires this long after its last write. 0 means never.
+  uint32_t ttl_seconds = 0;
+  uint64_t max_rows = 0;  // The most rows over all servers. 0 means no limit.
+  Eviction eviction = Eviction::kNone;  // With `max_rows`, kNone becomes kLru.
+  // How fast counts decay, for kLfu. 0 means an hour.
+  uint32_t half_life_seconds = 0;
 
   bool operator==(const Retention&) const = default;
 };
 
-// Only the optimizer's hyperparameters, the retention and `spill` can change
-// once the table exists.
+// Only the name, the optimizer's hyperparameters, the retention and `spill` can
+// change once the table exists.
 struct TableConfig {
   // 1 to 128 of A-Z, a-z, 0-9, '_', '-' and '.', not starting with '-' or '.'.
   std::string name;
@@ -121,10 +131,11 @@ struct TableConfig {
   Initializer initializer;
   std::optional<uint64_t> seed;  // KeyOf(name) if not given.
   Layout layout = Layout::kAuto;
-  // Of the weights as they are stored. Optimizer state is always fp32.
+  // The type of the stored weights. Optimizer state is always fp32.
   Dtype dtype = Dtype::kFloat32;
   Retention retention;
-  // Rows that do not fit in memory are kept on the servers' disks.
+  // If this is set, rows that do not fit in memory are kept on the servers'
+  // disks.
   bool spill = false;
 
   bool operator==(const TableConfig&) const = default;

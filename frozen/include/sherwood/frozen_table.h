@@ -16,7 +16,8 @@ namespace sherwood {
 
 struct LookupOptions {
   Bags bags;
-  std::span<bool> found;  // Whether each key has a row. Empty if not wanted.
+  // Receives whether each key has a row. Leave it empty if that is not wanted.
+  std::span<bool> found;
 };
 
 // A read-only table in a file that `sherwood export` has written. It is cheap
@@ -27,26 +28,26 @@ struct LookupOptions {
 // damage fails with DATA_LOSS, and its buffers' contents are then unspecified.
 class FrozenTable {
  public:
-  // A place in a walk over the rows. A new one is at the start.
+  // A position in a walk over the rows. A new cursor is at the start.
   class Cursor {
     friend FrozenTable;
     uint64_t slot_ = 0;
   };
 
-  // Reads only the file's header and its list of partitions.
+  // Opens a file, and reads only its header and its list of partitions.
   static absl::StatusOr<FrozenTable> Open(const std::string& path);
 
   FrozenTable(const FrozenTable&) = default;
   FrozenTable& operator=(const FrozenTable&) = default;
 
-  const std::string& name() const;  // Of the table that was exported.
+  const std::string& name() const;  // The exported table's name.
   uint32_t dim() const;
   Precision precision() const;
   uint64_t rows() const;
 
   // Fills `rows` with dim() floats for each key, or for each bag. Keys may
   // repeat and come in any order, and an unknown one reads as zeros. A call
-  // with many keys is much faster for each, since their cache misses overlap.
+  // with many keys costs much less per key, since their cache misses overlap.
   absl::Status Lookup(std::span<const Key> keys, std::span<float> rows,
                       const LookupOptions& options = {}) const;
 
@@ -57,7 +58,8 @@ class FrozenTable {
                               std::span<float> rows) const;
 
   // Reads and checks all of the file, so that no lookup finds damage later.
-  // `progress` hears of bytes now and then, and cancels by returning false.
+  // `progress` is called now and then with counts of bytes, and cancels the
+  // check by returning false.
   absl::Status Verify(const std::function<bool(uint64_t done, uint64_t total)>&
                           progress = nullptr) const;
 

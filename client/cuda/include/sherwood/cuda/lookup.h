@@ -15,14 +15,15 @@ namespace sherwood::cuda {
 
 class Backend;
 
-// Features may share a table, and then share its unique keys.
+// One input of a model, and the table that its keys are looked up in. Features
+// may share a table, and then share its unique keys.
 struct Feature {
   Table table;
   Bags bags;
 };
 
-// What Reduce has made, on the device. The caller may change the values, in
-// stream order, before the push.
+// The gradients that Reduce has summed, on the device. The caller may change
+// the values, in stream order, before the push.
 struct Gradients {
   struct OfTable {
     Table table;
@@ -49,11 +50,11 @@ struct TablePlace {
 class Lookup;
 
 struct PushSettings {
-  // As in PushOptions, for all tables.
+  // These mean what they do in PushOptions, and apply to all tables.
   std::optional<float> learning_rate;
   std::optional<std::chrono::system_clock::time_point> event_time;
-  // To accumulate over several batches: a key then takes one step for this
-  // lookup's gradients and these.
+  // Other lookups whose gradients join this push, to accumulate over several
+  // batches. Each key takes one step for them all.
   std::span<Lookup* const> others;
   // Makes the push this worker's part in the group's next step. Finish it
   // before starting another.
@@ -65,7 +66,7 @@ struct PushSettings {
 //   StartPull, FinishPull, then for training Reduce, StartPush, FinishPush.
 //
 // It keeps its device and pinned buffers from batch to batch, so reuse it. Use
-// three, to have the next pull and the last push in flight while a batch
+// three lookups to have the next pull and the last push in flight while a batch
 // computes.
 //
 // Each call queues its work on the stream that it is given, after this lookup's
@@ -73,8 +74,9 @@ struct PushSettings {
 // synchronizes the device. It is for one thread at a time.
 class Lookup {
  public:
-  // On the calling thread's current device. FAILED_PRECONDITION if there is no
-  // driver or no GPU. With no allocator, device memory is CUDA's own.
+  // Creates a lookup on the calling thread's current device. Fails with
+  // FAILED_PRECONDITION if there is no driver or no GPU. With no allocator,
+  // device memory is CUDA's own.
   static absl::StatusOr<Lookup> Create(const Client& client,
                                        Allocator allocator = {});
 
@@ -82,10 +84,11 @@ class Lookup {
   Lookup& operator=(Lookup&&) noexcept = default;
 
   // Removes duplicate keys on the device, and has a thread fetch their rows.
-  // The features' arrays are free once the stream has passed this call.
+  // The features' arrays may be reused once the stream has passed this call, or
+  // at once if the call fails.
   //
-  // First waits for a push in flight. If that failed and FinishPush has not
-  // said so, returns its failure and does nothing else.
+  // It first waits for a push in flight. If that push failed and FinishPush has
+  // not said so, this returns the failure and does nothing else.
   //
   // The key `padding` is left out of bags, reads as zeros and is never pushed.
   absl::Status StartPull(std::span<const Feature> features, Stream stream,
@@ -93,7 +96,8 @@ class Lookup {
                          std::optional<Key> padding = {});
 
   // Waits for the rows, and queues their copy to the device. FinishPull does
-  // this if it has not been done, so it is only for a stream of its own.
+  // this if it has not been done, so call it only to put the copy on another
+  // stream.
   absl::Status AwaitRows(Stream stream);
 
   // Waits for the rows, and queues the kernel that fills an output for each
@@ -107,13 +111,14 @@ class Lookup {
   absl::Status Reduce(Dtype dtype, std::span<const ConstMatrix> gradients,
                       Stream stream);
 
-  // Empty before Reduce, and once the push has started.
+  // Returns nothing before Reduce, or once the push has started.
   Gradients gradients() const;
 
-  // For a caller that keeps gradients and pushes them itself. Once the rows
-  // have come, `places` is valid until the next pull. ReduceInto is Reduce into
-  // the caller's device arrays, of which `values` is aligned to 16 bytes. A
-  // feature that has no gradient gets a null matrix, and adds to no count.
+  // These two are for a caller that keeps gradients and pushes them itself.
+  // Once the rows have come, `places` is valid until the next pull. ReduceInto
+  // is Reduce into the caller's device arrays, of which `values` is aligned to
+  // 16 bytes. A feature that has no gradient gets a null matrix, and adds to no
+  // count.
   std::vector<TablePlace> places() const;
   absl::Status ReduceInto(Dtype dtype, std::span<const ConstMatrix> gradients,
                           float* values, uint32_t* counts, Stream stream);

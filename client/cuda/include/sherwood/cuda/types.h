@@ -39,8 +39,8 @@ struct Bags {
   bool omits_last_offset = false;  // There are only bag_count offsets.
 };
 
-// Device memory from the caller's own pool, such as a framework's. Both run on
-// the thread that calls the lookup, or that destroys it.
+// Provides device memory from the caller's own pool, such as a framework's.
+// Both functions run on the thread that calls the lookup, or that destroys it.
 struct Allocator {
   // Returns memory for use in the stream's order, or null if there is none.
   std::function<void*(size_t bytes, Stream stream)> allocate;
