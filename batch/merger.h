@@ -17,7 +17,7 @@ namespace sherwood {
 // last row.
 class Merger {
  public:
-  // With `has_counts`, some key may be added with a count other than 1.
+  // `has_counts` says that some key may be added with a count other than 1.
   Merger(WriteKind kind, const KeyPlan& plan, bool has_counts)
       : plan_(plan),
         sums_(kind == WriteKind::kPush),

@@ -15,8 +15,8 @@ namespace sherwood {
 // Numbers distinct keys from 1, in order of first occurrence.
 class Numbering {
  public:
-  // The set is sparse while it fits the cache, since a collision is
-  // mispredicted.
+  // Returns the size of the hash set. It is sparse while it fits the cache,
+  // since a collision is mispredicted.
   static size_t BucketsFor(size_t keys) {
     return std::bit_ceil(std::max(std::min<size_t>(keys * 4, 65536), keys * 2) +
                          (keys == 0 ? 2 : 0));

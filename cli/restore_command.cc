@@ -31,7 +31,7 @@ std::string NameAfter(const RestoreOptions& options, const std::string& table) {
   return found == options.new_names.end() ? table : found->second;
 }
 
-// It asks nothing if no table would be replaced.
+// Asks for confirmation, unless no table would be replaced.
 absl::Status AskToRestore(const Arguments& arguments,
                           const RestoreOptions& options, const Admin& admin) {
   ASSIGN_OR_RETURN(const auto checkpoints, admin.ListCheckpoints());

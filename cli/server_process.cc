@@ -130,8 +130,8 @@ absl::StatusOr<LocalCluster> LocalCluster::Start(
       command.push_back(
           absl::StrCat("--data-dir=", data_dir, "/shard-", shard));
     } else if (first_port == 0) {
-      command.emplace_back(
-          "--in-memory");  // Even when it has a port to go back to.
+      // A restart has a fixed port, and would otherwise keep files.
+      command.emplace_back("--in-memory");
     }
     cluster.commands.push_back(command);
     command.push_back(absl::StrCat("--listen=127.0.0.1:",

@@ -16,7 +16,7 @@ inline bool ShowsSpill(const TableInfo& table) {
   return table.config.spill || table.cold_rows > 0;
 }
 
-// These two are "-" and null until a row has been pulled.
+// These two return "-" and null until a row has been pulled.
 std::string HitRateText(const Hits& hits);
 nlohmann::ordered_json HitRateJson(const Hits& hits);
 

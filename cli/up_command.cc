@@ -20,7 +20,7 @@
 namespace sherwood::cli {
 namespace {
 
-// By default the servers share what one would take.
+// By default the servers share what a single server would take.
 size_t MemoryLimitOfEach(const UpOptions& options) {
   if (options.memory_limit_bytes > 0) return options.memory_limit_bytes;
   return std::max(DefaultMemoryLimit() / options.shards, kLeastMemoryLimit);
@@ -47,7 +47,7 @@ absl::Status CheckFlags(const UpOptions& options) {
 std::vector<std::string> ServerFlags(const UpOptions& options,
                                      const std::string& checkpoint_dir) {
   std::vector<std::string> flags = {absl::StrCat("--slots=", options.slots)};
-  // It is given either way, since the servers see SHERWOOD_IN_MEMORY too.
+  // This flag is always given, since the servers see SHERWOOD_IN_MEMORY too.
   flags.emplace_back(KeepsRows(options) ? "--in-memory=false" : "--in-memory");
   if (options.checkpoint_dir_on_demand)
     flags.emplace_back("--checkpoint-dir-on-demand");
@@ -99,7 +99,7 @@ absl::StatusOr<std::string> MakeTemporaryFolder() {
 absl::Status Up(const Arguments& arguments, const UpOptions& options) {
   RETURN_IF_ERROR(CheckFlags(options));
   const StopSignals stop({SIGINT, SIGTERM, SIGHUP, SIGCHLD});
-  unsetenv("SHERWOOD_CONFIG");  // It is ours, not the servers'.
+  unsetenv("SHERWOOD_CONFIG");  // The servers must not read our config file.
 
   std::string checkpoint_dir = options.checkpoint_dir;
   if (options.temporary_checkpoints) {

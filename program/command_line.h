@@ -79,7 +79,7 @@ inline CLI::Option* AddCheckpointDir(CLI::App& app, std::string& path,
   CLI::Option* option =
       AddLocation(app, "--checkpoint-dir", path, help)->type_name("DIR");
   app.add_flag("--checkpoint-dir-on-demand", on_demand,
-               "Make that folder at the first save, and not at the start")
+               "Make --checkpoint-dir at the first save, and not at the start")
       ->needs(option);
   return option;
 }
@@ -92,7 +92,8 @@ inline void AddSchedule(CLI::App& app, uint32_t& seconds, uint32_t& kept) {
           ->check(CLI::Range(1U, 86400U * 30).description(""))
           ->default_str("")
           ->needs("--checkpoint-dir");
-  app.add_option("--keep-checkpoints", kept, "How many of those to keep")
+  app.add_option("--keep-checkpoints", kept,
+                 "How many scheduled checkpoints to keep")
       ->check(CLI::Range(1U, 100'000U).description(""))
       ->capture_default_str()
       ->needs(every);

@@ -7,8 +7,8 @@
 namespace sherwood::cli {
 namespace {
 
-// With more than this in memory, the files are read once for each part of the
-// keys.
+// With more keys than this in memory, the files are read once for each part of
+// the keys.
 constexpr size_t kMostKeysToCompare = 14'000'000;
 
 // The changes to some of a table's keys. Call the methods in order.

@@ -11,22 +11,24 @@ void AddSaveFlags(CLI::App& command, Arguments& arguments, SaveFlags& flags) {
   SaveOptions& options = flags.options;
   AddTables(command, arguments);
   command.add_flag("--incremental", options.incremental,
-                   "Only what has changed since this job's last save");
+                   "Save only what has changed since this job's last save");
   command
       .add_option("--base", options.base,
-                  "Only what has changed since this checkpoint")
+                  "Save only what has changed since this checkpoint")
       ->type_name("NAME");
   options.job = "command";
   command
       .add_option("--job", options.job,
-                  "Whose chain of increments it belongs to")
+                  "The job whose chain of increments this save belongs to")
       ->type_name("NAME")
       ->capture_default_str();
-  command.add_flag("--overwrite", options.overwrite,
-                   "Replace a checkpoint of that name, once this one is whole");
+  command.add_flag(
+      "--overwrite", options.overwrite,
+      "Replace a checkpoint of that name, once this one is complete");
   command
       .add_option("--metadata", flags.metadata,
-                  "To keep with it, as in step=100; may be repeated")
+                  "A value to keep with the checkpoint, as in step=100; may be "
+                  "repeated")
       ->type_name("NAME=VALUE")
       ->allow_extra_args(false);
 }
@@ -40,8 +42,9 @@ void AddSalvage(Commands& commands) {
           "The new checkpoint's folder, as in saves/rescued")
       ->required();
   command
-      .add_option("data-dirs", options.data_dirs,
-                  "Those of all the servers, which must be stopped")
+      .add_option(
+          "data-dirs", options.data_dirs,
+          "The data directories of all the servers, which must be stopped")
       ->required();
   command.add_flag("--partial", options.partial,
                    "Go on even if some servers' directories are missing");

@@ -10,29 +10,32 @@ namespace {
 void AddUp(Commands& commands) {
   const auto [command, options] =
       commands.Add("up", Up, "Run a local cluster until Ctrl-C");
-  command.add_option("--shards", options.shards, "How many servers")
+  command.add_option("--shards", options.shards, "How many servers to start")
       ->capture_default_str()
       ->check(CLI::Range(1U, 256U));
   command
       .add_option("--port", options.port,
                   "The first server's port; 0 picks free ones")
       ->capture_default_str();
-  command.add_option("--slots", options.slots, "A power of two")
+  command
+      .add_option("--slots", options.slots,
+                  "How many slots keys are divided into; a power of two")
       ->capture_default_str();
   AddSize(command, "--memory-limit", options.memory_limit_bytes,
-          "For each server; by default they share what one would take");
+          "Each server's memory limit; by default they share 90% of the "
+          "machine's memory");
   AddSize(command, "--disk-limit", options.disk_limit_bytes,
-          "For each server's files of tables that spill; by default what the "
+          "Each server's disk limit for tables that spill; by default what the "
           "disk has");
-  AddPath(
-      command, "--data-dir", options.data_dir,
-      "Keeps the tables, in a folder for each shard; by default each server "
-      "has ./sherwood-PORT, or none with --port 0")
+  AddPath(command, "--data-dir", options.data_dir,
+          "Keeps the tables, in a folder for each shard; by default each "
+          "server has ./sherwood-PORT, or none with --port 0")
       ->type_name("DIR");
   command.add_flag("--in-memory", options.in_memory,
                    "Keep no files, and lose the tables when the cluster stops");
   command
-      .add_option("--durability", options.durability, "As for sherwood-server")
+      .add_option("--durability", options.durability,
+                  "How soon a write reaches the disk, as for sherwood-server")
       ->default_str("log")
       ->check(CLI::IsMember({"checkpoint", "log", "fsync"}));
   CLI::Option* checkpoint_dir = AddCheckpointDir(
@@ -40,8 +43,9 @@ void AddUp(Commands& commands) {
       "Where checkpoints go: a folder, or s3://BUCKET/PREFIX");
   AddSchedule(command, options.checkpoint_seconds, options.keep_checkpoints);
   command
-      .add_flag("--temporary-checkpoints", options.temporary_checkpoints,
-                "Keep them in a folder that goes when the cluster stops")
+      .add_flag(
+          "--temporary-checkpoints", options.temporary_checkpoints,
+          "Keep checkpoints in a folder that is removed when the cluster stops")
       ->excludes(checkpoint_dir);
   command.add_flag(
       "--until-input-ends", options.until_input_ends,
@@ -53,14 +57,15 @@ void AddStatus(Commands& commands) {
       "status", Status, "Show each server's state, rows and memory");
   CLI::Option* watch = command.add_flag(
       "--watch", options.watch, "Show rates, memory and balance until Ctrl-C");
-  command.add_option("--interval", options.interval_s, "Seconds between looks")
+  command
+      .add_option("--interval", options.interval_s, "Seconds between updates")
       ->capture_default_str()
       ->check(CLI::Range(0.1, 3600.0).description(""))
       ->needs(watch);
   command
-      .add_flag(
-          "--compare", options.compare,
-          "In an elastic cluster, check that each slot's copies are alike")
+      .add_flag("--compare", options.compare,
+                "In an elastic cluster, check that each slot's replicas are "
+                "identical")
       ->excludes(watch);
 }
 

@@ -15,8 +15,8 @@ void AddWhatToExport(CLI::App& command, ExportOptions& options) {
       ->delimiter(',')
       ->allow_extra_args(false);
   command.add_flag("--changes", options.changes,
-                   "Only the rows that an increment has changed, and the keys "
-                   "that it has erased");
+                   "Write only the rows that an increment has changed, and the "
+                   "keys that it has erased");
 }
 
 void AddReadCheckpoint(Commands& commands) {
@@ -38,13 +38,13 @@ void AddExportCommand(Commands& commands) {
       "export", Export, "Write a table's rows to a file", Commands::kPatient);
   AddTableName(command, arguments);
   AddPath(command, "file", options.file.path,
-          "Replaced if it exists, and gzipped if it ends in .gz")
+          "The file to write or replace; it is gzipped if it ends in .gz")
       ->required();
   AddChoice(
       command, "--format", options.file.format,
       std::span(formats::kFormatNames).first(formats::kWritableFormats),
-      "By default from the name: .npy, .csv, .tsv, .parquet, "
-      ".safetensors, .frozen, .pt for torch, or .vec or .txt for word2vec");
+      "By default from the name: .npy, .csv, .tsv, .parquet, .safetensors, "
+      ".frozen, .pt for torch, or .vec or .txt for word2vec");
   AddChoice(command, "--dtype", options.precision, kPrecisionNames,
             "For frozen, the type of the weights; the table's own by default")
       ->envname("SHERWOOD_EXPORT_DTYPE");

@@ -70,15 +70,14 @@ void AddInspectCommands(Commands& commands);
 void AddTableSettings(CLI::App& command, TableFlags& flags);
 
 inline CLI::App& AddYes(CLI::App& command, Arguments& arguments) {
-  command.add_flag("-y,--yes", arguments.yes,
-                   "Do not ask first, on a terminal");
+  command.add_flag("-y,--yes", arguments.yes, "Do not ask for confirmation");
   return command;
 }
 
 inline void AddTables(CLI::App& command, Arguments& arguments) {
   command
       .add_option("--tables", arguments.tables,
-                  "Only these, separated by commas")
+                  "Only these tables, separated by commas")
       ->delimiter(',')
       ->allow_extra_args(false);
 }

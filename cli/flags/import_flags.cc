@@ -20,8 +20,8 @@ void AddImportCommand(Commands& commands) {
   AddPath(command, "--keys", source.location.keys_path,
           "For npy, the file of keys; NAME.keys.npy for NAME.npy by default");
   AddChoice(command, "--key-type", source.key_type, formats::kKeyTypeNames,
-            "Strings are hashed; by default, as the file declares, or integer "
-            "if every key is one");
+            "String keys are hashed; by default, as the file declares, or "
+            "integer if every key is one");
   const auto set_separator = [&source](const std::string& name) {
     if (name == "tab" || name == "\\t") {
       source.separator = '\t';
@@ -36,18 +36,20 @@ void AddImportCommand(Commands& commands) {
   };
   command.add_option_function<std::string>(
       "--separator", set_separator,
-      "What follows the key in text: tab, space or one character");
+      "The separator of columns in text: tab, space or one character");
   AddChoice(command, "--header", source.header, std::array{"no", "yes"},
             "Whether the text has a line of headings");
   command.add_option("--key-column", source.key_column,
-                     "A heading or a tensor's name, a number from 1, or none "
-                     "to number the rows from 0");
+                     "Where the keys are: a heading, a tensor's name, a number "
+                     "from 1, or none to number the rows from 0");
   command
       .add_option("--value-columns", source.value_columns,
-                  "Headings or numbers from 1; the other columns are left out")
+                  "The columns of weights, by heading or by number from 1; the "
+                  "other columns are left out")
       ->type_name("FIRST:LAST");
-  command.add_option("--tensor", source.tensor,
-                     "For safetensors and torch, the one that has the weights");
+  command.add_option(
+      "--tensor", source.tensor,
+      "For safetensors and torch, the tensor that has the weights");
   command.add_option(
       "--paddle-rule", source.paddle_rule,
       "For Paddle 2.3 and later, with --dim: naive, adagrad, std_adagrad, adam "

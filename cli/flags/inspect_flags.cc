@@ -43,11 +43,13 @@ void AddDiff(Commands& commands) {
   AddLocation(command, "before", options.before,
               "A checkpoint's folder, or its s3:// address")
       ->required();
-  AddLocation(command, "after", options.after, "Another")->required();
+  AddLocation(command, "after", options.after,
+              "The checkpoint to compare it with")
+      ->required();
   AddTables(command, commands.arguments());
   AddTop(command, options.top, "How many of the keys that moved most to list");
   AddSize(command, "--memory", options.memory_bytes,
-          "About the most to use for rows: 512MiB by default");
+          "About how much memory to use for rows; 512MiB by default");
 }
 
 }  // namespace

@@ -35,9 +35,11 @@ void AddCredentials(CLI::App& app, Credentials& credentials) {
       "The name on the servers' certificates, if not their host's")
       ->type_name("NAME");
   add("--client-cert", credentials.client_cert,
-      "For servers with a --client-ca");
-  add("--client-key", credentials.client_key, "Its private key");
-  add("--token-file", credentials.token_file, "Holds a bearer token");
+      "This client's certificate, for servers with a --client-ca");
+  add("--client-key", credentials.client_key,
+      "The private key of that certificate");
+  add("--token-file", credentials.token_file,
+      "A file that holds a bearer token");
 }
 
 // CLI11 would read every command's variables, whichever is run. A variable that

@@ -45,18 +45,18 @@ void AddRetention(CLI::App& command, TableFlags& flags) {
   add("--min-count", flags.min_count,
       "A key gets a row once it has occurred this often; 1 is at once");
   add("--admit-probability", flags.admit_probability,
-      "Or with this chance for each occurrence; 1 is at once");
+      "A key gets a row with this chance at each occurrence; 1 is at once");
   add("--ttl-seconds", flags.ttl_seconds,
-      "A row goes when the table has been written this long without it; 0 is "
-      "never");
+      "A row expires this long after its last write, on the table's clock; 0 "
+      "is never");
   add("--max-rows", flags.max_rows,
       "Past this many, rows are evicted; 0 is no limit");
   AddChoice(command, "--eviction", flags.eviction, kEvictionNames,
-            "Which rows go, at --max-rows (lru by default) or the servers' "
-            "memory limit")
+            "Which rows are evicted, at --max-rows (lru by default) or the "
+            "servers' memory limit")
       ->group("Retention");
   add("--half-life-seconds", flags.half_life_seconds,
-      "Of lfu's counts; 3600 by default");
+      "How fast lfu's counts decay; 3600 by default");
 }
 
 // Bound to the optional itself, CLI11 would set it when neither flag is given.
@@ -73,12 +73,12 @@ void AddShrinkFlags(CLI::App& command, ShrinkOptions& options) {
   command.add_option(
       "--max-age-seconds", options.max_age_seconds,
       "Remove rows last written longer ago, on the table's clock");
-  command.add_option("--min-count", options.min_count,
-                     "Remove rows whose keys have occurred less often in "
-                     "pushes, but not those "
-                     "that were only assigned or imported");
+  command.add_option(
+      "--min-count", options.min_count,
+      "Remove rows whose keys have occurred less often in pushes, but not "
+      "those that were only assigned or imported");
   command.add_flag("--dry-run", options.dry_run,
-                   "Only say how many rows would go");
+                   "Only say how many rows would be removed");
 }
 
 CLI::App& AddNewName(CLI::App& command, Arguments& arguments) {
@@ -95,27 +95,33 @@ void AddCopyCommand(Commands& commands) {
       Commands::kPatient);
   AddTableSettings(AddNewName(copy, commands.arguments()), flags);
   for (CLI::Option* option : copy.get_options()) option->default_str("");
-  copy.get_option("--seed")->description("For initial values");
+  copy.get_option("--seed")->description("The seed of initial values");
 }
 
 }  // namespace
 
 void AddTableSettings(CLI::App& command, TableFlags& flags) {
   const TableConfig defaults;
-  command.add_option("--dim", flags.dim, "Floats in a row")
+  command.add_option("--dim", flags.dim, "The number of weights in a row")
       ->check(CLI::Range(1U, kMaxDim));
-  command.add_option("--optimizer", flags.optimizer)
+  command
+      .add_option("--optimizer", flags.optimizer,
+                  "What the servers apply to pushed gradients")
       ->default_str(KindName(defaults.optimizer))
       ->check(IsKindOf<Optimizer>());
-  command.add_option("--initializer", flags.initializer)
+  command
+      .add_option("--initializer", flags.initializer,
+                  "What gives a row its first weights")
       ->default_str(KindName(defaults.initializer))
       ->check(IsKindOf<Initializer>());
-  command.add_option("--seed", flags.seed,
-                     "For initial values; a hash of the name by default");
-  AddChoice(command, "--layout", flags.layout, kLayoutNames, "")
+  command.add_option(
+      "--seed", flags.seed,
+      "The seed of initial values; a hash of the name by default");
+  AddChoice(command, "--layout", flags.layout, kLayoutNames,
+            "How the servers lay out rows; it affects only speed and memory")
       ->default_str(ToString(defaults.layout));
   AddChoice(command, "--dtype", flags.dtype, kDtypeNames,
-            "Of the stored weights")
+            "The type of the stored weights")
       ->default_str(ToString(defaults.dtype));
   AddSpill(command, flags);
   AddRetention(command, flags);

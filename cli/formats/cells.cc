@@ -26,8 +26,8 @@ std::optional<Integer> ParseWhole(absl::string_view text, int base = 10) {
   return value;
 }
 
-// The length of the cell that `line` starts with. A quote that is never closed
-// is an ordinary character, since vocabularies have it as a word.
+// Returns the length of the cell that `line` starts with. A quote that is never
+// closed is an ordinary character, since vocabularies have it as a word.
 size_t CellLength(char separator, absl::string_view line) {
   size_t from = 0;
   while (from < line.size() && line[from] == ' ') ++from;
@@ -108,8 +108,8 @@ std::string Excerpt(absl::string_view text) {
 }
 
 bool Matches(absl::string_view text, const char* pattern) {
-  const std::string start(
-      text.substr(0, 256));  // Patterns take quadratic time.
+  // Patterns take quadratic time.
+  const std::string start(text.substr(0, 256));
   return fnmatch(pattern, start.c_str(), FNM_EXTMATCH) == 0;
 }
 

@@ -13,7 +13,8 @@ namespace {
 
 constexpr size_t kMaxDictionaryBytes = 64 << 10;
 
-// What follows `name` in a dictionary without quotes or spaces, up to `ends`.
+// Returns what follows `name` in a dictionary without quotes or spaces, up to
+// `ends`.
 absl::string_view Field(absl::string_view dictionary, absl::string_view name,
                         const char* ends) {
   const size_t at = dictionary.find(name);

@@ -37,7 +37,7 @@ absl::StatusOr<std::vector<float>> ParseNumbers(const Cells& cells) {
   return numbers;
 }
 
-// key [count unseen_days admitted] number,number,...
+// Reads lines of the form: key [count unseen_days admitted] number,number,...
 absl::Status ReadBlock(const std::string& path, RowSink& sink) {
   const std::string meta = MetaPathOf(path);
   std::map<std::string, std::string> fields;
@@ -81,7 +81,7 @@ absl::Status ReadBlock(const std::string& path, RowSink& sink) {
                  Excerpt(fields["count"]));
 }
 
-// How many numbers of state an update rule keeps for so many weights.
+// Returns how many numbers of state an update rule keeps for this many weights.
 absl::StatusOr<size_t> StateSize(absl::string_view rule, size_t weights) {
   if (rule == "naive") return 0;
   if (rule == "adagrad") return 1;
@@ -91,7 +91,8 @@ absl::StatusOr<size_t> StateSize(absl::string_view rule, size_t weights) {
   return Invalid(Excerpt(rule), " is no --paddle-rule; --help lists them");
 }
 
-// key slot unseen_days delta_score show click weight state [weights state]
+// Reads lines of the form: key slot unseen_days delta_score show click weight
+// state [weights state]
 absl::Status ReadPart(const std::string& path, RowSink& sink) {
   enum : uint8_t { kSlot = 1, kDays = 2, kShow = 4, kClick = 5, kWeight = 6 };
   constexpr char kAccessors[] =
@@ -121,7 +122,7 @@ absl::Status ReadPart(const std::string& path, RowSink& sink) {
   });
 }
 
-// The blocks or parts in a folder, in order of name.
+// Returns the blocks or parts in a folder, in order of name.
 absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path) {
   std::error_code error;
   std::set<std::string> files, metas;

@@ -55,7 +55,7 @@ struct ConvertedFiles {
   uint64_t bytes = 0;  // On disk.
 };
 
-// The file itself, or those in a folder.
+// Returns the file itself, or the files in a folder.
 std::vector<std::string> FilesAt(const std::string& path) {
   std::vector<std::string> files;
   std::error_code is_no_folder;

@@ -15,7 +15,8 @@ using Lines = std::span<const std::string>;
 using Row = std::span<const absl::string_view>;
 using std::ranges::all_of;
 
-// One number, with either decimal mark, or a list of them.
+// Returns whether a cell is one number, with either decimal mark, or a list of
+// them.
 bool IsNumeric(absl::string_view cell) {
   const Cells items = SplitList(Unquoted(cell));
   return !items.empty() && all_of(items, IsNumber);
@@ -122,7 +123,7 @@ absl::StatusOr<bool> IsHeader(Row cells, Row below, bool spaced) {
                  " may be a header or a row; pass --header yes or no");
 }
 
-// Sets `lines_above`, `headings` and `columns`.
+// Finds the header, and sets `lines_above`, `headings` and `columns`.
 absl::Status FindHeader(Lines lines, std::optional<bool> declared,
                         TextLayout& layout) {
   const bool spaced = layout.separator == ' ';
@@ -161,8 +162,8 @@ absl::Status FindHeader(Lines lines, std::optional<bool> declared,
       bool found,
       declared ? true : IsHeader(rows[line], rows[line + 1], spaced));
   if (found) layout.lines_above = line + 1;
-  if (!found && top > 0 &&
-      lines[top - 1].starts_with("# ")) {  // As by savetxt.
+  if (!found && top > 0 && lines[top - 1].starts_with("# ")) {
+    // NumPy's savetxt writes its header as a comment.
     rows[line] =
         Split(layout.separator, absl::string_view(lines[top - 1]).substr(2));
     found = rows[line].size() == layout.columns;

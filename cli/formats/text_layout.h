@@ -6,8 +6,8 @@ namespace sherwood::formats {
 
 // Where the keys and the values are in a text file. Columns count from 0.
 struct TextLayout {
-  // Becomes the only layout that fits a file's first `lines` and the options,
-  // or else fails, naming the flag that would settle it.
+  // Finds the only layout that fits a file's first `lines` and the options, or
+  // else fails and names the flag that would decide between them.
   absl::Status Find(std::span<const std::string> lines,
                     const SourceOptions& options);
 

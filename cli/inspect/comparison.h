@@ -29,15 +29,15 @@ struct Comparison {
   std::vector<std::string> settings;         // As in "dim is 8, not 4".
 
   uint64_t added = 0, removed = 0, changed = 0, unchanged = 0;
-  // Of the unchanged, those with another count or optimizer state.
+  // How many of the unchanged rows have another count or optimizer state.
   uint64_t other_state = 0;
-  // Of the changed rows. They are empty if the widths differ.
+  // How far the changed rows moved. Both are empty if the dims differ.
   Spread distances;
   std::vector<MovedRow> moved_most;
 };
 
-// One of the checkpoints may lack the table. It keeps about `memory_bytes` of
-// rows at a time, and lists the `top` keys.
+// Compares a table in two checkpoints, one of which may lack it. It keeps about
+// `memory_bytes` of rows at a time, and lists the `top` keys.
 absl::StatusOr<Comparison> Compare(Checkpoint& before, Checkpoint& after,
                                    const std::string& table, size_t top,
                                    size_t memory_bytes, OnProgress on_progress);

@@ -75,8 +75,8 @@ absl::StatusOr<Report> InspectLive(const Arguments& arguments,
   return report;
 }
 
-// The keys of the slots from `first` to `end`, in an order that strides over
-// all the parts.
+// Returns the keys of the slots from `first` to `end`, in an order that strides
+// over all the parts.
 KeyRange SomeSlots(uint32_t slots, uint32_t first, uint32_t end) {
   const uint32_t odd = (slots * 618 / 1000) | 1;
   return KeyRange::Of(slots, [&](uint32_t slot) {
@@ -134,7 +134,7 @@ absl::StatusOr<Report> InspectSaved(const Arguments& arguments,
 
 using ReportFile = std::unique_ptr<formats::Replacement>;
 
-// It is null for no path.
+// Returns null if the path is empty.
 absl::StatusOr<ReportFile> BeginReport(const std::string& path) {
   if (path.empty()) return ReportFile();
   return formats::Replacement::Create(path);

@@ -9,7 +9,7 @@
 namespace sherwood::inspect {
 namespace {
 
-// How few of the values hold this share of the sum of their squares.
+// Returns how few of the values hold this share of the sum of their squares.
 size_t FewestWith(double share, std::vector<double> values) {
   std::ranges::sort(values, std::greater());
   double sum = 0;
@@ -18,7 +18,7 @@ size_t FewestWith(double share, std::vector<double> values) {
   return std::ranges::lower_bound(values, share * sum) - values.begin() + 1;
 }
 
-// The exponential of the entropy of the values, once they add up to 1.
+// Returns the exponential of the entropy of the values, once they add up to 1.
 double EffectiveRank(const std::vector<double>& values) {
   const double sum = std::reduce(values.begin(), values.end());
   if (sum == 0) return 0;
@@ -45,7 +45,7 @@ void Inspector::AddToSample(const Row& row) {
   CountDeaths(row, norm);
   if (!std::isfinite(norm)) return;
   norms_.Add(norm);
-  // It is mixed twice, since the first round picks its slot.
+  // The key is mixed twice, since the first round picks its slot.
   const uint64_t draw = Mix64(~Mix64(row.key));
   if (drawn_.Wants({draw}))
     drawn_.Add({draw, {row.weights.begin(), row.weights.end()}});

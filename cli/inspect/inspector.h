@@ -27,7 +27,7 @@ class Inspector {
 
   uint64_t sampled_rows() const { return sampled_rows_; }
 
-  // Fills in a report that has its `rows`, and says whether it `is_sample`.
+  // Completes a report whose `rows` and `is_sample` are already set.
   void Finish(Report& report);
 
  private:

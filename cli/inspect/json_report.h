@@ -6,7 +6,7 @@
 
 namespace sherwood::inspect {
 
-// It is null for an empty spread.
+// Returns null for an empty spread.
 nlohmann::ordered_json JsonOf(const Spread& spread);
 nlohmann::ordered_json JsonOf(const Report& report);
 

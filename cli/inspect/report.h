@@ -47,7 +47,7 @@ struct Report {
   }
 
   TableConfig config;
-  std::string checkpoint;  // Its location. Empty for a live table.
+  std::string checkpoint;  // The checkpoint's location, or empty.
   uint64_t rows = 0;
   uint64_t waiting_keys = 0;
   uint64_t bytes = 0;
@@ -64,7 +64,8 @@ struct Report {
   Spectrum spectrum;
 };
 
-// The forms of a report. `has_blocks` draws with Unicode's blocks, not ASCII.
+// These render a report as text and as a web page. `has_blocks` draws with
+// Unicode's blocks, not ASCII.
 std::string TextOf(const Report& report, bool has_blocks);
 std::string HtmlOf(const Report& report);
 

@@ -15,7 +15,7 @@ namespace sherwood::inspect {
 
 using OnProgress = absl::FunctionRef<void(uint64_t done, uint64_t total)>;
 
-// It is finite if all the weights are.
+// Returns the L2 norm, which is finite if all the weights are.
 inline double NormOf(std::span<const float> weights) {
   double squares = 0;
   for (const double weight : weights) squares += weight * weight;

@@ -25,7 +25,7 @@ inline constexpr std::array<Quantile, 6> kQuantiles = {{{"min", 0},
                                                         {"max", 100}}};
 
 struct Spread {
-  // It has the values from `low` up to, but not including, `high`.
+  // A bin has the values from `low` up to, but not including, `high`.
   struct Bin {
     double low;
     double high;
@@ -36,7 +36,7 @@ struct Spread {
   bool empty() const { return bins.empty(); }
 
   Unit unit = Unit::kCount;
-  // Each is the least value that so many of the rows do not exceed.
+  // Each quantile is the least value that its share of the rows do not exceed.
   std::array<float, kQuantiles.size()> quantiles = {};
   std::vector<Bin> bins;  // The first and the last have rows.
 };

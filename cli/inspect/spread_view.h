@@ -16,7 +16,7 @@ std::string Indented(const std::string& lines);
 // A bar of up to 40 columns. It is empty only for a share of 0.
 std::string BarOf(double share, bool has_blocks);
 
-// Its quantiles, and then a histogram.
+// Renders the quantiles, and then a histogram.
 std::string TextOf(const Spread& spread, bool has_blocks);
 
 }  // namespace sherwood::inspect

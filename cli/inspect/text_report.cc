@@ -41,7 +41,7 @@ std::string DeadText(const Report& report) {
   return text;
 }
 
-// It draws the first few values, and then ever fewer, down to the last.
+// Draws the first few values, and then ever fewer, down to the last.
 std::string SpectrumText(const Spectrum& spectrum, bool has_blocks) {
   std::string text = OnePerLine(SpectrumNote(spectrum));
   if (spectrum.directions_90 == 0) return text;

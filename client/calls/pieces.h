@@ -37,8 +37,9 @@ inline constexpr size_t kBytesPerKey =
 // Cuts a call into one piece for each server that has keys, or more where that
 // would pass `piece_bytes`. Cuts fall between slots, which keeps a write atomic
 // in each, unless one slot's keys alone pass `slot_bytes`. With `every_slot`,
-// even those with no keys are in a piece. `unsent_widths`, if given, has for
-// each table the values that a key counts for although it carries none.
+// even slots with no keys are in a piece. If `unsent_widths` is given, each key
+// also counts as its table's entry in values, although the request does not
+// carry them.
 std::vector<Piece> CutIntoPieces(const RoutedKeys& routed,
                                  const SlotMap& slot_map, size_t piece_bytes,
                                  size_t slot_bytes, bool every_slot = false,

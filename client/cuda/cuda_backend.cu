@@ -47,8 +47,8 @@ class CudaBackend final : public Backend {
 
   ~CudaBackend() override {
     EnterDevice();
-    cudaDeviceSynchronize();  // The caller's kernels may be using the
-                              // gradients.
+    // The caller's kernels may be using the gradients.
+    cudaDeviceSynchronize();
     for (void* memory : device_memory_) {
       if (allocator_.free) {
         allocator_.free(memory);

@@ -22,7 +22,7 @@ class Expander {
   // Makes room for the rows, without touching a stream.
   [[nodiscard]] MaybeError ReserveHostRows();
 
-  // Where to put the rows of index.host_keys(table).
+  // Returns where to put the rows of index.host_keys(table).
   template <typename Row = float>
   std::span<Row> host_rows(uint32_t table) const {
     const Layout::Table& place = index_.layout().tables[table];

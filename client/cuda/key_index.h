@@ -23,7 +23,8 @@ class KeyIndex {
                                  std::span<const FeatureInput> inputs,
                                  Stream stream, Padding padding = {});
 
-  // Waits for Build, and completes the layout. The rest needs this to succeed.
+  // Waits for Build, and completes the layout. The methods below need this to
+  // have succeeded.
   [[nodiscard]] MaybeError Await();
 
   const Layout& layout() const { return layout_; }
@@ -33,7 +34,7 @@ class KeyIndex {
     return {host_keys_.data() + place.first_id, place.unique_count};
   }
 
-  // On the device.
+  // These point into device memory.
   const uint64_t* unique_keys() const { return unique_keys_.data(); }
   const uint32_t* ids() const { return ids_.data(); }
   const uint32_t* offsets(const Layout::Feature& feature) const {

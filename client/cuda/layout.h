@@ -24,8 +24,10 @@ struct FeatureInput {
 struct Layout {
   struct Feature {
     uint32_t table;
-    bool has_bags;  // Or else each key is one, and there are no offsets.
-    bool mean;      // With padding, the weights do that.
+    // If this is false, each key is a bag, and there are no offsets.
+    bool has_bags;
+    // Divides by the bag's size. With padding, weights do that instead.
+    bool mean;
     bool weighted;
     uint32_t key_count;
     uint32_t bag_count;  // key_count, for kNone.

@@ -146,8 +146,8 @@ absl::Status Lookup::StartPull(std::span<const Feature> features, Stream stream,
   State& state = *state_;
   if (state.stage == State::Stage::kPushing)
     RETURN_IF_ERROR(Within("the last batch's push failed", FinishPush()));
-  state.AwaitTask()
-      .IgnoreError();  // A pull that was given up, or another's push.
+  // The task may be a pull that was abandoned, or another lookup's push.
+  state.AwaitTask().IgnoreError();
   state.stage = State::Stage::kIdle;
   state.reducer.Reset();
   RETURN_IF_ERROR(ToStatus(state.backend->CheckStream(stream)));

@@ -20,7 +20,8 @@ constexpr uint32_t BlocksFor(size_t items, uint32_t items_per_block) {
   return static_cast<uint32_t>((items + items_per_block - 1) / items_per_block);
 }
 
-// The fewest lanes, up to a whole block, that give each of `items` its own.
+// Returns log2 of the fewest lanes, up to a whole block, that give each item a
+// lane.
 constexpr uint8_t LaneBitsFor(uint32_t items) {
   return static_cast<uint8_t>(
       std::min<uint32_t>(std::bit_width(std::max(items, 1U) - 1), kBlockBits));
@@ -31,7 +32,7 @@ constexpr RowShape ShapeFor(uint32_t dim, uint32_t width) {
           LaneBitsFor(dim / width)};
 }
 
-// The most elements that one aligned access can move, in every row.
+// Returns the most elements that one aligned access can move, in every row.
 template <typename Void>
 uint32_t WidthFor(uint32_t dim, Dtype dtype, BasicMatrix<Void> matrix) {
   const size_t first =

@@ -32,13 +32,14 @@ class Reducer {
                                   std::span<const ConstMatrix> gradients,
                                   Stream stream);
 
-  // Writes to the caller's arrays instead. A feature's gradient may be null.
+  // Reduces into the caller's arrays, and not its own. A feature's gradient may
+  // be null.
   [[nodiscard]] MaybeError ReduceInto(Dtype dtype,
                                       std::span<const ConstMatrix> gradients,
                                       float* values, uint32_t* counts,
                                       Stream stream);
 
-  // On the device, laid out as the layout says.
+  // These are on the device, laid out as the layout says.
   float* gradients() const { return gradients_.data(); }
   const uint32_t* counts() const { return counts_.data(); }
 

@@ -20,7 +20,7 @@ inline constexpr uint32_t kBucketsPerKey = 2;
 inline constexpr uint32_t kKeysPerThread = 4;
 inline constexpr uint32_t kKeysPerBlock = kKeysPerThread * kBlockThreads;
 
-// The i-th of the items that a thread takes, so that a warp's are adjacent.
+// Returns the i-th item that a thread takes. A warp's items are adjacent.
 constexpr uint32_t ItemOf(uint32_t block, uint32_t thread, uint32_t i) {
   return block * kKeysPerBlock + i * kBlockThreads + thread;
 }
@@ -31,7 +31,7 @@ struct alignas(kAccessBytes) FeatureJob {
   const float* weights;    // Or null.
   int64_t offset_base;     // What the caller's offsets start at.
   uint32_t given_offsets;  // How many of those there are.
-  bool has_bags;           // Or else each key is one.
+  bool has_bags;           // If false, each key is a bag.
   bool mean;
   uint32_t key_count;
   uint32_t bag_count;

@@ -80,8 +80,8 @@ struct GroupInfo {
   uint64_t generation = 0;
   uint64_t step = 0;           // The latest step that has begun.
   std::vector<uint32_t> left;  // The workers that have left.
-  std::vector<uint32_t>
-      missing;  // The workers that the step, or the join, is waiting for.
+  // The workers that the step, or the join, is waiting for.
+  std::vector<uint32_t> missing;
   std::string broken;  // Why the group is broken, or empty.
 };
 

@@ -11,15 +11,17 @@ from ._settings import Dtype, Eviction, Initializer, Layout, Optimizer, TableCon
 
 
 class Admin:
-    """From `Client.admin`. Its lists are in order of name."""
+    """Manages a cluster's tables, checkpoints and servers. Get one from `Client.admin`."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
     def list_tables(self) -> list[TableInfo]:
+        """Returns every table's settings and size, in order of name."""
         return _native.list_tables(self._connection.native)
 
     def describe_table(self, name: str) -> TableInfo:
+        """Returns one table's settings and size."""
         return _native.describe_table(self._connection.native, name)
 
     def alter_table(
@@ -35,7 +37,10 @@ class Admin:
         half_life_seconds: int | None = None,
         spill: bool | None = None,
     ) -> None:
-        """Changes the settings that are given. The optimizer must stay of its kind."""
+        """Changes the settings that are given, either all of them or none.
+
+        The optimizer's hyperparameters can change, but not its kind.
+        """
         changes = _given(
             optimizer=optimizer,
             min_count=min_count,
@@ -74,7 +79,7 @@ class Admin:
     ) -> None:
         """Has the servers copy a table, with its state and counts, while training goes on.
 
-        The copy has the table's settings, but for those that are given. A failure, or Ctrl-C,
+        The copy has the table's settings, except for those that are given. A failure, or Ctrl-C,
         leaves no copy. docs/tables.md says what each change of setting does to the rows.
         """
         changes = _given(
@@ -96,38 +101,52 @@ class Admin:
         _native.copy_table(self._connection.native, name, config, on_progress)
 
     def rename_table(self, name: str, new_name: str) -> None:
-        """Moves no rows. Handles stay with the table, and their `name` stays the old one."""
+        """Renames a table without moving any rows.
+
+        Handles stay with the table, and their `name` stays the old one.
+        """
         _native.rename_table(self._connection.native, name, new_name)
 
     def shrink_table(
         self, name: str, *, max_age_seconds: int = 0, min_count: int = 0, dry_run: bool = False
     ) -> Shrunk:
-        """Removes rows that are older or rarer than this, while training goes on. 0 is no test.
+        """Removes old or rare rows, while training goes on.
 
-        A row that has only been assigned is never too rare. A `dry_run` only counts.
+        Args:
+            max_age_seconds: Removes rows that were last written longer ago than this, on the
+                table's clock. 0 turns this test off.
+            min_count: Removes rows whose keys have occurred less often than this in pushes, but
+                keeps rows that have only been assigned. 0 turns this test off.
+            dry_run: Counts the rows, and removes none.
         """
         native = self._connection.native
         return _native.shrink_table(native, name, max_age_seconds, min_count, bool(dry_run))
 
     def drop_table(self, name: str) -> None:
+        """Deletes a table and its rows."""
         _native.drop_table(self._connection.native, name)
 
     def list_checkpoints(self) -> list[CheckpointInfo]:
-        """With those that are incomplete, which have an `error`."""
+        """Returns every checkpoint in order of name. An incomplete one has an `error`."""
         return _native.list_checkpoints(self._connection.native)
 
     def read_attachment(self, name: str) -> bytes:
-        """What a checkpoint was saved with as its `attachment`."""
+        """Returns the `attachment` that a checkpoint was saved with."""
         return _native.read_attachment(self._connection.native, name)
 
     def delete_checkpoint(self, name: str) -> None:
+        """Deletes a checkpoint, unless it is pinned or is the base of an increment."""
         _native.delete_checkpoint(self._connection.native, name)
 
     def list_groups(self) -> list[GroupInfo]:
+        """Returns the synchronous groups that still have workers, in order of name."""
         return _native.list_groups(self._connection.native)
 
     def drain(self, address: str, *, on_progress: OnProgress | None = None) -> None:
-        """Moves a server's slots to the rest of its elastic cluster. Progress is in slots."""
+        """Moves a server's slots to the rest of its elastic cluster, so that it can be stopped.
+
+        Progress is counted in slots.
+        """
         _native.drain(self._connection.native, address, on_progress)
 
 

@@ -18,7 +18,7 @@ _Scalar = TypeVar("_Scalar", bound=np.generic)
 
 
 def keys_of(strings: str | bytes | Iterable[str | bytes]) -> Keys:
-    """The key of each string: the XXH3-64 hash of its UTF-8.
+    """Returns the key of each string, which is the XXH3-64 hash of its UTF-8.
 
     An array or a data frame keeps its shape.
     """

@@ -23,17 +23,18 @@ _MOST_UNREPORTED = 1024
 
 
 class Pending(Generic[_Result]):
-    """A call in flight. It may be dropped: `Client.flush` reports a push's failure."""
+    """A call in flight. It need not be waited for, since `Client.flush` reports a failed push."""
 
     def __init__(self, future: futures.Future[_Result], background: "Background") -> None:
         self._future = future
         self._background = background
 
     def done(self) -> bool:
+        """Returns whether the call has ended, without waiting."""
         return self._future.done()
 
     def wait(self) -> _Result:
-        """Returns what the blocking call would have, or raises what it would have."""
+        """Waits for the call, and returns or raises what the blocking call would have."""
         self._background.wait([self._future])
         self._background.forget(self._future)
         return self._future.result()
@@ -59,7 +60,7 @@ class Background:
         weakref.finalize(self, _log_failures, self._writes)
 
     def start(self, call: Callable[[], _Value], *, write: bool = False) -> Pending[_Value]:
-        """Blocks while the most calls are running."""
+        """Starts a call, and first blocks while `most_calls` are running."""
         _native.check_not_forked()
         while True:
             with self._lock:
@@ -72,14 +73,14 @@ class Background:
         return pending
 
     def queue(self, call: Callable[[], _Value], *, write: bool = False) -> Pending[_Value]:
-        """Runs the call after those that were queued before. The caller bounds their number."""
+        """Runs the call after those that were queued before. The caller limits their number."""
         _native.check_not_forked()
         with self._lock:
             _unfinished(self._queued)
             return self._submit(self._in_order, self._queued, call, write)
 
     def queue_aside(self, call: Callable[[], _Value]) -> Pending[_Value]:
-        """The same, but later calls of `queue` do not wait for it."""
+        """Runs the call after those that were queued before, but does not hold up later ones."""
         _native.check_not_forked()
         with self._lock:
             earlier = _unfinished(self._queued)
@@ -115,7 +116,7 @@ class Background:
         self.report()
 
     def report(self) -> None:
-        """The same, for the writes that have already ended."""
+        """Raises the first unreported failure among the writes that have already ended."""
         with self._lock:
             for write in _failed(self._writes):
                 del self._writes[write]
@@ -152,7 +153,7 @@ def _failed(writes: Iterable[futures.Future[Any]]) -> list[futures.Future[Any]]:
 
 
 def _log_failures(writes: Iterable[futures.Future[Any]]) -> None:
-    """When it is too late to raise them."""
+    """Logs the failures that nobody has seen, once it is too late to raise them."""
     if failed := _failed(writes):
         logging.getLogger("sherwood").error(
             "%d of Sherwood's pushes failed, and nothing waited for them. The first: %s",

@@ -110,7 +110,7 @@ def native_push(
 def pull_call(
     client: _native.Client, pulls: list[NativePull], training: bool
 ) -> Callable[[], list[Any]]:
-    """The call returns each pull's rows, with its found flags if it has them."""
+    """Makes a call that returns each pull's rows, with its found flags if it has them."""
 
     def call() -> list[Any]:
         client.pull(pulls, pull_mode(training))
@@ -140,7 +140,7 @@ def _own(array: _Array, copy: bool) -> _Array:
 
 
 def bags_and_shape(bags: Bags | None, keys: Keys, dim: int, copy: bool) -> tuple[NativeBags, Shape]:
-    """Also returns the shape of the batch's rows."""
+    """Checks the bags, and returns their native form and the shape of the batch's rows."""
     if bags is None:
         return _NO_BAGS, (*keys.shape, dim)
     if not isinstance(bags, Bags):

@@ -29,24 +29,24 @@ class SavedRows:
     keys: Keys
     weights: Rows
     counts: NDArray[np.uint32]
-    """Occurrences in pushes, as of each row's last write, up to 65,535."""
+    """How often each key had occurred in pushes at its last write, up to 65,535."""
     ages: NDArray[np.float32]
     """Seconds from each row's last write to the save, on the table's clock."""
     state: Rows | None = None
-    """The optimizer's, if it was asked for. docs/export.md has its columns."""
+    """The optimizer's state, if it was asked for. docs/export.md lists its columns."""
 
     def __len__(self) -> int:
         return len(self.keys)
 
 
 class Checkpoint:
-    """A checkpoint in a folder or at s3://BUCKET/PREFIX/NAME. Its bases must lie beside it.
+    """Reads a checkpoint with no server, from a folder or from s3://BUCKET/PREFIX/NAME.
 
         checkpoint = sherwood.Checkpoint("saves/step-200")
         items = checkpoint.read("items")
         print(items.keys, items.weights)
 
-    It holds no file open, and can be pickled.
+    An increment's bases must lie beside it. This object holds no file open, and can be pickled.
     """
 
     name: str
@@ -81,7 +81,7 @@ class Checkpoint:
 
         Args:
             state: Also reads the optimizer's state.
-            changes: Only the rows that this increment has changed. See also `erased_keys`.
+            changes: Reads only the rows that this increment has changed. See also `erased_keys`.
         """
         with self._reading(table, state, changes) as (stream, columns):
             pages = stream.pages(columns)
@@ -92,19 +92,19 @@ class Checkpoint:
     def scan(
         self, table: str, batch_size: int = 65536, *, state: bool = False, changes: bool = False
     ) -> Iterator[SavedRows]:
-        """Yields what `read` returns, in batches. Only the last is short."""
+        """Yields what `read` returns, in batches. Only the last batch is short."""
         size = as_batch_size(batch_size)
         with self._reading(table, state, changes) as (stream, columns):
             for batch in in_batches(stream.pages(columns), size):
                 yield _rows_of(batch, state)
 
     def erased_keys(self, table: str) -> Keys:
-        """The keys that this increment has erased, including some that came after its base."""
+        """Returns the keys that this increment has erased, including some that its base lacks."""
         with self._reading(table, state=False, changes=True) as (stream, columns):
             return joined([{"keys": columns["keys"]}, *stream.pages(columns, "erased")])["keys"]
 
     def attachment(self) -> builtins.bytes:
-        """The bytes that were saved with it, such as a dense model. There may be none."""
+        """Returns the bytes that were saved with the checkpoint, such as a dense model, or b""."""
         with self._serving("--attachment", "--", self._location) as (stream, columns):
             return b"".join(page["bytes"].data for page in stream.pages(columns))
 
@@ -146,7 +146,7 @@ def _running(*arguments: str) -> Iterator[Stream]:
 
 
 def _filled(columns: Page, pages: Iterator[Page], rows: int) -> Page:
-    """Takes half the memory of joining the pages."""
+    """Copies the pages into one. It takes half the memory that joining them would."""
     whole = {name: np.empty((rows, *like.shape[1:]), like.dtype) for name, like in columns.items()}
     start = 0
     for page in pages:

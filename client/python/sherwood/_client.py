@@ -47,20 +47,24 @@ def connect(
     transport: Transport | None = None,
     pool_on_servers: bool = False,
 ) -> Client:
-    """Connects to every shard of a cluster, listed in any order, as in "a:7440,b:7440".
-
-    Of an elastic cluster, any of its servers will do. Of followers, a shard may have several.
+    """Connects to a cluster, and returns a client of it.
 
     Args:
-        timeout: Seconds for each call, and for connecting. Until then the client retries.
+        servers: Every shard's address, in any order, as in "a:7440,b:7440". For an elastic cluster,
+            any of its servers will do. A list of followers may have several for a shard.
+        timeout: The time limit in seconds for connecting, and for each call. Until it passes, the
+            client retries.
         max_async_calls: How many asynchronous calls run at once. Starting one more blocks.
-        accept_data_loss: Carry on when a server has lost rows, in place of `DataLossError`.
-        credentials: By default they come from SHERWOOD_TLS_CA, SHERWOOD_TOKEN_FILE and so on.
-        wire_dtype: How pulled rows travel. They always arrive as float32.
-        gradient_dtype: How pushed gradients travel. Each key's are summed in float32 first.
+        accept_data_loss: Carries on when a server has lost rows, instead of raising
+            `DataLossError`. The lost rows start again from their initial values.
+        credentials: The files for TLS and tokens. By default they come from SHERWOOD_TLS_CA,
+            SHERWOOD_TOKEN_FILE and so on.
+        wire_dtype: The type that pulled rows travel in. They always arrive as float32.
+        gradient_dtype: The type that pushed gradients travel in. Each key's gradients are summed in
+            float32 first.
         transport: "auto" uses shared memory for servers on this host, and "grpc" never does. By
             default it comes from SHERWOOD_TRANSPORT, or else is "auto".
-        pool_on_servers: Have the servers add up the bags of pulls. The last bits of a result then
+        pool_on_servers: Has the servers add up the bags of pulls. The last bits of a result then
             depend on the number of shards.
     """
     options = ClientOptions(
@@ -97,10 +101,10 @@ class PendingSave:
 
 
 class Table(BaseTable):
-    """From `Client.create_table` or `Client.table`. It is thread-safe.
+    """A handle on a table of embeddings, from `Client.create_table` or `Client.table`.
 
     Keys are integers of any type and shape, and may repeat. Rows and gradients have the keys' shape
-    and then `dim`, or with `bags` one row for each bag.
+    followed by `dim`, or with `bags` they have one row for each bag. A table is thread-safe.
     """
 
     def __init__(self, client: Client, native: _native.Table) -> None:
@@ -109,13 +113,15 @@ class Table(BaseTable):
 
     @property
     def client(self) -> Client:
+        """The client that opened this table."""
         return self._client
 
 
 class Client:
-    """From `connect` or `local`. It is thread-safe, and as a context manager closes itself.
+    """A connection to a cluster, from `connect` or `local`.
 
-    Once a process has connected, its forked children cannot use Sherwood: their calls fail at once.
+    It is thread-safe, and closes itself at the end of a `with` block. Once a process has connected,
+    its forked children cannot use Sherwood: their calls fail at once.
     """
 
     def __init__(self, servers: str, options: ClientOptions) -> None:
@@ -124,11 +130,12 @@ class Client:
 
     @property
     def servers(self) -> str:
-        """As `connect` takes them."""
+        """The servers' addresses, in the form that `connect` takes."""
         return self._servers
 
     @property
     def admin(self) -> Admin:
+        """The calls that manage tables, checkpoints and servers."""
         return Admin(self._connection)
 
     def create_table(
@@ -150,11 +157,29 @@ class Client:
         spill: bool = False,
         exist_ok: bool = True,
     ) -> Table:
-        """Opens the table if it exists with the same settings, and otherwise names what differs.
+        """Creates a table, or opens it if it exists with the same settings.
 
-        A setting that has been altered is not compared, and keeps its altered value. With
-        `exist_ok=False` the table must be new. With `spill=True`, rows that do not fit in memory
-        are kept on the servers' disks. docs/tables.md and docs/retention.md explain the settings.
+        If the settings differ, this raises `AlreadyExistsError` and names them. A setting that has
+        been altered is not compared, and keeps its altered value. docs/tables.md and
+        docs/retention.md explain the settings in full.
+
+        Args:
+            dim: The number of weights in a row.
+            optimizer: The optimizer that the servers apply to pushed gradients.
+            initializer: Gives a row its first weights.
+            seed: Seeds the initializer. By default it is a hash of the name.
+            layout: How the servers lay out rows. It affects only speed and memory.
+            dtype: The type of the stored weights.
+            min_count: A key gets a row once it has occurred this often in pushes.
+            admit_probability: Instead of `min_count`, the chance that each occurrence of a key gets
+                it a row.
+            ttl_seconds: A row expires this long after its last write. 0 means never.
+            max_rows: The most rows over all servers. 0 means no limit.
+            eviction: Which rows are evicted at `max_rows`, where the default is "lru", or at a
+                server's memory limit.
+            half_life_seconds: How fast counts decay, for "lfu". 0 means an hour.
+            spill: Keeps the rows that do not fit in memory on the servers' disks.
+            exist_ok: If this is false, the table must be new.
         """
         config = TableConfig(
             name,
@@ -175,6 +200,7 @@ class Client:
         return Table(self, self._native.create_table(config, bool(exist_ok)))
 
     def table(self, name: str) -> Table:
+        """Opens a table that exists."""
         return Table(self, self._native.open_table(name))
 
     @overload
@@ -188,11 +214,11 @@ class Client:
     def pull(
         self, batches: PullBatches, *, training: bool = True, return_found: bool = False
     ) -> list[Any]:
-        """`Table.pull` for many tables, in one round trip. A batch may be `(table, keys)`."""
+        """Does `Table.pull` for many tables in one round trip. A batch may be `(table, keys)`."""
         return self._pull(batches, training, return_found)()
 
     def push(self, batches: PushBatches) -> Receipt:
-        """`Table.push` for many tables, in one round trip.
+        """Does `Table.push` for many tables in one round trip.
 
         A batch may be `(table, keys, gradients)`. Batches may share a table, and a key then takes
         one step over all of them.
@@ -200,23 +226,31 @@ class Client:
         return self._push(batches)()
 
     def pull_async(self, batches: PullBatches, *, training: bool = True) -> Pending[list[Rows]]:
-        """Starts a pull, of a copy of its input. Calls in flight run in no fixed order."""
+        """Copies the input, and starts a pull. Calls in flight run in no fixed order."""
         return self._connection.background.start(
             self._pull(batches, training, found=False, copy=True)
         )
 
     def push_async(self, batches: PushBatches) -> Pending[Receipt]:
-        """Starts a push, of a copy of its input. Only `wait` and `flush` report its failure."""
+        """Copies the input, and starts a push. Only `wait` and `flush` report its failure."""
         return self._connection.background.start(self._push(batches, copy=True), write=True)
 
     def flush(self) -> None:
-        """Waits for calls in flight. Each failed push that nobody waited for fails one flush."""
+        """Waits for the calls in flight.
+
+        It raises the failure of a push that nobody has waited for. If several have failed, each
+        later flush raises the next.
+        """
         self._connection.flush()
 
     def join_group(
         self, name: str, *, size: int, worker: int, reduction: Literal["mean", "sum"] = "mean"
     ) -> Group:
-        """Waits until all the group's workers, numbered from 0, have called this."""
+        """Joins a group of `size` workers, numbered from 0, for synchronous training.
+
+        It waits until all the workers have called this. Each step then applies the "mean" or the
+        "sum" of their gradients.
+        """
         return Group(self._connection, GroupOptions(name, size, worker, reduction))
 
     def begin_save(
@@ -233,10 +267,18 @@ class Client:
     ) -> PendingSave:
         """Flushes, and starts a checkpoint of every write that has been acknowledged to any client.
 
-        Training may go on. An `incremental` one has only the changes since the last save by this
-        client, or by the named `job`. One with a `base` has the changes since that checkpoint. With
-        `overwrite`, a checkpoint of the same name stays whole until this one takes its place. An
-        `attachment` is kept with it, for `admin.read_attachment`.
+        Training may go on while the servers write it.
+
+        Args:
+            tables: The tables to save. By default all are saved.
+            incremental: Saves only the changes since this job's last save.
+            base: Saves only the changes since the checkpoint of this name.
+            job: Names the job whose chain of increments the save belongs to. By default each client
+                is a job of its own.
+            metadata: Strings to keep with the checkpoint, such as the step.
+            overwrite: Replaces a checkpoint of the same name, which stays intact until the new one
+                is complete.
+            attachment: Bytes to keep with the checkpoint, for `admin.read_attachment`.
         """
         self.flush()
         entries = dict(metadata) if isinstance(metadata, Mapping) else metadata or {}
@@ -267,7 +309,7 @@ class Client:
         attachment: bytes = b"",
         on_progress: OnProgress | None = None,
     ) -> CheckpointInfo:
-        """`begin_save`, and its `wait`."""
+        """Saves a checkpoint, and waits until it is durable. `begin_save` explains the options."""
         return self.begin_save(
             name,
             tables=tables,
@@ -289,12 +331,17 @@ class Client:
         new_names: Mapping[str, str] | None = None,
         on_progress: OnProgress | None = None,
     ) -> CheckpointInfo:
-        """Replaces the checkpoint's tables, and leaves others alone. Handles go on working.
+        """Replaces tables with those in a checkpoint, and leaves other tables alone.
 
-        `weights_only` leaves optimizer state out. `live` updates rows while pulls go on. A client
-        that has opened tables, and names no `tables`, is refused if it would roll back writes to
-        others. `new_names={"items": "items_old"}` restores a table under another name, and
-        counts as naming it in `tables`.
+        Handles go on working.
+
+        Args:
+            tables: The tables to restore. By default all are restored, but a client that has opened
+                some tables is then refused if that would roll back writes to the others.
+            weights_only: Leaves optimizer state out.
+            live: Updates existing tables row by row, while pulls go on.
+            new_names: Restores tables under other names, as in `{"items": "items_old"}`. These
+                count as listed in `tables`.
         """
         self._connection.background.drain()
         names = dict(new_names) if isinstance(new_names, Mapping) else new_names or {}

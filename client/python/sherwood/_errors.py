@@ -4,13 +4,13 @@ from ._receipt import Receipt
 
 
 class Error(Exception):
-    """Any failure of Sherwood's. Its message names the cause."""
+    """The base of all Sherwood's exceptions. Its message names the cause."""
 
     code = "UNKNOWN"
     """The name of the gRPC status code."""
 
     receipt: Receipt | None = None
-    """For a write: what became of it."""
+    """If a write has failed, this says how much of it was applied."""
 
     def __reduce__(self) -> tuple[object, ...]:
         # A receipt cannot leave its process.
@@ -36,7 +36,7 @@ class AlreadyExistsError(Error):
 
 
 class FailedPreconditionError(Error):
-    """The call cannot work as things stand, as in a forked child or on a closed client."""
+    """The call cannot work in the present state, as in a forked child or on a closed client."""
 
     code = "FAILED_PRECONDITION"
 
@@ -54,7 +54,7 @@ class DataLossError(Error):
 
 
 class ResourceExhaustedError(Error):
-    """There is no memory or disk for it. A write's receipt has the keys that were turned away."""
+    """The servers lack memory or disk. A write's receipt has the keys that were turned away."""
 
     code = "RESOURCE_EXHAUSTED"
 

@@ -13,6 +13,8 @@ from ._calls import Bags, Found, bags_and_shape
 
 
 class FrozenBatch(NamedTuple):
+    """Some of a frozen table's rows, from `FrozenTable.scan`."""
+
     keys: Keys
     rows: Rows
 
@@ -31,7 +33,7 @@ class FrozenTable:
 
     @property
     def name(self) -> str:
-        """Of the table that was exported."""
+        """The name of the table that was exported."""
         return self._name
 
     @property
@@ -40,7 +42,7 @@ class FrozenTable:
 
     @property
     def dtype(self) -> Literal["float32", "float16", "bfloat16", "int8"]:
-        """How the file holds weights. Calls always return float32."""
+        """The type that the file holds weights in. Calls always return float32."""
         return self._dtype
 
     @overload

@@ -25,14 +25,15 @@ class Group:
         self._native = connection.native.join_group(options)
 
     def push(self, batches: PushBatches = ()) -> Receipt:
-        """This worker's part in the next step, which may be empty.
+        """Pushes this worker's part of the next step, which may be empty.
 
-        It returns once all have pushed, and each key has taken one optimizer step for them all.
+        It returns once all the workers have pushed, and each key has taken one optimizer step for
+        them all.
         """
         return self._step(push_call(self._native, native_pushes(batches)))
 
     def leave(self) -> None:
-        """Later steps go on without this worker, once its steps in flight have ended."""
+        """Waits for this worker's steps in flight, and leaves. Later steps go on without it."""
         with self._not_nested():
             self._connection.flush()
             self._native.leave()

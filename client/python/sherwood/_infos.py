@@ -14,72 +14,96 @@ OnProgress = Callable[[int, int], object]
 
 @dataclass(frozen=True)
 class Hits:
-    """The rows that pulls have found since the servers started, by where they were."""
+    """Counts the rows that pulls have found in memory (hot) and on disk (cold)."""
 
     hot: int
     cold: int
 
     @property
     def rate(self) -> float | None:
-        """The share that was in memory, or None if no row has been pulled."""
+        """The share that was hot, or None if no row has been pulled since the servers started."""
         return self.hot / total if (total := self.hot + self.cold) else None
 
 
 @dataclass(frozen=True)
 class TableInfo:
+    """A table's settings and size, added up over all shards."""
+
     config: TableConfig
     rows: int
     bytes: int
+    """The memory that the rows and their maps take."""
     missing_shards: int
+    """How many shards have lost the table, or lack it while it is being created or dropped."""
     waiting_keys: int
+    """Keys that have no row, since they have yet to occur `min_count` times."""
     waiting_bytes: int
     evicted_rows: int
     cold_rows: int
+    """The part of `rows` that has spilled to disk."""
     disk_bytes: int
     hits: Hits
 
 
 @dataclass(frozen=True)
 class Shrunk:
+    """What `Admin.shrink_table` has removed."""
+
     removed_rows: int
     removed_waiting_keys: int
 
 
 @dataclass(frozen=True)
 class GroupInfo:
+    """The state of a group of workers that train synchronously."""
+
     name: str
     size: int
     reduction: Literal["mean", "sum"]
     generation: int
     step: int
     left: list[int]
+    """The workers that have left."""
     missing: list[int]
+    """The workers that the step, or the join, is waiting for."""
     broken: str
+    """Why the group is broken, or ""."""
 
 
 @dataclass(frozen=True)
 class Redundancy:
+    """How well an elastic cluster's slots are replicated. A fixed cluster has 0 `replicas`."""
+
     replicas: int
     lost: int
+    """Slots with no replica that is up and known to have every write."""
     exposed: int
+    """Slots with some replicas, but too few."""
     moving: int
     crowded: int
+    """Slots whose replicas could be spread over more zones."""
 
 
 @dataclass(frozen=True)
 class FollowerInfo:
+    """The state of a read-only server that follows a cluster or a folder of checkpoints."""
+
     source: str
     ready: bool
     lag_s: float
+    """Seconds since the follower last had everything that its source had."""
     version: int
     checkpoint: str
     pinned: bool
     dtype: str
     trouble: str
+    """Why it cannot catch up, or ""."""
 
 
 @dataclass(frozen=True)
 class SpillInfo:
+    """Totals over a server's tables that spill to disk."""
+
     hot_rows: int
     cold_rows: int
     disk_bytes: int
@@ -89,12 +113,14 @@ class SpillInfo:
     failed_reads: int
     written_bytes: int
     full: str
+    """Why the tables cannot grow, or ""."""
     trouble: str
+    """Why rows cannot be spilled, or ""."""
 
 
 @dataclass(frozen=True)
 class ServerInfo:
-    """The rest is set only if `error` is None."""
+    """One server's report on itself. If it has an `error`, only the `address` means anything."""
 
     address: str
     error: Error | None
@@ -127,16 +153,17 @@ class ServerInfo:
 
 @dataclass(frozen=True)
 class SavedTable:
-    """`base` is empty if the checkpoint has the whole table."""
+    """One table in a checkpoint."""
 
     config: TableConfig
     rows: int
     base: str
+    """The checkpoint that this one is an increment on, or "" if it has the table in full."""
 
 
 @dataclass(frozen=True)
 class CheckpointInfo:
-    """One that is incomplete or damaged has only its `name` and an `error`."""
+    """Describes a checkpoint. An incomplete or damaged one has only a `name` and an `error`."""
 
     name: str
     error: Error | None

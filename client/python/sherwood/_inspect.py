@@ -35,7 +35,7 @@ class Bin(NamedTuple):
 
 @dataclass(frozen=True)
 class Spread:
-    """Quantiles, and a histogram."""
+    """How one number is distributed over the rows: its quantiles, and a histogram."""
 
     min: float
     p10: float
@@ -48,6 +48,8 @@ class Spread:
 
 @dataclass(frozen=True)
 class HotRow:
+    """One of the rows whose keys have occurred most often."""
+
     key: int
     count: int
     age: float
@@ -56,7 +58,10 @@ class HotRow:
 
 @dataclass(frozen=True)
 class DeadRows:
-    """A row may be dead in several ways, and counts once in the `total`."""
+    """Counts the rows that show no sign of training.
+
+    A row may be dead in several ways, and counts once in the `total`.
+    """
 
     never_pushed: int
     initial: int
@@ -67,7 +72,7 @@ class DeadRows:
 
 @dataclass(frozen=True)
 class Spectrum:
-    """Of a matrix of so many `rows`."""
+    """The singular values of a matrix of `rows` of the table's rows."""
 
     rows: int
     effective_rank: float
@@ -79,7 +84,7 @@ class Spectrum:
 
 @dataclass(frozen=True, repr=False)
 class Inspection:
-    """It prints as `sherwood inspect` does, and a notebook shows its plots."""
+    """A report on a table. It prints as `sherwood inspect` does, and a notebook shows its plots."""
 
     table: str
     checkpoint: str | None
@@ -116,9 +121,10 @@ class Inspection:
 def inspect_checkpoint(
     path: str | os.PathLike[str], table: str, *, sample: Sample = None, top: int = 10
 ) -> Inspection:
-    """As `Table.inspect`, with no server. `path` is a checkpoint's folder, or its s3:// address.
+    """Reports on a table in a checkpoint, as `Table.inspect` does, with no server.
 
-    Unless every row is read, the hottest keys are only those of the sample.
+    `path` is the checkpoint's folder, or its s3:// address. Unless every row is read, the hottest
+    keys are only those of the sample.
     """
     if not os.fspath(path):
         raise error_of("INVALID_ARGUMENT", "the checkpoint's path is empty")

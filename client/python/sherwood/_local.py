@@ -35,24 +35,29 @@ def local(
     tables: Sequence[str] | None = None,
     dtype: Dtype | Literal["int8"] | None = None,
 ) -> Client:
-    """Starts servers on free ports of loopback, and returns a client of them.
+    """Starts servers on free ports of this machine, and returns a client of them.
 
-    They stop when the client is closed or collected, or when this process ends in any way. Other
-    processes may connect to `client.servers`.
+    The servers stop when the client is closed or collected, or when this process ends in any way.
+    Other processes may connect to `client.servers`. The options that are not listed here are those
+    of `connect`.
 
     Args:
-        checkpoint_dir: Where checkpoints go: a folder, or "s3://BUCKET/PREFIX". By default it is
+        shards: How many servers to start.
+        checkpoint_dir: The folder for checkpoints, or "s3://BUCKET/PREFIX". By default it is
             ./sherwood-checkpoints, which the first save makes.
-        data_dir: Keeps the tables from one run to the next, as surely as `durability` says.
-            Without it they go with the servers.
-        memory_limit: For each server, in bytes or as in "8GiB".
-        disk_limit: The same, for the files of tables that spill. They need a `data_dir`.
-        follow: Starts read-only followers of a client's servers, of servers as `connect` takes
-            them, or of a folder of checkpoints. A string is a folder if it names one that exists,
-            or starts with "s3://". Calls wait until the followers have loaded their tables.
-        pin: The one checkpoint of that folder to serve.
+        data_dir: A folder that keeps the tables from one run to the next. Without it they are lost
+            when the servers stop.
+        durability: How soon a write reaches `data_dir`. See docs/durability.md.
+        memory_limit: Each server's limit, in bytes or as in "8GiB".
+        disk_limit: Each server's limit for the files of tables that spill, which need a `data_dir`.
+        slots: How many slots the keys are divided into. It is a power of two.
+        follow: Starts read-only followers instead of training servers. They follow a client's
+            servers, servers as `connect` takes them, or a folder of checkpoints. A string is a
+            folder if it names one that exists, or starts with "s3://". Calls wait until the
+            followers have loaded their tables.
+        pin: The one checkpoint in that folder that the followers serve.
         tables: The tables that the followers keep. By default they keep all.
-        dtype: How the followers hold weights. By default each table has its own type.
+        dtype: The type that the followers hold weights in. By default each table keeps its own.
     """
     _native.check_not_forked()
     variables = _follower_variables(follow, pin, tables, dtype)
@@ -116,7 +121,7 @@ def _follower_variables(
 
 
 class _Cluster:
-    """`sherwood up`, which lives until nobody holds the pipe to its input."""
+    """A `sherwood up` process, which stops once nobody holds the pipe to its input."""
 
     def __init__(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115

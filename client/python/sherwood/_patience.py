@@ -13,11 +13,11 @@ _GRACE_SECONDS = 1
 
 
 class Patience:
-    """For the calls on some threads."""
+    """Says how long the calls on one client's background threads may go on waiting."""
 
     def __init__(self) -> None:
         self.interrupted = False
-        """Whether the last wait for them was."""
+        """Whether the last wait for those calls was ended by Ctrl-C."""
         self._deadline = math.inf
         _all.add(self)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 
 class NativeReceipt(Protocol):
-    """The extension's receipt. The extension imports this module, through the errors it raises."""
+    """The extension's receipt, restated here because importing the extension would be circular."""
 
     def outcome(self) -> Literal["applied", "not_applied", "partly_applied", "unknown"]: ...
     def overflowed_rows(self) -> int: ...
@@ -18,7 +18,7 @@ class NativeReceipt(Protocol):
 
 
 class Receipt:
-    """What a push, assign or erase returns. If it raises, this is the exception's `receipt`."""
+    """The result of a push, assign or erase. If a write fails, its error has the `receipt`."""
 
     def __init__(self, native: NativeReceipt) -> None:
         self._native = native
@@ -26,18 +26,19 @@ class Receipt:
 
     @property
     def outcome(self) -> Literal["applied", "not_applied", "partly_applied", "unknown"]:
+        """How much of the write was applied. "unknown" means that a server has not answered."""
         with self._lock:
             return self._native.outcome()
 
     @property
     def overflowed_rows(self) -> int:
-        """Rows that a push left as they were, because they would have overflowed."""
+        """How many rows a push left unchanged, because they would have overflowed."""
         with self._lock:
             return self._native.overflowed_rows()
 
     @property
     def turned_away(self) -> dict[str, NDArray[np.uint64]]:
-        """By table, the new keys that found no memory. The rest were applied."""
+        """By table, the new keys that the servers had no room for. The other keys were applied."""
         with self._lock:
             return self._native.turned_away()
 

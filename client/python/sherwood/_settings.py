@@ -13,7 +13,7 @@ Transport = Literal["auto", "grpc"]
 
 @dataclass(frozen=True)
 class SGD:
-    """Keeps no state."""
+    """Stochastic gradient descent, which keeps no optimizer state."""
 
     _kind = "sgd"
     lr: float = 0.01
@@ -22,7 +22,7 @@ class SGD:
 
 @dataclass(frozen=True)
 class Adagrad:
-    """Keeps a float for each weight."""
+    """Adagrad, which keeps one float of state for each weight."""
 
     _kind = "adagrad"
     lr: float = 0.01
@@ -33,7 +33,7 @@ class Adagrad:
 
 @dataclass(frozen=True)
 class RowwiseAdagrad:
-    """Keeps one float for each row."""
+    """Adagrad with one float of state for each row."""
 
     _kind = "rowwise_adagrad"
     lr: float = 0.01
@@ -44,7 +44,10 @@ class RowwiseAdagrad:
 
 @dataclass(frozen=True)
 class Adam:
-    """Keeps two floats for each weight, and counts steps for each row. It decays as AdamW does."""
+    """Adam, with weight decay as in AdamW.
+
+    It keeps two floats of state for each weight, and counts steps for each row.
+    """
 
     _kind = "adam"
     lr: float = 0.001
@@ -56,7 +59,7 @@ class Adam:
 
 @dataclass(frozen=True)
 class Ftrl:
-    """FTRL-Proximal. Keeps two floats for each weight."""
+    """FTRL-Proximal, which keeps two floats of state for each weight."""
 
     _kind = "ftrl"
     lr: float = 0.05
@@ -67,6 +70,8 @@ class Ftrl:
 
 @dataclass(frozen=True)
 class Uniform:
+    """Draws a new row's weights evenly from `low` to `high`."""
+
     _kind = "uniform"
     low: float = -0.01
     high: float = 0.01
@@ -74,12 +79,16 @@ class Uniform:
 
 @dataclass(frozen=True)
 class Constant:
+    """Starts every weight of a new row at `value`."""
+
     _kind = "constant"
     value: float = 0
 
 
 @dataclass(frozen=True)
 class Normal:
+    """Draws a new row's weights from a normal distribution."""
+
     _kind = "normal"
     mean: float = 0
     stddev: float = 0.01
@@ -87,7 +96,7 @@ class Normal:
 
 @dataclass(frozen=True)
 class TruncatedNormal:
-    """A normal distribution cut off at two `stddev` from the mean."""
+    """Draws a new row's weights from a normal distribution, cut off at two `stddev`."""
 
     _kind = "truncated_normal"
     mean: float = 0
@@ -130,7 +139,10 @@ class GroupOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class Credentials:
-    """Files that are read once, on connecting. With nothing set, there is no TLS."""
+    """How a client and its servers prove who they are. With nothing set, there is no TLS.
+
+    The files are read once, on connecting. docs/security.md explains them.
+    """
 
     tls_ca: Path | None = None
     tls_server_name: str | None = None

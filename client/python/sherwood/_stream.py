@@ -79,7 +79,7 @@ def joined(pages: list[Page]) -> Page:
 
 
 def in_batches(pages: Iterator[Page], size: int) -> Iterator[Page]:
-    """Only the last batch is short."""
+    """Regroups pages into batches of `size` rows. Only the last batch is short."""
     held: list[Page] = []
     room = size
     for page in pages:

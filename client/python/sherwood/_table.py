@@ -19,10 +19,12 @@ from ._stream import Page, in_batches
 
 
 class ScanBatch(NamedTuple):
+    """Some of a table's rows, from `Table.scan`."""
+
     keys: Keys
     rows: Rows
     counts: NDArray[np.uint32]
-    """Occurrences in pushes, as of each row's last write, up to 65,535."""
+    """How often each key had occurred in pushes at its last write, up to 65,535."""
 
 
 class BaseTable:
@@ -35,7 +37,7 @@ class BaseTable:
 
     @property
     def config(self) -> TableConfig:
-        """As it was when this handle was made."""
+        """The table's settings, as they were when this handle was made."""
         return self._config
 
     @property
@@ -75,10 +77,14 @@ class BaseTable:
         out: Rows | None = None,
         return_found: bool = False,
     ) -> Rows | tuple[Rows, Found]:
-        """Returns the keys' rows, in `out` if that is given. It never writes.
+        """Returns the keys' rows as float32. It never creates a row.
 
-        A key with no row reads as its initial value, or as zeros if `training` is false.
-        `return_found` adds whether each key has a row.
+        Args:
+            training: If this is true, a key with no row reads as its initial value. Otherwise it
+                reads as zeros.
+            bags: Pools the keys' rows, and returns one row for each bag.
+            out: An array to write the rows to.
+            return_found: Also returns whether each key has a row.
         """
         pull = native_pull(
             self._native, self.dim, keys, bags=bags, out=out, found=return_found, copy=False
@@ -95,7 +101,7 @@ class BaseTable:
         bags: Bags | None = None,
         out: Rows | None = None,
     ) -> Pending[Rows]:
-        """Starts a pull. Its input is copied."""
+        """Copies the input, and starts a `pull`."""
         pull = native_pull(self._native, self.dim, keys, bags=bags, out=out, found=False, copy=True)
         call = pull_call(self._connection.native, [pull], training)
         return self._connection.background.start(lambda: call()[0])
@@ -112,9 +118,14 @@ class BaseTable:
     ) -> Receipt:
         """Sums the gradients of equal keys, and takes one optimizer step for each, exactly once.
 
-        `counts` says how often each key occurred, if you have removed duplicates. `lr` replaces the
-        table's rate for this step. `event_time` is when the batch's events happened, for the
-        table's clock to follow. If a sum is not finite, nothing is sent.
+        If a sum is not finite, nothing is sent.
+
+        Args:
+            bags: The bags that the pull had. The gradients are then those of the pooled rows.
+            counts: How often each key occurred, if you have removed duplicates.
+            lr: Replaces the table's learning rate for this step.
+            event_time: When the batch's events happened. The table's clock then follows this in
+                place of the time of day.
         """
         push = native_push(
             self._native,
@@ -139,7 +150,7 @@ class BaseTable:
         lr: float | None = None,
         event_time: datetime | float | None = None,
     ) -> Pending[Receipt]:
-        """Starts a push. Its input is copied."""
+        """Copies the input, and starts a `push`."""
         push = native_push(
             self._native,
             self.dim,
@@ -155,17 +166,18 @@ class BaseTable:
         return self._connection.background.start(call, write=True)
 
     def assign(self, keys: ArrayLike, rows: ArrayLike) -> Receipt:
-        """Sets weights and resets optimizer state. Of equal keys, the last wins."""
+        """Sets weights and resets optimizer state. If a key is repeated, its last row wins."""
         key_array = as_keys(keys)
         row_array = as_floats(rows, "rows", (*key_array.shape, self.dim))
         return write(lambda receipt: self._native.assign(key_array, row_array, receipt))
 
     def erase(self, keys: ArrayLike) -> Receipt:
+        """Removes the keys' rows. A key that has none is ignored."""
         key_array = as_keys(keys)
         return write(lambda receipt: self._native.erase(key_array, receipt))
 
     def size(self) -> int:
-        """How many rows it has."""
+        """Returns the number of rows."""
         return self._native.size()
 
     def scan(self, batch_size: int = 65536) -> Iterator[ScanBatch]:
@@ -173,15 +185,17 @@ class BaseTable:
 
         Writes may go on: a key that is present throughout appears exactly once.
         """
-        return (
-            ScanBatch(**batch) for batch in in_batches(self._pages(), as_batch_size(batch_size))
-        )
+        batches = in_batches(self._pages(), as_batch_size(batch_size))
+        return (ScanBatch(**batch) for batch in batches)
 
     def inspect(self, *, sample: Sample = None, top: int = 10) -> Inspection:
-        """Sums up the table's counts, ages, norms, hottest keys, dead rows and rank.
+        """Reports on the table's counts, ages, norms, hottest keys, dead rows and rank.
 
-        It reads about `sample` rows, 200,000 by default or "all", and lists the `top` hottest keys.
-        Writes may go on.
+        Writes may go on meanwhile.
+
+        Args:
+            sample: About how many rows to read, or "all". The default is 200,000.
+            top: How many of the hottest keys to list.
         """
         servers, name = self._native.locate()
         return inspect_table(servers, self._connection.options, name, sample, top)

@@ -16,7 +16,7 @@ _ALIGNMENT = 8
 
 
 def new_floats(size: int, device: torch.device) -> Tensor:
-    """On the CPU it is recycled, where malloc would have the kernel clear its pages each step."""
+    """Returns an uninitialized buffer. On the CPU it is recycled, to spare page faults."""
     if device.type == "cpu":
         return torch.from_numpy(_native.pooled_floats(size))
     return torch.empty(size, dtype=torch.float32, device=device)
@@ -77,7 +77,7 @@ class Outputs:
         self._places = sorted(range(len(order)), key=order.__getitem__)
 
     def split(self, buffer: Tensor) -> list[Tensor]:
-        """Autograd does not take these for views, so each may be changed in place."""
+        """Cuts a buffer into tensors that autograd lets the caller change in place."""
         parts: list[Tensor] = []
         for block, shape, rows in self._blocks:
             parts += buffer[block].view(shape).unsafe_split_with_sizes(rows)

@@ -41,13 +41,14 @@ def save(
 
         save("last", model, {"dense": dense, "sparse": sparse, "epoch": epoch})
 
-    It replaces, atomically, what this function saved under the name for the same tables.
+    If this function has already saved the same tables under this name, the new checkpoint replaces
+    the old one atomically.
 
     Args:
         state: Optimizers, schedulers and anything else that has a `state_dict`, and plain values
             such as numbers, strings, tensors and lists of them. The first rank's are kept.
         incremental: Saves only the rows that have changed, as `Client.save` does.
-        overwrite: Also replaces a checkpoint of that name that is something else's.
+        overwrite: Also replaces a checkpoint of that name that is not of this model.
     """
     from . import _dense_state  # It takes a second to import.
 
@@ -91,7 +92,7 @@ def load(
     *,
     missing_ok: bool = False,
 ) -> dict[str, Any]:
-    """Puts back what `save` kept, and returns its plain values. Every rank must call it.
+    """Restores what `save` kept, and returns its plain values. Every rank must call it.
 
         epoch = load("last", model, {"dense": dense}, missing_ok=True).get("epoch", 0)
 
@@ -177,7 +178,7 @@ def _has_state(value: object) -> bool:
 
 
 def _is_replaceable(info: CheckpointInfo, job: _Job) -> bool:
-    """The servers decide for one that is incomplete or damaged."""
+    """Returns whether a save may overwrite it. The servers decide for a damaged checkpoint."""
     names = sorted(table.config.name for table in info.tables)
     opened_as = sorted({table.name for table in job.handles})
     is_ours = _SAVE_ID in info.metadata and names in (job.tables, opened_as)

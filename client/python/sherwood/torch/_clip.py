@@ -13,9 +13,10 @@ from ._norms import norm_of
 def clip_grad_norm_(
     parameters: nn.Module | Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0
 ) -> Tensor:
-    """`torch.nn.utils.clip_grad_norm_`, which also takes a whole model, and sparse gradients.
+    """Clips gradients as `torch.nn.utils.clip_grad_norm_` does, and returns their norm.
 
-    If the norm is not finite, what is finite in the gradients becomes zero.
+    It also takes a whole model, and sparse gradients. If the norm is not finite, every finite value
+    in the gradients becomes zero.
     """
     norm_type = float(norm_type)
     if not (max_norm >= 0 and norm_type > 0):

@@ -39,11 +39,11 @@ class _Collection(TableModule):
         self._plans: dict[object, Plan] = {}
 
     def request(self, features: Any) -> Request:
-        """What `forward` will look up, for `prefetch`."""
+        """Describes what `forward` will look up for the same argument, for `prefetch`."""
         return self._request(self._inputs(features)[0])
 
     def _inputs(self, given: Any) -> tuple[Inputs, list[Feature] | None]:
-        """Also returns the features, if some of their rows will need more done to them.
+        """Returns a lookup's inputs, and its features if some of their rows will need more work.
 
         Batches of plain tensors mostly have the shapes of the last, and then reuse its plan.
         """
@@ -80,12 +80,13 @@ class _Collection(TableModule):
 
 
 class EmbeddingBagCollection(_Collection):
-    """An `EmbeddingBag` for each feature. Features may share a table.
+    """An `EmbeddingBag` for each feature, all looked up in one round trip.
 
     Args:
-        tables: Each feature's table, by the feature's name.
-        mode: For all features, or for each by name.
-        is_weighted: As in TorchRec, a `KeyedJaggedTensor`'s weights apply only with this.
+        tables: Each feature's table, by the feature's name. Features may share a table.
+        mode: "sum", "mean" or "max", or a dict with one of those for each feature.
+        is_weighted: Applies a `KeyedJaggedTensor`'s weights, which are otherwise ignored, as in
+            TorchRec.
     """
 
     def __init__(
@@ -125,7 +126,7 @@ class EmbeddingBagCollection(_Collection):
         - a dict whose values are 1-D keys, each a bag; 2-D keys; `(keys, offsets)` or
           `(keys, offsets, weights)`; or jagged.
 
-        Named features that the collection does not have are passed over.
+        Named features that the collection does not have are ignored.
         """
         inputs, unfinished = self._inputs(features)
         outputs = dict(zip(self.tables, self._look_up(inputs), strict=True))
@@ -153,10 +154,10 @@ class EmbeddingBagCollection(_Collection):
 
 
 class EmbeddingCollection(_Collection):
-    """An `Embedding` for each feature, for sequences. Features may share a table.
+    """An `Embedding` for each feature, all looked up in one round trip. It suits sequences.
 
     Args:
-        tables: Each feature's table, by the feature's name.
+        tables: Each feature's table, by the feature's name. Features may share a table.
     """
 
     @uncompiled

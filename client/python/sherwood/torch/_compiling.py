@@ -10,11 +10,11 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def uncompiled(function: _Function) -> _Function:
-    """It runs as it is, between two graphs."""
+    """Makes a function run eagerly, between two graphs."""
     return cast(_Function, torch.compiler.disable(function))
 
 
 def keep_out_of_graphs(tensor_class: type) -> None:
-    """PyTorch 2.6 has no such list, and traces no subclass unless it is asked to."""
+    """Stops a tensor subclass from being traced. PyTorch 2.6 traces none, and has no such list."""
     classes: set[type] = getattr(torch._dynamo.config, "nontraceable_tensor_subclasses", set())
     classes.add(tensor_class)

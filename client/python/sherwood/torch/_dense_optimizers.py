@@ -17,7 +17,7 @@ from ._rows import Marker, RowsModule
 
 
 class OwnOptimizer(Optimizer):
-    """One that the hooks below leave alone."""
+    """An optimizer of Sherwood's own, which the hooks below leave alone."""
 
 
 @functools.cache

@@ -43,13 +43,17 @@ class _OneTable(TableModule):
         overwrite: bool = False,
         **options: Any,
     ) -> _Self:
-        """Gives the table those of the rows that it lacks, so a restarted job keeps its training.
+        """Writes pretrained rows to a table, and returns a module on that table.
 
-        Frozen rows are always the ones given: if the table has others, this raises and changes
-        nothing. With `overwrite` it replaces them.
+        By default it writes only the rows that the table lacks, so a restarted job keeps its
+        training. Nothing may push to these keys meanwhile. Other options go to the constructor.
 
-        Row i belongs to `keys[i]`, by default i. The options are those of the constructor. Nothing
-        may push to these keys meanwhile.
+        Args:
+            embeddings: A row for each key.
+            keys: The key of each row. By default row i has the key i.
+            freeze: Keeps the module from being trained. Frozen rows are always the ones given, so
+                if the table has other rows for these keys, this raises and changes nothing.
+            overwrite: Replaces the rows that the table already has for these keys.
         """
         module = cls(table, **options)
         given = Pretrained(table, embeddings, keys, module.padding_idx)
@@ -65,10 +69,10 @@ class _OneTable(TableModule):
 
 
 class Embedding(_OneTable):
-    """`torch.nn.Embedding`, for any 64-bit keys.
+    """A `torch.nn.Embedding` whose rows are in a table, and which takes any 64-bit keys.
 
-    `padding_idx` is a key like any other, even if negative. It never gets a row, and reads as zeros
-    or as its row in `from_pretrained`, which `state_dict` keeps.
+    `padding_idx` is a key like any other, even if it is negative. It never gets a row in the table.
+    It reads as zeros, or as its row in `from_pretrained`, which `state_dict` keeps.
     """
 
     @uncompiled
@@ -84,7 +88,7 @@ class Embedding(_OneTable):
         return rows
 
     def request(self, input: Tensor) -> Request:
-        """What `forward` will look up, for `prefetch`."""
+        """Describes what `forward` will look up for the same argument, for `prefetch`."""
         return self._request(inputs_of([self._feature(input)]))
 
     def _feature(self, input: Tensor) -> Feature:
@@ -93,7 +97,10 @@ class Embedding(_OneTable):
 
 
 class EmbeddingBag(_OneTable):
-    """`torch.nn.EmbeddingBag`, for any 64-bit keys. The key `padding_idx` is left out of bags."""
+    """A `torch.nn.EmbeddingBag` whose rows are in a table, and which takes any 64-bit keys.
+
+    The key `padding_idx` is left out of bags.
+    """
 
     def __init__(
         self,
@@ -120,7 +127,7 @@ class EmbeddingBag(_OneTable):
     def request(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Request:
-        """What `forward` will look up, for `prefetch`."""
+        """Describes what `forward` will look up for the same arguments, for `prefetch`."""
         return self._request(inputs_of([self._feature(input, offsets, per_sample_weights)]))
 
     def extra_repr(self) -> str:

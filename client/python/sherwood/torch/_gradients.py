@@ -22,7 +22,9 @@ _TENSOR_GRAD: Any = vars(torch._C.TensorBase)["grad"]
 
 @dataclass
 class Round:
-    """What `torch.nn.Embedding` would have in its `weight.grad`: `scale` times the sums' total.
+    """One accumulation of a module's gradients.
+
+    `scale` times the total of `sums` is what `torch.nn.Embedding` would have in `weight.grad`.
 
     Scaling changes only a number, so it costs nothing and leaves norms that are known valid.
     """
@@ -44,7 +46,7 @@ class Round:
         return self.factor if self.inverse_scale is None else times(self.factor, self.inverse_scale)
 
     def unscale(self, inverse_scale: Tensor) -> None:
-        """A scaler that only looks for overflows gives 1."""
+        """Records a GradScaler's inverse scale. A scaler that only looks for overflows gives 1."""
         if self.is_unscaled:
             return
         known, given = self.inverse_scale, inverse_scale.detach().reshape(()).float()
@@ -67,7 +69,7 @@ class Round:
 
 
 class RowGradients:
-    """`current` is what the module's marker shows as its gradient."""
+    """One module's gradients. `current` is what the module's marker shows as its gradient."""
 
     def __init__(self, tables: Iterable[str]) -> None:
         self.tables = frozenset(tables)
@@ -92,7 +94,7 @@ class RowGradients:
         return self.current is not None or bool(self.kept) or self.own_gradient is not None
 
     def round(self) -> Round:
-        """The current one. Under DDP there is one even if only other ranks used the module."""
+        """Returns the current round. Under DDP there is one even if only other ranks used it."""
         if self.current is None:
             self.current = Round()
         return self.current
@@ -115,7 +117,7 @@ class RowGradients:
             )
 
     def before_backward(self) -> None:
-        """What was done to the gradient so far must not be done to what is added to it."""
+        """Ends or folds the round, so that earlier scaling does not apply to new gradients."""
         self.hidden = False
         if self.current is None:
             return
@@ -137,7 +139,7 @@ class RowGradients:
         return sums[self._first_of_pass :] if is_same else []
 
     def clear(self) -> None:
-        """A dense optimizer's `zero_grad` spares what it has stepped. Any other spares nothing."""
+        """Does `zero_grad`. A dense optimizer's keeps the rounds that it has already stepped."""
         self.hidden = False
         if not self.dense_is_clearing:
             self.kept = []

@@ -40,7 +40,7 @@ class Bags(NamedTuple):
         return tensor.reshape(-1).narrow(0, self.first_key, self.key_count)
 
     def own_offsets(self) -> Tensor:
-        """They start at 0, and have the last."""
+        """Returns the feature's offsets. They start at 0, and include the end of the last bag."""
         device, count = self.keys.device, self.bag_count
         if self.offsets is None:
             width = self.shape[1] if len(self.shape) > 1 else 1
@@ -61,14 +61,14 @@ def signed_key(key: int | None) -> int | None:
 
 
 def single_keys(keys: Tensor) -> Bags:
-    """What `torch.nn.Embedding` takes."""
+    """Reads the input of `torch.nn.Embedding`."""
     _check_integers(keys, "keys")
     count = keys.numel()
     return Bags(keys, keys.shape, count, count)
 
 
 def bags_of(keys: Any, offsets: Tensor | None, weights: Any, has_last_offset: bool) -> Bags:
-    """What `torch.nn.EmbeddingBag` takes, and anything jagged: it has values and offsets."""
+    """Reads the input of `torch.nn.EmbeddingBag`, or anything jagged with values and offsets."""
     if is_jagged(keys):
         if offsets is not None:
             raise InvalidArgumentError("a jagged input has its own offsets")
@@ -96,7 +96,7 @@ def bags_of(keys: Any, offsets: Tensor | None, weights: Any, has_last_offset: bo
 def features_of(
     given: Any, names: Sequence[str], *, pooled: bool, has_last_offset: bool, is_weighted: bool
 ) -> list[Bags]:
-    """What a collection takes, in the order of `names`."""
+    """Reads the input of a collection, and returns its features in the order of `names`."""
     if isinstance(given, Tensor):
         return _columns_of(given, names, pooled)
     if is_jagged(given) and hasattr(given, "keys"):
@@ -238,7 +238,10 @@ def _split_in_graph(whole: Bags, offsets: Tensor, first_bags: list[int]) -> list
 
 
 def arange_of_unknown(count: int, device: torch.device) -> Tensor:
-    """For a count that was read from a tensor. Making a tensor tells a tracer that it is a size."""
+    """Does `arange` for a count that was read from a tensor.
+
+    Making a tensor of that size tells a tracer that the count is a size.
+    """
     return torch.ones(count, dtype=torch.int64, device=device).cumsum(0) - 1
 
 

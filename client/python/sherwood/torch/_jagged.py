@@ -17,20 +17,22 @@ class Jagged:
     _offsets: Tensor | Bags  # Bags put off the work of finding them.
 
     def values(self) -> Tensor:
-        """A row for each key, with the sequences end to end."""
+        """Returns a row for each key, with the sequences end to end."""
         return self._values
 
     def offsets(self) -> Tensor:
-        """Where each sequence starts, and where the last one ends."""
+        """Returns where each sequence starts, and where the last one ends."""
         offsets = (
             self._offsets if isinstance(self._offsets, Tensor) else self._offsets.own_offsets()
         )
         return offsets.to(self._values.device)
 
     def lengths(self) -> Tensor:
+        """Returns the number of rows in each sequence."""
         return self.offsets().diff()
 
     def to_dense(self) -> list[Tensor]:
+        """Returns a tensor for each sequence."""
         return list(self._values.split(self.lengths().tolist()))
 
     def to_padded_dense(

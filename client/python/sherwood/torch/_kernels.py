@@ -36,7 +36,7 @@ class _Memory:
 
 
 class KernelLookup(Lookup):
-    """The native lookup orders its own work across streams, so no call here waits for another."""
+    """A lookup of keys on a GPU. The native lookup orders its own work across streams."""
 
     _native_lookup: "_native.KernelLookup"  # A build without CUDA has no such class.
     _unique_keys: _native.UniqueKeys

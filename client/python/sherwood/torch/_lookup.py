@@ -47,7 +47,7 @@ class Sum(NamedTuple):
 
 
 class Lookup(ABC):
-    """Its methods are for the trainer's thread. What `start` returns may run on another."""
+    """One batch's lookup. Only the call that `start` returns may run off the trainer's thread."""
 
     def __init__(self, inputs: Inputs, padding: int | None, training: bool) -> None:
         self._inputs = inputs

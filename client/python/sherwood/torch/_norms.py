@@ -27,7 +27,7 @@ def totals(terms: Iterable[tuple[str, KeyedRows]]) -> ByTable:
 
 
 def by_table(sums: Iterable[Sum]) -> ByTable:
-    """Their totals, on the host."""
+    """Returns the totals of the sums for each table, on the host."""
     return totals(
         (rows.table, KeyedRows(rows.keys, rows.values))
         for each in sums

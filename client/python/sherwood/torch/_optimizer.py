@@ -25,17 +25,18 @@ from ._team import BothHooks, Team
 
 
 class SparseOptimizer(OwnOptimizer, Joinable):
-    """Pushes the gradients of a model's Sherwood modules. Each table's own optimizer applies them.
+    """Pushes the gradients of a model's Sherwood modules, for each table's optimizer to apply.
 
-    It has a parameter group for each table, with its name as "table" and its rate as "lr".
-
-    Under DDP or FSDP the ranks form a group at their first step, and the rows take one step for
-    the mean of the ranks' gradients.
+    It has a parameter group for each table, with the table's name as "table" and its learning rate
+    as "lr". Under DDP or FSDP the ranks form a group at their first step, and the rows take one
+    step for the mean of the ranks' gradients.
 
     Args:
-        lr: For all tables, in place of their own.
+        model: The model itself, and not its parameters.
+        lr: One learning rate for all tables, in place of their own.
         asynchronous: Makes each rank's push a step of its own, with no waiting for the others.
-        group: A group of your own. Each `step` is this worker's part in its next step.
+        group: A group from `Client.join_group`. Each `step` is then this worker's part of the
+            group's next step.
     """
 
     # GradScaler then calls `step` even on an overflow, which keeps a group's workers in step.
@@ -106,8 +107,9 @@ class SparseOptimizer(OwnOptimizer, Joinable):
     ) -> float | None:
         """Pushes the gradients that have accumulated, and clears them.
 
-        It returns once the servers have them or, in a `prefetch` loop, at once. There, what it
-        raises is an earlier step's failure, and this step is on its way.
+        It returns once the servers have applied them. In a `prefetch` loop it returns at once, and
+        anything that it raises is an earlier step's failure, while this step is on its way.
+        `event_time` is as for `Table.push`.
         """
         loss = None
         if closure is not None:
@@ -128,7 +130,7 @@ class SparseOptimizer(OwnOptimizer, Joinable):
             gradients.clear()
 
     def state_dict(self) -> dict[str, Any]:
-        """Only the rates. The rows' optimizer state is in the servers' checkpoints."""
+        """Returns only the learning rates. The rows' optimizer state is on the servers."""
         return {"state": {}, "param_groups": [group | {"params": []} for group in self._groups]}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -145,7 +147,7 @@ class SparseOptimizer(OwnOptimizer, Joinable):
             raise InvalidArgumentError("a SparseOptimizer has only its model's tables")
 
     def join_hook(self, **options: Any) -> JoinHook:
-        """For `Join([ddp, sparse])`: a rank with no more data takes part in the others' steps."""
+        """Lets a rank with no more data take part in the others' steps, under `Join`."""
         self._join_hooks.add(hook := JoinHook() if self._follows_ddp else self._follower(options))
         return hook
 

@@ -20,18 +20,20 @@ def prefetch(
     staleness: int = 1,
     repeatable: bool = False,
 ) -> Iterator[_Batch]:
-    """Yields the loader's batches, while threads pull later ones' rows and push the last steps.
+    """Yields the loader's batches, while threads pull rows for later batches and push steps.
 
         for keys, labels in prefetch(loader, lambda batch: model.items.request(batch[0])):
 
-    A batch's rows may lack this process's steps from the `staleness` batches before it, and have
-    all its earlier ones. A push that fails raises from a later step or flush, or when the
-    batches run out. The loader must not reuse a batch's tensors.
+    A push that fails raises from a later step or flush, or when the batches run out. The loader
+    must not reuse a batch's tensors.
 
     Args:
-        requests: Says what the model will look up for a batch. A `forward` with equal arguments
-            gets the rows that were pulled ahead, and any other pulls for itself.
-        repeatable: The rows always lack those steps, since pushes wait for the pulls before them.
+        requests: A function that says what the model will look up for a batch. A `forward` with
+            equal arguments gets the rows that were pulled ahead, and any other pulls for itself.
+        staleness: How many batches ahead rows are pulled. A batch's rows may lack this process's
+            steps from that many batches before it, and have all its earlier steps.
+        repeatable: Makes the rows always lack those steps, so that runs can be repeated. Pushes
+            then wait for the pulls before them.
     """
     if not callable(requests):
         raise InvalidArgumentError(

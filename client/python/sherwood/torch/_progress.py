@@ -35,7 +35,10 @@ class Progress:
         self._restores = [_native.last_restore(table._native) for table in self._tables]
 
     def check(self) -> None:
-        """It is not done by `load`, since restoring the rows may come second, on another rank."""
+        """Raises if the dense weights and the rows are from different steps.
+
+        `load` cannot check this, since the rows may be restored after it, by another rank.
+        """
         if self.dense_at == self._rows_at or self._restores is None:
             return
         for table, restore in zip(self._tables, self._restores, strict=True):

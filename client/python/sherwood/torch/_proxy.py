@@ -43,7 +43,7 @@ _ASSIGNING = frozenset({"__setitem__", "__iadd__", "__isub__", "__ipow__", "__se
 
 
 class Proxy(Tensor):
-    """With a `_factor` it is a copy, as from scaling the gradient out of place."""
+    """A marker's gradient or, if it has a `_factor`, a scaled copy of that gradient."""
 
     _gradients: RowGradients
     _scope: Scope
@@ -171,7 +171,7 @@ class Proxy(Tensor):
         return torch.zeros(self.shape, dtype=self.dtype, device=self.device)
 
     def _overflowed(self) -> Tensor:
-        """On this rank or, under DDP, on any."""
+        """Returns whether the gradient has overflowed on this rank or, under DDP, on any."""
         overflowed = self._gradients.round().overflowed(self.device)
         if (own := self._gradients.own_gradient) is not None:
             overflowed |= any_not_finite([own], self.device)

@@ -19,7 +19,7 @@ from ._team import Team
 
 
 class Push:
-    """It is made on the trainer's thread, without waiting for a device. Any thread can `send`."""
+    """One step's push. The trainer's thread makes it without waiting, and any thread can `send`."""
 
     def __init__(
         self,

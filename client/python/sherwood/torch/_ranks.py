@@ -33,7 +33,7 @@ def rank_count() -> int:
 
 
 class Ranks:
-    """All `members`, which are global ranks, must make each call together, and make this too."""
+    """A process group of some global ranks, which must create it and make each call together."""
 
     def __init__(self, members: Sequence[int], timeout: float, must: str) -> None:
         """`must` says what every rank has to do, for when some do not come."""
@@ -142,7 +142,8 @@ def own_ranks(owner: object, members: tuple[int, ...], timeout: float, must: str
     """Returns a process group that only `owner` uses, for as long as it lives.
 
     Groups are used again and never destroyed. Each rank collects its garbage at a time of its own,
-    and PyTorch names a new group by how many there are. So the ranks agree on one that all can spare.
+    and PyTorch names a new group by how many there are. So the ranks agree on one that all can
+    spare.
     """
     known = _known(dist.group.WORLD).lent.setdefault((members, timeout), [])
     if known:

@@ -22,7 +22,10 @@ from ._wrappers import keep_from_sharding
 
 
 class Marker(nn.Parameter):
-    """Python sees a `Proxy` as its gradient. Autograd and DDP see a plain tensor beneath that."""
+    """The parameter that stands for a module's rows.
+
+    Python sees a `Proxy` as its gradient. Autograd and DDP see a plain tensor beneath that.
+    """
 
     _holder: Callable[[], RowsModule | None]
 
@@ -89,7 +92,7 @@ class RowsModule(nn.Module):
         keep_from_sharding(self)
 
     def adopt(self) -> Tensor:
-        """Moving a module or loading its state may put a plain parameter in the marker's place."""
+        """Returns the marker, and first makes it a `Marker` again if a move or load replaced it."""
         marker: Any = self._parameters["marker"]
         if type(marker) is nn.Parameter:
             marker.__class__ = Marker
@@ -98,13 +101,13 @@ class RowsModule(nn.Module):
         return self.marker
 
     def follow(self, anchor: Tensor) -> None:
-        """FSDP moves the parameters that it takes to the GPU, and only those."""
+        """Moves the marker to the anchor's device, since FSDP moves only what it shards."""
         if self.marker.is_cpu and not (anchor.is_cpu or anchor.is_meta):
             self.gradients.forget_own_gradient()
             self.marker.data = self.marker.data.to(anchor.device)
 
     def hide_gradients(self, hidden: bool) -> None:
-        """A zero takes their place, since PyTorch expects optimizer state for all that trains."""
+        """Shows a zero as the gradient, since PyTorch expects optimizer state for what trains."""
         self.gradients.hidden = hidden
         self.zero = torch.zeros_like(self.marker) if hidden and self.marker.requires_grad else None
 

@@ -20,7 +20,9 @@ from ._team import Team
 
 
 class Scope:
-    """A module has one of its own until a `SparseOptimizer` gives all its modules another.
+    """The modules whose gradients are stepped together.
+
+    A module has a scope of its own until a `SparseOptimizer` gives all its modules a shared one.
 
     Modules that share tables are a *family*. They are like tied weights, which are one parameter,
     so each reports an equal share of the family's norm.
@@ -59,7 +61,7 @@ class Scope:
         self.ranks = self.ranks or ranks
 
     def team(self) -> Team | None:
-        """There is one if ranks average their gradients. They must first ask for it together."""
+        """Returns a team if ranks average their gradients. They must first ask for it together."""
         if self._team is None and self._model is not None and rank_count() > 1:
             if not self.ranks and (model := self._model()) is not None:
                 self.ranks = _wrappers.members_of(model)
@@ -68,7 +70,7 @@ class Scope:
         return self._team
 
     def before_lookup(self) -> None:
-        """A dense optimizer may step after ours, so a round that was pushed stays until now."""
+        """Clears the rounds that were pushed, which were kept for a dense optimizer's step."""
         if self.has_pushed:
             self.has_pushed = False
             for member in self.members:
@@ -80,7 +82,7 @@ class Scope:
             member.before_backward()
 
     def norm(self, gradients: RowGradients, norm_type: float) -> Tensor:
-        """The module's share, before its scale. The host computes it, but for a single lookup."""
+        """Returns the module's share of its family's norm, before scaling."""
         if gradients.round().pushed:
             return torch.zeros((), device=CPU)
         family = self._family_of(gradients)

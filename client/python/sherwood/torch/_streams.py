@@ -15,7 +15,7 @@ from .._errors import FailedPreconditionError
 
 
 class Streams:
-    """For one device."""
+    """The side streams of one device."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -73,7 +73,7 @@ def streams_of(device: torch.device) -> Streams:
 
 
 def download(tensors: Sequence[Tensor]) -> Callable[[], list[Tensor]]:
-    """The same as `Streams.download`, for any devices. A tensor on the CPU is not copied."""
+    """Does `Streams.download` for tensors on any devices. A tensor on the CPU is not copied."""
     calls = {
         device: streams_of(device).download([t for t in tensors if t.device == device])
         for device in {t.device for t in tensors if not t.is_cpu}

@@ -50,7 +50,10 @@ class Step(NamedTuple):
 
 
 class Team:
-    """`families` numbers the tables. Those with one number share a norm."""
+    """The ranks that train one model.
+
+    `families` gives each table a number, and tables with the same number share a norm.
+    """
 
     def __init__(
         self, members: Members, client: Client, families: Mapping[str, int], forms_group: bool
@@ -64,7 +67,7 @@ class Team:
         self.group = self._form_group() if forms_group else None
 
     def _form_group(self) -> Group:
-        """Its name is random, so no other job on the cluster has it."""
+        """Joins a group with a random name, which no other job on the cluster has."""
         name = self._ranks.gather(f"torch-{uuid.uuid4().hex}")[0]
         try:
             return self._client.join_group(name, size=self.size, worker=self._ranks.me)
@@ -80,7 +83,7 @@ class Team:
         )
 
     def norms(self, norm_type: float, rows: OwnRows) -> list[float]:
-        """For each family, of the sum of the ranks' terms."""
+        """Returns each family's norm of the sum of the ranks' terms."""
         said, norms = self._say(_Doing.NORM, norm_type, rows)
         return [norm * self._boost(said) for norm in norms]
 
@@ -104,7 +107,10 @@ class Team:
     def _say(
         self, doing: _Doing, number: float, rows: OwnRows
     ) -> tuple[list[list[float]], list[float]]:
-        """Helps with others' norms until its own turn comes. Returns what all then said."""
+        """Announces what this rank is doing, and returns what all ranks have announced.
+
+        It first takes part in any norms that other ranks have asked for.
+        """
         while True:
             said = self._ranks.say([doing, number], _MUST[doing])
             asked = [each for what, each in said if what == _Doing.NORM]

@@ -21,13 +21,13 @@ Members = tuple[int, ...]
 
 
 def keep_from_sharding(module: nn.Module) -> None:
-    """Both FSDPs leave alone a module that `replicate` has taken, so this one claims to be."""
+    """Marks a module as taken by `replicate`, which makes both FSDPs leave it alone."""
     if dist.is_available():
         vars(module)[REGISTRY_KEY] = {"replicate": None}
 
 
 def running_ddp() -> DistributedDataParallel | None:
-    """The one whose `forward` this thread is in."""
+    """Returns the DDP wrapper whose `forward` this thread is in."""
     return DistributedDataParallel._active_ddp_module
 
 
@@ -71,7 +71,7 @@ def is_distributed(tensor: object) -> bool:
 
 
 def whole(tensor: Tensor) -> Tensor:
-    """All ranks must ask for a distributed tensor's together."""
+    """Gathers a distributed tensor. All ranks must call this together."""
     return tensor.full_tensor() if is_distributed(tensor) else tensor  # type: ignore[attr-defined]
 
 
@@ -88,7 +88,7 @@ def members_in(group: Any) -> Members:
 
 
 def members_of(model: nn.Module) -> Members:
-    """By the wrappers that are in the model or have taken its parameters. It may have none."""
+    """Returns the ranks that share the model, going by its wrappers. There may be none."""
     return max(_members_of_each(model), key=len, default=()) if rank_count() > 1 else ()
 
 

@@ -43,8 +43,10 @@ struct Gradients {
 struct TablePlace {
   Table table;
   std::span<const Key> keys;
-  size_t first_count;  // There is a count for each key,
-  size_t first_value;  // and a row of values. Tables leave no gaps.
+  // Where the table starts in the array of counts, which has one for each key,
+  // and in that of values, which has a row for each. Tables leave no gaps.
+  size_t first_count;
+  size_t first_value;
 };
 
 class Lookup;
