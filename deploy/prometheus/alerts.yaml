@@ -119,7 +119,7 @@ groups:
           summary: "Over 5% of calls to {{ $labels.instance }} fail."
 
       - alert: SherwoodSlow
-        expr: histogram_quantile(0.99, rate(sherwood_rpc_duration_seconds_bucket{method=~"Pull|Push"}[5m])) > 1
+        expr: histogram_quantile(0.99, rate(sherwood_rpc_duration_seconds_bucket{method=~"Pull|PullPooled|Push"}[5m])) > 1
         for: 10m
         labels: { severity: warning }
         annotations:
@@ -141,7 +141,7 @@ groups:
       - alert: SherwoodCheckpointOld
         expr: >-
           time() - sherwood_last_checkpoint_timestamp_seconds > 24 * 3600
-          and sum without (method) (increase(sherwood_rpc_keys_total{method=~"Push|Assign|Erase"}[2h])) > 0
+          and sum without (method) (increase(sherwood_rpc_keys_total{method=~"Push|PushStep|Assign|Erase"}[2h])) > 0
         for: 3h
         labels: { severity: warning }
         annotations:

@@ -230,6 +230,20 @@ tests:
         eval_time: 15m
         exp_samples: *sick
 
+  - name: Slow, for pooled pulls but not for steps that wait for other workers
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_rpc_duration_seconds_bucket{job="sherwood",instance="sick",method="PullPooled",le="1"}', values: 0+90x15 }
+      - { series: 'sherwood_rpc_duration_seconds_bucket{job="sherwood",instance="well",method="PushStep",le="1"}', values: 0+90x15 }
+      - { series: 'sherwood_rpc_duration_seconds_bucket{job="sherwood",instance="sick",method="PullPooled",le="10"}', values: 0+100x15 }
+      - { series: 'sherwood_rpc_duration_seconds_bucket{job="sherwood",instance="well",method="PushStep",le="10"}', values: 0+100x15 }
+      - { series: 'sherwood_rpc_duration_seconds_bucket{job="sherwood",instance="sick",method="PullPooled",le="+Inf"}', values: 0+100x15 }
+      - { series: 'sherwood_rpc_duration_seconds_bucket{job="sherwood",instance="well",method="PushStep",le="+Inf"}', values: 0+100x15 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodSlow",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: *sick
+
   - name: UpdatesRefused
     interval: 1m
     input_series:
@@ -257,6 +271,18 @@ tests:
       - { series: 'sherwood_last_checkpoint_timestamp_seconds{job="sherwood",instance="well"}', values: -90000x200 }
       - { series: 'sherwood_rpc_keys_total{job="sherwood",instance="sick",method="Push"}', values: 0+1x200 }
       - { series: 'sherwood_rpc_keys_total{job="sherwood",instance="well",method="Push"}', values: 7x200 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SherwoodCheckpointOld",alertstate="firing"})
+        eval_time: 200m
+        exp_samples: *sick
+
+  - name: CheckpointOld, in synchronous training
+    interval: 1m
+    input_series:
+      - { series: 'sherwood_last_checkpoint_timestamp_seconds{job="sherwood",instance="sick"}', values: -90000x200 }
+      - { series: 'sherwood_last_checkpoint_timestamp_seconds{job="sherwood",instance="well"}', values: -90000x200 }
+      - { series: 'sherwood_rpc_keys_total{job="sherwood",instance="sick",method="PushStep"}', values: 0+1x200 }
+      - { series: 'sherwood_rpc_keys_total{job="sherwood",instance="well",method="Pull"}', values: 0+1x200 }
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertname="SherwoodCheckpointOld",alertstate="firing"})
         eval_time: 200m
