@@ -53,6 +53,11 @@ class KubernetesTest(ApiServerTest):
         [source] = (
             each for each in pod["containers"][0]["env"] if each["name"] == "SHERWOOD_FOLLOW"
         )
+        pods = range(len(servers.split(",")))
+        self.assertEqual(
+            source["value"],
+            ",".join(f"sherwood-{i}.sherwood.sherwood.svc.cluster.local:7440" for i in pods),
+        )
         source["value"] = servers
         self.assert_serve_what_is_written(self.start_pods(stateful_set).split(","), servers)
 

@@ -16,7 +16,11 @@ spec:
             - { name: SHERWOOD_SHARDS, value: "1" }
             # Every pod of a fixed cluster, or any of an elastic one.
             - name: SHERWOOD_FOLLOW
-              value: sherwood-0.sherwood.sherwood.svc.cluster.local:7440,sherwood-1.sherwood.sherwood.svc.cluster.local:7440
+              value: "\
+                sherwood-0.sherwood.sherwood.svc.cluster.local:7440,\
+                sherwood-1.sherwood.sherwood.svc.cluster.local:7440,\
+                sherwood-2.sherwood.sherwood.svc.cluster.local:7440,\
+                sherwood-3.sherwood.sherwood.svc.cluster.local:7440"
             - { name: SHERWOOD_FOLLOW_CA, value: /credentials/reader/ca.pem }
             - { name: SHERWOOD_FOLLOW_TOKEN_FILE, value: /credentials/reader/token }
             - { name: POD_INDEX, $patch: delete }
