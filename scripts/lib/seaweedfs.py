@@ -3,7 +3,7 @@
 Runs a command beside an S3 server on loopback: SeaweedFS, which checks signatures and has the
 bucket "sherwood". The command finds it in AWS's variables, and has an empty HOME. It is also at
 SHERWOOD_TEST_S3_HTTPS, with the certificate in SHERWOOD_TEST_S3_CA. The exit status is 77 if `weed`
-is not on the PATH.
+is not on the PATH. For containers, SHERWOOD_TEST_S3_HOST names another of this host's addresses.
 """
 
 import json
@@ -19,6 +19,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+HOST = os.environ.get("SHERWOOD_TEST_S3_HOST", "127.0.0.1")
 PARTS = ["master", "volume", "filer", "s3"]
 LISTENERS = [f"{part}.port{kind}" for part in PARTS for kind in ("", ".grpc")] + ["s3.port.https"]
 MAKE_CERTIFICATE = (
@@ -57,6 +58,7 @@ def server_command(folder: Path, ports: dict[str, int], key: str, secret: str) -
         "-volume.minFreeSpace=0",
         f"-filer.localSocket={folder}/filer.sock",
         "-s3",
+        f"-s3.ip.bind={HOST}",
         f"-s3.config={folder}/s3.json",
         f"-s3.cert.file={folder}/cert.pem",
         f"-s3.key.file={folder}/key.pem",
@@ -80,7 +82,7 @@ def run(command: list[str], stack: ExitStack) -> int:
     (folder / "home").mkdir()
     ports = free_ports()
     key, secret = secrets.token_hex(10), secrets.token_hex(20)
-    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    endpoint = f"http://{HOST}:{ports['s3.port']}"
     environment = {
         name: value
         for name, value in os.environ.items()
