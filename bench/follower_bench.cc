@@ -8,6 +8,7 @@
 #include "bench/benchmarks.h"
 #include "bench/cores.h"
 #include "bench/cpu_time.h"
+#include "bench/following.h"
 #include "bench/load.h"
 #include "bench/step/workload.h"
 #include "cli/text_table.h"
@@ -25,22 +26,6 @@ constexpr size_t kMostFollowedSteps = 1000;
 LocalCluster StartOne(std::vector<std::string> flags = {}) {
   flags.insert(flags.end(), {"--log-level=error", "--threads=1"});
   return Must(LocalCluster::Start(1, 0, flags));
-}
-
-ServerInfo InfoOf(const LocalCluster& one) {
-  return Must(DescribeServers(one.addresses(), {.credentials = Credentials()}))
-      .at(0);
-}
-
-// Until the follower has all that its source had when this was called.
-void AwaitFresh(const LocalCluster& follower) {
-  for (const auto start = SteadyClock::now();;) {
-    const auto waited = SteadyClock::now() - start;
-    const std::optional<FollowerInfo> info = InfoOf(follower).follower;
-    if (info && info->ready && info->lag < waited) return;
-    if (info && !info->trouble.empty()) Fail(info->trouble);
-    std::this_thread::sleep_for(milliseconds(10));
-  }
 }
 
 // A training server on one core, and its callers on another.
@@ -180,14 +165,11 @@ void MeasureFreshness(const StepWorkload& workload,
   };
   std::cout << absl::StrFormat(
       "Followers: %.0f steps at dim %d, one each %.1f ms, which is half the "
-      "top "
-      "rate\n"
+      "top rate\n"
       "From a push to the follower's pull: median %.0f ms, p99 %.0f ms, "
-      "longest "
-      "%.0f ms\n"
+      "longest %.0f ms\n"
       "CPU for a step: %.2f ms with no follower, and %.2f ms with one, which "
-      "is "
-      "%.2fx; the follower's own is %.2f ms\n",
+      "is %.2fx; the follower's own is %.2f ms\n",
       steps, dim, period.count() * 1e3, Median(delays) * 1e3,
       Percentile(delays, 99) * 1e3, std::ranges::max(delays) * 1e3,
       cpu(alone.server), cpu(followed.server),
