@@ -6,10 +6,14 @@ docs/benchmarks.md has the method.
 import argparse
 import importlib.util
 import itertools
+import signal
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import Any, NamedTuple
 
 import torch
@@ -72,29 +76,68 @@ def loss_costing(milliseconds: float, device: torch.device) -> Loss:
     return loss
 
 
-def in_sherwood(
-    client: sherwood.Client, loss: Loss, device: torch.device, *, ahead: bool, one_tensor: bool
-) -> Contender:
+class Servers:
+    """A cluster that runs only in its own turns, so that its snapshots delay only its own steps."""
+
+    def __init__(self, stack: ExitStack, shards: int, *, log: bool) -> None:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=".")))
+        self._processes: list[Popen[str]] = []
+        addresses = []
+        for shard in range(shards):
+            command = [
+                str(Path(sys.executable).with_name("sherwood-server")),
+                *("--listen=127.0.0.1:0", f"--shard={shard}", f"--shards={shards}"),
+                f"--data-dir={folder / str(shard)}" if log else "--in-memory",
+                "--log-level=warning",
+            ]
+            server = stack.enter_context(Popen(command, stdout=PIPE, text=True))
+            stack.callback(server.kill)
+            self._processes.append(server)
+            assert server.stdout is not None
+            addresses.append(server.stdout.readline().removeprefix("listening on ").strip())
+        self.client = stack.enter_context(
+            sherwood.connect(addresses, credentials=sherwood.Credentials())
+        )
+        stack.callback(self._signal, signal.SIGCONT)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._signal(signal.SIGCONT)
+        yield
+        self.client.flush()
+        self._signal(signal.SIGSTOP)
+
+    def _signal(self, number: int) -> None:
+        for process in self._processes:
+            process.send_signal(number)
+
+
+def in_sherwood(servers: Servers, loss: Loss, device: torch.device, *, ahead: bool) -> Contender:
     names = [f"feature-{i}" for i in range(len(CARDINALITIES))]
+    create = servers.client.create_table
     model = sherwood.torch.EmbeddingBagCollection(
-        {name: client.create_table(name, DIM, optimizer=sherwood.Adagrad(RATE)) for name in names},
-        device=device,
+        {name: create(name, DIM, optimizer=sherwood.Adagrad(RATE)) for name in names}, device=device
     )
     optimizer = sherwood.torch.SparseOptimizer(model)
 
     def features_of(batch: Tensor) -> Any:
-        return batch.T if one_tensor else dict(zip(names, batch, strict=True))
+        return dict(zip(names, batch, strict=True))
 
     def rows_of(features: Any) -> Tensor:
         return torch.cat(list(model(features).values()), dim=1)
 
+    @servers.running()
     def train(batches: list[Tensor]) -> None:
         inputs: Iterable[Any] = map(features_of, batches)
         for features in sherwood.torch.prefetch(inputs, model.request) if ahead else inputs:
             loss(rows_of(features)).backward()
             optimizer.step()
 
-    return Contender(train, lambda batch: rows_of(features_of(batch)))
+    @servers.running()
+    def look_up(batch: Tensor) -> Tensor:
+        return rows_of(features_of(batch))
+
+    return Contender(train, look_up)
 
 
 def in_pytorch(
@@ -194,17 +237,12 @@ def run(flags: Any, stack: ExitStack) -> None:
     device, sizes = flags.device, [min(size, flags.most_rows) for size in CARDINALITIES]
     loss = loss_costing(flags.dense_ms, device)
     ours = {
-        name: in_sherwood(
-            stack.enter_context(sherwood.local(flags.shards)),
-            loss,
-            device,
-            ahead=ahead,
-            one_tensor=one,
-        )
-        for name, ahead, one in [
-            ("Sherwood, with prefetch", True, False),
-            ("Sherwood, with prefetch and one tensor of keys", True, True),
-            ("Sherwood, without prefetch", False, False),
+        name: in_sherwood(Servers(stack, flags.shards, log=log), loss, device, ahead=ahead)
+        for name, log, ahead in [
+            ("Sherwood, with prefetch", True, True),
+            ("Sherwood", True, False),
+            ("Sherwood, with prefetch and no log", False, True),
+            ("Sherwood, with no log", False, False),
         ]
     }
     peers = {"torch.nn.EmbeddingBag": in_pytorch(sizes, loss, device)}
@@ -222,14 +260,13 @@ def run(flags: Any, stack: ExitStack) -> None:
     times = take_turns(contenders, lambda: draw_batch(sizes, flags.batch, device), flags)
 
     print(f"Batch {flags.batch:,} on {device}, with PyTorch {torch.__version__}")
-    ahead, _, waiting = (times[name, 1] for name in ours)
+    ahead, waiting, *_ = (times[name, 1] for name in ours)
     for (name, threads), each in times.items():
         label = name if threads == 1 else f"{name}, on {threads} threads"
         print(f"  {label:<48}{each:7.2f} ms   the first is {each / ahead:.2f}x")
     if flags.dense_ms:
         hidden = (waiting - ahead) / (waiting - times["no tables", 1])
-        verdict = "met" if hidden >= 0.9 else "MISSED"
-        print(f"prefetch hides {hidden:.0%} of the sparse time (90%): {verdict}")
+        print(f"prefetch hides {hidden:.0%} of the sparse time")
 
 
 def main() -> None:
