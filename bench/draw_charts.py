@@ -62,16 +62,15 @@ def storage() -> Figure:
 
 
 def step() -> Figure:
-    rows = table_under("The step")
-    batches = list(dict.fromkeys(row["batch"] for row in rows))
-    titles = [f"Batch {batch}: speed against the baseline" for batch in batches]
-    figure, all_axes = panels(titles, 2.2)
+    rows = table_under("The step from PyTorch")
+    contender, *batches = rows[0]
+    names = [row[contender].replace("`", "") for row in rows]
+    titles = [f"Milliseconds a step at {batch} (lower is better)" for batch in batches]
+    figure, all_axes = panels(titles, 2.3)
     for axes, batch in zip(all_axes, batches, strict=True):
-        own = [row for row in rows if row["batch"] == batch]
-        names = [row["contender"] for row in own]
-        bars = axes.barh(names, [number(row["speed"]) for row in own], color=colours(names))
-        axes.bar_label(bars, [row["speed"] for row in own], padding=3)
-        axes.margins(x=0.2)
+        bars = axes.barh(names, [number(row[batch]) for row in rows], color=colours(names))
+        axes.bar_label(bars, [row[batch] for row in rows], padding=3)
+        axes.margins(x=0.12)
         axes.invert_yaxis()
         axes.tick_params(labelleft=batch == batches[0])
     return figure
