@@ -80,7 +80,7 @@ class Redundancy:
     exposed: int
     """Slots with some replicas, but too few."""
     moving: int
-    crowded: int
+    crowded: int = 0
     """Slots whose replicas could be spread over more zones."""
 
 

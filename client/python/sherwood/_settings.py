@@ -126,7 +126,7 @@ class TableConfig:
     max_rows: int
     eviction: Eviction
     half_life_seconds: int
-    spill: bool
+    spill: bool = False
 
 
 @dataclass(frozen=True)

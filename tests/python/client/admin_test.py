@@ -37,7 +37,7 @@ def test_every_setting_reaches_the_servers(client, new_table):
         half_life_seconds=70,
     )
     new_table(**settings)
-    assert client.table("t0").config == sherwood.TableConfig("t0", **settings, spill=False)
+    assert client.table("t0").config == sherwood.TableConfig("t0", **settings)
     shown = run(program("sherwood"), "--servers", client.servers, "tables", "t0").stdout
     assert "adam(lr=0.1, beta1=0.2, beta2=0.3, eps=0.4, weight_decay=0.5)" in shown
     assert "admit_probability=0.1, ttl_seconds=50, max_rows=6000, eviction=lfu" in shown

@@ -20,7 +20,7 @@ def test_an_elastic_cluster_is_described_and_drained(tmp_path):
     flags = f"--etcd={host}:2379", "--cluster=c", "--slots=4"
     try:
         with Server(*flags) as first, Server(*flags) as second:
-            whole = sherwood.Redundancy(replicas=2, lost=0, exposed=0, moving=0, crowded=0)
+            whole = sherwood.Redundancy(replicas=2, lost=0, exposed=0, moving=0)
             eventually(lambda: sherwood.describe_servers(first.address)[0].redundancy == whole)
             client = sherwood.connect(first.address)
             table = client.create_table("t", 1)
