@@ -40,7 +40,7 @@ class Ranks:
         self.size, self.me = len(members), members.index(dist.get_rank())
         self._timeout = timedelta(seconds=timeout)
         self._owner: Callable[[], object] = lambda: None  # A weak reference.
-        self._is_broken = False
+        self.is_broken = False
         self._group: Any = self._in_time(
             must,
             lambda: dist.new_group(
@@ -54,7 +54,7 @@ class Ranks:
     @property
     def is_spare(self) -> bool:
         """Whether its owner has gone, and has left no call half done."""
-        return self._owner() is None and not self._is_broken
+        return self._owner() is None and not self.is_broken
 
     def lend_to(self, owner: object) -> "Ranks":
         self._owner = weakref.ref(owner)
@@ -121,7 +121,7 @@ class Ranks:
         try:
             return wait()
         except BaseException as error:
-            self._is_broken = True
+            self.is_broken = True
             if must is None or not isinstance(error, RuntimeError):
                 raise
             raise DeadlineExceededError(
@@ -133,7 +133,7 @@ class Ranks:
 def shared_ranks(members: tuple[int, ...], timeout: float, must: str) -> Ranks:
     """Returns the one process group for calls that are over when they return, such as saves."""
     known = _known(dist.group.WORLD).shared
-    if (members, timeout) not in known:
+    if (members, timeout) not in known or known[members, timeout].is_broken:
         known[members, timeout] = Ranks(members, timeout, must)
     return known[members, timeout]
 
@@ -143,8 +143,10 @@ def own_ranks(owner: object, members: tuple[int, ...], timeout: float, must: str
 
     Groups are used again and never destroyed. Each rank collects its garbage at a time of its own,
     and PyTorch names a new group by how many there are. So the ranks agree on one that all can
-    spare.
+    spare. Only all the ranks together can agree, or subgroups' counts would come to differ.
     """
+    if len(members) < rank_count():
+        return Ranks(members, timeout, must)
     known = _known(dist.group.WORLD).lent.setdefault((members, timeout), [])
     if known:
         said = shared_ranks(members, timeout, must).say([each.is_spare for each in known], must)
