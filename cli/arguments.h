@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "absl/status/status.h"
 #include "sherwood/client_options.h"
 

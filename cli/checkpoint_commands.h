@@ -4,6 +4,7 @@
 
 #include <string>
 #include <vector>
+
 #include "cli/arguments.h"
 #include "sherwood/checkpoint.h"
 

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <vector>
+
 #include "cli/arguments.h"
 
 namespace sherwood::cli {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstring>
+
 #include "storage/checkpoint/checkpoint.h"
 
 namespace sherwood::cli {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string>
+
 #include "cli/arguments.h"
 
 namespace sherwood::cli {

@@ -10,7 +10,6 @@
 #include "cli/formats/cells.h"
 #include "cli/interruptible.h"
 #include "cli/progress_bar.h"
-
 #include "cli/table_view.h"
 #include "cli/text_table.h"
 #include "client/alter_table.h"

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "cli/arguments.h"
 #include "cli/table_settings.h"
 #include "sherwood/admin.h"

@@ -1,6 +1,7 @@
 #include "cli/table_settings.h"
 
 #include <algorithm>
+
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 

@@ -1,6 +1,7 @@
 #include "cli/table_view.h"
 
 #include <algorithm>
+
 #include "cli/spill_view.h"
 #include "cli/text_table.h"
 #include "core/settings.h"

@@ -4,6 +4,7 @@
 
 #include <span>
 #include <string>
+
 #include "cli/command_support.h"
 
 namespace sherwood::cli {

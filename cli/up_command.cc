@@ -11,7 +11,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "base/status.h"
 #include "cli/command_support.h"
-
 #include "cli/server_process.h"
 #include "os/machine.h"
 #include "os/stop_signals.h"

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+
 #include "cli/arguments.h"
 #include "core/limits.h"
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+
 #include "core/table_record.h"
 #include "sherwood/client.h"
 

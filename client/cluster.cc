@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <ctime>
-
 #include <set>
 
 #include "absl/strings/ascii.h"

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
+#include <numeric>
 #include <string>
 #include <vector>
 
-#include <algorithm>
-#include <numeric>
 #include "absl/status/statusor.h"
 #include "base/random_id.h"
 #include "client/calls/acknowledged.h"

@@ -4,7 +4,6 @@
 #include "client/table_registry.h"
 #include "client/transport/interruption.h"
 #include "core/settings.h"
-
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 

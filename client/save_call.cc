@@ -5,7 +5,6 @@
 #include "client/table_registry.h"
 #include "client/transport/ask.h"
 #include "core/settings.h"
-
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 

@@ -3,11 +3,10 @@
 #include <map>
 #include <thread>
 
+#include "client/table_shares.h"
 #include "client/transport/ask.h"
 #include "client/transport/interruption.h"
 #include "core/settings.h"
-
-#include "client/table_shares.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 

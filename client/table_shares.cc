@@ -2,6 +2,7 @@
 
 #include <string>
 #include <utility>
+
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <span>
 #include <vector>
+
 #include "client/cluster.h"
 #include "sherwood/admin.h"
 #include "sherwood/v1/admin.pb.h"

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
-#include <string>
 #include "base/mix.h"
 #include "sherwood/key.h"
 

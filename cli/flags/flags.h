@@ -3,10 +3,10 @@
 #pragma once
 
 #include <functional>
-#include <span>
-
 #include <memory>
+#include <span>
 #include <utility>
+
 #include "cli/arguments.h"
 #include "cli/table_settings.h"
 #include "program/command_line.h"

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
-
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 

@@ -1,9 +1,8 @@
 // Administration and checkpoints. What they report is made of the package's
 // dataclasses.
 
-#include "client/python/native/settings.h"
-
 #include "client/alter_table.h"
+#include "client/python/native/settings.h"
 #include "sherwood/client.h"
 
 namespace sherwood::python {

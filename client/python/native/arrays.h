@@ -3,8 +3,10 @@
 #pragma once
 
 #include <nanobind/ndarray.h>
+
 #include <optional>
 #include <span>
+
 #include "client/python/native/edge.h"
 
 namespace sherwood::python {

@@ -4,7 +4,6 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
-
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
