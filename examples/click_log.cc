@@ -41,15 +41,22 @@ std::optional<double> Integer(string_view cell) {
   return whole ? std::optional(value + 0.0) : std::nullopt;
 }
 
+// Stops at the first error, which zlib 1.3.2 would forget at its next read.
+int NextByte(gzFile file) {
+  int error = Z_OK;
+  gzerror(file, &error);
+  return error == Z_OK ? gzgetc(file) : -1;
+}
+
 // False at the end of the file. A line ends with LF, CRLF or CR.
 bool ReadLine(gzFile file, std::string& line) {
   line.clear();
   int c = 0;
-  while (line.size() <= kLongestLine && (c = gzgetc(file)) >= 0 && c != '\n' &&
-         c != '\r')
+  while (line.size() <= kLongestLine && (c = NextByte(file)) >= 0 &&
+         c != '\n' && c != '\r')
     line += static_cast<char>(c);
   if (c == '\r') {
-    if (const int next = gzgetc(file); next >= 0 && next != '\n')
+    if (const int next = NextByte(file); next >= 0 && next != '\n')
       gzungetc(next, file);
   }
   return c >= 0 || !line.empty();

@@ -34,9 +34,13 @@ absl::StatusOr<absl::string_view> InputFile::Peek(size_t size) {
     buffer_.resize(kept + std::max(read, 0));
     const uint64_t offset = gzoffset(file_.get());
     if (meter_) meter_(offset - std::exchange(metered_offset_, offset));
-    if (read > 0) continue;
+    // Even after a read that gave bytes: zlib 1.3.2 forgets at the next.
     int error = Z_OK;
     gzerror(file_.get(), &error);
+    if (error == Z_OK && read > 0) continue;
+    // That version also takes an archive of under 4 bytes for a plain file.
+    if (error == Z_OK && offset < 4 && buffer_.starts_with("\x1f\x8b"))
+      error = Z_BUF_ERROR;
     if (error == Z_OK) break;
     if (error == Z_ERRNO) return absl::DataLossError(std::strerror(errno));
     return Invalid("the gzip data is ",
