@@ -134,7 +134,7 @@ int Main(int argc, char** argv) {
   CLI::Option* servers = AddOwnCluster(app, own);
   app.add_subcommand("caller")
       ->group("")
-      ->add_option("servers", own.servers)
+      ->add_option("addresses", own.servers)
       ->required();
   AddBaselineServer(app, baseline);
   AddVariablesAndConfigFile(app);

@@ -116,8 +116,19 @@ inline std::string ReadAsDecimal(std::string& text) {
   return "";
 }
 
+// Returns a command's flags without the program's, which newer versions of
+// CLI11 list with them.
+inline std::vector<CLI::Option*> OwnOptions(CLI::App& command) {
+  std::vector<CLI::Option*> options = command.get_options();
+  if (CLI::App* parent = command.get_parent()) {
+    for (CLI::Option* shared : parent->get_options())
+      std::erase(options, shared);
+  }
+  return options;
+}
+
 inline void FinishOptions(CLI::App& app) {
-  for (CLI::Option* option : app.get_options()) {
+  for (CLI::Option* option : OwnOptions(app)) {
     if (option == app.get_help_ptr() || option->get_lnames().empty()) continue;
     std::string name = "SHERWOOD_" + option->get_lnames().front();
     std::ranges::transform(name, name.begin(), [](unsigned char c) {
@@ -148,7 +159,7 @@ inline void AddVariablesAndConfigFile(CLI::App& app) {
 // CLI11 2.4 and later pass over a variable whose value fails its flag's check,
 // and the flag then has its default. This gives them that value again.
 inline void RefuseIgnoredVariables(CLI::App& app) {
-  for (CLI::Option* option : app.get_options()) {
+  for (CLI::Option* option : OwnOptions(app)) {
     const std::string& name = option->get_envname();
     const char* value = std::getenv(name.c_str());
     if (value == nullptr || *value == '\0' || option->count() > 0 ||

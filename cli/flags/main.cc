@@ -50,7 +50,7 @@ void IgnoreVariablesOfOtherCommands(CLI::App& app) {
     chosen->preparse_callback([commands, chosen](size_t) {
       for (CLI::App* other : commands) {
         if (other == chosen) continue;
-        for (CLI::Option* option : other->get_options()) option->envname("");
+        for (CLI::Option* option : OwnOptions(*other)) option->envname("");
       }
     });
   }

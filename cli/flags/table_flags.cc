@@ -94,7 +94,7 @@ void AddCopyCommand(Commands& commands) {
       "Copy a table on the servers, with its settings unless flags change them",
       Commands::kPatient);
   AddTableSettings(AddNewName(copy, commands.arguments()), flags);
-  for (CLI::Option* option : copy.get_options()) option->default_str("");
+  for (CLI::Option* option : OwnOptions(copy)) option->default_str("");
   copy.get_option("--seed")->description("The seed of initial values");
 }
 
