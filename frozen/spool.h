@@ -4,18 +4,20 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "base/owned.h"
 #include "base/status.h"
 
 namespace sherwood::frozen {
 
-inline void CloseFile(FILE* file) { std::fclose(file); }
-using File = Owned<FILE, CloseFile>;
+struct CloseFile {
+  void operator()(FILE* file) const { std::fclose(file); }
+};
+using File = std::unique_ptr<FILE, CloseFile>;
 
 // Returns the error in errno, unless a call on a file has `succeeded`.
 inline absl::Status CheckIo(bool succeeded) {

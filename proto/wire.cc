@@ -1,7 +1,6 @@
 #include "proto/wire.h"
 
 #include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/wire_format_lite.h>
 
 #include <optional>
 #include <string>
@@ -12,11 +11,20 @@ namespace sherwood {
 namespace {
 
 namespace io = google::protobuf::io;
-using google::protobuf::internal::WireFormatLite;
+
+// A tag is a field's number, and then one of these in its low bits.
+enum WireType : uint8_t {
+  kVarint,
+  kFixed64,
+  kLengthDelimited,
+  kStartGroup,
+  kEndGroup,
+  kFixed32
+};
+constexpr int kWireTypeBits = 3;
 
 uint32_t TagOf(const BulkField& field) {
-  return WireFormatLite::MakeTag(field.number,
-                                 WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
+  return field.number << kWireTypeBits | kLengthDelimited;
 }
 
 void AppendString(Rope& rope, std::string bytes) {
@@ -59,22 +67,23 @@ class FieldScanner {
 
   // Skips what follows a tag. The fields of a group follow as any others do.
   bool SkipValue(uint32_t tag) {
-    switch (WireFormatLite::GetTagWireType(tag)) {
-      case WireFormatLite::WIRETYPE_VARINT:
+    switch (tag % (1U << kWireTypeBits)) {
+      case kVarint:
         return ReadVarint().has_value();
-      case WireFormatLite::WIRETYPE_FIXED64:
+      case kFixed64:
         return Skip(sizeof(uint64_t));
-      case WireFormatLite::WIRETYPE_FIXED32:
+      case kFixed32:
         return Skip(sizeof(uint32_t));
-      case WireFormatLite::WIRETYPE_LENGTH_DELIMITED:
+      case kLengthDelimited:
         return Skip(ReadVarint().value_or(UINT64_MAX));
-      case WireFormatLite::WIRETYPE_START_GROUP:
+      case kStartGroup:
         ++open_groups_;
         return true;
-      case WireFormatLite::WIRETYPE_END_GROUP:
+      case kEndGroup:
         return open_groups_-- > 0;
+      default:
+        return false;
     }
-    return false;
   }
 
   bool is_in_group() const { return open_groups_ > 0; }
@@ -117,7 +126,7 @@ absl::Status Decode(const Rope& message, size_t max_head_bytes,
   for (size_t taken = 0; input.position() < message.size();) {
     const size_t start = input.position();
     const auto tag = static_cast<uint32_t>(input.ReadVarint().value_or(0));
-    if (WireFormatLite::GetTagFieldNumber(tag) == 0) return malformed();
+    if (tag >> kWireTypeBits == 0) return malformed();
     const BulkField* field = std::ranges::find(bulk, tag, TagOf);
     if (field == bulk.end() || input.is_in_group()) {
       if (!input.SkipValue(tag)) return malformed();

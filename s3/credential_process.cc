@@ -7,6 +7,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 
 #include "base/clock.h"
 #include "base/status.h"
@@ -18,6 +19,20 @@ namespace {
 constexpr size_t kMaxOutputBytes = 1 << 20;
 constexpr int kProcessPollMs = 10;
 
+void CloseAllButStandardStreams(posix_spawn_file_actions_t& files) {
+#if __GLIBC_PREREQ(2, 34)
+  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
+#else
+  std::error_code ignored;
+  for (const auto& entry :
+       std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
+    if (const int open = std::stoi(entry.path().filename());
+        open > STDERR_FILENO)
+      posix_spawn_file_actions_addclose(&files, open);
+  }
+#endif
+}
+
 // The shell leads a process group, so that all that it starts can be ended.
 absl::StatusOr<pid_t> StartShell(const std::string& command,
                                  const Descriptor& output) {
@@ -26,7 +41,7 @@ absl::StatusOr<pid_t> StartShell(const std::string& command,
   posix_spawn_file_actions_adddup2(&files, output.get(), STDOUT_FILENO);
   for (const int unused : {STDIN_FILENO, STDERR_FILENO})
     posix_spawn_file_actions_addopen(&files, unused, "/dev/null", O_RDWR, 0);
-  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
+  CloseAllButStandardStreams(files);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   sigset_t signals;

@@ -39,7 +39,7 @@ add_library(sherwood_serving STATIC ${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc
   cluster/checkup.cc cluster/envelope.cc cluster/etcd.cc cluster/founding.cc
   cluster/hand_over.cc cluster/inbox.cc cluster/janitor.cc cluster/link.cc cluster/node.cc
   cluster/presence.cc cluster/reminder.cc cluster/state_store.cc service/cluster_methods.cc
-  main/follower_server.cc main/listen_address.cc main/logging.cc
+  main/follower_server.cc main/library_logs.cc main/listen_address.cc main/logging.cc
   main/ports.cc main/serve.cc main/shard_server.cc
   access/access.cc access/tokens.cc
   metrics/follower_metrics.cc metrics/metrics_endpoint.cc metrics/server_metrics.cc
@@ -57,7 +57,9 @@ target_include_directories(sherwood_serving SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY
 target_link_libraries(sherwood_serving
   PUBLIC sherwood_shard sherwood_transport spdlog::spdlog
   PRIVATE sherwood_s3 gRPC::grpc++ gRPC::grpc++_reflection nlohmann_json::nlohmann_json
-          PkgConfig::LIBEVENT absl::synchronization)
+          PkgConfig::LIBEVENT absl::synchronization
+          $<TARGET_NAME_IF_EXISTS:absl::log_initialize>
+          $<TARGET_NAME_IF_EXISTS:absl::log_sink_registry>)
 
 add_executable(sherwood-server main/flags.cc main/follower_flags.cc main/main.cc)
 target_link_libraries(sherwood-server PRIVATE sherwood_serving CLI11::CLI11)

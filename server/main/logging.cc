@@ -1,8 +1,5 @@
 #include "server/main/logging.h"
 
-#include <event2/event.h>
-#include <google/protobuf/stubs/logging.h>
-#include <grpc/support/log.h>
 #include <spdlog/pattern_formatter.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
@@ -11,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/printable.h"
+#include "server/main/library_logs.h"
 
 namespace sherwood {
 namespace {
@@ -57,16 +55,7 @@ void StartLogging(const ServerFlags& flags) {
   spdlog::set_formatter(std::move(formatter));
   spdlog::set_level(spdlog::level::from_str(flags.log_level));
 
-  // gRPC's traces are left out, since they show each call's token.
-  gpr_set_log_function([](gpr_log_func_args* entry) {
-    if (entry->severity == GPR_LOG_SEVERITY_ERROR)
-      spdlog::warn("gRPC: {}", entry->message);
-  });
-  google::protobuf::SetLogHandler(
-      [](google::protobuf::LogLevel, const char*, int,
-         const std::string& text) { spdlog::warn("protobuf: {}", text); });
-  event_set_log_callback(
-      [](int, const char* text) { spdlog::warn("libevent: {}", text); });
+  LogLibraryErrors();
 }
 
 }  // namespace sherwood

@@ -45,7 +45,7 @@ void LogStart(const ServerFlags& flags, const std::string& address) {
 
 void AwaitStop(const StopSignals& stop) {
   NotifySystemd("READY=1");
-  spdlog::info("stopping on SIG{}", sigabbrev_np(stop.Wait()));
+  spdlog::info("stopping on {}", stop.Wait() == SIGINT ? "SIGINT" : "SIGTERM");
 }
 
 std::string WhereRowsAre(const DurabilityOptions& options) {

@@ -2,6 +2,9 @@
 
 #include <grpc/grpc.h>
 #include <grpc/grpc_security.h>
+#if __has_include(<grpc/credentials.h>)
+#include <grpc/credentials.h>
+#endif
 
 #include <algorithm>
 #include <span>
@@ -25,7 +28,13 @@ std::string_view ViewOf(const grpc_slice& slice) {
 class TlsCredentials final : public grpc::ServerCredentials {
  public:
   TlsCredentials(const Access& access, RpcMetrics& metrics)
-      : access_(access), metrics_(metrics) {}
+      :
+#if __has_include(<grpc/credentials.h>)
+        ServerCredentials(nullptr),
+#endif
+        access_(access),
+        metrics_(metrics) {
+  }
 
   void SetAuthMetadataProcessor(
       const std::shared_ptr<grpc::AuthMetadataProcessor>&) override {
@@ -33,6 +42,7 @@ class TlsCredentials final : public grpc::ServerCredentials {
   }
 
  private:
+  // This is private to gRPC too. If it changes, `override` fails the build.
   int AddPortToServer(const std::string& address,
                       grpc_server* server) override {
     const Owned<grpc_server_credentials, grpc_server_credentials_release>

@@ -44,6 +44,13 @@ size_t QuotaFor(const Transfers& transfers) {
                           kMaxMessageBytes + (6 << 20));
 }
 
+// Host registers methods as gRPC's generated code does, with a private class.
+static_assert(
+    std::is_constructible_v<grpc::internal::RpcServiceMethod, const char*,
+                            grpc::internal::RpcMethod::RpcType,
+                            grpc::internal::MethodHandler*>,
+    "see how this version of gRPC generates a service's constructor");
+
 // One service, its completion queue, and the threads that run its handlers.
 // They share the queue, so one connection's calls spread over all of them.
 //
@@ -168,7 +175,13 @@ class Host final : public grpc::Service {
       return Finish(call, refusal);
     const std::string_view size = Header(*call, kSizeHeader);
     if (size_t bytes = 0; absl::SimpleAtoi({size.data(), size.size()}, &bytes))
-      call->declared_bytes = std::min(bytes, kMaxMessageBytes);
+      call->declared_bytes = bytes;
+    // Newer versions of gRPC would first read it all, past their quota.
+    if (call->declared_bytes > kMaxMessageBytes)
+      return Finish(
+          call, absl::ResourceExhaustedError(absl::StrCat(
+                    "the request is larger than max: ", call->declared_bytes,
+                    " bytes, of ", kMaxMessageBytes)));
     call->stage = Call::kReading;
     // A request that fits the window is here already, and need not wait.
     if (std::cmp_less_equal(call->declared_bytes, WindowFor(transfers_)))

@@ -216,7 +216,8 @@ TEST_F(ProtocolTest, MalformedRequestsAreRefusedAndChangeNothing) {
   EXPECT_FAILS(push([](auto& r) { r.mutable_seen()->add_slots(1); }),
                kInvalidArgument, "differ in length");
   EXPECT_FAILS(push([](auto& r) {
-                 r.mutable_seen()->mutable_epochs()->Resize(200'000, 1);
+                 for (int i = 0; i < 200'000; ++i)
+                   r.mutable_seen()->add_epochs(1);
                }),
                kInvalidArgument, "besides its keys");
   EXPECT_FAILS(

@@ -250,7 +250,8 @@ TEST_F(SharedMemory, AClientThatBreaksTheProtocolLosesOnlyItsLane) {
   EXPECT_NE(ftruncate(file, 0), 0);
   EXPECT_NE(ftruncate(file, 1 << 30), 0);
   EXPECT_NE(fallocate(file, FALLOC_FL_KEEP_SIZE, 1 << 20, 1 << 20), 0);
-  EXPECT_NE(fcntl(file, F_ADD_SEALS, F_SEAL_FUTURE_WRITE), 0);
+  constexpr int kSealFutureWrite = 0x10;  // Older headers lack it.
+  EXPECT_NE(fcntl(file, F_ADD_SEALS, kSealFutureWrite), 0);
   lane.region->Discard();
   lane.Send(method::kPush, PushOfOne(cluster.addresses(), "t", 1));
   EXPECT_EQ(Must(lane.Answer()).kind, LaneAnswer::kReply);

@@ -212,7 +212,8 @@ TEST_F(Stress, RequestsPastEachLimitAreRefusedWhileOthersAreServed) {
     return request;
   };
   v1::PullRequest long_head = pull_of(1, 1);
-  long_head.mutable_seen()->mutable_epochs()->Resize(kMaxHeadBytes / 8 + 1, 1);
+  for (size_t i = 0; i <= kMaxHeadBytes / 8; ++i)
+    long_head.mutable_seen()->add_epochs(1);
   const std::pair<Rope, const char*> refused[] = {
       {Encode(pull_of(1, kMaxMessageBytes / sizeof(Key))), "larger than max"},
       {Encode(pull_of(1, kMaxBulkBytes / sizeof(Key))), "the limit is"},

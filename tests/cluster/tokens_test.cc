@@ -20,7 +20,7 @@ std::map<std::string, std::string> PathsByMethod() {
         v1::SavePlan::descriptor(), v1::Bookmark::descriptor()}) {
     const auto* service = message->file()->service(0);
     for (int i = 0; i < service->method_count(); ++i) {
-      const std::string& name = service->method(i)->name();
+      const std::string name(service->method(i)->name());
       paths[name] = absl::StrCat("/", service->full_name(), "/", name);
     }
   }

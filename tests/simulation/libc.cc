@@ -6,9 +6,11 @@
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sys/random.h>
-#include <sys/single_threaded.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#if __GLIBC_PREREQ(2, 32)
+#include <sys/single_threaded.h>
+#endif
 
 #include <array>
 #include <cerrno>
@@ -97,7 +99,9 @@ extern "C" {
 
 int pthread_create(pthread_t* thread, const pthread_attr_t*,
                    void* (*body)(void*), void* argument) noexcept {
+#if __GLIBC_PREREQ(2, 32)
   __libc_single_threaded = 0;  // Or else the C++ library skips some wake-ups.
+#endif
   *thread = reinterpret_cast<pthread_t>(
       Spawn(CurrentProcess(), [=] { body(argument); }));
   return 0;
@@ -163,6 +167,11 @@ int pthread_cond_wait(pthread_cond_t* condition, pthread_mutex_t* mutex) {
 int pthread_cond_clockwait(pthread_cond_t* condition, pthread_mutex_t* mutex,
                            clockid_t clock, const timespec* time) {
   return AwaitSignal(condition, mutex, DurationOf(*time) - OriginOf(clock));
+}
+
+int pthread_cond_timedwait(pthread_cond_t* condition, pthread_mutex_t* mutex,
+                           const timespec* time) {
+  return pthread_cond_clockwait(condition, mutex, CLOCK_REALTIME, time);
 }
 
 int pthread_cond_signal(pthread_cond_t* condition) noexcept {
