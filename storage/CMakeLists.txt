@@ -13,7 +13,7 @@ add_library(sherwood_storage STATIC
   slot/slot.cc
   table/batch_reader.cc table/batch_writer.cc table/block_map.cc table/change_tracker.cc
   table/cold_hits.cc table/key_map.cc table/packed_rows.cc table/row_format.cc table/row_map.cc
-  table/stored_table.cc table/tiers.cc)
+  table/robin_map_layout.cc table/stored_table.cc table/tiers.cc)
 target_include_directories(sherwood_storage PRIVATE ${XXHASH_INCLUDE_DIRS})
 target_link_libraries(sherwood_storage
   PUBLIC sherwood_batch absl::btree absl::flat_hash_map absl::flat_hash_set
@@ -22,6 +22,8 @@ target_link_libraries(sherwood_storage
 sherwood_optimize_when_sanitized(sherwood_storage)
 # Highway includes these again for each instruction set.
 sherwood_compile_apart(optimizer/initializer.cc optimizer/optimizer.cc)
+sherwood_compile_apart(table/robin_map_layout.cc)
+set_source_files_properties(table/robin_map_layout.cc PROPERTIES COMPILE_OPTIONS -fno-access-control)
 if(SHERWOOD_FUZZ)
   target_compile_definitions(sherwood_storage PRIVATE SHERWOOD_FUZZ)
 endif()

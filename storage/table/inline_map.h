@@ -150,6 +150,7 @@ class InlineMap final : public BlockMap {
   }
 
   // tsl starts each bucket with its key's distance, or -1 if it is empty.
+  // robin_map_layout.cc checks that.
   static int16_t DistanceIn(const std::byte* bucket) {
     int16_t distance;
     std::memcpy(&distance, bucket, sizeof(distance));
