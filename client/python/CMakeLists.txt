@@ -1,7 +1,7 @@
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
-# scripts/gpu-kit asks for the stable ABI, so its wheel serves Python 3.12 and later.
+# From Python 3.12 on, the wheel uses the stable ABI, and serves every later version.
 set(runtime nanobind-static)
 set(extension_tag ${Python_SOABI})
 if(SKBUILD_SABI_COMPONENT)
@@ -31,26 +31,13 @@ if(SHERWOOD_HAS_CUDA)
   target_link_libraries(sherwood_bindings PUBLIC sherwood_cuda)
 endif()
 
-# A shared gRPC crashes beside grpcio's own, whichever comes first, since their
-# unique symbols merge. So it is linked in and hidden. The archives of protobuf,
-# re2 and Abseil are not position-independent, and those stay shared.
-foreach(name grpc++ grpc gpr upb address_sorting)
-  find_library(SHERWOOD_ARCHIVE_${name} lib${name}.a REQUIRED)
-  list(APPEND archives ${SHERWOOD_ARCHIVE_${name}})
-endforeach()
-add_library(sherwood_hidden_grpc INTERFACE)
-target_link_libraries(sherwood_hidden_grpc INTERFACE
-  $<TARGET_FILE:sherwood_client> ${archives} gRPC::grpc++)
-target_link_options(sherwood_hidden_grpc INTERFACE
-  LINKER:--as-needed LINKER:--gc-sections
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
-
 # Links a _native into the current build folder. The arguments come first.
 function(sherwood_extension target)
   add_library(${target} MODULE $<TARGET_OBJECTS:sherwood_bindings>)
-  target_link_libraries(${target} PRIVATE
-    ${ARGN} $<TARGET_NAME_IF_EXISTS:sherwood_cuda>
-    $<TARGET_FILE:sherwood_host_lookup> sherwood_hidden_grpc sherwood_bindings)
+  target_link_libraries(${target} PRIVATE ${ARGN} sherwood_bindings)
+  target_link_options(${target} PRIVATE
+    LINKER:--as-needed LINKER:--gc-sections
+    LINKER:--version-script=${PROJECT_SOURCE_DIR}/client/python/native/exports.map)
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME _native PREFIX "" SUFFIX ${SHERWOOD_EXTENSION_SUFFIX})
 endfunction()

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The environment that builds and tests the Python package.
 
-wheel_tools=(scikit-build-core==1.2.1 nanobind==3.1.0 auditwheel==6.8.2 patchelf)
+wheel_tools=(scikit-build-core==1.2.1 nanobind==3.1.0 patchelf==0.19.3.0 wheel==0.48.0)
 pytest=pytest==9.2.0
 python_tools=("${wheel_tools[@]}" "$pytest" grpcio-tools==1.86.0 numpy matplotlib pandas xxhash
   pyarrow safetensors)
@@ -18,7 +18,7 @@ need_python_environment() {
     echo "Installing PyTorch from conda-forge, into $env" >&2
     micromamba create --yes --quiet --prefix "$env" --channel conda-forge python=3.11 pip pytorch-cpu
   else
-    need_packages python3-venv python3-dev
+    in_conda_environment || need_packages python3-venv python3-dev
     python3 -m venv "$env"
     if [[ -n $site ]]; then
       echo "$site" >"$("$env/bin/python" -c 'import site; print(site.getsitepackages()[0])')/torch.pth"

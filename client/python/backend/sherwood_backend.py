@@ -1,15 +1,13 @@
-"""Builds the wheel with scikit-build-core, and has auditwheel put its libraries in it.
+"""Builds the wheel with scikit-build-core, and puts the libraries that it needs in it."""
 
-auditwheel renames each library, so that none is mistaken for one that Python or PyTorch brings.
-"""
-
-import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 from typing import Any
 
+from private_libraries import bundle
 from scikit_build_core import build
 from scikit_build_core.build import (
     build_sdist,
@@ -36,22 +34,24 @@ def build_wheel(
         try:
             bare = Path(scratch, build.build_wheel(scratch, config_settings, metadata_directory))
         except SystemExit:
-            _name_missing_packages()
+            _explain_failure()
             raise
-        whole = Path(scratch, "whole")
-        command = [sys.executable, "-m", "auditwheel", "repair", f"--wheel-dir={whole}", str(bare)]
-        subprocess.run(command, check=True)
-        [wheel] = whole.iterdir()
-        shutil.copyfile(wheel, Path(wheel_directory, wheel.name))
-        return wheel.name
+        _wheel("unpack", f"--dest={scratch}/unpacked", bare)
+        [root] = Path(scratch, "unpacked").iterdir()
+        binaries = [*root.glob("sherwood/_native*.so"), *root.glob("sherwood/bin/*")]
+        platform = bundle(binaries, root / "sherwood.libs")
+        [metadata] = root.glob("*.dist-info/WHEEL")
+        bare_platform = bare.stem.rpartition("-")[2]
+        metadata.write_text(metadata.read_text().replace(bare_platform, platform))
+        _wheel("pack", f"--dest-dir={wheel_directory}", root)
+        return bare.name.replace(bare_platform, platform)
 
 
-def _name_missing_packages() -> None:
-    script = 'source scripts/lib/dependencies.sh; missing_packages "${build_packages[@]}"'
-    missing = subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout.split()
-    if missing:
-        print(
-            "Sherwood builds on these Debian packages, or your system's versions of them:",
-            file=sys.stderr,
-        )
-        print("  apt-get install", *missing, file=sys.stderr)
+def _wheel(*arguments: str | Path) -> None:
+    subprocess.run([sys.executable, "-m", "wheel", *arguments], check=True)
+
+
+def _explain_failure() -> None:
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    script = "source scripts/lib/dependencies.sh; explain_failed_build"
+    subprocess.run(["bash", "-c", script if has_headers else f"{script} python3-dev"], check=False)

@@ -36,23 +36,22 @@ with sherwood.local(shards=2) as client:
 
 
 @pytest.mark.parametrize("pattern", ["_native*.so", "bin/sherwood", "bin/sherwood-server"])
-def test_it_takes_only_the_c_and_cxx_runtimes_from_the_system(pattern):
+def test_it_takes_only_the_c_runtime_from_the_system(pattern):
     [binary] = PACKAGE.glob(pattern)
     libraries = dict(re.findall(r"(\S+?)\.so\S* => (\S+)", run("ldd", binary).stdout))
     outside = {name for name, path in libraries.items() if "/sherwood.libs/" not in path}
     assert "libc" in outside
-    assert outside <= {
-        "libc",
-        "libm",
-        "libstdc++",
-        "libgcc_s",
-        "libz",
-        "libdl",
-        "librt",
-        "libpthread",
-        "libresolv",
-    }
+    assert outside <= {"libc", "libm", "libgcc_s", "libdl", "librt", "libpthread", "libresolv"}
     assert any(name.startswith("libcurl") for name in libraries) == pattern.startswith("bin/")
+
+
+def test_no_symbol_of_its_libraries_can_meet_another_copys():
+    libraries = list(PACKAGE.with_name("sherwood.libs").iterdir())
+    assert {"libgrpc", "libstdc++"} <= {library.name.split("-")[0] for library in libraries}
+    table = run("nm", "--dynamic", "--defined-only", *libraries).stdout
+    names = re.findall(r" (_Z[^@\s]+|grpc_[^@\s]+)", table)
+    assert names
+    assert [name for name in names if not name.endswith(".sherwood")] == []
 
 
 def test_importing_it_imports_no_pytorch():
