@@ -8,6 +8,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# Some packages set this later, and a second configure would then rebuild all.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 include_directories(${PROJECT_SOURCE_DIR})
 
 # Most of the time to compile a file, or to lint it, goes on its headers. So a

@@ -12,6 +12,18 @@ if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
   return()
 endif()
 
+# Its objects are linked with the rest, so they must have the same C++ library.
+if(NOT CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX} AND
+   CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+  execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} -E -x cu /dev/null
+                  RESULT_VARIABLE refused OUTPUT_QUIET ERROR_VARIABLE why)
+  if(refused AND NOT SHERWOOD_KERNELS_ONLY)
+    message(WARNING "Building without sherwood::cuda, since nvcc refuses this compiler:\n${why}")
+    return()
+  endif()
+endif()
+
 # Machine code for every listed GPU that the toolkit knows, so that the first
 # call compiles nothing, and the newest one's PTX for GPUs yet to come.
 if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})

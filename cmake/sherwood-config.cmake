@@ -11,10 +11,9 @@ if(sherwood_FIND_COMPONENTS STREQUAL "frozen")
   return()
 endif()
 
-# gRPC's own package looks for C libraries.
+# gRPC's own package looks for C libraries, and for protobuf.
 enable_language(C)
 find_dependency(OpenSSL 3)
-find_dependency(Protobuf)
 find_dependency(gRPC CONFIG)
 include(${CMAKE_CURRENT_LIST_DIR}/sherwood-client-targets.cmake)
 set(sherwood_client_FOUND TRUE)
