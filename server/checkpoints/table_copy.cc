@@ -39,11 +39,9 @@ class PreservedRows final : public RowSink {
 // The table's committed bytes that spilling would not free.
 size_t KeptBytes(Shard& shard, const Catalog::Entry& table,
                  KeyState key_state) {
-  const RowMemory::Account& account = table.rows->account(key_state);
-  if (key_state == kWaiting || !Spills(shard, table))
-    return account.committed_bytes();
-  return std::max<size_t>(table.rows->cold().counters().index_bytes,
-                          account.claimed_bytes());
+  return key_state == kRows && Spills(shard, table)
+             ? UnspillableBytes(*table.rows)
+             : table.rows->account(key_state).committed_bytes();
 }
 
 absl::Status NoMemoryForCopy(size_t lacking_bytes) {

@@ -220,7 +220,7 @@ absl::StatusOr<uint64_t> DataDirectory::Replay(uint64_t segment,
     const absl::StatusOr<Catalog::Table> table = shard_.catalog().Find(id);
     return table.ok() ? (*table)->rows.get() : nullptr;
   };
-  const auto apply = [&](const LogRecord& record) {
+  const auto apply = [&](LogRecord& record) {
     if (!std::ranges::binary_search(shard_.stored().own_slots, record.slot()))
       return absl::DataLossError("it is another shard's log");
     return sherwood::Replay(engine_, record);

@@ -166,8 +166,7 @@ void Engine::Promote(const Slot::Read& read, absl::Status& has_room) {
   if (read.cold_hits.empty() || !read.status.ok() || !has_room.ok()) return;
   size_t bytes = 0;
   for (const ColdHit& hit : read.cold_hits) bytes += hit.table->row_bytes();
-  has_room = spiller_.trouble();
-  if (has_room.ok()) has_room = spiller_.MakeRoom(bytes);
+  has_room = spiller_.TryMakeRoom(bytes);
   if (has_room.ok()) read.slot->Promote(read.cold_hits);
   compactor_.CloseHolesIfDue();
 }

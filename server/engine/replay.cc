@@ -22,9 +22,16 @@ absl::Status FindColdRows(Shard& shard, const LogRecord& record,
       reads, hits);
 }
 
+size_t MostRowBytesOf(const Mutation& mutation) {
+  size_t widest = 0;
+  for (const TableWrite& write : mutation.head.tables)
+    widest = std::max(widest, write.table->row_bytes());
+  return mutation.batch.keys.size() * widest;
+}
+
 }  // namespace
 
-absl::Status Replay(Engine& engine, const LogRecord& record) {
+absl::Status Replay(Engine& engine, LogRecord& record) {
   Shard& shard = engine.shard();
   if (record.purpose == LogRecord::kReset) {
     ResetSlot(shard, record.slot(), record.history);
@@ -49,16 +56,15 @@ absl::Status Replay(Engine& engine, const LogRecord& record) {
       clock.Set(time);
     }
   }
-  // A log may hold many times the memory, and a record cannot turn a key away.
-  if (Spiller& spiller = engine.spiller();
-      !is_live && is_new && spiller.is_needed() && spiller.trouble().ok()) {
-    size_t row_bytes = 0;
-    for (const TableWrite& write : record.mutation.head.tables)
-      row_bytes = std::max(row_bytes, write.table->row_bytes());
-    spiller.MakeRoom(record.mutation.batch.keys.size() * row_bytes)
-        .IgnoreError();
+  // A record cannot turn a key away, and may be larger than the room that can
+  // be made for it. So it may pass the limit, if spilling will win that back.
+  const size_t bytes =
+      engine.spiller().is_needed() ? MostRowBytesOf(record.mutation) : 0;
+  if (!is_live || is_chunk) {
+    const size_t limit = shard.memory().limits().load_bytes;
+    record.SetCeiling(std::max(limit, limit + 2 * bytes));
   }
-  engine.room_maker().BeforeLoad();
+  engine.room_maker().BeforeLoad(!is_live && is_new ? bytes : 0);
   return is_chunk ? slot.Overwrite(record.mutation, record.mark.position)
                   : slot.Replay(record.mutation, record.mark,
                                 record.turned_away, now);
@@ -67,7 +73,7 @@ absl::Status Replay(Engine& engine, const LogRecord& record) {
 absl::StatusOr<size_t> WarmRows(Engine& engine, Decoder records,
                                 FindTable find) {
   Shard& shard = engine.shard();
-  if (shard.cold_store().usage().live_bytes == 0) return 0;
+  if (!shard.cold_store().has_live_rows()) return 0;
   LogRecord record;
   ColdReads reads;
   std::vector<ColdHit> hits;
@@ -80,9 +86,7 @@ absl::StatusOr<size_t> WarmRows(Engine& engine, Decoder records,
       pending.push_back(at_record);
   }
 
-  Spiller& spiller = engine.spiller();
-  if (pending.empty() || !spiller.trouble().ok() ||
-      !spiller.MakeRoom(reads.bytes()).ok())
+  if (pending.empty() || !engine.spiller().TryMakeRoom(reads.bytes()).ok())
     return records.rest().size();
   reads.Fetch();
   for (Decoder& at_record : pending) {

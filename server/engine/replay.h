@@ -7,7 +7,7 @@
 namespace sherwood {
 
 // Takes a record of the log, or of another server's.
-absl::Status Replay(Engine& engine, const LogRecord& record);
+absl::Status Replay(Engine& engine, LogRecord& record);
 
 // Brings the cold rows of the first of some records into memory, about a MiB of
 // them, with all the reads in flight at once. Replay would read them a record

@@ -33,10 +33,9 @@ size_t Less(size_t bytes, size_t fewer) {
 
 }  // namespace
 
-void RoomMaker::BeforeLoad() {
+void RoomMaker::BeforeLoad(size_t bytes) {
   RowMemory& memory = shard_.memory();
-  if (spiller_.is_needed() && spiller_.trouble().ok())
-    spiller_.MakeRoom(0).IgnoreError();
+  if (spiller_.is_needed()) spiller_.TryMakeRoom(bytes).IgnoreError();
   const RowMemory::Limits limits = memory.limits();
   if (memory.loose() && !Fits(limits.hold_bytes()))
     compactor_.Tighten([&] { return Fits(limits.soft_bytes); });

@@ -27,8 +27,9 @@ class RoomMaker {
   RoomMaker(Shard& shard, Compactor& compactor, Spiller& spiller)
       : shard_(shard), compactor_(compactor), spiller_(spiller) {}
 
-  // For before each step of a load or a replay, which must lose nothing.
-  void BeforeLoad();
+  // Frees what memory it can without evicting, before a step of a load or a
+  // replay. If tables spill, it also makes room for `bytes` of rows.
+  void BeforeLoad(size_t bytes = 0);
 
   // Evicts, if it must, until what is used and claimed is within the ceiling.
   // Tables that are being restored are spared.

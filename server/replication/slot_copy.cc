@@ -386,7 +386,7 @@ absl::Status SlotCopy::Apply(Bytes records, uint64_t floor, Scratch& scratch) {
   LogRecord& record = scratch.record;
   for (Decoder in(records); !in.done();) {
     const Bytes rest = in.rest();
-    record.Decode(in, find, /*is_live=*/true);
+    record.Decode(in, find);
     if (!in.ok() || record.slot() != index_)
       return Invalid("a record makes no sense");
     const Bytes bytes = rest.first(rest.size() - in.rest().size());

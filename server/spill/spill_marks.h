@@ -15,6 +15,13 @@ inline bool Spills(Shard& shard, const Catalog::Entry& table) {
            (table.record.altered & kSpillSetting) != 0));
 }
 
+// The memory of a table's rows that spilling would not free: the indexes of its
+// cold rows or, if that is more, what has been claimed for it.
+inline size_t UnspillableBytes(const StoredTable& table) {
+  return std::max<size_t>(table.cold().counters().index_bytes,
+                          table.account(kRows).claimed_bytes());
+}
+
 // How full memory may get while tables spill, in committed bytes. All are below
 // the point at which memory counts as short, so other tables notice nothing.
 struct SpillMarks {

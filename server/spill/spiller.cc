@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "server/spill/spill_counts.h"
 
 namespace sherwood {
 namespace {
@@ -36,6 +37,11 @@ absl::Status Spiller::MakeRoom(size_t bytes) {
   if (memory.committed_bytes() <= std::min(marks.start - bytes, lowest))
     return absl::OkStatus();
   return Await(std::min(marks.wait - bytes, lowest));
+}
+
+absl::Status Spiller::TryMakeRoom(size_t bytes) {
+  RETURN_IF_ERROR(trouble());
+  return MakeRoom(bytes);
 }
 
 bool Spiller::GiveWay(size_t ceiling) {
@@ -70,12 +76,10 @@ bool Spiller::IsStranded(const Catalog::Entry& table) const {
 // Other processes may stop the files from growing, but cannot make them shrink.
 bool Spiller::IsNearlyFull() const {
   const ColdStore& store = shard_.cold_store();
-  const size_t most_index = SpillMarks(shard_.memory()).most_index;
   return is_needed() &&
          (store.usage().FullnessOf(store.limit_bytes()) >
               ColdUsage::kNearlyFull ||
-          static_cast<double>(TakeCensus().index_bytes) >
-              ColdUsage::kNearlyFull * static_cast<double>(most_index));
+          IndexFullness(shard_) > ColdUsage::kNearlyFull);
 }
 
 bool Spiller::IsOutOfRoom() const {
@@ -102,14 +106,12 @@ Spiller::Census Spiller::TakeCensus() const {
   Census census;
   for (const Catalog::Table& table : shard_.catalog().List()) {
     if (!Spills(shard_, *table)) continue;
-    const RowMemory::Account& account = table->rows->account(kRows);
-    const size_t index_bytes = table->rows->cold().counters().index_bytes;
-    // What it gave up below its claim would stay claimed.
-    const size_t kept = std::max(index_bytes, account.claimed_bytes());
-    const size_t used = account.used_bytes();
+    const StoredTable& rows = *table->rows;
+    const size_t kept = UnspillableBytes(rows);
+    const size_t used = rows.account(kRows).used_bytes();
     census.any_spills = true;
     census.any_is_stranded |= IsStranded(*table);
-    census.index_bytes += index_bytes;
+    census.index_bytes += rows.cold().counters().index_bytes;
     census.hot_bytes += used - std::min(used, kept);
     if (used > kept) census.tables.push_back(table);
   }

@@ -26,7 +26,10 @@ class Spiller {
   // Returns once tables that spill may take this many bytes more. It fails as
   // SpillRounds::Run.
   absl::Status MakeRoom(size_t bytes) ABSL_LOCKS_EXCLUDED(mutex_);
-  // Whether that might wait.
+  // Like MakeRoom, but fails at once if the disk is known to be failing. It is
+  // for callers that can go on without the room.
+  absl::Status TryMakeRoom(size_t bytes) ABSL_LOCKS_EXCLUDED(mutex_);
+  // Whether memory is so full that MakeRoom might wait.
   bool IsBehind() const {
     return shard_.memory().committed_bytes() > SpillMarks(shard_.memory()).wait;
   }

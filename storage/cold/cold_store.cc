@@ -132,23 +132,21 @@ void ColdStore::Collect() {
 // Two snapshots must fit beside the files, and each is smaller than the memory
 // that is in use.
 ColdUsage ColdStore::Measure() const {
-  const ColdUsage now = usage();
+  ColdUsage now = usage();
   const uint64_t room =
       now.file_bytes() +
       std::min(files_->FreeBytes(ParentOf(path_)), UINT64_MAX / 2);
   disk_bytes_ =
       room - std::min<uint64_t>(room, 2 * memory_.used_bytes() + (1 << 20));
   granted_bytes_ = std::min<uint64_t>(granted_bytes_, 2 * now.live_bytes);
-  return usage();
+  SetLimitsIn(now);
+  return now;
 }
 
 ColdUsage ColdStore::usage() const {
   const MutexLock lock(mutex_);
-  ColdUsage usage = {
-      .doomed_bytes = deleting_bytes_,
-      .limit_bytes = std::min<uint64_t>(limit_bytes_, disk_bytes_),
-      .room_bytes = std::min<uint64_t>(std::max(limit_bytes_, granted_bytes_),
-                                       disk_bytes_)};
+  ColdUsage usage = {.doomed_bytes = deleting_bytes_};
+  SetLimitsIn(usage);
   for (const auto& file : all_) {
     ColdFile::Notes& notes = file->notes();
     if (!notes.is_retired) {
@@ -160,6 +158,19 @@ ColdUsage ColdStore::usage() const {
     }
   }
   return usage;
+}
+
+bool ColdStore::has_live_rows() const {
+  const MutexLock lock(mutex_);
+  return std::ranges::any_of(all_, [](const auto& file) {
+    return !file->notes().is_retired && file->notes().live > 0;
+  });
+}
+
+void ColdStore::SetLimitsIn(ColdUsage& usage) const {
+  usage.limit_bytes = std::min<uint64_t>(limit_bytes_, disk_bytes_);
+  usage.room_bytes =
+      std::min<uint64_t>(std::max(limit_bytes_, granted_bytes_), disk_bytes_);
 }
 
 std::string ColdStore::PathOf(uint64_t id) const {

@@ -116,8 +116,10 @@ class ColdStore {
   ColdUsage Measure() const ABSL_LOCKS_EXCLUDED(mutex_);
   // The same, but it waits for no disk: the limit is as it was last measured.
   ColdUsage usage() const ABSL_LOCKS_EXCLUDED(mutex_);
+  bool has_live_rows() const ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
+  void SetLimitsIn(ColdUsage& usage) const;
   std::string PathOf(uint64_t id) const;
   std::shared_ptr<ColdFile> Add(std::shared_ptr<ColdFile> file,
                                 bool is_recovered) ABSL_LOCKS_EXCLUDED(mutex_);

@@ -16,7 +16,7 @@ absl::StatusOr<Bytes> NextPayload(FrameReader& reader) {
 absl::StatusOr<Replayed> ReplaySegment(
     FileSystem& files, const std::string& path, bool may_be_torn,
     FindTable find, LookAhead look_ahead,
-    absl::FunctionRef<absl::Status(const LogRecord&)> apply) {
+    absl::FunctionRef<absl::Status(LogRecord&)> apply) {
   ASSIGN_OR_RETURN(FrameReader reader,
                    FrameReader::Open(files, path, kLogKind));
   LogRecord record;

@@ -24,6 +24,6 @@ using LookAhead = absl::FunctionRef<absl::StatusOr<size_t>(Decoder records)>;
 absl::StatusOr<Replayed> ReplaySegment(
     FileSystem& files, const std::string& path, bool may_be_torn,
     FindTable find, LookAhead look_ahead,
-    absl::FunctionRef<absl::Status(const LogRecord&)> apply);
+    absl::FunctionRef<absl::Status(LogRecord&)> apply);
 
 }  // namespace sherwood

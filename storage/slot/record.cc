@@ -140,7 +140,7 @@ void EncodeReset(uint32_t slot, const SlotHistory& history, Encoder& out) {
   out.Align();
 }
 
-void LogRecord::Decode(Decoder& in, FindTable find, bool is_live) {
+void LogRecord::Decode(Decoder& in, FindTable find) {
   auto& [head, batch] = mutation;
   mark = {in.Get<uint64_t>(), in.Get<uint64_t>()};
   head.id = {in.Get<uint64_t>(), in.Get<uint64_t>(), in.Get<uint64_t>()};
@@ -165,15 +165,6 @@ void LogRecord::Decode(Decoder& in, FindTable find, bool is_live) {
   }
   batch.tables = indices_.data();
   head.tables = tables_;
-  for (TableWrite& write : tables_) {
-    if (is_live && purpose == kMutation) continue;
-    write.ceiling = write.table->memory().limits().load_bytes;
-    // A table that spills takes a whole record, and gives the memory back.
-    if (write.table->cold().counters().rows > 0)
-      write.ceiling =
-          std::max(write.ceiling, write.ceiling + 2 * batch.keys.size() *
-                                                      write.table->row_bytes());
-  }
   if (purpose != kReset) return;
   history = SlotHistory::Decode(in);
   in.Align();

@@ -26,9 +26,12 @@ class LogRecord {
     kReset,  // The slot starts again, with no rows and with `history`.
   };
 
-  // Leaves out the keys of tables that have been dropped. A record that
-  // `is_live` is another server's, and a copy must take all its keys.
-  void Decode(Decoder& in, FindTable find, bool is_live = false);
+  // Reads the next record, and leaves out the keys of dropped tables.
+  void Decode(Decoder& in, FindTable find);
+  // Sets TableWrite::ceiling for each table. Decode leaves none.
+  void SetCeiling(size_t bytes) {
+    for (TableWrite& write : tables_) write.ceiling = bytes;
+  }
 
   uint32_t slot() const { return mutation.batch.slot; }
 

@@ -52,6 +52,20 @@ class SpillFaults : public testing::Test {
     return first;
   }
 
+  // Fills 4 MiB of memory with a table that spills, and then pushes batches of
+  // new keys to one that does not, until some are turned away.
+  void CrowdWithPlainTable(Key batch) {
+    s_ = std::make_unique<SpillingShard>(4 << 20);
+    Must(s_->Open(files_, options_));
+    s_->Create(Spilling(64));
+    s_->Fill(9000);
+    s_->Create({.name = "plain", .dim = 64, .optimizer = Adagrad()});
+    for (Key first = 0;
+         Must(s_->Write(WriteKind::kPush, Range(batch, first), 1, "plain"))
+             .turned_away.empty();)
+      first += batch;
+  }
+
   MemoryFileSystem files_;
   DurabilityOptions options_ = {"/data"};
   std::unique_ptr<SpillingShard> s_;
@@ -212,6 +226,19 @@ TEST_F(SpillFaults, ALogFromWhenATableSpilledIsReplayedWithinMemory) {
   EXPECT_GT(s_->Usage().cold_rows, kKeys / 2);
 }
 
+TEST_F(SpillFaults, ARecordThatIsLargerThanMemoryIsReplayed) {
+  Restart();
+  s_->Create(Spilling(64));
+  // Each slot's record has 1.5 times the memory. No row is cold before the
+  // first, and some are before the others.
+  EXPECT_TRUE(
+      Must(s_->Write(WriteKind::kPush, Range(kKeys))).turned_away.empty());
+  const Contents before = ContentsOf(s_->shard, "t");
+  Restart();
+  EXPECT_TRUE(ContentsOf(s_->shard, "t") == before);
+  EXPECT_EQ(s_->Usage().rows, kKeys);
+}
+
 TEST_F(SpillFaults, NoHotRowIsEvictedForColdOnesThatCannotBeRead) {
   StartSettled();
   const Keys hot = Range(50, 1 << 20);
@@ -252,15 +279,7 @@ TEST_F(SpillFaults, WritesToAFullTableEvictNoMoreThanTheyAdd) {
 }
 
 TEST_F(SpillFaults, APlainTableTakesMemoryFromHotRowsDownToTheirFloor) {
-  s_ = std::make_unique<SpillingShard>(4 << 20);
-  Must(s_->Open(files_));
-  s_->Create(Spilling(64));
-  s_->Fill(9000);
-  s_->Create({.name = "plain", .dim = 64, .optimizer = Adagrad()});
-  for (Key first = 0;
-       Must(s_->Write(WriteKind::kPush, Range(100, first), 1, "plain"))
-           .turned_away.empty();)
-    first += 100;
+  CrowdWithPlainTable(100);
   EXPECT_GT(s_->Usage("plain").bytes, 2 << 20);
   EXPECT_EQ(s_->Usage("plain").cold_rows, 0);
   WaitUntil([&] { return s_->shard.engine.spiller().crowds_out_others(); });
@@ -270,15 +289,7 @@ TEST_F(SpillFaults, APlainTableTakesMemoryFromHotRowsDownToTheirFloor) {
 
 TEST_F(SpillFaults, APlainTablePushesNoHotRowOntoAFullDisk) {
   options_.disk_limit_bytes = 4 << 20;
-  s_ = std::make_unique<SpillingShard>(4 << 20);
-  Must(s_->Open(files_, options_));
-  s_->Create(Spilling(64));
-  s_->Fill(9000);
-  s_->Create({.name = "plain", .dim = 64, .optimizer = Adagrad()});
-  for (Key first = 0;
-       Must(s_->Write(WriteKind::kPush, Range(50, first), 1, "plain"))
-           .turned_away.empty();)
-    first += 50;
+  CrowdWithPlainTable(50);
   // Spilling stops at 1.36, and so would the pushes that follow.
   EXPECT_LT(
       s_->shard.cold_store().usage().FullnessOf(options_.disk_limit_bytes),
