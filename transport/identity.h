@@ -15,6 +15,9 @@ struct IdentityFiles {
 // A caller's credentials, read and checked, and the transports it may use.
 struct Identity {
   static absl::StatusOr<Identity> Load(const IdentityFiles& files);
+  // Whether the files that this was loaded from now hold something else. It is
+  // false while one of them cannot be read.
+  bool IsOutdated(const IdentityFiles& files) const;
 
   std::optional<Tls> tls;
   std::string server_name;

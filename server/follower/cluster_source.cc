@@ -76,13 +76,10 @@ void ClusterSource::CloseLinks() {
 
 // So they can be rotated with no restart, which would load every row again.
 void ClusterSource::RereadCredentials() {
-  auto read = internal::Identity::Load(follower_.options().to_servers);
+  const internal::IdentityFiles& files = follower_.options().to_servers;
+  if (!identity_.IsOutdated(files)) return;
+  auto read = internal::Identity::Load(files);
   if (!read.ok()) return;
-  const auto secrets = [](const internal::Identity& identity) {
-    return std::pair(identity.tls ? identity.tls->contents : TlsFiles(),
-                     identity.authorization);
-  };
-  if (secrets(*read) == secrets(identity_)) return;
   spdlog::info("following with new credentials");
   CloseLinks();
   identity_ = *std::move(read);
@@ -162,9 +159,7 @@ void ClusterSource::Review() {
       milliseconds(trouble.ok() ? 1000 : 200) * (1 + links_.size() / 8);
   for (auto& [tag, link] : links_) link.GreetAfter(greeting_age);
 
-  Follower::Standing standing = {
-      mirror_.FreshAt().value_or(follower_.standing().fresh_at),
-      mirror_.Version()};
+  Follower::Standing standing = mirror_.CurrentStanding();
   // Most trouble passes within a round or two.
   if (now < standing.fresh_at + milliseconds(1500)) trouble = absl::OkStatus();
   trouble.Update(mirror_.Trouble());

@@ -221,11 +221,11 @@ std::optional<SteadyClock::time_point> Mirror::FreshAt() const {
   return oldest;
 }
 
-uint64_t Mirror::Version() const {
+Follower::Standing Mirror::CurrentStanding() const {
   uint64_t mutations = 0;
   for (const uint32_t slot : needed_slots_)
     mutations += slots_[slot].bookmark.position();
-  return mutations;
+  return {FreshAt().value_or(ReportedFreshAt()), mutations};
 }
 
 absl::Status Mirror::Trouble() const {

@@ -82,14 +82,16 @@ class Mirror {
   // Now and then, has the cells that were short of memory walked again.
   void RetryShort();
 
-  // When it last had all that the cluster had, if it has heard from each slot.
-  std::optional<SteadyClock::time_point> FreshAt() const;
-  uint64_t Version() const;  // As in Follower::Standing.
+  // How fresh the mirror is, and how many mutations it has.
+  Follower::Standing CurrentStanding() const;
   // OK, or why rows are missing that no server is to blame for.
   absl::Status Trouble() const;
 
  private:
   void LearnOne(const TableRecord& record);
+  // When the mirror last had all that the cluster had, or nothing until it has
+  // heard from each slot.
+  std::optional<SteadyClock::time_point> FreshAt() const;
   SteadyClock::time_point ReportedFreshAt() const {
     return follower_.standing().fresh_at;
   }

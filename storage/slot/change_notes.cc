@@ -50,7 +50,10 @@ ChangeNotes::Taken ChangeNotes::Take(const Wanted& wanted) {
   if (end_ - first_ < ring_.size() / 8) Fit(ring_.size() / 2);
   first_ = std::max(first_, slowest->second.confirmed);
   if (followers_.size() > kMaxFollowers) followers_.erase(slowest);
-  return {next, has_gap, next<end_, end_ - from> most_kept_ / 2};
+  return {.next_offset = next,
+          .has_gap = has_gap,
+          .has_more = next != end_,
+          .is_pressed = end_ - from > most_kept_ / 2};
 }
 
 void ChangeNotes::Fit(size_t count) {
