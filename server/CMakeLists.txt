@@ -16,7 +16,7 @@ add_library(sherwood_shard STATIC
   replication/batch.cc replication/replication.cc replication/slot_copy.cc
   replication/slot_walk.cc
   durability/data_directory.cc durability/disk_room.cc durability/durability.cc
-  durability/newest_file.cc durability/snapshot.cc
+  durability/catalog_file.cc durability/newest_file.cc durability/snapshot.cc
   checkpoints/loader.cc checkpoints/restore_check.cc checkpoints/restorer.cc
   checkpoints/salvage.cc checkpoints/saver.cc checkpoints/table_load.cc
   checkpoints/lineage.cc checkpoints/schedule.cc

@@ -11,6 +11,7 @@
 #include "server/durability/snapshot.h"
 #include "server/engine/replay.h"
 #include "storage/log/replay.h"
+#include "server/durability/catalog_file.h"
 
 namespace sherwood {
 namespace {
@@ -42,10 +43,8 @@ bool IsOwn(std::string_view name) {
          NumberIn(name, kSnapshotPrefix) || NumberIn(name, Log::kSegmentPrefix);
 }
 
-std::string DescribePlace(uint32_t shard, uint32_t shards, uint32_t slots) {
-  if (shards == 0) return absl::StrCat("--etcd with --slots ", slots);
-  return absl::StrCat("--shard ", shard, " --shards ", shards, " --slots ",
-                      slots);
+CatalogFile::Place PlaceOf(const Shard& shard) {
+  return {shard.stored().index, shard.stored().map.shards, shard.slot_count()};
 }
 
 }  // namespace
@@ -74,17 +73,6 @@ absl::Status DataDirectory::Read(FileSystem& files, const std::string& path,
     return locked;
   ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(path));
   return directory.Load(names, /*is_read_only=*/true).status();
-}
-
-absl::StatusOr<uint32_t> DataDirectory::SlotsIn(FileSystem& files,
-                                                const std::string& path) {
-  ASSIGN_OR_RETURN(const VersionedBytes catalog,
-                   ReadSmallFile(files, path + "/catalog", kCatalogKind));
-  Decoder in = catalog.decoder();
-  const uint32_t place[] = {in.Get<uint32_t>(), in.Get<uint32_t>(),
-                            in.Get<uint32_t>()};
-  if (place[2] > 0 && place[2] <= kMaxSlots) return place[2];
-  return Damaged(path + "/catalog", "its contents make no sense");
 }
 
 absl::Status DataDirectory::Lock(FileSystem::Mode mode) {
@@ -183,33 +171,23 @@ absl::StatusOr<DataDirectory::Loaded> DataDirectory::Load(
 }
 
 absl::Status DataDirectory::RecoverCatalog(bool must_exist, bool is_read_only) {
-  const std::string path = path_ + "/catalog";
-  const auto bytes = ReadSmallFile(files_, path, kCatalogKind);
-  TableList list;
-  if (absl::IsNotFound(bytes.status())) {
-    if (must_exist) return absl::DataLossError(path + " is missing");
-    RETURN_IF_ERROR(WriteCatalog(list));
-  } else {
-    RETURN_IF_ERROR(bytes.status());
-    Decoder in = bytes->decoder();
-    const uint32_t place[] = {in.Get<uint32_t>(), in.Get<uint32_t>(),
-                              in.Get<uint32_t>()};
-    list = TableList::Decode(in);
-    if (!in.ok() || !in.done())
-      return Damaged(path, "its contents make no sense");
-    const std::string stored = DescribePlace(place[0], place[1], place[2]);
-    const std::string own = DescribePlace(
-        shard_.stored().index, shard_.stored().map.shards, shard_.slot_count());
-    if (stored != own) {
-      return absl::FailedPreconditionError(
-          absl::StrCat(path_, " belongs to ", stored, ", not ", own,
-                       ". To change a cluster's shape, save a checkpoint and "
-                       "restore it. To start "
-                       "afresh, delete the folder"));
-    }
+  absl::StatusOr<CatalogFile> stored = CatalogFile::Read(files_, path_);
+  if (absl::IsNotFound(stored.status())) {
+    if (must_exist)
+      return absl::DataLossError(CatalogFile::PathIn(path_) + " is missing");
+    stored = CatalogFile{PlaceOf(shard_)};
+    RETURN_IF_ERROR(WriteCatalog(stored->tables));
+  }
+  RETURN_IF_ERROR(stored.status());
+  if (const std::string own = PlaceOf(shard_).Flags();
+      stored->place.Flags() != own) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        path_, " belongs to ", stored->place.Flags(), ", not ", own,
+        ". To change a cluster's shape, save a checkpoint and restore it. To "
+        "start afresh, delete the folder"));
   }
   shard_.catalog().Recover(
-      list, is_read_only ? Catalog::Persist()
+      stored->tables, is_read_only ? Catalog::Persist()
                          : std::bind_front(&DataDirectory::WriteCatalog, this));
   return absl::OkStatus();
 }
@@ -334,12 +312,7 @@ absl::Status DataDirectory::NoteNewest(bool complete) const {
 
 absl::Status DataDirectory::WriteCatalog(const TableList& list) const {
   RETURN_IF_ERROR(CheckInPlace());
-  Encoder out;
-  for (const uint32_t number :
-       {shard_.stored().index, shard_.stored().map.shards, shard_.slot_count()})
-    out.Put(number);
-  list.Encode(out);
-  return WriteSmallFile(files_, path_ + "/catalog", kCatalogKind, out.bytes);
+  return CatalogFile::Write(files_, path_, PlaceOf(shard_), list);
 }
 
 absl::Status DataDirectory::RemoveBefore(uint64_t number) const {

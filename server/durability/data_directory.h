@@ -13,8 +13,6 @@
 
 namespace sherwood {
 
-inline constexpr FileKind kCatalogKind = "cata";
-
 // One server's own files: its catalog, its last snapshot, the log since, and
 // its cold rows. Snapshot N is followed by the log's segments from N on.
 // Thread-safe.
@@ -28,9 +26,6 @@ class DataDirectory {
   // Recovers into a new shard too, but changes no file, now or later.
   static absl::Status Read(FileSystem& files, const std::string& path,
                            Engine& engine);
-  // The --slots of the server that wrote it.
-  static absl::StatusOr<uint32_t> SlotsIn(FileSystem& files,
-                                          const std::string& path);
 
   ~DataDirectory() { engine_.spiller().Stop(); }
 
@@ -47,7 +42,7 @@ class DataDirectory {
 
   // For before a write, as in DiskRoom. An error means that it must not be
   // applied.
-  absl::Status CheckRoom(uint64_t bytes = 0, bool removes_rows = false);
+  absl::Status CheckRoom(uint64_t bytes, bool removes_rows);
   // As in Durability.
   absl::Status CheckDiskFor(uint64_t bytes, uint64_t cold_bytes) const;
   uint64_t DiskForRows() const;

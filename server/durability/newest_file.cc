@@ -19,8 +19,7 @@ absl::StatusOr<std::optional<NewestFile>> NewestFile::Read(
   RETURN_IF_ERROR(bytes.status());
   Decoder in = bytes->decoder();
   const NewestFile newest = {in.Get<uint64_t>(), in.GetBool(), in.GetBool()};
-  if (!in.ok() || !in.done())
-    return Damaged(path, "its contents make no sense");
+  RETURN_IF_ERROR(CheckDecoded(in, path));
   return newest;
 }
 

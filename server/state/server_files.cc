@@ -17,8 +17,8 @@ absl::StatusOr<std::optional<ServerFiles::Ids>> ServerFiles::ReadIds() const {
   if (!stored) return std::nullopt;
   Decoder in = stored->decoder();
   const Ids ids = {in.Get<uint64_t>(), in.Get<uint64_t>()};
-  if (in.ok() && in.done()) return ids;
-  return Damaged(data_dir_ + "/server", "its contents make no sense");
+  RETURN_IF_ERROR(CheckDecoded(in, data_dir_ + "/server"));
+  return ids;
 }
 
 absl::StatusOr<uint64_t> ServerFiles::Enroll(uint64_t cluster_id) const {

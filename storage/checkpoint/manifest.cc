@@ -5,6 +5,7 @@
 
 #include "core/limits.h"
 #include "storage/file/encoding.h"
+#include "base/status.h"
 
 namespace sherwood {
 
@@ -90,8 +91,7 @@ absl::StatusOr<Manifest> Manifest::Decode(const VersionedBytes& stored,
     while (in.ok() && !in.done()) manifest.left_out.push_back(in.GetString());
     in.Require(manifest.attached_bytes <= kMaxAttachedBytes);
   }
-  if (!in.ok() || !in.done())
-    return Damaged(path, "its contents make no sense");
+  RETURN_IF_ERROR(CheckDecoded(in, path));
   return manifest;
 }
 

@@ -21,8 +21,8 @@ absl::StatusOr<CheckpointRef> CheckpointDirectory::Pinned() const {
   ASSIGN_OR_RETURN(const VersionedBytes stored, frames.OnlyPayload());
   Decoder in = stored.decoder();
   CheckpointRef pinned = in.GetCheckpointRef();
-  if (!in.ok() || !in.done() || pinned.id == 0)
-    return Damaged(path, "its contents make no sense");
+  in.Require(pinned.id != 0);
+  RETURN_IF_ERROR(CheckDecoded(in, path));
   return pinned;
 }
 

@@ -57,6 +57,11 @@ absl::Status Damaged(const std::string& path, std::string_view how) {
       absl::StrCat(path, " is damaged: ", std::string(how)));
 }
 
+absl::Status CheckDecoded(const Decoder& in, const std::string& path) {
+  return in.ok() && in.done() ? absl::OkStatus()
+                              : Damaged(path, "its contents make no sense");
+}
+
 std::vector<std::byte> FileStart(FileKind kind) {
   FileHeader header = HeaderFor(kind);
   const Bytes bytes = BytesOf(header);

@@ -30,6 +30,8 @@ struct Frame {
 inline constexpr uint64_t kFirstFrameOffset = 16;
 
 absl::Status Damaged(const std::string& path, std::string_view how);
+// Calls the file damaged unless `in` has decoded all of its input.
+absl::Status CheckDecoded(const Decoder& in, const std::string& path);
 
 // A frame's payload, kept with the format version of its file.
 struct VersionedBytes {

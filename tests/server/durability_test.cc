@@ -41,7 +41,8 @@ struct Life {
     if (step == 3 || step == 9)
       return directory ? directory->Compact({}) : absl::OkStatus();
     Log* log = directory ? directory->log() : nullptr;
-    if (directory != nullptr) RETURN_IF_ERROR(directory->CheckRoom());
+    if (directory != nullptr)
+      RETURN_IF_ERROR(directory->CheckRoom(0, /*removes_rows=*/false));
     const WriteKind kind = step == 7    ? WriteKind::kErase
                            : step == 10 ? WriteKind::kAssign
                                         : WriteKind::kPush;
