@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "s3/download.h"
 #include "s3/upload.h"
+#include "os/location.h"
 
 namespace sherwood::s3 {
 namespace {
@@ -147,14 +148,11 @@ class Store final : public BlobStore {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<BlobStore>> OpenStore(const std::string& url) {
-  return OpenStoreWith(url, {});
-}
-
-absl::StatusOr<std::shared_ptr<BlobStore>> OpenStoreWith(
+absl::StatusOr<std::shared_ptr<BlobStore>> OpenStore(
     const std::string& url, const Timeouts& timeouts) {
+  const std::string scheme(kS3Scheme);
   absl::string_view rest = url;
-  const bool has_scheme = absl::ConsumePrefix(&rest, "s3://");
+  const bool has_scheme = absl::ConsumePrefix(&rest, scheme);
   while (absl::ConsumeSuffix(&rest, "/")) continue;
   const std::vector<std::string> steps = absl::StrSplit(rest, '/');
   const std::string& bucket = steps[0];
@@ -164,7 +162,7 @@ absl::StatusOr<std::shared_ptr<BlobStore>> OpenStoreWith(
         "an S3 location must be s3://BUCKET or s3://BUCKET/PREFIX, and the "
         "bucket's name has only letters, digits, '-', '_' and '.'");
   }
-  const std::string location = absl::StrCat("s3://", rest);
+  const std::string location = absl::StrCat(scheme, rest);
   for (const std::string& step : steps) {
     if (step.empty() || step == "." || step == ".." ||
         step != Printable(step)) {

@@ -13,8 +13,7 @@ namespace sherwood::s3 {
 
 // For s3://BUCKET or s3://BUCKET/PREFIX. It checks the URL and the settings,
 // and makes no request. Readers and writers may outlive the store.
-absl::StatusOr<std::shared_ptr<BlobStore>> OpenStore(const std::string& url);
-absl::StatusOr<std::shared_ptr<BlobStore>> OpenStoreWith(
-    const std::string& url, const Timeouts& timeouts);
+absl::StatusOr<std::shared_ptr<BlobStore>> OpenStore(
+    const std::string& url, const Timeouts& timeouts = {});
 
 }  // namespace sherwood::s3

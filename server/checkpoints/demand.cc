@@ -3,6 +3,7 @@
 #include "os/machine.h"
 #include "server/spill/spill_marks.h"
 #include "storage/checkpoint/rows_file.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 
@@ -80,7 +81,7 @@ size_t Demand::MemoryBytes(const RowMemory& memory) const {
 absl::Status Demand::CheckDisk(Shard& shard, const Durability& durability,
                                double live_share) const {
   const size_t mark = SpillMarks(shard.memory()).start;
-  const size_t room = mark - std::min(mark, bytes[kRows] + bytes[kWaiting]);
+  const size_t room = SaturatingSub(mark, bytes[kRows] + bytes[kWaiting]);
   const double hot_share =
       room >= hot_bytes
           ? 1

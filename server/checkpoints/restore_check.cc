@@ -8,6 +8,7 @@
 #include "server/memory/kept_keys.h"
 #include "server/slots/found_rows.h"
 #include "server/spill/spill_marks.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -242,8 +243,7 @@ RestoreCheck::Holding RestoreCheck::HoldingAfter(
   }
   // The rest is of other restores.
   const size_t committed_bytes = memory.committed_bytes();
-  holding.bytes = holding.demand.MemoryBytes(memory) + committed_bytes -
-                  std::min(committed_bytes, counted_bytes);
+  holding.bytes = holding.demand.MemoryBytes(memory) + SaturatingSub(committed_bytes, counted_bytes);
   return holding;
 }
 

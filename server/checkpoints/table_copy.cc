@@ -4,6 +4,7 @@
 #include "server/engine/load.h"
 #include "server/spill/spill_marks.h"
 #include "storage/checkpoint/rows_file.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -178,7 +179,7 @@ absl::Status TableCopy::CheckFits(Demand more) const {
   size_t bytes = memory.committed_bytes();
   for (const Catalog::Table& table : shard_.catalog().List()) {
     const size_t all = table->rows->account(kRows).committed_bytes();
-    const size_t hot = all - std::min(all, KeptBytes(shard_, *table, kRows));
+    const size_t hot = SaturatingSub(all, KeptBytes(shard_, *table, kRows));
     bytes -= std::min(bytes, hot);
     more.hot_bytes += hot;
   }

@@ -16,7 +16,7 @@ constexpr std::chrono::minutes kPatienceForACopy{10};
 struct Remains {
   Remains(const ClusterState& state, uint64_t self) {
     for (const ClusterState::Server& server : state.servers)
-      heirs += server.id != self && server.up && !server.draining ? 1 : 0;
+      heirs += server.id != self && server.is_staying() ? 1 : 0;
     const ClusterState::Server* own = state.Find(self);
     const bool has_disk = own != nullptr && own->has_disk();
     for (const ClusterState::Placement& slot : state.slots) {

@@ -297,9 +297,10 @@ absl::Status Node::Look() {
   RETURN_IF_ERROR(servers_.Read());
 
   const SlotCopy::Verdict verdict = checkup_.Judge(report_, servers_.listed());
-  std::pair inputs(known->epoch, servers_.Living(*known));
-  const bool plans =
-      servers_.IsPlanner(report_.server.life) && inputs != planned_;
+  const bool is_planner = servers_.IsPlanner(report_.server.life);
+  std::pair inputs(known->epoch, is_planner ? servers_.Living(*known)
+                                            : std::vector<Report>());
+  const bool plans = is_planner && inputs != planned_;
   const auto edit = [&](ClusterState& state) {
     for (SlotCopy& copy : replication_.copies()) copy.Amend(verdict, state);
     if (plans) Plan(servers_.Living(state), state);

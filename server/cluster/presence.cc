@@ -149,7 +149,7 @@ std::vector<Report> LiveServers::Living(const ClusterState& state) const {
       return one.server.id == server.id || one.server.address == server.address;
     });
     // It keeps what it has, and is given nothing. One that drains has stopped.
-    if (server.up && !is_listed && !server.draining &&
+    if (server.is_staying() && !is_listed &&
         (last_seen_.contains(server.id) ||
          last_read_ - steady_since_ < kAfterStall))
       living.push_back({.server = server, .standing = 0});

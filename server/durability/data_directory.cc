@@ -12,6 +12,7 @@
 #include "server/engine/replay.h"
 #include "storage/log/replay.h"
 #include "server/durability/catalog_file.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -276,7 +277,7 @@ absl::Status DataDirectory::CheckDiskFor(uint64_t bytes,
       snapshot_bytes_ + log_bytes() + shard_.cold_store().usage().file_bytes();
   const uint64_t needed = bytes + std::max<uint64_t>(bytes, snapshot_bytes_) +
                           bytes / 16 + cold_bytes + 4 * DiskRoom::kMarginBytes;
-  if (needed - std::min(needed, own_bytes) <= free_bytes)
+  if (SaturatingSub(needed, own_bytes) <= free_bytes)
     return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat(
       "two snapshots of the rows",

@@ -1,6 +1,7 @@
 #include "server/durability/disk_room.h"
 
 #include "storage/checkpoint/rows_file.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -16,7 +17,7 @@ DiskRoom::Measure DiskRoom::Look() const {
   // In this order, so that a snapshot's progress can only hide room.
   const uint64_t written = written_bytes_;
   const uint64_t snapshot = SnapshotBytes();
-  return {files_.FreeBytes(path_), snapshot - std::min(snapshot, written)};
+  return {files_.FreeBytes(path_), SaturatingSub(snapshot, written)};
 }
 
 absl::Status DiskRoom::Admit(uint64_t bytes, bool removes_rows) {

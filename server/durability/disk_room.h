@@ -5,6 +5,7 @@
 
 #include "server/slots/shard.h"
 #include "storage/file/file_system.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 
@@ -22,7 +23,7 @@ class DiskRoom {
   struct Measure {
     // What the log may take.
     uint64_t spare_bytes() const {
-      return free_bytes - std::min(free_bytes, wanted_bytes + kMarginBytes);
+      return SaturatingSub(free_bytes, wanted_bytes + kMarginBytes);
     }
 
     uint64_t free_bytes;

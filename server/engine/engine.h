@@ -28,6 +28,10 @@ struct SlotFailure {
 
 // What the slots have made of a write.
 struct Written {
+  absl::Status FirstFailure() const {
+    return failures.empty() ? absl::OkStatus() : failures[0].status;
+  }
+
   uint64_t map_epoch = 0;  // It is from before the write began.
   std::vector<SlotMark> applied;
   std::vector<SlotFailure> failures;

@@ -1,6 +1,7 @@
 #include "server/engine/load.h"
 
 #include "batch/merger.h"
+#include "base/status.h"
 
 namespace sherwood {
 
@@ -25,7 +26,7 @@ absl::Status LoadRows(Engine& engine, const Catalog::Table& table,
       Merge(kind, plan, reinterpret_cast<const float*>(rows.data()));
   const Written written =
       engine.Write(kind, {}, {{{.table = table, .is_restoring = true}}}, batch);
-  if (!written.failures.empty()) return written.failures[0].status;
+  RETURN_IF_ERROR(written.FirstFailure());
   return written.turned_away.empty() ? absl::OkStatus() : NoMemoryForRows();
 }
 

@@ -35,7 +35,7 @@ inline absl::StatusOr<std::optional<ScanCursor>> ScanRows(
   const std::vector<Mark> marks = shard.BySlot(seen);
   const std::shared_ptr<const SlotAssignment> now = shard.assignment();
   for (; cursor.slot < end_slot; cursor = {cursor.slot + 1}) {
-    if (now->map.owners[cursor.slot] != now->index) continue;
+    if (!now->Owns(cursor.slot)) continue;
     RETURN_IF_ERROR(shard.cell(cursor.slot, table)
                         .Scan(cursor.after, last_hash, limit - page.keys.size(),
                               marks[cursor.slot], page));
@@ -74,7 +74,7 @@ inline absl::StatusOr<std::optional<ScanCursor>> ScanHottest(
 
   for (size_t left = kStepRows; cursor.slot < end_slot && left > 0;) {
     std::optional<uint64_t> next;
-    if (now->map.owners[cursor.slot] == now->index) {
+    if (now->Owns(cursor.slot)) {
       Slot& slot = shard.slot(cursor.slot);
       RETURN_IF_ERROR(slot.Check(marks[cursor.slot]));
       rows.clear();

@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "base/status.h"
 #include "batch/key_plan.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -40,11 +41,17 @@ bool Evictor::Breaks(Rule rule, const RowMetadata& metadata) const {
           metadata.CountAt(now_, half_life_) < rule.min_count);
 }
 
-absl::StatusOr<Evictor::Swept> Evictor::Sweep(uint32_t slot, uint64_t hash,
-                                              Rule rule) {
+// Evicts those of the keys that still break the rule, and returns how many.
+absl::StatusOr<size_t> Evictor::EvictBy(Rule rule, uint32_t slot,
+                                        std::span<const Key> keys) {
   const auto doomed = [&](Key, const RowMetadata& metadata) {
     return Breaks(rule, metadata);
   };
+  return CellIn(slot).Evict(keys, cause_, doomed, reads_, shard_.journal());
+}
+
+absl::StatusOr<Evictor::Swept> Evictor::Sweep(uint32_t slot, uint64_t hash,
+                                              Rule rule) {
   entries_.clear();
   reads_.Clear();
   std::optional<uint64_t> next = hash;
@@ -55,12 +62,10 @@ absl::StatusOr<Evictor::Swept> Evictor::Sweep(uint32_t slot, uint64_t hash,
   }
   std::vector<Key> keys;
   for (const auto& [key, metadata] : entries_) {
-    if (doomed(key, metadata)) keys.push_back(key);
+    if (Breaks(rule, metadata)) keys.push_back(key);
   }
   if (rule.only_counts) return Swept{keys.size(), next};
-  ASSIGN_OR_RETURN(
-      const size_t removed,
-      CellIn(slot).Evict(keys, cause_, doomed, reads_, shard_.journal()));
+  ASSIGN_OR_RETURN(const size_t removed, EvictBy(rule, slot, keys));
   return Swept{removed, next};
 }
 
@@ -71,7 +76,7 @@ std::optional<size_t> Evictor::SweepFiles(FileCursor& cursor, Rule rule) {
   const auto found = std::ranges::find_if(*files, [&](const auto& file) {
     const uint64_t oldest = file->ages().oldest_write;
     return file->end() > cursor.position &&
-           now_ - std::min(now_, oldest) > MaxAgeOf(rule);
+           SaturatingSub(now_, oldest) > MaxAgeOf(rule);
   });
   if (found == files->end()) return std::nullopt;
   ColdFile& file = **found;
@@ -91,16 +96,10 @@ std::optional<size_t> Evictor::SweepFiles(FileCursor& cursor, Rule rule) {
       cursor.kept_oldest = OlderOf(cursor.kept_oldest, *record, now_);
     }
   }
-  const auto doomed = [&](Key, const RowMetadata& metadata) {
-    return Breaks(rule, metadata);
-  };
   size_t removed = 0;
   ForEachSlotRun(shard_, std::span(keys), std::identity(),
                  [&](uint32_t slot, std::span<const Key> own) {
-                   removed +=
-                       CellIn(slot)
-                           .Evict(own, cause_, doomed, reads_, shard_.journal())
-                           .value_or(0);
+                   removed += EvictBy(rule, slot, own).value_or(0);
                  });
   cursor.has_missed |= !live.status.ok() || removed < keys.size();
   if (run.end == file.end() && !cursor.has_missed &&
@@ -142,7 +141,7 @@ void Evictor::KeepToMaxRows(size_t most) {
     const size_t found = candidates_.size();
     if (now > kCandidates)
       count = std::min(count, std::max(found / kKeysPerVictim,
-                                       found - std::min(found, keep)));
+                                       SaturatingSub(found, keep)));
     left -= std::max<size_t>(EvictWorst(count), 1);
   }
 }
@@ -184,8 +183,7 @@ size_t Evictor::EvictFromBothTiers(size_t count)
   if (!live.status.ok() && live.records.size() < (sample - hot_sample) / 2)
     return EvictWorst(0);
   for (const ColdRecord* record : live.records) {
-    if (assignment->map.owners[SlotOf(record->key, shard_.slot_count())] ==
-        assignment->index)
+    if (assignment->Owns(SlotOf(record->key, shard_.slot_count())))
       candidates_.push_back(
           {RankOf(record->key, MetadataOf(*record)), record->key});
   }
@@ -222,7 +220,7 @@ void Evictor::TrimCrowded(uint32_t slot, std::span<const Key> keys) {
     const size_t capacity = cell.occupancy().capacity;
     const HashRange range = Gather(slot, *hash);
     const size_t keep = range.ShareOf(capacity - capacity / kKeysPerVictim);
-    evicted += EvictWorst(range.size - std::min(range.size, keep));
+    evicted += EvictWorst(SaturatingSub(range.size, keep));
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "server/spill/slot_needs.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -27,10 +28,6 @@ size_t WeightToBeat(KeyState key_state, size_t bytes) {
 // About what a row takes there, with its key and its share of the spare room.
 size_t BytesInAMap(size_t row_bytes) { return (row_bytes + 16) / 4 * 5; }
 
-size_t Less(size_t bytes, size_t fewer) {
-  return bytes - std::min(bytes, fewer);
-}
-
 }  // namespace
 
 void RoomMaker::BeforeLoad(size_t bytes) {
@@ -45,7 +42,7 @@ void RoomMaker::BeforeLoad(size_t bytes) {
 bool RoomMaker::Review() {
   RowMemory& memory = shard_.memory();
   if (memory.is_short_here() && memory.loose()) {
-    const size_t goal = Less(memory.committed_bytes(), 16 * kSpareBytes);
+    const size_t goal = SaturatingSub(memory.committed_bytes(), 16 * kSpareBytes);
     compactor_.Tighten([&] {
       return memory.committed_bytes() <= goal || !memory.is_short_here();
     });
@@ -53,7 +50,7 @@ bool RoomMaker::Review() {
   }
   if (memory.is_short() && shard_.keeper() != nullptr) KeepToShare();
   if (const size_t unmet = spiller_.unmet_floor_bytes(); unmet > 0)
-    Reclaim(Less(memory.limits().soft_bytes, unmet), 0);
+    Reclaim(SaturatingSub(memory.limits().soft_bytes, unmet), 0);
   if (memory.used_bytes() <= memory.limits().load_bytes ||
       spiller_.GiveWay(memory.limits().soft_bytes))
     return false;
@@ -74,8 +71,8 @@ void RoomMaker::KeepToShare() {
   const size_t own_bytes = SlotNeeds(shard_, shard_.own_slots()).memory_bytes;
   next_share_check_ = now + 32 * (SteadyClock::now() - now);
   const size_t share = state->slot_memory * shard_.own_slots().size();
-  if (const size_t excess = Less(own_bytes, share + share / 32); excess > 0)
-    Reclaim(Less(shard_.memory().committed_bytes(), excess), 0);
+  if (const size_t excess = SaturatingSub(own_bytes, share + share / 32); excess > 0)
+    Reclaim(SaturatingSub(shard_.memory().committed_bytes(), excess), 0);
 }
 
 bool RoomMaker::Fits(size_t ceiling) const {
@@ -84,7 +81,7 @@ bool RoomMaker::Fits(size_t ceiling) const {
 
 bool RoomMaker::SpillFor(size_t ceiling) {
   return spiller_.is_needed() &&
-         spiller_.GiveWay(Less(ceiling, promised_bytes_));
+         spiller_.GiveWay(SaturatingSub(ceiling, promised_bytes_));
 }
 
 RoomMaker::Holdings RoomMaker::Survey() const {
@@ -123,7 +120,7 @@ bool RoomMaker::GivesWay(const Holdings& holdings, size_t weight,
 // Evicts only from holdings with more than `weight` in a slot.
 bool RoomMaker::Reclaim(size_t ceiling, size_t weight) {
   if (Fits(ceiling) || SpillFor(ceiling)) return true;
-  compactor_.Tighten([&] { return Fits(Less(ceiling, kSpareBytes)); });
+  compactor_.Tighten([&] { return Fits(SaturatingSub(ceiling, kSpareBytes)); });
   const MutexLock lock(mutex_);
   while (!Fits(ceiling)) {
     const Holdings holdings = Survey();
@@ -196,7 +193,7 @@ void RoomMaker::Write::SpillFor(size_t keys) {
 bool RoomMaker::Write::IsAmpleFor(size_t keys) const {
   const RowMemory& memory = maker_.shard_.memory();
   return memory.is_roomy() &&
-         maker_.Fits(Less(memory.limits().soft_bytes, keys * kMostBytesPerKey));
+         maker_.Fits(SaturatingSub(memory.limits().soft_bytes, keys * kMostBytesPerKey));
 }
 
 absl::StatusOr<size_t> RoomMaker::Write::Admit(const TableList::Entry& table,
@@ -280,7 +277,7 @@ void RoomMaker::Write::AdmitEvicting(const TableList::Entry& table,
   if (need.growth_bytes == 0) {
     // Large maps that cannot grow are trimmed one by one, before they all fill.
     const size_t step = need.bytes / 4;
-    const auto may_grow = [&] { return maker_.Fits(Less(SoftLimit(), step)); };
+    const auto may_grow = [&] { return maker_.Fits(SaturatingSub(SoftLimit(), step)); };
     if (need.bytes < kMostBlockBytes ||
         need.size + need.added < need.capacity - need.capacity / 8 ||
         may_grow() ||
@@ -299,7 +296,7 @@ void RoomMaker::Write::AdmitEvicting(const TableList::Entry& table,
   if (holdings().bytes + need.growth_bytes <=
       memory.limits().reserve_bytes() / 2)
     return holdings_.reset();
-  evictor.TrimSlot(batch.slot, Less(need.capacity, need.added), batch.keys);
+  evictor.TrimSlot(batch.slot, SaturatingSub(need.capacity, need.added), batch.keys);
   if (need = Measure(write, batch, key_state); need.growth_bytes > 0)
     Promise(need.growth_bytes, 0);
 }

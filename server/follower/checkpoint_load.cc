@@ -8,6 +8,7 @@
 #include "batch/finite.h"
 #include "server/memory/kept_keys.h"
 #include "storage/checkpoint/checkpoint.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -65,7 +66,7 @@ class ServedLoad {
     follower_.store().Tighten();
     const RowMemory& memory = follower_.store().memory();
     const size_t limit = memory.limits().soft_bytes;
-    const size_t room = limit - std::min(limit, memory.used_bytes());
+    const size_t room = SaturatingSub(limit, memory.used_bytes());
     if (least_bytes_ <= static_cast<double>(room)) return absl::OkStatus();
     return absl::ResourceExhaustedError(absl::StrCat(
         "its rows need over ", static_cast<uint64_t>(least_bytes_) >> 20,

@@ -199,8 +199,7 @@ absl::Status Barrier::RecordLeaving(uint32_t worker) {
       engine_.Write(WriteKind::kPush, {WriterFor(worker), last_sequence_}, {},
                     Batch{KeyPlan({}, shard_.slot_count()).routed()}, {},
                     assignment_->own_slots);
-  return written.failures.empty() ? absl::OkStatus()
-                                  : written.failures[0].status;
+  return written.FirstFailure();
 }
 
 void Barrier::Tick(SteadyClock::time_point now) {

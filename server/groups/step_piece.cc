@@ -145,8 +145,7 @@ absl::Status ApplyStep(Engine& engine, WriteId id,
   }
   const Written written = engine.Write(WriteKind::kPush, id, parts,
                                        std::move(merger).Finish(), {}, slots);
-  return written.failures.empty() ? absl::OkStatus()
-                                  : written.failures[0].status;
+  return written.FirstFailure();
 }
 
 Written AnswerFor(Shard& shard, WriteId id, const StepPiece& piece,

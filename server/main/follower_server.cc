@@ -1,12 +1,10 @@
 #include "server/main/follower_server.h"
 
 #include "base/status.h"
-#include "os/location.h"
-#include "s3/s3_store.h"
 #include "server/follower/checkpoint_source.h"
 #include "server/follower/cluster_source.h"
 #include "server/service/follower_service.h"
-#include "storage/blob/file_store.h"
+#include "s3/open_location.h"
 
 namespace sherwood {
 
@@ -23,10 +21,7 @@ absl::StatusOr<std::vector<HostedService>> FollowerServer::Start(
 }
 
 absl::Status FollowerServer::StartOnCheckpoints() {
-  const std::string& location = flags_.follower.checkpoints;
-  ASSIGN_OR_RETURN(auto store, IsOnS3(location)
-                                   ? s3::OpenStore(location)
-                                   : FileStore(FileSystem::Real(), location));
+  ASSIGN_OR_RETURN(auto store, OpenLocation(flags_.follower.checkpoints));
   source_ = std::jthread([this, store](const std::stop_token& stop) {
     FollowCheckpoints(follower_, CheckpointDirectory(store), stop);
   });

@@ -4,6 +4,7 @@
 
 #include "os/machine.h"
 #include "storage/memory/row_memory.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 
@@ -17,7 +18,7 @@ inline size_t KeysInReserve(const RowMemory& memory) {
 // The same, with half of what the rows leave now.
 inline size_t MostKeysToKeep(const RowMemory& memory) {
   const size_t soft = memory.limits().soft_bytes;
-  const size_t spare = std::min(soft - std::min(soft, memory.committed_bytes()),
+  const size_t spare = std::min(SaturatingSub(soft, memory.committed_bytes()),
                                 FreeMemoryBytes());
   return KeysInReserve(memory) + spare / 2 / kBytesPerKeptKey;
 }

@@ -5,6 +5,7 @@
 
 #include "storage/memory/row_memory.h"
 #include "storage/slot/seen_writes.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 
@@ -56,7 +57,7 @@ struct MemoryPlan {
         reserve_bytes() + std::max(kProgramBytes + working_bytes(),
                                    other_bytes + working_bytes() / 3);
     const size_t soft =
-        std::min(limit_bytes - std::min(limit_bytes, kept), allowed_bytes);
+        std::min(SaturatingSub(limit_bytes, kept), allowed_bytes);
     // Rows that come back may take a second reserve, while nothing else needs
     // it. A server of format version 1 held more of them under one limit.
     const size_t unneeded = kept - reserve_bytes() -

@@ -7,6 +7,7 @@
 #include "base/sleep.h"
 #include "os/machine.h"
 #include "os/resident_bytes.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 
@@ -42,7 +43,7 @@ void MemoryWatch::Look() {
       std::min(FreeMemoryBytes(), plan_.limit_bytes + margin);
   rows_.SetLimits(plan_.ForRows(
       OtherBytes(),
-      rows_.footprint_bytes() + free_bytes - std::min(free_bytes, margin)));
+      rows_.footprint_bytes() + SaturatingSub(free_bytes, margin)));
 
   if (!rows_.is_short() || now < next_warning_) return;
   next_warning_ = now + std::chrono::hours(1);
@@ -55,7 +56,7 @@ void MemoryWatch::Look() {
 
 size_t MemoryWatch::OtherBytes() const {
   const size_t resident = ResidentBytes();
-  return resident - std::min(resident, rows_.footprint_bytes());
+  return SaturatingSub(resident, rows_.footprint_bytes());
 }
 
 }  // namespace sherwood

@@ -4,6 +4,7 @@
 
 #include "server/spill/spill_counts.h"
 #include "server/spill/spill_marks.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -53,7 +54,7 @@ void CollectSpill(Engine& engine, Samples& samples) {
     CollectColdRows(shard, *table, samples);
     const size_t index = table->rows->cold().counters().index_bytes;
     hot_bytes +=
-        std::max(table->rows->account(kRows).used_bytes(), index) - index;
+        SaturatingSub(table->rows->account(kRows).used_bytes(), index);
   }
   if (!any_spills) return;
 
@@ -68,7 +69,7 @@ void CollectSpill(Engine& engine, Samples& samples) {
               usage.limit_bytes);
   samples.Add("sherwood_spillable_bytes",
               "The memory that hot rows would give up to other tables.",
-              std::max(hot_bytes, marks.floor) - marks.floor);
+              SaturatingSub(hot_bytes, marks.floor));
   samples.Add(
       "sherwood_spill_fullness",
       "Cold rows against their room on the disk or, if that is more, "

@@ -22,7 +22,7 @@ SlotAssignment AssignmentOf(const ClusterState& state, uint64_t self,
     if (state.slots[slot].IsOn(self)) assignment.held_slots.push_back(slot);
     if (state.IsLost(state.slots[slot])) {
       assignment.lost_slots.push_back(slot);
-    } else if (assignment.map.owners[slot] == assignment.index) {
+    } else if (assignment.Owns(slot)) {
       assignment.own_slots.push_back(slot);
     }
   }

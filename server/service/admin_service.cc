@@ -5,7 +5,6 @@
 #include "base/status.h"
 #include "core/settings.h"
 #include "os/resident_bytes.h"
-#include "proto/marks_codec.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 #include "server/eviction/sweep.h"
@@ -16,6 +15,8 @@
 #include "server/service/unary.h"
 #include "server/slots/shared_tables.h"
 #include "server/spill/spill_counts.h"
+#include "server/service/shard_checks.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -60,8 +61,7 @@ v1::Table Describe(const Shard& shard, const Catalog::Entry& table) {
     message.set_evicted_rows(message.evicted_rows() + evicted);
   if (const uint64_t restored_us = table.record.origin.time_us;
       restored_us != 0)
-    message.set_restored_ago_us(std::max(shard.now_us(), restored_us) -
-                                restored_us);
+    message.set_restored_ago_us(SaturatingSub(shard.now_us(), restored_us));
   return message;
 }
 
@@ -168,9 +168,7 @@ absl::StatusOr<v1::Table> DescribeTable(
   const bool by_id = request.table_case() == v1::DescribeTableRequest::kId;
   ASSIGN_OR_RETURN(const Catalog::Table table,
                    TableAskedFor(shard.catalog(), request));
-  ASSIGN_OR_RETURN(const std::vector<SlotMark> seen,
-                   FromProto(request.seen(), shard.slot_count()));
-  RETURN_IF_ERROR(shard.CheckHas(seen));
+  RETURN_IF_ERROR(CheckHasSeen(shard, request.seen()));
   v1::Table share = Describe(shard, *table);
   ASSIGN_OR_RETURN(const auto assignment,
                    shard.AssignmentAt(request.slot_map_epoch()));

@@ -1,12 +1,12 @@
 #include "server/service/checkpoints_service.h"
 
 #include "core/settings.h"
-#include "proto/marks_codec.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 #include "server/service/progress_reply.h"
 #include "server/service/unary.h"
 #include "sherwood/v1/checkpoints.pb.h"
+#include "server/service/shard_checks.h"
 
 namespace sherwood {
 
@@ -47,10 +47,7 @@ absl::StatusOr<v1::CheckIdleReply> CheckIdle(
 
 absl::StatusOr<v1::SavePlan> BeginSave(Checkpoints& checkpoints,
                                        const v1::SavePlan& request) {
-  const Shard& shard = checkpoints.shard;
-  ASSIGN_OR_RETURN(const std::vector<SlotMark> seen,
-                   FromProto(request.seen(), shard.slot_count()));
-  RETURN_IF_ERROR(shard.CheckHas(seen));
+  RETURN_IF_ERROR(CheckHasSeen(checkpoints.shard, request.seen()));
   SavePlan plan = {FromProto(request.checkpoint()),
                    request.time_us(),
                    request.incremental(),

@@ -31,7 +31,7 @@ absl::Status MarkDraining(const std::string& address, ClusterState& state) {
   bool has_other = false;
   for (ClusterState::Server& server : state.servers) {
     if (server.up && server.address == address) chosen = &server;
-    has_other |= server.up && !server.draining && &server != chosen;
+    has_other |= server.is_staying() && &server != chosen;
   }
   if (chosen == nullptr)
     return absl::NotFoundError(

@@ -2,7 +2,6 @@
 
 #include <spdlog/spdlog.h>
 
-#include "proto/marks_codec.h"
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 #include "server/checkpoints/copier.h"
@@ -10,6 +9,7 @@
 #include "server/service/spill_report.h"
 #include "server/service/unary.h"
 #include "server/slots/shared_tables.h"
+#include "server/service/shard_checks.h"
 
 namespace sherwood {
 namespace {
@@ -32,9 +32,7 @@ absl::StatusOr<v1::TableRecord> BeginCopy(Shard& shard,
 absl::StatusOr<v1::Progress> FillCopy(Shard& shard,
                                       const v1::FillCopyRequest& request,
                                       Copier& copier) {
-  ASSIGN_OR_RETURN(const std::vector<SlotMark> seen,
-                   FromProto(request.seen(), shard.slot_count()));
-  RETURN_IF_ERROR(shard.CheckHas(seen));
+  RETURN_IF_ERROR(CheckHasSeen(shard, request.seen()));
   return ProgressReply(
       copier.Fill({request.source_id(), request.source_restore_id(),
                    request.id(), request.slot_map_epoch(), request.start()}));

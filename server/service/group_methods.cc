@@ -4,6 +4,7 @@
 #include "proto/methods.h"
 #include "server/service/unary.h"
 #include "sherwood/v1/admin.pb.h"
+#include "server/service/shard_checks.h"
 
 namespace sherwood {
 namespace {

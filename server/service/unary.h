@@ -4,7 +4,6 @@
 #include "core/limits.h"
 #include "proto/wire.h"
 #include "server/rpc/service.h"
-#include "server/slots/shard.h"
 
 namespace sherwood {
 
@@ -35,14 +34,6 @@ Handler HandlerIf(Context* context, Function* function, const char* otherwise) {
   return [otherwise](const Rope&, const Respond& respond) {
     respond(absl::FailedPreconditionError(otherwise));
   };
-}
-
-inline absl::Status CheckDecides(
-    const Shard& shard,
-    const char* what = "creates, alters and restores tables") {
-  if (shard.is_elastic() || shard.index() == 0) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat(
-      "only shard 0 ", what, ", and this is shard ", shard.index()));
 }
 
 }  // namespace sherwood

@@ -11,7 +11,7 @@ namespace {
 SlotAssignment AssignmentIn(SlotMap map, uint32_t index) {
   SlotAssignment assignment = {std::move(map), index};
   for (uint32_t slot = 0; slot < assignment.map.slots(); ++slot) {
-    if (assignment.map.owners[slot] == index)
+    if (assignment.Owns(slot))
       assignment.own_slots.push_back(slot);
   }
   assignment.held_slots = assignment.own_slots;
@@ -32,7 +32,7 @@ Shard::Shard(uint32_t index, SlotMap slot_map, WallClock clock,
       "this is shard ", index, ", and some of the keys belong to another"));
   for (uint32_t slot = 0; slot < slot_count(); ++slot) {
     slots_.emplace_back(slot, process_id_);
-    if (stored_.map.owners[slot] != index) slots_.back().Close(foreign);
+    if (!stored_.Owns(slot)) slots_.back().Close(foreign);
   }
 }
 
@@ -92,7 +92,7 @@ absl::Status Shard::CheckNoneLost(const SlotAssignment& assignment) const {
 absl::Status Shard::CheckHas(std::span<const SlotMark> seen) const {
   const std::shared_ptr<const SlotAssignment> now = assignment();
   for (const auto& [slot, mark] : seen) {
-    if (now->map.owners[slot] == now->index)
+    if (now->Owns(slot))
       RETURN_IF_ERROR(slots_[slot].Check(mark));
   }
   return absl::OkStatus();

@@ -21,6 +21,8 @@ namespace sherwood {
 struct SlotAssignment {
   static constexpr uint32_t kNoIndex = UINT32_MAX;
 
+  bool Owns(uint32_t slot) const { return map.owners[slot] == index; }
+
   SlotMap map;
   uint32_t index = 0;
   std::vector<uint32_t> own_slots;   // It is the primary of these.

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "server/slots/shard.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 
@@ -56,7 +57,7 @@ inline RowMetadata MetadataOf(const ColdRow& row) {
 
 // The earliest last write of some rows, on a clock that is at `now`.
 inline uint64_t OlderOf(uint64_t oldest, const ColdRow& row, uint64_t now) {
-  return std::min(oldest, now - std::min(now, MetadataOf(row).AgeAt(now)));
+  return std::min(oldest, SaturatingSub(now, MetadataOf(row).AgeAt(now)));
 }
 
 }  // namespace sherwood

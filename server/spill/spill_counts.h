@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "server/spill/spill_marks.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 
@@ -13,10 +14,9 @@ struct SpillCounts {
   // The table keeps totals and their cold parts, which change meanwhile.
   explicit SpillCounts(StoredTable& table)
       : cold_rows(table.cold().counters().rows),
-        hot_rows(std::max<uint64_t>(table.size(kRows), cold_rows) - cold_rows),
+        hot_rows(SaturatingSub(table.size(kRows), cold_rows)),
         cold_hits(table.counters().cold_hits),
-        hot_hits(std::max<uint64_t>(table.counters().pull_hits, cold_hits) -
-                 cold_hits) {}
+        hot_hits(SaturatingSub(table.counters().pull_hits, cold_hits)) {}
 
   uint64_t cold_rows;
   uint64_t hot_rows;

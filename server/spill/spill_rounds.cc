@@ -7,6 +7,7 @@
 #include "base/sleep.h"
 #include "base/status.h"
 #include "server/spill/live_rows.h"
+#include "server/spill/spill_counts.h"
 
 namespace sherwood {
 namespace {
@@ -39,9 +40,7 @@ absl::Status SpillRounds::Run(std::span<const Catalog::Table> tables,
   for (const Catalog::Table& table : tables) {
     StoredTable& rows = *table->rows;
     rows.cold().set_recency(&recency());
-    const uint64_t all = rows.size(kRows);
-    const size_t count =
-        all - std::min<uint64_t>(all, rows.cold().counters().rows);
+    const size_t count = SpillCounts(rows).hot_rows;
     hot.rows += count;
     hot.bytes += count * rows.row_bytes();
   }

@@ -6,6 +6,7 @@
 
 #include "base/status.h"
 #include "server/spill/spill_counts.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -56,7 +57,7 @@ bool Spiller::GiveWay(size_t ceiling) {
 size_t Spiller::CeilingForOthers() const {
   const RowMemory& memory = shard_.memory();
   const size_t soft = memory.limits().soft_bytes;
-  const size_t ceiling = soft - std::min<size_t>(soft, unmet_floor_bytes_);
+  const size_t ceiling = SaturatingSub(soft, unmet_floor_bytes_);
   return is_disk_full_ ? std::min(ceiling, SpillMarks(memory).refill) : ceiling;
 }
 
@@ -112,7 +113,7 @@ Spiller::Census Spiller::TakeCensus() const {
     census.any_spills = true;
     census.any_is_stranded |= IsStranded(*table);
     census.index_bytes += rows.cold().counters().index_bytes;
-    census.hot_bytes += used - std::min(used, kept);
+    census.hot_bytes += SaturatingSub(used, kept);
     if (used > kept) census.tables.push_back(table);
   }
   return census;
@@ -125,7 +126,7 @@ std::vector<Catalog::Table> Spiller::Look() {
   hot_bytes_ = census.hot_bytes;
   unmet_floor_bytes_ =
       census.index_bytes > 0
-          ? marks.floor - std::min(marks.floor, census.hot_bytes)
+          ? SaturatingSub(marks.floor, census.hot_bytes)
           : 0;
 
   const ColdUsage usage =

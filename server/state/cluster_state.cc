@@ -168,7 +168,7 @@ bool ClusterState::IsMovingFrom(uint64_t server) const {
 
 ClusterState::Health ClusterState::health() const {
   std::vector<const Server*> staying = Shards();
-  std::erase_if(staying, [](const Server* server) { return server->draining; });
+  std::erase_if(staying, [](const Server* server) { return !server->is_staying(); });
   const size_t zones = CountZones(staying);
   Health health;
   std::vector<const Server*> trusted;
@@ -193,9 +193,7 @@ ClusterState::Health ClusterState::health() const {
 
 bool ClusterState::IsRedundant() const {
   const auto wanted = std::min<ptrdiff_t>(
-      replicas, std::ranges::count_if(servers, [](const Server& server) {
-        return server.up && !server.draining;
-      }));
+      replicas, std::ranges::count_if(servers, &Server::is_staying));
   return std::ranges::all_of(slots, [&](const Placement& slot) {
     return !IsLost(slot) && !slot.electing &&
            std::ranges::count_if(slot.copies, [&](const Copy& copy) {

@@ -19,6 +19,7 @@ struct ClusterState {
     bool has_disk() const { return id != life; }
     // With its copies, once it is down.
     bool may_return() const { return has_disk() && !abandoned; }
+    bool is_staying() const { return up && !draining; }
 
     uint64_t id = 0;    // Of its data directory, or else the same as `life`.
     uint64_t life = 0;  // Of its process.

@@ -16,6 +16,7 @@
 #include "storage/checkpoint/cold_runs.h"
 #include "storage/file/frames.h"
 #include "storage/table/stored_table.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 
@@ -35,7 +36,7 @@ inline uint64_t FileBytes(const RowFormat& format, const TableUsage& usage) {
 // A snapshot has only an entry for each cold row.
 inline uint64_t SnapshotBytesOf(const RowFormat& format,
                                 const TableUsage& usage) {
-  return FileBytes(format, {usage.rows - std::min(usage.rows, usage.cold_rows),
+  return FileBytes(format, {SaturatingSub(usage.rows, usage.cold_rows),
                             usage.waiting_keys}) +
          usage.cold_rows * sizeof(ColdIndex::Entry);
 }

@@ -5,6 +5,7 @@
 
 #include "base/random_id.h"
 #include "base/status.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -137,7 +138,7 @@ ColdUsage ColdStore::Measure() const {
       now.file_bytes() +
       std::min(files_->FreeBytes(ParentOf(path_)), UINT64_MAX / 2);
   disk_bytes_ =
-      room - std::min<uint64_t>(room, 2 * memory_.used_bytes() + (1 << 20));
+      SaturatingSub(room, 2 * memory_.used_bytes() + (1 << 20));
   granted_bytes_ = std::min<uint64_t>(granted_bytes_, 2 * now.live_bytes);
   SetLimitsIn(now);
   return now;

@@ -10,6 +10,7 @@
 #include "base/mutex.h"
 #include "storage/cold/cold_file.h"
 #include "storage/memory/row_memory.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 
@@ -28,7 +29,7 @@ struct ColdUsage {
     return active_bytes + retired_bytes + doomed_bytes;
   }
   uint64_t garbage_bytes() const {
-    return active_bytes - std::min(active_bytes, live_bytes);
+    return SaturatingSub(active_bytes, live_bytes);
   }
   // At 1, a limit has no room for more rows.
   double FullnessOf(uint64_t limit) const {

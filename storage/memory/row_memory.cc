@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/saturating.h"
+
 namespace sherwood {
 namespace {
 
@@ -64,7 +66,7 @@ bool RowMemory::ShouldMove() {
   size_t waste = 0;
   for (const BlockPool& pool : pools_) {
     const size_t needed = pool.ExtentFor(pool.blocks(), BlockPool::kHugeEnd);
-    waste += pool.extent() - std::min(pool.extent(), needed);
+    waste += SaturatingSub(pool.extent(), needed);
   }
   return must_move_ || waste > std::max(4 * kMiB, used_bytes_ / 64);
 }

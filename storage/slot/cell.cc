@@ -22,13 +22,6 @@ Cell::Need Cell::Measure(WriteKind kind, const TableWrite& write,
   return need;
 }
 
-absl::StatusOr<bool> Cell::Has(Key key) const {
-  bool has = false;
-  RETURN_IF_ERROR(
-      Find({&key, 1}, {}, [&](Entries found) { has = !found.empty(); }));
-  return has;
-}
-
 absl::Status Cell::ReadRows(std::span<const Key> keys, RowBatch& rows) const {
   return Find(keys, {}, [&](Entries found) { AddTo(rows, found); });
 }

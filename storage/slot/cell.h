@@ -46,7 +46,6 @@ class Cell {
   Need Measure(WriteKind kind, const TableWrite& write, const SlotBatch& batch,
                bool is_over) const;
 
-  absl::StatusOr<bool> Has(Key key) const;
   // Appends copies of the keys' rows, in any order, for those that have one.
   absl::Status ReadRows(std::span<const Key> keys, RowBatch& rows) const;
   // Returns up to `limit` keys that follow `after`.

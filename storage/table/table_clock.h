@@ -8,6 +8,7 @@
 #include "base/mutex.h"
 #include "core/limits.h"
 #include "core/table_time.h"
+#include "base/saturating.h"
 
 namespace sherwood {
 
@@ -78,7 +79,7 @@ class TableClock {
     ticks_ = std::max<uint64_t>(ticks_, time.ticks);
     event_us_ = std::max(event_us_, time.event_us);
     const uint64_t least_us =
-        (time.ticks - std::min(time.ticks, kMostLeadTicks)) * kTickUs;
+        SaturatingSub(time.ticks, kMostLeadTicks) * kTickUs;
     if (least_us <= elapsed_us_) return;
     elapsed_us_ = least_us;
     wall_us_ = wall_us;

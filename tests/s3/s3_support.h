@@ -99,7 +99,7 @@ class SeaweedTest : public AwsTest {
   std::shared_ptr<BlobStore> Through(const std::string& address,
                                      const Timeouts& timeouts = {}) {
     Set("AWS_ENDPOINT_URL", "http://" + address);
-    return Must(OpenStoreWith(url_, timeouts));
+    return Must(OpenStore(url_, timeouts));
   }
 
   // What curl gets for a path in the bucket, as an independent reference.

@@ -67,7 +67,9 @@ class ClockedShard {
     const Catalog::Table found = table(name);
     return std::ranges::count_if(keys, [&](Key key) {
       const uint32_t slot = SlotOf(key, shard.slot_count());
-      return Must(shard.cell(slot, *found->rows, key_state).Has(key));
+      RowBatch rows;
+      Must(shard.cell(slot, *found->rows, key_state).ReadRows({&key, 1}, rows));
+      return !rows.keys.empty();
     });
   }
 

@@ -41,7 +41,7 @@ struct SpillingShard {
     ASSIGN_OR_RETURN(Written written,
                      WriteTo(shard, name, kind, keys, seed, {.step = seed}));
     if (durability != nullptr) RETURN_IF_ERROR(durability->Flush());
-    if (!written.failures.empty()) return written.failures[0].status;
+    RETURN_IF_ERROR(written.FirstFailure());
     return written;
   }
 
