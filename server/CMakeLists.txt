@@ -38,7 +38,7 @@ sherwood_compile_apart(${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc)
 add_library(sherwood_serving STATIC ${CMAKE_CURRENT_BINARY_DIR}/etcd.pb.cc
   cluster/checkup.cc cluster/envelope.cc cluster/etcd.cc cluster/founding.cc
   cluster/hand_over.cc cluster/inbox.cc cluster/janitor.cc cluster/link.cc cluster/node.cc
-  cluster/presence.cc cluster/reminder.cc cluster/state_store.cc service/cluster_methods.cc
+  cluster/presence.cc cluster/state_repair.cc cluster/state_store.cc service/cluster_methods.cc
   main/follower_server.cc main/library_logs.cc main/listen_address.cc main/logging.cc
   main/ports.cc main/serve.cc main/shard_server.cc
   access/access.cc access/tokens.cc

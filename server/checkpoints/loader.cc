@@ -50,7 +50,7 @@ void Loader::Run(const std::stop_token& stop) {
     const uint64_t map_epoch = shard_.assignment()->map.epoch;
     std::list<Job> jobs = NextJobs(map_epoch);
     LoadAll(jobs, stop);
-    SitOutOutage(jobs, stop);
+    RetryIfStoreIsAway(jobs, stop);
     if (stop.stop_requested()) return;
     const bool some_loaded = std::ranges::any_of(
         jobs, [](const Job& job) { return job.status.ok(); });
@@ -71,7 +71,7 @@ void Loader::Run(const std::stop_token& stop) {
 
 // The old rows have gone, so a load outlasts far more of S3's trouble than one
 // request does.
-void Loader::SitOutOutage(std::list<Job>& jobs, const std::stop_token& stop) {
+void Loader::RetryIfStoreIsAway(std::list<Job>& jobs, const std::stop_token& stop) {
   const auto is_hit = [](const Job& job) {
     return absl::IsFailedPrecondition(job.status);
   };

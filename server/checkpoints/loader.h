@@ -42,7 +42,7 @@ class Loader {
   void Run(const std::stop_token& stop);
   std::list<Job> NextJobs(uint64_t map_epoch) const;
   void LoadAll(std::list<Job>& jobs, const std::stop_token& stop);
-  void SitOutOutage(std::list<Job>& jobs, const std::stop_token& stop);
+  void RetryIfStoreIsAway(std::list<Job>& jobs, const std::stop_token& stop);
   void PutBack(std::list<Job>& jobs);
   absl::Status OpenFor(const Origin& origin);
   absl::Status Begin(Job& job, const std::stop_token& stop);

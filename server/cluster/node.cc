@@ -24,7 +24,7 @@ absl::StatusOr<SharedState> Edited(const ClusterState& before,
   --after.epoch;
   if (after == before) return nullptr;
   ++after.epoch;
-  after.Succeed(before);
+  after.FinishEdit(before);
   return std::make_shared<const ClusterState>(std::move(after));
 }
 
@@ -146,14 +146,14 @@ absl::Status Node::CheckReady() const {
   if (const std::string trouble = lease_trouble();
       !trouble.empty() && reaches_etcd())
     return absl::UnavailableError("no lease: " + trouble);
-  if (reminder_.is_waiting())
+  if (repair_.is_waiting())
     return absl::UnavailableError("etcd has lost the cluster's state");
   // Nothing ties a server with no data directory to its cluster. Given a wrong
   // --cluster it makes a new one, and must not seem ready there on its own.
   if (!known->IsRedundant() ||
       (!known->Find(id_)->has_disk() && known->health().exposed > 0))
     return absl::UnavailableError("waiting for every slot to have its copies");
-  return has_settled_ ? absl::OkStatus()
+  return has_been_ready_ ? absl::OkStatus()
                       : absl::UnavailableError(
                             "waiting for other servers to reach it, and for "
                             "copies to be in different zones");
@@ -203,8 +203,8 @@ void Node::Tend(const std::stop_token& stop) {
     const absl::Status looked = Look();
     presence.Vouch(report_, CheckFit(looked));
     NoteEtcd(looked);
-    if (const SharedState known = state(); !has_settled_)
-      has_settled_ = IsMemberOf(*known) && report_.has_contacts() &&
+    if (const SharedState known = state(); !has_been_ready_)
+      has_been_ready_ = IsMemberOf(*known) && report_.has_contacts() &&
                      known->IsRedundant() && known->health().crowded == 0;
     MutexLock lock(mutex_);
     woken_.wait_for(lock, stop, kLookAtEtcdEvery - kShortestPause,
@@ -217,7 +217,7 @@ void Node::Tend(const std::stop_token& stop) {
 
 void Node::NoteEtcd(const absl::Status& looked) {
   const std::string trouble(looked.message());
-  bool is_news = reminder_.is_waiting();  // Then each new cause is.
+  bool is_news = repair_.is_waiting();  // Then each new cause is.
   {
     const MutexLock lock(mutex_);
     const std::string last = std::exchange(etcd_trouble_, trouble);
@@ -290,8 +290,8 @@ absl::Status Node::Look() {
   ASSIGN_OR_RETURN(const auto stored, store_.Read());
   if (stored->state == nullptr ||
       (stored->state->id == state()->id && stored->state->epoch < known_epoch))
-    return reminder_.Remind(*stored, *this, report_.server.life, links_);
-  reminder_.Rest();
+    return repair_.PutBack(*stored, *this, report_.server.life, links_);
+  repair_.StopWaiting();
   RETURN_IF_ERROR(Adopt(stored->state));
   const SharedState known = state();
   RETURN_IF_ERROR(servers_.Read());

@@ -6,7 +6,7 @@
 #include "server/cluster/checkup.h"
 #include "server/cluster/janitor.h"
 #include "server/cluster/presence.h"
-#include "server/cluster/reminder.h"
+#include "server/cluster/state_repair.h"
 #include "server/memory/memory_plan.h"
 
 namespace sherwood {
@@ -48,7 +48,7 @@ class Node final : public LinkHost {
 
   uint64_t id() const { return id_; }
   LinkContext& context() { return context_; }
-  Reminder& reminder() { return reminder_; }
+  StateRepair& repair() { return repair_; }
   Service PeersService() { return inbox_.AsService(); }
   void NoteClient() { checkup_.NoteClient(); }
 
@@ -67,13 +67,13 @@ class Node final : public LinkHost {
   StateStore store_;
   Replication replication_;
   LinkContext context_;
-  Reminder reminder_{store_};
+  StateRepair repair_{store_};
   Inbox inbox_{context_};
   Checkup checkup_{context_, inbox_};
   std::atomic<uint64_t> adopted_epoch_ = 0;
   std::atomic<size_t> unreachable_servers_ = 0;
   std::atomic<bool> drains_ = false;
-  std::atomic<bool> has_settled_ = false;
+  std::atomic<bool> has_been_ready_ = false;
 
   Mutex adopt_mutex_;  // Taken before any other.
   mutable Mutex mutex_;

@@ -260,10 +260,10 @@ absl::Status DataDirectory::CheckRoom(uint64_t bytes, bool removes_rows) {
     return shard_.is_elastic() ? absl::UnavailableError(placed.message())
                                : placed;
   }
-  if (const absl::Status settled = shard_.catalog().ResolveDoubt();
-      !settled.ok())
+  if (const absl::Status resolved = shard_.catalog().ResolveDoubt();
+      !resolved.ok())
     return absl::UnavailableError(
-        absl::StrCat("the catalog is failing: ", settled.message()));
+        absl::StrCat("the catalog is failing: ", resolved.message()));
   RETURN_IF_ERROR(room_.Admit(bytes, removes_rows));
   return log_ ? log_->CheckRoom() : absl::OkStatus();
 }

@@ -52,7 +52,7 @@ bool RoomMaker::Review() {
   if (const size_t unmet = spiller_.unmet_floor_bytes(); unmet > 0)
     Reclaim(SaturatingSub(memory.limits().soft_bytes, unmet), 0);
   if (memory.used_bytes() <= memory.limits().load_bytes ||
-      spiller_.GiveWay(memory.limits().soft_bytes))
+      spiller_.SpillDownTo(memory.limits().soft_bytes))
     return false;
   const MutexLock lock(mutex_);
   const Holdings holdings = Survey();
@@ -81,7 +81,7 @@ bool RoomMaker::Fits(size_t ceiling) const {
 
 bool RoomMaker::SpillFor(size_t ceiling) {
   return spiller_.is_needed() &&
-         spiller_.GiveWay(SaturatingSub(ceiling, promised_bytes_));
+         spiller_.SpillDownTo(SaturatingSub(ceiling, promised_bytes_));
 }
 
 RoomMaker::Holdings RoomMaker::Survey() const {
@@ -109,7 +109,7 @@ RoomMaker::Holdings RoomMaker::Survey() const {
 
 // Holdings keep what lies between the ceiling and all that a server may hold.
 // So they go on taking keys, however much the other tables have.
-bool RoomMaker::GivesWay(const Holdings& holdings, size_t weight,
+bool RoomMaker::MayEvictFrom(const Holdings& holdings, size_t weight,
                          size_t ceiling) const {
   const RowMemory::Limits limits = shard_.memory().limits();
   return holdings.slot_weight > weight &&
@@ -124,7 +124,7 @@ bool RoomMaker::Reclaim(size_t ceiling, size_t weight) {
   const MutexLock lock(mutex_);
   while (!Fits(ceiling)) {
     const Holdings holdings = Survey();
-    if (!GivesWay(holdings, weight, ceiling) ||
+    if (!MayEvictFrom(holdings, weight, ceiling) ||
         !Shrink(*holdings.table, holdings.key_state))
       return false;
   }
@@ -292,7 +292,7 @@ void RoomMaker::Write::AdmitEvicting(const TableList::Entry& table,
               WeightToBeat(key_state, need.bytes + need.growth_bytes)))
     return;
   owes_ = true;
-  // There is always a little for holdings: see GivesWay.
+  // There is always a little for holdings: see MayEvictFrom.
   if (holdings().bytes + need.growth_bytes <=
       memory.limits().reserve_bytes() / 2)
     return holdings_.reset();
@@ -330,7 +330,7 @@ bool RoomMaker::Write::Promise(size_t bytes, size_t weight) {
 bool RoomMaker::Write::Reach(size_t ceiling, size_t weight) {
   if (maker_.Fits(ceiling) || maker_.SpillFor(ceiling)) return true;
   if (!maker_.shard_.memory().loose() &&
-      !maker_.GivesWay(holdings(), weight, ceiling))
+      !maker_.MayEvictFrom(holdings(), weight, ceiling))
     return false;
   holdings_.reset();
   return maker_.Reclaim(ceiling, weight);

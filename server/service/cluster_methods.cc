@@ -44,7 +44,7 @@ absl::Status MarkDraining(const std::string& address, ClusterState& state) {
 
 absl::StatusOr<v1::DrainReply> Drain(Node& node,
                                      const v1::DrainRequest& request) {
-  if (request.abandon() && node.reminder().DoWithout(request.address()))
+  if (request.abandon() && node.repair().DoWithout(request.address()))
     return v1::DrainReply();
   RETURN_IF_ERROR(node.Change(std::bind_front(
       request.abandon() ? MarkAbandoned : MarkDraining, request.address())));

@@ -10,9 +10,9 @@
 namespace sherwood {
 namespace {
 
-// Rows are read and added a stretch of keys at a time. So they are still in the
+// Rows are read and added a chunk of keys at a time. So they are still in the
 // cache, and long bags take no more memory than short ones.
-constexpr size_t kStretchValues = 64 << 10;
+constexpr size_t kChunkValues = 64 << 10;
 
 struct BagFields {
   KeyFields keys;
@@ -103,18 +103,18 @@ void Summing::Add(const KeyPlan& plan, const float* rows,
   }
 }
 
-// Takes the next stretch off the front of each table's keys, in order of table.
-std::vector<TableKeys> TakeStretch(std::span<TableKeys> tables) {
-  std::vector<TableKeys> stretch;
-  stretch.reserve(tables.size());
-  size_t room = kStretchValues;
+// Takes the next chunk off the front of each table's keys, in order of table.
+std::vector<TableKeys> TakeChunk(std::span<TableKeys> tables) {
+  std::vector<TableKeys> chunk;
+  chunk.reserve(tables.size());
+  size_t room = kChunkValues;
   for (auto& [keys, width] : tables) {
     const size_t count = std::min(keys.size(), room / width);
-    stretch.push_back({keys.first(count), width});
+    chunk.push_back({keys.first(count), width});
     keys = keys.subspan(count);
     room = keys.empty() ? room - count * width : 0;
   }
-  return stretch;
+  return chunk;
 }
 
 }  // namespace
@@ -149,7 +149,7 @@ absl::StatusOr<Rope> PullPooled(RowReader& reader,
   const PooledArray<Key> keys = fields.keys.keys.ToArray<Key>();
   std::vector<TableKeys> rest = read.ByTable(keys.span());
   while (summing->key < read.key_count) {
-    const KeyPlan plan(TakeStretch(rest), reader.slots());
+    const KeyPlan plan(TakeChunk(rest), reader.slots());
     const RoutedKeys& routed = *plan.routed();
     const PooledArray<float> rows(routed.value_count());
     const PooledArray<bool> found(routed.keys.size());

@@ -45,7 +45,7 @@ absl::Status Spiller::TryMakeRoom(size_t bytes) {
   return MakeRoom(bytes);
 }
 
-bool Spiller::GiveWay(size_t ceiling) {
+bool Spiller::SpillDownTo(size_t ceiling) {
   const size_t committed = shard_.memory().committed_bytes();
   if (committed <= ceiling) return true;
   return !is_disk_full_ &&

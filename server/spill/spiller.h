@@ -36,7 +36,7 @@ class Spiller {
 
   // For other tables. It spills until the committed bytes are within the
   // ceiling, if hot rows keep their floor, and returns whether they are.
-  bool GiveWay(size_t ceiling) ABSL_LOCKS_EXCLUDED(mutex_);
+  bool SpillDownTo(size_t ceiling) ABSL_LOCKS_EXCLUDED(mutex_);
   // What other tables must leave free, for hot rows to have their floor.
   size_t unmet_floor_bytes() const { return unmet_floor_bytes_; }
   // How far they may grow: on a full disk, they must push no more rows there.

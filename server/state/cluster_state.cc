@@ -230,7 +230,7 @@ bool ClusterState::AwaitsLoad(const TableList::Entry& table,
   return !table.loaded() && (done == loaded.end() || !done->second[slot]);
 }
 
-void ClusterState::Succeed(const ClusterState& before) {
+void ClusterState::FinishEdit(const ClusterState& before) {
   const auto as_routed = [](const ClusterState& state) {
     std::vector<std::pair<uint64_t, bool>> terms;
     terms.reserve(state.slots.size());

@@ -101,7 +101,7 @@ struct ClusterState {
   bool AwaitsLoad(const TableList::Entry& table, uint32_t slot) const;
 
   // For a changed copy of `before`, whose `epoch` is already the next.
-  void Succeed(const ClusterState& before);
+  void FinishEdit(const ClusterState& before);
 
   uint64_t id = 0;  // Random, so that another cluster of this name differs.
   uint64_t epoch = 0;

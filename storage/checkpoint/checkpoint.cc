@@ -101,16 +101,16 @@ absl::Status Checkpoint::VerifyAttachment(OnRead on_read) const {
 absl::Status Checkpoint::Read(const Selection& selection, VisitChunk visit,
                               Stale* stale) {
   ASSIGN_OR_RETURN(const std::vector<Layer> layers, LayersOf(selection));
-  absl::flat_hash_set<Key> settled;
+  absl::flat_hash_set<Key> seen;
   RowBatch batch;
   for (const Layer& layer : layers) {
     const RowFormat format(layer.manifest->tables[layer.tag].config);
-    const auto settle = [&](Key key) {
+    const auto is_newest = [&](Key key) {
       if (!layer.wanted.Has(key)) return false;
       // No older layer is read where this one is whole.
       if (layer.whole.Has(key) && stale == nullptr)
-        return !settled.contains(key);
-      return settled.insert(key).second;
+        return !seen.contains(key);
+      return seen.insert(key).second;
     };
     std::vector<Key> erased;
     const auto filter = [&](const RowsChunk& chunk) {
@@ -120,11 +120,11 @@ absl::Status Checkpoint::Read(const Selection& selection, VisitChunk visit,
         std::ranges::copy_if(chunk.keys, std::back_inserter(erased),
                              [&](Key key) { return layer.wanted.Has(key); });
       for (size_t i = 0; i < chunk.rows.size() / row_bytes; ++i) {
-        if (settle(chunk.keys[i]))
+        if (is_newest(chunk.keys[i]))
           batch.Add(chunk.keys[i],
                     chunk.rows.subspan(i * row_bytes, row_bytes));
       }
-      if (settled.size() + erased.size() > selection.most_keys)
+      if (seen.size() + erased.size() > selection.most_keys)
         return absl::OutOfRangeError("there are too many keys to keep");
       return visit(
           {0, batch.keys, batch.rows, chunk.file_bytes, chunk.key_state});
@@ -132,12 +132,12 @@ absl::Status Checkpoint::Read(const Selection& selection, VisitChunk visit,
     for (const uint32_t part : layer.parts)
       RETURN_IF_ERROR(ReadPart(layer, part, filter));
     // Last, since a key that was erased and came back has a row in this layer.
-    std::erase_if(erased, [&](Key key) { return !settle(key); });
+    std::erase_if(erased, [&](Key key) { return !is_newest(key); });
     RETURN_IF_ERROR(visit({0, erased, {}, 0}));
   }
   if (stale != nullptr && !layers.empty()) {
     const KeyRange only_changes = layers.back().wanted & ~layers.back().whole;
-    *stale = {selection.keys & ~only_changes, std::move(settled)};
+    *stale = {selection.keys & ~only_changes, std::move(seen)};
   }
   return absl::OkStatus();
 }

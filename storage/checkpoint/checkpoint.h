@@ -28,10 +28,10 @@ class Checkpoint {
 
   // What a reader that had rows already must erase.
   struct Stale {
-    bool Has(Key key) const { return range.Has(key) && !settled.contains(key); }
+    bool Has(Key key) const { return range.Has(key) && !seen.contains(key); }
 
     KeyRange range;  // Where the checkpoint had every row, not just changes.
-    absl::flat_hash_set<Key> settled;
+    absl::flat_hash_set<Key> seen;
   };
 
   // Hears of bytes that have been read, and can stop the reading by failing.

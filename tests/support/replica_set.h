@@ -50,7 +50,7 @@ class ReplicaSet {
     ClusterState next = *state_;
     ++next.epoch;
     edit(next);
-    next.Succeed(*state_);
+    next.FinishEdit(*state_);
     state_ = std::make_shared<const ClusterState>(next);
   }
 

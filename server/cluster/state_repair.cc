@@ -1,4 +1,4 @@
-#include "server/cluster/reminder.h"
+#include "server/cluster/state_repair.h"
 
 #include <spdlog/spdlog.h>
 
@@ -13,7 +13,7 @@ constexpr uint64_t kEpochsSkipped = 1000;
 
 }  // namespace
 
-absl::Status Reminder::Remind(const StateStore::Version& stored,
+absl::Status StateRepair::PutBack(const StateStore::Version& stored,
                               const StateKeeper& own, uint64_t own_life,
                               const std::list<Link>& links) {
   ClusterState last;
@@ -49,17 +49,17 @@ absl::Status Reminder::Remind(const StateStore::Version& stored,
   return absl::OkStatus();
 }
 
-void Reminder::Rest() {
+void StateRepair::StopWaiting() {
   const MutexLock lock(mutex_);
   wait_.reset();
 }
 
-bool Reminder::is_waiting() const {
+bool StateRepair::is_waiting() const {
   const MutexLock lock(mutex_);
   return wait_.has_value();
 }
 
-bool Reminder::DoWithout(const std::string& address) {
+bool StateRepair::DoWithout(const std::string& address) {
   const MutexLock lock(mutex_);
   if (!wait_ || !wait_->awaited.contains(address)) return false;
   wait_->given_up.insert(address);

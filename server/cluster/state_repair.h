@@ -13,17 +13,17 @@ namespace sherwood {
 // Each answer on a link brings any later state with it. So once every server
 // that could have one has answered, this server's is the last that the cluster
 // acted on.
-class Reminder {
+class StateRepair {
  public:
-  explicit Reminder(StateStore& store) : store_(store) {}
+  explicit StateRepair(StateStore& store) : store_(store) {}
 
   // For each time that etcd is found to have no state, or an old one. Until it
   // can act, it is UNAVAILABLE and names the servers that it waits for.
-  absl::Status Remind(const StateStore::Version& stored, const StateKeeper& own,
+  absl::Status PutBack(const StateStore::Version& stored, const StateKeeper& own,
                       uint64_t own_life, const std::list<Link>& links)
       ABSL_LOCKS_EXCLUDED(mutex_);
   // For when etcd has the state.
-  void Rest() ABSL_LOCKS_EXCLUDED(mutex_);
+  void StopWaiting() ABSL_LOCKS_EXCLUDED(mutex_);
 
   bool is_waiting() const ABSL_LOCKS_EXCLUDED(mutex_);
   // Stops waiting for the server at this address. False if it was not.
