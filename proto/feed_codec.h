@@ -14,7 +14,7 @@ inline v1::ChangesReply::Failure ToFailure(const absl::Status& status) {
   return failure;
 }
 
-// So that a request's head stays small.
+// This bound keeps a request's head small.
 inline constexpr size_t kMostSlotsInAFeedCall = 1024;
 
 inline absl::Status BadFeedReply() {

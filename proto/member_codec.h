@@ -15,7 +15,7 @@ inline v1::Member ToProto(const Member& member) {
   return message;
 }
 
-// Unchecked.
+// The result is unchecked: see Member::Check.
 inline Member FromProto(const v1::Member& message) {
   return {message.group(), message.generation(), message.size(),
           message.worker(), message.sum()};

@@ -53,7 +53,7 @@ class Rope {
     return slice;
   }
 
-  // An aligned copy of as many whole values as there are.
+  // Returns an aligned copy of as many whole values as there are.
   template <typename T>
   PooledArray<T> ToArray() const;
 

@@ -20,9 +20,9 @@ struct BulkField {
 Rope Encode(const google::protobuf::MessageLite& head,
             std::initializer_list<BulkField> bulk = {});
 
-// For any input, allocates no more than `max_head_bytes` can describe. The
-// message's bytes may change meanwhile: the head is parsed from a copy, and the
-// bulk fields are slices that nothing has read.
+// Parses a message. For any input, it allocates no more than `max_head_bytes`
+// can describe. The message's bytes may change meanwhile: the head is parsed
+// from a copy, and the bulk fields are slices that nothing has read.
 absl::Status Decode(const Rope& message, size_t max_head_bytes,
                     google::protobuf::MessageLite& head,
                     std::initializer_list<BulkField> bulk = {});

@@ -77,7 +77,8 @@ SteadyClock::duration TransferLimit(const Request& request) {
   return 2min + 1s * ((request.body.size() + request.into.size()) >> 14);
 }
 
-// Between a half and the whole, so that servers do not come back in step.
+// Returns between half and all of the time, so that servers do not come back in
+// step.
 SteadyClock::duration Jittered(SteadyClock::duration time) {
   return time * static_cast<int>(50 + RandomId() % 51) / 100;
 }

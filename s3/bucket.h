@@ -13,16 +13,16 @@
 namespace sherwood::s3 {
 
 struct Request {
-  std::string verb;  // For errors, as in "cannot write s3://...".
+  std::string verb;  // Used in errors, as in "cannot write s3://...".
   std::string method;
   std::string key;  // Empty for the bucket itself.
   Fields query;
   Fields headers;
   Bytes body;
-  std::span<std::byte> into;  // For an object's bytes.
+  std::span<std::byte> into;  // Where an object's bytes go.
   std::string result;         // The XML element that the reply must be, if any.
   bool takes_long = false;    // The store may be silent while it works.
-  std::optional<Timeouts::Time> time_limit;  // For all tries together.
+  std::optional<Timeouts::Time> time_limit;  // It covers all tries.
 };
 
 struct Reply : HttpReply {
@@ -31,9 +31,10 @@ struct Reply : HttpReply {
   pugi::xml_document xml;
 };
 
-// A failure is NOT_FOUND if there is no such object or upload, ABORTED if a
-// condition was not met, CANCELLED after a stop, OUT_OF_RANGE for a range that
-// is not there, and else FAILED_PRECONDITION. Thread-safe.
+// Sends requests to one bucket. A failure is NOT_FOUND if there is no such
+// object or upload, ABORTED if a condition was not met, CANCELLED after a stop,
+// OUT_OF_RANGE for a range that is not there, and else FAILED_PRECONDITION.
+// Thread-safe.
 class Bucket {
  public:
   Bucket(std::string name, Endpoint endpoint, const Timeouts& timeouts);
@@ -42,7 +43,7 @@ class Bucket {
                              const std::stop_token& stop = {});
   // Stops every request, now and from now on.
   void Interrupt() { interrupt_.request_stop(); }
-  // As FAILED_PRECONDITION, for a request whose reply will not do.
+  // Returns FAILED_PRECONDITION, for a request whose reply is unusable.
   absl::Status Failure(const Request& request, absl::string_view cause) const;
 
   const Timeouts& timeouts() const { return timeouts_; }

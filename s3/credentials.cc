@@ -24,7 +24,7 @@ absl::StatusOr<Credentials> Checked(Credentials credentials) {
         credentials.source, " gives no ",
         credentials.key_id.empty() ? "access key ID" : "secret access key");
   }
-  // These two go into headers.
+  // The key ID and the token go into headers.
   if (!std::ranges::all_of(credentials.key_id + credentials.token,
                            absl::ascii_isgraph)) {
     return Invalid(credentials.source,

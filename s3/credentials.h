@@ -20,7 +20,8 @@ struct Credentials {
   bool operator==(const Credentials&) const = default;
 };
 
-// Says why, if there is nowhere to get credentials from. It runs no process.
+// Fails, and says why, if there is nowhere to get credentials from. It runs no
+// process.
 absl::Status CheckForCredentials(const Profile& profile);
 
 // Keeps credentials, and gets new ones before they expire. Thread-safe.

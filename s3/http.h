@@ -34,7 +34,7 @@ struct HttpReply {
     kUnusable,  // Another try would end the same way.
   };
 
-  // Empty if there is no such header.
+  // Returns "" if there is no such header.
   std::string header(const std::string& name) const;
 
   Fault fault = kNone;
@@ -42,7 +42,7 @@ struct HttpReply {
   int status = 0;
   Fields headers;
   std::string body;
-  size_t received = 0;  // Of `into`.
+  size_t received = 0;  // The bytes written to `into`.
 };
 
 // Keeps connections open between requests. Thread-safe.

@@ -9,7 +9,7 @@
 
 namespace sherwood::s3 {
 
-// Empty if the environment does not have it.
+// Returns an environment variable, or "" if it is not set.
 std::string Variable(const char* name);
 
 class Profile {
@@ -21,11 +21,11 @@ class Profile {
   // not exist. Errors never quote the files.
   static absl::StatusOr<Profile> Read();
 
-  // Empty if the profile does not have it.
+  // Returns "" if the profile does not have the key.
   std::string Get(const std::string& key) const;
-  // The variable if it is set, and else the key.
+  // Returns the variable if it is set, and else the key's value.
   std::string Get(const char* variable, const std::string& key) const;
-  // As "the AWS profile 'default'".
+  // The profile's name for errors, as in "the AWS profile 'default'".
   const std::string& title() const { return title_; }
 
  private:

@@ -11,7 +11,7 @@
 
 namespace sherwood::s3 {
 
-// For s3://BUCKET or s3://BUCKET/PREFIX. It checks the URL and the settings,
+// Opens s3://BUCKET or s3://BUCKET/PREFIX. It checks the URL and the settings,
 // and makes no request. Readers and writers may outlive the store.
 absl::StatusOr<std::shared_ptr<BlobStore>> OpenStore(
     const std::string& url, const Timeouts& timeouts = {});

@@ -14,8 +14,8 @@ struct Timeouts {
   Time longest_stall{10'000};
   // A request that has been failing for this long is not sent again.
   Time trouble{23'000};
-  // The same, if nothing at the endpoint has ever answered as S3 does. That is
-  // a wrong setting, more likely than a store that is restarting.
+  // This replaces `trouble` if nothing at the endpoint has ever answered as S3
+  // does. A wrong setting is then more likely than a store that is restarting.
   Time absence{2'000};
   // All that a writer's destructor spends on the abort of its upload.
   Time abort{1'000};

@@ -10,11 +10,11 @@ namespace sherwood::s3 {
 std::unique_ptr<BlobWriter> NewUpload(std::shared_ptr<Bucket> bucket,
                                       std::string key, uint64_t about_bytes);
 
-// As BlobStore::Put.
+// Implements BlobStore::Put.
 absl::Status PutIfUnchanged(Bucket& bucket, const std::string& key, Bytes bytes,
                             const std::string& over_version);
 
-// It is no error if the upload has gone.
+// Aborting an upload that has gone succeeds.
 absl::Status AbortUpload(Bucket& bucket, const std::string& key,
                          const std::string& upload_id,
                          std::optional<Timeouts::Time> time_limit = {});

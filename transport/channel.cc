@@ -20,7 +20,7 @@
 namespace sherwood::internal {
 namespace {
 
-// For a channel to a name, while its calls fail or wait.
+// These apply to a channel to a host name, while its calls fail or wait.
 constexpr std::chrono::milliseconds kCheckNameEvery{250};
 constexpr std::chrono::seconds kReconnectAfter{1};
 // No one call can wait for both gRPC and lanes. A thread that has both waits in
@@ -121,8 +121,8 @@ struct Channel::State {
     return connection;
   }
 
-  // For a call that has failed or is slow. Returns whether later calls will
-  // have another connection than it had.
+  // Replaces the connection of a call that has failed or is slow, if it is
+  // outdated. Returns whether later calls will use another one.
   bool Review(const std::shared_ptr<Connection>& used)
       ABSL_LOCKS_EXCLUDED(mutex) {
     const MutexLock lock(mutex);

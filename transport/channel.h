@@ -1,4 +1,5 @@
-// Single tries of RPCs. Nothing else makes one.
+// Connections to servers, and single attempts at RPCs on them. Every RPC goes
+// through here, and retries are left to the callers.
 
 #pragma once
 
@@ -53,21 +54,21 @@ class RpcQueue {
   struct Ended {
     size_t tag;
     absl::StatusOr<Rope> reply;  // It may hold a lane, so release it soon.
-    bool refused;         // The error is the server's, and it changed nothing.
+    bool refused;  // The server refused the call, and changed nothing.
     bool unsent = false;  // The try never left, and another may follow at once.
   };
 
   RpcQueue();
-  // Every RPC must have ended.
+  // Every RPC must have ended by now.
   ~RpcQueue();
 
   void Start(const Channel& channel, const char* method, const Rope& request,
              SteadyClock::time_point deadline, size_t tag);
 
-  // They still end through Next.
+  // Cancels every RPC. Each still ends through Next.
   void CancelAll();
 
-  // Nothing if no RPC has ended by `until`.
+  // Returns an RPC that has ended, or nothing if none has ended by `until`.
   std::optional<Ended> Next(SteadyClock::time_point until);
 
  private:
@@ -75,6 +76,7 @@ class RpcQueue {
   const std::unique_ptr<State> state_;
 };
 
+// Makes one attempt at an RPC, and waits for it.
 inline absl::StatusOr<Rope> CallOnce(const Channel& channel, const char* method,
                                      const Rope& request,
                                      SteadyClock::time_point deadline,

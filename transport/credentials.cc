@@ -42,7 +42,7 @@ absl::StatusOr<std::string> ReadCredential(const std::string& path) {
   return text;
 }
 
-// With OpenSSL's first reason, which is the one nearest the cause.
+// The error has OpenSSL's first reason, which is the one nearest the cause.
 absl::Status NotPem(const std::string& path, const char* of) {
   const char* reason = ERR_reason_error_string(ERR_peek_error());
   return Invalid(path, " is not ", of,
@@ -55,10 +55,10 @@ int64_t ExpiryOf(const X509* cert) {
   return timegm(&end);
 }
 
-// Returns when it expires.
+// Loads a certificate and its key, and returns when the chain expires.
 absl::StatusOr<int64_t> UseIdentity(SSL_CTX* context, Tls::Side side,
                                     const TlsFiles& paths) {
-  // Or OpenSSL would ask the terminal.
+  // Without this, OpenSSL would ask the terminal for a passphrase.
   SSL_CTX_set_default_passwd_cb(context,
                                 [](char*, int, int, void*) { return -1; });
   if (SSL_CTX_use_PrivateKey_file(context, paths.key.c_str(),

@@ -18,7 +18,8 @@ namespace sherwood {
 inline constexpr char kTokenHeader[] = "authorization";
 inline constexpr char kTokenPrefix[] = "Bearer ";
 
-// One on each line, and at least one. Lines that start with # are comments.
+// Reads a file of tokens, which has one on each line and at least one. Lines
+// that start with # are comments.
 absl::StatusOr<std::vector<std::string>> ReadTokens(const std::string& path);
 
 // One side's files, in PEM. Any may be empty, but `cert` goes with `key`.
@@ -30,9 +31,10 @@ struct TlsFiles {
   std::string key;
 };
 
-// From the files' paths to what they hold.
+// Returns the contents of the files that have these paths.
 absl::StatusOr<TlsFiles> ReadTlsFiles(const TlsFiles& paths);
 
+// One side's TLS files, read and checked.
 struct Tls {
   enum Side : uint8_t { kClient, kServer };
 
@@ -41,8 +43,9 @@ struct Tls {
   static absl::StatusOr<Tls> Load(Side side, const TlsFiles& paths);
 
   TlsFiles contents;
-  std::shared_ptr<ssl_ctx_st> context;  // For TLS that is not gRPC's.
-  int64_t expiry_s = 0;  // The first in this side's chain, since 1970.
+  std::shared_ptr<ssl_ctx_st> context;  // For TLS outside gRPC.
+  // The first expiry in this side's chain, in seconds since 1970.
+  int64_t expiry_s = 0;
 };
 
 }  // namespace sherwood

@@ -58,7 +58,8 @@ inline absl::Status FromGrpc(const grpc::Status& status) {
 // Each slice costs gRPC more than copying a page does.
 inline constexpr size_t kLeastSharedBytes = 4096;
 
-// Shares the large strands, and joins the small ones.
+// Converts a rope for gRPC. It shares the large strands, and joins the small
+// ones.
 inline grpc::ByteBuffer ToByteBuffer(const Rope& rope) {
   std::vector<grpc::Slice> slices;
   std::string small;
@@ -78,7 +79,7 @@ inline grpc::ByteBuffer ToByteBuffer(const Rope& rope) {
   return {slices.data(), slices.size()};
 }
 
-// Empties the buffer.
+// Moves the buffer's bytes into a rope, without copying them.
 inline Rope TakeRope(grpc::ByteBuffer& buffer) {
   // The last reference must be the buffer's: unlike a slice, it enters gRPC's
   // execution context before it frees memory, which gRPC may need.

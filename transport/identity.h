@@ -7,7 +7,8 @@
 
 namespace sherwood::internal {
 
-// Paths, but for the name. Each may be empty.
+// Where a caller's credentials are. All but `server_name` are paths, and each
+// may be empty.
 struct IdentityFiles {
   std::string ca, server_name, cert, key, token;
 };

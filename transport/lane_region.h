@@ -35,7 +35,7 @@ class LaneRegion {
 
   size_t capacity() const { return capacity_; }
 
-  // The message must fit, in both of these.
+  // The message must fit the capacity, for both Write and View.
   void Write(const Rope& message) const;
   Rope View(size_t bytes, const Rope::Owner& owner) const;
 

@@ -13,25 +13,26 @@
 
 namespace sherwood {
 
-// A server's credentials. It follows their files, so that replacing one takes
-// no restart; while a file is bad, what it last held stays in use. Thread-safe.
+// A server's credentials. It watches their files, so that replacing one needs
+// no restart. While a file is bad, what it last held stays in use. Thread-safe.
 class Access {
  public:
   static absl::StatusOr<std::unique_ptr<Access>> Open(AccessOptions options);
 
-  // For an authorization header. A server with no tokens lets anyone write.
+  // Returns the role of an authorization header. A server with no tokens lets
+  // anyone write.
   Role RoleOf(std::string_view header) const ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // With no context, if the server has no TLS.
+  // The result has no context if the server has no TLS.
   Tls tls() const ABSL_LOCKS_EXCLUDED(mutex_);
 
-  bool stale() const { return stale_; }  // A file is bad now.
+  bool stale() const { return stale_; }  // Whether a file is bad now.
   const AccessOptions& options() const { return options_; }
 
  private:
   explicit Access(AccessOptions options) : options_(std::move(options)) {}
 
-  // A bad file holds none of the others back. Returns their errors.
+  // Rereads every file, even if some are bad, and returns their errors.
   std::vector<absl::Status> Reread();
   absl::Status RereadTls() ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status RereadTokens(Role role) ABSL_LOCKS_EXCLUDED(mutex_);

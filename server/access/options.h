@@ -4,13 +4,14 @@
 
 namespace sherwood {
 
-// Paths. All the rest need the certificate and its key.
+// The paths of a server's credentials. All the others need the certificate and
+// its key.
 struct AccessOptions {
   bool has_tls() const { return !tls_cert.empty(); }
   bool has_tokens() const {
     return !write_tokens.empty() || !read_tokens.empty();
   }
-  // Whether a stranger is turned away.
+  // Whether callers must authenticate.
   bool closed() const { return has_tokens() || !client_ca.empty(); }
 
   std::string tls_cert;

@@ -4,7 +4,7 @@
 
 namespace sherwood {
 
-// Each may do all that those before it may.
+// What a caller may do. Each role includes those before it.
 enum class Role : uint8_t { kNone, kReader, kWriter };
 
 }  // namespace sherwood

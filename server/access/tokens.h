@@ -15,10 +15,11 @@ class Tokens {
   using Digest = std::array<unsigned char, 32>;
   static Digest DigestOf(std::string_view token);
 
-  // An empty path gives none.
+  // An empty path gives no tokens.
   static absl::StatusOr<Tokens> Load(const std::string& path);
 
-  // The time that it takes tells nothing of the tokens, not even their lengths.
+  // The time that Has takes reveals nothing of the tokens, not even their
+  // lengths.
   bool Has(const Digest& digest) const;
   bool Overlaps(const Tokens& other) const;
 

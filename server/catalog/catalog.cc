@@ -30,7 +30,8 @@ absl::Status NameTaken(const TableRecord& table) {
                      : ""));
 }
 
-// Rows that equal one of a checkpoint's tables are no base for another.
+// A live restore cannot build on rows that came from another of the
+// checkpoint's tables.
 Catalog::Entry Updated(Catalog::Entry table, const TableRecord& record) {
   if (table.record.origin.table != record.origin.table) table.loading.holds = 0;
   table.record = record;
@@ -55,7 +56,8 @@ absl::Status Catalog::Follow(const TableList& decided) {
   follows_ = true;
   const TableList own = Copy();
   if (own == decided) return absl::OkStatus();
-  // Before a new table takes the accounts of a name that another has left.
+  // Renames come first, so that a new table does not take the accounts of a
+  // name that another has left.
   for (const auto& [name, table] : own.by_name()) {
     const Table now = decided.Find(table->record.id).value_or(table);
     if (now->record.config.name != name)
@@ -164,7 +166,8 @@ absl::StatusOr<std::vector<TableRecord>> Catalog::Restore(
         update ? old->record
                : TableRecord{.id = RandomId(),
                              .keeps_rows_whole = keeps_rows_whole};
-    // Not ready, so that a shard which has lost the table loads all of it.
+    // The record is not ready, so that a shard which has lost the table loads
+    // all of it.
     record = {.id = record.id,
               .version = record.version + 1,
               .ready = false,
@@ -239,7 +242,7 @@ absl::Status Catalog::SetLoading(uint64_t id,
   const MutexLock changing(change_mutex_);
   ASSIGN_OR_RETURN(const Table table, Find(id));
   Entry entry = {table->record, table->rows, loading};
-  if (follows_) {  // All but the failure is the cluster's to say.
+  if (follows_) {  // The cluster decides all but the failure.
     entry.loading = table->loading;
     entry.loading.failed_restore = loading.failed_restore;
     entry.loading.failure = loading.failure;
@@ -369,7 +372,7 @@ absl::StatusOr<TableRecord> Catalog::Add(const TableRecord& record) {
   return Put(NewEntry(record));
 }
 
-// A new name replaces no table.
+// A rename fails if another table has the name.
 absl::StatusOr<TableRecord> Catalog::Update(const Entry& old,
                                             const TableRecord& record) {
   const std::string& name = record.config.name;

@@ -22,7 +22,8 @@ class Catalog {
  public:
   using Entry = TableList::Entry;
   using Table = TableList::Table;
-  // UNKNOWN if a restart might find the list even so.
+  // Stores a list. It fails with UNKNOWN if a restart might find the list
+  // despite the failure.
   using Persist = std::function<absl::Status(const TableList&)>;
 
   // A table as a checkpoint has it.
@@ -33,17 +34,19 @@ class Catalog {
     std::string saved_name;
   };
 
-  // With no slots it only decides, and its entries have no rows.
+  // A catalog with no slots only makes decisions, and its entries have no rows.
   Catalog(uint32_t slots, RowMemory& memory) : slots_(slots), memory_(memory) {}
 
-  // Starts from a stored list, whose entries have no rows. For before serving.
+  // Starts from a stored list, whose entries have no rows. Call it before
+  // serving.
   void Recover(const TableList& stored, Persist persist);
 
   // Takes an elastic cluster's list, whose entries have no rows.
   absl::Status Follow(const TableList& decided);
 
-  // These five decide, so only shard 0 calls them. Settings are complete.
-  // With a `new_id`, the table must be new, and gets that id.
+  // Create, CreateDraft, Publish, Alter and Restore make decisions, so only
+  // shard 0 calls them. The settings that they take are complete. With a
+  // `new_id`, the table must be new, and gets that id.
   absl::StatusOr<TableRecord> Create(const TableConfig& config, bool ready,
                                      uint64_t new_id = 0);
   // Makes the draft of a copy of table `source`, which Publish makes a table.
@@ -57,34 +60,36 @@ class Catalog {
   absl::StatusOr<std::vector<TableRecord>> Restore(
       std::span<const Saved> tables, const Origin& origin, bool live);
 
+  // Merges in a record that shard 0 has decided on.
   absl::StatusOr<TableRecord> Install(TableRecord record,
                                       bool accept_data_loss);
 
-  // Returns the table, if this server had it.
+  // Drops a table, and returns it, or null if this server did not have it.
   absl::StatusOr<Table> Drop(uint64_t id);
-  // The same, but it spares a table that has been published, and on request a
-  // draft whose share here is filled.
+  // Drops a draft. It spares one that has been published and, unless
+  // `even_if_filled`, one whose share here is filled.
   absl::StatusOr<Table> DropDraft(uint64_t id, bool even_if_filled);
 
   absl::Status SetLoading(uint64_t id, const TableList::Loading& loading);
 
   // A change that failed may be on the disk, where a restart would find it and
-  // discard later writes. This takes it back, and no write may pass until then.
+  // discard later writes. This stores the current list again, and no write may
+  // be applied until it has succeeded.
   absl::Status ResolveDoubt();
 
-  // NOT_FOUND if it was dropped, ABORTED if a restore replaced it, and
-  // DATA_LOSS if this server never knew it.
+  // Fails with NOT_FOUND if the table was dropped, ABORTED if a restore
+  // replaced it, and DATA_LOSS if this server never knew it.
   absl::StatusOr<Table> Find(uint64_t id) const;
-  // The same, but also UNAVAILABLE until a restored table has its rows, or
-  // a draft is published.
+  // Like Find, but also UNAVAILABLE until a restored table has its rows, or a
+  // draft is published.
   absl::StatusOr<Table> FindAvailable(uint64_t id) const;
-  // And until a live restore has ended, which could undo a write, even after a
-  // restart.
+  // Like FindAvailable, but also UNAVAILABLE until a live restore has ended,
+  // which could undo a write, even after a restart.
   absl::StatusOr<Table> FindLoaded(uint64_t id) const;
   absl::StatusOr<Table> Find(const std::string& name) const;
   absl::StatusOr<Table> FindByIdentity(uint64_t identity) const;
 
-  // In order of name, with any drafts.
+  // Returns the tables in order of name, including drafts.
   std::vector<Table> List() const;
 
   // Calls body(List()), and holds changes back meanwhile.
@@ -93,6 +98,7 @@ class Catalog {
   // Returns once some table needs loading, or false on a stop.
   bool AwaitLoad(const std::stop_token& stop);
 
+  // Fails if there is no memory for this many tables in all.
   absl::Status CheckRoomFor(size_t tables) const;
 
  private:
@@ -114,7 +120,7 @@ class Catalog {
 
   const uint32_t slots_;
   RowMemory& memory_;
-  Mutex change_mutex_;  // Taken first: before a slot's, or the next.
+  Mutex change_mutex_;  // Taken before a slot's lock, and before mutex_.
   std::condition_variable_any changed_;
   Persist persist_ ABSL_GUARDED_BY(change_mutex_);
   std::atomic<bool> in_doubt_ = false;

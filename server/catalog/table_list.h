@@ -24,11 +24,13 @@ class TableList {
       return partial_restore == 0 || partial_restore == restore ? holds : 0;
     }
 
-    bool available = true;  // For a draft: this server's share is filled.
+    // For a draft, whether this server's share is filled.
+    bool available = true;
     uint64_t holds = 0;  // The checkpoint that was last loaded whole, if any.
     uint64_t finished_restore = 0;
-    uint64_t partial_restore = 0;  // One that has changed some rows since.
-    // These two are not stored, so a restart tries again.
+    // A restore that has changed some rows since.
+    uint64_t partial_restore = 0;
+    // The failure is not stored, so a restart tries again.
     uint64_t failed_restore = 0;
     absl::Status failure;
   };
@@ -40,7 +42,7 @@ class TableList {
       return !record.is_draft &&
              loading.finished_restore == record.origin.restore_id;
     }
-    // OK if the latest restore has not failed here.
+    // Returns OK if the latest restore has not failed here.
     absl::Status failure() const {
       return loading.failed_restore == record.origin.restore_id
                  ? loading.failure
@@ -66,7 +68,7 @@ class TableList {
   Table Find(const std::string& name) const;  // Or null.
   const std::map<std::string, Table>& by_name() const { return by_name_; }
 
-  // It takes the place of any table with its name or its id.
+  // Adds an entry, in place of any table with its name or its id.
   absl::Status Put(const Entry& entry);
   void Remove(uint64_t id, Fate fate);
 
@@ -76,7 +78,8 @@ class TableList {
  private:
   absl::flat_hash_map<uint64_t, Table> by_id_;
   std::map<std::string, Table> by_name_;
-  // So that a slow caller cannot install a table again after it has gone.
+  // Tables that have gone are remembered, so that a slow caller cannot install
+  // a table again after it has gone.
   absl::flat_hash_map<uint64_t, Fate> gone_;
   std::deque<uint64_t> gone_order_;
 };

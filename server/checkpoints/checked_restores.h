@@ -17,7 +17,7 @@ namespace sherwood {
 // files, and the memory.
 struct CheckedRestore {
   struct Table {
-    KeyCounts counts;  // Of the keys that must be in memory.
+    KeyCounts counts;  // The keys that must be in memory.
     Demand demand;
   };
 
@@ -47,8 +47,9 @@ struct CheckedRestore {
   std::list<RowMemory::Claim> claims;
 };
 
-// Those that wait to be loaded, by id. One goes once nobody has asked after it
-// for a while, as when another server's check has failed. Thread-safe.
+// The checked restores that wait to be loaded, by id. One is dropped once
+// nobody has asked about it for a while, as when another server's check has
+// failed. Thread-safe.
 class CheckedRestores {
  public:
   void Put(uint64_t id, std::unique_ptr<CheckedRestore> restore) {
@@ -63,7 +64,7 @@ class CheckedRestores {
     if (waiting_.contains(id)) waiting_[id].asked = SteadyClock::now();
   }
 
-  // Or null.
+  // Removes the restore and returns it, or returns null.
   std::unique_ptr<CheckedRestore> Take(uint64_t id) {
     const MutexLock lock(mutex_);
     auto taken = waiting_.extract(id);

@@ -11,7 +11,8 @@
 
 namespace sherwood {
 
-// Everything that a server with a --checkpoint-dir has for it.
+// The parts of a server that save and restore, which exist only with a
+// --checkpoint-dir.
 struct Checkpoints {
   Checkpoints(Engine& engine, const CheckpointDirectory& directory,
               const Durability& durability)

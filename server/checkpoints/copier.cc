@@ -36,7 +36,8 @@ absl::StatusOr<TaskProgress> Copier::Fill(const CopyPlan& plan) {
   }
   if (!plan.start) return TaskProgress{.finished = true};
   absl::StatusOr<TaskProgress> progress = copy->Poll();
-  if (absl::IsUnavailable(progress.status())) copy = nullptr;  // To try again.
+  // The next Fill retries.
+  if (absl::IsUnavailable(progress.status())) copy = nullptr;
   return progress;
 }
 
@@ -78,8 +79,9 @@ std::vector<uint64_t> Copier::StopAbandoned() {
   return ids;
 }
 
-// Shard 0 may have published a draft that another has filled, so that one keeps
-// it until a client brings word. An elastic server hears from the state.
+// Shard 0 may already have published a draft that another shard has filled, so
+// that shard keeps it until a client tells it. An elastic server hears from the
+// state.
 void Copier::Run(const std::stop_token& stop) {
   while (Sleep(stop, std::chrono::milliseconds(250))) {
     for (const uint64_t id : StopAbandoned()) {

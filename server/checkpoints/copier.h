@@ -10,7 +10,7 @@ namespace sherwood {
 
 struct CopyPlan {
   uint64_t source = 0;
-  uint64_t source_restore = 0;  // The id of its last restore, or 0.
+  uint64_t source_restore = 0;  // The source's last restore, or 0.
   uint64_t draft = 0;
   uint64_t map_epoch = 0;
   bool start = false;  // Every server has claimed its memory.
@@ -20,7 +20,7 @@ struct CopyPlan {
 // callers have gone. admin.proto has the steps. Thread-safe.
 class Copier {
  public:
-  // A draft is dropped once nobody has asked after it for `patience`.
+  // A draft is dropped once nobody has asked about it for `patience`.
   Copier(Engine& engine, const Durability& durability,
          SteadyClock::duration patience = std::chrono::seconds(15));
 

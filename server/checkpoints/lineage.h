@@ -15,13 +15,14 @@ class Lineage {
   static constexpr size_t kMostOfAJob = 4;
   static constexpr size_t kMostInAll = 16;
 
-  // For a save that is beginning, and may yet fail. A job of "" stands for a
+  // Adds a save that is beginning, and may yet fail. A job of "" stands for a
   // restore, which every job can build on.
   void Add(const CheckpointRef& checkpoint, const std::string& job,
            const std::string& table_name, uint64_t base_id);
 
-  // What the job would build on, best first. A checkpoint finds a table in its
-  // base by name, so those from under another name are left out.
+  // Returns the checkpoints that the job could build on, best first. A
+  // checkpoint finds a table in its base by name, so those from under another
+  // name are left out.
   std::vector<CheckpointRef> BasesFor(const std::string& job,
                                       const std::string& table_name) const;
   bool Has(uint64_t id, const std::string& table_name) const;

@@ -11,14 +11,15 @@ namespace sherwood {
 // restore of an increment of that one need read only the increment.
 // Thread-safe.
 //
-// A fixed server's catalog has this. An elastic server's catalog is the whole
-// cluster's, so that server goes by what it has itself loaded, for as long as
-// no slot changes hands.
+// A fixed server's catalog records this. An elastic server's catalog is the
+// whole cluster's, so that server goes by what it has itself loaded, for as
+// long as no slot changes hands.
 class LiveBases {
  public:
   explicit LiveBases(Shard& shard) : shard_(shard) {}
 
-  // The id of a checkpoint whose table `saved_name` it equals, or 0.
+  // Returns the id of a checkpoint whose table `saved_name` equals this table,
+  // or 0.
   uint64_t BaseFor(const Catalog::Entry& table, const std::string& saved_name,
                    uint64_t restore) const ABSL_LOCKS_EXCLUDED(mutex_) {
     if (table.record.origin.table != saved_name) return 0;
@@ -35,8 +36,8 @@ class LiveBases {
                : 0;
   }
 
-  // For when an elastic server begins to load a table. It also forgets those
-  // that have gone.
+  // Forgets a table that an elastic server begins to load, and any tables that
+  // have gone.
   void Forget(const TableRecord& table) ABSL_LOCKS_EXCLUDED(mutex_) {
     std::set<uint64_t> others;
     for (const Catalog::Table& each : shard_.catalog().List())
@@ -48,7 +49,7 @@ class LiveBases {
     });
   }
 
-  // For once it has loaded all the slots that it has in that map.
+  // Notes that the server has loaded all of its slots in this slot map.
   void Note(const TableRecord& table, uint64_t map_epoch, uint64_t changes)
       ABSL_LOCKS_EXCLUDED(mutex_) {
     const MutexLock lock(mutex_);
@@ -61,7 +62,7 @@ class LiveBases {
     std::string saved_name;
     uint64_t checkpoint = 0;
     uint64_t map_epoch = 0;
-    uint64_t changes = 0;  // The table's count of them.
+    uint64_t changes = 0;  // The table's TableCounters::changes.
   };
 
   Shard& shard_;

@@ -45,8 +45,9 @@ absl::Status LoadWriter::EraseIf(uint32_t slot, KeyState key_state,
   }
 }
 
-// The files of the old rows go only after a snapshot, which may take longer
-// than spilling waits for their room.
+// The old rows' files are deleted only after a snapshot, which may take longer
+// than spilling waits for room. So this retries while a snapshot makes
+// progress.
 absl::Status LoadWriter::Write(KeyState key_state, std::span<const Key> keys,
                                Bytes rows) {
   while (true) {

@@ -64,13 +64,13 @@ void Loader::Run(const std::stop_token& stop) {
     if (shard_.is_elastic() && some_loaded) TellCluster(jobs);
     for (const Job& job : jobs) Finish(job);
     jobs.clear();
-    // It is waiting for other servers, or for the cluster to settle.
+    // The load is waiting for other servers, or for the cluster to settle.
     if (!some_loaded) Sleep(stop, std::chrono::milliseconds(50));
   }
 }
 
-// The old rows have gone, so a load outlasts far more of S3's trouble than one
-// request does.
+// The old rows have already gone, so a load keeps retrying through a far longer
+// outage of S3 than one request does.
 void Loader::RetryIfStoreIsAway(std::list<Job>& jobs, const std::stop_token& stop) {
   const auto is_hit = [](const Job& job) {
     return absl::IsFailedPrecondition(job.status);
@@ -98,7 +98,7 @@ void Loader::PutBack(std::list<Job>& jobs) {
   restore_ = nullptr;
 }
 
-// All are of one restore.
+// All the jobs belong to one restore.
 std::list<Loader::Job> Loader::NextJobs(uint64_t map_epoch) const {
   std::list<Job> jobs;
   for (const Catalog::Table& table : shard_.catalog().List()) {
@@ -157,11 +157,12 @@ absl::Status Loader::Begin(Job& job, const std::stop_token& stop) {
     return Invalid("the table does not fit checkpoint '",
                    record.origin.checkpoint.name, "'");
 
-  // Until this ends, the rows are of no one checkpoint.
+  // Until the load ends, the rows equal no one checkpoint.
   const TableList::Loading& before = job.table->loading;
   const bool is_fixed = !shard_.is_elastic();
   job.changes = job.table->rows->counters().changes;
   job.base = bases_.BaseFor(*job.table, record.origin.table, restore_id_);
+  // A write may have come since BaseFor looked.
   if (job.table->rows->changed().Take() && is_fixed) job.base = 0;
   bases_.Forget(record);
   if (is_fixed && before.holds != 0)
@@ -211,7 +212,7 @@ void Loader::Finish(const Job& job) {
   const uint64_t id = job.table->record.id;
   const Origin& origin = job.table->record.origin;
   absl::Status status = job.status;
-  // It is tried again.
+  // The load will be tried again.
   if (job.is_retried || (shard_.is_elastic() && absl::IsUnavailable(status)))
     return;
   ++progress_.activity;

@@ -23,7 +23,8 @@ class Loader {
          const Durability& durability, CheckedRestores& checked,
          LiveBases& bases);
 
-  // Finished once these tables are loaded, and durable. It has no total.
+  // The progress is finished once these tables are loaded and durable. It has
+  // no total.
   absl::StatusOr<TaskProgress> Poll(std::span<const uint64_t> table_ids) const;
 
  private:
@@ -34,7 +35,7 @@ class Loader {
     absl::Status status;
     std::unique_ptr<TableLoad> load;
     uint64_t base = 0;      // A checkpoint that the table equals.
-    uint64_t changes = 0;   // The table's count of them when its load began.
+    uint64_t changes = 0;  // TableCounters::changes when the load began.
     bool is_exact = false;  // It gets all that was saved, name included.
     bool is_retried = false;
   };
@@ -58,10 +59,10 @@ class Loader {
   CheckedRestores& checked_;
   LiveBases& bases_;
   TableLoad::Progress progress_;
-  // For the thread alone.
+  // Only the loader's thread uses these.
   uint64_t restore_id_ = 0;
   SteadyClock::time_point outage_end_ = SteadyClock::time_point::max();
-  std::unique_ptr<CheckedRestore> restore_;  // Of that id, while it loads.
+  std::unique_ptr<CheckedRestore> restore_;  // Set while that restore loads.
 
   std::jthread thread_;
 };

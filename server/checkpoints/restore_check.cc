@@ -13,7 +13,7 @@
 namespace sherwood {
 namespace {
 
-// Whether two rows are the same as far as both go, but for their times.
+// Whether two rows are the same as far as both go, except for their times.
 bool IsSameRow(Bytes a, Bytes b) {
   const auto same = [&](size_t first, size_t end) {
     return std::memcmp(a.data() + first, b.data() + first, end - first) == 0;
@@ -23,8 +23,8 @@ bool IsSameRow(Bytes a, Bytes b) {
          same(sizeof(RowMetadata), std::min(a.size(), b.size()));
 }
 
-// How many of the chunk's keys the table has as the chunk does. It counts only
-// the slots that this server is the primary of.
+// Counts the keys whose rows in a table equal those in a checkpoint's chunks.
+// It counts only the slots that this server is the primary of.
 struct Matches {
   absl::Status Add(Shard& shard, const SlotAssignment& assignment,
                    StoredTable& table, const RowsChunk& chunk) {
@@ -73,7 +73,7 @@ absl::StatusOr<uint64_t> RestoreCheck::FileBytes() {
 
 absl::Status RestoreCheck::Run(const std::stop_token& stop,
                                std::atomic<uint64_t>& done_bytes) {
-  // What has no hope is refused before any row is read.
+  // A restore that cannot fit is refused before any row is read.
   if (!CheckManifest(4).ok()) RETURN_IF_ERROR(CheckManifest(0));
   for (Table& table : tables_) RETURN_IF_ERROR(Count(table, stop, done_bytes));
   if (!written_.empty()) return absl::OkStatus();
@@ -103,8 +103,8 @@ absl::Status RestoreCheck::Confirm(CheckedRestore& result) {
   return absl::OkStatus();
 }
 
-// It takes each slot to have the mean number of keys, less so many standard
-// deviations.
+// Checks the fit from the manifest alone. It assumes that each slot has the
+// mean number of keys, less this many standard deviations.
 absl::Status RestoreCheck::CheckManifest(double deviations) {
   const auto in_each_slot = [&](uint64_t keys) {
     const double mean = static_cast<double>(keys) / shard_.slot_count();
@@ -124,7 +124,8 @@ absl::Status RestoreCheck::CheckManifest(double deviations) {
 
 absl::Status RestoreCheck::CheckFits(const Holding& holding) const {
   RETURN_IF_ERROR(CheckMemory(holding));
-  // A little over, so that a server whose disk was full fits its own rows.
+  // The share is a little higher than usual, so that a server whose disk was
+  // full fits its own rows.
   return holding.demand.CheckDisk(shard_, durability_,
                                   ColdUsage::kMostLiveShare + 0.05);
 }
@@ -217,7 +218,7 @@ RestoreCheck::Holding RestoreCheck::HoldingAfter(
     const CheckedRestore& result) const {
   RowMemory& memory = shard_.memory();
   Holding holding;
-  size_t counted_bytes = 0;  // Of what is committed now.
+  size_t counted_bytes = 0;  // A part of what is committed now.
   for (const auto& [name, table] : result.tables) {
     holding.demand += table.demand;
     for (const KeyState key_state : kKeyStates)
@@ -241,7 +242,7 @@ RestoreCheck::Holding RestoreCheck::HoldingAfter(
     }
     holding.demand += demand;
   }
-  // The rest is of other restores.
+  // The rest belongs to other restores.
   const size_t committed_bytes = memory.committed_bytes();
   holding.bytes = holding.demand.MemoryBytes(memory) + SaturatingSub(committed_bytes, counted_bytes);
   return holding;

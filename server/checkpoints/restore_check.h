@@ -15,42 +15,43 @@ namespace sherwood {
 class RestoreCheck {
  public:
   struct Table {
-    TableConfig config;  // As it will be.
+    TableConfig config;  // The settings after the restore.
     std::string saved_name;
     bool keeps_rows_whole = false;
     uint64_t since = 0;       // The id of a base that the table equals, or 0.
     bool is_guarded = false;  // Its writes must not be rolled back.
-    // It is as a restore of this checkpoint, or of an earlier one, left it.
+    // The table is unchanged since a restore of this checkpoint, or of an
+    // earlier one.
     bool is_behind = false;
-    uint64_t changes = 0;  // Its count of them before it was compared.
+    uint64_t changes = 0;  // TableCounters::changes before the comparison.
   };
 
   RestoreCheck(Shard& shard, const Durability& durability,
                Checkpoint checkpoint, std::vector<Table> tables);
 
-  // The size of the files that it will read.
+  // Returns the size of the files that Run will read.
   absl::StatusOr<uint64_t> FileBytes();
 
   absl::Status Run(const std::stop_token& stop,
                    std::atomic<uint64_t>& done_bytes);
 
-  // The rest are for after that has succeeded.
+  // The methods below are for after Run has succeeded.
 
   // The guarded tables that the restore would roll back.
   const std::vector<std::string>& written() const { return written_; }
   std::unique_ptr<CheckedRestore> TakeResult() { return std::move(result_); }
 
-  // For once every server's check has passed, so that a restore that is refused
-  // takes nothing from other tables. It sees whether writes since have changed
-  // the answer, and if not claims the memory.
+  // Checks whether later writes have changed the answer, and if not claims the
+  // memory. Call it once every server's check has passed, so that a restore
+  // that is refused takes nothing from other tables.
   absl::Status Confirm(CheckedRestore& result);
 
  private:
   // What the server would hold after the restore.
   struct Holding {
     Demand demand;
-    size_t bytes = 0;            // Of memory.
-    size_t evictable_bytes = 0;  // Of those, what could be evicted.
+    size_t bytes = 0;  // The memory of all rows.
+    size_t evictable_bytes = 0;  // The part that could be evicted.
   };
 
   Checkpoint::Selection SelectionOf(const Table& table) const;

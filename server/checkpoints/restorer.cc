@@ -53,7 +53,7 @@ absl::StatusOr<TaskProgress> Restorer::Check(const RestorePlan& plan) {
 }
 
 absl::StatusOr<Restorer::Decision> Restorer::Commit(uint64_t id) {
-  // A retry, perhaps after a restart.
+  // This may be a retry, perhaps after a restart.
   Decision decision;
   for (const Catalog::Table& table : shard_.catalog().List()) {
     if (id == 0 || table->record.origin.restore_id != id) continue;

@@ -18,12 +18,15 @@ namespace sherwood {
 struct RestorePlan {
   uint64_t id = 0;
   std::string checkpoint;
-  // All, if empty. Each is a name, or SAVED:NEW.
+  // The tables to restore, or all if empty. Each is a name, or SAVED:NEW.
   std::vector<std::string> tables;
   bool weights_only = false;
   bool live = false;
-  std::set<std::string> replaced;  // Even so, since shard 0 lacks them.
-  // The caller's. If it has some and names none, any other table is guarded.
+  // Replaced even if `live`, since shard 0 lacks them.
+  std::set<std::string> replaced;
+  // The tables that the caller has open. If there are some and `tables` is
+  // empty, every other table is *guarded*: the restore must not roll back its
+  // writes.
   std::set<std::string> open_tables;
   bool confirm = false;  // Every server's check has passed.
 };
@@ -51,7 +54,8 @@ class Restorer {
     Manifest manifest;
     std::vector<TableRecord> records;
   };
-  // For shard 0, once every shard's check has finished.
+  // Decides on the restore. Shard 0 calls this once every shard's check has
+  // finished.
   absl::StatusOr<Decision> Commit(uint64_t id);
 
  private:
@@ -75,7 +79,7 @@ class Restorer {
   const Durability& durability_;
   CheckedRestores& checked_;
   const LiveBases& bases_;
-  std::deque<Checked> checks_;  // The last few.
+  std::deque<Checked> checks_;  // The last few checks.
 };
 
 }  // namespace sherwood

@@ -19,8 +19,8 @@ namespace {
 struct Source {
   std::string path;
   ServerFiles::Ids ids;
-  // For each slot, its writes and then its keys. The keys tell a whole copy
-  // from a half-made one, where no state does.
+  // For each slot, its writes and then its keys. Without a cluster state, only
+  // the keys tell a complete copy from a half-made one.
   std::vector<std::pair<uint64_t, uint64_t>> extents;
   std::vector<uint32_t> chosen_slots;
 };

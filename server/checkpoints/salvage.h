@@ -16,8 +16,8 @@ struct Salvaged {
 
 // Makes a checkpoint from the data directories of an elastic cluster's stopped
 // servers, and changes none of them. Each slot comes from its copy with the
-// most writes. It fails if a server's directory is missing, unless it is to be
-// `partial`. One directory's hot rows are in memory at a time.
+// most writes. It fails if a server's directory is missing, unless `partial` is
+// set. One directory's hot rows are in memory at a time.
 absl::StatusOr<Salvaged> SalvageCluster(FileSystem& files,
                                         std::span<const std::string> data_dirs,
                                         const CheckpointDirectory& directory,

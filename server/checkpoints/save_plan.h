@@ -9,12 +9,12 @@
 
 namespace sherwood {
 
-// As in checkpoints.proto.
+// What a save is to do. checkpoints.proto explains most fields.
 struct SavePlan {
   struct Table {
     uint64_t id;
     CheckpointRef base;       // Shard 0 fills this in.
-    uint64_t restore_id = 0;  // Its last, for a scheduled save.
+    uint64_t restore_id = 0;  // Its last restore, in a scheduled save.
   };
 
   // What a save's note holds: enough for the other servers to join a scheduled
@@ -51,13 +51,13 @@ struct SavePlan {
   bool incremental = false;
   std::map<std::string, std::string> metadata;
   std::vector<Table> tables;
-  uint64_t map_epoch = 0;  // Or any.
+  uint64_t map_epoch = 0;  // 0 accepts any slot map.
   bool overwrite = false;
   uint64_t replaces = 0;  // Shard 0 fills this in, for its own part.
   uint64_t attached_bytes = 0;
   std::string base;  // If empty, an increment builds on the job's last save.
   std::string job;
-  bool is_scheduled = false;  // Then it gives way to a restore.
+  bool is_scheduled = false;  // A restore cancels a scheduled save.
 };
 
 }  // namespace sherwood

@@ -29,7 +29,7 @@ absl::Status CheckPlan(const SavePlan& plan) {
   return CheckMetadata(plan.metadata);
 }
 
-// These cannot be the name of a user's job.
+// The names in parentheses cannot be those of a user's job.
 std::string JobOf(const SavePlan& plan) {
   if (plan.is_scheduled) return "(schedule)";
   return plan.job.empty() ? "(unnamed)" : plan.job;
@@ -189,7 +189,7 @@ absl::Status Saver::MakeRoomFor(const SavePlan& plan) {
   return absl::OkStatus();
 }
 
-// Also puts the plan's tables in order of name, as a manifest has them.
+// This also puts the plan's tables in order of name, as a manifest has them.
 absl::StatusOr<Saver::Sources> Saver::SourcesFor(SavePlan& plan) const {
   std::map<std::string, std::pair<SavePlan::Table, Catalog::Table>> by_name;
   for (const SavePlan::Table& planned : plan.tables) {
@@ -207,7 +207,7 @@ absl::StatusOr<Saver::Sources> Saver::SourcesFor(SavePlan& plan) const {
   return sources;
 }
 
-// Shard 0's share of the beginning.
+// Makes the decisions that shard 0 makes for all, as a save begins.
 absl::Status Saver::Decide(SavePlan& plan, const Sources& sources) {
   plan.time_us = shard_.now_us();
   for (SavePlan::Table& table : plan.tables) table.base = {};

@@ -24,23 +24,24 @@ class Saver {
   Saver(Shard& shard, CheckpointDirectory directory)
       : shard_(shard), directory_(std::move(directory)) {}
 
-  // The part holds the rows as they are during this call. Returns the plan for
-  // the other shards.
+  // Begins this server's part, which holds the rows as they are during this
+  // call. Returns the plan for the other shards.
   absl::StatusOr<SavePlan> Begin(SavePlan plan) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::StatusOr<TaskProgress> Poll(const CheckpointRef& checkpoint)
       ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status Cancel(const CheckpointRef& checkpoint)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // FAILED_PRECONDITION while a save writes that checkpoint, or builds on it
-  // and may yet be published.
+  // Fails with FAILED_PRECONDITION while a save writes that checkpoint, or
+  // builds on it and may yet be published.
   absl::Status CheckIdle(const std::string& checkpoint)
       ABSL_LOCKS_EXCLUDED(mutex_);
-  // The same, while one reads the table. A scheduled one is stopped instead.
+  // Fails likewise while a save reads the table. A scheduled save is stopped
+  // instead.
   absl::Status CheckNotSaving(uint64_t table_id) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // For each step of a restore's check. A scheduled save that began before the
-  // load would keep the old rows in memory beside the new.
+  // Each step of a restore's check calls this. A scheduled save that began
+  // before the load would keep the old rows in memory beside the new.
   void PutOffSchedule() {
     schedule_from_ = SteadyClock::now() + kScheduleDelay;
   }
@@ -48,8 +49,8 @@ class Saver {
     return SteadyClock::now() < schedule_from_.load();
   }
 
-  // For a table that nobody can write, and whose rows are now those that the
-  // checkpoint has under its name.
+  // Lets the table's next increment build on this checkpoint. Nobody can write
+  // the table, and its rows equal those that the checkpoint has under its name.
   void StartFrom(const Catalog::Entry& table, const CheckpointRef& checkpoint)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -85,7 +86,7 @@ class Saver {
   std::atomic<SteadyClock::time_point> schedule_from_{};
   Mutex mutex_;  // Taken before the catalog's or a slot's.
   std::map<uint64_t, Lineage> lineages_ ABSL_GUARDED_BY(mutex_);  // By table.
-  // Those that are running, and the last that have ended. Oldest first.
+  // The saves that are running and the last that have ended, oldest first.
   std::list<Save> saves_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -20,7 +20,7 @@ constexpr uint64_t kSkewSeconds = 60;
 // A restart may take a table's clock back a little.
 constexpr uint64_t kClockSlackTicks = uint64_t{60} * kTicksPerSecond;
 
-// These sort by time.
+// The names sort by time.
 std::string ScheduledNameAt(uint64_t seconds) {
   const auto time = static_cast<std::time_t>(seconds);
   std::tm parts = {};
@@ -55,8 +55,9 @@ absl::Status CheckHasTablesOf(Shard& shard, const SavePlan& plan) {
   return absl::OkStatus();
 }
 
-// Whether it has over twice the rows, or a table that has been trained longer.
-// So it is after a cluster has lost its rows and a trainer has begun afresh.
+// Whether `earlier` has over twice the rows of `later`, or a table that has
+// been trained longer. That happens after a cluster has lost its rows and a
+// trainer has begun afresh.
 bool HoldsMore(const Manifest& earlier, const Manifest& later) {
   const auto rows_of = [](const Manifest& manifest) {
     uint64_t rows = 0;
@@ -205,11 +206,11 @@ absl::Status Schedule::Join(const std::string& name) {
   RETURN_IF_ERROR(note.status());
   const SavePlan plan = SavePlan::FromNote(checkpoint, *note);
   if (!plan.is_scheduled) return absl::OkStatus();
-  // It may have written its part, and then restarted.
+  // This server may have written its part, and then restarted.
   absl::Status written =
       directory.OpenPart({checkpoint, checkpoints_.shard.index()}).status();
   if (!absl::IsNotFound(written)) return written;
-  // Shard 0 has given the last one up, if that is still running here.
+  // Shard 0 has given up the last save, if that is still running here.
   if (joined_.id != 0) checkpoints_.saver.Cancel(joined_).IgnoreError();
   if (absl::Status fits = CheckHasTablesOf(checkpoints_.shard, plan);
       !fits.ok()) {

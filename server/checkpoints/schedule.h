@@ -24,7 +24,8 @@ class Schedule {
   struct Led {
     CheckpointRef checkpoint;
     SteadyClock::time_point began;
-    // For the other servers. It is set once this one's part is written.
+    // When the other servers' parts are due. It is set once this server's part
+    // is written.
     std::optional<SteadyClock::time_point> deadline;
   };
 
@@ -39,10 +40,11 @@ class Schedule {
   Checkpoints& checkpoints_;
   const uint64_t period_;  // All times here are in seconds.
   const uint32_t kept_;
-  // A server that has just started may yet be waiting for a restore.
+  // The period in which the server started has no save, since the server may be
+  // waiting for a restore.
   const uint64_t first_period_;
 
-  // For the thread alone.
+  // Only the schedule's thread uses these.
   uint64_t saved_period_ = 0;
   std::optional<Led> led_;
   CheckpointRef joined_;

@@ -10,7 +10,7 @@ namespace sherwood {
 namespace {
 
 // Holds the rows that writes hand to a capture, until its reader's next step.
-// They cannot wait for that, since the reader needs their slot's lock.
+// The writes cannot wait for that, since the reader needs their slot's lock.
 class PreservedRows final : public RowSink {
  public:
   explicit PreservedRows(size_t most_bytes) : most_bytes_(most_bytes) {}
@@ -21,7 +21,7 @@ class PreservedRows final : public RowSink {
     if (!has_overflowed_) rows_[key_state].Add(key, row);
   }
 
-  // OUT_OF_RANGE once it has had to leave rows out.
+  // Fails with OUT_OF_RANGE once it has had to leave rows out.
   absl::StatusOr<RowBatch> Take(KeyState key_state) {
     const MutexLock lock(mutex_);
     if (!has_overflowed_) return std::exchange(rows_[key_state], {});
@@ -173,7 +173,8 @@ absl::Status TableCopy::CheckSource() const {
       "table '", record.config.name, "' was dropped or restored meanwhile"));
 }
 
-// Near the limit, tables begin to evict. Hot rows give way, down to a floor.
+// The copy must stay clear of the limit, near which tables begin to evict. Hot
+// rows count as free, down to their floor, since they can be spilled.
 absl::Status TableCopy::CheckFits(Demand more) const {
   const RowMemory& memory = shard_.memory();
   size_t bytes = memory.committed_bytes();
@@ -190,7 +191,8 @@ absl::Status TableCopy::CheckFits(Demand more) const {
                              : NoMemoryForCopy(bytes - room_bytes);
 }
 
-// They also evict once the disk is nearly full of rows, or memory of indexes.
+// Tables also evict once cold rows nearly fill the disk, or their indexes
+// nearly fill memory.
 absl::Status TableCopy::CheckDisk(Demand demand) const {
   const bool spills = demand.index_bytes > 0;
   for (const Catalog::Table& table : shard_.catalog().List()) {

@@ -23,8 +23,8 @@ class TableCopy {
   // would cost other tables rows or the disk has no room.
   absl::Status Claim();
 
-  // The first call starts the work. It is finished once the rows are durable,
-  // and every copy of their slots has them.
+  // The first call starts the work. The progress is finished once the rows are
+  // durable, and every copy of their slots has them.
   absl::StatusOr<TaskProgress> Poll();
 
   uint64_t map_epoch() const { return assignment_->map.epoch; }

@@ -8,7 +8,7 @@
 
 namespace sherwood {
 
-// The keys of some of its slots, which are in order.
+// Returns the keys of some of the shard's slots, which are in order.
 KeyRange KeysOf(const Shard& shard, std::span<const uint32_t> slots);
 
 // Makes one server's share of one table what a checkpoint has, through ordinary
@@ -31,9 +31,9 @@ class TableLoad {
             const Manifest::Table& saved, Progress& progress,
             std::stop_token stop);
 
-  // The two steps. `since` is the id of a base that the table equals, or 0. All
-  // of a restore's tables take the first before any takes the second, so that
-  // old rows and new never need memory at once.
+  // A load calls EraseOld and then Load. `since` is the id of a base that the
+  // table equals, or 0. All of a restore's tables are erased before any is
+  // loaded, so that old rows and new never need memory at once.
   absl::Status EraseOld(uint64_t since);
   // `counts` are what the table will have in memory, if that is known.
   absl::Status Load(uint64_t since, const KeyCounts* counts);

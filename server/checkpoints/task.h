@@ -46,7 +46,7 @@ class Task {
            std::future_status::ready;
   }
 
-  // An error is the work's.
+  // Returns the progress, or the error with which the work has ended.
   absl::StatusOr<TaskProgress> Poll() const {
     if (running()) return TaskProgress{false, done_bytes_, total_bytes_};
     RETURN_IF_ERROR(status_.get());

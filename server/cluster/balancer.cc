@@ -54,7 +54,8 @@ class Balancer {
   using Copy = ClusterState::Copy;
   using Placement = ClusterState::Placement;
 
-  // Slots that one server learns at once. Each costs it that slot's writes.
+  // One server may always learn this many slots at once. Each costs it that
+  // slot's writes.
   static constexpr int kLeastLearned = 32;
   // Rebuilding stops here, so that training is left some room.
   static constexpr double kMostFill = 0.9;
@@ -68,7 +69,7 @@ class Balancer {
     const Report& report;
     const bool drains;
     int held = 0;
-    int copies = 0;  // Once the moves under way have ended.
+    int copies = 0;  // What it holds once the moves under way end.
     int primaries = 0;
     int learned = 0;
   };
@@ -164,7 +165,8 @@ class Balancer {
     return hosts_.at(server).report.server.zone;
   }
 
-  // Lower for a better place for a copy, once that on `except` has gone.
+  // Returns a cost that is lower for a better place for a copy, once that on
+  // `except` has gone.
   std::tuple<bool, int, int> CostOf(const Placement& slot, uint64_t server,
                                     uint64_t except = 0) const {
     const auto is_neighbor = [&](const Copy& copy) {
@@ -177,8 +179,8 @@ class Balancer {
             host.copies};
   }
 
-  // The worst placed first. Of equals the primary, which then moves with its
-  // copy.
+  // Returns the slot's servers, the worst placed first. Among equals the
+  // primary comes first, so that its role moves with its copy.
   std::vector<uint64_t> ByCost(const Placement& slot) const {
     std::vector<uint64_t> servers(slot.copies.size());
     std::ranges::transform(slot.copies, servers.begin(), &Copy::server);
@@ -189,7 +191,7 @@ class Balancer {
     return servers;
   }
 
-  // The best server for another copy, or 0.
+  // Returns the best server for another copy, or 0.
   uint64_t BestHost(const Placement& slot, uint64_t except,
                     bool needs_room = true) const {
     uint64_t best = 0;
@@ -207,7 +209,8 @@ class Balancer {
     return hosts_.at(server).learned >= most_learned_;
   }
 
-  // Its place among the copies. Of equals, the first.
+  // Returns the index of the copy that should be the primary. Among equals the
+  // first wins.
   size_t BestPrimary(const Placement& slot) const {
     const auto cost_of = [&](const Copy& own) {
       const Host& host = hosts_.at(own.server);
@@ -223,7 +226,8 @@ class Balancer {
            slot.copies.begin();
   }
 
-  // So a server that is killed while it drains holds no write up.
+  // A draining server stops being a primary at once, so that killing it holds
+  // up no write.
   void StepDown(Placement& slot) {
     if (!slot.copies.empty() && !IsUsable(slot.copies[0].server) &&
         Usable(slot) > 0)
@@ -276,8 +280,8 @@ class Balancer {
     }
   }
 
-  // Whether they are the fullest and the emptiest of their zones. Between any
-  // others, a copy might have to move twice.
+  // Whether `from` is the fullest server of its zone, and `to` the emptiest of
+  // its zone. Between any others, a copy might have to move twice.
   bool AreExtremes(const Placement& slot, uint64_t from, uint64_t to) const {
     return std::ranges::none_of(hosts_, [&](const auto& entry) {
       const auto& [id, host] = entry;
@@ -290,7 +294,7 @@ class Balancer {
     });
   }
 
-  // It copies nothing.
+  // Makes the best copy the primary, which moves no rows.
   void HandOver(Placement& slot) {
     if (slot.copies.empty()) return;
     if (const size_t best = BestPrimary(slot); best > 0)

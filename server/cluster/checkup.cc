@@ -8,7 +8,8 @@ namespace sherwood {
 namespace {
 
 // Both are shorter than a link takes to fall silent, or a lease to lapse. So
-// what was heard so recently was heard after any trouble began.
+// any contact this recent came after the trouble began. A draining server is
+// the exception, since it is marked down as soon as it stops.
 constexpr std::chrono::milliseconds kContactLasts{1000};
 constexpr std::chrono::milliseconds kClientLasts{1500};
 

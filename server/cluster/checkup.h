@@ -8,13 +8,14 @@
 namespace sherwood {
 
 // Finds out how a server is doing: whom it can talk with, and what room it has.
-// For one thread, but for NoteClient.
+// For one thread, except that any may call NoteClient.
 class Checkup {
  public:
   Checkup(LinkContext& context, const Inbox& inbox)
       : context_(context), inbox_(inbox) {}
 
-  // A client that is held up asks each server for the map, again and again.
+  // Notes that a client has reached this server. A client that is held up asks
+  // each server for the map, again and again.
   void NoteClient() { last_client_ = SteadyClock::now(); }
 
   // Brings the report up to date. It hangs if the data disk does.
@@ -24,7 +25,7 @@ class Checkup {
   // answer. Calls that wait for such reads log nothing, so the log cannot tell.
   absl::Status ProbeColdRows();
 
-  // What this server should do, as a primary, about the others.
+  // Decides what this server should do, as a primary, about the others.
   SlotCopy::Verdict Judge(const Report& own,
                           std::span<const Report> listed) const;
 

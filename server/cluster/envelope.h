@@ -8,18 +8,19 @@
 
 namespace sherwood {
 
-// Takes a batch, or the last part of one, and answers it.
+// This method takes a batch, or a fragment of one, and answers a complete
+// batch.
 inline constexpr char kReplicateMethod[] = "/sherwood.peers.v1.Peers/Replicate";
 
 // What a request starts with. A batch that is too large for one message, as
-// when a slot remembers very many writers, goes in several.
+// when a slot remembers very many writers, goes in several fragments.
 struct Fragment {
   static constexpr size_t kBytes = 40;
 
   Rope Before(const Rope& payload) const;
   static absl::StatusOr<Fragment> Of(const Rope& request);
 
-  uint64_t sender = 0;  // Its life.
+  uint64_t sender = 0;  // The sender's ClusterState::Server::life.
   uint64_t batch = 0;   // It differs for each of the sender's batches.
   uint64_t offset = 0;
   uint64_t total = 0;
@@ -35,10 +36,10 @@ struct Envelope {
   template <typename Part>
   static absl::StatusOr<std::pair<Envelope, Parts<Part>>> Open(Bytes message);
 
-  uint64_t life = 0;   // Of the server that was called.
-  uint64_t epoch = 0;  // Of the state that the sender acts on.
+  uint64_t life = 0;  // The life of the server that was called.
+  uint64_t epoch = 0;  // The epoch of the state that the sender acts on.
   bool is_short_of_memory = false;
-  SharedState news;  // Null unless the other side's state is older.
+  SharedState news;  // The sender's state, if the other side's is older.
 };
 
 }  // namespace sherwood

@@ -18,14 +18,14 @@ class Etcd {
  public:
   struct Entry {
     std::vector<std::byte> value;
-    int64_t created = 0;  // Revisions.
+    int64_t created = 0;  // Both numbers are etcd's revisions.
     int64_t modified = 0;
   };
 
   struct Listing {
     std::vector<Entry> entries;  // In order of key.
-    size_t count = 0;            // With those that were left out.
-    int64_t revision = 0;        // Of all etcd.
+    size_t count = 0;  // It includes the keys that were left out.
+    int64_t revision = 0;  // The revision of all of etcd.
   };
 
   struct Swap {
@@ -34,16 +34,17 @@ class Etcd {
     std::string key;
     Bytes value;
     int64_t lease = 0;
-    std::string removed;  // The keys that start so, unless this is empty.
+    std::string removed;  // A prefix of keys to remove, unless it is empty.
   };
 
   static absl::StatusOr<std::unique_ptr<Etcd>> Open(
       const ClusterOptions& options);
 
-  // As an operator would name it.
+  // Returns the key as an operator would name it.
   std::string FullKey(const std::string& key) const { return prefix_ + key; }
 
-  // The keys that start so, and have been modified after revision `known`.
+  // Lists the keys that begin with `start`, and have been modified after
+  // revision `known`.
   absl::StatusOr<Listing> List(const std::string& start, int64_t known = 0);
 
   // Returns the key's new revision, or 0 if things were not as expected.

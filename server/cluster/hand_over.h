@@ -5,9 +5,9 @@
 
 namespace sherwood {
 
-// For before a server stops: moves its slots to the others. It returns when
-// none are left, when `pause` says to, or when the others cannot take more and
-// no rows would be lost.
+// Moves a stopping server's slots to the others. It returns when none are left,
+// when `pause` says to, or when the others cannot take more and no rows would
+// be lost.
 void HandOver(Node& node, Pause pause);
 
 }  // namespace sherwood

@@ -7,7 +7,7 @@
 
 namespace sherwood {
 
-// The other end of other servers' links. Thread-safe.
+// Receives the batches that other servers send on their links. Thread-safe.
 class Inbox {
  public:
   explicit Inbox(LinkContext& context) : context_(context) {}
@@ -22,7 +22,7 @@ class Inbox {
   struct Sender {
     SteadyClock::time_point called;
     uint64_t batch = 0;
-    Rope received;  // Of that batch, while more is to come.
+    Rope received;  // The fragments so far, while more are to come.
   };
 
   absl::StatusOr<Rope> Replicate(const Rope& request);

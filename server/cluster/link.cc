@@ -15,7 +15,7 @@ constexpr std::chrono::milliseconds kHeartbeat{250};
 constexpr std::chrono::milliseconds kAskAgain{20};
 constexpr std::chrono::seconds kLinkTimeout{3};
 constexpr std::chrono::seconds kSilence{2};
-// Writes wait behind this much.
+// A batch has at most this much of copied rows, since writes wait behind them.
 constexpr size_t kChunkBytesInBatch = 512 << 10;
 
 }  // namespace
@@ -53,8 +53,8 @@ void Link::Run(const std::stop_token& stop) {
     const auto now = SteadyClock::now();
     const SteadyClock::time_point next_chunk = context_.next_chunk;
     const size_t allowed = now >= next_chunk ? kChunkBytesInBatch : 0;
-    // New memory would cost a fault for each page. gRPC may still hold the
-    // last.
+    // The batch is reused, since new memory would cost a fault for each page,
+    // unless gRPC still holds it.
     if (batch.use_count() != 1)
       batch = std::make_shared<Replication::Outgoing>();
     context_.replication.Gather(peer_.id, allowed, first_slot_, *batch);

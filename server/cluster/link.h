@@ -19,16 +19,20 @@ namespace sherwood {
 class LinkHost : public StateKeeper {
  public:
   virtual absl::Status Adopt(SharedState state) = 0;
-  // Of the state that the server acts on. That of state() may be later.
+  // The epoch of the state that the server acts on. That of state() may be
+  // later.
   virtual uint64_t adopted_epoch() const = 0;
+  // Asks the server to look soon at whether the state needs a change.
   virtual void WantChange() = 0;
 
  protected:
   ~LinkHost() = default;
 };
 
+// What a server's links and its inbox share.
 struct LinkContext {
-  // For a call to the server of this life, or for that server's answer.
+  // Returns the envelope for a call to the server of this life, or for that
+  // server's answer.
   Envelope EnvelopeFor(uint64_t life, uint64_t other_epoch) const;
   // Checks who was called, and adopts the state that the envelope has.
   absl::Status Accept(const Envelope& envelope, uint64_t life) const;
@@ -50,9 +54,10 @@ class Link {
   Link(LinkContext& context, ClusterState::Server peer);
 
   const ClusterState::Server& peer() const { return peer_; }
-  // When it sent the last batch that has been answered.
+  // When the link sent the last batch that has been answered.
   std::optional<SteadyClock::time_point> answered() const;
-  // It has failed for so long that writes should go on without it.
+  // Whether the peer has failed for so long that writes should go on without
+  // it.
   bool is_silent() const { return silent_; }
   bool is_short_of_memory() const { return short_ && !silent_; }
 
@@ -71,7 +76,7 @@ class Link {
   std::atomic<bool> silent_ = false;
   std::atomic<bool> short_ = false;
 
-  // For the thread alone.
+  // Only the link's thread uses these.
   std::unique_ptr<internal::Channel> channel_;
   uint64_t peer_epoch_ = 0;
   uint32_t first_slot_ = 0;

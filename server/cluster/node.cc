@@ -15,7 +15,7 @@ namespace {
 constexpr std::chrono::milliseconds kLookAtEtcdEvery{100};
 constexpr int kMostSwaps = 20;
 
-// Null if the edit changes nothing.
+// Returns the edited state, or null if the edit changes nothing.
 absl::StatusOr<SharedState> Edited(const ClusterState& before,
                                    StateKeeper::Edit edit) {
   ClusterState after = before;
@@ -175,7 +175,8 @@ bool Node::IsMemberOf(const ClusterState& state) const {
          state.Find(id_)->life == context_.shard.process_id();
 }
 
-// With a wrong address it would hold clients up, or displace another server.
+// The server calls itself before it joins. With a wrong address it would hold
+// clients up, or displace another server.
 bool Node::AwaitOwnAnswer(const std::stop_token& stop) {
   const Link link(context_, report_.server);
   for (bool warned = false; !link.answered();) {
@@ -217,7 +218,8 @@ void Node::Tend(const std::stop_token& stop) {
 
 void Node::NoteEtcd(const absl::Status& looked) {
   const std::string trouble(looked.message());
-  bool is_news = repair_.is_waiting();  // Then each new cause is.
+  // While it waits, any new cause is news.
+  bool is_news = repair_.is_waiting();
   {
     const MutexLock lock(mutex_);
     const std::string last = std::exchange(etcd_trouble_, trouble);
@@ -228,7 +230,8 @@ void Node::NoteEtcd(const absl::Status& looked) {
   spdlog::warn("serving on, but the cluster cannot change: {}", trouble);
 }
 
-// With a failing disk it would hold up its slots and, as the planner, all.
+// A server with a failing disk must leave. It would hold up its own slots and,
+// as the planner, all of them.
 absl::Status Node::CheckFit(const absl::Status& looked) {
   const SharedState known = state();
   if (known->replicas > 1) {
@@ -240,8 +243,8 @@ absl::Status Node::CheckFit(const absl::Status& looked) {
              : looked;
 }
 
-// It also links to servers that are listed and not up, so that they can find
-// out whether they are still cut off.
+// The server also links to servers that are listed and not up, so that they can
+// find out whether they are still cut off.
 void Node::TendLinks() {
   const SharedState known = state();
   std::map<uint64_t, ClusterState::Server> peers;  // By life.
@@ -265,8 +268,8 @@ void Node::TendLinks() {
   }
 }
 
-// Its slots may grow only as far as all their copies can, also those that are
-// missing for now.
+// The server's slots may grow only as far as all their copies can, including
+// those that are missing for now.
 bool Node::LacksRoomElsewhere() const {
   const SharedState known = state();
   const auto is_short = [&](const Link& link) {

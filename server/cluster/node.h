@@ -16,11 +16,12 @@ namespace sherwood {
 // the planner, plans. Thread-safe.
 class Node final : public LinkHost {
  public:
-  // For a shard that has recovered. It must adopt a state before it serves.
+  // The shard must have recovered. The node must adopt a state before it
+  // serves.
   Node(Etcd& etcd, const ClusterOptions& options, const MemoryPlan& memory,
        ServerFiles files, uint64_t id, Engine& engine, Durability& durability);
 
-  // For once the server answers at the address.
+  // Joins the cluster. Call it once the server answers at the address.
   void Join(const std::string& address);
   // Asks the planner to move this server's slots to the others.
   void Drain();
@@ -34,8 +35,8 @@ class Node final : public LinkHost {
   uint64_t adopted_epoch() const override { return adopted_epoch_; }
   void WantChange() override ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // OK while it is a working member and every slot has its copies, so that a
-  // rolling restart may go on to the next server.
+  // Returns OK while the server is a working member and every slot has its
+  // copies, so that a rolling restart may go on to the next server.
   absl::Status CheckReady() const ABSL_LOCKS_EXCLUDED(mutex_);
   // Why it cannot follow the state in etcd, or empty.
   std::string etcd_trouble() const ABSL_LOCKS_EXCLUDED(mutex_);
@@ -83,7 +84,7 @@ class Node final : public LinkHost {
   std::string etcd_trouble_ ABSL_GUARDED_BY(mutex_);
   const Presence* presence_ ABSL_GUARDED_BY(mutex_) = nullptr;
 
-  // For the tending thread alone.
+  // Only the `tender_` thread uses these.
   Report report_;
   LiveServers servers_;
   std::list<Link> links_;

@@ -54,8 +54,8 @@ void NoteWhoLives(std::span<const Report> living, ClusterState& state) {
   }
 }
 
-// For a slot none of whose copies is known to have every write. Once they are
-// all back, their primary finds the one that has the most.
+// Begins an election for a slot none of whose copies is known to have every
+// write. Once they are all back, their primary finds the one that has the most.
 bool BeginElection(ClusterState& state, Placement& slot) {
   const auto is_down = [&](const Copy& copy) {
     return !state.IsUp(copy.server);
@@ -91,7 +91,7 @@ void FailOver(ClusterState& state, uint32_t index) {
     slot = {.term = state.epoch};
 }
 
-// A primary that cannot work with a secondary gives way if it is the one at
+// A primary that cannot work with a secondary steps down if it is the one at
 // fault. Otherwise it removes that secondary by itself.
 void ReplaceIfSick(std::span<const Report> living, const ClusterState& state,
                    Placement& slot) {

@@ -12,7 +12,7 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// The shortest that etcd grants.
+// This is the shortest lease that etcd grants.
 constexpr std::chrono::seconds kLease{2};
 constexpr milliseconds kRenewEvery{200};
 constexpr std::chrono::seconds kHung{5};
@@ -72,7 +72,8 @@ absl::Status Presence::List(const Report& report) {
       listing.entries.empty() ? Etcd::Entry() : listing.entries[0];
   const std::vector<std::byte> encoded = report.Encode();
   if (is_listed_ && old.value == encoded) return absl::OkStatus();
-  // At first it takes the place of its last life. Later it yields to its next.
+  // At first the server replaces the entry of its previous process. Once it has
+  // been listed, it yields to a later process.
   if (const auto other = Report::Decode(old.value);
       was_listed_ && other.ok() && other->server.life != report.server.life)
     return absl::UnavailableError(absl::StrCat(
@@ -104,7 +105,7 @@ void Presence::Revoke() {
   if (lease_ != 0) etcd_.Revoke(std::exchange(lease_, 0)).IgnoreError();
 }
 
-// A failure that is not sure matters only once it has outlasted the lease.
+// A failure that may be transient matters only once it has outlasted the lease.
 void Presence::Note(const absl::Status& listed, bool is_sure) {
   const auto now = SteadyClock::now();
   if (listed.ok()) last_listed_ = now;
@@ -148,7 +149,8 @@ std::vector<Report> LiveServers::Living(const ClusterState& state) const {
     const bool is_listed = std::ranges::any_of(listed_, [&](const Report& one) {
       return one.server.id == server.id || one.server.address == server.address;
     });
-    // It keeps what it has, and is given nothing. One that drains has stopped.
+    // A server that is briefly missing keeps what it has, and is given nothing.
+    // A missing one that was draining has stopped.
     if (server.is_staying() && !is_listed &&
         (last_seen_.contains(server.id) ||
          last_read_ - steady_since_ < kAfterStall))

@@ -1,5 +1,5 @@
-// Who is alive, by leases in etcd. That only suggests a failure: nothing's
-// safety rests on it.
+// Who is alive, by leases in etcd. A lapsed lease only suggests a failure, and
+// no guarantee depends on it.
 
 #pragma once
 
@@ -22,8 +22,8 @@ class Presence {
   // A server that `may_step_out` has other copies to stand in for it.
   Presence(Etcd& etcd, Report first, bool may_step_out);
 
-  // To be called several times a second. The server is taken off the list when
-  // the calls stop, and while `fitness` is an error.
+  // Call this several times a second. The server is taken off the list when the
+  // calls stop, and while `fitness` is an error.
   void Vouch(Report report, absl::Status fitness) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Why the server is not listed, or empty if it is.
@@ -46,29 +46,30 @@ class Presence {
   SteadyClock::time_point vouched_ ABSL_GUARDED_BY(mutex_) = SteadyClock::now();
   std::string trouble_ ABSL_GUARDED_BY(mutex_);
 
-  // For the thread alone.
+  // Only the presence's thread uses these.
   int64_t lease_ = 0;
-  bool is_listed_ = false;  // Under that lease.
+  bool is_listed_ = false;  // Whether it is listed under that lease.
   bool was_listed_ = false;
   SteadyClock::time_point last_listed_ = SteadyClock::now();
   std::jthread thread_;
 };
 
-// Reads the list. The server that has been on it for longest is the planner.
-// For one thread.
+// Reads the list of live servers. The server that has been on it for longest is
+// the planner. For one thread.
 class LiveServers {
  public:
   explicit LiveServers(Etcd& etcd) : etcd_(etcd) {}
 
-  // To be called several times a second.
+  // Call this several times a second.
   absl::Status Read();
 
-  // Oldest first.
+  // The listed servers, oldest first.
   const std::vector<Report>& listed() const { return listed_; }
   bool IsPlanner(uint64_t life) const {
     return !listed_.empty() && listed_[0].server.life == life;
   }
-  // Who to plan for: also those that may be about to list themselves again.
+  // Returns the servers to plan for, which include those that may be about to
+  // list themselves again.
   std::vector<Report> Living(const ClusterState& state) const;
 
  private:

@@ -11,9 +11,9 @@ namespace sherwood {
 struct Report {
   static constexpr uint32_t kUntroubled = UINT32_MAX;
 
-  // A server's *standing* says which side of a broken link is to give way. It
-  // counts the servers that it talks with both ways and, between equals,
-  // whether clients reach it. With 0, it reaches only etcd.
+  // A server's *standing* says which side of a broken link is to give up its
+  // slots. It counts the servers that it talks with both ways and, between
+  // equals, whether clients reach it. With 0, it reaches only etcd.
   static uint32_t StandingOf(uint32_t contacts, bool has_clients) {
     return 2 * contacts + (has_clients ? 1 : 0);
   }
@@ -26,19 +26,19 @@ struct Report {
 
   ClusterState::Server server;  // Its names, its zone and whether it drains.
   std::set<uint64_t> silent;    // The servers that do not answer it.
-  uint32_t standing = kUntroubled;  // That is for when all its links work.
+  uint32_t standing = kUntroubled;  // kUntroubled if all its links work.
   bool is_short_of_memory = false;
   bool disk_is_full = false;
-  uint64_t memory_bytes = 0;  // For rows. With none, it is given no slots.
+  uint64_t memory_bytes = 0;  // Its memory for rows. With 0, it gets no slots.
   uint64_t disk_bytes = UINT64_MAX;  // The most that its snapshots could hold.
   // What it has for the rows of tables that spill, on its disk and in memory.
   uint64_t spill_bytes = 0;
-  // What a slot needs, as in SlotNeeds, if it has any.
+  // What one of its slots needs on average, as SlotNeeds counts.
   uint64_t slot_bytes = 0;
   uint64_t slot_spill_bytes = 0;
 };
 
-// Or null.
+// Returns the server's report, or null.
 const Report* ReportOf(std::span<const Report> reports, uint64_t server);
 
 }  // namespace sherwood

@@ -8,7 +8,8 @@
 namespace sherwood {
 namespace {
 
-// More than any server can have got ahead by, while etcd was losing its data.
+// This is more than any server can have got ahead by, while etcd was losing its
+// data.
 constexpr uint64_t kEpochsSkipped = 1000;
 
 }  // namespace

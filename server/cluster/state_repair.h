@@ -17,22 +17,24 @@ class StateRepair {
  public:
   explicit StateRepair(StateStore& store) : store_(store) {}
 
-  // For each time that etcd is found to have no state, or an old one. Until it
-  // can act, it is UNAVAILABLE and names the servers that it waits for.
+  // Call this each time that etcd is found to have no state, or an old one.
+  // Until it can act, it fails with UNAVAILABLE and names the servers that it
+  // waits for.
   absl::Status PutBack(const StateStore::Version& stored, const StateKeeper& own,
                       uint64_t own_life, const std::list<Link>& links)
       ABSL_LOCKS_EXCLUDED(mutex_);
-  // For when etcd has the state.
+  // Call this when etcd has the state.
   void StopWaiting() ABSL_LOCKS_EXCLUDED(mutex_);
 
   bool is_waiting() const ABSL_LOCKS_EXCLUDED(mutex_);
-  // Stops waiting for the server at this address. False if it was not.
+  // Stops waiting for the server at this address. Returns false if it was not
+  // awaited.
   bool DoWithout(const std::string& address) ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
   struct Wait {
     SteadyClock::time_point since;
-    uint64_t epoch = 0;             // Of this server's state, then.
+    uint64_t epoch = 0;  // This server's epoch at that time.
     std::set<std::string> awaited;  // Addresses.
     std::set<std::string> given_up;
   };

@@ -8,7 +8,7 @@ namespace {
 
 constexpr char kWholeKey[] = "state";
 constexpr char kChangesFolder[] = "state/";
-// etcd reads them all, each time that a server looks.
+// The changes are kept few, since etcd reads them all each time a server looks.
 constexpr size_t kMostChanges = 32;
 
 std::string KeyOfChange(size_t number) {
@@ -27,7 +27,7 @@ absl::StatusOr<StateStore::SharedVersion> StateStore::Read() {
   return version;
 }
 
-// DATA_LOSS if what etcd has does not follow from `known`.
+// Fails with DATA_LOSS if what etcd has does not follow from `known`.
 absl::StatusOr<StateStore::SharedVersion> StateStore::ReadAfter(
     const SharedVersion& known) {
   ASSIGN_OR_RETURN(const Etcd::Listing listing,

@@ -17,21 +17,21 @@ class StateStore {
     SharedState state;  // Null if it had none.
     std::vector<std::byte> encoded;
     int64_t whole_revision = 0;
-    int64_t revision = 0;  // Of the last change, or else of the whole.
+    int64_t revision = 0;  // That of the last change, or else of the whole.
     size_t changes = 0;
   };
   using SharedVersion = std::shared_ptr<const Version>;
 
   explicit StateStore(Etcd& etcd) : etcd_(etcd) {}
 
-  // It fetches only what is new.
+  // Returns what etcd holds now, and fetches only what is new.
   absl::StatusOr<SharedVersion> Read() ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Returns false if etcd no longer holds `before`.
   absl::StatusOr<bool> Replace(const Version& before, SharedState after)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // As an operator would name it.
+  // The state's key, as an operator would name it.
   std::string key() const;
 
  private:

@@ -37,7 +37,7 @@ struct ColdSummary {
   }
 
   std::vector<ColdFile::Description> files;  // In order of position.
-  // These two are left out if there are no files.
+  // The seed and the digests are left out if there are no files.
   uint64_t hash_seed = 0;
   std::vector<uint64_t> digests;  // For each slot.
 };

@@ -23,13 +23,13 @@ class DataDirectory {
   static absl::StatusOr<std::unique_ptr<DataDirectory>> Open(
       FileSystem& files, const DurabilityOptions& options, Engine& engine);
 
-  // Recovers into a new shard too, but changes no file, now or later.
+  // Recovers into a new shard as Open does, but changes no file, now or later.
   static absl::Status Read(FileSystem& files, const std::string& path,
                            Engine& engine);
 
   ~DataDirectory() { engine_.spiller().Stop(); }
 
-  Log* log() const { return log_.get(); }  // Null without one.
+  Log* log() const { return log_.get(); }  // Null if there is no log.
 
   // Writes a snapshot if any row has changed, and removes what that outdates.
   absl::Status Compact(const std::stop_token& stop) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -40,26 +40,26 @@ class DataDirectory {
     body();
   }
 
-  // For before a write, as in DiskRoom. An error means that it must not be
-  // applied.
+  // Call this before a write, with the arguments of DiskRoom::Admit. After an
+  // error, the write must not be applied.
   absl::Status CheckRoom(uint64_t bytes, bool removes_rows);
-  // As in Durability.
+  // Durability explains these two methods.
   absl::Status CheckDiskFor(uint64_t bytes, uint64_t cold_bytes) const;
   uint64_t DiskForRows() const;
   DiskRoom& room() { return room_; }
 
   // Syncs the log or, without one, writes a snapshot.
   absl::Status Persist(const std::stop_token& stop) ABSL_LOCKS_EXCLUDED(mutex_);
-  // For after the last write.
+  // Call this after the last write.
   absl::Status Close() ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // What a restart would read.
+  // The sizes of what a restart would read.
   uint64_t snapshot_bytes() const { return snapshot_bytes_; }
   uint64_t log_bytes() const {
     return log_ ? log_->written_bytes() - compacted_bytes_ : 0;
   }
 
-  // Grows while a snapshot makes progress.
+  // A counter that grows while a snapshot makes progress.
   uint64_t activity() const { return activity_ + room_.written_bytes(); }
 
  private:
@@ -102,11 +102,12 @@ class DataDirectory {
   std::unique_ptr<File> lock_file_;
   std::unique_ptr<Log> log_;
   std::optional<Cleaner> cleaner_;
-  std::atomic<bool> has_gone_ = false;  // And that has been logged.
+  std::atomic<bool> has_gone_ = false;  // Set once its deletion is logged.
   std::atomic<uint64_t> snapshot_bytes_ = 0;
-  // Of the log's written bytes. It starts below zero, by what was replayed.
+  // The part of the log's written bytes that a snapshot covers. It starts below
+  // zero, by what was replayed.
   std::atomic<uint64_t> compacted_bytes_ = 0;
-  std::atomic<uint64_t> activity_ = 0;  // Of the snapshots that have ended.
+  std::atomic<uint64_t> activity_ = 0;  // The bytes of finished snapshots.
 
   Mutex mutex_;  // Held through a snapshot, so taken before any other.
   uint64_t last_number_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -14,7 +14,8 @@ constexpr uint64_t kMostAllowanceBytes = 64 << 20;
 }  // namespace
 
 DiskRoom::Measure DiskRoom::Look() const {
-  // In this order, so that a snapshot's progress can only hide room.
+  // The numbers are read in this order, so that a snapshot's progress can only
+  // hide room.
   const uint64_t written = written_bytes_;
   const uint64_t snapshot = SnapshotBytes();
   return {files_.FreeBytes(path_), SaturatingSub(snapshot, written)};

@@ -14,7 +14,7 @@ namespace sherwood {
 // Thread-safe.
 class DiskRoom {
  public:
-  // For the catalog, and for the start of a segment.
+  // This much is kept for the catalog, and for the start of a segment.
   static constexpr uint64_t kMarginBytes = 256 << 10;
 
   DiskRoom(FileSystem& files, std::string path, Shard& shard)
@@ -27,13 +27,14 @@ class DiskRoom {
     }
 
     uint64_t free_bytes;
-    uint64_t wanted_bytes;  // By the next snapshot, or the rest of this one.
+    // What the next snapshot, or the rest of this one, needs.
+    uint64_t wanted_bytes;
   };
   Measure Look() const;
 
-  // For before a write of this size. UNAVAILABLE if the disk has no room for
-  // it. One that removes rows may use the snapshot's, since it makes that
-  // smaller.
+  // Call this before a write of this size. It fails with UNAVAILABLE if the
+  // disk has no room. A write that removes rows may use the snapshot's room,
+  // since it makes the snapshot smaller.
   absl::Status Admit(uint64_t bytes, bool removes_rows);
   // Whether a write has been refused since this was last asked.
   bool TakeRefused() { return refused_.Take(); }
@@ -41,7 +42,7 @@ class DiskRoom {
   // Whether the last write that was refused still would be.
   bool IsFull();
 
-  // For a snapshot to count what it has written in. It is 0 between them.
+  // A snapshot counts its written bytes here. It is 0 between snapshots.
   std::atomic<uint64_t>& written_bytes() { return written_bytes_; }
 
  private:
@@ -51,9 +52,10 @@ class DiskRoom {
   const std::string path_;
   Shard& shard_;
   std::atomic<uint64_t> written_bytes_ = 0;
-  std::atomic<int64_t> allowance_bytes_ = 0;  // Until it must look again.
+  // What Admit grants before it looks at the disk again.
+  std::atomic<int64_t> allowance_bytes_ = 0;
   Flag refused_;
-  std::atomic<uint64_t> lacked_bytes_ = 0;  // What that write needed, or 0.
+  std::atomic<uint64_t> lacked_bytes_ = 0;  // A refused write's need, or 0.
 };
 
 }  // namespace sherwood

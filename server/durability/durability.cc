@@ -122,7 +122,8 @@ void Durability::CommitInGroups(const std::stop_token& stop) {
   }
 }
 
-// In between, it keeps the disk busy, so that a sync has little to wait for.
+// Between syncs, the thread keeps the disk busy, so that a sync has little to
+// wait for.
 void Durability::SyncEverySecond(const std::stop_token& stop) {
   for (auto due = SteadyClock::now() + kSyncEvery; Sleep(stop, kLookEvery);) {
     log()->StartSync();
@@ -133,7 +134,7 @@ void Durability::SyncEverySecond(const std::stop_token& stop) {
 }
 
 uint64_t Durability::LogLimitBytes(uint64_t spare_bytes) const {
-  // So snapshots add half again to what the log writes.
+  // With this limit, snapshots add half again to what the log writes.
   const uint64_t usual =
       options_.log_limit_bytes > 0
           ? options_.log_limit_bytes
@@ -142,8 +143,8 @@ uint64_t Durability::LogLimitBytes(uint64_t spare_bytes) const {
   return std::min(usual, directory_->log_bytes() / 2 + spare_bytes / 2 + 1);
 }
 
-// One that took over half of the disk could never be replaced, however many
-// rows were then erased. The log still has all the writes without it.
+// A snapshot that took over half of the disk could never be replaced, however
+// many rows were then erased. The log still has all the writes without it.
 bool Durability::SnapshotFits(const DiskRoom::Measure& disk) const {
   const uint64_t needed = disk.wanted_bytes + DiskRoom::kMarginBytes / 2;
   const uint64_t own = directory_->snapshot_bytes() + directory_->log_bytes();

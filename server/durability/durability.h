@@ -24,14 +24,14 @@ class Durability {
   static absl::StatusOr<std::unique_ptr<Durability>> Open(
       FileSystem& files, const DurabilityOptions& options, Engine& engine);
 
-  // For before a write, as in DiskRoom. An error means that it must not be
-  // applied.
+  // Call this before a write, with the arguments of DiskRoom::Admit. After an
+  // error, the write must not be applied.
   absl::Status CheckRoom(uint64_t bytes, bool removes_rows) const {
     if (replication_ != nullptr) RETURN_IF_ERROR(replication_->CheckRoom());
     return directory_ ? directory_->CheckRoom(bytes, removes_rows)
                       : absl::OkStatus();
   }
-  // For before records from another server are logged.
+  // Call this before records from another server are logged.
   bool HasDiskFor(uint64_t bytes) const {
     return log() == nullptr ||
            directory_->room().Admit(bytes, /*removes_rows=*/false).ok();
@@ -41,19 +41,20 @@ class Durability {
   uint64_t DiskForRows() const {
     return directory_ ? directory_->DiskForRows() : UINT64_MAX;
   }
-  // For before a restore, after which a snapshot and the files of cold rows
-  // will have these sizes.
+  // Checks that the disk has room for a restore or a copy, after which a
+  // snapshot and the files of cold rows will have these sizes.
   absl::Status CheckDiskFor(uint64_t bytes, uint64_t cold_bytes) const {
     return directory_ ? directory_->CheckDiskFor(bytes, cold_bytes)
                       : absl::OkStatus();
   }
-  // For before each of its writes. It waits while snapshots are making room.
+  // A load calls this before each of its writes. It waits while snapshots are
+  // making room.
   absl::Status AwaitDisk(uint64_t bytes, const std::stop_token& stop) const;
 
   // Calls `committed`, now or from another thread, once all that has been
   // applied is as durable as the mode promises. Writes that wait share a sync.
   void Commit(Committed committed) ABSL_LOCKS_EXCLUDED(mutex_);
-  // The same, once every copy has the write too.
+  // This overload also waits until every copy has the write.
   void Commit(const Written& written, Committed committed);
 
   // Flushes, and waits a moment for every copy to have all that the shard's own
@@ -75,20 +76,21 @@ class Durability {
     uint64_t snapshot_bytes;
     uint64_t snapshot_failures;
   };
-  // Nothing with no data directory. It waits for no disk.
+  // Returns nothing if there is no data directory. It waits for no disk.
   std::optional<Health> health() const;
 
-  // A slot's positions may go back only here, so that the log that follows a
-  // snapshot is never of an earlier stream than the snapshot.
+  // Calls `body` while no snapshot is under way. A slot's positions may go back
+  // only there, so that the log that follows a snapshot is never of an earlier
+  // stream than the snapshot.
   void BetweenSnapshots(absl::FunctionRef<void()> body) const {
     directory_ ? directory_->BetweenSnapshots(body) : body();
   }
 
   Log* log() const { return directory_ ? directory_->log() : nullptr; }
-  // For before serving.
+  // Call this before serving.
   void set_replication(Replication* replication) { replication_ = replication; }
 
-  // For after the last write.
+  // Call this after the last write.
   absl::Status Close();
 
  private:

@@ -8,8 +8,9 @@
 
 namespace sherwood {
 
-// A data directory's note of its latest snapshot or segment. No other file
-// shows that that one has gone, or that it cannot have been torn.
+// A data directory's note of its latest snapshot or segment. Without the note,
+// a recovery could not tell that the latest file is missing, or that it was
+// closed cleanly.
 struct NewestFile {
   static std::string NotePath(const std::string& directory) {
     return directory + "/newest";
@@ -17,7 +18,7 @@ struct NewestFile {
   // Removing the note is how an operator accepts a loss, so it may be absent.
   static absl::StatusOr<std::optional<NewestFile>> Read(
       FileSystem& files, const std::string& directory);
-  // For once the file is durable.
+  // Call this once the file that the note names is durable.
   absl::Status Write(FileSystem& files, const std::string& directory) const;
 
   uint64_t number = 0;

@@ -14,7 +14,7 @@ namespace {
 // A table as a summary has it.
 struct Summarized {
   Catalog::Table table;  // Null if it has been dropped.
-  KeyCounts counts;      // Of the keys that are in memory.
+  KeyCounts counts;  // The keys that are in memory.
   ColdSummary cold;
 };
 
@@ -149,7 +149,8 @@ absl::StatusOr<uint64_t> LoadSnapshot(FileSystem& files,
     return absl::OkStatus();
   };
   if (in.version() == 1) RETURN_IF_ERROR(reader.ReadAll(row_bytes, count));
-  // Before any row is loaded, and so before any is spilled.
+  // The files are adopted before any row is loaded, and so before any is
+  // spilled.
   for (const auto& [table, counts, cold] : tables) {
     if (table != nullptr)
       RETURN_IF_ERROR(Within(path, AdoptColdFiles(shard, *table->rows, cold)));

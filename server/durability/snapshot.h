@@ -15,14 +15,14 @@ namespace sherwood {
 
 inline constexpr FileKind kSnapshotKind = "snap";
 
-// Both return the file's size.
+// Writes a snapshot, and returns its size.
 absl::StatusOr<uint64_t> WriteSnapshot(FileSystem& files,
                                        const std::string& path, Shard& shard,
                                        const std::stop_token& stop,
                                        std::atomic<uint64_t>& done_bytes);
 
-// Into a shard that has its tables, and no rows. Those that have since been
-// dropped are passed over.
+// Loads a snapshot into a shard that has its tables and no rows, and returns
+// its size. It skips the tables that have since been dropped.
 absl::StatusOr<uint64_t> LoadSnapshot(FileSystem& files,
                                       const std::string& path, Engine& engine);
 

@@ -161,7 +161,7 @@ std::vector<SlotFailure> Engine::Pull(std::span<const Catalog::Table> tables,
 }
 
 // A push mostly follows a pull, and then finds the rows in memory. A pull can
-// do without, so after one failure it asks no more.
+// do without promoting, so after one failure it stops asking for room.
 void Engine::Promote(const Slot::Read& read, absl::Status& has_room) {
   if (read.cold_hits.empty() || !read.status.ok() || !has_room.ok()) return;
   size_t bytes = 0;
@@ -229,8 +229,9 @@ Written Engine::Write(WriteKind kind, WriteId id,
   const Now now = shard_.now();
   const uint64_t random = Mix64(
       shard_.process_id() + writes_.fetch_add(1, std::memory_order_relaxed));
+  // A group's step has the same noise in every run.
   const uint64_t noise =
-      id.step != 0 ? id.step : random;  // Steps are repeatable.
+      id.step != 0 ? id.step : random;
   std::vector<TableWrite> tables;
   std::vector<Sizes> before;
   tables.reserve(parts.size());

@@ -17,8 +17,9 @@ struct WritePart {
   Catalog::Table table;
   std::optional<float> learning_rate;
   EventTime event_time;
+  // A restore's write does not count as a change to the table.
   bool is_restoring =
-      false;  // The write then counts as no change to the table.
+      false;
 };
 
 struct SlotFailure {
@@ -26,13 +27,13 @@ struct SlotFailure {
   absl::Status status;
 };
 
-// What the slots have made of a write.
+// The outcome of a write in each of its slots.
 struct Written {
   absl::Status FirstFailure() const {
     return failures.empty() ? absl::OkStatus() : failures[0].status;
   }
 
-  uint64_t map_epoch = 0;  // It is from before the write began.
+  uint64_t map_epoch = 0;  // It was read before the write began.
   std::vector<SlotMark> applied;
   std::vector<SlotFailure> failures;
   uint64_t overflowed = 0;
@@ -41,8 +42,8 @@ struct Written {
   std::vector<std::vector<Key>> turned_away;
 };
 
-// Deals pulls and writes out to a shard's slots, and makes room for new keys.
-// It knows nothing of how requests travel. Thread-safe.
+// Distributes pulls and writes over a shard's slots, and makes room for new
+// keys. It knows nothing of how requests travel. Thread-safe.
 class Engine {
  public:
   // The arrays are in the order of the routed keys.

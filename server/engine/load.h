@@ -10,7 +10,8 @@ namespace sherwood {
 void ReserveRows(Engine& engine, StoredTable& table, uint32_t slot,
                  const KeyCounts& counts);
 
-// Sets whole rows or, with none, erases the keys. They are the shard's own.
+// Sets whole rows or, with none, erases the keys. The keys must be in the
+// shard's own slots.
 absl::Status LoadRows(Engine& engine, const Catalog::Table& table,
                       KeyState key_state, std::span<const Key> keys,
                       Bytes rows);

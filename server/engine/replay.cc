@@ -5,8 +5,8 @@ namespace {
 
 constexpr size_t kWarmedAtOnceBytes = 1 << 20;
 
-// It finds none for a record that the slot has already, or for an erase, whose
-// rows need no memory.
+// This finds no rows for a record that the slot has already, or for an erase,
+// whose rows need no memory.
 absl::Status FindColdRows(Shard& shard, const LogRecord& record,
                           ColdReads& reads, std::vector<ColdHit>& hits) {
   hits.clear();

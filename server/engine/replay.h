@@ -1,4 +1,4 @@
-// Following a stream of records, which decides nothing.
+// Applying a stream of records, whose outcomes another process has decided.
 
 #pragma once
 
@@ -6,13 +6,13 @@
 
 namespace sherwood {
 
-// Takes a record of the log, or of another server's.
+// Applies a record from this server's log, or from another server.
 absl::Status Replay(Engine& engine, LogRecord& record);
 
-// Brings the cold rows of the first of some records into memory, about a MiB of
-// them, with all the reads in flight at once. Replay would read them a record
-// at a time. Returns the size of the records that are left. It fails only if
-// the disk hangs, and leaves other trouble for Replay to find.
+// Brings about a MiB of cold rows into memory for the first few records, with
+// all the reads in flight at once. Replay would read them a record at a time.
+// Returns the size of the records that are left. It fails only if the disk
+// hangs, and leaves other trouble for Replay to find.
 absl::StatusOr<size_t> WarmRows(Engine& engine, Decoder records,
                                 FindTable find);
 

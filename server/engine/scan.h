@@ -45,15 +45,16 @@ inline absl::StatusOr<std::optional<ScanCursor>> ScanRows(
   return std::nullopt;
 }
 
-// As ScanRows, but it reads the metadata of a few milliseconds' worth of rows,
-// a map at a time, and gives only the `limit` with the highest counts. It adds
-// how many it has read to `compared`.
+// Like ScanRows, but it reads the metadata of a few milliseconds' worth of
+// rows, a map at a time, and gives only the `limit` with the highest counts. It
+// adds how many it has read to `compared`.
 inline absl::StatusOr<std::optional<ScanCursor>> ScanHottest(
     Shard& shard, StoredTable& table, ScanCursor cursor, uint32_t end_slot,
     size_t limit, std::span<const SlotMark> seen, RowPage& page,
     uint64_t& compared) {
   constexpr size_t kStepRows = 250'000;
-  constexpr size_t kColdBytesPerRow = 32;  // These take about as long.
+  // Reading these takes as long as a hot row.
+  constexpr size_t kColdBytesPerRow = 32;
   const std::vector<Mark> marks = shard.BySlot(seen);
   const std::shared_ptr<const SlotAssignment> now = shard.assignment();
   const uint64_t ticks = table.clock().ticks();

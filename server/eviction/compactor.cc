@@ -7,7 +7,7 @@ void Compactor::Tighten(absl::FunctionRef<bool()> enough) {
   // Another thread may be at it, and its work counts for this one too.
   const MutexLock lock(tightening_);
   if (enough() || !memory.loose().Take()) return;
-  memory.NoteShort();  // Or the maps would grow again at once.
+  memory.NoteShort();  // Otherwise the maps would grow again at once.
   for (const Catalog::Table& table : shard_.catalog().List()) {
     for (const KeyState key_state : kKeyStates) {
       RowMemory::Account& account = table->rows->account(key_state);

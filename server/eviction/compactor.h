@@ -13,14 +13,15 @@ class Compactor {
  public:
   explicit Compactor(Shard& shard) : shard_(shard) {}
 
-  // Makes loose maps as small as they may be, until that is `enough`.
+  // Makes loose maps as small as they may be, and stops early once `enough`
+  // returns true.
   void Tighten(absl::FunctionRef<bool()> enough)
       ABSL_LOCKS_EXCLUDED(tightening_);
 
   // Moves some blocks down into holes, if that is worth it. Returns whether it
   // got anywhere.
   bool CloseHoles() ABSL_LOCKS_EXCLUDED(moving_);
-  // The same, for as long as holes take the process past its plan.
+  // Calls CloseHoles for as long as holes take the process past its plan.
   void CloseHolesIfDue();
 
  private:
@@ -29,7 +30,8 @@ class Compactor {
   Mutex tightening_;
   Mutex moving_;
   SteadyClock::time_point next_move_ ABSL_GUARDED_BY(moving_);
-  size_t rested_bytes_ ABSL_GUARDED_BY(moving_) = 0;  // The footprint then.
+  // The footprint at that pause.
+  size_t rested_bytes_ ABSL_GUARDED_BY(moving_) = 0;
 };
 
 }  // namespace sherwood

@@ -193,7 +193,8 @@ size_t Evictor::EvictFromBothTiers(size_t count)
           : std::min(count, candidates_.size() / kKeysPerVictim + 1));
 }
 
-// It starts at any map, and each that it passes keeps its share at most.
+// Trimming starts at a random map, and each map that it passes keeps its share
+// at most.
 void Evictor::TrimSlot(uint32_t slot, size_t keep,
                        std::span<const Key> spared) {
   const absl::flat_hash_set<Key> kept(spared.begin(), spared.end());
@@ -224,8 +225,8 @@ void Evictor::TrimCrowded(uint32_t slot, std::span<const Key> keys) {
   }
 }
 
-// The highest goes first. Ties fall at random, or they would empty one end of a
-// map and crowd the other.
+// The highest rank is evicted first. Ties fall at random, or they would empty
+// one end of a map and crowd the other.
 uint64_t Evictor::RankOf(Key key, const RowMetadata& metadata) const {
   const uint64_t age = metadata.AgeAt(now_);
   const uint64_t rarity = kMaxCount - metadata.CountAt(now_, half_life_);
@@ -265,7 +266,8 @@ double Evictor::GatherAround(size_t& slot_index, uint64_t& hash,
   return covered / static_cast<double>(slots.size());
 }
 
-// Uses the candidates up. One that has since been written is spared.
+// Evicts the worst candidates, and discards the rest. One that has since been
+// written is spared.
 size_t Evictor::EvictWorst(size_t count) {
   count = std::min(count, candidates_.size());
   std::vector<Key> keys(count);
@@ -280,7 +282,8 @@ size_t Evictor::EvictWorst(size_t count) {
   }
   candidates_.clear();
 
-  // It also removes a key that was gathered twice, from maps that were rebuilt.
+  // The plan also removes a key that was gathered twice, from maps that were
+  // rebuilt.
   const KeyPlan plan({{{keys, 0}}}, shard_.slot_count());
   const RoutedKeys& routed = *plan.routed();
   const auto doomed = [&](Key key, const RowMetadata& metadata) {

@@ -18,11 +18,12 @@ namespace sherwood {
 // and no list or heap needs to be kept in order.
 class Evictor {
  public:
-  // Keys that have gone unwritten for longer, or occurred less. 0 is no bound.
+  // A key *breaks* a rule if it has gone unwritten for longer, or has occurred
+  // less often. 0 is no bound.
   struct Rule {
     uint32_t max_age_seconds = 0;
     uint32_t min_count = 0;
-    bool only_counts = false;  // They stay.
+    bool only_counts = false;  // Such keys are counted, and not removed.
   };
 
   struct Swept {
@@ -46,21 +47,21 @@ class Evictor {
   // Applies the rule to the keys of one step from this hash on. For expiry,
   // which comes round all the time, it leaves cold rows out.
   absl::StatusOr<Swept> Sweep(uint32_t slot, uint64_t hash, Rule rule);
-  // Applies it to some of those, from files that may have expired rows. Returns
-  // how many went, or nothing at the end.
+  // Applies the rule to some cold rows, from files that may have expired rows.
+  // Returns how many went, or nothing at the end.
   std::optional<size_t> SweepFiles(FileCursor& cursor, Rule rule);
 
-  // The rest choose by the table's policy.
+  // The methods below choose by the table's policy.
 
   // Brings the keys within this server's share of `max_rows`, or `most`
   // keys closer.
   void KeepToMaxRows(size_t most);
   bool IsOverMaxRows() const;
 
-  // Removes hot and cold rows, until the server has so many or `most` have
+  // Removes hot and cold rows, until the server has only `rows` or `most` have
   // gone. Returns how many did.
   size_t EvictDownTo(size_t rows, size_t most);
-  // Leaves the slot at most `keep` keys, but for those that are `spared`.
+  // Leaves the slot at most `keep` keys, not counting those that are `spared`.
   void TrimSlot(uint32_t slot, size_t keep, std::span<const Key> spared = {});
 
   // Makes room for these keys in those of their maps that have none.
@@ -93,7 +94,7 @@ class Evictor {
   const uint64_t half_life_;
   std::vector<Cell::KeyMetadata> entries_;
   std::vector<Candidate> candidates_;
-  ColdReads reads_;  // The cold ones among those.
+  ColdReads reads_;  // The cold rows among the candidates.
 };
 
 }  // namespace sherwood

@@ -19,13 +19,15 @@ size_t WeightOf(KeyState key_state, size_t bytes) {
   return bytes * (key_state == kWaiting ? 4 : 1);
 }
 
-// What the largest holding must have in a slot, for a map to grow to `bytes` at
-// its cost. The margin keeps two from taking turns.
+// The weight in a slot that the largest holding must exceed, for another's map
+// to grow to `bytes` at its cost. The margin keeps two holdings from evicting
+// each other by turns.
 size_t WeightToBeat(KeyState key_state, size_t bytes) {
   return WeightOf(key_state, bytes + bytes / 8);
 }
 
-// About what a row takes there, with its key and its share of the spare room.
+// About what a row takes in a map, with its key and its share of the spare
+// room.
 size_t BytesInAMap(size_t row_bytes) { return (row_bytes + 16) / 4 * 5; }
 
 }  // namespace
@@ -60,8 +62,9 @@ bool RoomMaker::Review() {
          Shrink(*holdings.table, holdings.key_state);
 }
 
-// A server can evict only from the slots that it is the primary of. If those of
-// one grew past their share, the servers that follow it would pay with theirs.
+// A server can evict only from the slots that it is the primary of. If one
+// server's slots grew past their share, the servers with their secondaries
+// would have to evict from their own slots.
 void RoomMaker::KeepToShare() {
   const auto now = SteadyClock::now();
   if (now < next_share_check_) return;
@@ -95,7 +98,7 @@ RoomMaker::Holdings RoomMaker::Survey() const {
     for (const KeyState key_state : kKeyStates) {
       if (key_state == kRows && Spills(shard_, *table)) continue;
       const RowMemory::Account& account = table->rows->account(key_state);
-      // What it gave up would stay claimed.
+      // Evicting below a claim would free nothing.
       if (account.used_bytes() <= account.claimed_bytes()) continue;
       holdings.bytes += account.used_bytes();
       const size_t weight =
@@ -258,7 +261,7 @@ absl::StatusOr<size_t> RoomMaker::Write::AdmitSpilling(
   return absl::IsResourceExhausted(spilled_) ? soft : SIZE_MAX;
 }
 
-// For a table that has no policy.
+// Returns the ceiling for a table that has no policy.
 size_t RoomMaker::Write::AdmitKeeping(const Need& need) {
   const size_t hold = maker_.shard_.memory().limits().hold_bytes();
   if (need.growth_bytes > 0 && Promise(need.growth_bytes, 0)) return SIZE_MAX;
@@ -326,7 +329,7 @@ bool RoomMaker::Write::Promise(size_t bytes, size_t weight) {
   return kept;
 }
 
-// As Reclaim, but it costs nothing where that would be in vain.
+// Like Reclaim, but it takes no lock where nothing could be reclaimed.
 bool RoomMaker::Write::Reach(size_t ceiling, size_t weight) {
   if (maker_.Fits(ceiling) || maker_.SpillFor(ceiling)) return true;
   if (!maker_.shard_.memory().loose() &&

@@ -15,11 +15,12 @@ namespace sherwood {
 // only then evicts, from the tables that have a policy. The caller holds no
 // slot's lock. Thread-safe.
 //
-// A *holding* is the rows, or the waiting keys, of such a table. It gives way
-// to any table that has no policy, and to a smaller holding, so holdings come
-// to share evenly what is left. Otherwise it makes room for its new keys among
-// its own. Tables that spill are no holdings. They give way to all others, down
-// to a floor, and lose no row by it.
+// A *holding* is the rows, or the waiting keys, of a table that has a policy. A
+// holding is evicted from for any table that has no policy, and for a smaller
+// holding, so holdings come to share evenly what is left. Otherwise it evicts
+// its own keys to make room for new ones. The rows of tables that spill are not
+// holdings. They are spilled for all other tables, down to a floor, so none is
+// lost.
 class RoomMaker {
  public:
   class Write;
@@ -35,14 +36,14 @@ class RoomMaker {
   // Tables that are being restored are spared.
   void Repay(size_t ceiling) { Reclaim(ceiling, 0); }
 
-  // For now and then. It follows a limit that has fallen, and keeps some memory
-  // free. Returns whether there is more to do.
+  // Call this periodically. It follows a limit that has fallen, and keeps some
+  // memory free. Returns whether there is more to do.
   bool Review();
 
  private:
   struct Holdings {
-    size_t bytes = 0;  // Of them all.
-    // The largest, and what that has in a slot.
+    size_t bytes = 0;  // The memory of all holdings.
+    // The largest holding, and its weight in one slot.
     TableList::Table table;
     KeyState key_state = kRows;
     size_t slot_weight = 0;
@@ -60,9 +61,9 @@ class RoomMaker {
   Shard& shard_;
   Compactor& compactor_;
   Spiller& spiller_;
-  // To writes that are about to take it.
+  // The memory that is set aside for writes that are about to take it.
   std::atomic<size_t> promised_bytes_ = 0;
-  SteadyClock::time_point next_share_check_;  // For Review alone.
+  SteadyClock::time_point next_share_check_;  // Only Review uses it.
   Mutex mutex_;  // Taken before a slot's, or the catalog's for a lookup.
 };
 
@@ -72,14 +73,14 @@ class RoomMaker::Write {
   Write(RoomMaker& maker, WriteKind kind,
         std::span<const TableList::Entry* const> tables);
 
-  // For before a window of slots. Returns whether there is so much room that
-  // its keys need no admitting.
+  // Call this before a window of slots. Returns whether there is so much room
+  // that its keys need no admitting.
   bool Prepare(size_t keys);
-  // The same for one slot of a load. It fails if the rows must be spilled, and
-  // cannot be.
+  // Call this before each slot of a load. It fails if the rows must be spilled,
+  // and cannot be.
   absl::Status PrepareLoad(size_t keys);
-  // Returns the ceiling for one table's keys in a slot. It fails if they need a
-  // disk that does.
+  // Returns the ceiling for one table's keys in a slot. It fails if they need
+  // rows to be spilled, and the disk is failing.
   absl::StatusOr<size_t> Admit(const TableList::Entry& table,
                                const TableWrite& write, const SlotBatch& batch);
   // Call this once a slot, or a window of them, has applied its keys.
@@ -106,11 +107,11 @@ class RoomMaker::Write {
   RoomMaker& maker_;
   const WriteKind kind_;
   const std::span<const TableList::Entry* const> tables_;
-  size_t spilling_row_bytes_ = 0;  // The widest of a table that spills.
+  size_t spilling_row_bytes_ = 0;  // The widest row that can spill.
   absl::Status spilled_;           // After a failure, the write asks no more.
   std::optional<Holdings> holdings_;  // As this write last saw them.
-  // These are for the slot at hand.
-  size_t assumed_keys_ = 0;  // These were not measured.
+  // The remaining fields are for the current slot.
+  size_t assumed_keys_ = 0;  // Keys that were admitted unmeasured.
   size_t promised_bytes_ = 0;
   bool owes_ = false;  // It has taken more than there was.
 };

@@ -9,8 +9,8 @@ namespace sherwood {
 
 // A pass over all of a table on one server, which can stop and go on.
 struct Sweep {
-  // Until the deadline, and for one step at least. Returns whether it has
-  // ended.
+  // Runs until the deadline, and for at least one step. Returns whether the
+  // pass has ended.
   absl::StatusOr<bool> Run(Shard& shard, const TableList::Entry& table,
                            SteadyClock::time_point deadline);
 

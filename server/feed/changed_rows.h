@@ -27,7 +27,7 @@ struct ChangedRows {
     uint64_t follower;
     std::span<const Bookmark> bookmarks;
     std::span<StoredTable* const> tables;  // Distinct.
-    size_t most_bytes;   // Of keys and rows, give or take one.
+    size_t most_bytes;  // The size of keys and rows, give or take a row.
     size_t notes_bytes;  // What all slots' notes may take.
   };
 
@@ -43,7 +43,8 @@ struct ChangedRows {
   bool is_pressed = false;
   std::shared_ptr<const RoutedKeys> keys;
   PooledArray<bool> found;
-  PooledArray<float> rows;  // Only the first `value_count` are of found keys.
+  // The found keys' rows are the first `value_count` values.
+  PooledArray<float> rows;
   size_t value_count = 0;
 };
 

@@ -82,7 +82,7 @@ absl::Status ChangeReader::TakeList(const v1::ChangesReply::List& list) {
   return absl::OkStatus();
 }
 
-// Returns the reason for one that holds the follower back.
+// Returns the reason for an absent table that holds the follower back.
 absl::Status ChangeReader::TakeAbsences(const v1::ChangesReply& reply) {
   absl::Status trouble;
   std::erase_if(given_, [&](AskedTable asked) {

@@ -13,9 +13,10 @@ namespace sherwood {
 class ChangeReader {
  public:
   struct Outcome {
-    size_t done_slots;  // The request's first few, which have had their turn.
+    // How many of the request's first slots have had their turn.
+    size_t done_slots;
     bool is_urgent;     // The follower should ask more often.
-    absl::Status trouble;  // With some slot or table.
+    absl::Status trouble;  // The first failure of a slot or a table.
   };
 
   ChangeReader(Mirror& mirror, Walker& walker)

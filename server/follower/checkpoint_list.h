@@ -16,7 +16,7 @@ struct ListedCheckpoint {
   CheckpointRef ref;
   uint64_t time_us = 0;
   std::set<std::string> tables;
-  std::set<std::string> left_out;  // As in its manifest.
+  std::set<std::string> left_out;  // Copied from its manifest.
 };
 
 // The published checkpoints in a directory. It reads each manifest only once.
@@ -27,7 +27,7 @@ class CheckpointList {
 
   absl::Status Refresh();
 
-  // These last until the next Refresh.
+  // The pointers last until the next Refresh.
   std::vector<const ListedCheckpoint*> NewestFirst() const;
   // Fails if a manifest that cannot be read may be the newest, because no other
   // has come since.
@@ -35,9 +35,9 @@ class CheckpointList {
 
  private:
   struct Entry {
-    std::string digest;      // Of the manifest that was last seen.
+    std::string digest;  // It identifies the manifest that was last seen.
     uint64_t came_in = 0;    // The refresh that first saw it.
-    absl::Status status;     // Of reading it.
+    absl::Status status;  // The outcome of reading it.
     ListedCheckpoint known;  // From the last one that could be read, if any.
   };
 

@@ -163,7 +163,7 @@ class ServedLoad {
   const std::stop_token stop_;
   std::vector<Checkpoint::Selection> selections_;
   LoadedTables tables_;
-  double least_bytes_ = 0;  // Of memory, for the tables that are no overlays.
+  double least_bytes_ = 0;  // The memory for tables that are not overlays.
 
   uint64_t done_bytes_ = 0;
   uint64_t total_bytes_ = 0;

@@ -13,12 +13,12 @@ struct LoadedTable {
   TableRecord record;
   std::shared_ptr<ServedTable> rows;
   CheckpointRef from;
-  uint64_t time_us = 0;  // When that was saved.
+  uint64_t time_us = 0;  // When the checkpoint was saved.
 };
 using LoadedTables = std::map<std::string, LoadedTable>;
 
-// Loads the chosen tables, and changes none that is `served`. One that the
-// checkpoint has as an increment on the served one is an overlay on that.
+// Loads the chosen tables, and changes none that is `served`. A table that the
+// checkpoint has as an increment on the served one becomes an overlay on it.
 absl::StatusOr<LoadedTables> LoadTables(Follower& follower,
                                         const CheckpointDirectory& directory,
                                         const ListedCheckpoint& choice,

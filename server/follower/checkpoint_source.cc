@@ -16,8 +16,8 @@ namespace {
 constexpr int kPeriodsOnS3 = 3;
 
 // The checkpoints that could not be loaded. Any cause may pass, even a missing
-// file while a copy is under way, so all are forgotten after a pause. That
-// grows, and is long against the time that the failures took.
+// file while a copy is under way, so all are forgotten after a pause. The pause
+// grows, and is long compared with the time that the failures took.
 class FailedLoads {
  public:
   explicit FailedLoads(SteadyClock::duration period) : period_(period) {}
@@ -86,7 +86,7 @@ class CheckpointSource {
 
   bool has_own_pin() const { return !follower_.options().pin.empty(); }
 
-  // Returns why it does not serve what it should, if it does not.
+  // Loads what should be served, and returns why it could not.
   absl::Status CatchUp() {
     failed_.ForgetIfDue();
     if (!has_own_pin()) RETURN_IF_ERROR(list_.Refresh());
@@ -114,7 +114,7 @@ class CheckpointSource {
     return trouble;
   }
 
-  // Its id is 0 if none is pinned.
+  // The result's id is 0 if no checkpoint is pinned.
   absl::StatusOr<ListedCheckpoint> ReadPinned() const {
     CheckpointRef pin = {directory_.RealName(follower_.options().pin)};
     if (!has_own_pin()) {
@@ -130,7 +130,8 @@ class CheckpointSource {
     return ListedCheckpoint::Of(pin.name, *manifest);
   }
 
-  // Whether these are older than what is in service, by no pin's order.
+  // Whether the choices are older than what is in service, although no pin asks
+  // for that.
   bool GoesBack(const Choices& choices, const CheckpointRef& pin) const {
     if (pin.id == 0 && choices[0].time_us < time_us_) return true;
     for (const ListedCheckpoint& choice : choices) {
@@ -245,7 +246,7 @@ class CheckpointSource {
   SteadyClock::time_point looked_at_;
 
   LoadedTables served_;
-  uint64_t time_us_ = 0;  // Of the checkpoint that `standing_` names.
+  uint64_t time_us_ = 0;  // When the checkpoint in `standing_` was saved.
   Follower::Standing standing_;
 };
 

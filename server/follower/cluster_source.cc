@@ -74,7 +74,8 @@ void ClusterSource::CloseLinks() {
   links_.clear();
 }
 
-// So they can be rotated with no restart, which would load every row again.
+// Credentials can be rotated without a restart, which would load every row
+// again.
 void ClusterSource::RereadCredentials() {
   const internal::IdentityFiles& files = follower_.options().to_servers;
   if (!identity_.IsOutdated(files)) return;

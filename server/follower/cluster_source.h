@@ -7,7 +7,8 @@
 
 namespace sherwood {
 
-// Keeps the follower's tables as its training servers have them, until a stop.
+// Keeps the follower's tables up to date with its training servers, until
+// `stop`.
 void FollowCluster(Follower& follower, const internal::Identity& identity,
                    const std::stop_token& stop);
 

@@ -10,15 +10,16 @@
 
 namespace sherwood {
 
-// A read-only server's tables, and how it stands with its source. The source's
-// thread fills and publishes them, and calls read them. Thread-safe.
+// A read-only server's tables, and how up to date they are. The source's thread
+// fills and publishes them, and calls read them. Thread-safe.
 class Follower {
  public:
   struct Standing {
     // When it last had all that its source had. At first, when it started.
     SteadyClock::time_point fresh_at;
-    // Of a cluster: how many of its slots' mutations it has. Of a folder: when
-    // the checkpoint in service was saved, in seconds since 1970.
+    // For a follower of a cluster, how many of its slots' mutations it has. For
+    // a follower of a folder, when the checkpoint in service was saved, in
+    // seconds since 1970.
     uint64_t version = 0;
     std::string checkpoint;  // The one in service, if any.
     bool is_pinned = false;
@@ -38,15 +39,16 @@ class Follower {
   SteadyClock::duration lag() const {
     return SteadyClock::now() - standing().fresh_at;
   }
-  // UNAVAILABLE, saying why, until it has loaded its tables once.
+  // Fails with UNAVAILABLE, saying why, until it has loaded its tables once.
   absl::Status CheckReady() const;
 
-  // The rest is for the source's thread. Report logs a change of trouble.
+  // Only the source's thread calls the methods below. Report logs a change of
+  // trouble.
   std::shared_ptr<ServedTable> NewTable(const TableConfig& config);
   void Publish(Model model) ABSL_LOCKS_EXCLUDED(mutex_);
   void Report(Standing standing) ABSL_LOCKS_EXCLUDED(mutex_);
-  // For long work between reports. A thread that hangs, as on a dead mount,
-  // cannot say so, and its silence counts as trouble.
+  // Long work calls this between reports. A thread that hangs, as on a dead
+  // mount, cannot say so, and its silence counts as trouble.
   void NoteProgress() ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:

@@ -21,7 +21,7 @@ namespace sherwood {
 // once some server says that it was dropped, or another takes its name.
 class Mirror {
  public:
-  // How one table stands in one slot.
+  // The state of one table in one slot.
   enum CellState : uint8_t {
     kWhole,       // It lacks only changes that the slot has noted.
     kUnfollowed,  // Its changes do not come.
@@ -34,7 +34,7 @@ class Mirror {
     std::shared_ptr<ServedTable> rows;
     std::vector<CellState> cells;         // By slot.
     size_t unfinished = 0;                // Cells that are not whole.
-    SteadyClock::time_point stale_since;  // While there are any.
+    SteadyClock::time_point stale_since;  // Valid while there are any.
     bool is_loaded = false;               // It has been whole, so it is served.
     // The cluster no longer has it. After a restore it is still served, until
     // its successor is loaded.
@@ -57,12 +57,12 @@ class Mirror {
   void SetSlots(uint32_t slots);
   uint32_t slots() const { return static_cast<uint32_t>(slots_.size()); }
   SourceSlot& slot(uint32_t index) { return slots_[index]; }
-  // Those that have keys of this follower's.
+  // The slots that have some of this follower's keys.
   const std::vector<uint32_t>& needed_slots() const { return needed_slots_; }
 
   std::map<uint64_t, Table>& tables() { return tables_; }
   Table* Find(uint64_t id);  // Or null.
-  // Takes a server's list.
+  // Takes a server's list of tables.
   void Learn(std::span<const TableRecord> list);
   // Takes a server's reason for not having a table. Returns whether it is one
   // that holds the follower back.
@@ -79,12 +79,13 @@ class Mirror {
   // Forgets tables that will never be served, and publishes the rest if they
   // have changed. is_listed(id) says whether some server has the table.
   void Publish(absl::FunctionRef<bool(uint64_t)> is_listed);
-  // Now and then, has the cells that were short of memory walked again.
+  // Call this periodically. It has the cells that were short of memory walked
+  // again.
   void RetryShort();
 
   // How fresh the mirror is, and how many mutations it has.
   Follower::Standing CurrentStanding() const;
-  // OK, or why rows are missing that no server is to blame for.
+  // Returns OK, or why rows are missing through no fault of a server.
   absl::Status Trouble() const;
 
  private:
@@ -99,7 +100,7 @@ class Mirror {
   void MakeRoomFor(Table& table);
   void TakeName(Table& table);
   void Prune(absl::FunctionRef<bool(uint64_t)> is_listed);
-  // The other table that is served by its name, or null.
+  // Returns the other table that is served under its name, or null.
   Table* RivalOf(const Table& table);
   const std::string* MissingName() const;
 
@@ -111,7 +112,8 @@ class Mirror {
   std::map<uint64_t, Table> tables_;
   absl::Status shortage_;
   SteadyClock::time_point has_fitted_at_;  // When there was last no shortage.
-  SteadyClock::time_point retried_at_;     // Or when a walk last ended since.
+  // The last retry, or the end of a later walk.
+  SteadyClock::time_point retried_at_;
   bool has_changed_ = false;               // Since it last published.
   bool is_complete_ = false;
 };

@@ -30,29 +30,30 @@ class Model {
   // rows are replaced: it is the id of a checkpoint, or of a cluster's table.
   void Add(const TableRecord& source, std::shared_ptr<const ServedTable> rows,
            uint64_t origin);
-  // For a table that is on its way.
+  // Notes a table that is still being loaded.
   void Expect(const std::string& name, uint32_t dim);
-  // Until this, any table may yet come.
+  // Until this is called, any table may yet come.
   void Complete() { is_complete_ = true; }
 
-  // UNAVAILABLE for a table that may yet come, and NOT_FOUND for any other.
+  // Find fails with UNAVAILABLE for a table that may yet come, and NOT_FOUND
+  // for any other.
   absl::StatusOr<const Table*> Find(uint64_t id) const;
   absl::StatusOr<const Table*> Find(const std::string& name) const;
 
-  // As ServedTable::Read.
+  // Reads rows as ServedTable::Read does.
   static void Read(std::span<const Table* const> tables,
                    const RoutedKeys& routed, std::span<float> rows,
                    bool* found);
 
   const std::map<std::string, Table>& tables() const { return tables_; }
   bool is_complete() const { return is_complete_; }
-  // It is the same on any follower whose tables have the same origins.
+  // The version is the same on any follower whose tables have the same origins.
   uint64_t version() const { return version_; }
 
  private:
   std::map<std::string, Table> tables_;
   std::set<std::string> expected_;
-  absl::flat_hash_map<uint64_t, std::string> names_;  // Of both, by id.
+  absl::flat_hash_map<uint64_t, std::string> names_;  // Expected ones too.
   bool is_complete_ = false;
   uint64_t version_ = 0;
 };

@@ -25,16 +25,16 @@ class SourceLink {
         reader_(mirror, walker_) {}
 
   const std::string& address() const { return channel_.address(); }
-  // The server's last account of itself, unless it has failed to give one
-  // since.
+  // The *greeting* is the server's last answer to GetServer. It is empty if the
+  // last such call failed.
   const std::optional<v1::Server>& greeting() const { return greeting_; }
-  // Has it asked again, once its last answer is this old.
+  // Sets the age at which a greeting is asked for again.
   void GreetAfter(SteadyClock::duration age) { greeting_lasts_ = age; }
   bool Lists(uint64_t table_id) const { return reader_.Lists(table_id); }
 
-  // A reply that was asked for before a change of slots is passed over, and a
-  // cell that is half read starts again, since another server may have
-  // overtaken both.
+  // Sets the slots to read from this server. A reply that was asked for before
+  // a change of slots is ignored, and a cell that is half read starts again,
+  // since another server may have overtaken both.
   void Assign(std::vector<uint32_t> slots);
   bool has_slots() const { return !slots_.empty(); }
 
@@ -44,7 +44,7 @@ class SourceLink {
   bool Receive(const absl::StatusOr<Rope>& reply);
   bool is_busy() const { return method_ != nullptr; }
 
-  // OK, or why the server does not give all that is wanted of it.
+  // Returns OK, or why the server does not give all that is wanted of it.
   absl::Status Trouble() const;
 
  private:
@@ -57,7 +57,7 @@ class SourceLink {
   Walker walker_;
   ChangeReader reader_;
   std::vector<uint32_t> slots_;
-  absl::Status trouble_;  // Of the last round, or of a call since.
+  absl::Status trouble_;  // From the last round, or a call since.
 
   std::optional<v1::Server> greeting_;
   std::optional<SteadyClock::time_point> greeted_at_;

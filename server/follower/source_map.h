@@ -19,14 +19,15 @@ class SourceMap {
     const v1::Server& server;
   };
 
-  // If the servers are not of one cluster it fails, and no slot has an owner.
+  // If the servers are not of one cluster, Update fails, and no slot has an
+  // owner.
   absl::Status Update(std::span<const Greeting> greetings);
 
   uint32_t slots() const { return map_.owners_size(); }  // 0 until one answers.
   uint32_t ShardOf(uint32_t slot) const {
     return map_.owners(static_cast<int>(slot));
   }
-  // By shard. It is empty for one that has not been found.
+  // The address of each shard, or "" for a shard that has not been found.
   const std::vector<std::string>& addresses() const { return addresses_; }
 
  private:

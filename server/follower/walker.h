@@ -9,9 +9,9 @@
 
 namespace sherwood {
 
-// Reads whole the cells that a mirror lacks, from one server. The rows that it
-// has are served meanwhile, and those that the server no longer has are erased
-// at the end of each cell.
+// Reads from one server all the rows of the cells that a mirror lacks. The rows
+// that the mirror has are served meanwhile, and those that the server no longer
+// has are erased at the end of each cell.
 class Walker {
  public:
   explicit Walker(Mirror& mirror) : mirror_(mirror) {}

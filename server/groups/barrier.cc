@@ -232,7 +232,8 @@ void Barrier::Dismiss(const absl::Status& status) {
     held.done(AnswerFor(shard_, IdOf(held.piece), held.piece, status));
 }
 
-// From the lowest slot that waits, since later pieces may be held up by it.
+// The missing workers are those of the lowest slot that waits, since later
+// pieces may be held up by it.
 std::vector<uint32_t> Barrier::Missing() const {
   if (held_.empty()) return {};
   uint32_t lowest = UINT32_MAX;

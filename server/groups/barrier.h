@@ -16,7 +16,7 @@ struct GroupResources {
       : needed(needed_bytes), ahead(ahead_bytes) {}
 
   // A step cannot go on without each worker's piece for its lowest slot, so
-  // pieces that are ahead of that cannot take their memory.
+  // those pieces have a budget that later ones cannot take.
   Budget needed;
   Budget ahead;
   std::atomic<uint64_t> steps = 0;
@@ -44,7 +44,7 @@ class Barrier {
   // `done` is called once, now or by a later method.
   void Push(uint32_t worker, StepPiece piece, const Done& done);
   absl::Status Leave(uint32_t worker, uint64_t last_step);
-  // For now and then. A piece that is past its deadline breaks the group.
+  // Call this periodically. A piece that is past its deadline breaks the group.
   void Tick(SteadyClock::time_point now);
 
   // Fails the pieces that wait.
@@ -58,8 +58,9 @@ class Barrier {
  private:
   struct Held {
     StepPiece piece;
+    // The piece's slots that have yet to apply the step.
     std::vector<uint32_t>
-        waiting;  // Its slots that have yet to apply the step.
+        waiting;
     Budget::Grant grant;
     Done done;
   };
@@ -95,14 +96,15 @@ class Barrier {
   std::vector<bool> left_;
   uint32_t active_ = 0;
   SteadyClock::time_point next_record_;
-  uint64_t last_sequence_ = 0;  // Of those records, whatever the clock does.
+  // That of the last record of a leaver. It grows whatever the clock does.
+  uint64_t last_sequence_ = 0;
   absl::Status broken_;
 
   uint64_t step_ = 0;
   size_t applied_slots_ = 0;
   std::map<uint64_t, Rate> rates_;      // By table.
   std::multimap<uint32_t, Held> held_;  // By worker.
-  std::vector<uint32_t> arrived_;       // For each slot, how many have.
+  std::vector<uint32_t> arrived_;  // How many pieces each slot has.
 };
 
 }  // namespace sherwood

@@ -94,7 +94,7 @@ absl::Status Groups::With(const Member& member,
   return body(*barrier);
 }
 
-// At the limit it forgets the group that has been idle for longest, which the
+// At the limit this forgets the group that has been idle for longest, which the
 // slots could bring back.
 absl::StatusOr<std::shared_ptr<Groups::Group>> Groups::Open(
     const std::string& name) {

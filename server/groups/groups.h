@@ -17,9 +17,10 @@ class Groups {
   // without may take `most_bytes`.
   Groups(Engine& engine, size_t bytes, size_t most_bytes);
 
-  // A member that has its generation only tells this server of that.
+  // Joins a group. A member that already has its generation only announces it
+  // to this server.
   absl::StatusOr<Rendezvous::Answer> Join(Member member, uint64_t ticket);
-  // So that one piece from each worker fits.
+  // Returns a size at which one piece from each worker fits the memory.
   size_t PieceBytesFor(const Member& member) const {
     return bytes_ / 3 / member.size;
   }
@@ -32,7 +33,7 @@ class Groups {
   // Tells the pieces that wait, and all later ones, to try again.
   void Stop();
 
-  // With those that are forming, whose generation is 0.
+  // Lists the groups, including those that are forming, whose generation is 0.
   std::vector<Barrier::State> List();
   const GroupResources& resources() const { return resources_; }
 
@@ -56,7 +57,8 @@ class Groups {
   GroupResources resources_;
   Rendezvous rendezvous_;
   std::atomic<bool> stopped_ = false;
-  // The next is later, even if the clock has been set back.
+  // The next generation is higher than this, even if the clock has been set
+  // back.
   std::atomic<uint64_t> last_generation_ = 0;
   Mutex mutex_;
   std::map<std::string, std::shared_ptr<Group>> groups_ ABSL_GUARDED_BY(mutex_);

@@ -3,7 +3,7 @@
 namespace sherwood {
 namespace {
 
-// Clients ask several times as often.
+// A worker counts as present for this long. Clients ask several times as often.
 constexpr auto kPresence = std::chrono::seconds(1);
 constexpr auto kMemory = std::chrono::minutes(1);
 
@@ -53,7 +53,8 @@ absl::StatusOr<Rendezvous::Answer> Rendezvous::Join(
   }
   if (!answer.missing.empty()) return answer;
   formed = std::exchange(seats, {});
-  // By the clock, so that generations stay in order through a restart.
+  // The generation comes from the clock, so that generations stay in order
+  // through a restart.
   generation = std::max(generation + 1, now_us);
   return Answer{generation};
 }

@@ -16,7 +16,7 @@ namespace sherwood {
 class Rendezvous {
  public:
   struct Answer {
-    uint64_t generation = 0;  // Or 0, and then some are missing.
+    uint64_t generation = 0;  // It is 0 while some workers are missing.
     std::vector<uint32_t> missing;
   };
 
@@ -26,7 +26,7 @@ class Rendezvous {
                               SteadyClock::time_point now = SteadyClock::now())
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // A member of each group that is forming, and who has yet to come.
+  // Returns a member of each group that is forming, and who has yet to come.
   std::vector<std::pair<Member, std::vector<uint32_t>>> Forming()
       ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -36,7 +36,7 @@ class Rendezvous {
     uint64_t ticket = 0;
     uint64_t displaced = 0;  // The ticket that had it before.
     SteadyClock::time_point asked;
-    uint64_t arrivals = 0;  // The meeting's, when it last asked.
+    uint64_t arrivals = 0;  // Meeting::arrivals when it last asked.
   };
 
   struct Meeting {

@@ -9,7 +9,7 @@ namespace sherwood {
 
 // One worker's gradients for one step, in a run of one server's slots.
 struct StepPiece {
-  // It names its table by id, so as not to keep a dropped one alive.
+  // A part names its table by id, so as not to keep a dropped one alive.
   struct Part {
     uint64_t table_id;
     std::optional<float> learning_rate;
@@ -28,7 +28,7 @@ struct StepPiece {
   size_t bytes() const;
 
   std::vector<uint32_t> slots;  // In order.
-  std::vector<Mark> seen;       // For each of those.
+  std::vector<Mark> seen;  // One for each of the slots.
   std::vector<Part> parts;
   Batch batch;
   uint64_t map_epoch = 0;
@@ -43,8 +43,8 @@ absl::Status ApplyStep(Engine& engine, WriteId id,
                        std::span<const StepPiece* const> pieces,
                        std::span<const uint32_t> slots, float scale);
 
-// What the piece's slots have made of its step. Those that have yet to apply it
-// fail with `otherwise`.
+// Returns the outcome of the step in the piece's slots. Those that have yet to
+// apply it fail with `otherwise`.
 Written AnswerFor(Shard& shard, WriteId id, const StepPiece& piece,
                   const absl::Status& otherwise);
 

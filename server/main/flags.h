@@ -30,7 +30,7 @@ struct ServerFlags {
   DurabilityOptions durability;
   std::string checkpoint_dir;
   bool checkpoint_dir_on_demand = false;
-  uint32_t checkpoint_seconds = 0;  // Or never.
+  uint32_t checkpoint_seconds = 0;  // 0 turns the schedule off.
   uint32_t keep_checkpoints = kDefaultKeptCheckpoints;
   ClusterOptions cluster;
   FollowerOptions follower;

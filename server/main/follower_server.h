@@ -10,17 +10,17 @@
 
 namespace sherwood {
 
-// A follower's parts, put together. As ShardServer, it knows nothing of the
+// A follower's parts, put together. Like ShardServer, it knows nothing of the
 // process.
 class FollowerServer {
  public:
   // The flags must outlive it.
   explicit FollowerServer(const ServerFlags& flags);
 
-  // For once the rows' memory has its limits. Begins to follow, and returns
-  // what is to be served.
+  // Begins to follow, and returns what is to be served. The rows' memory must
+  // have its limits by now.
   absl::StatusOr<std::vector<HostedService>> Start(RpcMetrics& metrics);
-  // It may hang on a folder of checkpoints.
+  // Stops following. It hangs if a folder of checkpoints does.
   void StopWork() { source_ = {}; }
 
   Follower& follower() { return follower_; }

@@ -12,8 +12,8 @@ namespace sherwood {
 absl::StatusOr<std::string> ResolveListenAddress(const std::string& address,
                                                  bool any_host);
 
-// The address for a Unix socket at `path`, where there may be one that nothing
-// serves on any more.
+// Returns the address for a Unix socket at `path`. It removes a socket there
+// that nothing serves on any more.
 absl::StatusOr<std::string> ResolveSocketPath(const std::string& path);
 
 }  // namespace sherwood

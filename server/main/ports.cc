@@ -37,7 +37,7 @@ std::string Announce(const ServerFlags& flags, const char* what,
   return bound;
 }
 
-// Null if there is to be none.
+// Returns null if the server has no metrics port.
 absl::StatusOr<std::unique_ptr<MetricsEndpoint>> StartEndpoint(
     const ServerFlags& flags, const Access& access, ServerMetrics& metrics) {
   if (flags.metrics_listen.empty()) return nullptr;
@@ -71,7 +71,8 @@ Ports::Ports(const ServerFlags& flags, std::unique_ptr<Access> access)
 absl::StatusOr<std::string> Ports::Serve(std::vector<HostedService> services,
                                          ServerMetrics::Collect collect,
                                          ServerMetrics::Check check_ready) {
-  // Again, since another server may have taken the socket during recovery.
+  // The addresses are checked again, since another server may have taken the
+  // socket during recovery.
   ASSIGN_OR_RETURN(const auto addresses, AddressesOf(flags_, address_));
   auto lanes =
       std::make_unique<LaneServer>(services, flags_.memory.lane_bytes(),

@@ -20,8 +20,8 @@ class Ports {
 
   Ports(const ServerFlags& flags, std::unique_ptr<Access> access);
 
-  // Serves until Stop, and has the metrics port ask these two. Returns the
-  // address, with the port that it got.
+  // Serves until Stop, and has the metrics port call `collect` and
+  // `check_ready`. Returns the address, with the port that it got.
   absl::StatusOr<std::string> Serve(std::vector<HostedService> services,
                                     ServerMetrics::Collect collect,
                                     ServerMetrics::Check check_ready);

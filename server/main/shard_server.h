@@ -17,7 +17,8 @@
 namespace sherwood {
 
 // A server's parts, put together. It knows nothing of the process, of sockets
-// or of signals, so a simulation can run several. The steps go in this order.
+// or of signals, so a simulation can run several. Call the methods in the order
+// in which they stand.
 class ShardServer {
  public:
   struct Disks {
@@ -32,13 +33,14 @@ class ShardServer {
   // waits, and is CANCELLED if `pause` gives up.
   absl::Status Recover(Pause pause);
 
-  // For once the rows' memory has its limits. Starts the work in the
-  // background, and returns what is to be served.
+  // Starts the background work, and returns what is to be served. The rows'
+  // memory must have its limits by now.
   absl::StatusOr<std::vector<HostedService>> Start(RpcMetrics& metrics);
 
   // Fails the calls that wait, and leaves the cluster.
   void Interrupt();
-  // For once no call is being handled. It may hang on --checkpoint-dir.
+  // Stops the background work, once no call is being handled. It hangs if
+  // --checkpoint-dir does.
   void StopWork();
 
   Shard& shard() { return shard_; }

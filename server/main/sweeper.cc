@@ -11,7 +11,7 @@ namespace {
 constexpr auto kIdleTime = std::chrono::milliseconds(100);
 constexpr auto kTurn = std::chrono::milliseconds(10);
 constexpr size_t kEvictionsInATurn = 16384;
-// So that expiry takes 3% of a core for each table.
+// With this much rest, expiry takes 3% of a core for each table.
 constexpr int kRestPerWork = 32;
 
 }  // namespace
@@ -71,7 +71,8 @@ bool Sweeper::Tend(const Catalog::Entry& table, Progress& progress) {
   return true;
 }
 
-// The largest table that spills and has a policy gives way to all that spill.
+// When the disk is nearly full, the largest table that spills and has a policy
+// evicts for all the tables that spill.
 bool Sweeper::TrimDisk() {
   if (!engine_.spiller().IsNearlyFull()) return false;
   std::vector<Catalog::Table> tables = shard_.catalog().List();
@@ -101,7 +102,8 @@ bool Sweeper::TrimDisk() {
 // share here. That is no reason to evict until it grows.
 bool Sweeper::Trim(StoredTable& rows) {
   const bool may_be_over = rows.may_be_over().Take();
-  // After that, so as to see any alteration that set it.
+  // The table is looked up after the flag is taken, so as to see any alteration
+  // that set the flag.
   const auto latest = shard_.catalog().FindLoaded(rows.id());
   if (!latest.ok()) return false;
   const Catalog::Entry& table = **latest;

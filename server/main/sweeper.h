@@ -19,7 +19,7 @@ class Sweeper {
  private:
   struct Progress {
     std::optional<Sweep> sweep;
-    SteadyClock::duration spent = {};  // On that sweep.
+    SteadyClock::duration spent = {};  // The time spent on that sweep.
     SteadyClock::time_point rested;
     // When the last expiry began.
     uint64_t swept_ticks = 0;

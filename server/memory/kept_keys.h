@@ -15,7 +15,7 @@ inline size_t KeysInReserve(const RowMemory& memory) {
   return memory.limits().reserve_bytes() / kBytesPerKeptKey;
 }
 
-// The same, with half of what the rows leave now.
+// How many it may keep now: those, and as many as fit half of the free memory.
 inline size_t MostKeysToKeep(const RowMemory& memory) {
   const size_t soft = memory.limits().soft_bytes;
   const size_t spare = std::min(SaturatingSub(soft, memory.committed_bytes()),

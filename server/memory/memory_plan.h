@@ -12,15 +12,15 @@ namespace sherwood {
 // How --memory-limit is divided between rows and all else.
 struct MemoryPlan {
   static constexpr size_t kLeastRequestBytes = 8 << 20;
-  // Code, stacks and buffers.
+  // The program's code, stacks and buffers take this.
   static constexpr size_t kProgramBytes = 32 << 20;
 
   static size_t DefaultRequestBytes(size_t limit_bytes) {
     return std::clamp<size_t>(limit_bytes / 20, kLeastRequestBytes, 1 << 30);
   }
 
-  // For requests and replies, and for all that follows from them: copies, steps
-  // that wait, the log's buffers, and what is kept for reuse.
+  // The memory for requests and replies, and for all that follows from them:
+  // copies, steps that wait, the log's buffers, and what is kept for reuse.
   size_t working_bytes() const { return 2 * request_bytes + (16 << 20); }
   size_t log_buffer_bytes() const {
     return std::min<size_t>(request_bytes / 8, 64 << 20);
@@ -29,7 +29,8 @@ struct MemoryPlan {
     return std::min<size_t>(request_bytes / 4, 128 << 20);
   }
   size_t tail_bytes() const { return request_bytes / 2; }
-  // For followers: the keys that they have yet to get, and replies to them.
+  // Followers get two shares: for the keys that they have yet to get, and for
+  // replies to them.
   size_t notes_bytes() const { return request_bytes / 2; }
   size_t feed_bytes() const { return request_bytes / 4; }
   size_t step_bytes() const { return request_bytes / 2; }
@@ -48,9 +49,9 @@ struct MemoryPlan {
         kMaxWritersPerSlot);
   }
 
-  // The process has `other_bytes` besides rows. They count only once they are
-  // near what was planned, so that no burst evicts a row. `allowed_bytes` is as
-  // much as the machine could give rows.
+  // Returns the limits for rows, in a process that has `other_bytes` besides.
+  // They count only once they are near what was planned, so that no burst
+  // evicts a row. `allowed_bytes` is as much as the machine could give rows.
   RowMemory::Limits ForRows(size_t other_bytes,
                             size_t allowed_bytes = SIZE_MAX) const {
     const size_t kept =
@@ -67,8 +68,8 @@ struct MemoryPlan {
     return {soft, most, most + std::min(reserve_bytes(), unneeded)};
   }
 
-  // There are no requests yet, so rows may take their room. Tables that have a
-  // policy give it back afterwards.
+  // Returns the limits during a recovery. There are no requests yet, so rows
+  // may take their room. Tables that have a policy give it back afterwards.
   RowMemory::Limits ForRecovery() const {
     RowMemory::Limits limits = ForRows(0);
     limits.load_bytes = limit_bytes - kProgramBytes;

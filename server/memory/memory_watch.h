@@ -11,8 +11,8 @@ namespace sherwood {
 
 // A thread that measures the process and the machine, and allows rows what that
 // leaves. So memory that no budget counts cannot take the server past its limit
-// unnoticed. Rows that have no policy cannot give way, so near the limit calls
-// must.
+// unnoticed. Rows that have no policy cannot be evicted, so near the limit
+// calls get less memory.
 class MemoryWatch {
  public:
   // `when_full` tells the log what the server does about full memory.

@@ -160,7 +160,7 @@ class EventEndpoint final : public MetricsEndpoint {
                : nullptr;
   }
 
-  // One runs at a time, for all who were waiting when it began.
+  // One scrape runs at a time, for all who were waiting when it began.
   void StartScrape() {
     scraping_.swap(waiting_);
     scrape_ = std::async(std::launch::async, [this] {
@@ -187,7 +187,7 @@ class EventEndpoint final : public MetricsEndpoint {
   const Owned<event_base, event_base_free> base_{event_base_new()};
   const Owned<evhttp, evhttp_free> http_{evhttp_new(base_.get())};
   uint16_t port_ = 0;
-  // The loop's alone.
+  // Only the loop's thread uses these.
   std::vector<evhttp_request*> waiting_;
   std::vector<evhttp_request*> scraping_;
   std::future<std::string> scrape_;

@@ -11,8 +11,8 @@
 namespace sherwood {
 
 // Serves /metrics, /ready and /live over HTTP or, if the server has TLS, HTTPS.
-// The first takes the credentials that a pull does. The probes take none, since
-// an orchestrator has none, and they never wait for a scrape.
+// /metrics needs the credentials that a pull does. The two probes need none,
+// since an orchestrator has none, and they never wait for a scrape.
 class MetricsEndpoint {
  public:
   // `address` is numeric.

@@ -19,13 +19,13 @@ class ServerMetrics {
   using Collect = std::function<void(Samples&)>;
   using Check = std::function<absl::Status()>;
 
-  // The server serves from one of these to the other.
+  // The server counts as serving from Attach until Detach.
   void Attach(Collect collect, Check check_ready) ABSL_LOCKS_EXCLUDED(mutex_);
   void Detach() ABSL_LOCKS_EXCLUDED(mutex_);
-  // It waits for no disk.
+  // CheckReady waits for no disk.
   absl::Status CheckReady() const ABSL_LOCKS_EXCLUDED(ready_mutex_);
 
-  // In Prometheus's text format. It may wait for a disk.
+  // Returns all metrics in Prometheus's text format. It may wait for a disk.
   std::string Scrape() ABSL_LOCKS_EXCLUDED(mutex_);
 
   RpcMetrics& rpcs() { return rpcs_; }

@@ -51,7 +51,7 @@ class ShardMetrics {
   const Durability& durability_;
   Groups& groups_;
   const size_t memory_limit_bytes_;
-  // Either may be empty.
+  // Either directory may be absent.
   const std::string data_dir_;
   const std::optional<CheckpointDirectory> checkpoint_dir_;
   std::optional<Listing> listing_;

@@ -5,7 +5,7 @@
 
 namespace sherwood {
 
-// Adds nothing unless some table spills, and waits for no disk.
+// Adds the metrics of spilling, if some table spills. It waits for no disk.
 void CollectSpill(Engine& engine, Samples& samples);
 
 }  // namespace sherwood

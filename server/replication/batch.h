@@ -13,7 +13,8 @@ namespace sherwood {
 
 // No record is added to a batch that has this much.
 inline constexpr size_t kBatchBytes = 4 << 20;
-// So that the answers, with the largest record, fit a message.
+// With at most this many sections, the answers, with the largest record, fit a
+// message.
 inline constexpr size_t kBatchSections = 2048;
 
 // What a slot holds, in a form that ignores order.
@@ -22,7 +23,7 @@ struct SlotDigest {
   uint64_t rows = 0;
 };
 
-// From a slot's primary to another copy.
+// One slot's part of a batch, from its primary to another copy.
 struct Section {
   enum Purpose : uint8_t {
     kRecords,
@@ -33,26 +34,28 @@ struct Section {
 
   uint32_t slot = 0;
   uint64_t term = 0;
-  uint64_t since = 0;  // Of the receiver's copy.
+  uint64_t since = 0;  // ClusterState::Copy::since of the receiver's copy.
   Purpose purpose = kRecords;
   uint64_t position = 0;  // Where the records end.
   uint64_t floor = 0;     // Every other copy has this much.
-  uint32_t bytes = 0;     // Of records.
+  uint32_t bytes = 0;  // The size of its records.
 };
 
+// Another copy's reply to a section.
 struct Answer {
   enum Result : uint8_t { kDone, kNotYet, kFailed };
 
   Result result = kNotYet;
   Mark end;
   SlotDigest digest;
-  uint32_t bytes = 0;  // Of records, for kAsk.
+  uint32_t bytes = 0;  // The size of the records that answer a kAsk.
 };
 
-// The parts' log records follow each other in `records`.
+// A batch's sections, or their answers. The parts' log records follow each
+// other in `records`.
 template <typename Part>
 struct Parts {
-  // All but the records, which are to follow.
+  // Encodes all but the records, which are to follow.
   void EncodeHead(Encoder& out) const;
   // Points `records` into the input.
   static Parts Decode(Decoder& in);

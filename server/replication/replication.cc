@@ -64,7 +64,8 @@ Replication::Replication(Engine& engine, Log* log, uint64_t self,
 absl::Status Replication::Adopt(const ClusterState& state) {
   Shard& shard = context_.shard;
   RETURN_IF_ERROR(shard.catalog().Follow(state.tables));
-  // Before any slot changes hands, and the shard's map only after all have.
+  // The epoch is set before any slot changes hands, and the shard's map only
+  // after all have.
   {
     const MutexLock lock(mutex_);
     map_epoch_ = state.map_epoch;

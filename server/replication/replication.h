@@ -20,7 +20,8 @@ class Replication final : public Journal {
   struct Outgoing {
     // Whether it should not wait for a heartbeat.
     bool is_urgent() const;
-    // Or else the next can wait for news, and so take whole writes.
+    // Whether another batch should follow at once. If not, it can wait for
+    // news, and so take whole writes.
     bool may_have_more() const;
     Parts<Section> ToSend() const;
 
@@ -30,7 +31,7 @@ class Replication final : public Journal {
     std::optional<uint32_t> next_slot;
   };
 
-  // For a shard that has recovered. `log` may be null.
+  // The shard must have recovered. `log` may be null.
   Replication(Engine& engine, Log* log, uint64_t self, size_t most_tail_bytes);
 
   // Gives the shard its tables and its slots. For one thread at a time.
@@ -40,33 +41,35 @@ class Replication final : public Journal {
   void Append(uint32_t slot, uint64_t position, Bytes record) override;
   void FlushIfFull() override;
 
-  // For before a write: UNAVAILABLE while secondaries are far behind.
+  // Call this before a write. It fails with UNAVAILABLE while secondaries are
+  // far behind.
   absl::Status CheckRoom() const;
 
-  // Calls `committed`, now or from another thread, once every copy has these.
-  // It fails if the slot map is no longer that of `map_epoch`, which was read
-  // before they were applied. They go out at the next Announce.
+  // Calls `committed`, now or from another thread, once every copy has these
+  // marks. It fails if the slot map is no longer that of `map_epoch`, which was
+  // read before they were applied. They go out at the next Announce.
   void Commit(uint64_t map_epoch, std::vector<SlotMark> marks,
               Committed committed) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Fails the writes that wait, and all later ones.
   void Stop() ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // With about `chunk_bytes` of rows for the slots that the server is learning.
-  // It replaces what `batch` had, and keeps its memory.
+  // Gathers the next batch for a server, with about `chunk_bytes` of rows for
+  // the slots that the server is learning. It replaces what `batch` had, and
+  // keeps its memory.
   void Gather(uint64_t server, size_t chunk_bytes, uint32_t first_slot,
               Outgoing& batch);
-  // Returns whether the state now needs a change.
+  // Takes a batch's answers. Returns whether the state now needs a change.
   bool Acknowledge(uint64_t server, const Outgoing& batch,
                    const Parts<Answer>& answers) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // The answers' records are put in `reply`. Without disk for the batch's, or
-  // for the rows that must be spilled, it takes none, and the sender tries
-  // again.
+  // Applies another server's batch, and puts the answers' records in `reply`.
+  // Without disk for the batch's records, or for the rows that must be spilled,
+  // it takes no records, and the sender tries again.
   absl::StatusOr<Parts<Answer>> Receive(const Parts<Section>& batch,
                                         bool has_disk, Encoder& reply);
 
-  // There may be something new to gather whenever this has changed.
+  // A counter that changes whenever there may be something new to gather.
   uint64_t news() const ABSL_LOCKS_EXCLUDED(mutex_);
   void AwaitNews(uint64_t known, SteadyClock::time_point deadline,
                  const std::stop_token& stop) ABSL_LOCKS_EXCLUDED(mutex_);

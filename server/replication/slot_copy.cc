@@ -163,7 +163,7 @@ std::optional<SlotCopy::Sent> SlotCopy::Gather(uint64_t server, Draft& draft) {
   return sent;
 }
 
-// It moves the walk in `sent` on.
+// This advances the walk in `sent`.
 absl::Status SlotCopy::GatherChunks(Draft& draft, Sent& sent) const {
   if (!sent.walk) return absl::OkStatus();
   SlotWalk& walk = *sent.walk;
@@ -227,7 +227,8 @@ bool SlotCopy::Acknowledge(uint64_t server, const Sent& sent,
   }
   if (section.purpose == Section::kLastOfCopy) {
     peer->stage = Peer::kStreaming;
-    // In this order, so that no write past `must_have` is committed without it.
+    // These are set in this order, so that no write past `must_have` is
+    // committed without it.
     committed_ = std::min<uint64_t>(committed_, peer->acknowledged);
     peer->must_have = End().position;
   }
@@ -236,7 +237,8 @@ bool SlotCopy::Acknowledge(uint64_t server, const Sent& sent,
          peer->acknowledged >= peer->must_have.value_or(UINT64_MAX);
 }
 
-// False if the two have too little of their streams left to meet.
+// Brings this copy level with a secondary that ends at `end`. Returns false if
+// the two have too little of their streams left to meet.
 bool SlotCopy::Level(Peer& peer, Mark end, Bytes records) {
   Scratch scratch = {context_.shard.catalog()};
   if (!records.empty() && (open_ || !Apply(records, 0, scratch).ok()))

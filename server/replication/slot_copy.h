@@ -37,16 +37,16 @@ class SlotCopy {
     SlotDigest digest;
   };
 
-  // For all the sections of one batch.
+  // What the sender shares between all the sections of one batch.
   struct Draft {
     Encoder records;
     size_t chunk_bytes_left = 0;
     SteadyClock::duration chunk_time_left{};
   };
 
-  // The same, at the other end.
+  // What the receiver shares between them.
   struct Scratch {
-    StoredTable* Find(uint64_t id);  // As FindTable.
+    StoredTable* Find(uint64_t id);  // It serves as a FindTable.
 
     const Catalog& catalog;
     LogRecord record;
@@ -55,7 +55,7 @@ class SlotCopy {
 
   // What a primary's server has concluded about the others.
   struct Verdict {
-    // It reaches only etcd, and so must not take the others for gone.
+    // The server reaches only etcd, and so must not take the others for gone.
     bool is_cut_off = false;
     std::set<uint64_t> failing;  // Writes should go on without these.
   };
@@ -66,11 +66,12 @@ class SlotCopy {
   void Assign(const ClusterState& state, bool recognized)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // As the primary.
+  // The primary's methods follow.
 
-  // Under the slot's lock. Null if no other copy needs the records.
+  // Call this under the slot's lock. It returns null if no other copy needs the
+  // records.
   Tail* tail() { return keeps_tail_ ? &tail_ : nullptr; }
-  // Every copy that counts has this much.
+  // The position that every copy which counts toward a commit has reached.
   uint64_t committed() const { return committed_; }
 
   std::optional<Sent> Gather(uint64_t server, Draft& draft)
@@ -79,26 +80,28 @@ class SlotCopy {
   bool Acknowledge(uint64_t server, const Sent& sent, const Answer& answer,
                    Bytes records) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // For each secondary, whether it holds what this copy does, or nothing if the
-  // copies change first.
+  // Returns a future for each secondary, which says whether it holds what this
+  // copy does, or nothing if the copies change first.
   std::vector<std::pair<uint64_t, std::future<std::optional<bool>>>> Compare()
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // So that the tail need not be kept for it.
+  // Gives up copying to a server, so that the tail need not be kept for it.
   void StopCopyingTo(uint64_t server) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // If this is still the primary: ends an election, admits a learner that is
-  // ready, and removes copies that are leaving, failing or not trusted. If it
-  // is damaged, it names another primary, which then removes it.
+  // Edits the state if this is still the primary. It ends an election, admits a
+  // learner that is ready, and removes copies that are leaving, failing or not
+  // trusted. If this copy is damaged, it names another primary, which then
+  // removes it.
   void Amend(const Verdict& verdict, ClusterState& state)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // As another copy.
+  // The methods of a secondary or a learner follow.
 
   Answer Receive(const Section& section, Bytes records, Scratch& scratch,
                  Encoder& reply) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Whether it has rows that it should not. It stays so until Wipe.
+  // Whether the server has rows of the slot that it should not. It stays so
+  // until Wipe.
   bool NeedsWipe() ABSL_LOCKS_EXCLUDED(mutex_);
   void Wipe() ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -106,7 +109,7 @@ class SlotCopy {
   enum Role : uint8_t { kNone, kUnrecognized, kLearner, kSecondary, kPrimary };
   enum Contents : uint8_t { kStale, kEmpty, kStream };
 
-  // It answers with nothing if it is dropped.
+  // A comparison that is dropped answers with nothing.
   using Promise = std::promise<std::optional<bool>>;
   struct Abandon {
     void operator()(Promise* promise) const {
@@ -121,7 +124,8 @@ class SlotCopy {
     enum Stage : uint8_t { kAsking, kAhead, kCopying, kStreaming, kFailed };
 
     bool needs_tail() const { return counts() || stage == kCopying; }
-    // A learner does from when it has all the rows.
+    // Whether commits wait for it. They wait for a learner once it has all the
+    // rows.
     bool counts() const { return in_sync || must_have.has_value(); }
 
     ClusterState::Copy copy;
@@ -146,7 +150,7 @@ class SlotCopy {
   bool Elect(uint64_t epoch, ClusterState::Placement& placement) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void BeginCopy(Peer& peer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // What all have, but for one.
+  // Returns the position that all peers have reached, leaving out `except`.
   uint64_t Floor(const Peer* except) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void UpdateCommitted() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -24,13 +24,14 @@ class SlotWalk {
   absl::StatusOr<uint64_t> Read(Shard& shard, uint32_t slot, Encoder& out);
 
  private:
-  std::vector<uint64_t> tables_;  // From the back.
+  std::vector<uint64_t> tables_;  // They are read from the back.
   // A waiting key can become a row, and must not pass the walk as it does.
   KeyState key_state_ = kWaiting;
   uint64_t hash_ = 0;
 };
 
-// With the position that it is of. Writes to the slot wait for it.
+// Returns a slot's digest, and the position that it was taken at. Writes to the
+// slot wait meanwhile.
 std::pair<SlotDigest, uint64_t> DigestOf(Shard& shard, uint32_t slot);
 
 }  // namespace sherwood

@@ -24,8 +24,8 @@ class Tail {
     records_.push_back({position, std::exchange(spare_, {})});
   }
 
-  // Appends those after `after`, up to `through`, until `out` has `most_bytes`.
-  // Returns the position that it has reached.
+  // Appends the records after `after`, up to `through`, until `out` has
+  // `most_bytes`. Returns the position that it has reached.
   uint64_t Read(uint64_t after, uint64_t through, size_t most_bytes,
                 Encoder& out) const {
     const MutexLock lock(mutex_);

@@ -8,16 +8,17 @@
 
 namespace sherwood {
 
-// A bound on the bytes that calls hold at once. One that wants more than all of
-// them gets them all, and so runs alone. Thread-safe.
+// A bound on the bytes that calls hold at once. A call that wants more than the
+// whole budget gets all of it, and so runs alone. Thread-safe.
 class Budget {
  public:
-  // Returns its bytes when the last copy goes, even after the budget has.
+  // A grant returns its bytes when its last copy is destroyed, and may outlive
+  // the budget.
   using Grant = std::shared_ptr<const void>;
 
   explicit Budget(size_t limit_bytes);
 
-  // Null if the bytes are not to be had now.
+  // Returns null if the bytes are not free now.
   Grant Take(size_t bytes);
 
   // Waits in line without holding a thread: `then` runs here, or on the thread
@@ -31,10 +32,9 @@ class Budget {
   // runs alone.
   void Withhold(size_t bytes);
 
-  // If the line has stood still since then, it gets the bytes of the grants
-  // from before, as if those had ended. As much again as the limit may be held
-  // in that way. It is for holders that wait on a client, which may have
-  // frozen.
+  // If the line has not moved since `time`, this gives it the bytes of older
+  // grants, as if those had ended. As much again as the limit may be held in
+  // that way. It is for holders that wait on a client, which may have frozen.
   void SetAsideOlderThan(SteadyClock::time_point time);
 
   size_t limit_bytes() const { return limit_bytes_; }

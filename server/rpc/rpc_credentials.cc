@@ -23,8 +23,9 @@ std::string_view ViewOf(const grpc_slice& slice) {
           GRPC_SLICE_LENGTH(slice)};
 }
 
-// Over gRPC's C API. In C++ a certificate is either fixed, or read from files
-// unchecked, where a key that is replaced a moment late fails every handshake.
+// These credentials use gRPC's C API. In C++ a certificate is either fixed, or
+// read from files unchecked, where a key that is replaced a moment late fails
+// every handshake.
 class TlsCredentials final : public grpc::ServerCredentials {
  public:
   TlsCredentials(const Access& access, RpcMetrics& metrics)

@@ -14,8 +14,8 @@
 
 namespace sherwood {
 
-// Counts calls by their method. It is a few additions for a call, and nothing
-// for a key. Thread-safe.
+// Counts calls by their method. That costs a few additions for a call, and
+// nothing for a key. Thread-safe.
 class RpcMetrics {
  public:
   // One method's counters. It is cheap to copy.
@@ -23,7 +23,7 @@ class RpcMetrics {
    public:
     void CountCall(SteadyClock::duration time, size_t received_bytes,
                    size_t sent_bytes) const;
-    // For a call that failed, or some of whose slots did.
+    // Counts a call that failed, in whole or in some slots.
     void CountError(absl::StatusCode code) const;
     void CountKeys(size_t keys) const;
 
@@ -43,8 +43,8 @@ class RpcMetrics {
 
   RpcMetrics();
 
-  // For a path such as "/sherwood.v1.Rows/Pull". The same path gives the same
-  // counters.
+  // Returns the counters for a path such as "/sherwood.v1.Rows/Pull". The same
+  // path gives the same counters.
   Method Of(const std::string& path) {
     return {*this, path.substr(path.rfind('/') + 1)};
   }
@@ -56,7 +56,7 @@ class RpcMetrics {
   void CountLaneClosed(size_t bytes);
   void CountLaneCall() { lane_calls_.Increment(); }
 
-  uint64_t errors() const { return error_count_; }  // Of every kind.
+  uint64_t errors() const { return error_count_; }  // Errors of every kind.
 
   std::vector<prometheus::MetricFamily> Collect() const {
     return registry_.Collect();

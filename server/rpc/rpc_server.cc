@@ -78,19 +78,19 @@ class Host final : public grpc::Service {
     builder.RegisterService(this);
   }
 
-  // It can return only once the server has begun to shut down.
+  // This can return only once the server has begun to shut down.
   void AwaitNoCalls() {
     MutexLock lock(mutex_);
     while (calls_ > 0) no_calls_.wait(lock);
   }
 
-  // For after the server has shut down, and the calls have ended.
+  // Call this after the server has shut down, and the calls have ended.
   void Stop() {
     queue_->Shutdown();
     for (std::thread& thread : threads_) thread.join();
   }
 
-  // As in "sherwood.v1.Rows".
+  // The service's name, as in "sherwood.v1.Rows".
   std::string name() const {
     const std::string& path = hosted_.service.begin()->first;
     return path.substr(1, path.rfind('/') - 1);
@@ -110,7 +110,7 @@ class Host final : public grpc::Service {
 
     int method;
     Stage stage = kExpected;
-    bool is_transfer = false;  // Of its request, or of its reply.
+    bool is_transfer = false;  // Its request or its reply is in Transfers.
     SteadyClock::time_point arrived;
     size_t received_bytes = 0;
     size_t most_reply_bytes = 0;
@@ -158,7 +158,7 @@ class Host final : public grpc::Service {
     }
   }
 
-  // The first of that name, or nothing.
+  // Returns the first header of that name, or "".
   static std::string_view Header(const Call& call, const char* name) {
     const auto [first, end] = call.context.client_metadata().equal_range(name);
     return first == end
@@ -197,7 +197,8 @@ class Host final : public grpc::Service {
 
   Budget::Grant Begin(Call* call, Transfers::Direction direction, size_t bytes,
                       const Transfers::Then& then) {
-    // For clients that still answer pings, and may have set no deadline.
+    // Cancelling is for clients that still answer pings, and may have set no
+    // deadline.
     const auto cancel = [call] {
       spdlog::warn("cancelled a call of {}, which stopped sending or reading",
                    call->context.peer());

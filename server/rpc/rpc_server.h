@@ -29,7 +29,7 @@ class RpcServer {
   // Gives calls in flight a few seconds to end, then cancels them.
   virtual ~RpcServer() = default;
 
-  // Of the first address.
+  // The port of the first address.
   virtual uint16_t port() const = 0;
 };
 

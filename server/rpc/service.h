@@ -15,10 +15,10 @@ namespace sherwood {
 // the caller that nothing has changed.
 using Respond = std::function<void(const absl::StatusOr<Rope>& reply)>;
 
-// What to tell the caller of a change whose commit has ended so.
+// Returns what to tell the caller of a change, given the outcome of its commit.
 inline absl::Status AfterCommit(const absl::Status& committed) {
   if (committed.ok()) return committed;
-  // Only the wait for other copies fails so.
+  // Only the wait for other copies fails with UNAVAILABLE.
   const char* cause =
       absl::IsUnavailable(committed) ? "" : "the log is failing: ";
   return absl::UnknownError(cause + std::string(committed.message()));
@@ -30,12 +30,12 @@ using Handler =
 struct Method {
   Role needs;
   Handler handler;
-  // For a method whose replies may be large: the size of this request's, at
-  // most. The handler is not called until there is memory for it.
+  // A method whose replies may be large sets this, which bounds the reply to a
+  // request. The handler is not called until there is memory for it.
   std::function<size_t(const Rope& request)> reply_bytes;
 };
 
-// By their full paths, such as "/sherwood.v1.Rows/Pull".
+// A service's methods by their full paths, such as "/sherwood.v1.Rows/Pull".
 using Service = std::map<std::string, Method>;
 
 // Each service has threads of its own, so that none can starve another.

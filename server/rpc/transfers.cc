@@ -19,7 +19,8 @@ void Transfers::Join(Id id, const Wanted& wanted, const Then& then) {
                                           });
 }
 
-// False if its client is late. It then joins the line once that has ended.
+// Returns false if the client has a late transfer. This one then joins the line
+// again once that has ended.
 bool Transfers::Start(Id id, const Wanted& wanted, const Then& then) {
   const MutexLock lock(mutex_);
   const auto late = late_.find(wanted.client);
@@ -53,7 +54,8 @@ void Transfers::Watch(SteadyClock::time_point now) {
         std::exchange(transfer.cancel, nullptr)();
     }
   }
-  // A little later, so that a client is known to be late by then.
+  // Memory is set aside a little later, so that a client is known to be late by
+  // then.
   for (Budget& budget : budgets_)
     budget.SetAsideOlderThan(now - kPatience - kPatience / 8);
 }

@@ -38,9 +38,9 @@ class Transfers {
 
   size_t limit_bytes() const { return budgets_[kRequest].limit_bytes(); }
 
-  // Returns the memory if it is to be had now. Otherwise the transfer waits in
-  // line, and `then` gets it, on any thread. While one of a client's transfers
-  // is late its others wait, or each would hold the line up in its turn.
+  // Returns the memory if it is free now. Otherwise the transfer waits in line,
+  // and `then` gets it, on any thread. While one of a client's transfers is
+  // late its others wait, or each would hold the line up in its turn.
   Budget::Grant Begin(Id id, const Wanted& wanted, const Then& then)
       ABSL_LOCKS_EXCLUDED(mutex_);
   void End(Id id) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -62,7 +62,7 @@ class Transfers {
       budget.Withhold(is_narrow ? limit_bytes() / 4 * 3 : 0);
   }
 
-  // For several times a second.
+  // Call this several times a second.
   void Watch(SteadyClock::time_point now) ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:

@@ -11,11 +11,11 @@
 
 namespace sherwood {
 
-// What every kind of server says of itself, but for its time.
+// What every kind of server says of itself, except for its time.
 v1::Server DescribeProcess(uint32_t shard, const SlotMap& map, RowMemory& rows,
                            const MemoryPlan& memory, RpcMetrics& metrics);
 
-// sherwood.v1.Admin. `node` is null in a fixed cluster.
+// The handlers of sherwood.v1.Admin. `node` is null in a fixed cluster.
 Service AdminService(Engine& engine, Durability& durability, Groups& groups,
                      const MemoryPlan& memory, RpcMetrics& metrics, Node* node);
 

@@ -5,7 +5,8 @@
 
 namespace sherwood {
 
-// sherwood.v1.Checkpoints, for one thread. With null, every call is refused.
+// The handlers of sherwood.v1.Checkpoints, for one thread. If `checkpoints` is
+// null, every call is refused.
 Service CheckpointsService(Checkpoints* checkpoints);
 
 }  // namespace sherwood

@@ -121,7 +121,8 @@ absl::StatusOr<Rope> Feed::GetChanges(const Rope& message) {
       (*reply.mutable_absent_tables())[id] = ToFailure(table.status());
     }
   }
-  // After the lookups, so that it has whatever replaced an absent table.
+  // The list comes after the lookups, so that it has whatever replaced an
+  // absent table.
   AddList(request.list_digest(), reply);
 
   ChangedRows& changed = page->rows;

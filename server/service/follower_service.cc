@@ -26,7 +26,7 @@ absl::Status CheckEpoch(const Follower& follower, uint64_t map_epoch) {
                    map.slots(), ", so connect again"));
 }
 
-// As Model::Find, but it says why a table has not come.
+// Like Model::Find, but it says why a table has not come.
 template <typename NameOrId>
 absl::StatusOr<const Model::Table*> FindServed(const Follower& follower,
                                                const Model& model,
@@ -61,7 +61,7 @@ class FollowerReader final : public RowReader {
     return &table->record.config;
   }
 
-  // It has no rows in another shard's slots, so those read as zeros.
+  // The follower has no rows in another shard's slots, so those read as zeros.
   absl::StatusOr<std::vector<SlotFailure>> Pull(
       const RoutedKeys& routed, bool, Engine::PullOutput output) override {
     Model::Read(tables_, routed, output.rows, output.found);
@@ -170,7 +170,8 @@ absl::StatusOr<v1::ListTablesReply> ListServedTables(
   return reply;
 }
 
-// It lets a program that serves build its model as the one that trains does.
+// CreateTable only finds a table here, so that a serving program can build its
+// model as the trainer does.
 absl::StatusOr<v1::TableRecord> CreateServedTable(
     Follower& follower, const v1::TableConfig& request) {
   if (request.new_id() != 0) return ReadOnly();

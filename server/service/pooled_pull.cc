@@ -40,7 +40,7 @@ struct Summing {
   // Adds the rows of the next keys, which are those of `plan`.
   void Add(const KeyPlan& plan, const float* rows, const bool* rows_found);
 
-  PooledArray<uint32_t> sizes;  // Of each bag: the keys yet to be added.
+  PooledArray<uint32_t> sizes;  // Each bag's keys yet to be added.
   PooledArray<float> weights;
   PooledArray<float> sums;
   PooledArray<bool> found;

@@ -26,7 +26,7 @@ absl::Status DecodePull(const Rope& message, v1::PullRequest& request,
                  {Request::kKeyTablesFieldNumber, fields.key_tables}});
 }
 
-// It is 0 for a request that will be refused.
+// Returns 0 for a request that will be refused.
 size_t PullReplyBytes(const RowReader& reader, const Rope& message) {
   v1::PullRequest request;
   KeyFields fields;

@@ -25,25 +25,25 @@ class RowReader {
   virtual ~RowReader() = default;
 
   virtual uint32_t slots() const = 0;
-  // As in PullReply.
+  // The value for PullReply.version.
   virtual uint64_t version() const { return 0; }
-  // It is 0 for a table that the server does not know.
+  // Returns 0 for a table that the server does not know.
   virtual uint32_t DimOf(uint64_t table_id) const = 0;
 
-  // A call does this first, and then opens its tables in order.
+  // A call begins with this, and then opens its tables in order.
   virtual absl::Status Begin(uint64_t map_epoch, const v1::Marks& seen) = 0;
   virtual absl::StatusOr<const TableConfig*> Open(uint64_t table_id) = 0;
 
-  // As Engine::Pull. This and Scan are pending, as in ColdReads, if they need a
-  // disk that this reader may not wait for.
+  // Pulls as Engine::Pull does. Pull and Scan return ColdReads::Pending if they
+  // need a disk that this reader may not wait for.
   virtual absl::StatusOr<std::vector<SlotFailure>> Pull(
       const RoutedKeys& routed, bool training, Engine::PullOutput output) = 0;
 
-  // These two are for a call that has opened one table. The first returns the
-  // `process` of the scan's cursors, or why the scan cannot go on.
+  // CheckScan and Scan are for a call that has opened one table. CheckScan
+  // returns the `process` of the scan's cursors, or why the scan cannot go on.
   virtual absl::StatusOr<uint64_t> CheckScan(
       const v1::ScanRequest& request) = 0;
-  // As ScanRows, or ScanHottest.
+  // Scans as ScanRows or ScanHottest does.
   virtual absl::StatusOr<std::optional<ScanCursor>> Scan(
       const v1::ScanRequest& request, const PageWanted& wanted, RowPage& page,
       uint64_t& compared) = 0;

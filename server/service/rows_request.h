@@ -18,8 +18,8 @@
 
 namespace sherwood {
 
-// The bulk fields that hold a request's keys. It has either the first, or the
-// other two.
+// The bulk fields that hold a request's keys. A request has either `keys`, or
+// the other two.
 struct KeyFields {
   Rope keys;
   Rope routed_keys;
@@ -32,7 +32,8 @@ struct RowsRequest {
   using OpenTable =
       absl::FunctionRef<absl::StatusOr<const TableConfig*>(uint64_t id)>;
 
-  // With no kind it is a pull. This allocates nothing for each key.
+  // Reads a request's tables, and checks its sizes. Without a `kind` it is a
+  // pull. This allocates nothing for each key.
   static absl::StatusOr<RowsRequest> Read(
       const google::protobuf::RepeatedPtrField<v1::TablePart>& parts,
       const KeyFields& fields, std::optional<WriteKind> kind, OpenTable open);
@@ -46,7 +47,7 @@ struct RowsRequest {
   std::vector<const TableConfig*> tables;
   std::vector<uint32_t> widths;
   std::vector<size_t> table_sizes;
-  // These two count as the request does, with any repeats.
+  // The two counts include any repeated keys.
   size_t key_count = 0;
   size_t value_count = 0;
   std::shared_ptr<const RoutedKeys> routed;

@@ -9,7 +9,7 @@
 
 namespace sherwood {
 
-// sherwood.v1.Rows: decodes, checks sizes, calls the shard and encodes.
+// The handlers of sherwood.v1.Rows, on a training server.
 Service RowsService(Engine& engine, Durability& durability, Groups& groups,
                     const MemoryPlan& memory, RpcMetrics& metrics);
 

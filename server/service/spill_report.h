@@ -16,8 +16,8 @@ absl::Status CheckCanSpill(Shard& shard, const std::string& table);
 // Returns nothing unless some table spills. It waits for no disk.
 std::optional<v1::Spill> DescribeSpill(Engine& engine);
 
-// For a reply that turns keys away. It names the tables that spill and what
-// they lack, if they are full.
+// Adds to a reply that turns keys away which tables spill and what they lack,
+// if they are full.
 void ExplainFullness(Engine& engine, v1::WriteReply& reply);
 
 }  // namespace sherwood

@@ -10,7 +10,8 @@ namespace sherwood {
 template <typename Request>
 inline constexpr size_t kMaxBytesOf = kMaxHeadBytes;
 
-// For a method whose messages are small, and which answers before it returns.
+// Returns the handler of a method whose messages are small, and which answers
+// before it returns.
 template <typename Context, typename Request, typename Reply, typename... More>
 Handler HandlerFor(Context& context,
                    absl::StatusOr<Reply> (*function)(Context&, const Request&,
@@ -27,7 +28,7 @@ Handler HandlerFor(Context& context,
   };
 }
 
-// The same, for a method that not every server has the context for.
+// Like HandlerFor, but if `context` is null the handler fails with `otherwise`.
 template <typename Context, typename Function>
 Handler HandlerIf(Context* context, Function* function, const char* otherwise) {
   if (context != nullptr) return HandlerFor(*context, function);

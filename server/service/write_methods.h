@@ -8,7 +8,7 @@
 namespace sherwood {
 
 // The methods of sherwood.v1.Rows that write. They answer after the commit.
-// Unless it `may_wait`, a call that needs the disk is pending, as in ColdReads.
+// Without `may_wait`, a call that needs the disk ends with ColdReads::Pending.
 Service WriteMethods(Engine& engine, Durability& durability, Groups& groups,
                      RpcMetrics& metrics, bool may_wait);
 

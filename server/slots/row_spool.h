@@ -18,7 +18,7 @@ class RowSpool final : public RowSink {
   using OnStall = std::function<void(const absl::Status&)>;
   struct Limits {
     size_t most_bytes;
-    size_t sorted_bytes;  // These wait besides, in a RowSorter.
+    size_t sorted_bytes;  // This much more may wait in a RowSorter.
   };
   static constexpr std::chrono::seconds kPatience{3};
 
@@ -37,7 +37,7 @@ class RowSpool final : public RowSink {
   void GiveUp(const absl::Status& why) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status status() ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // For after the last row. Returns once all are in the file.
+  // Call this after the last row. It returns once all are in the file.
   absl::Status Finish() ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
@@ -47,7 +47,7 @@ class RowSpool final : public RowSink {
     size_t bytes = 0;
   };
 
-  // False if it has given up.
+  // Returns false if the spool has given up.
   bool AwaitRoom(MutexLock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void NoteAdded(size_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Seal() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -56,7 +56,7 @@ class RowSpool final : public RowSink {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   RowsWriter& writer_;
-  RowSorter sorter_;  // The thread's, for as long as bytes are waiting.
+  RowSorter sorter_;  // The thread owns it while bytes are waiting.
   const size_t most_bytes_;
   const OnStall on_stall_;
   Mutex mutex_;  // Taken last, under a slot's lock.
@@ -64,7 +64,7 @@ class RowSpool final : public RowSink {
   std::condition_variable drained_;
   Bundle filling_ ABSL_GUARDED_BY(mutex_);
   std::deque<Bundle> full_ ABSL_GUARDED_BY(mutex_);
-  // Of those, and of the one that is being written.
+  // The size of the full bundles, and of the one that is being written.
   size_t waiting_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Status status_ ABSL_GUARDED_BY(mutex_);
   std::jthread thread_;

@@ -44,8 +44,8 @@ std::shared_ptr<const SlotAssignment> Shard::assignment() const {
 absl::StatusOr<std::shared_ptr<const SlotAssignment>> Shard::AssignmentAt(
     uint64_t map_epoch) const {
   std::shared_ptr<const SlotAssignment> now = assignment();
-  // One that has restarted knows the map of its last life, and has no part in
-  // it.
+  // A server that has restarted knows the map of its last life, and has no part
+  // in it.
   if (map_epoch == 0 ||
       (map_epoch == now->map.epoch && now->index != SlotAssignment::kNoIndex))
     return now;

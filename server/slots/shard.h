@@ -34,14 +34,14 @@ struct SlotAssignment {
 // it serves. Engine does the pulling and writing. Thread-safe.
 class Shard {
  public:
-  // With an unassigned map it is for an elastic cluster, and has all the slots
-  // while it recovers.
+  // A shard with an unassigned map belongs to an elastic cluster, and has all
+  // the slots while it recovers.
   Shard(uint32_t index, SlotMap slot_map, WallClock clock,
         size_t memory_limit_bytes = SIZE_MAX);
 
   Catalog& catalog() { return catalog_; }
   RowMemory& memory() { return memory_; }
-  // It is open once a data directory is.
+  // The cold store is open once a data directory is.
   ColdStore& cold_store() { return cold_store_; }
   Slot& slot(uint32_t index) { return slots_[index]; }
   Cell cell(uint32_t slot, StoredTable& table, KeyState key_state = kRows) {
@@ -52,22 +52,24 @@ class Shard {
   }
   uint32_t slot_count() const { return stored_.map.slots(); }
 
-  // These two count in its own slots.
+  // Usage and OwnKeys count only the slots that the shard is the primary of.
   TableUsage Usage(const Catalog::Entry& table) const;
   size_t OwnKeys(StoredTable& table, KeyState key_state) const;
 
-  // UNAVAILABLE, saying why, if some slot of the cluster has no copy.
+  // Fails with UNAVAILABLE, saying why, if some slot of the cluster has no
+  // copy.
   absl::Status CheckNoneLost(const SlotAssignment& assignment) const;
-  // This also fails if one of its own slots is not open.
+  // Like CheckNoneLost, but also fails if one of its own slots is not open.
   absl::Status CheckServes(const SlotAssignment& assignment) const;
-  // DATA_LOSS if one of its own slots has lost a write.
+  // Fails with DATA_LOSS if one of its own slots has lost a write.
   absl::Status CheckHas(std::span<const SlotMark> seen) const;
   // Returns the mark that each slot is to check.
   std::vector<Mark> BySlot(std::span<const SlotMark> marks) const;
 
   std::shared_ptr<const SlotAssignment> assignment() const
       ABSL_LOCKS_EXCLUDED(mutex_);
-  // This fails if the caller has another map. 0 is any.
+  // Returns the assignment, or fails if the caller has another map. An epoch of
+  // 0 accepts any.
   absl::StatusOr<std::shared_ptr<const SlotAssignment>> AssignmentAt(
       uint64_t map_epoch) const;
   void set_assignment(SlotAssignment assignment) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -77,7 +79,7 @@ class Shard {
   std::vector<uint32_t> own_slots() const { return assignment()->own_slots; }
   uint32_t index() const { return assignment()->index; }
 
-  // These are set before serving.
+  // The journal and the keeper are set before serving.
   void set_journal(Journal* journal) { journal_ = journal; }
   Journal* journal() const { return journal_; }
   void set_keeper(StateKeeper* keeper) { keeper_ = keeper; }

@@ -23,9 +23,10 @@ class ShardCapture {
   };
   using OnSlot = std::function<void(const SlotHistory&)>;
 
-  // Takes no time for each row. A table's tag is its place among `sources`.
+  // Beginning touches no row. A table's tag is its place among `sources`.
   // `on_slot` is called at each slot's moment, and `on_stall` is as in
-  // RowSpool. `saves` is 0 for a snapshot, and otherwise how many share memory.
+  // RowSpool. `saves` is 0 for a snapshot, and otherwise the number of saves
+  // that share the memory for spools.
   ShardCapture(Shard& shard, std::span<const uint32_t> slots,
                std::span<const Source> sources, RowsWriter& writer,
                const OnSlot& on_slot = {}, RowSpool::OnStall on_stall = {},
@@ -37,13 +38,13 @@ class ShardCapture {
   absl::Status Run(const std::stop_token& stop,
                    std::atomic<uint64_t>& done_bytes);
 
-  // Of all the rows that it looks at.
+  // The size of all the rows that the capture looks at.
   uint64_t total_bytes() const { return total_bytes_; }
   TableUsage usage(uint32_t tag) const;
-  // These two are for each slot, and the second for a snapshot.
+  // These return a value for each slot. Only a snapshot has cold digests.
   std::vector<TableUsage> usages(uint32_t tag) const;
   std::vector<uint64_t> cold_digests(uint32_t tag) const;
-  // No row that it writes is later.
+  // The table's time. No captured row was written later.
   TableTime time(uint32_t tag) const { return tables_[tag].time; }
   std::vector<bool> whole_slots(uint32_t tag) const;
 

@@ -22,7 +22,7 @@ auto Decided(Shard& shard, Decide decide) {
   return status.ok() ? result : status;
 }
 
-// Those of the shard's slots that the table's restore has yet to load.
+// Returns those of the shard's slots that the table's restore has yet to load.
 std::vector<uint32_t> SlotsToLoad(const Shard& shard, const TableRecord& table);
 
 // Some of a table's slots, whose copies all have the rows of a restore.
@@ -32,7 +32,8 @@ struct LoadedShare {
   std::span<const uint32_t> slots;
 };
 
-// A table's last slot ends its restore.
+// Records loaded slots in the cluster's state. A table's last slot ends its
+// restore.
 absl::Status NoteLoaded(StateKeeper& keeper,
                         std::span<const LoadedShare> shares);
 

@@ -59,7 +59,7 @@ bool Cleaner::CleanEmptiest(std::span<const Catalog::Table> tables,
             std::tuple(share, each->rows.get(), file);
     }
   }
-  // Past the limit, it goes on only when no file is on its way out.
+  // Past the limit, cleaning goes on only when no file is on its way out.
   if (table == nullptr ||
       (usage.file_bytes() > usage.active_bytes &&
        usage.file_bytes() + emptiest->live_bytes() >
@@ -69,7 +69,7 @@ bool Cleaner::CleanEmptiest(std::span<const Catalog::Table> tables,
   ColdFile::Notes& notes = emptiest->notes();
   table->cold().Seal(*emptiest);
   absl::Status status;
-  // Damage spares the other runs, and may be to garbage.
+  // Damage does not stop the other runs, and may affect only garbage.
   for (ColdRun run = ColdRun::From(emptiest, emptiest->first());
        run.first < run.end && notes.live > 0 && !stop.stop_requested() &&
        (status.ok() || absl::IsDataLoss(status));

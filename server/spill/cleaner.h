@@ -13,13 +13,13 @@ namespace sherwood {
 // It also brings rows back into memory for tables that no longer spill.
 class Cleaner {
  public:
-  // For once a recovery has loaded its indexes: until then, every file seems
-  // empty.
+  // Start the cleaner only once a recovery has loaded its indexes. Until then,
+  // every file seems empty.
   explicit Cleaner(Shard& shard);
 
  private:
   void Run(const std::stop_token& stop);
-  // These two return whether there is more to do at once.
+  // CleanEmptiest and Refill return whether there is more to do at once.
   bool CleanEmptiest(std::span<const Catalog::Table> tables,
                      const std::stop_token& stop);
   bool Refill(StoredTable& table);

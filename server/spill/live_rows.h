@@ -26,8 +26,8 @@ void ForEachSlotRun(const Shard& shard, std::span<Item> items, KeyOfItem key_of,
 
 // Some neighbouring records of a file.
 struct ColdRun {
-  // From `first` on, as many as it pays to read at once. It is empty at the end
-  // of the file.
+  // Returns as many records from `first` on as it pays to read at once. The run
+  // is empty at the end of the file.
   static ColdRun From(std::shared_ptr<ColdFile> file, uint32_t first);
 
   std::shared_ptr<ColdFile> file;
@@ -37,8 +37,9 @@ struct ColdRun {
 
 struct LiveRows {
   std::vector<const ColdRecord*> records;  // They are in `reads`.
+  // The first failure to read a record. `records` still has the others.
   absl::Status
-      status;  // The first failure to read one. The others are still there.
+      status;
 };
 
 // Reads cold rows in the order of their files, which is many times faster than
@@ -46,8 +47,8 @@ struct LiveRows {
 LiveRows ReadLiveRows(Shard& shard, StoredTable& table,
                       std::span<const ColdRun> runs, ColdReads& reads);
 
-// The same, for about `count` of the table's cold rows, from evenly spread
-// runs. `random` says where those start.
+// Like ReadLiveRows, for about `count` of the table's cold rows, from evenly
+// spread runs. `random` says where those start.
 LiveRows SampleLiveRows(Shard& shard, StoredTable& table, size_t count,
                         uint64_t random, ColdReads& reads);
 
@@ -55,7 +56,8 @@ inline RowMetadata MetadataOf(const ColdRow& row) {
   return MetadataOf(row.bytes.data());
 }
 
-// The earliest last write of some rows, on a clock that is at `now`.
+// Returns the earlier of `oldest` and the row's last write, on a clock that is
+// at `now`.
 inline uint64_t OlderOf(uint64_t oldest, const ColdRow& row, uint64_t now) {
   return std::min(oldest, SaturatingSub(now, MetadataOf(row).AgeAt(now)));
 }

@@ -7,7 +7,8 @@ namespace sherwood {
 // The room that some slots must have on any server that holds them. It does not
 // depend on which of their rows are cold here.
 struct SlotNeeds {
-  // A cold key's entry, where indexes may take three quarters of memory.
+  // The memory for a cold key's entry, given that indexes may take three
+  // quarters of it.
   static constexpr uint64_t kMemoryBytesPerKey = 10;
 
   SlotNeeds(Shard& shard, std::span<const uint32_t> slots) {

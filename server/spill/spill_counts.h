@@ -9,7 +9,7 @@
 namespace sherwood {
 
 // A table's rows and its pulled rows, by whether they were in memory. The rows
-// include those of slots that the server only follows.
+// include those of the server's secondary copies.
 struct SpillCounts {
   // The table keeps totals and their cold parts, which change meanwhile.
   explicit SpillCounts(StoredTable& table)
@@ -24,7 +24,8 @@ struct SpillCounts {
   uint64_t hot_hits;
 };
 
-// At 1, memory has no room for the indexes of more cold rows.
+// Returns how much of their room the indexes of cold rows take. At 1, memory
+// has none for more.
 inline double IndexFullness(Shard& shard) {
   uint64_t bytes = 0;
   for (const Catalog::Table& table : shard.catalog().List())

@@ -5,8 +5,8 @@
 namespace sherwood {
 
 // Whether the table's rows may go to the disk. One that no longer has `spill`
-// does until its last cold row is back, and while a log from when it had is
-// replayed.
+// still does until its last cold row is back in memory, and during the replay
+// of a log from when it had `spill`.
 inline bool Spills(Shard& shard, const Catalog::Entry& table) {
   const ColdStore& store = shard.cold_store();
   return store.is_open() &&
@@ -37,9 +37,11 @@ struct SpillMarks {
 
   size_t wait;   // Past this, writes wait for rows to be spilled.
   size_t start;  // Past this, rows are spilled in the background.
+  // Up to this, rows come back to a table that no longer spills.
   size_t
-      refill;  // Up to this, rows come back to a table that no longer spills.
-  // What other tables leave for hot rows, and the most that indexes may take.
+      refill;
+  // `floor` is what other tables leave for hot rows, and `most_index` is the
+  // most that indexes may take.
   size_t floor;
   size_t most_index;
 };

@@ -182,7 +182,7 @@ absl::Status SpillRounds::Spill(StoredTable& table,
   return absl::OkStatus();
 }
 
-// It waits a while, if cleaning and the next snapshot would make room.
+// This waits a while, if cleaning and the next snapshot would make room.
 absl::Status SpillRounds::AwaitDiskRoom(uint64_t bytes,
                                         const std::stop_token& stop) {
   const ColdStore& store = shard_.cold_store();

@@ -17,16 +17,16 @@ inline absl::Status NothingToSpill() {
 
 // Moves the coldest rows to the disk, a few MiB in each round. For one thread.
 //
-// A hand goes round the slots. A slot is a fair sample of all tables, so the
-// coldest eighth of what the hand passes is, near enough, among the coldest of
-// the server. Rows are copied out, written with no lock held, and only then
+// A clock hand goes round the slots. A slot is a fair sample of all tables, so
+// the coldest eighth of what the hand passes is, near enough, among the coldest
+// of the server. Rows are copied out, written with no lock held, and only then
 // taken from their maps. So a failing disk loses nothing.
 class SpillRounds {
  public:
   explicit SpillRounds(Shard& shard) : shard_(shard) {}
 
-  // It fails with NothingToSpill if these tables have no hot rows. Any trouble
-  // with the disk is UNAVAILABLE.
+  // Runs one round. It fails with NothingToSpill if these tables have no hot
+  // rows. Any trouble with the disk is UNAVAILABLE.
   absl::Status Run(std::span<const Catalog::Table> tables,
                    const std::stop_token& stop);
 
@@ -57,7 +57,7 @@ class SpillRounds {
   std::unique_ptr<Recency> recency_;
   std::optional<RowMemory::Claim> recency_claim_;
   size_t bytes_since_tick_ = 0;
-  // The hand.
+  // The position of the hand.
   size_t slot_index_ = 0;
   uint64_t hash_ = 0;
   std::vector<Candidate> candidates_;

@@ -65,7 +65,8 @@ bool Spiller::IsFullFor(const Catalog::Entry& table) const {
   return is_full() || shard_.memory().is_short_elsewhere() || IsStranded(table);
 }
 
-// Whether it no longer has `spill`, and its rows would not all fit memory.
+// Whether the table no longer has `spill`, and its rows would not all fit
+// memory.
 bool Spiller::IsStranded(const Catalog::Entry& table) const {
   const RowMemory& memory = shard_.memory();
   if (table.record.config.spill) return false;
@@ -136,7 +137,8 @@ std::vector<Catalog::Table> Spiller::Look() {
   const bool is_full = is_disk_full || census.index_bytes >= marks.most_index;
   is_full_.Set(is_full);
   is_disk_full_.Set(is_disk_full);
-  // At its floor, there is only what lies above the mark where spilling starts.
+  // With hot rows at their floor, other tables get only what lies above the
+  // mark where spilling starts.
   const RowMemory& memory = shard_.memory();
   crowds_out_others_.Set(
       census.any_is_stranded ||
@@ -183,7 +185,7 @@ void Spiller::Run(const std::stop_token& stop) {
   }
 }
 
-// It gives up only after a round that began with its ceiling known.
+// A caller gives up only after a round that began with its ceiling known.
 absl::Status Spiller::Await(size_t ceiling) {
   MutexLock lock(mutex_);
   const auto own = ceilings_.insert(ceiling);

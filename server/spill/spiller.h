@@ -19,12 +19,12 @@ class Spiller {
  public:
   explicit Spiller(Shard& shard) : shard_(shard) {}
 
-  // For once the shard's cold store is open, and while that can be used.
+  // The thread may run only while the shard's cold store is open and usable.
   void Start();
   void Stop() ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Returns once tables that spill may take this many bytes more. It fails as
-  // SpillRounds::Run.
+  // SpillRounds::Run does.
   absl::Status MakeRoom(size_t bytes) ABSL_LOCKS_EXCLUDED(mutex_);
   // Like MakeRoom, but fails at once if the disk is known to be failing. It is
   // for callers that can go on without the room.
@@ -34,28 +34,32 @@ class Spiller {
     return shard_.memory().committed_bytes() > SpillMarks(shard_.memory()).wait;
   }
 
-  // For other tables. It spills until the committed bytes are within the
-  // ceiling, if hot rows keep their floor, and returns whether they are.
+  // Makes room for tables that do not spill. It spills until the committed
+  // bytes are within the ceiling, if hot rows keep their floor, and returns
+  // whether they are.
   bool SpillDownTo(size_t ceiling) ABSL_LOCKS_EXCLUDED(mutex_);
   // What other tables must leave free, for hot rows to have their floor.
   size_t unmet_floor_bytes() const { return unmet_floor_bytes_; }
-  // How far they may grow: on a full disk, they must push no more rows there.
+  // How far other tables may grow. On a full disk, they must push no more rows
+  // there.
   size_t CeilingForOthers() const;
-  // Whether that leaves them no room, or one that no longer spills has none.
+  // Whether the floor leaves other tables no room, or a table that no longer
+  // has `spill` cannot get its rows back. This is only reported, to clients and
+  // in metrics.
   bool crowds_out_others() const { return bool{crowds_out_others_}; }
   // Whether any table spills, as of a moment ago.
   bool is_needed() const { return bool{is_needed_}; }
 
-  // Whether a table that spills must stop growing: the disk is full of rows, or
-  // memory of their indexes.
+  // Whether a table that spills must stop growing: cold rows fill the disk, or
+  // their indexes fill memory.
   bool is_full() const { return bool{is_full_}; }
   bool IsFullFor(const Catalog::Entry& table) const;
-  // Whether they are so near to that, by the limits that were set, that tables
-  // with a policy should evict. It measures.
+  // Whether those tables are so near the limits that were set that the ones
+  // with a policy should evict. It measures afresh, and so is slower.
   bool IsNearlyFull() const;
 
-  // Whether the primaries of this server's slots must stop growing. Memory that
-  // is short only until the next round does not count.
+  // Whether the primaries of this server's slots must stop growing. They act on
+  // it, so memory that the next round would free does not count as short.
   bool IsOutOfRoom() const;
   // Whether rows from another server must wait, since memory is full and the
   // disk takes none.
@@ -83,7 +87,7 @@ class Spiller {
 
   Shard& shard_;
   SpillRounds rounds_{shard_};
-  SteadyClock::time_point next_warning_;  // For the thread alone.
+  SteadyClock::time_point next_warning_;  // Only the thread uses it.
   Flag is_needed_;
   Flag is_full_;
   Flag is_disk_full_;
@@ -96,13 +100,14 @@ class Spiller {
   std::condition_variable round_ended_;
   bool is_running_ ABSL_GUARDED_BY(mutex_) = false;
   bool is_wanted_ ABSL_GUARDED_BY(mutex_) = false;
-  // Of those who wait. The lowest changes only under the lock.
+  // The ceilings of the callers that wait. The lowest changes only under the
+  // lock.
   std::atomic<size_t> lowest_ceiling_ = SIZE_MAX;
   std::multiset<size_t> ceilings_ ABSL_GUARDED_BY(mutex_) = {SIZE_MAX};
   uint64_t begun_rounds_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t ended_rounds_ ABSL_GUARDED_BY(mutex_) = 0;
   SteadyClock::time_point begun_at_ ABSL_GUARDED_BY(mutex_);
-  absl::Status outcome_ ABSL_GUARDED_BY(mutex_);  // Of the last that ended.
+  absl::Status outcome_ ABSL_GUARDED_BY(mutex_);  // That of the last round.
   std::jthread thread_;
 };
 

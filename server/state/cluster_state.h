@@ -17,45 +17,49 @@ struct ClusterState {
   struct Server {
     bool operator==(const Server&) const = default;
     bool has_disk() const { return id != life; }
-    // With its copies, once it is down.
+    // Whether, once it is down, it may come back with its copies.
     bool may_return() const { return has_disk() && !abandoned; }
     bool is_staying() const { return up && !draining; }
 
-    uint64_t id = 0;    // Of its data directory, or else the same as `life`.
-    uint64_t life = 0;  // Of its process.
+    // Identifies its data directory. Without one, it is the same as `life`.
+    uint64_t id = 0;
+    uint64_t life = 0;  // Identifies its process.
     std::string address;
-    bool up = true;  // One that is down stays for as long as it has copies.
+    // A server that is down stays listed for as long as it has copies.
+    bool up = true;
     bool draining = false;
-    uint64_t joined = 0;     // The epoch at which this life did.
+    uint64_t joined = 0;  // The epoch at which this process joined.
     std::string zone;        // If empty, it shares a zone with no other server.
     bool abandoned = false;  // It is down, and no slot is to wait for it.
   };
 
+  // One server's copy of a slot.
   struct Copy {
     bool operator==(const Copy&) const = default;
 
-    uint64_t server = 0;  // Or none.
+    uint64_t server = 0;  // 0 for no copy.
     uint64_t since = 0;   // The epoch at which it was given the slot.
   };
 
+  // Where one slot's copies are.
   struct Placement {
     bool operator==(const Placement&) const = default;
-    // Null unless the server has one of `copies`.
+    // Returns null unless the server has one of `copies`.
     const Copy* Of(uint64_t server) const;
     bool IsOn(uint64_t server) const {
       return Of(server) != nullptr || learner.server == server;
     }
-    // Puts a copy first, or notes that the first is another.
+    // Begins a new term, in which `copies[primary]` is first.
     void BeginTerm(uint64_t epoch, size_t primary = 0);
     // Calls off a move.
     void DropLearner();
 
-    // Each has every acknowledged write. The first is the *primary*, and the
-    // rest are its *secondaries*. It is empty only for a slot with no rows to
-    // keep.
+    // Each copy has every acknowledged write. The first is the *primary*, and
+    // the rest are its *secondaries*. It is empty only for a slot with no rows
+    // to keep.
     std::vector<Copy> copies;
     uint64_t term = 0;  // The epoch at which the primary became that.
-    Copy learner;       // Being filled, to join them.
+    Copy learner;  // A copy that is being filled, to join them.
     // The server whose copy is to go, once any learner has joined.
     uint64_t leaving = 0;
     // All the copies have restarted, so any of them may have lost the last
@@ -78,12 +82,13 @@ struct ClusterState {
 
   const Server* Find(uint64_t id) const;  // Or null.
   bool IsUp(uint64_t id) const;
-  // Its server is up, and has not restarted, which may lose the last writes.
+  // Whether the copy's server is up, and has not restarted, which may lose the
+  // last writes.
   bool Trusts(const Copy& copy) const;
   bool TrustsAll(const Placement& slot) const;
-  // No copy that is up is known to have every acknowledged write.
+  // Whether no copy that is up is known to have every acknowledged write.
   bool IsLost(const Placement& slot) const;
-  // With those that it is learning.
+  // Counts a server's copies, including those that it is learning.
   size_t CopiesOn(uint64_t server) const;
   // Whether one of its slots is being copied to another server.
   bool IsMovingFrom(uint64_t server) const;
@@ -94,13 +99,16 @@ struct ClusterState {
 
   // The servers that clients talk to: those that are up, and not drained.
   std::vector<const Server*> Shards() const;
-  // A lost slot goes to shard 0, which says what has become of it.
+  // Returns the map that clients route by. A lost slot goes to shard 0, which
+  // says what has become of it.
   SlotMap Map() const;
 
   // Whether the table waits for a restore to load the slot.
   bool AwaitsLoad(const TableList::Entry& table, uint32_t slot) const;
 
-  // For a changed copy of `before`, whose `epoch` is already the next.
+  // Completes an edited copy of `before`, whose `epoch` is already the next. It
+  // advances `map_epoch` if clients must route anew, and forgets finished
+  // restores.
   void FinishEdit(const ClusterState& before);
 
   uint64_t id = 0;  // Random, so that another cluster of this name differs.
@@ -109,27 +117,28 @@ struct ClusterState {
   uint32_t replicas = 0;
   std::vector<Server> servers;
   std::vector<Placement> slots;
-  // What the fullest server had for each of its copies, when every slot last
-  // had them all. It is 0 if that is not known.
+  // The memory that the fullest server had for each of its copies, when every
+  // slot last had them all. It is 0 if that is not known.
   uint64_t slot_memory = 0;
   uint64_t slot_spill = 0;  // The same, for the rows of tables that spill.
-  TableList tables;         // They have no rows.
+  TableList tables;  // The entries have no rows.
   // The slots that are done, for each table and restore that is under way.
   std::map<std::pair<uint64_t, uint64_t>, std::vector<bool>> loaded;
 };
 
 using SharedState = std::shared_ptr<const ClusterState>;
 
-// One server's way to the state. Thread-safe.
+// One server's access to the cluster's state. Thread-safe.
 class StateKeeper {
  public:
   using Edit = absl::FunctionRef<absl::Status(ClusterState&)>;
 
-  // The latest that this server has heard of.
+  // The latest state that this server has heard of.
   virtual SharedState state() const = 0;
 
-  // Edits the latest, whose epoch is already the next, as often as it takes to
-  // win. This server then acts on it. UNAVAILABLE if it may or may not be done.
+  // Edits the latest state, whose epoch is already the next, and repeats that
+  // until the compare-and-swap succeeds. This server then acts on the result.
+  // After UNAVAILABLE, the change may or may not have been made.
   virtual absl::Status Change(Edit edit) = 0;
 
  protected:

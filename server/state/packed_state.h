@@ -13,7 +13,7 @@ namespace sherwood {
 // Given the encoded state from `before`, the result has only what has changed.
 std::vector<std::byte> PackState(Bytes encoded, Bytes before = {});
 
-// DATA_LOSS if `before` is not what it was packed with.
+// Fails with DATA_LOSS if `before` is not what it was packed with.
 absl::StatusOr<std::vector<std::byte>> UnpackState(Bytes packed,
                                                    Bytes before = {});
 

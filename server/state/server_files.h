@@ -15,21 +15,21 @@ class ServerFiles {
  public:
   struct Ids {
     uint64_t cluster;
-    uint64_t server;  // By which the cluster knows the directory's copies.
+    uint64_t server;  // The cluster's id for the directory's copies.
   };
 
   // With no directory there is nothing to read, and nothing is kept.
   ServerFiles(FileSystem& files, std::string data_dir)
       : files_(files), data_dir_(std::move(data_dir)) {}
 
-  // Nothing if the directory has never been in a cluster.
+  // Returns nothing if the directory has never been in a cluster.
   absl::StatusOr<std::optional<Ids>> ReadIds() const;
   // Returns the server's id. The first call draws it, and ties the directory to
   // the cluster.
   absl::StatusOr<uint64_t> Enroll(uint64_t cluster_id) const;
 
-  // A recent state, which says what the directory's rows are worth if etcd's
-  // data is lost. Null if there is none.
+  // The directory keeps a recent state, which says which of its copies are
+  // valid if etcd's data is lost. ReadState returns null if there is none.
   absl::StatusOr<SharedState> ReadState() const;
   absl::Status WriteState(const ClusterState& state) const;
 

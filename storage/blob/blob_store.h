@@ -23,7 +23,7 @@ struct BlobName {
 // this version or fail. For one thread at a time.
 class BlobReader : public Readable {
  public:
-  // For BlobStore::Put. It is never empty.
+  // Identifies this version to BlobStore::Put. It is never empty.
   virtual std::string version() const = 0;
 };
 
@@ -34,9 +34,10 @@ class BlobWriter {
  public:
   virtual ~BlobWriter() = default;
 
-  // It holds a bounded amount of memory, and waits if the store is behind.
+  // Append holds a bounded amount of memory, and waits if the store is behind.
   virtual absl::Status Append(Bytes bytes) = 0;
-  // For now and then, from one thread. It leaves Commit little to wait for.
+  // Keeps the store busy, so that Commit has little to wait for. One thread
+  // calls it periodically.
   virtual absl::Status KeepUp() { return absl::OkStatus(); }
   // Gives the blob its name, atomically and durably, in place of any other.
   virtual absl::Status Commit() = 0;
@@ -44,12 +45,13 @@ class BlobWriter {
   virtual void Interrupt() {}
 };
 
-// A change shows in every later call, from any process. Thread-safe.
+// A store of blobs. A change shows in every later call, from any process.
+// Thread-safe.
 class BlobStore {
  public:
   virtual ~BlobStore() = default;
 
-  // As users write it, with no slash at the end.
+  // The store's path or URL as users write it, with no slash at the end.
   virtual std::string location() const = 0;
   std::string PathOf(const BlobName& name) const {
     return location() + "/" + name.folder + "/" + name.file;
@@ -79,21 +81,22 @@ class BlobStore {
   virtual absl::Status PutQuickly(const BlobName& name, Bytes bytes) {
     return Put(name, bytes, "");
   }
-  // It is no error if there is none.
+  // Removing a blob that does not exist succeeds.
   virtual absl::Status Remove(const BlobName& name) = 0;
-  // Frees what dead writers have left, unlisted, of blobs whose names start so.
+  // Frees the unfinished uploads, which no listing shows, of blobs whose names
+  // start with the prefix.
   virtual absl::Status AbortUploads(const BlobName& /*prefix*/) {
     return absl::OkStatus();
   }
   // Makes calls that wait for a network fail soon, now and from now on.
   virtual void Interrupt() {}
 
-  // The rest is for stores whose folders are things in themselves.
+  // The methods below matter only to stores that have real directories.
 
   virtual absl::Status MakeFolder(const std::string&) {
     return absl::OkStatus();
   }
-  // It must be empty, or gone.
+  // The folder must be empty, or already gone.
   virtual absl::Status RemoveFolder(const std::string&) {
     return absl::OkStatus();
   }
@@ -101,9 +104,10 @@ class BlobStore {
   virtual absl::Status SyncFolder(const std::string&) {
     return absl::OkStatus();
   }
-  // The folder beside it that this one is a link to, or else its own name.
+  // Returns the name of the sibling folder that this one is a link to, or else
+  // its own name.
   virtual std::string RealName(const std::string& folder) { return folder; }
-  // What more the store would take, or UINT64_MAX if it does not say.
+  // The store's free space, or UINT64_MAX if it does not say.
   virtual uint64_t FreeBytes() { return UINT64_MAX; }
 };
 

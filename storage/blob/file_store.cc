@@ -11,7 +11,8 @@
 namespace sherwood {
 namespace {
 
-// So that progress follows the disk, and the last sync is never a long silence.
+// Syncing this often keeps reported progress close to the disk's, and the last
+// sync short.
 constexpr uint64_t kSyncEveryBytes = 256 << 20;
 constexpr uint64_t kStartSyncEveryBytes = 8 << 20;
 
@@ -62,7 +63,8 @@ class FileBlobReader final : public BlobReader {
   absl::Status Read(uint64_t offset, std::span<std::byte> out) const override {
     return file_->Read(offset, out);
   }
-  // Only small blobs are asked, and their contents tell them apart.
+  // Only small blobs are asked for a version, and their contents tell them
+  // apart.
   std::string version() const override {
     std::string contents(Size().value_or(0), '\0');
     Read(0, std::as_writable_bytes(std::span(contents))).IgnoreError();
@@ -160,7 +162,8 @@ class FileBlobStore final : public BlobStore {
     return path_ + "/" + folder;
   }
 
-  // Some network file systems cannot lock a directory, and there it holds none.
+  // Some network file systems cannot lock a directory, and there the result
+  // holds no lock.
   absl::StatusOr<std::unique_ptr<File>> LockFolder(const std::string& folder) {
     ASSIGN_OR_RETURN(auto directory,
                      files_.Open(PathOfFolder(folder), FileSystem::kRead));

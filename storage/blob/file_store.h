@@ -15,7 +15,7 @@ namespace sherwood {
 std::shared_ptr<BlobStore> FileStore(FileSystem& files, std::string path,
                                      bool on_demand = false);
 
-// One such blob, at any path.
+// Creates a single blob as a file, at any path.
 absl::StatusOr<std::unique_ptr<BlobWriter>> CreateFileBlob(
     FileSystem& files, const std::string& path);
 

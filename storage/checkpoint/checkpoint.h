@@ -26,7 +26,7 @@ class Checkpoint {
     size_t most_keys = SIZE_MAX;
   };
 
-  // What a reader that had rows already must erase.
+  // The keys that a reader must erase from the rows that it had before.
   struct Stale {
     bool Has(Key key) const { return range.Has(key) && !seen.contains(key); }
 
@@ -39,13 +39,13 @@ class Checkpoint {
 
   static absl::StatusOr<Checkpoint> Open(const CheckpointDirectory& directory,
                                          const std::string& name);
-  // Also fails if another has taken the name.
+  // This overload also fails if another checkpoint has taken the name.
   static absl::StatusOr<Checkpoint> Open(const CheckpointDirectory& directory,
                                          const CheckpointRef& ref);
 
   const CheckpointRef& ref() const { return ref_; }
   const Manifest& manifest() const { return manifests_.at(ref_.id); }
-  // NOT_FOUND if the checkpoint has no such table.
+  // Fails with NOT_FOUND if the checkpoint has no such table.
   absl::StatusOr<const Manifest::Table*> Find(const std::string& table) const;
 
   const CheckpointDirectory& directory() const { return directory_; }
@@ -55,10 +55,11 @@ class Checkpoint {
   // Opens the parts that Read would, to fail early if one is missing or cut.
   absl::Status OpenParts(std::span<const Selection> selections);
 
-  // About how many bytes Read would read for these.
+  // About how many bytes Read would read for the selections.
   absl::StatusOr<uint64_t> FileBytes(std::span<const Selection> selections);
 
-  // The size of the parts that hold these, and checking every byte of them.
+  // PartBytes returns the size of the parts that hold the selections, and
+  // Verify checks every byte of those parts.
   absl::StatusOr<uint64_t> PartBytes(std::span<const Selection> selections);
   absl::Status Verify(std::span<const Selection> selections, OnRead on_read);
   absl::Status VerifyAttachment(OnRead on_read) const;
@@ -70,8 +71,8 @@ class Checkpoint {
   absl::Status Read(const Selection& selection, VisitChunk visit,
                     Stale* stale = nullptr);
 
-  // Calls read(part) for parts that make up the selection. One that fails with
-  // OUT_OF_RANGE, for its `most_keys`, is tried again as two.
+  // Calls read(part) for parts that make up the selection. A part that has more
+  // than `most_keys` fails with OUT_OF_RANGE, and is then read as two halves.
   static absl::Status InParts(
       const Selection& selection,
       absl::FunctionRef<absl::Status(const Selection&)> read);
@@ -82,7 +83,7 @@ class Checkpoint {
     CheckpointRef ref;
     const Manifest* manifest;
     uint32_t tag;
-    KeyRange wanted;  // What newer layers do not have whole.
+    KeyRange wanted;  // The keys that no newer layer has in full.
     KeyRange whole;
     std::set<uint32_t> parts;
   };
@@ -104,7 +105,8 @@ class Checkpoint {
   CheckpointDirectory directory_;
   CheckpointRef ref_;
   std::map<uint64_t, Manifest> manifests_;                     // By id.
-  std::map<std::pair<uint64_t, uint32_t>, RowsReader> parts_;  // And number.
+  // By id and part.
+  std::map<std::pair<uint64_t, uint32_t>, RowsReader> parts_;
 };
 
 }  // namespace sherwood

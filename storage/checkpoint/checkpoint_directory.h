@@ -14,13 +14,11 @@ namespace sherwood {
 struct PartRef {
   CheckpointRef checkpoint;
   uint32_t number;
-  uint64_t fold_id = 0;  // As in its manifest.
+  uint64_t fold_id = 0;  // The manifest's `fold_id`.
 };
 
 // The place that a cluster's servers share, with a folder in it for each
-// checkpoint. That has a *note* while it is being saved, a *part* from each
-// server and, once they are all durable, a manifest. Nothing here removes a
-// file that Sherwood did not name.
+// checkpoint. Such a folder has a *note*
 //
 // It holds no state, so it is cheap to copy and thread-safe.
 class CheckpointDirectory {
@@ -33,18 +31,19 @@ class CheckpointDirectory {
 
   BlobStore& store() const { return *store_; }
 
-  // Visits each one whose name comes later than `after`, complete or not, in
-  // order, for as long as that returns true.
+  // Visits each checkpoint whose name sorts after `after`, complete or not, in
+  // order, for as long as `visit` returns true.
   using Visit = absl::FunctionRef<bool(const std::string& name,
                                        absl::StatusOr<Manifest>)>;
   absl::Status ForEach(Visit visit, const std::string& after = "") const;
 
-  // NOT_FOUND if there is no such checkpoint, and DATA_LOSS if it is
-  // incomplete.
+  // Reads a manifest. Fails with NOT_FOUND if there is no such checkpoint, and
+  // DATA_LOSS if it is incomplete.
   absl::StatusOr<Manifest> Read(const std::string& name) const;
-  // Also fails if another has taken the name.
+  // This overload also fails if another checkpoint has taken the name.
   absl::StatusOr<Manifest> Read(const CheckpointRef& checkpoint) const;
-  // If it is missing, that is DATA_LOSS for the checkpoint that builds on it.
+  // Reads a base's manifest. A missing base is DATA_LOSS for the checkpoint
+  // that builds on it.
   absl::StatusOr<Manifest> ReadBase(const CheckpointRef& checkpoint,
                                     const CheckpointRef& base) const;
 
@@ -52,20 +51,21 @@ class CheckpointDirectory {
   std::string RealName(const std::string& name) const;
 
   // Fails if a manifest or a part is missing from the checkpoint, or from any
-  // that it builds on. It passes over those in `sound`, and adds to them.
+  // that it builds on. It skips the checkpoints in `sound`, and adds those that
+  // pass.
   absl::Status CheckChain(const CheckpointRef& checkpoint,
                           std::set<CheckpointRef>& sound) const;
 
-  // Begins a save, and clears away what a failed one left under the name.
-  // ALREADY_EXISTS if anything else has it, unless that is a checkpoint to
-  // `overwrite`. Returns the id of that one, which stays whole until the new
-  // one is published, or 0.
+  // Begins a save, and clears away what a failed one left under the name. Fails
+  // with ALREADY_EXISTS if anything else has the name, unless that is a
+  // checkpoint to `overwrite`. Returns the id of the overwritten checkpoint, or
+  // 0. That checkpoint stays complete until the new one is published.
   absl::StatusOr<uint64_t> Create(const CheckpointRef& checkpoint,
                                   bool overwrite, Bytes note) const;
   // The id of a save under this name that has begun, and has been neither
   // published nor discarded; or 0.
   absl::StatusOr<uint64_t> Begun(const std::string& name) const;
-  // NOT_FOUND unless the save is such a one.
+  // Reads the note of a save that is under way. Any other is NOT_FOUND.
   absl::StatusOr<VersionedBytes> ReadNote(
       const CheckpointRef& checkpoint) const;
 
@@ -82,23 +82,23 @@ class CheckpointDirectory {
                                                       const Manifest& manifest,
                                                       uint64_t piece) const;
 
-  // Writes the manifest, or NOT_FOUND if a part or a piece is missing. Any
-  // number of servers may do it, at once or again.
+  // Writes the manifest, or fails with NOT_FOUND if a part or a piece is
+  // missing. Any number of servers may do it, at once or again.
   absl::StatusOr<Manifest> Publish(const CheckpointRef& checkpoint) const;
 
-  // Puts the manifest of an increment that has been folded in the place of its
-  // first.
+  // Replaces an increment's manifest with the one that folding it has made.
   absl::Status PublishFolded(const std::string& name,
                              const Manifest& folded) const;
   // Removes a fold's parts, unless they have been published.
   absl::Status DiscardFolded(const CheckpointRef& checkpoint,
                              uint64_t fold_id) const;
 
-  // Removes a save's files. If they are all there it is too late for that,
-  // since another server may be publishing them, and so this does too.
+  // Removes a save's files. If they are all there, another server may already
+  // be publishing them, so this publishes the save instead.
   absl::Status Discard(const CheckpointRef& checkpoint) const;
 
-  // FAILED_PRECONDITION if it is pinned, or an increment needs it.
+  // Fails with FAILED_PRECONDITION if the checkpoint is pinned, or an increment
+  // needs it.
   absl::Status Delete(const std::string& name) const;
 
   // The directory's followers serve its *pinned* checkpoint, in place of the
@@ -112,7 +112,7 @@ class CheckpointDirectory {
   std::string PathOf(const std::string& name) const {
     return store_->location() + "/" + name;
   }
-  // These can also give the blob's version.
+  // Both readers store the blob's version in `version`, unless that is null.
   absl::StatusOr<VersionedBytes> ReadSmall(
       const BlobName& blob, FileKind kind,
       std::string* version = nullptr) const;

@@ -13,8 +13,8 @@ namespace sherwood {
 // slot's entries, in order.
 class ColdRuns {
  public:
-  // Calls visit(slot, entries) for each run. False if that is, or if the words
-  // make no sense.
+  // Calls visit(slot, entries) for each run. Returns false if `visit` does, or
+  // if the words are malformed.
   template <typename Visit>
   static bool ForEach(std::span<const uint64_t> words, Visit visit) {
     while (!words.empty()) {

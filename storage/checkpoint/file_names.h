@@ -16,7 +16,8 @@ namespace sherwood::file_names {
 inline constexpr const char* kManifest = "manifest";
 inline constexpr std::string_view kPartPrefix = "sherwood-part-";
 
-// All of a save's files but its manifest start so, and come and go together.
+// All of a save's files but its manifest start with this prefix, and come and
+// go together.
 inline std::string Prefix(uint64_t id) {
   return absl::StrCat(std::string(kPartPrefix), absl::Hex(id, absl::kZeroPad16),
                       "-");
@@ -35,7 +36,7 @@ inline std::string Part(uint64_t id, uint32_t number, uint64_t fold_id) {
                       number);
 }
 
-// Of the save that the file belongs to, or 0.
+// Returns the id of the save that the file belongs to, or 0.
 inline uint64_t IdOf(const std::string& file) {
   uint64_t id = 0;
   if (file.starts_with(kPartPrefix))

@@ -22,22 +22,24 @@ inline constexpr FileKind kAttachedKind = "atta";
 inline constexpr FileKind kBegunKind = "begu";
 inline constexpr FileKind kPinKind = "pinn";
 
-// What a checkpoint holds. Each part's summary is one too, which counts only
-// that server's rows and slots, so any server can merge them and publish.
+// What a checkpoint holds. Each part ends in a *summary*, which is a manifest
+// of only that server's rows and slots, so any server can merge them and
+// publish.
 struct Manifest {
   struct Table {
     TableConfig config;
-    CheckpointRef base;  // What the slots that are not whole are changes to.
-    TableUsage usage;    // What it was in memory.
-    std::vector<bool> whole;        // For each slot.
-    std::vector<TableTime> clocks;  // For each part.
-    // These two are as in TableRecord.
+    // The slots that are not `whole` hold only changes since this base.
+    CheckpointRef base;
+    TableUsage usage;  // The table's size in memory.
+    std::vector<bool> whole;  // Whether each slot has all its rows here.
+    std::vector<TableTime> clocks;  // The table's time, by part.
+    // TableRecord explains these two fields.
     SettingSet altered = 0;
     bool keeps_rows_whole = false;
   };
 
   std::vector<std::byte> Encode() const;
-  // `path` is for the error.
+  // `path` is used only in error messages.
   static absl::StatusOr<Manifest> Decode(const VersionedBytes& stored,
                                          const std::string& path);
 
@@ -61,14 +63,14 @@ struct Manifest {
 
   uint64_t id = 0;
   uint64_t time_us = 0;
-  uint32_t part = 0;  // Whose summary this is.
+  uint32_t part = 0;  // In a summary, the part that it describes.
   std::map<std::string, std::string> metadata;
   std::vector<uint32_t> owners;      // The part that has each slot.
   std::vector<uint64_t> part_bytes;  // Zeros in a summary.
   std::vector<Table> tables;         // In order of name.
   uint64_t replaces = 0;  // The id of the checkpoint that had its name, if any.
   uint64_t attached_bytes = 0;
-  uint64_t fold_id = 0;  // Of the fold that gave it new parts, if any.
+  uint64_t fold_id = 0;  // The fold that gave it new parts, or 0.
   // The tables that the cluster had, and that the save did not take.
   std::vector<std::string> left_out;
 };

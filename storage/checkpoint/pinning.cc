@@ -26,7 +26,7 @@ absl::StatusOr<CheckpointRef> CheckpointDirectory::Pinned() const {
   return pinned;
 }
 
-// RemoveManifest says why this checks again.
+// Pin checks again after it has written the pin. RemoveManifest explains why.
 absl::Status CheckpointDirectory::Pin(const CheckpointRef& checkpoint) const {
   const auto check = [&] {
     std::set<CheckpointRef> sound;

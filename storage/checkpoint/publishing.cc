@@ -72,7 +72,7 @@ absl::StatusOr<Manifest> CheckpointDirectory::Publish(
     return written;
   RETURN_IF_ERROR(store_->SyncFolder(name));
   ASSIGN_OR_RETURN(Manifest published, Read(checkpoint));
-  // Any that are left go with the next overwrite, or a deletion.
+  // Files that cannot be removed now go with the next overwrite, or a deletion.
   store_->Remove({name, file_names::Note(checkpoint.id)}).IgnoreError();
   if (published.replaces != 0)
     RemoveStarting(name, file_names::Prefix(published.replaces)).IgnoreError();

@@ -94,7 +94,7 @@ absl::StatusOr<uint64_t> CheckpointDirectory::ClearFor(const std::string& name,
       store_->AbortUploads({name, ""}).IgnoreError();
       return old->id;
     }
-    // What is incomplete or damaged is not worth keeping meanwhile.
+    // What is incomplete or damaged is not worth keeping during the save.
     if (!absl::IsDataLoss(old.status())) return old.status();
   } else if (files.ok() && (file_names::HasManifest(*files) ||
                             !std::ranges::all_of(*files, file_names::IsOurs))) {

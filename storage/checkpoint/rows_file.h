@@ -20,7 +20,8 @@
 
 namespace sherwood {
 
-// Enough that a frame's costs vanish, and little enough to stay in the cache.
+// The size of a frame of rows: large enough to hide a frame's overhead, and
+// small enough to stay in the cache.
 inline constexpr size_t kRowsFrameBytes = 256 << 10;
 
 // What a table's keys in one state take in such a file.
@@ -47,12 +48,13 @@ struct IndexEntry {
 
   uint64_t offset;
   uint32_t tag;
-  // The least and the greatest slot of its keys, were there kMaxSlots.
+  // The lowest and highest slot of its keys, counted as if there were
+  // kMaxSlots.
   uint16_t first_slot = 0;
   uint16_t last_slot = kMaxSlots - 1;
 };
 
-// Thread-safe. After an error, every call fails.
+// Writes a file of rows. Thread-safe. After an error, every call fails.
 class RowsWriter {
  public:
   // A file that is only ever read whole needs no index.
@@ -66,7 +68,8 @@ class RowsWriter {
   absl::Status AddErased(uint32_t tag, std::span<const Key> keys);
   absl::Status AddColdIndex(uint32_t tag, const ColdRuns& runs);
 
-  // These two are BlobWriter's. Rows can be added meanwhile.
+  // KeepUp and Interrupt go to the BlobWriter, and may run while rows are
+  // added.
   absl::Status KeepUp() { return blob_->KeepUp(); }
   void Interrupt() { blob_->Interrupt(); }
 
@@ -88,14 +91,14 @@ class RowsWriter {
   std::vector<IndexEntry> index_ ABSL_GUARDED_BY(mutex_);
 };
 
-// Valid until the function that was given it returns.
+// The contents of one frame. They are valid until the visitor returns.
 struct RowsChunk {
   uint32_t tag;
   std::span<const Key> keys;
   Bytes rows;  // Empty if the keys were erased.
   uint64_t file_bytes;
   KeyState key_state = kRows;
-  std::span<const uint64_t> cold_runs;  // In a snapshot, in place of keys.
+  std::span<const uint64_t> cold_runs;  // Only in a snapshot.
 };
 // Adds the keys that the chunk gives a row, or has waiting.
 inline void CountKeys(const RowsChunk& chunk, KeyCounts& counts) {
@@ -106,7 +109,8 @@ inline void CountKeys(const RowsChunk& chunk, KeyCounts& counts) {
 
 using VisitChunk = absl::FunctionRef<absl::Status(const RowsChunk&)>;
 
-// In its methods, `row_bytes` has an entry for each table.
+// Reads a file of rows. In its methods, `row_bytes` has an entry for each
+// table.
 class RowsReader {
  public:
   static absl::StatusOr<RowsReader> Open(FrameReader frames,
@@ -117,9 +121,9 @@ class RowsReader {
 
   // Checks and visits every chunk, from front to back.
   absl::Status ReadAll(std::span<const size_t> row_bytes, VisitChunk visit);
-  // The same, and also checks the index.
+  // Like ReadAll, and also checks the index.
   absl::Status Verify(std::span<const size_t> row_bytes, VisitChunk visit);
-  // Checks and visits those of one table that may have some of these keys.
+  // Checks and visits the chunks of one table that may have some of these keys.
   absl::Status Read(std::span<const size_t> row_bytes, uint32_t tag,
                     const KeyRange& keys, VisitChunk visit);
 
@@ -134,9 +138,10 @@ class RowsReader {
   bool is_snapshot_ = false;
   uint64_t rows_end_ = 0;
   VersionedBytes summary_;
-  // Once it is needed. Its last entry marks the end of the rows.
+  // The index is loaded when it is first needed. Its last entry marks the end
+  // of the rows.
   std::vector<IndexEntry> index_;
-  std::vector<std::vector<uint32_t>> places_;  // Of each table's entries.
+  std::vector<std::vector<uint32_t>> places_;  // By table, in index_.
 };
 
 }  // namespace sherwood

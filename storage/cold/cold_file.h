@@ -15,20 +15,21 @@ namespace sherwood {
 // A row on its way to or from a disk.
 struct ColdRow {
   Key key;
-  // When it last changed, as ChangeTracker::Widen counts. In `bytes` that is 0.
+  // When the row last changed, as ChangeTracker::Widen counts. The generation
+  // inside `bytes` is 0.
   uint32_t generation;
-  uint64_t digest;  // As RowDigest.
+  uint64_t digest;  // The result of RowDigest.
   std::span<std::byte> bytes;
 };
 
-// It is what a record's checksum is made from, and what copies of a slot are
-// compared by.
+// Hashes a key and its row. A record's checksum is made from this, and copies
+// of a slot are compared by it.
 uint64_t RowDigest(Key key, Bytes row);
 
 // Bounds on how old some rows are, by which a walk can pass over a whole file.
 struct ColdAges {
   uint64_t oldest_write;  // On their table's clock.
-  // None has changed since.
+  // No row has changed since this time.
   SteadyClock::time_point spilled_at;
 };
 
@@ -39,23 +40,24 @@ struct ColdAges {
 // One thread at a time appends, and one syncs. The rest is thread-safe.
 class ColdFile {
  public:
-  // What a snapshot says of it.
+  // What a snapshot records about the file.
   struct Description {
     uint64_t id;     // It is random, and names the file.
     uint32_t first;  // The position of its first record.
     uint32_t size;   // How many records it has.
     uint64_t oldest_write;
   };
-  // What its table and its store keep with it.
+  // Bookkeeping that the file's table, its store and the cleaner keep with it.
   struct Notes {
     // The records that are some key's row, or are about to be.
     std::atomic<uint32_t> live = 0;
     Flag is_sealed;         // Nothing more is appended.
-    Flag has_failed;        // A sync has, so its rows must move before the next
-                            // snapshot.
+    // A sync has failed, so the rows must move before the next snapshot.
+    Flag has_failed;
     Flag is_retired;        // Its table has no more use for it.
-    uint64_t snapshot = 0;  // The last that names it. For the store alone.
-    SteadyClock::time_point rests_until;  // For the cleaner alone.
+    // The last snapshot that names the file. Only the store uses it.
+    uint64_t snapshot = 0;
+    SteadyClock::time_point rests_until;  // Only the cleaner uses it.
   };
 
   static size_t RecordBytes(size_t row_bytes) { return kHeadBytes + row_bytes; }
@@ -64,7 +66,8 @@ class ColdFile {
     return bytes + 2 * kDiskBlockBytes;
   }
 
-  // A file that has records is of an earlier process, and is sealed.
+  // A file that already has records was written by an earlier process, and is
+  // sealed.
   ColdFile(FileSystem& files, std::unique_ptr<File> file, std::string path,
            uint64_t table_id, size_t row_bytes, const Description& description,
            uint32_t capacity);
@@ -72,26 +75,26 @@ class ColdFile {
   // Appends as many of the rows as fit, and counts them as live. They get the
   // last positions before end().
   absl::StatusOr<size_t> Append(std::span<const ColdRow> rows, ColdAges ages);
-  // A failure is for good, since the system may have dropped what was written.
+  // A failure is permanent, since the system may have dropped what was written.
   absl::Status Sync();
 
-  // These two are for reading. The handle is null once the file has been
-  // closed.
+  // Readers use the handle and OffsetOf. The handle is null once the file has
+  // been closed.
   std::shared_ptr<const File> handle() const ABSL_LOCKS_EXCLUDED(mutex_);
   uint64_t OffsetOf(uint32_t position) const {
     return uint64_t{position - first_} * record_bytes();
   }
-  // For a file that has been deleted. Whoever still has this object then keeps
-  // none of the disk.
+  // Closes a file that has been deleted, so that its disk space is freed even
+  // while others hold this object.
   void Close() ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // The row points into the record. NOT_FOUND for the blanks between appends,
-  // and DATA_LOSS for damage.
+  // Checks a record, and returns its row, which points into it. Fails with
+  // NOT_FOUND for the blanks between appends, and DATA_LOSS for damage.
   absl::StatusOr<ColdRow> Decode(uint32_t position,
                                  std::span<std::byte> record) const;
 
-  // For after expiry has found that no live row is older. It does nothing if
-  // the bound is no longer `known`.
+  // Raises the bound once expiry has found that no live row is older. It does
+  // nothing if the bound is no longer `known`.
   void RaiseOldestWrite(uint64_t known, uint64_t oldest) {
     oldest_write_.compare_exchange_strong(known, oldest);
   }
@@ -126,8 +129,9 @@ class ColdFile {
                       uint64_t digest) const;
 
   FileSystem& files_;
+  // Guards `file_` between handle() and Close, which overlaps no other use.
   mutable Mutex
-      mutex_;  // Between a reader and Close. Nobody else overlaps that.
+      mutex_;
   std::shared_ptr<File> file_;
   const std::string path_;
   const uint64_t table_id_;

@@ -12,9 +12,9 @@ namespace sherwood {
 namespace {
 
 constexpr size_t kMostPageEntries = 256;
-// Neighbours that have no more between them become one page.
+// Two neighbouring pages merge once they have no more entries than this.
 constexpr size_t kLeastPageEntries = 96;
-constexpr uint16_t kPageOverheadBytes = 56;  // On the heap.
+constexpr uint16_t kPageOverheadBytes = 56;  // A page's share of the heap.
 
 // Each number is loaded as eight bytes.
 size_t PageBytesFor(size_t entries, size_t width) {
@@ -141,8 +141,9 @@ void ColdIndex::Erase(Entry entry) {
   std::vector<Entry> entries;
   Decode(merges ? left : number, entries);
   if (merges) Decode(left + 1, entries);
+  // If this fails, the page merely stays larger than it need be.
   Rewrite(merges ? left : number, merges ? 2 : 1,
-          entries);  // It may stay loose.
+          entries);
 }
 
 void ColdIndex::Clear() {
@@ -195,7 +196,7 @@ size_t ColdIndex::GuessIn(size_t page, uint32_t tag) const {
          (EndOf(page) - firsts_[page]);
 }
 
-// The index may be the page's size.
+// The result's index may be one past the page's last entry.
 ColdIndex::Place ColdIndex::LowerBound(Entry entry) const {
   const size_t number = PageOf(TagOf(entry));
   const Page& page = pages_[number];
@@ -254,7 +255,7 @@ ColdIndex::Page ColdIndex::Encode(Entries entries, uint32_t first,
 }
 
 // Replaces `count` pages with as many as the entries need. Equal tags stay in
-// one.
+// one page.
 bool ColdIndex::Rewrite(size_t page, size_t count, Entries entries) {
   const size_t size = entries.size();
   const uint32_t end = count > 0 ? EndOf(page + count - 1) : 1U << kTagBits;

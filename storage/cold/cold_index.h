@@ -49,13 +49,14 @@ class ColdIndex {
   void VisitFrom(uint32_t tag, absl::FunctionRef<bool(Entry)> visit) const;
   bool Has(Entry entry) const;
 
-  // The entry is absent. False, with nothing changed, if the system refuses
-  // memory. No limit does, since an entry takes the place of a row.
+  // Inserts an entry that is absent. Returns false, with nothing changed, if
+  // the system refuses memory. No limit applies, since an entry takes the place
+  // of a row.
   bool Insert(Entry entry);
-  // The same, for many that ascend. Some may be in after a failure, which an
-  // entry that is present also causes.
+  // Inserts ascending entries. It fails if one is present already or memory is
+  // refused, and may by then have inserted some.
   bool InsertAll(Entries entries);
-  // The entry is present.
+  // The entry must be present.
   void Erase(Entry entry);
   void Clear();
 
@@ -75,8 +76,8 @@ class ColdIndex {
   size_t bytes() const { return bytes_; }
 
  private:
-  // It has `size` numbers of `width` bytes. Each is a tag's distance, and then
-  // `position_bits`.
+  // A page has `size` numbers of `width` bytes. Each is a tag's distance, and
+  // then a position of `position_bits`.
   struct Page {
     uint64_t At(size_t index) const;
 
@@ -84,7 +85,7 @@ class ColdIndex {
     uint16_t size = 0;
     uint8_t width = 0;
     uint8_t position_bits = 0;
-    bool is_owed = false;  // To the capture.
+    bool is_owed = false;  // The capture has yet to get this page.
   };
   struct Place {
     size_t page;

@@ -47,7 +47,7 @@ absl::Status ColdReads::GetRun(const ColdTable& table, uint32_t first,
   return status;
 }
 
-// Records that were asked for one after another, and lie so, are one read.
+// Records that were asked for in turn, and lie side by side, take one read.
 void ColdReads::Fetch() {
   std::byte* out =
       buffers_.emplace_back(std::exchange(wanted_bytes_, 0)).data();

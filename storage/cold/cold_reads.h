@@ -16,8 +16,8 @@ struct ColdRecord : ColdRow {
   ColdPlace place;
 };
 
-// The records that one piece of work has read. It is how no lock is held for
-// the disk.
+// The records that one piece of work has read. They let the work read from the
+// disk while it holds no lock.
 //
 // Under a slot's lock, the work asks for each record that it needs. If any has
 // yet to be read, it changes nothing and ends as *pending*. Its caller then
@@ -25,7 +25,8 @@ struct ColdRecord : ColdRow {
 // changes, so one that has been read is never out of date. For one thread.
 class ColdReads {
  public:
-  // It has no message, so it allocates nothing. No failure has its code.
+  // The status of pending work. It has no message, so it allocates nothing, and
+  // no real failure has its code.
   static absl::Status Pending() { return absl::UnimplementedError(""); }
   static bool IsPending(const absl::Status& status) {
     return status.code() == absl::StatusCode::kUnimplemented;
@@ -35,11 +36,11 @@ class ColdReads {
   // that has yet to be read, or cannot be, and then TakeOutcome fails. It lasts
   // until Clear.
   const ColdRecord* Get(const ColdTable& table, uint32_t position);
-  // For all that was asked for since the last call.
+  // Returns OK, Pending or an error, for all the Gets since the last call.
   absl::Status TakeOutcome() { return std::exchange(outcome_, {}); }
 
-  // These two are for a run of a file's records, live or not. The second
-  // appends those that are whole, and returns the first failure.
+  // WantRun asks for a run of a file's records, live or not. After a Fetch,
+  // GetRun appends those that are whole, and returns the first failure.
   void WantRun(const ColdTable& table, const std::shared_ptr<ColdFile>& file,
                uint32_t first, uint32_t end);
   absl::Status GetRun(const ColdTable& table, uint32_t first, uint32_t end,
@@ -56,7 +57,7 @@ class ColdReads {
   }
 
   void Clear() { *this = {}; }
-  // What it holds, or will once it has fetched.
+  // The memory that this holds, or will hold after the next Fetch.
   size_t bytes() const { return bytes_; }
 
  private:

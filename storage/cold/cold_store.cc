@@ -72,7 +72,8 @@ absl::Status ColdStore::RemoveTheRest() {
 }
 
 void ColdStore::EndRecovery(uint64_t limit_bytes) {
-  // A server that was only full is within a tenth of that.
+  // A server that merely reached its limit is within a tenth of it. Any more
+  // means that the limit has been lowered.
   if (const ColdUsage now = usage(); now.FullnessOf(limit_bytes) > 1.1)
     granted_bytes_ = now.live_bytes / 2 * 3;
   limit_bytes_ = limit_bytes;

@@ -61,13 +61,13 @@ struct ColdUsage {
   }
 
   uint64_t live_bytes = 0;
-  uint64_t active_bytes = 0;   // Of the files that tables have.
-  uint64_t retired_bytes = 0;  // Of those that only a snapshot needs.
-  uint64_t doomed_bytes = 0;   // Of those that are about to be deleted.
+  uint64_t active_bytes = 0;  // Files that tables use.
+  uint64_t retired_bytes = 0;  // Files that only a snapshot needs.
+  uint64_t doomed_bytes = 0;  // Files that are about to be deleted.
   // The limit that was set or, if that is less, what the disk has room for.
   uint64_t limit_bytes = 0;
-  // The same, but for rows that were here before a lower limit was set: they
-  // have the room to train on, until they shrink.
+  // Like `limit_bytes`, but higher while rows remain from before a lower limit
+  // was set. Those keep the room to train on, until they shrink.
   uint64_t room_bytes = 0;
 };
 
@@ -80,12 +80,13 @@ class ColdStore {
  public:
   explicit ColdStore(const RowMemory& memory) : memory_(memory) {}
 
-  // For before any other use. The folder is made with its first file.
+  // Open comes before any other use. The folder is made with its first file.
   absl::Status Open(FileSystem& files, std::string path);
   bool is_open() const { return files_ != nullptr; }
   const std::string& path() const { return path_; }
 
-  // Until then there is no limit, since the rows that were here must come back.
+  // Sets the limit. There is none during a recovery, since the rows that were
+  // here must come back.
   void EndRecovery(uint64_t limit_bytes);
   bool is_recovering() const { return bool{is_recovering_}; }
   uint64_t limit_bytes() const { return limit_bytes_; }
@@ -99,13 +100,13 @@ class ColdStore {
   absl::StatusOr<std::shared_ptr<ColdFile>> Adopt(
       uint64_t table_id, size_t row_bytes,
       const ColdFile::Description& description) ABSL_LOCKS_EXCLUDED(mutex_);
-  // For once those have been adopted. It removes all that was written after the
-  // snapshot.
+  // Once the snapshot's files have been adopted, this removes all that was
+  // written after the snapshot.
   absl::Status RemoveTheRest() ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // The steps of one snapshot at a time. The first calls `begin`, and returns
-  // the files that any index might have pointed at meanwhile. They are kept
-  // until a later snapshot has ended.
+  // A snapshot calls these three in order, and snapshots do not overlap.
+  // BeginSnapshot calls `begin`, and returns the files that any index might
+  // have pointed at meanwhile. They are kept until a later snapshot has ended.
   ColdFiles BeginSnapshot(absl::FunctionRef<void()> begin)
       ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status Sync(const ColdFiles& named) const;
@@ -114,8 +115,10 @@ class ColdStore {
   // Deletes the files that nothing needs.
   void Collect() ABSL_LOCKS_EXCLUDED(mutex_);
 
+  // Returns the usage, and asks the disk how much room it has.
   ColdUsage Measure() const ABSL_LOCKS_EXCLUDED(mutex_);
-  // The same, but it waits for no disk: the limit is as it was last measured.
+  // Like Measure, but it waits for no disk: the limit is as it was last
+  // measured.
   ColdUsage usage() const ABSL_LOCKS_EXCLUDED(mutex_);
   bool has_live_rows() const ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -129,14 +132,15 @@ class ColdStore {
   FileSystem* files_ = nullptr;
   std::string path_;
   std::atomic<uint64_t> limit_bytes_ = UINT64_MAX;
-  // These two are as Measure last saw them.
+  // The room that Measure last found on the disk.
   mutable std::atomic<uint64_t> disk_bytes_ = 0;
+  // The room that is granted to rows from before a lower limit was set.
   mutable std::atomic<uint64_t> granted_bytes_ =
-      0;  // To rows from before the limit.
+      0;
   std::atomic<uint64_t> deleting_bytes_ = 0;
   Flag is_recovering_{true};
-  // For the recovery alone: the files that it has yet to adopt, and how long
-  // those should be that have grown since its snapshot.
+  // Only the recovery uses these: the files that it has yet to adopt, and how
+  // long those should be that have grown since its snapshot.
   std::set<std::string> found_;
   std::map<std::string, uint64_t> overlong_;
 

@@ -23,8 +23,8 @@ class ColdTable {
   // files of their own.
   enum Stream : uint8_t { kSpilled, kCleaned };
 
-  // The first two are totals over the slots, and the rest count from the start
-  // of the process.
+  // `rows` and `index_bytes` are totals over the slots, and the rest count from
+  // the start of the process.
   struct Counters {
     std::atomic<uint64_t> rows = 0;
     std::atomic<uint64_t> index_bytes = 0;
@@ -38,12 +38,12 @@ class ColdTable {
       : table_id_(table_id), row_bytes_(row_bytes) {}
   ~ColdTable();
 
-  // In order of position. Under a slot's lock, they have all that its index
-  // points at.
+  // Returns the files in order of position. Under a slot's lock, they have all
+  // that its index points at.
   std::shared_ptr<const ColdFiles> files() const ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Returns where each row went. The records count as live, so the caller must
-  // take back any that no index gets. It holds no slot's lock.
+  // take back any that no index gets. The caller holds no slot's lock.
   absl::StatusOr<std::vector<ColdPlace>> Append(ColdStore& store, Stream stream,
                                                 std::span<const ColdRow> rows,
                                                 ColdAges ages);
@@ -51,7 +51,7 @@ class ColdTable {
   absl::Status Adopt(ColdStore& store,
                      const ColdFile::Description& description);
 
-  // It waits for an append that is under way.
+  // Ends appends to the file. It waits for one that is under way.
   void Seal(ColdFile& file);
   // Hands the files that have no live record back to the store.
   void RetireEmptyFiles();
@@ -59,7 +59,7 @@ class ColdTable {
   size_t record_bytes() const { return ColdFile::RecordBytes(row_bytes_); }
   uint64_t file_bytes() const;
   Counters& counters() const { return counters_; }
-  // Null until the server has had to spill.
+  // The recency is null until the server has had to spill.
   Recency* recency() const { return recency_; }
   void set_recency(Recency* recency) { recency_ = recency; }
 
@@ -88,7 +88,8 @@ class ColdTable {
   std::array<Head, 2> heads_;
 
   Mutex adding_;  // Taken under a head's.
-  std::map<uint32_t, Taken> taken_ ABSL_GUARDED_BY(adding_);  // By the first.
+  // By first position.
+  std::map<uint32_t, Taken> taken_ ABSL_GUARDED_BY(adding_);
 
   mutable Mutex mutex_;  // Taken last, under a slot's lock.
   std::shared_ptr<const ColdFiles> files_ ABSL_GUARDED_BY(mutex_) =

@@ -7,9 +7,9 @@
 
 namespace sherwood {
 
-// Roughly how long ago each key of a server's tables was used, by a pull too,
-// which leaves no trace in a row. It is a byte for each value of a short hash,
-// so a key may seem more recent than it is. Thread-safe.
+// Tracks roughly how long ago each key was used. Pulls count too, although they
+// leave no trace in a row. There is one byte for each value of a short hash, so
+// a key may seem more recent than it is. Thread-safe.
 class Recency {
  public:
   explicit Recency(size_t most_bytes) : stamps_(std::bit_floor(most_bytes)) {}
@@ -18,7 +18,8 @@ class Recency {
     stamps_[hash & (stamps_.size() - 1)].store(
         now_.load(std::memory_order_relaxed), std::memory_order_relaxed);
   }
-  // In ticks. A row in memory is spilled long before its age would wrap around.
+  // Returns the age in ticks. A row in memory is spilled long before its age
+  // would wrap around.
   uint8_t AgeOf(uint64_t hash) const {
     return now_.load(std::memory_order_relaxed) -
            stamps_[hash & (stamps_.size() - 1)].load(std::memory_order_relaxed);

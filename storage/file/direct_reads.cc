@@ -23,7 +23,7 @@ namespace {
 // that has been given up on can harm nothing. For one thread at a time.
 class ReadQueue {
  public:
-  // Null if the system refuses.
+  // Returns null if the system refuses.
   static ReadQueue* Make() {
     aio_context_t context = 0;
     return syscall(SYS_io_setup, kDepth, &context) == 0 ? new ReadQueue(context)
@@ -88,8 +88,8 @@ class ReadQueue {
     }
   }
 
-  // Takes answers for `reads`, or drops them if there are none. False if they
-  // stop coming.
+  // Takes answers for `reads`, or drops them if there are none. Returns false
+  // if answers stop coming.
   bool Reap(std::span<DirectRead> reads, std::chrono::seconds patience) {
     std::array<io_event, 128> events;
     while (in_flight_ > 0) {
@@ -138,7 +138,7 @@ class ReadQueues {
 
   bool has_any() const { return !all_.empty(); }
 
-  // Null if all have been busy for too long.
+  // Returns null if all have been busy for too long.
   ReadQueue* Take() {
     MutexLock lock(mutex_);
     if (!returned_.wait_for(lock, kDiskPatience,
@@ -175,7 +175,7 @@ class ReadQueues {
 
 bool CanReadDirectly() { return ReadQueues::Shared().has_any(); }
 
-// Linux says from version 6.1 on.
+// Linux reports a file's alignment from version 6.1 on.
 uint32_t DirectAlignmentOf([[maybe_unused]] int descriptor) {
 #ifdef STATX_DIOALIGN
   if (struct statx info = {};

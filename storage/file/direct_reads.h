@@ -11,20 +11,20 @@ namespace sherwood {
 
 struct DirectRead {
   int descriptor;
-  uint32_t alignment;  // The offset and the bytes need none.
+  uint32_t alignment;  // The file's. `offset` and `out` need none.
   uint64_t offset;
   std::span<std::byte> out;  // Up to ReadOrder::kMostBytes.
   // An errno: ENODATA if the file is too short, or ETIMEDOUT for a hung disk.
   int error = 0;
 };
 
-// False if the system has no AIO, or none left.
+// Returns false if the system has no AIO, or none left.
 bool CanReadDirectly();
 
 uint32_t DirectAlignmentOf(int descriptor);
 
-// It touches no `out` after it has returned, even if the disk hangs.
-// Thread-safe.
+// Does the reads, and sets each one's error. It touches no `out` after it has
+// returned, even if the disk hangs. Thread-safe.
 void ReadDirectly(std::span<DirectRead> reads);
 
 }  // namespace sherwood

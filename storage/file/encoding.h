@@ -18,6 +18,7 @@ namespace sherwood {
 // batches between servers. It reads what any earlier version stored.
 inline constexpr uint32_t kFormatVersion = 2;
 
+// Appends values to `bytes`. Numbers are little-endian.
 class Encoder {
  public:
   template <typename T>
@@ -46,8 +47,9 @@ class Encoder {
   std::vector<std::byte> bytes;
 };
 
-// For any input, allocates no more than the input can describe. Once something
-// is wrong every value is empty, so callers need check ok() only at the end.
+// Reads what an Encoder wrote. For any input, it allocates no more than the
+// input can describe. Once something is wrong every value is empty, so callers
+// need check ok() only at the end.
 class Decoder {
  public:
   explicit Decoder(Bytes bytes, uint32_t version = kFormatVersion)
@@ -70,15 +72,15 @@ class Decoder {
   std::string GetString();
   std::vector<bool> GetBits();
   TableTime GetTime();
-  // These check every setting and name.
+  // These four check every setting and name.
   Optimizer GetOptimizer();
   Retention GetRetention();
   TableConfig GetConfig();
   CheckpointRef GetCheckpointRef();
-  // Of things that follow, each of at least `least_bytes`.
+  // Reads a count of items that follow, each of at least `least_bytes`.
   uint32_t GetCount(size_t least_bytes);
 
-  // In place, so the input must be aligned for T here.
+  // Returns the array in place, so the input must be aligned for T here.
   template <typename T>
   std::span<const T> GetArray(size_t count) {
     const Bytes bytes = Take(count * sizeof(T));

@@ -120,7 +120,7 @@ class PosixFile final : public File {
  private:
   const int descriptor_;
   const std::string path_;
-  uint32_t alignment_ = 0;  // Of direct reads, or 0 if it goes by the cache.
+  uint32_t alignment_ = 0;  // For direct reads, or 0 if it uses the cache.
 };
 
 class PosixFileSystem final : public FileSystem {

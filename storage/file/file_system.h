@@ -42,7 +42,7 @@ class Readable {
 // system's cache.
 inline constexpr size_t kDiskBlockBytes = 4096;
 
-// Sync and StartSync may run beside any other method.
+// An open file. Sync and StartSync may run beside any other method.
 class File : public Readable {
  public:
   // After a failure, any part of the bytes may have been written.
@@ -50,11 +50,13 @@ class File : public Readable {
   virtual absl::Status Truncate(uint64_t size) = 0;
   // After a failure, what was written may be gone even if a retry succeeds.
   virtual absl::Status Sync() = 0;
-  // A hint, which leaves Sync less to do. It can wait for a busy disk.
+  // Starts writing back, which leaves Sync less to do. It can wait for a busy
+  // disk.
   virtual void StartSync() {}
-  // Until this object goes or its process ends. UNAVAILABLE if another has it.
+  // Locks the file until this object goes or its process ends. Fails with
+  // UNAVAILABLE if another holds the lock.
   virtual absl::Status Lock() = 0;
-  // False once its path leads nowhere, or to another file.
+  // Returns false once its path leads nowhere, or to another file.
   virtual bool IsInPlace() const = 0;
   // Keeps the file out of the system's cache, if the system allows that. From
   // then on, write whole blocks, and read only by FileSystem::ReadTogether.
@@ -64,6 +66,7 @@ class File : public Readable {
 // A disk that takes longer than this over anything counts as hung.
 inline constexpr std::chrono::seconds kDiskPatience{10};
 
+// One read for FileSystem::ReadTogether, and its outcome.
 struct ReadOrder {
   static constexpr size_t kMostBytes = 128 << 10;
 
@@ -73,23 +76,23 @@ struct ReadOrder {
   absl::Status status;
 };
 
-// A change to a directory survives a power loss only once it has been synced.
-// Thread-safe.
+// Files and directories. A change to a directory survives a power loss only
+// once it has been synced. Thread-safe.
 class FileSystem {
  public:
   enum Mode : uint8_t { kRead, kUpdate, kCreate };  // kCreate empties a file.
 
   static FileSystem& Real();
-  // The same, but what it makes is for this user alone.
+  // Like Real, but only this user may access what it creates.
   static FileSystem& Private();
   virtual ~FileSystem() = default;
 
   virtual absl::StatusOr<std::unique_ptr<File>> Open(const std::string& path,
                                                      Mode mode) = 0;
-  // Atomic, and replaces `to`.
+  // Renames atomically, and replaces `to`.
   virtual absl::Status Rename(const std::string& from,
                               const std::string& to) = 0;
-  // A file, or an empty directory.
+  // Removes a file, or an empty directory.
   virtual absl::Status Remove(const std::string& path) = 0;
   virtual absl::Status MakeDirectory(const std::string& path) = 0;
   virtual absl::Status SyncDirectory(const std::string& path) = 0;
@@ -98,9 +101,9 @@ class FileSystem {
   // The names in a directory, sorted.
   virtual absl::StatusOr<std::vector<std::string>> List(
       const std::string& path) = 0;
-  // With links followed or, if that cannot be done, as it is.
+  // Returns the path with links resolved or, if that fails, unchanged.
   virtual std::string RealPath(const std::string& path) = 0;
-  // What more the path's disk would take, or UINT64_MAX if it does not say.
+  // The free space on the path's disk, or UINT64_MAX if it does not say.
   virtual uint64_t FreeBytes(const std::string& path) = 0;
   // Reads from files that it has opened, with many reads in flight, and sets
   // each order's status. It may run beside a write to other bytes.

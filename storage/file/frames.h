@@ -22,9 +22,9 @@ using FileKind = std::string_view;  // Four letters.
 struct Frame {
   uint32_t type;
   uint32_t tag;
-  uint64_t size;  // Of the payload, which follows.
+  uint64_t size;  // The size of the payload, which follows.
   uint64_t payload_checksum;
-  uint64_t checksum;  // Of the fields above, and of where the frame starts.
+  uint64_t checksum;  // Covers the fields above, and the frame's offset.
 };
 
 inline constexpr uint64_t kFirstFrameOffset = 16;
@@ -52,7 +52,8 @@ absl::StatusOr<uint64_t> WriteFrame(uint64_t offset, uint32_t type,
                                     std::initializer_list<Bytes> payload,
                                     WriteAt write);
 
-// A NewFile of frames. For one thread at a time, but for the syncs.
+// A NewFile of frames. For one thread at a time, except that any thread may
+// sync.
 class FrameWriter {
  public:
   static absl::StatusOr<std::unique_ptr<FrameWriter>> Create(
@@ -86,15 +87,15 @@ class FrameReader {
                                           const std::string& path,
                                           FileKind kind);
 
-  // The header of the frame at offset(), and moves past the frame.
+  // Returns the header of the frame at offset(), and moves past the frame.
   absl::StatusOr<Frame> Next();
-  // Of the frame that Next has just returned. It is aligned for any type, and
-  // valid until the next call.
+  // Returns the payload of the frame that Next has just returned. It is aligned
+  // for any type, and valid until the next call.
   absl::StatusOr<Bytes> Payload(const Frame& frame);
   // Whether a frame starts at any multiple of 8 bytes after `offset`.
   absl::StatusOr<bool> HasFrameAfter(uint64_t offset) const;
 
-  // Of a file of one frame.
+  // Returns the payload of a file that has exactly one frame.
   absl::StatusOr<VersionedBytes> OnlyPayload();
 
   void ReadAhead(std::span<const ByteRange> ranges) {
@@ -119,7 +120,7 @@ class FrameReader {
   PooledArray<std::byte> buffer_;
 };
 
-// For files of one frame.
+// A *small file* has exactly one frame.
 std::vector<std::byte> SmallFile(FileKind kind, Bytes payload);
 absl::Status WriteSmallFile(FileSystem& files, const std::string& path,
                             FileKind kind, Bytes payload);

@@ -28,7 +28,7 @@ absl::Status NewFile::Publish() {
   RETURN_IF_ERROR(file_->Sync());
   RETURN_IF_ERROR(files_.Rename(temporary_path_, path_));
   temporary_path_.clear();
-  // So that errors give its new name.
+  // The file is opened again, so that errors give its new name.
   if (auto renamed = files_.Open(path_, FileSystem::kUpdate); renamed.ok())
     file_ = *std::move(renamed);
   const absl::Status synced = files_.SyncDirectory(ParentOf(path_));

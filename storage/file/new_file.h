@@ -21,10 +21,11 @@ class NewFile {
   File& file() const { return *file_; }
 
   // Gives the file its name, atomically and durably. It may still be written.
-  // UNKNOWN if it has the name, but a power loss might take that away.
+  // Fails with UNKNOWN if it has the name, but a power loss might take that
+  // away.
   absl::Status Publish();
-  // For a published file. It does a sync's work, and hides no failure from the
-  // next sync of file().
+  // Syncs a published file through another descriptor. So the next sync of
+  // file() has little to do, and still reports any failure.
   absl::Status SyncAhead() const;
 
  private:

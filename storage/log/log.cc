@@ -27,7 +27,8 @@ absl::Status Log::CheckRoom() {
       !status.ok())
     return absl::UnavailableError(
         absl::StrCat("the log is failing: ", status.message()));
-  // Spilling keeps it lower, unless each thread is waiting for the disk.
+  // FlushIfFull keeps the buffer smaller, unless every thread is waiting for
+  // the disk.
   if (waiting_bytes_ <= 2 * buffer_bytes_) return absl::OkStatus();
   return absl::UnavailableError(
       "the server is overloaded: its disk is not keeping up with its log");

@@ -27,7 +27,8 @@ class Log final : public Journal {
       FileSystem& files, const std::string& directory, uint64_t segment,
       bool always_sync, size_t buffer_bytes);
 
-  // For before a write: UNAVAILABLE while the disk is failing or far behind.
+  // Call this before a write. It fails with UNAVAILABLE while the disk is
+  // failing or far behind.
   absl::Status CheckRoom() ABSL_LOCKS_EXCLUDED(write_mutex_, append_mutex_);
 
   bool Wants(uint32_t) override { return true; }
@@ -38,17 +39,17 @@ class Log final : public Journal {
   void FlushIfFull() override;
 
   // Writes all that has been appended. What a failed write held is kept for the
-  // next try. A failed sync is for good, since the system drops those pages.
+  // next try. A failed sync is permanent, since the system drops those pages.
   absl::Status Flush(bool sync = false) ABSL_LOCKS_EXCLUDED(write_mutex_);
 
   // Ends this segment durably and starts the next, whose number it returns.
   // What a full disk would not take goes to the next.
   absl::StatusOr<uint64_t> Rotate() ABSL_LOCKS_EXCLUDED(write_mutex_);
 
-  // Gets the disk going on what has been flushed. No write waits for it.
+  // Starts writing back what has been flushed. No write waits for it.
   void StartSync() { Segment()->StartSync(); }
-  // Syncs what has been flushed, and sees that the segment is still there. No
-  // write waits for it either, and a failure is as in Flush.
+  // Syncs what has been flushed, and checks that the segment still exists. No
+  // write waits for it either, and a failure is permanent.
   void SyncBehind() ABSL_LOCKS_EXCLUDED(write_mutex_);
 
   // Makes every later flush fail.
@@ -56,7 +57,7 @@ class Log final : public Journal {
 
   bool failing() const { return failing_; }
 
-  // In all segments, since Start.
+  // The bytes written to all segments since Start.
   uint64_t written_bytes() const { return written_bytes_; }
 
  private:
@@ -79,7 +80,7 @@ class Log final : public Journal {
   const size_t buffer_bytes_;
   std::atomic<size_t> waiting_bytes_ = 0;  // In `appended_`.
   std::atomic<uint64_t> written_bytes_ = 0;
-  std::atomic<uint64_t> synced_behind_bytes_ = 0;  // Of those.
+  std::atomic<uint64_t> synced_behind_bytes_ = 0;  // A part of the last.
   std::atomic<bool> failing_ = false;
 
   Mutex write_mutex_;

@@ -11,12 +11,12 @@ struct Replayed {
   uint64_t torn_bytes = 0;
 };
 
-// Gets ready for the first of some records, one at least. Returns the size of
-// the rest.
+// Prepares for replaying the first few of some records, at least one. Returns
+// the size of the records that it has not prepared for.
 using LookAhead = absl::FunctionRef<absl::StatusOr<size_t>(Decoder records)>;
 
 // Calls `apply` for each of a segment's records, in order, once `look_ahead`
-// has got ready for it.
+// has prepared for it.
 //
 // A crash can tear the last frame of the last segment, which was never
 // acknowledged. That is left out. A bad frame with a good one after it is

@@ -24,14 +24,15 @@ class BlockPool {
   BlockPool(const BlockPool&) = delete;
   ~BlockPool();
 
-  // Nothing if the system refuses.
+  // Takes a free place, or returns nothing if the system refuses memory.
   std::optional<uint32_t> Take(End end);
   void Give(uint32_t place);
   std::byte* At(uint32_t place) const { return Address(place * block_bytes_); }
 
+  // Gives the memory past the last block back to the system.
   void Trim(End end);
 
-  // If the blocks lay side by side, they would end here.
+  // The number of blocks in use. With no holes, it equals end().
   uint32_t blocks() const {
     return end_ - static_cast<uint32_t>(holes_.size());
   }
@@ -45,7 +46,8 @@ class BlockPool {
   }
 
   size_t block_bytes() const { return block_bytes_; }
-  // What may be resident, now and with this many places.
+  // The *extent* is the memory that may be resident. ExtentFor gives it for a
+  // pool of this many places.
   size_t extent() const { return extent_; }
   size_t ExtentFor(uint32_t places, End end) const;
 

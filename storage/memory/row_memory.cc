@@ -155,7 +155,7 @@ void RowMemory::Release::operator()(std::byte*) const {
 
 std::vector<Block> RowMemory::Account::Allocate(const Order& order,
                                                 size_t ceiling) {
-  std::vector<Block> blocks;  // Any that go do so after the lock has.
+  std::vector<Block> blocks;  // Destroyed after the lock is released.
   const MutexLock lock(memory_.mutex_);
   const size_t used = used_bytes_ - order.freed_bytes +
                       order.count * (order.block_bytes + order.overhead_bytes);

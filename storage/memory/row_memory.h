@@ -18,7 +18,7 @@
 
 namespace sherwood {
 
-// Blocks come in four sizes for each power of two, from the one to the other.
+// Blocks come in four sizes for each power of two, between these two bounds.
 inline constexpr size_t kLeastBlockBytes = 256;
 inline constexpr size_t kMostBlockBytes = 256 << 10;
 constexpr size_t SizeAbove(size_t bytes) {
@@ -45,23 +45,24 @@ class RowMemory {
     uint8_t pool;
     void operator()(std::byte* data) const;
   };
-  // Must not outlive its account.
+  // A block must not outlive its account.
   using Block = std::unique_ptr<std::byte, Release>;
 
   struct Limits {
     size_t reserve_bytes() const { return most_bytes - soft_bytes; }
     // No key is added past this, so a server's rows always fit it again.
     size_t hold_bytes() const { return soft_bytes + reserve_bytes() / 2; }
-    // Memory is short from half of this below the soft limit, until all of it
-    // is free again.
+    // Memory becomes *short* half a margin below the soft limit, and stays
+    // short until a whole margin is free again.
     size_t margin_bytes() const {
       return std::max(soft_bytes / 32,
                       std::min<size_t>(soft_bytes / 8, 4 << 20));
     }
 
     size_t soft_bytes = SIZE_MAX;  // Tables grow up to this.
-    size_t most_bytes = SIZE_MAX;  // For rows, and the holes between them.
-    // For rows that must come back. Past this, rows are evicted unasked.
+    size_t most_bytes = SIZE_MAX;  // Rows and their holes may take this.
+    // Rows that are recovered or restored may take this. Past it, rows are
+    // evicted even if no write needs room.
     size_t load_bytes = SIZE_MAX;
   };
 
@@ -74,7 +75,7 @@ class RowMemory {
 
    private:
     friend RowMemory;
-    std::vector<uint32_t> first_;  // For each pool, the first place to leave.
+    std::vector<uint32_t> first_;  // By pool, the first place to vacate.
   };
 
   explicit RowMemory(size_t most_bytes = SIZE_MAX);
@@ -88,42 +89,43 @@ class RowMemory {
   void Rename(const std::shared_ptr<Account>& account, const std::string& name)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // They may be below what is already in use.
+  // The limits may be below what is already in use.
   void SetLimits(Limits limits) ABSL_LOCKS_EXCLUDED(mutex_);
   Limits limits() const { return {soft_bytes_, most_bytes_, load_bytes_}; }
 
-  // From near the mark, or NoteShort, until there is a little room again.
+  // Memory is short here from near the soft limit, or from a NoteShort, until
+  // there is a little room again.
   bool is_short_here() const { return bool{short_}; }
-  // On a server that has copies of these rows.
+  // Whether it is short on a server that has copies of these rows.
   bool is_short_elsewhere() const { return bool{short_elsewhere_}; }
   bool is_short() const { return short_ || short_elsewhere_; }
   void SetShortElsewhere(bool is_short) { short_elsewhere_.Set(is_short); }
-  // For when something did not fit.
+  // Call this when something did not fit.
   void NoteShort() {
     short_.Set();
     NoteTight();
   }
-  // For when rows have had to be spilled.
+  // Call this when rows have had to be spilled.
   void NoteTight() { roomy_.Set(false); }
   // Whether maps may grow before they must. Once memory has been short, they
   // may not until half of it is free.
   bool is_roomy() const { return roomy_ && !short_elsewhere_; }
-  // Set whenever an account's is.
+  // This flag is set whenever an account becomes loose.
   Flag& loose() { return loose_; }
 
   // Whether holes take the process past its plan, or are worth closing anyway.
   bool must_move() const { return bool{must_move_}; }
   bool ShouldMove() ABSL_LOCKS_EXCLUDED(mutex_);
-  // Of a few dozen MiB at most.
+  // Plans moves of a few dozen MiB at most.
   Moves PlanMoves() ABSL_LOCKS_EXCLUDED(mutex_);
   // Gives the pools' ends back.
   void Trim() ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Blocks, and what their owners keep for them on the heap.
+  // The bytes of blocks, and what their owners keep for them on the heap.
   size_t used_bytes() const { return used_bytes_; }
-  // With what is claimed and not yet used.
+  // The used bytes, plus what is claimed and not yet used.
   size_t committed_bytes() const { return committed_bytes_; }
-  // What is used, with holes and ends: all that may be resident.
+  // The used bytes, plus holes and the pools' ends: all that may be resident.
   size_t footprint_bytes() const { return footprint_bytes_; }
 
  private:
@@ -169,15 +171,16 @@ class RowMemory::Account {
     size_t count;
     size_t block_bytes;
     uint16_t overhead_bytes;  // What the owner keeps on the heap for each.
-    size_t freed_bytes = 0;   // What they are to replace.
+    size_t freed_bytes = 0;  // The size of the blocks that they replace.
   };
 
   explicit Account(RowMemory& memory) : memory_(memory) {}
 
-  // Uninitialized blocks. None if the system refuses, or if they would take the
-  // committed bytes up past `ceiling`.
+  // Returns uninitialized blocks. Returns none if the system refuses, or if
+  // they would take the committed bytes up past `ceiling`.
   std::vector<Block> Allocate(const Order& order, size_t ceiling);
-  // A like block in a place that no block must leave, or null.
+  // Returns a block of the same size in a place that is not to be vacated, or
+  // null.
   Block AllocateLower(const Block& block, const Moves& moves);
 
   const RowMemory& memory() const { return memory_; }

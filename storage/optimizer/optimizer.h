@@ -37,7 +37,7 @@ struct RowStep {
   float* state;
   const float* gradient;
   // A 16-bit weight is rounded up or down by chance, so that small steps add
-  // up. The draw is a function of this and the column.
+  // up. The draw is a function of `noise` and the column.
   uint64_t noise;
   uint32_t dim;
   StepFrom from;
@@ -47,7 +47,7 @@ struct RowStep {
 // as it was, and has its bit set in the result.
 using StepKernel = uint64_t (*)(std::span<const RowStep> steps);
 
-// The kernel for this CPU, and for optimizers of this kind.
+// Returns the kernel for this CPU and this kind of optimizer.
 StepKernel KernelFor(const Optimizer& optimizer, Dtype dtype, uint32_t dim);
 
 }  // namespace sherwood

@@ -4,8 +4,8 @@
 
 namespace sherwood {
 
-// For a base from 0 to 1. By squaring, since libm's pow differs between
-// machines.
+// Raises a base from 0 to 1 to a power. It squares repeatedly, since libm's pow
+// differs between machines.
 [[gnu::always_inline]] inline double Power(double base, uint32_t exponent) {
   double result = 1;
   // Once base is this small it no longer shows in 1 - result.

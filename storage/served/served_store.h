@@ -21,7 +21,7 @@ class ServedStore {
   explicit ServedStore(uint32_t slots) : locks_(slots) {}
 
   std::shared_ptr<ServedTable> NewTable(WeightCodec codec, Layout layout);
-  // See ServedTable. `base` is no overlay itself.
+  // ServedTable explains overlays. `base` must not be an overlay itself.
   std::shared_ptr<ServedTable> NewOverlay(std::shared_ptr<ServedTable> base);
 
   // Makes loose maps as small as they may be. Returns whether there were any.

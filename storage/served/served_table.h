@@ -18,10 +18,10 @@ class RowMap;
 // One table on a follower. A row is its weights alone, in the table's
 // precision. No pointer to a row leaves it.
 //
-// An *overlay* reads as its *base* does, but for the keys that have been put in
-// it or erased from it, and holds only those. So the base's readers see no
-// change. No key is both put and erased, and all is written before any other
-// thread reads.
+// An *overlay* reads as its *base* does, except for the keys that have been put
+// in it or erased from it, and holds only those. So the base's readers see no
+// change. No key is both put and erased, and an overlay is filled before any
+// other thread reads it.
 class ServedTable {
  public:
   // ServedStore calls these.
@@ -30,8 +30,8 @@ class ServedTable {
   ~ServedTable();
 
   // Copies out the weights of the routed keys, or zeros for a key with no row.
-  // `found` may be null. The tables are of one store, which has `routed`'s
-  // slots.
+  // `found` may be null. The tables belong to one store, which has as many
+  // slots as `routed`.
   static void Read(std::span<const ServedTable* const> tables,
                    const RoutedKeys& routed, std::span<float> rows,
                    bool* found);
@@ -41,10 +41,11 @@ class ServedTable {
   std::vector<Key> Scan(uint32_t slot, std::optional<Key> after,
                         uint64_t last_hash, size_t limit,
                         std::vector<float>& weights) const;
-  // The keys that are in `slot`, if there are `slots`: any power of two.
+  // Returns the keys that would be in `slot` if there were `slots`, which is
+  // any power of two.
   std::vector<Key> KeysIn(uint32_t slots, uint32_t slot) const;
 
-  // These two are fastest with keys that are in order of slot. The keys are
+  // Put and Erase are fastest with keys that are in order of slot. The keys are
   // distinct. With no memory for some new ones, Put still writes the rest, and
   // is RESOURCE_EXHAUSTED.
   absl::Status Put(std::span<const Key> keys, const float* weights);
@@ -56,11 +57,11 @@ class ServedTable {
   // Moves the changes in one slot of an overlay to its base, which nobody else
   // may read any more. The overlay reads as before, even if memory runs out.
   absl::Status MergeIntoBase(uint32_t slot);
-  // Null unless this is an overlay.
+  // The base is null unless this is an overlay.
   const std::shared_ptr<ServedTable>& base() const { return base_; }
 
-  // Tables that have the same one, as an overlay and its base do, are scanned
-  // in the same order. It tells nothing of that order.
+  // Tables with the same order id, such as an overlay and its base, are scanned
+  // in the same order. The id reveals nothing of that order.
   uint64_t order_id() const { return order_id_; }
   const WeightCodec& codec() const { return codec_; }
   uint32_t dim() const { return codec_.dim(); }
@@ -68,7 +69,7 @@ class ServedTable {
   uint64_t bytes() const {
     return account_.used_bytes() + (base_ ? base_->account_.used_bytes() : 0);
   }
-  // How many times a row has come that was too large for the precision.
+  // How many incoming rows had weights too large for the precision.
   uint64_t clamped() const {
     return clamped_ + (base_ ? base_->clamped_.load() : 0);
   }
@@ -90,7 +91,7 @@ class ServedTable {
   bool TryMerge(uint32_t slot);
   bool TryPut(std::span<const Key> keys, const float* weights);
   void Tighten();
-  // Returns whether any has moved.
+  // Returns whether any block has moved.
   bool MoveBlocks(const RowMemory::Moves& moves);
 
   ServedStore& store_;

@@ -25,7 +25,8 @@ class Cell {
 
   // What a write asks of the cell.
   struct Need : Occupancy {
-    size_t added = 0;  // Keys, at most. It is exact if memory hangs on it.
+    // The most keys that it adds. This is exact if they might need more memory.
+    size_t added = 0;
     size_t growth_bytes = 0;
   };
 
@@ -41,8 +42,8 @@ class Cell {
         map_(table.shares_[slot.index_].maps[key_state]) {}
 
   Occupancy occupancy() const;
-  // `batch` has only this table's keys. If memory `is_over` its limit, every
-  // new key hangs on it.
+  // Measures a write, whose `batch` has only this table's keys. If memory
+  // `is_over` its limit, new keys are always counted exactly.
   Need Measure(WriteKind kind, const TableWrite& write, const SlotBatch& batch,
                bool is_over) const;
 
@@ -52,9 +53,9 @@ class Cell {
   absl::StatusOr<std::vector<Key>> KeysAfter(std::optional<Key> after,
                                              size_t limit) const;
 
-  // These two are for clients, so `seen` is as in Slot. The first appends up to
-  // `limit` rows that follow `after`, as far as `last_hash`. The second appends
-  // the rows of those `keys` that have one.
+  // Scan and Copy serve clients, so they check `seen` as Slot does. Scan
+  // appends up to `limit` rows that follow `after`, as far as `last_hash`. Copy
+  // appends the rows of those `keys` that have one.
   absl::Status Scan(std::optional<Key> after, uint64_t last_hash, size_t limit,
                     Mark seen, RowPage& page) const;
   absl::Status Copy(std::span<const Key> keys, Mark seen, RowPage& page) const;
@@ -64,9 +65,9 @@ class Cell {
   HashRange ReadHotMetadata(uint64_t hash, From from,
                             std::vector<KeyMetadata>& entries) const;
 
-  // These take one step of a walk, and move the cursor on. It is empty at the
-  // end. The first leaves the cold rows that it has read in `reads`. The second
-  // returns the last write that the rows have.
+  // These three take one step of a walk and advance the cursor, which is empty
+  // at the end. ReadMetadata leaves the cold rows that it has read in `reads`.
+  // ReadRows returns the mark of the last write that the rows include.
   absl::Status ReadMetadata(std::optional<uint64_t>& hash, ColdReads& reads,
                             std::vector<KeyMetadata>& entries) const;
   absl::StatusOr<Mark> ReadRows(std::optional<uint64_t>& hash,
@@ -77,15 +78,15 @@ class Cell {
   // capacity. Returns its hash, and leaves in `keys` those after it.
   std::optional<uint64_t> NextCrowded(std::span<const Key>& keys) const;
 
-  // Erases those of `keys` that are `doomed` by what they are now, and returns
+  // Erases those of `keys` that are still `doomed` under the lock, and returns
   // how many. To the journal it is an erase like any other.
   using Doomed = absl::FunctionRef<bool(Key, const RowMetadata&)>;
   absl::StatusOr<size_t> Evict(std::span<const Key> keys, Cause cause,
                                Doomed doomed, ColdReads& reads,
                                Journal* journal) const;
 
-  // Removes all its keys, in steps, and outside the stream of mutations. It
-  // reads no disk.
+  // Removes all the cell's keys, in steps, and outside the stream of mutations.
+  // It reads no disk.
   void Clear() const;
 
   // Saves an empty cell from growing in steps, unless there is no memory.

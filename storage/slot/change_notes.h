@@ -12,8 +12,9 @@
 namespace sherwood {
 
 // The keys that one slot's writes have touched, kept until its followers have
-// them. A slot has these only while it has followers. They are bounded, so a
-// write never waits: the oldest go, and a follower that needed them has a gap.
+// them. A slot keeps these *notes* only while it has followers. They are
+// bounded, so a write never waits: the oldest are dropped, and a follower that
+// needed them has a gap.
 class ChangeNotes {
  public:
   struct Note {
@@ -26,8 +27,8 @@ class ChangeNotes {
     uint64_t follower;
     uint64_t offset;
     SteadyClock::time_point now;
-    size_t most_kept;  // It is rounded down to a power of two.
-    // It gets runs of notes, and returns how many it took. The rest wait.
+    size_t most_kept;  // The bound, rounded down to a power of two.
+    // `take` gets runs of notes, and returns how many it took. The rest wait.
     absl::FunctionRef<size_t(std::span<const Note>)> take;
   };
 
@@ -44,12 +45,13 @@ class ChangeNotes {
   void Add(std::span<const TableWrite> tables, const SlotBatch& batch);
   Taken Take(const Wanted& wanted);
 
-  // It has none once each has missed some notes, as a dead one soon does.
+  // A follower is forgotten once it has missed some notes, as a dead one soon
+  // does.
   bool has_followers() const { return !followers_.empty(); }
 
  private:
   struct Progress {
-    uint64_t confirmed;  // It has the notes before this.
+    uint64_t confirmed;  // The follower has the notes before this.
     uint64_t sent;       // It has these too, unless a reply was lost.
     SteadyClock::time_point asked_at;
   };

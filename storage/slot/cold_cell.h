@@ -24,8 +24,8 @@ class ColdCell {
   void CopyOut(std::span<const Key> keys, std::span<std::byte>& room,
                std::vector<ColdRow>& rows) const;
 
-  // These two take the places that ColdTable::Append gave. A row that has
-  // changed meanwhile stays as it is, and its new record is garbage.
+  // Spill and Relocate take the places that ColdTable::Append gave. A row that
+  // has changed meanwhile stays as it is, and its new record is garbage.
   void Spill(std::span<const ColdRow> rows,
              std::span<const ColdPlace> places) const;
   void Relocate(Records records, std::span<const ColdPlace> places) const;
@@ -37,8 +37,8 @@ class ColdCell {
   // Appends some of a snapshot's entries, and moves its cursor on.
   void ReadIndex(Capture& capture,
                  std::vector<ColdIndex::Entry>& entries) const;
-  // These two take what a snapshot has. The first is false for entries that
-  // make no sense.
+  // LoadIndex and LoadDigest restore what a snapshot has. LoadIndex returns
+  // false for malformed entries.
   bool LoadIndex(ColdIndex::Entries entries) const;
   void LoadDigest(uint64_t digest) const;
 

@@ -13,7 +13,7 @@ namespace sherwood {
 // Names one piece of a write, and every retry of it. A writer has one piece in
 // flight at a time, so a client uses several.
 struct WriteId {
-  uint64_t writer = 0;  // 0: the write is never retried, and is not remembered.
+  uint64_t writer = 0;  // With 0, the write is never retried or remembered.
   // When the piece was first sent, in microseconds of the servers' clock. It
   // grows with each of the writer's pieces.
   uint64_t sequence = 0;
@@ -30,7 +30,7 @@ struct WriteHead {
 
 // Every change to rows is one of these, applied to one slot. It holds all that
 // decides the outcome, time and hyperparameters included, so the same mutations
-// in the same order give the same rows anywhere, but for keys that a server
+// in the same order give the same rows anywhere, except for keys that a server
 // has no memory for.
 struct Mutation {
   WriteHead head;
@@ -60,11 +60,11 @@ class LoneMutation {
 // the slot's lock.
 class Journal {
  public:
-  // If not, no record is made.
+  // Returns whether the slot's mutations need records at all.
   virtual bool Wants(uint32_t slot) = 0;
   virtual void Append(uint32_t slot, uint64_t position, Bytes record) = 0;
 
-  // Writers call this now and then with no lock held. It may wait for a disk.
+  // Writers call this periodically, with no lock held. It may wait for a disk.
   virtual void FlushIfFull() = 0;
 
  protected:

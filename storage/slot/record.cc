@@ -15,7 +15,7 @@ struct PartHeader {
   uint32_t has_settings;  // If 0, it has those of the part before it.
 };
 
-// Of the retention, these two take only what bears on a write.
+// A record has only the settings of retention that affect a write.
 void PutRetention(const Retention& retention, Encoder& out) {
   out.Put(static_cast<uint16_t>(retention.min_count));
   out.Put(retention.admit_probability);
@@ -212,7 +212,7 @@ void LogRecord::DecodeParts(Decoder& in, FindTable find) {
   }
 }
 
-// There, each part had all its settings, and arrays of its own.
+// In version 1, each part had all its settings, and arrays of its own.
 void LogRecord::DecodePartsOfVersion1(Decoder& in, FindTable find) {
   constexpr uint8_t kHasCounts = 1;
   for (uint32_t left = in.GetCount(15); left > 0 && in.ok(); --left) {

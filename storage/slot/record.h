@@ -39,7 +39,7 @@ class LogRecord {
   SlotHistory history;
   Mark mark;
   Mutation mutation;
-  std::vector<bool> turned_away;  // A retry is told of these.
+  std::vector<bool> turned_away;  // The keys that a retry reports.
 
  private:
   // One table's keys. Its arrays are in the input.

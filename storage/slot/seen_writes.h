@@ -19,17 +19,17 @@ namespace sherwood {
 // after the wall clock had been set back.
 class SeenWrites {
  public:
-  // The most that one takes, unless its last piece left some rows alone.
+  // The most memory that one writer takes, unless its last piece skipped rows.
   static constexpr size_t kWriterBytes = 40;
 
-  // What the piece did if it has been applied, or nothing if it is new. An
-  // error if it must not be applied.
+  // Returns what the piece skipped if it has been applied, or nothing if it is
+  // new. Fails if it must not be applied.
   absl::StatusOr<std::optional<Skipped>> Check(
       WriteId id, Now now, size_t most_writers = kMaxWritersPerSlot);
 
   void Record(WriteId id, const Skipped& skipped);
 
-  // Check does this, but a copy that only follows is never asked to check.
+  // Forgets old pieces. Check does this too, but a secondary never calls Check.
   void ForgetOld(Now now);
 
   size_t size() const { return last_.size(); }
@@ -43,10 +43,10 @@ class SeenWrites {
 
   struct Last {
     uint64_t sequence : kSequenceBits;
-    uint64_t minute : 64 - kSequenceBits;  // When it came. This wraps around.
+    uint64_t minute : 64 - kSequenceBits;  // When it came. It wraps.
   };
 
-  // What few pieces have.
+  // The fields that most pieces do not need.
   struct Details {
     uint64_t step = 0;
     Skipped skipped;

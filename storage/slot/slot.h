@@ -24,7 +24,7 @@ inline absl::Status NoMemoryForRows() {
 }
 
 // The unit of locking and ordering. Its lock guards its share of every table,
-// and no pointer to a row leaves it. Cell has what concerns only one table.
+// and no pointer to a row leaves it. Operations on a single table are in Cell.
 // Thread-safe.
 //
 // `seen` is the caller's last acknowledged write to the slot. If the slot does
@@ -41,18 +41,19 @@ class Slot {
     Skipped skipped;
   };
 
-  // These are one slot's part in a pull or a write, and its outcome.
+  // Read and Write are one slot's part in a pull or a write, and its outcome.
   struct Read {
     Slot* slot;
     Mark seen;
     BatchReader::Share share;
     absl::Status status;
+    // The rows that were read from the disk. They stay cold until Promote.
     std::vector<ColdHit>
-        cold_hits;  // They stay cold, unless they are promoted.
+        cold_hits;
   };
   struct Write {
-    // For in place of Apply. A retry of a write that the slot has still gets
-    // its answer.
+    // Fails this part with `why`, in place of Apply. A retry of a write that
+    // the slot has still gets its answer.
     void Refuse(const absl::Status& why, WriteId id, Now now);
 
     Slot* slot;
@@ -88,7 +89,7 @@ class Slot {
     const SaveIds& ids;
     Capture& capture;
     TableUsage& usage;
-    uint64_t* cold_digest = nullptr;  // For a snapshot.
+    uint64_t* cold_digest = nullptr;  // Only a snapshot sets this.
   };
 
   // The notes that a follower has taken, and the last write that they cover.
@@ -108,33 +109,35 @@ class Slot {
   // Sets how many writers it remembers. It refuses further ones.
   void LimitWriters(size_t most) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // These do the first few parts, and return how many: one at least. Readers
-  // see all of a slot's part of a write or none. A retry changes nothing, and
-  // gets the first answer. A part that has cold rows may be pending.
+  // Pull and Apply do the first few parts, at least one, and return how many.
+  // Readers see all of a slot's part of a write or none. A retry changes
+  // nothing, and gets the first answer. A part that has cold rows may be
+  // pending.
   static size_t Pull(BatchReader& reader, ColdReads& reads,
                      std::span<Read> parts);
   static size_t Apply(Writer& writer, ColdReads& reads, std::span<Write> parts);
 
-  // Brings rows that a pull has read into memory, as far as there is any.
+  // Brings rows that a pull has read into memory, as far as memory allows.
   void Promote(std::span<const ColdHit> hits) ABSL_LOCKS_EXCLUDED(mutex_);
-  // Finds the keys whose rows are cold, as FindColdHits.
+  // Finds the keys whose rows are cold, as FindColdHits does.
   absl::Status FindCold(const SlotBatch& batch, TableAt table_at,
                         ColdReads& reads, std::vector<ColdHit>& hits) const
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Returns that first answer, or nothing if the slot has yet to apply the
-  // write.
+  // Returns the answer that a write first got, or nothing if the slot has yet
+  // to apply the write.
   absl::StatusOr<std::optional<Applied>> Recall(WriteId id, Now now, Mark seen)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Applies a mutation from a journal, unless the slot has it already. It lacks
-  // the keys that were `turned_away`. DATA_LOSS if one before it is missing.
+  // Applies a mutation from a journal, unless the slot has it already. The
+  // mutation lacks the keys that were `turned_away`. Fails with DATA_LOSS if an
+  // earlier one is missing.
   absl::Status Replay(const Mutation& mutation, Mark mark,
                       const std::vector<bool>& turned_away, Now now)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Changes rows outside the stream, to copy the slot, if the slot
-  // is at `position`.
+  // Applies a chunk of a slot that is being copied, outside the stream of
+  // mutations. It does nothing unless the slot is at `position`.
   absl::Status Overwrite(const Mutation& mutation, uint64_t position)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -142,7 +145,7 @@ class Slot {
   // slot agree on, wherever they keep their rows. Writes wait meanwhile.
   struct Digest {
     uint64_t sum;
-    uint64_t position;  // Of the last write that it has.
+    uint64_t position;  // The last write that the sum includes.
   };
   Digest DigestOf(std::span<StoredTable* const> tables) const
       ABSL_LOCKS_EXCLUDED(mutex_);
@@ -161,7 +164,7 @@ class Slot {
       ABSL_LOCKS_EXCLUDED(mutex_);
   void EndCapture(StoredTable& table, Capture& capture)
       ABSL_LOCKS_EXCLUDED(mutex_);
-  // Makes the table's next save here a whole one.
+  // Makes the table's next save include all its rows in this slot.
   void ForgetChanges(StoredTable& table) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Moves the tables' blocks down, until `left_bytes` have been used up.
@@ -210,11 +213,12 @@ class Slot {
   uint64_t epoch_ ABSL_GUARDED_BY(mutex_);
   size_t most_writers_ ABSL_GUARDED_BY(mutex_) = kMaxWritersPerSlot;
   absl::Status refusal_ ABSL_GUARDED_BY(mutex_);
-  // Set for good by its first cold row. Until then, no call looks for any.
+  // The slot's first cold row sets this permanently. Until then, no call looks
+  // for cold rows.
   bool has_cold_ ABSL_GUARDED_BY(mutex_) = false;
   SlotHistory history_ ABSL_GUARDED_BY(mutex_);
-  // Null with no followers. Only Commit adds to them, so whatever else changes
-  // rows ends them.
+  // The notes are null while there are no followers. Only Commit adds to them,
+  // so any other change to rows discards them.
   std::unique_ptr<ChangeNotes> notes_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -11,8 +11,9 @@ namespace sherwood {
 
 // All that a slot knows besides its rows: which writes it has.
 //
-// Positions run on through restarts, and each life that writes has a new epoch.
-// A write that an earlier life acknowledged past where it now ends was lost.
+// Positions run on through restarts, and each *life* of the slot, from an
+// opening to a restart or failover, has a new epoch. A write that an earlier
+// life acknowledged past where it now ends was lost.
 class SlotHistory {
  public:
   Mark end() const { return ends_.empty() ? Mark() : ends_.back(); }

@@ -28,7 +28,7 @@ class BatchReader {
 
   // The caller holds the slots' locks.
   void Read(std::span<const Share> shares);
-  // That takes cold keys for absent, and this then puts them right.
+  // Fills in the cold rows, which Read has treated as absent.
   void ReadCold(const Share& share, std::span<const ColdHit> hits);
 
   StoredTable* table(TableIndex index) const { return tables_[index]; }

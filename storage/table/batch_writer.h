@@ -19,8 +19,8 @@ struct Skipped {
   std::vector<bool> turned_away;
 };
 
-// Changes rows, and is the only code that does. It takes a key with no row in
-// memory for new, so cold rows must have been promoted first. It is for one
+// Changes rows, and is the only code that does. It treats a key with no row in
+// memory as new, so cold rows must have been promoted first. It is for one
 // thread.
 //
 // Adding or erasing a key moves other rows. So it first goes through all the
@@ -46,13 +46,13 @@ class BatchWriter {
                         const SlotBatch& batch);
 
  private:
-  // What goes with one key of the write.
+  // What the writer needs to know about one key.
   struct Note {
     const TableWrite* write;
     StoredTable::Share* stored;
     const Share* share;
     const float* values;
-    uint32_t index;  // In its share.
+    uint32_t index;  // The key's place in its share.
     uint32_t count;
   };
   using Item = RowSearch<Note>;
@@ -69,11 +69,11 @@ class BatchWriter {
   };
 
   // Calls visit(items) for a flight of keys at a time, with those that have a
-  // row. The others are put off.
+  // row. The other keys go to `put_off_`.
   template <typename Visit>
   void ForEachFound(std::span<const Share> shares, KeyState key_state,
                     Visit visit);
-  // Calls add(items) for a few of those that were put off at a time.
+  // Calls add(items) for the keys in `put_off_`, a few at a time.
   template <typename AddKeys>
   void ForEachNew(AddKeys add);
 

@@ -84,7 +84,8 @@ bool BlockMap::Copy(Segment from, Segment to, int most_distance) {
                         ((entry.hash & upper_half) != 0 ? spread.count : 0),
                     last);
   };
-  // In steps, so that no branch depends on which buckets are empty.
+  // The entries move in batches, so that no branch depends on which buckets are
+  // empty.
   std::array<Moved, 128> entries;
   uint32_t highest = 0;
   uint32_t finished = 0;
@@ -109,7 +110,8 @@ bool BlockMap::Copy(Segment from, Segment to, int most_distance) {
         highest = std::max(highest, target);
       }
     }
-    // Those below get no more, and are still in the cache.
+    // The maps below the highest get no more entries, and are still in the
+    // cache.
     while (finished < highest) to[finished++]->Retag();
   }
   while (finished < to.size()) to[finished++]->Retag();

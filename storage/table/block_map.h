@@ -48,8 +48,9 @@ struct Spread {
   }
 };
 
-// Seeded for each process: with the routing hash, one slot's keys would share
-// their leading bits, and chosen keys could force endless growth.
+// The hash that places keys in maps. It is seeded for each process: with the
+// routing hash, one slot's keys would share their leading bits, and chosen keys
+// could force endless growth.
 inline uint64_t BucketHash(Key key, uint64_t seed) { return Mix64(key ^ seed); }
 
 // A robin-hood map that fills one block, and never grows. Its subclasses are
@@ -57,7 +58,8 @@ inline uint64_t BucketHash(Key key, uint64_t seed) { return Mix64(key ^ seed); }
 // alone: see Buckets.
 class BlockMap {
  public:
-  // No map takes more. Its owner grows it well before that, memory allowing.
+  // No map is filled beyond this load. Its owner replaces it with a larger one
+  // well before that, memory allowing.
   static constexpr float kFullLoad = 0.95F;
 
   // Nobody can guess which keys collide, but a scan shows it, since its pages
@@ -79,10 +81,11 @@ class BlockMap {
   const Block& block() const { return block_; }
   size_t size() const { return size_; }
 
-  // For a key that is absent. Null if the map is full, or clogged. The value is
-  // uninitialized, and stays in place until the next Insert or Erase.
+  // Inserts a key that is absent, and returns its value, or null if the map is
+  // full, or clogged. The value is uninitialized, and stays in place until the
+  // next Insert or Erase.
   std::byte* Insert(Key key, uint64_t hash);
-  // For a key that is present.
+  // The key must be present.
   void Erase(Key key, uint64_t hash);
 
   // Calls visit(key, value).
@@ -96,8 +99,8 @@ class BlockMap {
 
   // Copies every entry of `from` to its place in `to`: the empty maps of one
   // segment, or of its two halves, or one map that is like the only one of
-  // `from`. False if one of those fills, or gets keys well over `most_distance`
-  // from home.
+  // `from`. Returns false if one of those fills, or gets keys well over
+  // `most_distance` from home.
   using Segment = std::span<const std::unique_ptr<BlockMap>>;
   static bool Copy(Segment from, Segment to, int most_distance);
 
@@ -120,13 +123,13 @@ class BlockMap {
   const Spread spread_;
 
  private:
-  // These keep the tags true, and there is room.
+  // Add and Remove keep the tags up to date. The caller has checked for room.
   virtual std::byte* Add(Key key, uint64_t hash) = 0;
   virtual void Remove(Key key, uint64_t hash) = 0;
-  // The tags need not be true again until Retag.
+  // AddAll may leave the tags out of date until Retag.
   virtual void AddAll(std::span<const Moved> entries) = 0;
   virtual void Retag() {}
-  // From its key's home, or -1 for an empty bucket.
+  // Returns how far a bucket is from its key's home, or -1 for an empty bucket.
   virtual int DistanceAt(uint32_t index) const = 0;
 
   bool Take(std::span<const Moved> entries, int most_distance);
@@ -134,7 +137,7 @@ class BlockMap {
 
   const uint16_t capacity_;
   uint16_t size_ = 0;
-  uint16_t unaudited_ = 0;  // Insertions since it was last seen not clogged.
+  uint16_t unaudited_ = 0;  // Insertions since the last check for clogging.
 };
 
 }  // namespace sherwood

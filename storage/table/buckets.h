@@ -26,7 +26,7 @@ struct Buckets {
   // A tag cannot tell this distance from a greater one.
   static constexpr uint32_t kFar = 14;
   static constexpr uint8_t kFarTag = (kFar + 1) << 4;
-  // So many tags are read at once, and so many kFarTags follow the last.
+  // This many tags are read at once, so this many kFarTags pad the last tag.
   static constexpr size_t kWindow = 16;
   using Window [[gnu::vector_size(kWindow)]] = uint8_t;
 
@@ -62,8 +62,8 @@ struct Buckets {
     }
   }
 
-  // The distance of the first tag that fits the key, or kFar if none does. It
-  // is another key's for about one in thirty.
+  // The distance of the first tag that fits the key, or kFar if none does.
+  // About one guess in thirty finds another key.
   uint32_t Guess(Key key, uint32_t home) const {
     constexpr Window kDistances = {0x10, 0x20, 0x30, 0x40, 0x50, 0x60, 0x70,
                                    0x80, 0x90, 0xa0, 0xb0, 0xc0, 0xd0, 0xe0};
@@ -78,8 +78,8 @@ struct Buckets {
   // Whether a key may lie beyond where Guess looks.
   bool RunsFar(uint32_t home) const { return tags()[home + kFar] >= kFarTag; }
 
-  // Returns the distance of the first tag from `index` on that is as `wanted`
-  // there, or kWindow.
+  // Returns the distance of the first tag from `index` on that equals its place
+  // in `wanted`, or kWindow.
   uint32_t FirstEqual(uint32_t index, Window wanted) const {
     Window window;
     std::memcpy(&window, tags() + index, sizeof(window));

@@ -27,8 +27,8 @@ void ChangeTracker::Preserve(const RowMap& map, KeyState key_state, Key key,
   }
 }
 
-// A snapshot has the row through the index, so it must pass over this one as
-// new.
+// A snapshot has the row through the index, so it must skip the promoted row as
+// if it were new.
 void ChangeTracker::NotePromoted(const RowMap& map, Key key, Row row) const {
   if (std::ranges::none_of(captures_, [](const Capture* capture) {
         return capture->is_snapshot && capture->next_hash[kRows];

@@ -20,7 +20,7 @@ class RowSink {
  public:
   virtual void Preserve(uint32_t tag, KeyState key_state, Key key,
                         std::span<const std::byte> row) = 0;
-  // For a snapshot, a page of a slot's ColdIndex.
+  // A snapshot also takes a page of a slot's ColdIndex.
   virtual void PreserveIndex(uint32_t /*tag*/, uint32_t /*slot*/,
                              std::span<const uint64_t> /*entries*/) {}
 
@@ -43,22 +43,25 @@ struct Capture {
   // A snapshot takes the rows that are in memory, and the index of the others.
   // Any other capture takes rows wherever they are.
   bool is_snapshot = false;
+  // The slot was emptied of rows that the capture had yet to read.
   bool is_broken =
-      false;  // The slot was emptied of rows that it had yet to read.
+      false;
+  // The capture takes the generations after `after`, up to `through`.
   uint16_t after = 0;
   uint16_t through = 0;
-  // By key state. Nothing once all has been read.
+  // The reader's cursors, by key state. Each is empty once all has been read.
   std::array<std::optional<uint64_t>, 2> next_hash = {0, 0};
-  std::optional<uint32_t> next_tag = 0;  // Of the index, for a snapshot.
+  std::optional<uint32_t> next_tag = 0;  // A snapshot's index cursor.
   // No row that was spilled before this has changed since `after`.
   SteadyClock::time_point since = SteadyClock::time_point::min();
-  std::vector<Key> erased;  // Since generation `after`. Some may be back.
+  // The keys erased since generation `after`. Some may be back.
+  std::vector<Key> erased;
 };
 
 // What a capture is for, by the ids of checkpoints. A snapshot has none.
 struct SaveIds {
   uint64_t save = 0;
-  uint64_t base = 0;  // It takes only the changes since this one.
+  uint64_t base = 0;  // Only changes since this save are captured.
   // The saves that increments may yet build on. Changes since others are
   // forgotten.
   std::vector<uint64_t> kept;
@@ -79,8 +82,8 @@ class ChangeTracker {
   // `keys_left` counts the cell's rows and waiting keys.
   void NoteErased(Key key, size_t keys_left);
 
-  // Moving to or from the disk changes a row only for a snapshot. A cold row is
-  // in none but through the index.
+  // Moving a row to or from the disk matters only to a snapshot, which holds a
+  // cold row through its index entry alone.
   void BeforeSpill(const RowMap& map, Key key, Row row) const {
     Preserve(map, kRows, key, row, kForSnapshots);
   }
@@ -88,12 +91,12 @@ class ChangeTracker {
   void BeforeColdErase(const RowMap& map, Key key, Row row) const {
     Preserve(map, kRows, key, row, kForSaves);
   }
-  // For when cold rows go without being read.
+  // Fails the saves under way, because cold rows are going without being read.
   void BreakSaves();
 
-  // Rows on a disk cannot be renumbered, so theirs is a count that never starts
-  // again. Narrowing it keeps its place among the generations that captures
-  // begin or end at.
+  // Rows on a disk cannot be renumbered, so they have a *wide* generation,
+  // which never starts again. Narrowing one keeps its place among the
+  // generations that captures begin or end at.
   uint32_t Widen(uint16_t generation) const {
     return generation < renumbered_.size() ? renumbered_[generation]
                                            : generation + offset_;
@@ -128,7 +131,7 @@ class ChangeTracker {
   uint16_t generation_ = 1;
   uint32_t offset_ = 0;
   std::vector<Save> saves_;  // Oldest first.
-  std::vector<Key> erased_;  // Since the first of those, in order.
+  std::vector<Key> erased_;  // Since the oldest save, in order.
   std::vector<Capture*> captures_;
   // What the lowest generations stood for when they were last renumbered.
   std::vector<uint32_t> renumbered_;

@@ -12,7 +12,7 @@
 namespace sherwood {
 namespace inline_map {
 
-// Aligned to 4 bytes, which saves 4 or 8 in every bucket.
+// A key that is aligned to only 4 bytes, which saves 4 or 8 in every bucket.
 class StoredKey {
  public:
   explicit StoredKey(Key key) { std::memcpy(halves_, &key, sizeof(key)); }
@@ -157,7 +157,7 @@ class InlineMap final : public BlockMap {
     return distance;
   }
 
-  // With no branch, which would be mispredicted at each empty bucket.
+  // This has no branch, which would be mispredicted at each empty bucket.
   static uint8_t TagAt(const Buckets& buckets, uint32_t index) {
     const int distance = DistanceIn(buckets.Bucket(index));
     return Buckets::TagOf(Buckets::KeyOf(buckets.Value(index)), distance) &

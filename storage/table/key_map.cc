@@ -239,7 +239,8 @@ size_t KeyMap::KeysAt(double load, size_t segment_bytes, Prefix prefix) const {
   return static_cast<size_t>(load * static_cast<double>(buckets));
 }
 
-// Each segment's is a key lower than the last's, so an insertion rebuilds one.
+// Each segment's capacity is one key lower than the previous one's, so that an
+// insertion rebuilds only one segment.
 size_t KeyMap::CapacityOf(size_t segment_bytes, Prefix prefix) const {
   const auto segments =
       static_cast<uint32_t>((segment_bytes << prefix.depth) / kLeastSplitBytes);
@@ -283,7 +284,8 @@ bool KeyMap::Grow(size_t index, size_t ceiling, bool is_early) {
   return false;
 }
 
-// False, with nothing changed, if there is no memory or the keys do not fit.
+// Returns false, with nothing changed, if there is no memory or the keys do not
+// fit.
 bool KeyMap::Rebuild(size_t index, size_t bytes, size_t ceiling,
                      int most_distance) {
   const Segment& old = directory_[index];
@@ -306,7 +308,7 @@ bool KeyMap::Rebuild(size_t index, size_t bytes, size_t ceiling,
   return true;
 }
 
-// None if there is no memory.
+// Returns no maps if there is no memory.
 std::vector<std::unique_ptr<BlockMap>> KeyMap::MakeMaps(size_t bytes,
                                                         Spread spread,
                                                         size_t freed_bytes,
@@ -360,7 +362,8 @@ void KeyMap::Install(size_t index, std::span<std::unique_ptr<BlockMap>> maps,
 }
 
 void KeyMap::FindBounds() {
-  // By the bytes that the whole map would have, if all segments were like one.
+  // Segments are compared by the bytes that the whole map would have, if all
+  // segments were like one.
   const auto scale_of = [&](size_t index) {
     return size_t{directory_[index].bytes} << directory_[index].spread.depth;
   };

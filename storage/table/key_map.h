@@ -20,13 +20,14 @@ inline std::optional<uint64_t> HashAfter(uint64_t last) {
 
 // The run of hashes that one map holds.
 struct HashRange {
-  // Its part of a number of keys that are spread over all hashes.
+  // Returns the range's part of a number of keys that are spread over all
+  // hashes.
   size_t ShareOf(size_t keys) const { return keys / parts; }
 
   size_t size = 0;
-  size_t parts = 1;  // It is one of this many.
+  size_t parts = 1;  // The range is one of this many equal parts.
   uint64_t first = 0;
-  std::optional<uint64_t> next;  // The first hash of the next.
+  std::optional<uint64_t> next;  // The next range's first hash.
 };
 
 // A map from keys to values of one size, which grows in small, bounded steps.
@@ -41,8 +42,8 @@ struct HashRange {
 // While memory is roomy, segments grow a little before they must, each at a
 // load of its own, so that they do not all grow in one batch.
 //
-// A `ceiling` is as in RowMemory::Account::Allocate. The const methods may run
-// concurrently.
+// A `ceiling` bounds the committed memory, as in RowMemory::Account::Allocate.
+// The const methods may run concurrently.
 class KeyMap {
  public:
   // `seed` must be secret. `stagger` differs between maps that fill together.
@@ -100,15 +101,16 @@ class KeyMap {
   }
   void PrefetchInsert(Key key) const;
 
-  // For a key that is absent. The value is uninitialized. Null if there is no
-  // memory, and then it has the same keys.
+  // Inserts a key that is absent, and returns its uninitialized value. With no
+  // memory it returns null, and the map keeps the same keys.
   std::byte* Insert(Key key, size_t ceiling);
 
-  // For a key that is present.
+  // The key must be present.
   void Erase(Key key);
 
-  // Up to `limit` keys that follow `after` in the order of their hashes, which
-  // nothing that happens to the map changes. It stops at `last_hash`.
+  // Returns up to `limit` keys that follow `after` in the order of their
+  // hashes, which nothing that happens to the map changes. It stops at
+  // `last_hash`.
   std::vector<Key> KeysAfter(std::optional<Key> after, size_t limit,
                              uint64_t last_hash = UINT64_MAX) const;
 
@@ -118,7 +120,8 @@ class KeyMap {
   std::optional<uint64_t> VisitFrom(
       uint64_t first, size_t limit,
       absl::FunctionRef<void(Key, std::byte*)> visit) const;
-  // The same in two halves, so that a step can end sooner than it might.
+  // StepEnd and VisitStep are the two halves of VisitFrom, for a caller that
+  // may end a step early.
   uint64_t StepEnd(uint64_t first, size_t limit) const;
   void VisitStep(uint64_t first, uint64_t last,
                  absl::FunctionRef<void(Key, std::byte*)> visit) const;
@@ -160,12 +163,14 @@ class KeyMap {
   // its depth.
   struct alignas(64) Segment {
     Spread spread;
-    uint16_t buckets = 0;  // In each map.
-    uint32_t bytes = 0;    // Of all its blocks.
+    uint16_t buckets = 0;  // The number in each map.
+    uint32_t bytes = 0;  // The size of all its blocks.
     // With these, the first cache line is all that a lookup needs.
     std::array<std::byte*, kMostMaps> blocks = {};
     std::array<std::unique_ptr<BlockMap>, kMostMaps> maps;
-    size_t grows_at = 0;  // A size of the whole map, while memory is roomy.
+    // While memory is roomy, the segment grows when the whole map has this
+    // size.
+    size_t grows_at = 0;
   };
 
   size_t EntryOf(uint64_t hash) const { return hash >> 1 >> (63 - depth_); }
@@ -204,8 +209,9 @@ class KeyMap {
   size_t size_ = 0;  // Lookups read no further than this.
   size_t bytes_ = 0;
   size_t capacity_ = 0;
-  uint32_t tightest_ = 0;  // The segment that sets it.
-  size_t shrinks_at_ = 0;  // With no more keys, some segment could be smaller.
+  uint32_t tightest_ = 0;  // The segment that sets the capacity.
+  // At this size or less, some segment could be smaller.
+  size_t shrinks_at_ = 0;
   RowMemory::Account* account_;
 };
 

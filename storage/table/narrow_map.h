@@ -8,9 +8,9 @@
 
 namespace sherwood {
 
-// For what is not a row: a packed row's index, or a waiting key's metadata.
-// tsl::robin_map's 4 bytes would add a quarter or more to those buckets, and
-// the tags already hold the distances.
+// A robin-hood map for small values that are not rows: a packed row's index, or
+// a waiting key's metadata. tsl::robin_map's 4 bytes would add a quarter or
+// more to those buckets, and the tags already hold the distances.
 template <size_t kValueBytes>
 class NarrowMap final : public BlockMap {
  public:

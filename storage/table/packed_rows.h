@@ -42,7 +42,8 @@ class PackedRows {
              lowest_open_ * sizeof(std::byte*));
     PrefetchRow(next_place_, row_bytes_);
   }
-  // The index of an uninitialized row, or nothing if there is no memory.
+  // Returns the index of an uninitialized row, or nothing if there is no
+  // memory.
   std::optional<uint32_t> Add(size_t ceiling);
   void Remove(uint32_t index);
 
@@ -55,7 +56,7 @@ class PackedRows {
   // Marks the account loose if the rows would fit fewer blocks.
   void NoteSurplus() const;
 
-  // These two are as in KeyMap.
+  // Move and GrowthFor work as KeyMap's do.
   void Move(const RowMemory::Moves& moves, size_t& left_bytes);
   size_t GrowthFor(size_t rows) const;
 
@@ -70,7 +71,8 @@ class PackedRows {
   static constexpr uint32_t kRowMask = (1 << kRowBits) - 1;
 
   static constexpr uint32_t kNoChunk = UINT32_MAX;
-  static constexpr uint16_t kChunkOverheadBytes = 48;  // On the heap.
+  // A chunk's share of the heap.
+  static constexpr uint16_t kChunkOverheadBytes = 48;
 
   struct Chunk {
     Block block;
@@ -89,11 +91,11 @@ class PackedRows {
   uint32_t row_bytes_;
   uint32_t lowest_open_ = kNoChunk;
   size_t size_ = 0;
-  const std::byte* next_place_ = nullptr;  // It may be outdated.
+  const std::byte* next_place_ = nullptr;  // Only a hint for prefetching.
   RowMemory::Account* account_;
   absl::btree_set<uint32_t> open_;  // The chunks that have a free place.
   size_t capacity_ = 0;
-  size_t block_bytes_ = 0;  // Of all the chunks.
+  size_t block_bytes_ = 0;  // The size of all the chunks.
 };
 
 }  // namespace sherwood

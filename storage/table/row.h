@@ -25,12 +25,13 @@ struct RowMetadata {
     time_low = static_cast<uint32_t>(now);
     time_high = now >> 32 & 15;
   }
-  // 0 if the last write is later than `now`.
+  // Returns the ticks since the last write, or 0 if that is later than `now`.
   uint64_t AgeAt(uint64_t now) const {
     const uint64_t age = now - (uint64_t{time_high} << 32 | time_low);
     return std::max<int64_t>(static_cast<int64_t>(age << 28) >> 28, 0);
   }
-  // The count halves at each multiple of `half_life`, unless that is 0.
+  // Returns the count at `now`. It halves at each multiple of `half_life`,
+  // unless that is 0.
   uint32_t CountAt(uint64_t now, uint64_t half_life) const {
     if (half_life == 0) return count;
     const uint64_t halvings =
@@ -68,7 +69,7 @@ struct RowBatch {
     rows.insert(rows.end(), row.begin(), row.end());
     MetadataOf(&rows[rows.size() - row.size()]).generation = 0;
   }
-  // For rows that come from another batch.
+  // Appends rows from another batch, whose generations are already 0.
   void Append(std::span<const Key> more_keys,
               std::span<const std::byte> more_rows) {
     keys.insert(keys.end(), more_keys.begin(), more_keys.end());

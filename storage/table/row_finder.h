@@ -10,8 +10,8 @@
 
 namespace sherwood {
 
-// More keys than this at one stage would ask for more cache lines than a core
-// can have on their way.
+// A *flight* is the keys that go through a stage of a lookup together. More than
+// this would ask for more cache lines than a core can have on their way.
 inline constexpr size_t kFlightKeys = 6;
 
 // One key's search, and what its owner has noted about it.
@@ -154,7 +154,7 @@ class RowFlight {
 
   size_t size_ = 0;
   size_t open_count_ = 0;
-  std::array<Search*, kFlightKeys> open_;  // These have further to go.
+  std::array<Search*, kFlightKeys> open_;  // The unfinished searches.
   std::array<Search, kFlightKeys> searches_;
 };
 

@@ -41,7 +41,7 @@ class RowFormat {
   // The weights that a key's row starts with, as they would be stored.
   void GetInitialWeights(Key key, float* weights) const;
 
-  // These set all but the metadata.
+  // Both resets set the whole row except its metadata.
   void Reset(Row row, const float* weights, const Optimizer& optimizer) const;
   void ResetToInitial(Row row, Key key, const Optimizer& optimizer) const;
 

@@ -8,8 +8,8 @@ namespace sherwood {
 
 namespace {
 
-// Packed bytes need no spare room, and these save enough to pay for more of it
-// in the map.
+// Packed bytes need no spare room. A row with this many saves enough to pay for
+// more spare room in its map.
 bool IsLight(RowLayout layout) {
   return layout.inline_bytes == 0 || layout.packed_bytes() >= 48;
 }

@@ -69,8 +69,8 @@ class alignas(kCacheLineBytes) RowMap {
     return static_cast<const void*>(directory_.EntryOf(IndexIn(value)));
   }
 
-  // These two take a row as files have it, in one run of bytes. The first may
-  // use `joined` for that.
+  // BytesOf and SetBytes treat a row as files do, as one run of bytes. BytesOf
+  // uses `joined` to put a split row together.
   std::span<const std::byte> BytesOf(Row row, Joined& joined) const;
   void SetBytes(Row row, const void* bytes) const;
 
@@ -96,11 +96,11 @@ class alignas(kCacheLineBytes) RowMap {
 
   std::optional<uint64_t> EntriesFrom(uint64_t first, size_t limit,
                                       std::vector<Entry>& entries) const;
-  // As KeyMap::VisitStep.
+  // Appends the entries that KeyMap::VisitStep would visit.
   void EntriesIn(uint64_t first, uint64_t last,
                  std::vector<Entry>& entries) const;
 
-  // Calls visit(key, row) for each, and loads the rows ahead of it.
+  // Calls visit(key, row) for each entry, and prefetches the rows ahead.
   template <typename Visit>
   void ForEach(std::span<const Entry> entries, Wanted wanted,
                Visit visit) const {

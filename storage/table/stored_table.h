@@ -33,7 +33,7 @@ struct TableUsage {
   uint64_t bytes = 0;
   uint64_t waiting_bytes = 0;  // A part of `bytes`.
   uint64_t cold_rows = 0;      // A part of `rows`.
-  uint64_t index_bytes = 0;    // The part of `bytes` that is for those.
+  uint64_t index_bytes = 0;  // The part of `bytes` for cold rows.
 };
 
 // Rows, in the order of a scan.
@@ -41,19 +41,19 @@ struct RowPage {
   std::vector<Key> keys;
   std::vector<float> rows;
   std::vector<uint32_t> counts;
-  // These are filled only if they are there.
+  // The ages and states are filled only if the caller has engaged them.
   std::optional<std::vector<float>> ages;  // In seconds.
   std::optional<std::vector<float>> states;
 };
 
-// Metadata, weights and optimizer state.
+// Returns the size of a row: its metadata, weights and optimizer state.
 inline size_t RowBytes(const TableConfig& config) {
   return RowFormat(config).bytes();
 }
 
 // How many keys a table has, by key state.
 using Sizes = std::array<uint64_t, 2>;
-// The same, in each slot.
+// How many it has by key state, and then by slot.
 using KeyCounts = std::array<std::vector<uint64_t>, 2>;
 
 // The account for keys in this state of the table of this name, and of any that
@@ -92,8 +92,9 @@ class StoredTable {
   // How many 4-byte words go with each key of a write.
   uint32_t WordsFor(WriteKind kind) const;
 
-  // What places keys in its maps. A snapshot's index of cold rows holds only
-  // with the same one, so a recovery sets it, while the table has no keys.
+  // The seed that places keys in the maps. A snapshot's index of cold rows is
+  // valid only with the same seed, so a recovery sets it, while the table has
+  // no keys.
   uint64_t hash_seed() const { return hash_seed_; }
   void SetHashSeed(uint64_t seed);
 
@@ -101,12 +102,13 @@ class StoredTable {
   const ColdTable& cold() const { return cold_; }
   TableClock& clock() { return clock_; }
   TableCounters& counters() { return counters_; }
-  // These count cold rows too.
+  // The sizes count cold rows too.
   std::atomic<uint64_t>& size(KeyState key_state) { return sizes_[key_state]; }
   Sizes sizes() const { return {sizes_[kRows], sizes_[kWaiting]}; }
 
   // Whether anything but a restore may have changed the rows since the flag was
-  // last taken. A process knows nothing of its last, so it starts set.
+  // last taken. A process does not know what its predecessor did, so the flag
+  // starts set.
   Flag& changed() { return changed_; }
   void NoteChange() {
     changed_.Set();
@@ -119,7 +121,7 @@ class StoredTable {
   // Set once a follower has asked for the table's changes.
   Flag& followed() { return followed_; }
 
-  // Where eviction for `max_rows` goes on from.
+  // A clock hand: the place where eviction for `max_rows` resumes.
   struct Hand {
     Mutex mutex;  // Taken before a slot's.
     size_t slot_index ABSL_GUARDED_BY(mutex) = 0;
@@ -139,7 +141,7 @@ class StoredTable {
     explicit ColdShare(RowMemory::Account& account) : index(account) {}
 
     ColdIndex index;
-    uint64_t digest = 0;  // The sum of its rows'.
+    uint64_t digest = 0;  // The sum of the cold rows' digests.
   };
 
   // What the table has in one slot.
@@ -152,7 +154,7 @@ class StoredTable {
     }
     TableUsage Usage() const;
 
-    // It is beside the rows' map, since a push reads both.
+    // The tracker lies beside the rows' map, since a push reads both.
     ChangeTracker changes;
     std::unique_ptr<ColdShare> cold;  // Null until it has had a cold row.
     MapsByState maps;

@@ -39,7 +39,7 @@ class TableClock {
     uint64_t lead_ticks = 0;
   };
 
-  // For a write at `wall_us`.
+  // Advances the clock for a write at `wall_us`.
   Stamp Advance(uint64_t wall_us, EventTime event, uint32_t ttl_seconds) {
     const uint64_t longest_pause_us =
         std::min<uint64_t>(ttl_seconds > 0 ? ttl_seconds : UINT32_MAX, 40) *
@@ -63,7 +63,7 @@ class TableClock {
             Since(event_us_, event.us, kLongestJumpUs) / kTickUs};
   }
 
-  // For a load, whose rows were written by another clock.
+  // Sets the clock for a load, whose rows were written by another clock.
   void Set(TableTime time) {
     const MutexLock lock(mutex_);
     ticks_ = time.ticks;
@@ -73,7 +73,8 @@ class TableClock {
     recent_ = {};
   }
 
-  // For a write that another server has stamped, whose lead must not add up.
+  // Follows a write that another server has stamped, without accumulating that
+  // server's lead.
   void CatchUp(TableTime time, uint64_t wall_us) {
     const MutexLock lock(mutex_);
     ticks_ = std::max<uint64_t>(ticks_, time.ticks);
@@ -123,7 +124,7 @@ class TableClock {
   std::atomic<uint64_t> ticks_ = 0;
   uint64_t elapsed_us_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t event_us_ ABSL_GUARDED_BY(mutex_) = 0;
-  uint64_t wall_us_ ABSL_GUARDED_BY(mutex_) = 0;  // Of the last write.
+  uint64_t wall_us_ ABSL_GUARDED_BY(mutex_) = 0;  // At the last write.
   std::array<EventTime, 3> recent_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -16,11 +16,12 @@ inline constexpr std::array kCauseNames = {"ttl", "max_rows", "memory",
 struct TableCounters {
   std::atomic<uint64_t> changes = 0;  // Writes, and rounds of eviction.
   std::atomic<uint64_t> pulled_keys = 0;
-  std::atomic<uint64_t> pull_hits = 0;  // Of those, the keys that had a row.
+  std::atomic<uint64_t> pull_hits = 0;  // Pulled keys that had a row.
+  // The pull hits whose rows were cold.
   std::atomic<uint64_t> cold_hits =
-      0;  // And of those, the rows that were cold.
+      0;
   std::atomic<uint64_t> pushed_keys = 0;
-  // Of those, under an admission rule: the keys that got a row, and did not.
+  // Pushed keys that an admission rule gave a row, and that it did not.
   std::atomic<uint64_t> admitted = 0;
   std::atomic<uint64_t> deferred = 0;
   std::atomic<uint64_t> overflowed = 0;

@@ -15,7 +15,7 @@ struct WriteParams {
   TableTime time;
   uint64_t noise = 0;       // It seeds rounding, and admission by chance.
   uint64_t lead_ticks = 0;  // How far the write is ahead of the table's `time`.
-  StepFrom step_from = StepFrom::kWeights;  // It is for rows that exist.
+  StepFrom step_from = StepFrom::kWeights;  // For existing rows.
 };
 
 // One table of a write, with all that is the same for each of its keys worked
@@ -34,17 +34,17 @@ struct TableWrite {
   StoredTable* table;
   uint32_t width;
   StepKernel step;
-  // These three are in ticks. One push's event time may be wrong, so it halves
-  // a count at most once.
+  // The next three fields are in ticks. One push's event time may be wrong, so
+  // it halves a count at most once.
   uint64_t now;
   uint64_t half_life;
   uint64_t decayed_to;
   uint64_t noise;
   WriteParams params;
 
-  // The last two are one server's affair, and are not logged. New keys may take
-  // the memory up to the ceiling, or places that are spare. At 0, they are all
-  // turned away.
+  // The last two fields are local to one server, and are not logged. New keys
+  // may take spare places, or memory up to the ceiling. With a ceiling of 0,
+  // they are all turned away.
   size_t ceiling = SIZE_MAX;
   bool makes_room = false;  // The write is an erase, for the sake of new keys.
 };

@@ -10,7 +10,7 @@ namespace sherwood {
 
 // A handle on one table's keys in one slot, as two tiers: *hot* rows in the
 // map, and *cold* ones on a disk. A key's row is in one or the other. Moving it
-// between them is one server's affair, and changes nothing that a mutation or a
+// between them is local to one server, and changes nothing that a mutation or a
 // reader can see.
 //
 // The caller holds the slot's lock: exclusively, for the methods that are not
@@ -21,7 +21,7 @@ class Tiers {
 
   // Which rows a step of a walk takes.
   struct Step {
-    size_t limit;  // About how many, at most.
+    size_t limit;  // Roughly the most rows to take.
     bool takes_cold = true;
     // It may leave out cold rows that were spilled before this.
     SteadyClock::time_point since = SteadyClock::time_point::min();
@@ -35,17 +35,17 @@ class Tiers {
         key_state_(key_state) {}
 
   const RowMap& map() const { return map_; }
-  // Null if no row is cold.
+  // Returns null if no row is cold.
   const ColdIndex* index() const {
     return key_state_ == kRows && share_.cold_rows() > 0 ? &share_.cold->index
                                                          : nullptr;
   }
 
-  // These two append rows of either tier, in no order. A cold one is a copy
+  // Find and Walk append rows of either tier, in no order. A cold row is a copy
   // that `reads` holds.
   absl::Status Find(std::span<const Key> keys, ColdReads& reads,
                     std::vector<Entry>& entries) const;
-  // It takes the hashes from `first` through `last`, which it may lower.
+  // Walk takes the hashes from `first` through `last`, which it may lower.
   absl::Status Walk(uint64_t first, uint64_t& last, Step step, ColdReads& reads,
                     std::vector<Entry>& entries) const;
 
@@ -62,28 +62,28 @@ class Tiers {
     }
   }
 
-  // For a key with no hot row. If this is null, the outcome of `reads` says
-  // whether the key has no row at all.
+  // Looks for a key that has no hot row. If the result is null, the outcome of
+  // `reads` says whether the key has no row at all.
   const ColdRecord* FindCold(Key key, ColdReads& reads) const;
   // Whether the record is still its key's row.
   bool IsLive(const ColdRecord& record) const;
 
-  // Returns the row in `bytes`, but for its digest.
+  // Copies the row into `bytes`. The result's digest is left unset.
   ColdRow CopyOut(Key key, Row row, std::span<std::byte> bytes) const;
-  // Each of these says whether the place is now a row's. The first does nothing
-  // if the key's row is no longer as it was copied out.
+  // Spill and Relocate return whether the place now holds the key's row. Spill
+  // does nothing if the row has changed since it was copied out.
   bool Spill(const ColdRow& copy, ColdPlace place);
   bool Relocate(const ColdRecord& record, ColdPlace place);
 
-  // These two do nothing with a record that is not live. The first is false if
-  // there is no memory.
+  // Promote and EraseCold ignore a record that is not live. Promote returns
+  // false if there is no memory.
   bool Promote(const ColdRecord& record);
   void EraseCold(const ColdRecord& record);
 
   // Forgets the cold rows, without reading them.
   void ClearCold();
-  // These two take what a snapshot has. The first is false for entries that
-  // make no sense.
+  // These restore what a snapshot has. LoadIndex returns false for malformed
+  // entries.
   bool LoadIndex(ColdIndex::Entries entries);
   void set_cold_digest(uint64_t digest) { cold().digest = digest; }
 
