@@ -79,10 +79,13 @@ size_t PackedRows::GrowthFor(size_t rows) const {
 }
 
 // Blocks grow with the `bytes` before them, so the last one's slack is small.
+// None holds more rows than an index can tell apart.
 size_t PackedRows::NextBlockBytes(size_t bytes) const {
+  const size_t most =
+      std::min(kMostBlockBytes, std::bit_floor(size_t{row_bytes_}) << kRowBits);
   return std::clamp(
       2 * std::bit_floor(std::max(bytes / 16, size_t{row_bytes_} * 2)),
-      kLeastBlockBytes, kMostBlockBytes);
+      kLeastBlockBytes, most);
 }
 
 bool PackedRows::AddChunk(size_t ceiling) {

@@ -300,6 +300,21 @@ TEST(RowMemory, BlocksNeverOverlapAndFreedPagesGoBack) {
   EXPECT_EQ(memory.footprint_bytes(), 0);
 }
 
+// A follower's rows have no metadata, so they can be this narrow.
+TEST(PackedRows, RowsOfFourBytesKeepTheirPlacesInTheLargestBlocks) {
+  RowMemory memory;
+  RowMemory::Account account(memory);
+  PackedRows rows(account, sizeof(uint32_t));
+  std::vector<uint32_t> indices(700'000);
+  for (uint32_t i = 0; i < indices.size(); ++i) {
+    indices[i] = rows.Add(SIZE_MAX).value_or(0);
+    ASSERT_LT(i, rows.capacity());
+    std::memcpy(rows.At(indices[i]), &i, sizeof(i));
+  }
+  for (uint32_t i = 0; i < indices.size(); ++i)
+    ASSERT_EQ(std::memcmp(rows.At(indices[i]), &i, sizeof(i)), 0) << i;
+}
+
 TEST(RowMemory, AClaimKeepsMemoryForItsAccountAlone) {
   constexpr size_t kCeiling = 4 * kMostBlockBytes;
   RowMemory memory;
