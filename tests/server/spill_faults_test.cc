@@ -97,6 +97,23 @@ TEST_F(SpillFaults, ADamagedRowIsAnErrorAndNeverStartsAfresh) {
   EXPECT_TRUE(ContentsOf(s_->shard, "t") == before);
 }
 
+TEST_F(SpillFaults, ARecoveryFailsIfItsLogWritesToADamagedRow) {
+  StartSettled();
+  options_.mode = DurabilityMode::kLog;
+  Restart();
+  const std::string path = LargestColdFile();
+  s_->Fill(kKeys);
+  const Contents before = ContentsOf(s_->shard, "t");
+  s_ = nullptr;
+  const std::vector<std::byte> good = files_.Contents(path);
+  const auto file = Must(files_.Open(path, FileSystem::kUpdate));
+  Must(file->Write(0, std::vector(good.size(), std::byte{1})));
+  EXPECT_FAILS(SpillingShard().Open(files_, options_), kDataLoss, path);
+  Must(file->Write(0, good));
+  Restart();
+  EXPECT_TRUE(ContentsOf(s_->shard, "t") == before);
+}
+
 TEST_F(SpillFaults, AServerDoesNotStartWithoutAFileAndDeletesNoOther) {
   StartSettled();
   const Contents before = ContentsOf(s_->shard, "t");
