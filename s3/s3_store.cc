@@ -7,9 +7,9 @@
 #include "absl/strings/strip.h"
 #include "base/printable.h"
 #include "base/status.h"
+#include "os/location.h"
 #include "s3/download.h"
 #include "s3/upload.h"
-#include "os/location.h"
 
 namespace sherwood::s3 {
 namespace {
@@ -148,8 +148,8 @@ class Store final : public BlobStore {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<BlobStore>> OpenStore(
-    const std::string& url, const Timeouts& timeouts) {
+absl::StatusOr<std::shared_ptr<BlobStore>> OpenStore(const std::string& url,
+                                                     const Timeouts& timeouts) {
   const std::string scheme(kS3Scheme);
   absl::string_view rest = url;
   const bool has_scheme = absl::ConsumePrefix(&rest, scheme);

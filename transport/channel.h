@@ -54,7 +54,7 @@ class RpcQueue {
   struct Ended {
     size_t tag;
     absl::StatusOr<Rope> reply;  // It may hold a lane, so release it soon.
-    bool refused;  // The server refused the call, and changed nothing.
+    bool refused;         // The server refused the call, and changed nothing.
     bool unsent = false;  // The try never left, and another may follow at once.
   };
 

@@ -1,9 +1,9 @@
 #include "server/checkpoints/demand.h"
 
+#include "base/saturating.h"
 #include "os/machine.h"
 #include "server/spill/spill_marks.h"
 #include "storage/checkpoint/rows_file.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 

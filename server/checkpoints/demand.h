@@ -36,8 +36,8 @@ struct Demand {
   // The remaining fields count only the rows of tables that spill.
   uint64_t index_bytes = 0;  // A part of `bytes`.
   uint64_t hot_bytes = 0;    // How much more memory they would take if hot.
-  uint64_t row_bytes = 0;  // How much more of a snapshot they would take.
-  uint64_t cold_bytes = 0;  // The size of their records on the disk.
+  uint64_t row_bytes = 0;    // How much more of a snapshot they would take.
+  uint64_t cold_bytes = 0;   // The size of their records on the disk.
 };
 
 }  // namespace sherwood

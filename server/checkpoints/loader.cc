@@ -71,7 +71,8 @@ void Loader::Run(const std::stop_token& stop) {
 
 // The old rows have already gone, so a load keeps retrying through a far longer
 // outage of S3 than one request does.
-void Loader::RetryIfStoreIsAway(std::list<Job>& jobs, const std::stop_token& stop) {
+void Loader::RetryIfStoreIsAway(std::list<Job>& jobs,
+                                const std::stop_token& stop) {
   const auto is_hit = [](const Job& job) {
     return absl::IsFailedPrecondition(job.status);
   };

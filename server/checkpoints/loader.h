@@ -35,7 +35,7 @@ class Loader {
     absl::Status status;
     std::unique_ptr<TableLoad> load;
     uint64_t base = 0;      // A checkpoint that the table equals.
-    uint64_t changes = 0;  // TableCounters::changes when the load began.
+    uint64_t changes = 0;   // TableCounters::changes when the load began.
     bool is_exact = false;  // It gets all that was saved, name included.
     bool is_retried = false;
   };

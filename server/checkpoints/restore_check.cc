@@ -4,11 +4,11 @@
 #include <cstring>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/saturating.h"
 #include "server/checkpoints/table_load.h"
 #include "server/memory/kept_keys.h"
 #include "server/slots/found_rows.h"
 #include "server/spill/spill_marks.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -244,7 +244,8 @@ RestoreCheck::Holding RestoreCheck::HoldingAfter(
   }
   // The rest belongs to other restores.
   const size_t committed_bytes = memory.committed_bytes();
-  holding.bytes = holding.demand.MemoryBytes(memory) + SaturatingSub(committed_bytes, counted_bytes);
+  holding.bytes = holding.demand.MemoryBytes(memory) +
+                  SaturatingSub(committed_bytes, counted_bytes);
   return holding;
 }
 

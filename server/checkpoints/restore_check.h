@@ -50,7 +50,7 @@ class RestoreCheck {
   // What the server would hold after the restore.
   struct Holding {
     Demand demand;
-    size_t bytes = 0;  // The memory of all rows.
+    size_t bytes = 0;            // The memory of all rows.
     size_t evictable_bytes = 0;  // The part that could be evicted.
   };
 

@@ -7,10 +7,10 @@
 #include "core/settings.h"
 #include "os/machine.h"
 #include "server/checkpoints/saver.h"
+#include "server/durability/catalog_file.h"
 #include "server/durability/data_directory.h"
 #include "server/engine/replay.h"
 #include "server/state/server_files.h"
-#include "server/durability/catalog_file.h"
 
 namespace sherwood {
 namespace {
@@ -119,7 +119,8 @@ class Salvager {
 
   absl::Status Measure(Source& source) {
     if (slots_ == 0) {
-      ASSIGN_OR_RETURN(const CatalogFile catalog, CatalogFile::Read(files_, source.path));
+      ASSIGN_OR_RETURN(const CatalogFile catalog,
+                       CatalogFile::Read(files_, source.path));
       slots_ = catalog.place.slots;
     }
     if (state_ != nullptr && state_->slots.size() != slots_)

@@ -1,10 +1,10 @@
 #include "server/checkpoints/table_copy.h"
 
 #include "absl/cleanup/cleanup.h"
+#include "base/saturating.h"
 #include "server/engine/load.h"
 #include "server/spill/spill_marks.h"
 #include "storage/checkpoint/rows_file.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 namespace {

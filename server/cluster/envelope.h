@@ -36,7 +36,7 @@ struct Envelope {
   template <typename Part>
   static absl::StatusOr<std::pair<Envelope, Parts<Part>>> Open(Bytes message);
 
-  uint64_t life = 0;  // The life of the server that was called.
+  uint64_t life = 0;   // The life of the server that was called.
   uint64_t epoch = 0;  // The epoch of the state that the sender acts on.
   bool is_short_of_memory = false;
   SharedState news;  // The sender's state, if the other side's is older.

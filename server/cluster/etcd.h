@@ -24,8 +24,8 @@ class Etcd {
 
   struct Listing {
     std::vector<Entry> entries;  // In order of key.
-    size_t count = 0;  // It includes the keys that were left out.
-    int64_t revision = 0;  // The revision of all of etcd.
+    size_t count = 0;            // It includes the keys that were left out.
+    int64_t revision = 0;        // The revision of all of etcd.
   };
 
   struct Swap {

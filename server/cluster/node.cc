@@ -154,9 +154,9 @@ absl::Status Node::CheckReady() const {
       (!known->Find(id_)->has_disk() && known->health().exposed > 0))
     return absl::UnavailableError("waiting for every slot to have its copies");
   return has_been_ready_ ? absl::OkStatus()
-                      : absl::UnavailableError(
-                            "waiting for other servers to reach it, and for "
-                            "copies to be in different zones");
+                         : absl::UnavailableError(
+                               "waiting for other servers to reach it, and for "
+                               "copies to be in different zones");
 }
 
 std::string Node::etcd_trouble() const {
@@ -206,7 +206,7 @@ void Node::Tend(const std::stop_token& stop) {
     NoteEtcd(looked);
     if (const SharedState known = state(); !has_been_ready_)
       has_been_ready_ = IsMemberOf(*known) && report_.has_contacts() &&
-                     known->IsRedundant() && known->health().crowded == 0;
+                        known->IsRedundant() && known->health().crowded == 0;
     MutexLock lock(mutex_);
     woken_.wait_for(lock, stop, kLookAtEtcdEvery - kShortestPause,
                     [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {

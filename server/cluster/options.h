@@ -16,7 +16,7 @@ struct ClusterOptions {
   internal::IdentityFiles to_peers;
   std::string name;
   std::string advertise;  // If empty, where the server listens.
-  std::string zone;  // Empty for no zone.
+  std::string zone;       // Empty for no zone.
   uint32_t replicas = 2;
   size_t move_bytes_per_second = 64 << 20;
 };

@@ -15,8 +15,8 @@ constexpr uint64_t kEpochsSkipped = 1000;
 }  // namespace
 
 absl::Status StateRepair::PutBack(const StateStore::Version& stored,
-                              const StateKeeper& own, uint64_t own_life,
-                              const std::list<Link>& links) {
+                                  const StateKeeper& own, uint64_t own_life,
+                                  const std::list<Link>& links) {
   ClusterState last;
   {
     const MutexLock lock(mutex_);

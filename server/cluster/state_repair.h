@@ -20,8 +20,9 @@ class StateRepair {
   // Call this each time that etcd is found to have no state, or an old one.
   // Until it can act, it fails with UNAVAILABLE and names the servers that it
   // waits for.
-  absl::Status PutBack(const StateStore::Version& stored, const StateKeeper& own,
-                      uint64_t own_life, const std::list<Link>& links)
+  absl::Status PutBack(const StateStore::Version& stored,
+                       const StateKeeper& own, uint64_t own_life,
+                       const std::list<Link>& links)
       ABSL_LOCKS_EXCLUDED(mutex_);
   // Call this when etcd has the state.
   void StopWaiting() ABSL_LOCKS_EXCLUDED(mutex_);
@@ -34,7 +35,7 @@ class StateRepair {
  private:
   struct Wait {
     SteadyClock::time_point since;
-    uint64_t epoch = 0;  // This server's epoch at that time.
+    uint64_t epoch = 0;             // This server's epoch at that time.
     std::set<std::string> awaited;  // Addresses.
     std::set<std::string> given_up;
   };

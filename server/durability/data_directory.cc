@@ -6,13 +6,13 @@
 #include <set>
 
 #include "absl/cleanup/cleanup.h"
+#include "base/saturating.h"
 #include "base/status.h"
+#include "server/durability/catalog_file.h"
 #include "server/durability/newest_file.h"
 #include "server/durability/snapshot.h"
 #include "server/engine/replay.h"
 #include "storage/log/replay.h"
-#include "server/durability/catalog_file.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -188,8 +188,9 @@ absl::Status DataDirectory::RecoverCatalog(bool must_exist, bool is_read_only) {
         "start afresh, delete the folder"));
   }
   shard_.catalog().Recover(
-      stored->tables, is_read_only ? Catalog::Persist()
-                         : std::bind_front(&DataDirectory::WriteCatalog, this));
+      stored->tables,
+      is_read_only ? Catalog::Persist()
+                   : std::bind_front(&DataDirectory::WriteCatalog, this));
   return absl::OkStatus();
 }
 
@@ -277,8 +278,7 @@ absl::Status DataDirectory::CheckDiskFor(uint64_t bytes,
       snapshot_bytes_ + log_bytes() + shard_.cold_store().usage().file_bytes();
   const uint64_t needed = bytes + std::max<uint64_t>(bytes, snapshot_bytes_) +
                           bytes / 16 + cold_bytes + 4 * DiskRoom::kMarginBytes;
-  if (SaturatingSub(needed, own_bytes) <= free_bytes)
-    return absl::OkStatus();
+  if (SaturatingSub(needed, own_bytes) <= free_bytes) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat(
       "two snapshots of the rows",
       cold_bytes > 0 ? " and the files of the cold ones" : "", " need ",

@@ -1,7 +1,7 @@
 #include "server/durability/disk_room.h"
 
-#include "storage/checkpoint/rows_file.h"
 #include "base/saturating.h"
+#include "storage/checkpoint/rows_file.h"
 
 namespace sherwood {
 namespace {

@@ -3,9 +3,9 @@
 #include <atomic>
 #include <string>
 
+#include "base/saturating.h"
 #include "server/slots/shard.h"
 #include "storage/file/file_system.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 

@@ -14,7 +14,7 @@ namespace {
 // A table as a summary has it.
 struct Summarized {
   Catalog::Table table;  // Null if it has been dropped.
-  KeyCounts counts;  // The keys that are in memory.
+  KeyCounts counts;      // The keys that are in memory.
   ColdSummary cold;
 };
 

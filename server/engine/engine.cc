@@ -230,8 +230,7 @@ Written Engine::Write(WriteKind kind, WriteId id,
   const uint64_t random = Mix64(
       shard_.process_id() + writes_.fetch_add(1, std::memory_order_relaxed));
   // A group's step has the same noise in every run.
-  const uint64_t noise =
-      id.step != 0 ? id.step : random;
+  const uint64_t noise = id.step != 0 ? id.step : random;
   std::vector<TableWrite> tables;
   std::vector<Sizes> before;
   tables.reserve(parts.size());

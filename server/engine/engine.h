@@ -18,8 +18,7 @@ struct WritePart {
   std::optional<float> learning_rate;
   EventTime event_time;
   // A restore's write does not count as a change to the table.
-  bool is_restoring =
-      false;
+  bool is_restoring = false;
 };
 
 struct SlotFailure {

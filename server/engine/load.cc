@@ -1,7 +1,7 @@
 #include "server/engine/load.h"
 
-#include "batch/merger.h"
 #include "base/status.h"
+#include "batch/merger.h"
 
 namespace sherwood {
 

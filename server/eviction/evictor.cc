@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "base/saturating.h"
 #include "base/status.h"
 #include "batch/key_plan.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -140,8 +140,8 @@ void Evictor::KeepToMaxRows(size_t most) {
     const auto keep = static_cast<size_t>(static_cast<double>(target) * share);
     const size_t found = candidates_.size();
     if (now > kCandidates)
-      count = std::min(count, std::max(found / kKeysPerVictim,
-                                       SaturatingSub(found, keep)));
+      count = std::min(
+          count, std::max(found / kKeysPerVictim, SaturatingSub(found, keep)));
     left -= std::max<size_t>(EvictWorst(count), 1);
   }
 }

@@ -80,7 +80,8 @@ class Evictor {
   size_t EvictFromBothTiers(size_t count);
   size_t EvictWorst(size_t count);
   bool Breaks(Rule rule, const RowMetadata& metadata) const;
-  absl::StatusOr<size_t> EvictBy(Rule rule, uint32_t slot, std::span<const Key> keys);
+  absl::StatusOr<size_t> EvictBy(Rule rule, uint32_t slot,
+                                 std::span<const Key> keys);
   Cell CellIn(uint32_t slot) const {
     return shard_.cell(slot, table_, key_state_);
   }

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/saturating.h"
 #include "base/status.h"
 #include "server/spill/slot_needs.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -44,7 +44,8 @@ void RoomMaker::BeforeLoad(size_t bytes) {
 bool RoomMaker::Review() {
   RowMemory& memory = shard_.memory();
   if (memory.is_short_here() && memory.loose()) {
-    const size_t goal = SaturatingSub(memory.committed_bytes(), 16 * kSpareBytes);
+    const size_t goal =
+        SaturatingSub(memory.committed_bytes(), 16 * kSpareBytes);
     compactor_.Tighten([&] {
       return memory.committed_bytes() <= goal || !memory.is_short_here();
     });
@@ -74,7 +75,8 @@ void RoomMaker::KeepToShare() {
   const size_t own_bytes = SlotNeeds(shard_, shard_.own_slots()).memory_bytes;
   next_share_check_ = now + 32 * (SteadyClock::now() - now);
   const size_t share = state->slot_memory * shard_.own_slots().size();
-  if (const size_t excess = SaturatingSub(own_bytes, share + share / 32); excess > 0)
+  if (const size_t excess = SaturatingSub(own_bytes, share + share / 32);
+      excess > 0)
     Reclaim(SaturatingSub(shard_.memory().committed_bytes(), excess), 0);
 }
 
@@ -113,7 +115,7 @@ RoomMaker::Holdings RoomMaker::Survey() const {
 // Holdings keep what lies between the ceiling and all that a server may hold.
 // So they go on taking keys, however much the other tables have.
 bool RoomMaker::MayEvictFrom(const Holdings& holdings, size_t weight,
-                         size_t ceiling) const {
+                             size_t ceiling) const {
   const RowMemory::Limits limits = shard_.memory().limits();
   return holdings.slot_weight > weight &&
          holdings.bytes >
@@ -196,7 +198,8 @@ void RoomMaker::Write::SpillFor(size_t keys) {
 bool RoomMaker::Write::IsAmpleFor(size_t keys) const {
   const RowMemory& memory = maker_.shard_.memory();
   return memory.is_roomy() &&
-         maker_.Fits(SaturatingSub(memory.limits().soft_bytes, keys * kMostBytesPerKey));
+         maker_.Fits(SaturatingSub(memory.limits().soft_bytes,
+                                   keys * kMostBytesPerKey));
 }
 
 absl::StatusOr<size_t> RoomMaker::Write::Admit(const TableList::Entry& table,
@@ -280,7 +283,9 @@ void RoomMaker::Write::AdmitEvicting(const TableList::Entry& table,
   if (need.growth_bytes == 0) {
     // Large maps that cannot grow are trimmed one by one, before they all fill.
     const size_t step = need.bytes / 4;
-    const auto may_grow = [&] { return maker_.Fits(SaturatingSub(SoftLimit(), step)); };
+    const auto may_grow = [&] {
+      return maker_.Fits(SaturatingSub(SoftLimit(), step));
+    };
     if (need.bytes < kMostBlockBytes ||
         need.size + need.added < need.capacity - need.capacity / 8 ||
         may_grow() ||
@@ -299,7 +304,8 @@ void RoomMaker::Write::AdmitEvicting(const TableList::Entry& table,
   if (holdings().bytes + need.growth_bytes <=
       memory.limits().reserve_bytes() / 2)
     return holdings_.reset();
-  evictor.TrimSlot(batch.slot, SaturatingSub(need.capacity, need.added), batch.keys);
+  evictor.TrimSlot(batch.slot, SaturatingSub(need.capacity, need.added),
+                   batch.keys);
   if (need = Measure(write, batch, key_state); need.growth_bytes > 0)
     Promise(need.growth_bytes, 0);
 }

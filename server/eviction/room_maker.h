@@ -53,7 +53,8 @@ class RoomMaker {
   bool SpillFor(size_t ceiling);
   void KeepToShare() ABSL_LOCKS_EXCLUDED(mutex_);
   Holdings Survey() const;
-  bool MayEvictFrom(const Holdings& holdings, size_t weight, size_t ceiling) const;
+  bool MayEvictFrom(const Holdings& holdings, size_t weight,
+                    size_t ceiling) const;
   bool Reclaim(size_t ceiling, size_t weight) ABSL_LOCKS_EXCLUDED(mutex_);
   bool Shrink(const TableList::Entry& table, KeyState key_state)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -27,7 +27,7 @@ struct ChangedRows {
     uint64_t follower;
     std::span<const Bookmark> bookmarks;
     std::span<StoredTable* const> tables;  // Distinct.
-    size_t most_bytes;  // The size of keys and rows, give or take a row.
+    size_t most_bytes;   // The size of keys and rows, give or take a row.
     size_t notes_bytes;  // What all slots' notes may take.
   };
 

@@ -15,7 +15,7 @@ class ChangeReader {
   struct Outcome {
     // How many of the request's first slots have had their turn.
     size_t done_slots;
-    bool is_urgent;     // The follower should ask more often.
+    bool is_urgent;        // The follower should ask more often.
     absl::Status trouble;  // The first failure of a slot or a table.
   };
 

@@ -35,9 +35,9 @@ class CheckpointList {
 
  private:
   struct Entry {
-    std::string digest;  // It identifies the manifest that was last seen.
+    std::string digest;      // It identifies the manifest that was last seen.
     uint64_t came_in = 0;    // The refresh that first saw it.
-    absl::Status status;  // The outcome of reading it.
+    absl::Status status;     // The outcome of reading it.
     ListedCheckpoint known;  // From the last one that could be read, if any.
   };
 

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "base/saturating.h"
 #include "base/status.h"
 #include "batch/finite.h"
 #include "server/memory/kept_keys.h"
 #include "storage/checkpoint/checkpoint.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 namespace {

@@ -114,7 +114,7 @@ class Mirror {
   SteadyClock::time_point has_fitted_at_;  // When there was last no shortage.
   // The last retry, or the end of a later walk.
   SteadyClock::time_point retried_at_;
-  bool has_changed_ = false;               // Since it last published.
+  bool has_changed_ = false;  // Since it last published.
   bool is_complete_ = false;
 };
 

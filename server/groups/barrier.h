@@ -59,8 +59,7 @@ class Barrier {
   struct Held {
     StepPiece piece;
     // The piece's slots that have yet to apply the step.
-    std::vector<uint32_t>
-        waiting;
+    std::vector<uint32_t> waiting;
     Budget::Grant grant;
     Done done;
   };
@@ -104,7 +103,7 @@ class Barrier {
   size_t applied_slots_ = 0;
   std::map<uint64_t, Rate> rates_;      // By table.
   std::multimap<uint32_t, Held> held_;  // By worker.
-  std::vector<uint32_t> arrived_;  // How many pieces each slot has.
+  std::vector<uint32_t> arrived_;       // How many pieces each slot has.
 };
 
 }  // namespace sherwood

@@ -28,7 +28,7 @@ struct StepPiece {
   size_t bytes() const;
 
   std::vector<uint32_t> slots;  // In order.
-  std::vector<Mark> seen;  // One for each of the slots.
+  std::vector<Mark> seen;       // One for each of the slots.
   std::vector<Part> parts;
   Batch batch;
   uint64_t map_epoch = 0;

@@ -1,10 +1,10 @@
 #include "server/main/follower_server.h"
 
 #include "base/status.h"
+#include "s3/open_location.h"
 #include "server/follower/checkpoint_source.h"
 #include "server/follower/cluster_source.h"
 #include "server/service/follower_service.h"
-#include "s3/open_location.h"
 
 namespace sherwood {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/saturating.h"
 #include "os/machine.h"
 #include "storage/memory/row_memory.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "base/saturating.h"
 #include "storage/memory/row_memory.h"
 #include "storage/slot/seen_writes.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 

@@ -4,10 +4,10 @@
 #include <spdlog/spdlog.h>
 
 #include "base/pooled_array.h"
+#include "base/saturating.h"
 #include "base/sleep.h"
 #include "os/machine.h"
 #include "os/resident_bytes.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 

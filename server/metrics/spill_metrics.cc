@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/saturating.h"
 #include "server/spill/spill_counts.h"
 #include "server/spill/spill_marks.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -53,8 +53,7 @@ void CollectSpill(Engine& engine, Samples& samples) {
     any_spills = true;
     CollectColdRows(shard, *table, samples);
     const size_t index = table->rows->cold().counters().index_bytes;
-    hot_bytes +=
-        SaturatingSub(table->rows->account(kRows).used_bytes(), index);
+    hot_bytes += SaturatingSub(table->rows->account(kRows).used_bytes(), index);
   }
   if (!any_spills) return;
 

@@ -38,7 +38,7 @@ struct Section {
   Purpose purpose = kRecords;
   uint64_t position = 0;  // Where the records end.
   uint64_t floor = 0;     // Every other copy has this much.
-  uint32_t bytes = 0;  // The size of its records.
+  uint32_t bytes = 0;     // The size of its records.
 };
 
 // Another copy's reply to a section.

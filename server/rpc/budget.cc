@@ -106,8 +106,7 @@ class Budget::Ledger : public std::enable_shared_from_this<Ledger> {
   size_t free_aside_bytes_ ABSL_GUARDED_BY(mutex_);
   std::list<Held> held_ ABSL_GUARDED_BY(mutex_);  // Oldest first.
   // When bytes last came back while calls were waiting.
-  SteadyClock::time_point returned_
-      ABSL_GUARDED_BY(mutex_);
+  SteadyClock::time_point returned_ ABSL_GUARDED_BY(mutex_);
   std::deque<Waiter> line_ ABSL_GUARDED_BY(mutex_);
 };
 

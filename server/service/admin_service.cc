@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "base/saturating.h"
 #include "base/status.h"
 #include "core/settings.h"
 #include "os/resident_bytes.h"
@@ -11,12 +12,11 @@
 #include "server/service/cluster_methods.h"
 #include "server/service/copy_methods.h"
 #include "server/service/group_methods.h"
+#include "server/service/shard_checks.h"
 #include "server/service/spill_report.h"
 #include "server/service/unary.h"
 #include "server/slots/shared_tables.h"
 #include "server/spill/spill_counts.h"
-#include "server/service/shard_checks.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 namespace {

@@ -4,9 +4,9 @@
 #include "proto/methods.h"
 #include "proto/table_codec.h"
 #include "server/service/progress_reply.h"
+#include "server/service/shard_checks.h"
 #include "server/service/unary.h"
 #include "sherwood/v1/checkpoints.pb.h"
-#include "server/service/shard_checks.h"
 
 namespace sherwood {
 

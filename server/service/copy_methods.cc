@@ -6,10 +6,10 @@
 #include "proto/table_codec.h"
 #include "server/checkpoints/copier.h"
 #include "server/service/progress_reply.h"
+#include "server/service/shard_checks.h"
 #include "server/service/spill_report.h"
 #include "server/service/unary.h"
 #include "server/slots/shared_tables.h"
-#include "server/service/shard_checks.h"
 
 namespace sherwood {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "proto/member_codec.h"
 #include "proto/methods.h"
+#include "server/service/shard_checks.h"
 #include "server/service/unary.h"
 #include "sherwood/v1/admin.pb.h"
-#include "server/service/shard_checks.h"
 
 namespace sherwood {
 namespace {

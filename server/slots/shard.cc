@@ -11,8 +11,7 @@ namespace {
 SlotAssignment AssignmentIn(SlotMap map, uint32_t index) {
   SlotAssignment assignment = {std::move(map), index};
   for (uint32_t slot = 0; slot < assignment.map.slots(); ++slot) {
-    if (assignment.Owns(slot))
-      assignment.own_slots.push_back(slot);
+    if (assignment.Owns(slot)) assignment.own_slots.push_back(slot);
   }
   assignment.held_slots = assignment.own_slots;
   return assignment;
@@ -92,8 +91,7 @@ absl::Status Shard::CheckNoneLost(const SlotAssignment& assignment) const {
 absl::Status Shard::CheckHas(std::span<const SlotMark> seen) const {
   const std::shared_ptr<const SlotAssignment> now = assignment();
   for (const auto& [slot, mark] : seen) {
-    if (now->Owns(slot))
-      RETURN_IF_ERROR(slots_[slot].Check(mark));
+    if (now->Owns(slot)) RETURN_IF_ERROR(slots_[slot].Check(mark));
   }
   return absl::OkStatus();
 }

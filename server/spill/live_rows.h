@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "server/slots/shard.h"
 #include "base/saturating.h"
+#include "server/slots/shard.h"
 
 namespace sherwood {
 
@@ -38,8 +38,7 @@ struct ColdRun {
 struct LiveRows {
   std::vector<const ColdRecord*> records;  // They are in `reads`.
   // The first failure to read a record. `records` still has the others.
-  absl::Status
-      status;
+  absl::Status status;
 };
 
 // Reads cold rows in the order of their files, which is many times faster than

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "server/spill/spill_marks.h"
 #include "base/saturating.h"
+#include "server/spill/spill_marks.h"
 
 namespace sherwood {
 

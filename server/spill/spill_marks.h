@@ -38,8 +38,7 @@ struct SpillMarks {
   size_t wait;   // Past this, writes wait for rows to be spilled.
   size_t start;  // Past this, rows are spilled in the background.
   // Up to this, rows come back to a table that no longer spills.
-  size_t
-      refill;
+  size_t refill;
   // `floor` is what other tables leave for hot rows, and `most_index` is the
   // most that indexes may take.
   size_t floor;

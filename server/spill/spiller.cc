@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "base/saturating.h"
 #include "base/status.h"
 #include "server/spill/spill_counts.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 namespace {
@@ -78,10 +78,9 @@ bool Spiller::IsStranded(const Catalog::Entry& table) const {
 // Other processes may stop the files from growing, but cannot make them shrink.
 bool Spiller::IsNearlyFull() const {
   const ColdStore& store = shard_.cold_store();
-  return is_needed() &&
-         (store.usage().FullnessOf(store.limit_bytes()) >
-              ColdUsage::kNearlyFull ||
-          IndexFullness(shard_) > ColdUsage::kNearlyFull);
+  return is_needed() && (store.usage().FullnessOf(store.limit_bytes()) >
+                             ColdUsage::kNearlyFull ||
+                         IndexFullness(shard_) > ColdUsage::kNearlyFull);
 }
 
 bool Spiller::IsOutOfRoom() const {
@@ -126,9 +125,7 @@ std::vector<Catalog::Table> Spiller::Look() {
   is_needed_.Set(census.any_spills);
   hot_bytes_ = census.hot_bytes;
   unmet_floor_bytes_ =
-      census.index_bytes > 0
-          ? SaturatingSub(marks.floor, census.hot_bytes)
-          : 0;
+      census.index_bytes > 0 ? SaturatingSub(marks.floor, census.hot_bytes) : 0;
 
   const ColdUsage usage =
       census.any_spills ? shard_.cold_store().Measure() : ColdUsage();

@@ -168,7 +168,8 @@ bool ClusterState::IsMovingFrom(uint64_t server) const {
 
 ClusterState::Health ClusterState::health() const {
   std::vector<const Server*> staying = Shards();
-  std::erase_if(staying, [](const Server* server) { return !server->is_staying(); });
+  std::erase_if(staying,
+                [](const Server* server) { return !server->is_staying(); });
   const size_t zones = CountZones(staying);
   Health health;
   std::vector<const Server*> trusted;

@@ -28,7 +28,7 @@ struct ClusterState {
     // A server that is down stays listed for as long as it has copies.
     bool up = true;
     bool draining = false;
-    uint64_t joined = 0;  // The epoch at which this process joined.
+    uint64_t joined = 0;     // The epoch at which this process joined.
     std::string zone;        // If empty, it shares a zone with no other server.
     bool abandoned = false;  // It is down, and no slot is to wait for it.
   };
@@ -59,7 +59,7 @@ struct ClusterState {
     // to keep.
     std::vector<Copy> copies;
     uint64_t term = 0;  // The epoch at which the primary became that.
-    Copy learner;  // A copy that is being filled, to join them.
+    Copy learner;       // A copy that is being filled, to join them.
     // The server whose copy is to go, once any learner has joined.
     uint64_t leaving = 0;
     // All the copies have restarted, so any of them may have lost the last
@@ -121,7 +121,7 @@ struct ClusterState {
   // slot last had them all. It is 0 if that is not known.
   uint64_t slot_memory = 0;
   uint64_t slot_spill = 0;  // The same, for the rows of tables that spill.
-  TableList tables;  // The entries have no rows.
+  TableList tables;         // The entries have no rows.
   // The slots that are done, for each table and restore that is under way.
   std::map<std::pair<uint64_t, uint64_t>, std::vector<bool>> loaded;
 };

@@ -108,8 +108,7 @@ absl::Status Checkpoint::Read(const Selection& selection, VisitChunk visit,
     const auto is_newest = [&](Key key) {
       if (!layer.wanted.Has(key)) return false;
       // No older layer is read where this one is whole.
-      if (layer.whole.Has(key) && stale == nullptr)
-        return !seen.contains(key);
+      if (layer.whole.Has(key) && stale == nullptr) return !seen.contains(key);
       return seen.insert(key).second;
     };
     std::vector<Key> erased;

@@ -104,7 +104,7 @@ class Checkpoint {
 
   CheckpointDirectory directory_;
   CheckpointRef ref_;
-  std::map<uint64_t, Manifest> manifests_;                     // By id.
+  std::map<uint64_t, Manifest> manifests_;  // By id.
   // By id and part.
   std::map<std::pair<uint64_t, uint32_t>, RowsReader> parts_;
 };

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/status.h"
 #include "core/limits.h"
 #include "storage/file/encoding.h"
-#include "base/status.h"
 
 namespace sherwood {
 

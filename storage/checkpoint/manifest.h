@@ -30,8 +30,8 @@ struct Manifest {
     TableConfig config;
     // The slots that are not `whole` hold only changes since this base.
     CheckpointRef base;
-    TableUsage usage;  // The table's size in memory.
-    std::vector<bool> whole;  // Whether each slot has all its rows here.
+    TableUsage usage;               // The table's size in memory.
+    std::vector<bool> whole;        // Whether each slot has all its rows here.
     std::vector<TableTime> clocks;  // The table's time, by part.
     // TableRecord explains these two fields.
     SettingSet altered = 0;

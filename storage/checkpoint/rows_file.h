@@ -10,13 +10,13 @@
 
 #include "absl/functional/function_ref.h"
 #include "base/mutex.h"
+#include "base/saturating.h"
 #include "core/key_range.h"
 #include "core/slot_map.h"
 #include "storage/blob/blob_store.h"
 #include "storage/checkpoint/cold_runs.h"
 #include "storage/file/frames.h"
 #include "storage/table/stored_table.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 

@@ -51,10 +51,10 @@ class ColdFile {
   struct Notes {
     // The records that are some key's row, or are about to be.
     std::atomic<uint32_t> live = 0;
-    Flag is_sealed;         // Nothing more is appended.
+    Flag is_sealed;  // Nothing more is appended.
     // A sync has failed, so the rows must move before the next snapshot.
     Flag has_failed;
-    Flag is_retired;        // Its table has no more use for it.
+    Flag is_retired;  // Its table has no more use for it.
     // The last snapshot that names the file. Only the store uses it.
     uint64_t snapshot = 0;
     SteadyClock::time_point rests_until;  // Only the cleaner uses it.
@@ -130,8 +130,7 @@ class ColdFile {
 
   FileSystem& files_;
   // Guards `file_` between handle() and Close, which overlaps no other use.
-  mutable Mutex
-      mutex_;
+  mutable Mutex mutex_;
   std::shared_ptr<File> file_;
   const std::string path_;
   const uint64_t table_id_;

@@ -142,8 +142,7 @@ void ColdIndex::Erase(Entry entry) {
   Decode(merges ? left : number, entries);
   if (merges) Decode(left + 1, entries);
   // If this fails, the page merely stays larger than it need be.
-  Rewrite(merges ? left : number, merges ? 2 : 1,
-          entries);
+  Rewrite(merges ? left : number, merges ? 2 : 1, entries);
 }
 
 void ColdIndex::Clear() {

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/random_id.h"
-#include "base/status.h"
 #include "base/saturating.h"
+#include "base/status.h"
 
 namespace sherwood {
 namespace {
@@ -138,8 +138,7 @@ ColdUsage ColdStore::Measure() const {
   const uint64_t room =
       now.file_bytes() +
       std::min(files_->FreeBytes(ParentOf(path_)), UINT64_MAX / 2);
-  disk_bytes_ =
-      SaturatingSub(room, 2 * memory_.used_bytes() + (1 << 20));
+  disk_bytes_ = SaturatingSub(room, 2 * memory_.used_bytes() + (1 << 20));
   granted_bytes_ = std::min<uint64_t>(granted_bytes_, 2 * now.live_bytes);
   SetLimitsIn(now);
   return now;

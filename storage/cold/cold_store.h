@@ -8,9 +8,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "base/mutex.h"
+#include "base/saturating.h"
 #include "storage/cold/cold_file.h"
 #include "storage/memory/row_memory.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 
@@ -61,9 +61,9 @@ struct ColdUsage {
   }
 
   uint64_t live_bytes = 0;
-  uint64_t active_bytes = 0;  // Files that tables use.
+  uint64_t active_bytes = 0;   // Files that tables use.
   uint64_t retired_bytes = 0;  // Files that only a snapshot needs.
-  uint64_t doomed_bytes = 0;  // Files that are about to be deleted.
+  uint64_t doomed_bytes = 0;   // Files that are about to be deleted.
   // The limit that was set or, if that is less, what the disk has room for.
   uint64_t limit_bytes = 0;
   // Like `limit_bytes`, but higher while rows remain from before a lower limit
@@ -135,8 +135,7 @@ class ColdStore {
   // The room that Measure last found on the disk.
   mutable std::atomic<uint64_t> disk_bytes_ = 0;
   // The room that is granted to rows from before a lower limit was set.
-  mutable std::atomic<uint64_t> granted_bytes_ =
-      0;
+  mutable std::atomic<uint64_t> granted_bytes_ = 0;
   std::atomic<uint64_t> deleting_bytes_ = 0;
   Flag is_recovering_{true};
   // Only the recovery uses these: the files that it has yet to adopt, and how

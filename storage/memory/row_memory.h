@@ -171,7 +171,7 @@ class RowMemory::Account {
     size_t count;
     size_t block_bytes;
     uint16_t overhead_bytes;  // What the owner keeps on the heap for each.
-    size_t freed_bytes = 0;  // The size of the blocks that they replace.
+    size_t freed_bytes = 0;   // The size of the blocks that they replace.
   };
 
   explicit Account(RowMemory& memory) : memory_(memory) {}

@@ -48,8 +48,7 @@ class Slot {
     BatchReader::Share share;
     absl::Status status;
     // The rows that were read from the disk. They stay cold until Promote.
-    std::vector<ColdHit>
-        cold_hits;
+    std::vector<ColdHit> cold_hits;
   };
   struct Write {
     // Fails this part with `why`, in place of Apply. A retry of a write that

@@ -44,8 +44,7 @@ struct Capture {
   // Any other capture takes rows wherever they are.
   bool is_snapshot = false;
   // The slot was emptied of rows that the capture had yet to read.
-  bool is_broken =
-      false;
+  bool is_broken = false;
   // The capture takes the generations after `after`, up to `through`.
   uint16_t after = 0;
   uint16_t through = 0;

@@ -164,7 +164,7 @@ class KeyMap {
   struct alignas(64) Segment {
     Spread spread;
     uint16_t buckets = 0;  // The number in each map.
-    uint32_t bytes = 0;  // The size of all its blocks.
+    uint32_t bytes = 0;    // The size of all its blocks.
     // With these, the first cache line is all that a lookup needs.
     std::array<std::byte*, kMostMaps> blocks = {};
     std::array<std::unique_ptr<BlockMap>, kMostMaps> maps;

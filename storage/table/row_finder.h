@@ -10,8 +10,8 @@
 
 namespace sherwood {
 
-// A *flight* is the keys that go through a stage of a lookup together. More than
-// this would ask for more cache lines than a core can have on their way.
+// A *flight* is the keys that go through a stage of a lookup together. More
+// than this would ask for more cache lines than a core can have on their way.
 inline constexpr size_t kFlightKeys = 6;
 
 // One key's search, and what its owner has noted about it.

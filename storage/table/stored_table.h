@@ -33,7 +33,7 @@ struct TableUsage {
   uint64_t bytes = 0;
   uint64_t waiting_bytes = 0;  // A part of `bytes`.
   uint64_t cold_rows = 0;      // A part of `rows`.
-  uint64_t index_bytes = 0;  // The part of `bytes` for cold rows.
+  uint64_t index_bytes = 0;    // The part of `bytes` for cold rows.
 };
 
 // Rows, in the order of a scan.

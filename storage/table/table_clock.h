@@ -6,9 +6,9 @@
 #include <cstdint>
 
 #include "base/mutex.h"
+#include "base/saturating.h"
 #include "core/limits.h"
 #include "core/table_time.h"
-#include "base/saturating.h"
 
 namespace sherwood {
 

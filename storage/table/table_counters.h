@@ -18,8 +18,7 @@ struct TableCounters {
   std::atomic<uint64_t> pulled_keys = 0;
   std::atomic<uint64_t> pull_hits = 0;  // Pulled keys that had a row.
   // The pull hits whose rows were cold.
-  std::atomic<uint64_t> cold_hits =
-      0;
+  std::atomic<uint64_t> cold_hits = 0;
   std::atomic<uint64_t> pushed_keys = 0;
   // Pushed keys that an admission rule gave a row, and that it did not.
   std::atomic<uint64_t> admitted = 0;

@@ -101,15 +101,20 @@ TEST_F(SpillFaults, ARecoveryFailsIfItsLogWritesToADamagedRow) {
   StartSettled();
   options_.mode = DurabilityMode::kLog;
   Restart();
-  const std::string path = LargestColdFile();
-  s_->Fill(kKeys);
+  std::map<std::string, std::vector<std::byte>> good;
+  for (const auto cold = s_->table()->rows->cold().files();
+       const auto& file : *cold)
+    good[file->path()] = files_.Contents(file->path());
+  s_->Fill(100);  // Too few to bring on a snapshot.
   const Contents before = ContentsOf(s_->shard, "t");
   s_ = nullptr;
-  const std::vector<std::byte> good = files_.Contents(path);
-  const auto file = Must(files_.Open(path, FileSystem::kUpdate));
-  Must(file->Write(0, std::vector(good.size(), std::byte{1})));
-  EXPECT_FAILS(SpillingShard().Open(files_, options_), kDataLoss, path);
-  Must(file->Write(0, good));
+  for (const auto& [path, bytes] : good)
+    Must(Must(files_.Open(path, FileSystem::kUpdate))
+             ->Write(0, std::vector(bytes.size(), std::byte{1})));
+  EXPECT_FAILS(SpillingShard().Open(files_, options_), kDataLoss,
+               "fails its checksum");
+  for (const auto& [path, bytes] : good)
+    Must(Must(files_.Open(path, FileSystem::kUpdate))->Write(0, bytes));
   Restart();
   EXPECT_TRUE(ContentsOf(s_->shard, "t") == before);
 }
