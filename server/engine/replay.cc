@@ -57,7 +57,7 @@ absl::Status Replay(Engine& engine, LogRecord& record) {
     }
   }
   // A record cannot turn a key away, and may be larger than the room that can
-  // be made for it. So it may pass the limit, if spilling will win that back.
+  // be made for it. So it may pass the limit for now, if any table spills.
   const size_t bytes =
       engine.spiller().is_needed() ? MostRowBytesOf(record.mutation) : 0;
   if (!is_live || is_chunk) {

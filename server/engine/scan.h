@@ -53,7 +53,7 @@ inline absl::StatusOr<std::optional<ScanCursor>> ScanHottest(
     size_t limit, std::span<const SlotMark> seen, RowPage& page,
     uint64_t& compared) {
   constexpr size_t kStepRows = 250'000;
-  // Reading these takes as long as a hot row.
+  // Reading this many cold bytes takes about as long as one hot row.
   constexpr size_t kColdBytesPerRow = 32;
   const std::vector<Mark> marks = shard.BySlot(seen);
   const std::shared_ptr<const SlotAssignment> now = shard.assignment();

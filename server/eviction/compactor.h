@@ -30,7 +30,7 @@ class Compactor {
   Mutex tightening_;
   Mutex moving_;
   SteadyClock::time_point next_move_ ABSL_GUARDED_BY(moving_);
-  // The footprint at that pause.
+  // The footprint when moving last paused, until next_move_.
   size_t rested_bytes_ ABSL_GUARDED_BY(moving_) = 0;
 };
 

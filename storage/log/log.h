@@ -80,7 +80,7 @@ class Log final : public Journal {
   const size_t buffer_bytes_;
   std::atomic<size_t> waiting_bytes_ = 0;  // In `appended_`.
   std::atomic<uint64_t> written_bytes_ = 0;
-  std::atomic<uint64_t> synced_behind_bytes_ = 0;  // A part of the last.
+  std::atomic<uint64_t> synced_behind_bytes_ = 0;  // Part of written_bytes_.
   std::atomic<bool> failing_ = false;
 
   Mutex write_mutex_;
