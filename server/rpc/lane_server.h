@@ -19,7 +19,8 @@
 namespace sherwood {
 
 // A LaneServer serves pulls and writes through shared memory, as
-// transport/lane_protocol.h describes. It never waits for a client. Thread-safe.
+// transport/lane_protocol.h describes. It never waits for a client.
+// Thread-safe.
 //
 // A write's request lies where its client can still change it, so the handler
 // must copy each byte out before it checks it.
