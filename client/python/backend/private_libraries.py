@@ -8,39 +8,44 @@ where it would take the place of a newer one. So every symbol of these copies is
 import os
 import platform
 import re
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 # glibc, and the unwinder, of which a process must have only one.
 _SYSTEM = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|util|gcc_s))\.so")
+# A file that needs arithmetic which RHEL 8's lacks gets a copy of this too. The copy's symbols keep
+# their names, so the system's, which is loaded first, still does the unwinding.
+_LIBGCC = "libgcc_s.so.1"
 
 
 def bundle(binaries: list[Path], folder: Path) -> str:
     """Copies all that they load into `folder`, and returns the platform tag that they then suit."""
     needed = {name: path for binary in binaries for name, path in _libraries_of(binary)}
     system = [path for name, path in needed.items() if _SYSTEM.match(name)]
-    copies = {
-        name: folder / name.replace(".so", "-sherwood.so", 1)
-        for name in needed
-        if not _SYSTEM.match(name)
-    }
     folder.mkdir()
-    for name, copy in copies.items():
-        shutil.copyfile(needed[name], copy)
-        _output("strip", "--strip-unneeded", copy)
-        _output("patchelf", "--set-soname", copy.name, copy)
+    copies = {
+        name: _copy(name, path, folder) for name, path in needed.items() if path not in system
+    }
 
     files = [*binaries, *copies.values()]
     private = _symbols("--defined-only", *copies.values()) - _symbols("--defined-only", *system)
     for file in files:
         _rename(private & _symbols(file), file)
         _point_at(copies, file)
+        if re.search(r"Name: GCC_(8|9|\d\d)\.", _output("readelf", "--version-info", file)):
+            _point_at({_LIBGCC: _copy(_LIBGCC, needed[_LIBGCC], folder)}, file)
         _output("patchelf", "--set-rpath", f"$ORIGIN/{os.path.relpath(folder, file.parent)}", file)
 
     versions = re.findall(r"Name: GLIBC_2\.(\d+)", _output("readelf", "--version-info", *files))
     return f"manylinux_2_{max(map(int, versions))}_{platform.machine()}"
+
+
+def _copy(name: str, path: Path, folder: Path) -> Path:
+    copy = folder / name.replace(".so", "-sherwood.so", 1)
+    _output("strip", "--strip-unneeded", "-o", copy, path)
+    _output("patchelf", "--set-soname", copy.name, copy)
+    return copy
 
 
 def _rename(symbols: set[str], file: Path) -> None:
