@@ -38,6 +38,7 @@ need_debian() {
     mv "$base.partial" "$base"
   fi
   rm -rf "$2.partial"
+  mkdir -p "${2%/*}"
   cp --archive "$base" "$2.partial"
   mv "$2.partial" "$2"
 }
