@@ -1,5 +1,6 @@
 #include "cli/restore_command.h"
 
+#include "base/status.h"
 #include "cli/checkpoint_view.h"
 #include "cli/interruptible.h"
 #include "cli/progress_bar.h"

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/printable.h"
+#include "base/status.h"
 #include "cli/command_support.h"
 #include "cli/text_table.h"
 #include "server/checkpoints/salvage.h"

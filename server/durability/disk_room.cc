@@ -1,5 +1,6 @@
 #include "server/durability/disk_room.h"
 
+#include "absl/strings/str_cat.h"
 #include "base/saturating.h"
 #include "storage/checkpoint/rows_file.h"
 

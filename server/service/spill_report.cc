@@ -1,5 +1,6 @@
 #include "server/service/spill_report.h"
 
+#include "absl/strings/str_cat.h"
 #include "core/settings.h"
 #include "server/spill/spill_counts.h"
 #include "server/spill/spill_marks.h"

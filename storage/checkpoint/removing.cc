@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "core/settings.h"
 #include "storage/checkpoint/checkpoint_directory.h"
 #include "storage/checkpoint/file_names.h"
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/random_id.h"
+#include "core/slot_map.h"
 #include "storage/table/row_finder.h"
 
 namespace sherwood {
