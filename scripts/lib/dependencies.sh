@@ -135,6 +135,7 @@ explain_failed_build() {
 Sherwood is built from source, and needs a compiler and libraries that pip cannot install.
 On Debian 12, Ubuntu 24.04 and later, run this and then try again:
 
+  sudo apt-get update
   sudo apt-get install --no-install-recommends ${missing[*]}
 
 END
