@@ -1,7 +1,7 @@
 // Usage: simulation FIRST_SEED [LAST_SEED]
 //
 // Runs a cluster through faults, once for each seed. Given one seed, it shows
-// every server's log too. docs/development.md says more.
+// every server's log too. docs/simulation.md says more.
 
 #include <spdlog/sinks/base_sink.h>
 #include <spdlog/spdlog.h>
