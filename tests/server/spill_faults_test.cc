@@ -98,13 +98,16 @@ TEST_F(SpillFaults, ADamagedRowIsAnErrorAndNeverStartsAfresh) {
 }
 
 TEST_F(SpillFaults, ARecoveryFailsIfItsLogWritesToADamagedRow) {
-  StartSettled();
-  options_.mode = DurabilityMode::kLog;
-  Restart();
+  options_.mode = DurabilityMode::kCheckpoint;
+  Start();
+  Must(s_->durability->Close());
+  // The snapshot names these files. A recovery removes any later ones.
   std::map<std::string, std::vector<std::byte>> good;
   for (const auto cold = s_->table()->rows->cold().files();
        const auto& file : *cold)
     good[file->path()] = files_.Contents(file->path());
+  options_.mode = DurabilityMode::kLog;
+  Restart();
   s_->Fill(100);  // Too few to bring on a snapshot.
   const Contents before = ContentsOf(s_->shard, "t");
   s_ = nullptr;
