@@ -4,7 +4,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "base/clock.h"
-#include "base/mutex.h"
+#include "base/timed_condition.h"
 
 namespace sherwood {
 
@@ -15,8 +15,8 @@ using Pause = absl::FunctionRef<bool(SteadyClock::duration)>;
 inline bool Sleep(const std::stop_token& stop, SteadyClock::duration time) {
   Mutex mutex;
   MutexLock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, time,
-                                         [] { return false; });
+  TimedCondition().WaitUntil(lock, SteadyClock::now() + time, stop,
+                             [] { return false; });
   return !stop.stop_requested();
 }
 

@@ -1,5 +1,6 @@
 file(GLOB unit_tests CONFIGURE_DEPENDS
-     batch/*.cc cli/*.cc client/*.cc core/*.cc frozen/*.cc os/*.cc server/*.cc storage/*.cc)
+     base/*.cc batch/*.cc cli/*.cc client/*.cc core/*.cc frozen/*.cc os/*.cc server/*.cc
+     storage/*.cc)
 file(GLOB cluster_tests CONFIGURE_DEPENDS cluster/*.cc examples/*.cc)
 
 # These need no gRPC, so ThreadSanitizer can run them.

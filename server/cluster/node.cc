@@ -133,7 +133,7 @@ absl::Status Node::Adopt(SharedState next) {
 void Node::WantChange() {
   const MutexLock lock(mutex_);
   wants_change_ = true;
-  woken_.notify_all();
+  woken_.NotifyAll();
 }
 
 absl::Status Node::CheckReady() const {
@@ -208,10 +208,11 @@ void Node::Tend(const std::stop_token& stop) {
       has_been_ready_ = IsMemberOf(*known) && report_.has_contacts() &&
                         known->IsRedundant() && known->health().crowded == 0;
     MutexLock lock(mutex_);
-    woken_.wait_for(lock, stop, kLookAtEtcdEvery - kShortestPause,
-                    [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-                      return std::exchange(wants_change_, false);
-                    });
+    woken_.WaitUntil(lock,
+                     SteadyClock::now() + kLookAtEtcdEvery - kShortestPause,
+                     stop, [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+                       return std::exchange(wants_change_, false);
+                     });
   }
   show(nullptr);
 }

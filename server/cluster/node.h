@@ -1,8 +1,9 @@
 #pragma once
 
-#include <condition_variable>
 #include <list>
 
+#include "base/mutex.h"
+#include "base/timed_condition.h"
 #include "server/cluster/checkup.h"
 #include "server/cluster/janitor.h"
 #include "server/cluster/presence.h"
@@ -78,7 +79,7 @@ class Node final : public LinkHost {
 
   Mutex adopt_mutex_;  // Taken before any other.
   mutable Mutex mutex_;
-  std::condition_variable_any woken_;
+  TimedCondition woken_;
   SharedState state_ ABSL_GUARDED_BY(mutex_);
   bool wants_change_ ABSL_GUARDED_BY(mutex_) = false;
   std::string etcd_trouble_ ABSL_GUARDED_BY(mutex_);

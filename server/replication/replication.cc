@@ -210,8 +210,8 @@ uint64_t Replication::news() const {
 void Replication::AwaitNews(uint64_t known, SteadyClock::time_point deadline,
                             const std::stop_token& stop) {
   MutexLock lock(mutex_);
-  announced_.wait_until(
-      lock, stop, deadline,
+  announced_.WaitUntil(
+      lock, deadline, stop,
       [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return news_ != known; });
 }
 
@@ -220,7 +220,7 @@ void Replication::Announce() {
     const MutexLock lock(mutex_);
     ++news_;
   }
-  announced_.notify_all();
+  announced_.NotifyAll();
 }
 
 }  // namespace sherwood

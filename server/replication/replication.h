@@ -1,11 +1,12 @@
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <stop_token>
 
 #include "base/clock.h"
+#include "base/mutex.h"
+#include "base/timed_condition.h"
 #include "server/replication/slot_copy.h"
 
 namespace sherwood {
@@ -93,7 +94,7 @@ class Replication final : public Journal {
   std::deque<SlotCopy> copies_;
 
   mutable Mutex mutex_;  // Never held with another.
-  std::condition_variable_any announced_;
+  TimedCondition announced_;
   uint64_t news_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t map_epoch_ ABSL_GUARDED_BY(mutex_) = 0;
   bool stopped_ ABSL_GUARDED_BY(mutex_) = false;

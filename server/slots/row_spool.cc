@@ -30,7 +30,7 @@ void RowSpool::PreserveIndex(uint32_t tag, uint32_t slot,
 
 bool RowSpool::AwaitRoom(MutexLock& lock) {
   while (status_.ok() && waiting_bytes_ > most_bytes_) {
-    if (drained_.wait_for(lock, kPatience) == std::cv_status::no_timeout ||
+    if (drained_.WaitUntil(lock, SteadyClock::now() + kPatience) ||
         !on_stall_ || waiting_bytes_ <= most_bytes_)
       continue;
     GiveUpLocked(absl::AbortedError(
@@ -65,7 +65,8 @@ absl::Status RowSpool::status() {
 absl::Status RowSpool::Finish() {
   MutexLock lock(mutex_);
   if (filling_.bytes > 0) Seal();
-  while (status_.ok() && waiting_bytes_ > 0) drained_.wait(lock);
+  while (status_.ok() && waiting_bytes_ > 0)
+    drained_.WaitUntil(lock, SteadyClock::time_point::max());
   RETURN_IF_ERROR(status_);
   lock.unlock();
   return sorter_.Flush();
@@ -88,7 +89,7 @@ void RowSpool::Drain(const std::stop_token& stop) {
     lock.lock();
     waiting_bytes_ -= bundle.bytes;
     if (!written.ok()) GiveUpLocked(written);
-    drained_.notify_all();
+    drained_.NotifyAll();
   }
 }
 
@@ -96,7 +97,7 @@ void RowSpool::GiveUpLocked(const absl::Status& why) {
   status_.Update(why);
   filling_ = {};
   full_.clear();
-  drained_.notify_all();
+  drained_.NotifyAll();
 }
 
 }  // namespace sherwood

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/mutex.h"
+#include "base/timed_condition.h"
 #include "server/slots/row_sorter.h"
 
 namespace sherwood {
@@ -61,7 +62,7 @@ class RowSpool final : public RowSink {
   const OnStall on_stall_;
   Mutex mutex_;  // Taken last, under a slot's lock.
   std::condition_variable_any has_full_;
-  std::condition_variable drained_;
+  TimedCondition drained_;
   Bundle filling_ ABSL_GUARDED_BY(mutex_);
   std::deque<Bundle> full_ ABSL_GUARDED_BY(mutex_);
   // The size of the full bundles, and of the one that is being written.

@@ -26,7 +26,7 @@ void Spiller::Stop() {
   thread_ = {};
   const MutexLock lock(mutex_);
   is_running_ = false;
-  round_ended_.notify_all();
+  round_ended_.NotifyAll();
 }
 
 absl::Status Spiller::MakeRoom(size_t bytes) {
@@ -173,12 +173,12 @@ void Spiller::Run(const std::stop_token& stop) {
       spdlog::error(std::string(outcome.message()));
     outcome_ = outcome;
     ++ended_rounds_;
-    round_ended_.notify_all();
+    round_ended_.NotifyAll();
     if (!is_over || !outcome.ok())
-      wanted_.wait_for(lock, stop, kLookAtMemoryEvery,
-                       [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-                         return is_wanted_;
-                       });
+      wanted_.WaitUntil(lock, SteadyClock::now() + kLookAtMemoryEvery, stop,
+                        [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+                          return is_wanted_;
+                        });
   }
 }
 
@@ -190,11 +190,12 @@ absl::Status Spiller::Await(size_t ceiling) {
   const uint64_t before = begun_rounds_;
   absl::Status status;
   while (status.ok()) {
-    if (!std::exchange(is_wanted_, true)) wanted_.notify_one();
+    if (!std::exchange(is_wanted_, true)) wanted_.NotifyOne();
     if (shard_.memory().committed_bytes() <= ceiling) break;
     status = is_running_ ? CheckNotHung() : NothingToSpill();
     if (ended_rounds_ > before) status.Update(outcome_);
-    if (status.ok()) round_ended_.wait_for(lock, kLookAtMemoryEvery);
+    if (status.ok())
+      round_ended_.WaitUntil(lock, SteadyClock::now() + kLookAtMemoryEvery);
   }
   ceilings_.erase(own);
   lowest_ceiling_ = *ceilings_.begin();

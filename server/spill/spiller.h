@@ -6,6 +6,7 @@
 
 #include "base/flag.h"
 #include "base/mutex.h"
+#include "base/timed_condition.h"
 #include "server/spill/spill_marks.h"
 #include "server/spill/spill_rounds.h"
 
@@ -96,8 +97,8 @@ class Spiller {
   std::atomic<size_t> hot_bytes_ = 0;
 
   mutable Mutex mutex_;  // It is never held with another.
-  std::condition_variable_any wanted_;
-  std::condition_variable round_ended_;
+  TimedCondition wanted_;
+  TimedCondition round_ended_;
   bool is_running_ ABSL_GUARDED_BY(mutex_) = false;
   bool is_wanted_ ABSL_GUARDED_BY(mutex_) = false;
   // The ceilings of the callers that wait. The lowest changes only under the

@@ -8,12 +8,14 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cerrno>
 #include <cstring>
 #include <memory>
 #include <vector>
 
 #include "base/mutex.h"
+#include "base/timed_condition.h"
 #include "storage/file/file_system.h"
 
 namespace sherwood {
@@ -141,10 +143,11 @@ class ReadQueues {
   // Returns null if all have been busy for too long.
   ReadQueue* Take() {
     MutexLock lock(mutex_);
-    if (!returned_.wait_for(lock, kDiskPatience,
-                            [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-                              return !idle_.empty();
-                            }))
+    if (!returned_.WaitUntil(lock, SteadyClock::now() + kDiskPatience,
+                             /*stop=*/{},
+                             [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+                               return !idle_.empty();
+                             }))
       return nullptr;
     ReadQueue* const queue = idle_.back();
     idle_.pop_back();
@@ -154,7 +157,7 @@ class ReadQueues {
   void Return(ReadQueue* queue) {
     const MutexLock lock(mutex_);
     idle_.insert(queue->is_stuck() ? idle_.begin() : idle_.end(), queue);
-    returned_.notify_one();
+    returned_.NotifyOne();
   }
 
  private:
@@ -167,7 +170,7 @@ class ReadQueues {
 
   std::vector<ReadQueue*> all_;
   Mutex mutex_;
-  std::condition_variable returned_;
+  TimedCondition returned_;
   std::vector<ReadQueue*> idle_ ABSL_GUARDED_BY(mutex_);
 };
 
@@ -175,17 +178,19 @@ class ReadQueues {
 
 bool CanReadDirectly() { return ReadQueues::Shared().has_any(); }
 
-// Linux reports a file's alignment from version 6.1 on.
-uint32_t DirectAlignmentOf([[maybe_unused]] int descriptor) {
-#ifdef STATX_DIOALIGN
-  if (struct statx info = {};
-      statx(descriptor, "", AT_EMPTY_PATH, STATX_DIOALIGN, &info) == 0 &&
-      info.stx_dio_offset_align > 0)
-    return std::min<uint32_t>(
-        std::max(info.stx_dio_offset_align, info.stx_dio_mem_align),
-        kDiskBlockBytes);
-#endif
-  return kDiskBlockBytes;
+// Linux reports a file's alignment from version 6.1 on. The headers that we are
+// built with may be older than the kernel, so this spells out that part of its
+// interface: STATX_DIOALIGN, stx_dio_mem_align and stx_dio_offset_align.
+uint32_t DirectAlignmentOf(int descriptor) {
+  constexpr unsigned kAskForAlignments = 0x2000;
+  constexpr size_t kOfMemory = 0x98 / 4, kOfOffsets = 0x9c / 4;
+  struct statx info = {};
+  if (statx(descriptor, "", AT_EMPTY_PATH, kAskForAlignments, &info) != 0)
+    return kDiskBlockBytes;
+  const auto words = std::bit_cast<std::array<uint32_t, 64>>(info);
+  if (words[kOfOffsets] == 0) return kDiskBlockBytes;
+  return std::min<uint32_t>(std::max(words[kOfOffsets], words[kOfMemory]),
+                            kDiskBlockBytes);
 }
 
 void ReadDirectly(std::span<DirectRead> reads) {
