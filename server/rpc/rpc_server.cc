@@ -120,7 +120,6 @@ class Host final : public grpc::Service {
     grpc::ServerContext context;
     grpc::ByteBuffer buffer;
     Rope request;
-    std::optional<grpc::Alarm> alarm;  // Brings it back from its wait.
     grpc::ServerAsyncReader<grpc::ByteBuffer, grpc::ByteBuffer> stream{
         &context};
   };
@@ -232,8 +231,10 @@ class Host final : public grpc::Service {
     Budget::Grant now = Begin(
         call, Transfers::kReply, bytes, [this, call](Budget::Grant grant) {
           call->reply_grant = std::move(grant);
-          call->alarm.emplace().Set(queue_.get(),
-                                    gpr_inf_past(GPR_CLOCK_MONOTONIC), call);
+          // This queues the call, whether it rings or is cancelled first. The
+          // call cannot own the alarm, since it may end before Set returns.
+          grpc::Alarm().Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC),
+                            call);
         });
     if (now == nullptr) return;
     call->reply_grant = std::move(now);
