@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import sherwood
 import sherwood.torch
+from sherwood.torch._ranks import shared_ranks
 
 COUNTS = {"optimizer": sherwood.SGD(1), "initializer": sherwood.Constant(0)}
 
@@ -252,7 +254,11 @@ def ddps_own_join(counts_idle):
     job.model(batch_of(0, 1))
 
 
-def new_optimizers_reuse_process_groups():
+def gloo_threads():
+    return sum("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
+
+
+def new_optimizers_leak_no_process_groups():
     """Each rank lets go of its old optimizers at another time."""
     job, counts, kept = Job("again"), [], []
     for number in range(8):
@@ -262,9 +268,41 @@ def new_optimizers_reuse_process_groups():
         job.ddp(batch_of(RANK, number)).backward()
         step(job.dense, job.sparse)
         job.step_one_process(batches_at(number))
-        counts.append(dist.get_pg_count())
-    assert counts[-1] == counts[RANKS]
+        counts.append(gloo_threads())
+    assert counts[-1] == counts[RANKS] > 0
     job.check()
+
+
+def nor_do_those_of_overlapping_subgroups():
+    pairs = {pair: dist.new_group(pair) for pair in ((0, 1), (1, 2))}
+    counts = []
+    for (pair, group), rounds in zip(pairs.items(), (5, 3), strict=True):
+        if RANK not in pair:
+            continue
+        module = sherwood.torch.Embedding(client.create_table(f"pair-{pair[0]}", 1, **COUNTS))
+        ddp = DistributedDataParallel(module, process_group=group)
+        for _ in range(rounds):
+            sparse = sherwood.torch.SparseOptimizer(ddp)
+            gc.collect()
+            (-ddp(torch.tensor([0])).sum()).backward()
+            step(sparse)
+            counts.append(gloo_threads())
+        assert module.table.pull(0) == rounds
+        assert counts[-1] == counts[-2] > 0
+
+
+def a_forked_worker_collects_an_old_optimizer():
+    job = Job("forked")
+    job.ddp(batch_of(RANK, 0)).backward()
+    step(job.dense, job.sparse)
+    gc.disable()
+    job.cycle = job
+    del job
+    loader = torch.utils.data.DataLoader(
+        [7], num_workers=1, worker_init_fn=lambda _: gc.collect(), multiprocessing_context="fork"
+    )
+    assert list(loader) == [7]
+    gc.enable()
 
 
 def a_rank_that_does_not_come():
@@ -280,6 +318,18 @@ def a_rank_that_does_not_come():
         with pytest.raises(sherwood.DeadlineExceededError, match="must call sherwood.torch.save"):
             sherwood.torch.save("late", ddp)
     assert module.table.size() == 0
+
+
+def a_group_that_broke_is_made_again():
+    members, must = tuple(range(RANKS)), "come"
+    first = shared_ranks(members, 2, must)
+    assert shared_ranks(members, 2, must) is first
+    for late in range(RANKS):
+        if late == RANK:
+            with pytest.raises(sherwood.DeadlineExceededError, match="must come"):
+                first.say([0], must)
+        dist.barrier()
+    assert shared_ranks(members, 2, must).gather("x" * RANK) == ["x" * rank for rank in members]
 
 
 if __name__ == "__main__":

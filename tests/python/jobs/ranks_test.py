@@ -30,10 +30,13 @@ JOBS = [
     "groups_are_only_for_ranks_that_average",
     "ddps_own_join:True",
     "ddps_own_join:False",
-    "new_optimizers_reuse_process_groups",
+    "new_optimizers_leak_no_process_groups",
+    "a_forked_worker_collects_an_old_optimizer",
+    "a_group_that_broke_is_made_again",
     "a_rank_that_does_not_come",
 ]
 FOR_THREE = ["scaled_and_clipped", "unequal_numbers_of_batches", "ddps_own_join:False"]
+FOR_THREE += ["nor_do_those_of_overlapping_subgroups"]
 WRAPPERS = ["ddp", "compiled-ddp", "fsdp", "fsdp-original", "fsdp-layers"]
 WRAPPERS += ["fully_shard", "fully_shard-layers", "fully_shard-recomputing"]
 

@@ -30,10 +30,9 @@ from ._dense_optimizers import watch_optimizers
 from ._kernels import KernelLookup
 from ._lookup import HostLookup, Lookup
 from ._plan import Inputs
-from ._ranks import rank_count
 from ._rows import RowsModule
 from ._scalers import end_scaled_pass, is_scaled_pass, watch_scalers
-from ._wrappers import running_ddp
+from ._wrappers import rank_count, running_ddp
 
 LOOKUPS: dict[str, type[HostLookup | KernelLookup]] = {"cpu": HostLookup, "cuda": KernelLookup}
 

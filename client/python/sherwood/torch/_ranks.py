@@ -1,7 +1,10 @@
 """Messages between the ranks that train one model, on a process group of their own."""
 
+import dataclasses
 import functools
+import pickle
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
@@ -12,6 +15,7 @@ from torch import Tensor
 
 from .._errors import DeadlineExceededError, Error, FailedPreconditionError
 from ._norms import ByTable, KeyedRows
+from ._wrappers import Members, default_store
 
 _Result = TypeVar("_Result")
 
@@ -27,38 +31,31 @@ class _Part(NamedTuple):
     rows: int
     words: int  # Of each.
 
-
-def rank_count() -> int:
-    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+    @property
+    def size(self) -> int:
+        return self.rows * self.words
 
 
 class Ranks:
     """A process group of some global ranks, which must create it and make each call together."""
 
-    def __init__(self, members: Sequence[int], timeout: float, must: str) -> None:
+    def __init__(self, members: Members, timeout: float, must: str) -> None:
         """`must` says what every rank has to do, for when some do not come."""
         self.size, self.me = len(members), members.index(dist.get_rank())
         self._timeout = timedelta(seconds=timeout)
-        self._owner: Callable[[], object] = lambda: None  # A weak reference.
         self.is_broken = False
+        # `dist.new_group` would name the group by how many this rank has, so ranks that let go of
+        # theirs at different times could never meet again.
+        known = _known(dist.group.WORLD)
+        known.made[members] += 1
+        store = dist.PrefixStore(f"sherwood/{members}/{known.made[members]}", default_store())
         self._group: Any = self._in_time(
-            must,
-            lambda: dist.new_group(
-                list(members),
-                self._timeout,
-                "gloo",
-                use_local_synchronization=len(members) < rank_count(),
-            ),
+            must, lambda: dist.ProcessGroupGloo(store, self.me, self.size, self._timeout)
         )
-
-    @property
-    def is_spare(self) -> bool:
-        """Whether its owner has gone, and has left no call half done."""
-        return self._owner() is None and not self.is_broken
-
-    def lend_to(self, owner: object) -> "Ranks":
-        self._owner = weakref.ref(owner)
-        return self
+        # Old groups end here, and not whenever garbage is collected. That may be in a DataLoader's
+        # forked worker, which lacks the threads that a group would wait for.
+        known.held = [(user, group) for user, group in known.held if user() is not None]
+        known.held.append((weakref.ref(self), self._group))
 
     def say(self, numbers: Sequence[float], must: str | None) -> list[list[float]]:
         """Returns each rank's numbers. With no `must` it waits for as long as they take."""
@@ -70,9 +67,11 @@ class Ranks:
         return said.tolist()
 
     def gather(self, value: _Result) -> list[_Result]:
-        values: list[Any] = [None] * self.size
-        self._in_time(None, lambda: dist.all_gather_object(values, value, self._group))
-        return values
+        """Returns each rank's value."""
+        own = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
+        sizes = self._swap([torch.tensor([len(own)], device="cpu")] * self.size, [1] * self.size)
+        pickles = self._swap([own] * self.size, [int(size) for size in sizes])
+        return [pickle.loads(each.numpy().data) for each in pickles]
 
     def together(self, work: Callable[[], _Result]) -> _Result:
         """Returns once every rank has done its work. If any rank's raised, all raise."""
@@ -102,16 +101,18 @@ class Ranks:
                 parts[rank].append(_Part(table, *share.shape))
                 words[rank].append(share.view(-1))
         incoming = [of_sender[self.me] for of_sender in self.gather(parts)]
-        received = torch.empty(sum(map(_size, incoming)), dtype=torch.int32, device="cpu")
-        sent = torch.cat([received[:0], *(each for of_rank in words for each in of_rank)])
-        sizes = list(map(_size, incoming)), list(map(_size, parts))
-        self._in_time(None, lambda: dist.all_to_all_single(received, sent, *sizes, self._group))
-        flat = [part for of_sender in incoming for part in of_sender]
-        for part, each in zip(flat, received.split([_size([part]) for part in flat]), strict=True):
-            if part.rows > 0:
-                packed = each.view(part.rows, part.words)
-                keys = packed[:, :_KEY_WORDS].flatten().clone().view(torch.int64)
-                yield part.table, KeyedRows(keys, packed[:, _KEY_WORDS:].view(torch.float32))
+        nothing = torch.empty(0, dtype=torch.int32, device="cpu")
+        sent = [torch.cat([nothing, *of_rank]) for of_rank in words]
+        received = self._swap(sent, [sum(part.size for part in each) for each in incoming])
+        for of_sender, message in zip(incoming, received, strict=True):
+            yield from _unpacked(of_sender, message)
+
+    def _swap(self, sent: list[Tensor], sizes: list[int]) -> Sequence[Tensor]:
+        """Sends a tensor to each rank, and returns the one from each. They have those `sizes`."""
+        received = sent[0].new_empty(sum(sizes))
+        arguments = received, torch.cat(sent), sizes, list(map(len, sent))
+        self._in_time(None, lambda: self._group.alltoall_base(*arguments).wait())
+        return received.split(sizes)
 
     def _share_failure(self, failure: object) -> list[object]:
         failed = self.say([failure is not None], must=None)
@@ -130,7 +131,7 @@ class Ranks:
             ) from error
 
 
-def shared_ranks(members: tuple[int, ...], timeout: float, must: str) -> Ranks:
+def shared_ranks(members: Members, timeout: float, must: str) -> Ranks:
     """Returns the one process group for calls that are over when they return, such as saves."""
     known = _known(dist.group.WORLD).shared
     if (members, timeout) not in known or known[members, timeout].is_broken:
@@ -138,36 +139,23 @@ def shared_ranks(members: tuple[int, ...], timeout: float, must: str) -> Ranks:
     return known[members, timeout]
 
 
-def own_ranks(owner: object, members: tuple[int, ...], timeout: float, must: str) -> Ranks:
-    """Returns a process group that only `owner` uses, for as long as it lives.
+@dataclasses.dataclass
+class _Known:
+    """The process groups of one `init_process_group`."""
 
-    Groups are used again and never destroyed. Each rank collects its garbage at a time of its own,
-    and PyTorch names a new group by how many there are. So the ranks agree on one that all can
-    spare. Only all the ranks together can agree, or subgroups' counts would come to differ.
-    """
-    if len(members) < rank_count():
-        return Ranks(members, timeout, must)
-    known = _known(dist.group.WORLD).lent.setdefault((members, timeout), [])
-    if known:
-        said = shared_ranks(members, timeout, must).say([each.is_spare for each in known], must)
-        for index, ranks in enumerate(known):
-            if all(of_rank[index] for of_rank in said):
-                return ranks.lend_to(owner)
-    known.append(Ranks(members, timeout, must).lend_to(owner))
-    return known[-1]
-
-
-class _Known(NamedTuple):
-    """The process groups that have been made, by their members and timeout."""
-
-    shared: dict[object, Ranks]
-    lent: dict[object, list[Ranks]]
+    made: Counter[Members] = dataclasses.field(default_factory=Counter)
+    held: list[tuple[weakref.ref[Ranks], object]] = dataclasses.field(default_factory=list)
+    shared: dict[tuple[Members, float], Ranks] = dataclasses.field(default_factory=dict)
 
 
 @functools.lru_cache(maxsize=1)
 def _known(world: object) -> _Known:
-    return _Known({}, {})
+    return _Known()
 
 
-def _size(parts: list[_Part]) -> int:
-    return sum(part.rows * part.words for part in parts)
+def _unpacked(parts: list[_Part], message: Tensor) -> Iterator[tuple[str, KeyedRows]]:
+    for part, each in zip(parts, message.split([part.size for part in parts]), strict=True):
+        if part.rows > 0:
+            packed = each.view(part.rows, part.words)
+            keys = packed[:, :_KEY_WORDS].flatten().clone().view(torch.int64)
+            yield part.table, KeyedRows(keys, packed[:, _KEY_WORDS:].view(torch.float32))

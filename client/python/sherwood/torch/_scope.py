@@ -15,7 +15,6 @@ from . import _wrappers
 from ._gradients import RowGradients
 from ._lookup import CPU, Sum
 from ._norms import ByTable, by_table, change_totals, norm_of
-from ._ranks import rank_count
 from ._team import Team
 
 
@@ -62,7 +61,7 @@ class Scope:
 
     def team(self) -> Team | None:
         """Returns a team if ranks average their gradients. They must first ask for it together."""
-        if self._team is None and self._model is not None and rank_count() > 1:
+        if self._team is None and self._model is not None and _wrappers.rank_count() > 1:
             if not self.ranks and (model := self._model()) is not None:
                 self.ranks = _wrappers.members_of(model)
             if len(self.ranks) > 1:

@@ -20,7 +20,7 @@ from .._client import Client
 from .._errors import DeadlineExceededError, FailedPreconditionError
 from .._group import Group
 from ._norms import ByTable, norm_of, totals
-from ._ranks import own_ranks
+from ._ranks import Ranks
 from ._wrappers import Members
 
 OwnRows = Callable[[], ByTable]
@@ -59,7 +59,7 @@ class Team:
         self, members: Members, client: Client, families: Mapping[str, int], forms_group: bool
     ) -> None:
         must = f"{_MUST[_Doing.STEP]}. And each must {_MUST[_Doing.NORM]}"
-        self._ranks = own_ranks(self, members, client._connection.options.timeout, must)
+        self._ranks = Ranks(members, client._connection.options.timeout, must)
         self._client = client
         self._families = families
         self.size = len(members)

@@ -1,4 +1,4 @@
-"""What Sherwood must know of PyTorch's wrappers. Their private names are all here."""
+"""What Sherwood must know of PyTorch's wrappers and ranks. Their private names are all here."""
 
 import inspect
 from collections.abc import Iterator
@@ -9,8 +9,6 @@ from torch import Tensor, nn
 from torch._dynamo import OptimizedModule
 from torch.nn.parallel import DistributedDataParallel
 
-from ._ranks import rank_count
-
 if dist.is_available():
     from torch.distributed._composable.contract import REGISTRY_KEY
     from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
@@ -18,6 +16,15 @@ if dist.is_available():
 
 Members = tuple[int, ...]
 """The global ranks that average their gradients with this one's."""
+
+
+def rank_count() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def default_store() -> "dist.Store":
+    """Returns the store in which the ranks met, in `init_process_group`."""
+    return dist.distributed_c10d._get_default_store()
 
 
 def keep_from_sharding(module: nn.Module) -> None:
