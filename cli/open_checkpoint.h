@@ -26,7 +26,11 @@ inline absl::StatusOr<Checkpoint> OpenCheckpoint(std::string folder) {
   const std::filesystem::path path = std::filesystem::canonical(folder, error);
   if (error)
     return absl::NotFoundError(
-        absl::StrCat("cannot open ", folder, ": ", error.message()));
+        absl::StrCat("cannot open ", folder, ": ", error.message(),
+                     folder.find('/') == std::string::npos
+                         ? ". Give the checkpoint's folder, as in "
+                           "CHECKPOINT_DIR/NAME, and not only its name"
+                         : ""));
   return Checkpoint::Open({FileSystem::Real(), path.parent_path()},
                           path.filename());
 }

@@ -45,9 +45,9 @@ absl::Status Salvage(const Arguments& arguments,
          {"lost_slots", salvaged.lost_slots},
          {"warnings", salvaged.warnings}},
         absl::StrCat(text, "Saved checkpoint '", name, "', with ",
-                     WithCommas(rows), " rows in ",
-                     salvaged.manifest.tables.size(),
-                     " tables. Restore it in a new cluster.\n"));
+                     CountOf(rows, "row"), " in ",
+                     CountOf(salvaged.manifest.tables.size(), "table"),
+                     ". Restore it in a new cluster.\n"));
   return absl::OkStatus();
 }
 

@@ -107,7 +107,7 @@ absl::Status Drain(const Arguments& arguments, const std::string& server) {
                                                    uint64_t total) {
     if (done < total && std::exchange(shown, total - done) != total - done &&
         isatty(STDERR_FILENO))
-      std::cerr << total - done << " slots are left.\n";
+      std::cerr << CountOf(total - done, "slot") << " left.\n";
   }));
   Print(arguments, {{"drained", server}},
         server + " has no slots, and can be stopped.\n");

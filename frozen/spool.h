@@ -4,20 +4,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
-#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "base/owned.h"
 #include "base/status.h"
 
 namespace sherwood::frozen {
 
-struct CloseFile {
-  void operator()(FILE* file) const { std::fclose(file); }
-};
-using File = std::unique_ptr<FILE, CloseFile>;
+using File = Owned<FILE, std::fclose>;
 
 // Returns the error in errno, unless a call on a file has `succeeded`.
 inline absl::Status CheckIo(bool succeeded) {

@@ -1,6 +1,8 @@
 // The sherwood command's common flags, and its exit codes.
 
+#include <algorithm>
 #include <iostream>
+#include <string_view>
 
 #include "base/printable.h"
 #include "cli/flags/flags.h"
@@ -56,6 +58,14 @@ void IgnoreVariablesOfOtherCommands(CLI::App& app) {
   }
 }
 
+// Turns `sherwood help COMMAND` into `sherwood COMMAND --help`.
+void TakeHelpAsAFlag(int argc, char** argv) {
+  static char flag[] = "--help";
+  if (argc < 2 || std::string_view(argv[1]) != "help") return;
+  std::shift_left(argv + 1, argv + argc, 1);
+  argv[argc - 1] = flag;
+}
+
 int Main(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Runs and administers Sherwood clusters.", "sherwood");
@@ -65,8 +75,8 @@ int Main(int argc, char** argv) {
       "refused.");
   app.require_subcommand(0, 1)->fallthrough();
   app.add_option("--servers", arguments.servers,
-                 "Every shard's HOST:PORT, separated by commas; or any of an "
-                 "elastic cluster's")
+                 "Every shard's HOST:PORT or unix:PATH, separated by commas; "
+                 "or any of an elastic cluster's")
       ->capture_default_str();
   app.add_option("--timeout", arguments.timeout_s,
                  "Seconds to wait for a server: 5 by default, or 60 for "
@@ -89,6 +99,7 @@ int Main(int argc, char** argv) {
 
   AddVariablesAndConfigFile(app);
   IgnoreVariablesOfOtherCommands(app);
+  TakeHelpAsAFlag(argc, argv);
   if (const std::optional<int> exit_code = Parse(app, argc, argv))
     return *exit_code;
   const auto& [run, patience] = commands.chosen();

@@ -98,14 +98,15 @@ std::vector<Piece> CutIntoPieces(const RoutedKeys& routed,
 
 std::vector<Piece> Split(const Piece& piece, const RoutedKeys& routed,
                          const SlotMap& slot_map) {
+  // A piece of one slot may have only some of its keys.
+  if (piece.slots.size() == 1) {
+    Piece moved = piece;
+    moved.shard = slot_map.owners[piece.slots[0]];
+    return {moved};
+  }
   std::vector<Piece> pieces;
   for (const uint32_t slot : piece.slots) {
     const uint32_t shard = slot_map.owners[slot];
-    // A piece of one slot may have only some of its keys.
-    if (piece.slots.size() == 1) {
-      pieces.push_back({shard, {slot}, piece.runs});
-      break;
-    }
     const auto found = std::ranges::find(pieces, shard, &Piece::shard);
     AddSlot(routed, slot,
             found != pieces.end() ? *found : pieces.emplace_back(Piece{shard}));

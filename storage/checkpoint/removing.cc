@@ -101,7 +101,8 @@ absl::StatusOr<uint64_t> CheckpointDirectory::ClearFor(const std::string& name,
                             !std::ranges::all_of(*files, file_names::IsOurs))) {
     return absl::AlreadyExistsError(
         absl::StrCat("checkpoint '", name, "' exists, in ", store_->location(),
-                     ": give another name, or overwrite it"));
+                     ": give another name, or save with the overwrite option "
+                     "(--overwrite)"));
   }
   if (files.ok()) RETURN_IF_ERROR(RemoveAll(name));
   RETURN_IF_ERROR(store_->MakeFolder(name));

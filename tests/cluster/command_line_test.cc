@@ -34,6 +34,9 @@ TEST_F(CommandTest, ATablesLife) {
 TEST_F(CommandTest, FailuresHaveTheirExitCodes) {
   EXPECT_TRUE(Ends(Run(""), 2, "Exit codes"));
   EXPECT_TRUE(Ends(Run("create --help"), 0, "--initial-accumulator"));
+  EXPECT_TRUE(Ends(Shell("sherwood help create"), 0, "--initial-accumulator"));
+  EXPECT_TRUE(Ends(Shell("sherwood help"), 0, "unix:PATH"));
+  EXPECT_TRUE(Ends(Run("verify monday"), 4, "CHECKPOINT_DIR/NAME"));
   EXPECT_TRUE(Ends(Run("create t"), 2, "--dim"));
   EXPECT_TRUE(Ends(Run("create t --dim 1 --beta1 0.5"), 2,
                    "--beta1 does not apply to sgd"));

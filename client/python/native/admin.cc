@@ -186,6 +186,12 @@ void Drain(const Client& client, nb::handle address, nb::handle on_progress) {
   });
 }
 
+void Abandon(const Client& client, nb::handle address) {
+  Wait([&, address = As<std::string>(address, "address")] {
+    return client.admin().Abandon(address);
+  });
+}
+
 PendingSave BeginSave(const Client& client, nb::handle name, nb::handle tables,
                       bool incremental, nb::handle metadata, bool overwrite,
                       nb::handle attachment, nb::handle base, nb::handle job) {
@@ -230,6 +236,7 @@ void BindAdmin(nb::module_& module) {
       },
       any, any);
   module.def("drain", Drain, any, any, any);
+  module.def("abandon", Abandon, any, any);
   module.def("alter_table", Alter, any, any, any, any, any);
   module.def("copy_table", CopyTable, any, any, any, any);
   module.def("rename_table", RenameTable, any, any, any);

@@ -149,6 +149,14 @@ class Admin:
         """
         _native.drain(self._connection.native, address, on_progress)
 
+    def abandon(self, address: str) -> None:
+        """Tells an elastic cluster that a server which is down will not return.
+
+        Slots that were waiting for it, in case it had more writes than their other replicas, then
+        go on without it.
+        """
+        _native.abandon(self._connection.native, address)
+
 
 def _given(**settings: object) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value is not None}

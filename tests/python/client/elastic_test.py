@@ -1,6 +1,8 @@
 import random
 import subprocess
 
+import pytest
+
 import sherwood
 from helpers import Server, eventually
 
@@ -28,6 +30,8 @@ def test_an_elastic_cluster_is_described_and_drained(tmp_path):
             client.admin.drain(first.address)
             infos = {info.address: info for info in sherwood.describe_servers(first.address)}
             assert (infos[first.address].draining, infos[second.address].copies) == (True, 4)
+            with pytest.raises(sherwood.FailedPreconditionError, match="is up: to take it out"):
+                client.admin.abandon(second.address)
             first.kill()
             assert table.pull(range(100)).tolist() == [[5]] * 100
             assert table.inspect().dead.never_pushed == 100
