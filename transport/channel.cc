@@ -121,14 +121,21 @@ struct Channel::State {
     return connection;
   }
 
-  // Replaces the connection of a call that has failed or is slow, if it is
-  // outdated. Returns whether later calls will use another one.
-  bool Review(const std::shared_ptr<Connection>& used)
+  // Makes later calls use another connection. Those in progress go on.
+  void Replace(const std::shared_ptr<Connection>& used)
       ABSL_LOCKS_EXCLUDED(mutex) {
     const MutexLock lock(mutex);
-    if (connection == used && used->IsOutdated())
+    if (connection == used)
       connection = std::make_shared<Connection>(address, identity);
-    return connection != used;
+  }
+
+  // Replaces the connection of a call that has failed or is slow, if it is
+  // outdated. Returns whether it is.
+  bool Review(const std::shared_ptr<Connection>& used)
+      ABSL_LOCKS_EXCLUDED(mutex) {
+    if (!used->IsOutdated()) return false;
+    Replace(used);
+    return true;
   }
 
   const std::string& address;
@@ -325,6 +332,8 @@ void RpcQueue::State::AwaitGrpc(SteadyClock::time_point until) {
   }
   if (!rpc->channel.answered) rpc->channel.answered = true;
   if (rpc->connection->is_in_doubt) rpc->connection->is_in_doubt = false;
+  if (trailers.contains(kReconnectTrailer))
+    rpc->channel.Replace(rpc->connection);
   if (const auto offer = trailers.find(kLaneTrailer);
       offer != trailers.end() && rpc->channel.identity.may_share_memory)
     rpc->connection->lanes->Accept({offer->second.data(), offer->second.size()},

@@ -19,6 +19,10 @@ namespace sherwood {
 // The trailer on an error that the server gave before it changed anything.
 inline constexpr char kRefusedTrailer[] = "sherwood-refused";
 
+// The trailer that asks a client to make its next calls on a new connection.
+// That frees the read buffer which a large request has left in the server.
+inline constexpr char kReconnectTrailer[] = "sherwood-reconnect";
+
 // The header with a request's size. A server sets that much memory aside for it
 // or, without the header, enough for the largest.
 inline constexpr char kSizeHeader[] = "sherwood-bytes";

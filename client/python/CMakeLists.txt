@@ -26,7 +26,8 @@ target_link_libraries(sherwood_host_lookup PUBLIC sherwood_client sherwood_trans
 add_library(sherwood_bindings OBJECT
   native/admin.cc native/edge.cc native/lookup.cc native/module.cc
   native/rows.cc native/settings.cc native/frozen.cc)
-target_link_libraries(sherwood_bindings PUBLIC ${runtime} sherwood_frozen sherwood_host_lookup)
+target_link_libraries(sherwood_bindings PUBLIC ${runtime} sherwood_frozen sherwood_host_lookup
+                                               $<TARGET_NAME_IF_EXISTS:absl::log_globals>)
 target_compile_options(sherwood_bindings PRIVATE -Os -fvisibility=hidden)
 if(SHERWOOD_HAS_CUDA)
   target_sources(sherwood_bindings PRIVATE native/kernel_lookup.cc)

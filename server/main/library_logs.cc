@@ -3,15 +3,14 @@
 #include <event2/event.h>
 #include <google/protobuf/stubs/common.h>
 #include <grpc/support/log.h>
-#include <grpcpp/version_info.h>
 #include <spdlog/spdlog.h>
 
-// Each had a log of its own, until it moved to Abseil's.
-#define PROTOBUF_LOGS_TO_ABSEIL (GOOGLE_PROTOBUF_VERSION >= 4022000)
-#define GRPC_LOGS_TO_ABSEIL \
-  (GRPC_CPP_VERSION_MAJOR > 1 || GRPC_CPP_VERSION_MINOR >= 65)
+#include "transport/grpc_version.h"
 
-#if PROTOBUF_LOGS_TO_ABSEIL || GRPC_LOGS_TO_ABSEIL
+// Earlier versions have a log of their own.
+#define PROTOBUF_LOGS_TO_ABSEIL (GOOGLE_PROTOBUF_VERSION >= 4022000)
+
+#if PROTOBUF_LOGS_TO_ABSEIL || SHERWOOD_GRPC_LOGS_TO_ABSEIL
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/log/log_sink_registry.h"
@@ -23,7 +22,7 @@
 namespace sherwood {
 
 void LogLibraryErrors() {
-#if PROTOBUF_LOGS_TO_ABSEIL || GRPC_LOGS_TO_ABSEIL
+#if PROTOBUF_LOGS_TO_ABSEIL || SHERWOOD_GRPC_LOGS_TO_ABSEIL
   struct Sink final : absl::LogSink {
     void Send(const absl::LogEntry& entry) override {
       if (entry.log_severity() >= absl::LogSeverity::kError)
@@ -34,7 +33,7 @@ void LogLibraryErrors() {
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
   absl::AddLogSink(new Sink);  // gRPC's threads outlive main.
 #endif
-#if !GRPC_LOGS_TO_ABSEIL
+#if !SHERWOOD_GRPC_LOGS_TO_ABSEIL
   gpr_set_log_function([](gpr_log_func_args* entry) {
     if (entry->severity == GPR_LOG_SEVERITY_ERROR)
       spdlog::warn("gRPC: {}", entry->message);

@@ -20,6 +20,7 @@
 #include "server/rpc/route.h"
 #include "server/rpc/rpc_credentials.h"
 #include "transport/grpc_edge.h"
+#include "transport/grpc_version.h"
 
 namespace sherwood {
 namespace {
@@ -39,9 +40,14 @@ int WindowFor(const Transfers& transfers) {
 // read buffer as large as its recent requests, even while idle. Near the quota
 // gRPC makes those small, and past it frees them and closes idle connections.
 // Only if that is not enough does it cancel calls.
+//
+// If gRPC would stall there, the quota is only a last resort. A server that is
+// short of memory then asks clients to reconnect, which frees those buffers.
 size_t QuotaFor(const Transfers& transfers) {
-  return std::max<size_t>(transfers.limit_bytes() * 5 / 2 + (12 << 20),
-                          kMaxMessageBytes + (6 << 20));
+  const size_t bytes =
+      std::max<size_t>(transfers.limit_bytes() * 5 / 2 + (12 << 20),
+                       kMaxMessageBytes + (6 << 20));
+  return kGrpcStallsAtQuota ? 8 * bytes : bytes;
 }
 
 // Host registers methods as gRPC's generated code does, with a private class.
@@ -255,7 +261,11 @@ class Host final : public grpc::Service {
     call->stage = Call::kAnswering;
     routes_[call->method].Count(call->arrived, call->received_bytes, reply);
     if (reply.ok()) {
-      OfferLane(*call, reply->size());
+      if (ShouldReconnect(*call)) {
+        call->context.AddTrailingMetadata(kReconnectTrailer, "1");
+      } else {
+        OfferLane(*call, reply->size());
+      }
       return call->stream.Finish(ToByteBuffer(*reply), grpc::Status::OK, call);
     }
     spdlog::debug("refused a call from {}: {}", call->context.peer(),
@@ -263,6 +273,13 @@ class Host final : public grpc::Service {
     if (IsRefusal(reply.status()))
       call->context.AddTrailingMetadata(kRefusedTrailer, "1");
     call->stream.FinishWithError(ToGrpc(reply.status()), call);
+  }
+
+  // See QuotaFor.
+  bool ShouldReconnect(const Call& call) const {
+    constexpr size_t kLargestSmallRequest = 32 << 10;
+    return kGrpcStallsAtQuota && transfers_.is_narrow() &&
+           call.received_bytes > kLargestSmallRequest;
   }
 
   void OfferLane(Call& call, size_t reply_bytes) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <functional>
 #include <map>
 #include <string>
@@ -57,7 +58,9 @@ class Transfers {
   }
 
   // While they are *narrow*, transfers get only a quarter of their memory.
+  bool is_narrow() const { return is_narrow_; }
   void SetNarrow(bool is_narrow) {
+    is_narrow_ = is_narrow;
     for (Budget& budget : budgets_)
       budget.Withhold(is_narrow ? limit_bytes() / 4 * 3 : 0);
   }
@@ -82,6 +85,7 @@ class Transfers {
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   std::array<Budget, 2> budgets_;  // By direction.
+  std::atomic<bool> is_narrow_ = false;
   Mutex mutex_;
   std::unordered_map<Id, Transfer> transfers_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, LateClient> late_ ABSL_GUARDED_BY(mutex_);

@@ -106,6 +106,22 @@ def test_exit_after_ctrl_c_gives_up_pushes_and_says_so(server, block):
     assert "3 of Sherwood's pushes failed" in result.stderr
 
 
+def test_a_server_that_stops_puts_nothing_on_a_clients_stderr(server):
+    result = python(
+        """
+        import contextlib, os, sherwood, signal, sys
+        table = sherwood.connect(sys.argv[1], timeout=1).create_table("t", 1)
+        os.kill(int(sys.argv[2]), signal.SIGTERM)
+        with contextlib.suppress(sherwood.DeadlineExceededError):
+            while True:
+                table.size()
+        """,
+        server.address,
+        server.process.pid,
+    )
+    assert result.stderr == ""
+
+
 def test_flushes_give_every_failed_push_to_be_resumed(server):
     client = sherwood.connect(server.address, timeout=2)
     table = counter(client)
