@@ -43,9 +43,8 @@ class DeepFM(nn.Module):
     def forward(self, keys: Tensor) -> Tensor:
         weights, factors = self.rows(keys).split([1, FACTORS], dim=2)
         pairs = (factors.sum(1).square() - factors.square().sum(1)).sum(1) / 2
-        logits: Tensor = (
-            self.bias + weights.sum((1, 2)) + pairs + self.deep(factors.flatten(1))[:, 0]
-        )
+        deep = self.deep(factors.flatten(1)).squeeze(1)
+        logits: Tensor = self.bias + weights.sum((1, 2)) + pairs + deep
         return logits
 
 

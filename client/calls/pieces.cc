@@ -98,13 +98,13 @@ std::vector<Piece> CutIntoPieces(const RoutedKeys& routed,
 
 std::vector<Piece> Split(const Piece& piece, const RoutedKeys& routed,
                          const SlotMap& slot_map) {
+  std::vector<Piece> pieces;
   // A piece of one slot may have only some of its keys.
   if (piece.slots.size() == 1) {
-    Piece moved = piece;
-    moved.shard = slot_map.owners[piece.slots[0]];
-    return {moved};
+    const uint32_t slot = piece.slots[0];
+    pieces.push_back({slot_map.owners[slot], {slot}, piece.runs});
+    return pieces;
   }
-  std::vector<Piece> pieces;
   for (const uint32_t slot : piece.slots) {
     const uint32_t shard = slot_map.owners[slot];
     const auto found = std::ranges::find(pieces, shard, &Piece::shard);

@@ -7,13 +7,15 @@ python_tools=("${wheel_tools[@]}" "$pytest" grpcio-tools==1.86.0 numpy matplotli
   pyarrow safetensors)
 
 # Usage: need_python_environment DIR
-# It uses the PyTorch that python3 has. Failing that it gets conda-forge's small
-# CPU build or, without micromamba, PyPI's.
+# It uses the PyTorch that python3 has, if torchrun works with it, which it does not with Debian 13's.
+# Failing that it gets conda-forge's small CPU build or, without micromamba, PyPI's.
 need_python_environment() {
   local env=$1 torch=() site
   [[ $(cat "$env/tools" 2>/dev/null) != "${python_tools[*]}" ]] || return 0
   rm -rf "$env"
-  site=$(python3 -c 'import pathlib, torch; print(pathlib.Path(torch.__file__).parents[1])' 2>/dev/null) || true
+  site=$(python3 -c 'import pathlib, torch
+torch.distributed.TCPStore("127.0.0.1", 0, is_master=True)
+print(pathlib.Path(torch.__file__).parents[1])' 2>/dev/null) || true
   if [[ -z $site ]] && command -v micromamba >/dev/null; then
     echo "Installing PyTorch from conda-forge, into $env" >&2
     micromamba create --yes --quiet --prefix "$env" --channel conda-forge python=3.11 pip pytorch-cpu

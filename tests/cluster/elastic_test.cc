@@ -1,4 +1,5 @@
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include "tests/support/elastic_cluster.h"
 #include "tests/support/secure_cluster.h"
 #include "tests/support/shell.h"
@@ -249,9 +250,11 @@ TEST(Elastic, ManySlotsAndTablesAddLittleToEtcd) {
     Must(client.Save("s"));
     Must(client.Restore("s"));
     EXPECT_EQ(Must(Must(client.OpenTable("t0")).Size()), 20);
-    EXPECT_LT(
-        std::filesystem::file_size(cluster.files.Path("etcd/member/snap/db")),
-        4 << 20);
+    // etcd 3.5 makes its file longer than what it has written.
+    struct stat file = {};
+    ASSERT_EQ(stat(cluster.files.Path("etcd/member/snap/db").c_str(), &file),
+              0);
+    EXPECT_LT(file.st_blocks * 512, 4 << 20);
   }
 }
 

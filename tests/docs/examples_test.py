@@ -126,7 +126,8 @@ def test_examples_run(page, first_port, shell, namespace):
         if language == "sh":
             shell.run(code, f"the block at {name_of(page)}:{line}")
         else:
-            exec(compile("\n" * (line - 1) + code, page, "exec"), namespace)
+            # Given the page's own path, torch.export in PyTorch 2.6 would parse it as Python.
+            exec(compile("\n" * (line - 1) + code, f"<{page}>", "exec"), namespace)
     shell.run("if LC_ALL=C jobs | grep -w Exit; then false; fi", "a command in the background")
 
 
