@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import time
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import sherwood
 import sherwood.torch
-from sherwood.torch._ranks import shared_ranks
+from sherwood.torch._ranks import Ranks, shared_ranks
 
 COUNTS = {"optimizer": sherwood.SGD(1), "initializer": sherwood.Constant(0)}
 
@@ -330,6 +331,19 @@ def a_group_that_broke_is_made_again():
                 first.say([0], must)
         dist.barrier()
     assert shared_ranks(members, 2, must).gather("x" * RANK) == ["x" * rank for rank in members]
+
+
+def ranks_meet_although_the_store_has_old_tries():
+    """As after a rank has saved alone, or torchrun has restarted the job."""
+    members = tuple(range(RANKS))
+    for alone in members[:2]:
+        if alone == RANK:
+            with pytest.raises(sherwood.DeadlineExceededError, match="must come"):
+                Ranks(members, 0.2, "come")
+        dist.barrier()
+        for late in members[:2]:
+            time.sleep(0.2 * (late == RANK))
+            assert Ranks(members, 60, "come").gather(RANK) == list(members)
 
 
 if __name__ == "__main__":

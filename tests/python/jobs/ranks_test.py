@@ -33,10 +33,14 @@ JOBS = [
     "new_optimizers_leak_no_process_groups",
     "a_forked_worker_collects_an_old_optimizer",
     "a_group_that_broke_is_made_again",
+    "ranks_meet_although_the_store_has_old_tries",
     "a_rank_that_does_not_come",
 ]
 FOR_THREE = ["scaled_and_clipped", "unequal_numbers_of_batches", "ddps_own_join:False"]
-FOR_THREE += ["nor_do_those_of_overlapping_subgroups"]
+FOR_THREE += [
+    "nor_do_those_of_overlapping_subgroups",
+    "ranks_meet_although_the_store_has_old_tries",
+]
 WRAPPERS = ["ddp", "compiled-ddp", "fsdp", "fsdp-original", "fsdp-layers"]
 WRAPPERS += ["fully_shard", "fully_shard-layers", "fully_shard-recomputing"]
 

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import pickle
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
@@ -14,8 +13,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._errors import DeadlineExceededError, Error, FailedPreconditionError
+from ._meeting import meet
 from ._norms import ByTable, KeyedRows
-from ._wrappers import Members, default_store
+from ._wrappers import Members
 
 _Result = TypeVar("_Result")
 
@@ -44,14 +44,11 @@ class Ranks:
         self.size, self.me = len(members), members.index(dist.get_rank())
         self._timeout = timedelta(seconds=timeout)
         self.is_broken = False
-        # `dist.new_group` would name the group by how many this rank has, so ranks that let go of
-        # theirs at different times could never meet again.
-        known = _known(dist.group.WORLD)
-        known.made[members] += 1
-        store = dist.PrefixStore(f"sherwood/{members}/{known.made[members]}", default_store())
+        store = self._in_time(must, lambda: meet(members, must, self._timeout))
         self._group: Any = self._in_time(
             must, lambda: dist.ProcessGroupGloo(store, self.me, self.size, self._timeout)
         )
+        known = _known(dist.group.WORLD)
         # Old groups end here, and not whenever garbage is collected. That may be in a DataLoader's
         # forked worker, which lacks the threads that a group would wait for.
         known.held = [(user, group) for user, group in known.held if user() is not None]
@@ -143,7 +140,6 @@ def shared_ranks(members: Members, timeout: float, must: str) -> Ranks:
 class _Known:
     """The process groups of one `init_process_group`."""
 
-    made: Counter[Members] = dataclasses.field(default_factory=Counter)
     held: list[tuple[weakref.ref[Ranks], object]] = dataclasses.field(default_factory=list)
     shared: dict[tuple[Members, float], Ranks] = dataclasses.field(default_factory=dict)
 
