@@ -14,8 +14,8 @@ namespace sherwood {
 class ABSL_LOCKABLE Mutex : public std::mutex {};
 class ABSL_LOCKABLE SharedMutex : public std::shared_mutex {};
 
-// A std::condition_variable can wait on this lock too. A wait that has a time
-// limit must use TimedCondition.
+// A std::condition_variable can wait on this lock too. If the wait has a time
+// limit, use a TimedCondition instead.
 class ABSL_SCOPED_LOCKABLE MutexLock : public std::unique_lock<std::mutex> {
  public:
   explicit MutexLock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex)

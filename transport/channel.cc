@@ -23,6 +23,9 @@ namespace {
 // These apply to a channel to a host name, while its calls fail or wait.
 constexpr std::chrono::milliseconds kCheckNameEvery{250};
 constexpr std::chrono::seconds kReconnectAfter{1};
+// A server's requests to reconnect are ignored for this long after the last, so
+// that a busy client does not spend its time and its ports on handshakes.
+constexpr std::chrono::milliseconds kShortestConnection{100};
 // No one call can wait for both gRPC and lanes. A thread that has both waits in
 // gRPC, which needs it, and looks at the lanes this often, rounded up to
 // the end of a millisecond.
@@ -89,10 +92,14 @@ void Close(std::shared_ptr<grpc::Channel> channel) {
 // A Connection is one of gRPC's channels, what its name meant when it was
 // opened, and the lanes to the server that it reaches.
 struct Connection {
-  Connection(const std::string& address, const Identity& identity)
+  // One that only renews another keeps its lanes.
+  Connection(const std::string& address, const Identity& identity,
+             const Connection* renewed = nullptr)
       : channel(Open(address, identity)),
         name(address),
-        lanes(std::make_shared<LanePool>(address)) {}
+        lanes(renewed != nullptr ? renewed->lanes
+                                 : std::make_shared<LanePool>(address)),
+        is_presumed_up(renewed != nullptr) {}
   ~Connection() { Close(channel); }
 
   // gRPC waits for up to two minutes before it looks up again a name that it
@@ -110,6 +117,9 @@ struct Connection {
   const std::shared_ptr<LanePool> lanes;
   // A lane has broken since the last reply, which gRPC may not have noticed.
   std::atomic<bool> is_in_doubt = false;
+  // It renews one that worked, and no call on it has ended yet. A write then
+  // needs no probe, which would wait for the held pieces of a group's step.
+  std::atomic<bool> is_presumed_up;
   const SteadyClock::time_point opened = SteadyClock::now();
 };
 
@@ -121,21 +131,24 @@ struct Channel::State {
     return connection;
   }
 
-  // Makes later calls use another connection. Those in progress go on.
-  void Replace(const std::shared_ptr<Connection>& used)
-      ABSL_LOCKS_EXCLUDED(mutex) {
-    const MutexLock lock(mutex);
-    if (connection == used)
-      connection = std::make_shared<Connection>(address, identity);
-  }
-
   // Replaces the connection of a call that has failed or is slow, if it is
   // outdated. Returns whether it is.
   bool Review(const std::shared_ptr<Connection>& used)
       ABSL_LOCKS_EXCLUDED(mutex) {
     if (!used->IsOutdated()) return false;
-    Replace(used);
+    const MutexLock lock(mutex);
+    if (connection == used)
+      connection = std::make_shared<Connection>(address, identity);
     return true;
+  }
+
+  // Gives later calls a new connection, as the server has asked.
+  void Renew(const std::shared_ptr<Connection>& used)
+      ABSL_LOCKS_EXCLUDED(mutex) {
+    const MutexLock lock(mutex);
+    if (connection == used &&
+        SteadyClock::now() >= used->opened + kShortestConnection)
+      connection = std::make_shared<Connection>(address, identity, used.get());
   }
 
   const std::string& address;
@@ -163,7 +176,8 @@ bool Channel::connected() const {
   }
   return news == LanePool::kServerIsThere ||
          (!connection->is_in_doubt &&
-          connection->channel->GetState(false) == GRPC_CHANNEL_READY);
+          (connection->is_presumed_up ||
+           connection->channel->GetState(false) == GRPC_CHANNEL_READY));
 }
 
 const Identity& Channel::identity() const { return state_->identity; }
@@ -322,6 +336,7 @@ void RpcQueue::State::AwaitGrpc(SteadyClock::time_point until) {
     return;
   const std::unique_ptr<GrpcRpc> rpc(static_cast<GrpcRpc*>(tag));
   std::erase(on_grpc, rpc.get());
+  if (rpc->connection->is_presumed_up) rpc->connection->is_presumed_up = false;
   const auto& trailers = rpc->context.GetServerTrailingMetadata();
   if (!rpc->status.ok()) {
     rpc->channel.Review(rpc->connection);
@@ -332,8 +347,7 @@ void RpcQueue::State::AwaitGrpc(SteadyClock::time_point until) {
   }
   if (!rpc->channel.answered) rpc->channel.answered = true;
   if (rpc->connection->is_in_doubt) rpc->connection->is_in_doubt = false;
-  if (trailers.contains(kReconnectTrailer))
-    rpc->channel.Replace(rpc->connection);
+  if (trailers.contains(kReconnectTrailer)) rpc->channel.Renew(rpc->connection);
   if (const auto offer = trailers.find(kLaneTrailer);
       offer != trailers.end() && rpc->channel.identity.may_share_memory)
     rpc->connection->lanes->Accept({offer->second.data(), offer->second.size()},

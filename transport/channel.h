@@ -17,10 +17,10 @@
 
 namespace sherwood::internal {
 
-// A connection to one server, which is made again when it breaks, or when the
-// server's name has moved to another address. If the identity allows it, pulls
-// and writes to a server on this host go by lanes of shared memory.
-// Thread-safe.
+// A connection to one server, which is made again when it breaks, when the
+// server asks, or when the server's name has moved to another address. If the
+// identity allows it, pulls and writes to a server on this host go by lanes of
+// shared memory. Thread-safe.
 class Channel {
  public:
   explicit Channel(std::string address, const Identity& identity = {});

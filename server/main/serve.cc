@@ -100,7 +100,7 @@ absl::Status ServeShard(const ServerFlags& flags, Ports& ports,
       flags.memory, server.shard().memory(),
       "tables with an eviction policy evict, and others turn new keys away, "
       "but for those that spill",
-      std::bind_front(&Transfers::SetNarrow, &ports.transfers()));
+      std::bind_front(&Transfers::SetCrowded, &ports.transfers()));
   ASSIGN_OR_RETURN(auto services, server.Start(ports.metrics().rpcs()));
   std::optional<ShardMetrics> shard_metrics(
       std::in_place, server.engine(), server.durability(), server.groups(),
@@ -140,7 +140,7 @@ absl::Status ServeFollower(const ServerFlags& flags, Ports& ports,
   const MemoryWatch memory_watch(
       flags.memory, follower.store().memory(),
       "the follower takes no more rows",
-      std::bind_front(&Transfers::SetNarrow, &ports.transfers()));
+      std::bind_front(&Transfers::SetCrowded, &ports.transfers()));
   ASSIGN_OR_RETURN(auto services, server.Start(ports.metrics().rpcs()));
   const auto collect = [&](Samples& samples) {
     CollectFollower(follower, flags.memory.limit_bytes, samples);

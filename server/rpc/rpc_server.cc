@@ -41,8 +41,9 @@ int WindowFor(const Transfers& transfers) {
 // gRPC makes those small, and past it frees them and closes idle connections.
 // Only if that is not enough does it cancel calls.
 //
-// If gRPC would stall there, the quota is only a last resort. A server that is
-// short of memory then asks clients to reconnect, which frees those buffers.
+// A gRPC that stalls at its quota must be kept away from it. It counts several
+// times what is resident, so it gets eight times as much, as a last resort. A
+// crowded server frees the buffers itself, by asking clients to reconnect.
 size_t QuotaFor(const Transfers& transfers) {
   const size_t bytes =
       std::max<size_t>(transfers.limit_bytes() * 5 / 2 + (12 << 20),
@@ -261,11 +262,9 @@ class Host final : public grpc::Service {
     call->stage = Call::kAnswering;
     routes_[call->method].Count(call->arrived, call->received_bytes, reply);
     if (reply.ok()) {
-      if (ShouldReconnect(*call)) {
+      OfferLane(*call, reply->size());
+      if (ShouldReconnect(*call))
         call->context.AddTrailingMetadata(kReconnectTrailer, "1");
-      } else {
-        OfferLane(*call, reply->size());
-      }
       return call->stream.Finish(ToByteBuffer(*reply), grpc::Status::OK, call);
     }
     spdlog::debug("refused a call from {}: {}", call->context.peer(),
@@ -278,7 +277,7 @@ class Host final : public grpc::Service {
   // See QuotaFor.
   bool ShouldReconnect(const Call& call) const {
     constexpr size_t kLargestSmallRequest = 32 << 10;
-    return kGrpcStallsAtQuota && transfers_.is_narrow() &&
+    return kGrpcStallsAtQuota && transfers_.is_crowded() &&
            call.received_bytes > kLargestSmallRequest;
   }
 

@@ -57,13 +57,15 @@ class Transfers {
     return budgets_[kRequest].HasLine() || budgets_[kReply].HasLine();
   }
 
-  // While they are *narrow*, transfers get only a quarter of their memory.
-  bool is_narrow() const { return is_narrow_; }
-  void SetNarrow(bool is_narrow) {
-    is_narrow_ = is_narrow;
+  // A server is *crowded* while it is near its memory limit. Transfers then get
+  // only a quarter of their memory.
+  void SetCrowded(bool is_crowded) {
+    is_crowded_ = is_crowded;
     for (Budget& budget : budgets_)
-      budget.Withhold(is_narrow ? limit_bytes() / 4 * 3 : 0);
+      budget.Withhold(is_crowded ? limit_bytes() / 4 * 3 : 0);
   }
+
+  bool is_crowded() const { return is_crowded_; }
 
   // Call this several times a second.
   void Watch(SteadyClock::time_point now) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -85,7 +87,7 @@ class Transfers {
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   std::array<Budget, 2> budgets_;  // By direction.
-  std::atomic<bool> is_narrow_ = false;
+  std::atomic<bool> is_crowded_ = false;
   Mutex mutex_;
   std::unordered_map<Id, Transfer> transfers_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, LateClient> late_ ABSL_GUARDED_BY(mutex_);
