@@ -52,7 +52,7 @@ inside() {
   # It reaches the packages as this machine does.
   cp /etc/{hosts,resolv.conf} "$1/etc"
   cp "${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt}" "$1/etc/outer-authorities.pem"
-  variables+=({PIP_CERT,MAMBA_SSL_VERIFY}=/etc/outer-authorities.pem)
+  variables+=({PIP_CERT,MAMBA_SSL_VERIFY}"=/etc/outer-authorities.pem")
   for name in PIP_{INDEX_URL,ROOT_USER_ACTION} {http,https,no}_proxy; do
     if [[ -n ${!name:-} ]]; then variables+=("$name=${!name}"); fi
   done
