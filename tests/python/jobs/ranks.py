@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import socket
 import time
 from pathlib import Path
 
@@ -255,8 +256,13 @@ def ddps_own_join(counts_idle):
     job.model(batch_of(0, 1))
 
 
-def gloo_threads():
-    return sum("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
+def listening_sockets():
+    """Each process group has one."""
+    count = 0
+    for file in filter(Path.is_socket, Path("/proc/self/fd").iterdir()):
+        with contextlib.suppress(OSError), socket.fromfd(int(file.name), 0, 0) as each:
+            count += each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+    return count
 
 
 def new_optimizers_leak_no_process_groups():
@@ -269,7 +275,7 @@ def new_optimizers_leak_no_process_groups():
         job.ddp(batch_of(RANK, number)).backward()
         step(job.dense, job.sparse)
         job.step_one_process(batches_at(number))
-        counts.append(gloo_threads())
+        counts.append(listening_sockets())
     assert counts[-1] == counts[RANKS] > 0
     job.check()
 
@@ -287,7 +293,7 @@ def nor_do_those_of_overlapping_subgroups():
             gc.collect()
             (-ddp(torch.tensor([0])).sum()).backward()
             step(sparse)
-            counts.append(gloo_threads())
+            counts.append(listening_sockets())
         assert module.table.pull(0) == rounds
         assert counts[-1] == counts[-2] > 0
 
