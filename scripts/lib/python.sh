@@ -45,5 +45,5 @@ need_torch_environment() {
     "$3" -m venv --clear "$env"
     torch=("torch==$2.*")
   fi
-  "$env/bin/python" -m pip install --quiet "${torch[@]}" numpy "$pytest"
+  "$env/bin/python" -m pip install --quiet "${torch[@]}" numpy matplotlib "$pytest"
 }
