@@ -220,3 +220,12 @@ def test_the_state_has_no_rows_and_a_copy_is_refused(new_table):
 def test_bad_input_says_what_is_wrong(new_table, call, message):
     with pytest.raises(InvalidArgumentError, match=message):
         call(new_table())
+
+
+@pytest.mark.parametrize("mode", ["sum", "max"])
+@pytest.mark.parametrize("offsets", [[1], [0, 9], []])
+def test_bad_offsets_are_reported_by_the_features_name(new_table, mode, offsets):
+    collection = EmbeddingBagCollection(dict.fromkeys(["user", "tags"], new_table()), mode)
+    batch = {"user": keys(1), "tags": (keys(3), torch.tensor(offsets, dtype=torch.int64))}
+    with pytest.raises(InvalidArgumentError, match="^feature 'tags': offsets must start at 0"):
+        collection(batch)

@@ -1,5 +1,6 @@
 """Many features in one round trip."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,8 +10,9 @@ from torch import Tensor
 from .._client import Table
 from .._errors import InvalidArgumentError
 from ._compiling import uncompiled
-from ._inputs import Bags, features_of, plain_keys, signed_key
+from ._inputs import Bags, features_of, in_feature, plain_keys, signed_key
 from ._jagged import Jagged
+from ._lookup import Lookup
 from ._module import Request, TableModule
 from ._plan import UNPOOLED, Feature, Inputs, Plan, inputs_of
 from ._pooling import Mode, check_mode, pool, pooled
@@ -62,6 +64,15 @@ class _Collection(TableModule):
         if len(inputs.keys) == len(keys):  # No tensor serves two features.
             self._plans[shapes] = inputs.plan
         return inputs, None
+
+    def _pull(self, wanted: Lookup) -> Lookup:
+        """The extension's errors give a feature's position, and the user knows its name."""
+        try:
+            return super()._pull(wanted)
+        except InvalidArgumentError as error:
+            if found := re.fullmatch(r"feature (\d+): (.*)", str(error)):
+                raise in_feature(list(self.tables)[int(found[1])], found[2]) from None
+            raise
 
     def _is_plain(self) -> bool:
         return True
@@ -131,7 +142,10 @@ class EmbeddingBagCollection(_Collection):
         inputs, unfinished = self._inputs(features)
         outputs = dict(zip(self.tables, self._look_up(inputs), strict=True))
         for (name, mode), feature in zip(self.modes.items(), unfinished or (), strict=False):
-            outputs[name] = pool(feature, outputs[name], mode, self.padding_idx)
+            try:
+                outputs[name] = pool(feature, outputs[name], mode, self.padding_idx)
+            except InvalidArgumentError as error:
+                raise in_feature(name, error) from None
         return outputs
 
     def extra_repr(self) -> str:
@@ -149,7 +163,7 @@ class EmbeddingBagCollection(_Collection):
             try:
                 wanted.append(pooled(table, bags, self.modes[name]))
             except InvalidArgumentError as error:
-                raise InvalidArgumentError(f"feature {name!r}: {error}") from None
+                raise in_feature(name, error) from None
         return wanted
 
 

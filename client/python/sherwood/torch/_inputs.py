@@ -110,7 +110,7 @@ def features_of(
         try:
             features.append(_feature_of(value, pooled, has_last_offset, is_weighted))
         except InvalidArgumentError as error:
-            raise InvalidArgumentError(f"feature {name!r}: {error}") from None
+            raise in_feature(name, error) from None
     return features
 
 
@@ -243,6 +243,10 @@ def arange_of_unknown(count: int, device: torch.device) -> Tensor:
     Making a tensor of that size tells a tracer that the count is a size.
     """
     return torch.ones(count, dtype=torch.int64, device=device).cumsum(0) - 1
+
+
+def in_feature(name: str, problem: object) -> InvalidArgumentError:
+    return InvalidArgumentError(f"feature {name!r}: {problem}")
 
 
 def bad_offsets(key_count: int) -> InvalidArgumentError:

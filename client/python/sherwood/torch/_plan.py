@@ -11,7 +11,7 @@ from .. import _native
 from .._client import Client, Table
 from .._errors import InvalidArgumentError
 from ._buffers import Join, Outputs
-from ._inputs import Bags, bad_offsets
+from ._inputs import Bags
 
 UNPOOLED = _native.Pooling.NONE
 
@@ -72,8 +72,6 @@ def inputs_of(features: Sequence[Feature]) -> Inputs:
             described.append((table._handle, first, count, pooling, None, 0, None, 0, False))
             shapes.append((*bags.shape, table.dim))
             continue
-        if bags.bag_count == 0 and count > 0:
-            raise bad_offsets(count)
         described.append(
             (
                 table._handle,

@@ -27,6 +27,8 @@ def check_weights(bags: Bags, mode: Mode) -> None:
 def pooled(table: Table, bags: Bags, mode: Mode) -> Feature:
     """A lookup has no maximum, and no gradient for weights, so it leaves those to `pool`."""
     check_weights(bags, mode)
+    if bags.bag_count == 0 and bags.key_count > 0:
+        raise bad_offsets(bags.key_count)
     if bags.weights is None:
         return Feature(table, bags, POOLINGS.get(mode, UNPOOLED))
     return Feature(table, bags, UNPOOLED if bags.weights.requires_grad else POOLINGS[mode])
