@@ -109,7 +109,7 @@ class Ranks:
         received = sent[0].new_empty(sum(sizes))
         arguments = received, torch.cat(sent), sizes, list(map(len, sent))
         self._in_time(None, lambda: self._group.alltoall_base(*arguments).wait())
-        return received.split(sizes)
+        return torch.split(received, sizes)
 
     def _share_failure(self, failure: object) -> list[object]:
         failed = self.say([failure is not None], must=None)
