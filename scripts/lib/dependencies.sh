@@ -11,6 +11,7 @@ build_packages=(
 )
 # shellcheck disable=SC2034
 test_packages=(libgtest-dev libgmock-dev libhiredis-dev redis-server etcd-server etcd-client curl openssl dpkg-dev file)
+lint_packages=(clang-format-19 clang-tidy-19 libclang-rt-19-dev shellcheck python3-venv)
 declare -gA least_versions=(
   [g++]=4:12 [cmake]=3.22 [libgrpc++-dev]=1.51 [libhwy-dev]=1.0 [robin-map-dev]=1.2
   [libssl-dev]=3 [libcurl4-openssl-dev]=7.87
