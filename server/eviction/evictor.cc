@@ -56,7 +56,7 @@ absl::StatusOr<Evictor::Swept> Evictor::Sweep(uint32_t slot, uint64_t hash,
   reads_.Clear();
   std::optional<uint64_t> next = hash;
   if (cause_ == Cause::kTtl) {
-    next = CellIn(slot).ReadHotMetadata(hash, Cell::kThatHash, entries_).next;
+    next = CellIn(slot).ReadHotFrom(hash, SIZE_MAX, entries_);
   } else {
     RETURN_IF_ERROR(CellIn(slot).ReadMetadata(next, reads_, entries_));
   }
@@ -172,13 +172,11 @@ size_t Evictor::EvictFromBothTiers(size_t count)
   const size_t hot_sample = sample - sample * cold / rows;
   StoredTable::Hand& hand = table_.hand(key_state_);
   if (sample == rows) hand.hash = 0;
-  GatherAround(hand.slot_index, hand.hash, hot_sample);
-  candidates_.resize(std::min(candidates_.size(), hot_sample));
+  GatherHot(hand.slot_index, hand.hash, sample == rows ? SIZE_MAX : hot_sample);
 
   const std::shared_ptr<const SlotAssignment> assignment = shard_.assignment();
-  const uint64_t random = Mix64(now_ + table_.cold().counters().read_records);
-  const LiveRows live =
-      SampleLiveRows(shard_, table_, sample - hot_sample, random, reads_);
+  const LiveRows live = SampleLiveRows(shard_, table_, sample - hot_sample,
+                                       hand.cold_position, reads_);
   // Without its cold rows, the worst of a sample would be among the best.
   if (!live.status.ok() && live.records.size() < (sample - hot_sample) / 2)
     return EvictWorst(0);
@@ -239,8 +237,7 @@ uint64_t Evictor::RankOf(Key key, const RowMetadata& metadata) const {
 // Adds the keys of the map that has this hash to the candidates.
 HashRange Evictor::Gather(uint32_t slot, uint64_t hash) {
   entries_.clear();
-  const HashRange range =
-      CellIn(slot).ReadHotMetadata(hash, Cell::kMapsStart, entries_);
+  const HashRange range = CellIn(slot).ReadMapAt(hash, entries_);
   for (const auto& [key, metadata] : entries_)
     candidates_.push_back({RankOf(key, metadata), key});
   return range;
@@ -264,6 +261,25 @@ double Evictor::GatherAround(size_t& slot_index, uint64_t& hash,
     ++passed;
   }
   return covered / static_cast<double>(slots.size());
+}
+
+// Like GatherAround, but stops within a map at about `count` keys. The next
+// sample goes on from there, so no key is passed over.
+void Evictor::GatherHot(size_t& slot_index, uint64_t& hash, size_t count) {
+  const std::vector<uint32_t> slots = shard_.own_slots();
+  entries_.clear();
+  for (size_t passed = 0; passed < slots.size() && entries_.size() < count;) {
+    slot_index %= slots.size();
+    const std::optional<uint64_t> next =
+        CellIn(slots[slot_index])
+            .ReadHotFrom(hash, count - entries_.size(), entries_);
+    hash = next.value_or(0);
+    if (next) continue;
+    ++slot_index;
+    ++passed;
+  }
+  for (const auto& [key, metadata] : entries_)
+    candidates_.push_back({RankOf(key, metadata), key});
 }
 
 // Evicts the worst candidates, and discards the rest. One that has since been

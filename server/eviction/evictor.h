@@ -77,6 +77,7 @@ class Evictor {
   uint64_t RankOf(Key key, const RowMetadata& metadata) const;
   HashRange Gather(uint32_t slot, uint64_t hash);
   double GatherAround(size_t& slot_index, uint64_t& hash, size_t enough);
+  void GatherHot(size_t& slot_index, uint64_t& hash, size_t count);
   size_t EvictFromBothTiers(size_t count);
   size_t EvictWorst(size_t count);
   bool Breaks(Rule rule, const RowMetadata& metadata) const;

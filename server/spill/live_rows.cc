@@ -1,6 +1,7 @@
 #include "server/spill/live_rows.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace sherwood {
 
@@ -28,25 +29,30 @@ LiveRows ReadLiveRows(Shard& shard, StoredTable& table,
 }
 
 LiveRows SampleLiveRows(Shard& shard, StoredTable& table, size_t count,
-                        uint64_t random, ColdReads& reads) {
+                        uint32_t& hand, ColdReads& reads) {
   // Neighbours are of much the same age, so there must be many runs.
-  constexpr uint32_t kRunRecords = 16;
-  const uint64_t stride = std::max<uint64_t>(
-      table.cold().counters().rows * kRunRecords / std::max<size_t>(count, 1),
-      kRunRecords);
+  constexpr uint64_t kMostRunRecords = 24;
+  const uint64_t rows = std::max<uint64_t>(table.cold().counters().rows, 1);
+  count = std::clamp<uint64_t>(count, 1, rows);
+  // With a power of two, samples of different sizes still share one rotation.
+  const uint64_t stride = std::bit_floor(rows * kMostRunRecords / count);
+  const uint64_t length = stride * count / rows;
+
   std::vector<ColdRun> runs;
-  uint64_t skipped = stride > kRunRecords ? random % stride : 0;
+  // This bounds the work on files that are mostly garbage.
+  const size_t most_runs = (4 * count + 4096) / length;
   for (const auto files = table.cold().files(); const auto& file : *files) {
-    const uint32_t end = file->end();
-    uint64_t first = file->first() + skipped;
-    for (; first < end && runs.size() * kRunRecords < 4 * count + 4096;
-         first += stride)
-      runs.push_back({file, static_cast<uint32_t>(first),
-                      static_cast<uint32_t>(
-                          std::min<uint64_t>(first + kRunRecords, end))});
-    if (first < end) break;
-    skipped = first - end;
+    const uint64_t end = file->end();
+    for (uint64_t at = file->first(); at < end && runs.size() < most_runs;) {
+      const uint64_t offset = (at - hand) % stride;
+      if (offset < length)
+        runs.push_back(
+            {file, static_cast<uint32_t>(at),
+             static_cast<uint32_t>(std::min(at + length - offset, end))});
+      at += stride - offset;
+    }
   }
+  hand += static_cast<uint32_t>(length);
   return ReadLiveRows(shard, table, runs, reads);
 }
 

@@ -47,9 +47,10 @@ LiveRows ReadLiveRows(Shard& shard, StoredTable& table,
                       std::span<const ColdRun> runs, ColdReads& reads);
 
 // Like ReadLiveRows, for about `count` of the table's cold rows, from evenly
-// spread runs. `random` says where those start.
+// spread runs. One of them starts at `hand`, which then moves to its end. So
+// successive samples go round the files, and meet each row in turn.
 LiveRows SampleLiveRows(Shard& shard, StoredTable& table, size_t count,
-                        uint64_t random, ColdReads& reads);
+                        uint32_t& hand, ColdReads& reads);
 
 inline RowMetadata MetadataOf(const ColdRow& row) {
   return MetadataOf(row.bytes.data());

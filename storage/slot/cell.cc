@@ -47,15 +47,24 @@ absl::Status Cell::Copy(std::span<const Key> keys, Mark seen,
   return Find(keys, seen, [&](Entries found) { AddTo(page, found); });
 }
 
-HashRange Cell::ReadHotMetadata(uint64_t hash, From from,
-                                std::vector<KeyMetadata>& entries) const {
+HashRange Cell::ReadMapAt(uint64_t hash,
+                          std::vector<KeyMetadata>& entries) const {
   const ReaderLock lock(slot_.mutex_);
   const HashRange range = map_.keys().RangeAt(hash);
   std::vector<RowMap::Entry> rows;
   rows.reserve(range.size);
-  map_.EntriesFrom(from == kMapsStart ? range.first : hash, SIZE_MAX, rows);
+  map_.EntriesFrom(range.first, SIZE_MAX, rows);
   AddTo(entries, rows);
   return range;
+}
+
+std::optional<uint64_t> Cell::ReadHotFrom(
+    uint64_t hash, size_t limit, std::vector<KeyMetadata>& entries) const {
+  const ReaderLock lock(slot_.mutex_);
+  std::vector<RowMap::Entry> rows;
+  const std::optional<uint64_t> next = map_.EntriesFrom(hash, limit, rows);
+  AddTo(entries, rows);
+  return next;
 }
 
 absl::Status Cell::ReadMetadata(std::optional<uint64_t>& hash, ColdReads& reads,

@@ -61,9 +61,11 @@ class Cell {
   absl::Status Copy(std::span<const Key> keys, Mark seen, RowPage& page) const;
 
   // Appends the keys of the map that has this hash, and returns its range.
-  enum From : uint8_t { kMapsStart, kThatHash };
-  HashRange ReadHotMetadata(uint64_t hash, From from,
-                            std::vector<KeyMetadata>& entries) const;
+  HashRange ReadMapAt(uint64_t hash, std::vector<KeyMetadata>& entries) const;
+  // Appends about `limit` keys from this hash on, or the rest of its map if
+  // that is fewer. Returns the hash to go on from, if any are left.
+  std::optional<uint64_t> ReadHotFrom(uint64_t hash, size_t limit,
+                                      std::vector<KeyMetadata>& entries) const;
 
   // These three take one step of a walk and advance the cursor, which is empty
   // at the end. ReadMetadata leaves the cold rows that it has read in `reads`.

@@ -121,11 +121,12 @@ class StoredTable {
   // Set once a follower has asked for the table's changes.
   Flag& followed() { return followed_; }
 
-  // A clock hand: the place where eviction for `max_rows` resumes.
+  // A clock hand: the place where eviction's next sample starts.
   struct Hand {
     Mutex mutex;  // Taken before a slot's.
     size_t slot_index ABSL_GUARDED_BY(mutex) = 0;
     uint64_t hash ABSL_GUARDED_BY(mutex) = 0;
+    uint32_t cold_position ABSL_GUARDED_BY(mutex) = 0;
   };
   Hand& hand(KeyState key_state) { return hands_[key_state]; }
 

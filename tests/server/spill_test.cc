@@ -1,6 +1,7 @@
 // A table whose rows are mostly cold must equal one that is in memory.
 
 #include "server/engine/scan.h"
+#include "server/eviction/evictor.h"
 #include "server/eviction/sweep.h"
 #include "server/replication/slot_walk.h"
 #include "tests/server/shards.h"
@@ -262,6 +263,27 @@ TEST(Spill, MaxRowsCountsColdRowsAndEvictsTheOldest) {
   EXPECT_GT(left.size(), 5900);
   EXPECT_EQ(std::distance(left.lower_bound(12'000), left.end()), 3000);
   EXPECT_LT(std::distance(left.begin(), left.lower_bound(7500)), 100);
+  // Exact eviction would leave 9000 first. A sample is half of the table.
+  EXPECT_GE(left.begin()->first, 6000);
+}
+
+TEST(Spill, EvictionReachesTheOldestRowsWhereverTheyLie) {
+  MemoryFileSystem files;
+  SpillingShard s;
+  Must(s.Open(files));
+  s.Create(Spilling(16, Adagrad(), {.eviction = Eviction::kLru}));
+  for (Key first = 0; first < 12'000; first += 200) {
+    s.now_us += 100'000;
+    s.Fill(200, first);
+  }
+  // This brings half of the oldest rows into memory, and leaves them as old.
+  s.shard.Pull({{s.table(), Range(100)}});
+  // Each sample is a twelfth of the table, so these go round it several times.
+  for (int i = 0; i < 50; ++i) {
+    Evictor evictor(s.shard, *s.table(), kRows, Cause::kDisk);
+    ASSERT_EQ(evictor.EvictDownTo(0, 50), 50);
+  }
+  EXPECT_GE(ContentsOf(s.shard, "t").begin()->first, 200);
 }
 
 TEST(Spill, CleaningKeepsTheFilesSmallAndADropRemovesThem) {
