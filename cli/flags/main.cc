@@ -58,12 +58,14 @@ void IgnoreVariablesOfOtherCommands(CLI::App& app) {
   }
 }
 
-// Turns `sherwood help COMMAND` into `sherwood COMMAND --help`.
-void TakeHelpAsAFlag(int argc, char** argv) {
+// Turns `sherwood help COMMAND` into `sherwood COMMAND --help`. If there is no
+// such command, it adds no flag, so that the parser refuses the name.
+void TakeHelpAsAFlag(CLI::App& app, int& argc, char** argv) {
   static char flag[] = "--help";
   if (argc < 2 || std::string_view(argv[1]) != "help") return;
-  std::shift_left(argv + 1, argv + argc, 1);
-  argv[argc - 1] = flag;
+  std::shift_left(argv + 1, argv + argc--, 1);
+  const auto is_named = [&](CLI::App* c) { return c->check_name(argv[1]); };
+  if (argc == 1 || !app.get_subcommands(is_named).empty()) argv[argc++] = flag;
 }
 
 int Main(int argc, char** argv) {
@@ -99,7 +101,7 @@ int Main(int argc, char** argv) {
 
   AddVariablesAndConfigFile(app);
   IgnoreVariablesOfOtherCommands(app);
-  TakeHelpAsAFlag(argc, argv);
+  TakeHelpAsAFlag(app, argc, argv);
   if (const std::optional<int> exit_code = Parse(app, argc, argv))
     return *exit_code;
   const auto& [run, patience] = commands.chosen();
