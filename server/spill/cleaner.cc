@@ -62,7 +62,7 @@ bool Cleaner::CleanEmptiest(std::span<const Catalog::Table> tables,
   // Past the limit, cleaning goes on only when no file is on its way out.
   if (table == nullptr ||
       (usage.file_bytes() > usage.active_bytes &&
-       usage.file_bytes() + emptiest->live_bytes() >
+       usage.file_bytes() + ColdFile::MostBytesFor(emptiest->live_bytes()) >
            std::max(usage.room_bytes, shard_.cold_store().limit_bytes())))
     return false;
 
