@@ -299,7 +299,10 @@ TEST(Elastic, AFullClusterHoldsTwiceAsMuchOnceHalfItsSlotsHaveMoved) {
   cluster.Add();
   cluster.AwaitSettled();
   WaitUntil([&] {
-    return std::ranges::none_of(cluster.Describe(), &ServerInfo::memory_full);
+    return std::ranges::all_of(
+        cluster.Describe(), [](const ServerInfo& server) {
+          return server.status.ok() && !server.memory_full;
+        });
   });
   EXPECT_GT(fill(), alone * 18 / 10);
 }

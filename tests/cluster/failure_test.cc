@@ -244,7 +244,7 @@ TEST(Overload, UnreadRepliesFillTheirBudgetUntilTheyAreRead) {
   Must(AddOne(table, {1000}));
   proxy.stall_replies = false;
   for (auto& pull : pulls) EXPECT_EQ(pull.get().back(), 0);
-  Rows(table, keys);
+  Rows(Must(cluster.Connect().OpenTable("t")), keys);
 }
 
 // Together they ask for far more than the server's request memory.

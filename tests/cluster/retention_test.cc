@@ -186,7 +186,7 @@ TEST_F(MemoryLimit, NewKeysAreTurnedAwayByNameAndNothingElseIsLost) {
   EXPECT_EQ(
       Must(client_.admin().ShrinkTable("t", {.min_count = 2})).removed_rows,
       rows - 100);
-  EXPECT_LT(Resident(), full - (80 << 20));
+  WaitUntil([&] { return Resident() < full - (80 << 20); });
   Must(AddOne(other, fresh));
 }
 

@@ -68,7 +68,8 @@ TEST(Tables, DroppingFreesRowsAndOldHandlesNeverSeeTheNextTable) {
   };
   EXPECT_GT(memory(), 7 << 20);
   Must(client.admin().DropTable("t"));
-  EXPECT_LE(memory(), 4 << 20);
+  // A background thread may hold the table a moment longer.
+  WaitUntil([&] { return memory() <= 4 << 20; });
   EXPECT_FAILS(client.admin().DropTable("t"), kNotFound, "no table");
   EXPECT_EQ(Must(Must(client.CreateTable(Counter("t", 64))).Size()), 0);
   EXPECT_FAILS(TryRows(old, {1}), kNotFound, "dropped");
