@@ -169,16 +169,21 @@ size_t Evictor::EvictFromBothTiers(size_t count)
   const size_t sample =
       rows <= most ? rows : std::clamp(count * kKeysPerVictim, most / 4, most);
 
-  const size_t hot_sample = sample - sample * cold / rows;
+  const size_t cold_sample = sample * cold / rows;
+  const std::shared_ptr<const SlotAssignment> assignment = shard_.assignment();
+  // The files also have rows of replicas, which are dropped from the sample.
+  const size_t hot_sample =
+      (sample - cold_sample) * assignment->own_slots.size() /
+          std::max<size_t>(assignment->held_slots.size(), 1) +
+      1;
   StoredTable::Hand& hand = table_.hand(key_state_);
   if (sample == rows) hand.hash = 0;
   GatherHot(hand.slot_index, hand.hash, sample == rows ? SIZE_MAX : hot_sample);
 
-  const std::shared_ptr<const SlotAssignment> assignment = shard_.assignment();
-  const LiveRows live = SampleLiveRows(shard_, table_, sample - hot_sample,
-                                       hand.cold_position, reads_);
+  const LiveRows live =
+      SampleLiveRows(shard_, table_, cold_sample, hand.cold_phase, reads_);
   // Without its cold rows, the worst of a sample would be among the best.
-  if (!live.status.ok() && live.records.size() < (sample - hot_sample) / 2)
+  if (!live.status.ok() && live.records.size() < cold_sample / 2)
     return EvictWorst(0);
   for (const ColdRecord* record : live.records) {
     if (assignment->Owns(SlotOf(record->key, shard_.slot_count())))
@@ -267,16 +272,22 @@ double Evictor::GatherAround(size_t& slot_index, uint64_t& hash,
 // sample goes on from there, so no key is passed over.
 void Evictor::GatherHot(size_t& slot_index, uint64_t& hash, size_t count) {
   const std::vector<uint32_t> slots = shard_.own_slots();
+  if (slots.empty()) return;
   entries_.clear();
-  for (size_t passed = 0; passed < slots.size() && entries_.size() < count;) {
+  // A circle that starts within a slot ends in it too.
+  size_t slots_left = slots.size() + (hash != 0 ? 1 : 0);
+  for (size_t least_step = 1; slots_left > 0 && entries_.size() < count;) {
     slot_index %= slots.size();
+    const size_t found = entries_.size();
     const std::optional<uint64_t> next =
         CellIn(slots[slot_index])
-            .ReadHotFrom(hash, count - entries_.size(), entries_);
+            .ReadHotFrom(hash, std::max(count - found, least_step), entries_);
+    // Each step reads a whole map, so a gap in one must take few steps.
+    least_step = next && entries_.size() == found ? 2 * least_step : 1;
     hash = next.value_or(0);
     if (next) continue;
     ++slot_index;
-    ++passed;
+    --slots_left;
   }
   for (const auto& [key, metadata] : entries_)
     candidates_.push_back({RankOf(key, metadata), key});

@@ -29,14 +29,14 @@ LiveRows ReadLiveRows(Shard& shard, StoredTable& table,
 }
 
 LiveRows SampleLiveRows(Shard& shard, StoredTable& table, size_t count,
-                        uint32_t& hand, ColdReads& reads) {
-  // Neighbours are of much the same age, so there must be many runs.
-  constexpr uint64_t kMostRunRecords = 24;
+                        uint32_t& phase, ColdReads& reads) {
   const uint64_t rows = std::max<uint64_t>(table.cold().counters().rows, 1);
   count = std::clamp<uint64_t>(count, 1, rows);
+  // Neighbours are of much the same age, so there must be many runs.
+  const uint64_t longest_run = std::clamp<uint64_t>(count / 32, 1, 24);
   // With a power of two, samples of different sizes still share one rotation.
-  const uint64_t stride = std::bit_floor(rows * kMostRunRecords / count);
-  const uint64_t length = stride * count / rows;
+  const uint64_t stride = std::bit_floor(rows * longest_run / count);
+  const uint64_t length = (stride * count + rows - 1) / rows;
 
   std::vector<ColdRun> runs;
   // This bounds the work on files that are mostly garbage.
@@ -44,7 +44,7 @@ LiveRows SampleLiveRows(Shard& shard, StoredTable& table, size_t count,
   for (const auto files = table.cold().files(); const auto& file : *files) {
     const uint64_t end = file->end();
     for (uint64_t at = file->first(); at < end && runs.size() < most_runs;) {
-      const uint64_t offset = (at - hand) % stride;
+      const uint64_t offset = (at - phase) % stride;
       if (offset < length)
         runs.push_back(
             {file, static_cast<uint32_t>(at),
@@ -52,7 +52,7 @@ LiveRows SampleLiveRows(Shard& shard, StoredTable& table, size_t count,
       at += stride - offset;
     }
   }
-  hand += static_cast<uint32_t>(length);
+  phase += static_cast<uint32_t>(length);
   return ReadLiveRows(shard, table, runs, reads);
 }
 

@@ -47,10 +47,10 @@ LiveRows ReadLiveRows(Shard& shard, StoredTable& table,
                       std::span<const ColdRun> runs, ColdReads& reads);
 
 // Like ReadLiveRows, for about `count` of the table's cold rows, from evenly
-// spread runs. One of them starts at `hand`, which then moves to its end. So
-// successive samples go round the files, and meet each row in turn.
+// spread runs. They start at the positions that equal `phase` modulo a stride.
+// `phase` then advances by a run, so successive samples meet each row in turn.
 LiveRows SampleLiveRows(Shard& shard, StoredTable& table, size_t count,
-                        uint32_t& hand, ColdReads& reads);
+                        uint32_t& phase, ColdReads& reads);
 
 inline RowMetadata MetadataOf(const ColdRow& row) {
   return MetadataOf(row.bytes.data());

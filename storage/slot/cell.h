@@ -63,7 +63,7 @@ class Cell {
   // Appends the keys of the map that has this hash, and returns its range.
   HashRange ReadMapAt(uint64_t hash, std::vector<KeyMetadata>& entries) const;
   // Appends about `limit` keys from this hash on, or the rest of its map if
-  // that is fewer. Returns the hash to go on from, if any are left.
+  // that is fewer. Returns the hash to go on from, unless the cell ends.
   std::optional<uint64_t> ReadHotFrom(uint64_t hash, size_t limit,
                                       std::vector<KeyMetadata>& entries) const;
 

@@ -126,7 +126,7 @@ class StoredTable {
     Mutex mutex;  // Taken before a slot's.
     size_t slot_index ABSL_GUARDED_BY(mutex) = 0;
     uint64_t hash ABSL_GUARDED_BY(mutex) = 0;
-    uint32_t cold_position ABSL_GUARDED_BY(mutex) = 0;
+    uint32_t cold_phase ABSL_GUARDED_BY(mutex) = 0;
   };
   Hand& hand(KeyState key_state) { return hands_[key_state]; }
 

@@ -36,9 +36,9 @@ bool ScanSpilled(TestShard& shard, StoredTable& table) {
 // In the order of the files, as cleaning does.
 void SampleSpilled(Shard& shard, StoredTable& table) {
   ColdReads reads;
-  uint32_t hand = 0;
+  uint32_t phase = 0;
   const LiveRows live =
-      SampleLiveRows(shard, table, SpilledFiles::kKeys, hand, reads);
+      SampleLiveRows(shard, table, SpilledFiles::kKeys, phase, reads);
   for (const ColdRecord* record : live.records)
     SHERWOOD_INVARIANT(
         IsSpilledRow(record->key, &record->bytes[sizeof(RowMetadata)]));

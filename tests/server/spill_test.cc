@@ -1,5 +1,7 @@
 // A table whose rows are mostly cold must equal one that is in memory.
 
+#include <set>
+
 #include "server/engine/scan.h"
 #include "server/eviction/evictor.h"
 #include "server/eviction/sweep.h"
@@ -286,6 +288,29 @@ TEST(Spill, EvictionReachesTheOldestRowsWhereverTheyLie) {
   EXPECT_GE(ContentsOf(s.shard, "t").begin()->first, 200);
 }
 
+// Samples of very wide rows are this small.
+TEST(Spill, EvenSmallSamplesHaveColdRowsAndMeetEachInTurn) {
+  MemoryFileSystem files;
+  SpillingShard s;
+  Must(s.Open(files));
+  s.Create(Spilling(16));
+  s.Fill(6000);
+  s.shard.engine.spiller().Stop();
+  StoredTable& table = *s.table()->rows;
+  const size_t cold = table.cold().counters().rows;
+  for (const size_t count : {size_t{20}, size_t{300}, cold}) {
+    std::set<Key> met;
+    uint32_t phase = 0;
+    for (size_t asked = 0; asked < cold; asked += count) {
+      ColdReads reads;
+      const LiveRows live = SampleLiveRows(s.shard, table, count, phase, reads);
+      EXPECT_FALSE(live.records.empty());
+      for (const ColdRecord* record : live.records) met.insert(record->key);
+    }
+    EXPECT_EQ(met.size(), cold) << "in samples of " << count;
+  }
+}
+
 TEST(Spill, CleaningKeepsTheFilesSmallAndADropRemovesThem) {
   MemoryFileSystem files;
   SpillingShard s;
@@ -304,9 +329,9 @@ TEST(Spill, CleaningKeepsTheFilesSmallAndADropRemovesThem) {
   Must(s.shard.catalog().Drop(s.table()->record.id));
   WaitUntil([&] {
     return store.usage().active_bytes == 0 &&
-           store.usage().retired_bytes <= 1 << 20;
+           store.usage().retired_bytes <= 1 << 20 &&
+           s.shard.memory().used_bytes() == 0;
   });
-  EXPECT_EQ(s.shard.memory().used_bytes(), 0);
 }
 
 }  // namespace
