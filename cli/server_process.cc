@@ -95,19 +95,26 @@ std::string ServerProcess::After(const std::string& text) const {
 bool ServerProcess::Running() { return exit_code_ < 0 && !Reap(WNOHANG); }
 
 int ServerProcess::Stop(int signal) {
-  if (Running()) {
-    kill(pid_, signal);
-    kill(pid_, SIGCONT);
-    while (!Reap(0) && errno == EINTR) {
-    }
+  if (!Running()) return exit_code_;
+  kill(pid_, signal);
+  while (exit_code_ < 0 && (Reap(WUNTRACED) || errno == EINTR)) {
   }
   return exit_code_;
 }
 
+// Returns whether the process had ended or, with WUNTRACED, was frozen. It
+// thaws a frozen one.
 bool ServerProcess::Reap(int options) {
   int status = 0;
   if (waitpid(pid_, &status, options) != pid_) return false;
-  exit_code_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  // Only a frozen process gets SIGCONT. In one that is exiting, it could cancel
+  // the SIGSTOP by which LeakSanitizer attaches, and so hang it for ever.
+  if (WIFSTOPPED(status)) {
+    kill(pid_, SIGCONT);
+  } else {
+    exit_code_ =
+        WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  }
   return true;
 }
 

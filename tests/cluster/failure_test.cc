@@ -100,8 +100,7 @@ TEST(FrozenServer, APartlyAppliedPushResumesWithoutDoubling) {
   const Table table =
       Must(cluster.Connect(kImpatient).CreateTable(Counter("t")));
   Receipt receipt;
-  kill(cluster.server(1).pid(), SIGSTOP);
-  waitpid(cluster.server(1).pid(), nullptr, WUNTRACED);
+  Freeze(cluster.server(1));
   EXPECT_FAILS(AddOne(table, Range(100), &receipt), kDeadlineExceeded,
                cluster.server(1).address() + ": timed out");
   kill(cluster.server(1).pid(), SIGCONT);

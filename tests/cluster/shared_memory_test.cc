@@ -67,11 +67,6 @@ class SharedMemory : public testing::Test {
     return Encode(request);
   }
 
-  static void Freeze(const ServerProcess& server) {
-    kill(server.pid(), SIGSTOP);
-    waitpid(server.pid(), nullptr, WUNTRACED);
-  }
-
   const ScratchFiles files_;
   std::string curl_flags_;
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/wait.h>
+
 #include <bit>
 #include <csignal>
 #include <thread>
@@ -13,6 +15,13 @@
 #include "tests/support/vectors.h"
 
 namespace sherwood {
+
+// Returns once the process has stopped, and leaves that for Stop to find.
+inline void Freeze(const ServerProcess& process) {
+  kill(process.pid(), SIGSTOP);
+  siginfo_t info;
+  waitid(P_PID, process.pid(), &info, WSTOPPED | WNOWAIT);
+}
 
 // Real server processes. Those still running at the end must exit cleanly,
 // which is also how a sanitizer's report in one fails the test.
