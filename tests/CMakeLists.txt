@@ -11,7 +11,7 @@ sherwood_test(unit_test
             ZLIB::ZLIB)
 
 sherwood_test(cluster_test
-  SOURCES ${cluster_tests} support/proxy.cc
+  SOURCES ${cluster_tests} support/proxy.cc ../server/follower/source_map.cc
   LIBRARIES sherwood_cli sherwood_client sherwood_transport sherwood_s3 sherwood_storage click_log ZLIB::ZLIB
             nlohmann_json::nlohmann_json)
 add_dependencies(cluster_test sherwood)

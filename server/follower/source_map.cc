@@ -31,8 +31,14 @@ absl::Status CheckSource(const v1::Server& server) {
 }  // namespace
 
 absl::Status SourceMap::Update(std::span<const Greeting> greetings) {
-  absl::Status adopted = Adopt(greetings);
-  if (!adopted.ok()) std::ranges::fill(addresses_, "");
+  // Adopt may fail half way, with a map that its addresses do not fit.
+  SourceMap next = *this;
+  absl::Status adopted = next.Adopt(greetings);
+  if (adopted.ok()) {
+    *this = std::move(next);
+  } else {
+    std::ranges::fill(addresses_, "");
+  }
   return adopted;
 }
 

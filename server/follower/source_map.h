@@ -19,8 +19,8 @@ class SourceMap {
     const v1::Server& server;
   };
 
-  // If the servers are not of one cluster, Update fails, and no slot has an
-  // owner.
+  // If the servers are not of one cluster, Update fails. The map then keeps its
+  // shape, and no shard has an address.
   absl::Status Update(std::span<const Greeting> greetings);
 
   uint32_t slots() const { return map_.owners_size(); }  // 0 until one answers.
