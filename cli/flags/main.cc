@@ -59,13 +59,14 @@ void IgnoreVariablesOfOtherCommands(CLI::App& app) {
 }
 
 // Turns `sherwood help COMMAND` into `sherwood COMMAND --help`. If there is no
-// such command, it adds no flag, so that the parser refuses the name.
+// such command, it leaves only the name, for the parser to refuse.
 void TakeHelpAsAFlag(CLI::App& app, int& argc, char** argv) {
   static char flag[] = "--help";
   if (argc < 2 || std::string_view(argv[1]) != "help") return;
-  std::shift_left(argv + 1, argv + argc--, 1);
+  std::shift_left(argv + 1, argv + argc, 1);
+  argv[argc - 1] = flag;
   const auto is_named = [&](CLI::App* c) { return c->check_name(argv[1]); };
-  if (argc == 1 || !app.get_subcommands(is_named).empty()) argv[argc++] = flag;
+  if (argv[1][0] != '-' && app.get_subcommands(is_named).empty()) argc = 2;
 }
 
 int Main(int argc, char** argv) {

@@ -37,6 +37,7 @@ TEST_F(CommandTest, FailuresHaveTheirExitCodes) {
   EXPECT_TRUE(Ends(Shell("sherwood help create"), 0, "--initial-accumulator"));
   EXPECT_TRUE(Ends(Shell("sherwood help"), 0, "unix:PATH"));
   EXPECT_TRUE(Ends(Shell("sherwood help craete"), 2, "not expected: craete"));
+  EXPECT_TRUE(Ends(Shell("sherwood help --json drop t"), 0, "Usage:"));
   EXPECT_TRUE(Ends(Run("verify monday"), 4, "CHECKPOINT_DIR/NAME"));
   EXPECT_TRUE(Ends(Run("create t"), 2, "--dim"));
   EXPECT_TRUE(Ends(Run("create t --dim 1 --beta1 0.5"), 2,
